@@ -1,0 +1,83 @@
+"""The protocol that every recipe step implements, built-in or not."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar
+
+import msgspec
+
+from kernpatch.model.outcome import Outcome, Safety
+from kernpatch.model.source import Language
+from kernpatch.model.verdict import Verdict
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.project import Project
+
+
+class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of a codemod's options: the keys under `with`, as typed fields with defaults."""
+
+
+class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Code with its wanted result (`before` and `after`), or a near miss (`unchanged`)."""
+
+    language: Language = "cuda"
+    before: str | None = None
+    after: str | None = None
+    unchanged: str | None = None
+    findings: int | None = None  # how many findings it must give
+    note: str | None = None  # what it shows
+    set: dict[str, Any] = {}  # as `--set`: `function`, or options
+
+
+@dataclass(frozen=True)
+class Context:
+    project: Project
+    functions: tuple[str, ...] = ()  # the step's `function`: names and globs
+    counting: bool = False  # `expect` will be checked, so `Present` sites are worth finding
+
+    def selects(self, function: Function | None) -> bool:
+        """Whether the step's `function` covers this one. Without that key, it covers everything."""
+        if not self.functions:
+            return True
+        if function is None:
+            return False
+        qualified = function.qualified.replace(".", "::")
+        wanted = (name.replace(".", "::") for name in self.functions)
+        return any(fnmatchcase(function.name, w) or fnmatchcase(f"::{qualified}", f"*::{w}") for w in wanted)
+
+    def selects_at(self, document: Document, offset: int) -> bool:
+        """Whether `offset` lies in a selected function, or in one nested in it."""
+        if not self.functions:
+            return True
+        return any(f.node.start <= offset < f.node.end and self.selects(f) for f in document.functions)
+
+
+class Codemod(ABC):
+    """A rule that describes changes. It neither prints nor touches the disk.
+
+    The class's docstring is its user documentation, in Markdown, with a one-line summary first.
+    A subclass declares its options in a nested `Options` class and reads them from `self.options`.
+    """
+
+    name: str
+    languages: Sequence[Language] = ("cuda",)
+    triggers: Sequence[str] = ()  # a file with none of these strings is not parsed
+    safety: Safety = "safe"  # "numerics" makes `apply` validate by default
+    allow: Sequence[Verdict] = ()  # verdicts that this change earns on purpose
+    examples: Sequence[Example] = ()
+    deletes: bool = False  # its wanted form is an absence, so `expect` passes when nothing is left
+    Options: ClassVar[type[Options]] = Options
+
+    def __init__(self, options: Any = None) -> None:
+        """Raises `OptionError` for options that cannot work."""
+        self.options = self.Options() if options is None else options
+
+    def wants(self, data: bytes) -> bool:
+        """Whether a file with these bytes is worth parsing."""
+        return not self.triggers or any(trigger.encode() in data for trigger in self.triggers)
+
+    @abstractmethod
+    def run(self, document: Document, context: Context) -> Iterable[Outcome]:
+        """Outcomes for one document. Fixes must not overlap; the engine drops sites outside `function`."""

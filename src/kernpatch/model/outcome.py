@@ -1,0 +1,79 @@
+"""What a codemod says about code. Offsets count bytes of the source that the step was given."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# "numerics" changes results on purpose; "unsafe" may change behaviour in cases the codemod cannot see.
+Safety = Literal["safe", "numerics", "unsafe"]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Edit:
+    """Replace the bytes from `start` to `end`. An insertion has `start == end`.
+
+    The same edit in two fixes lands once, so each fix can add the `#include` that it needs.
+    """
+
+    path: str
+    start: int
+    end: int
+    text: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A place in a file, and what there is to say about it."""
+
+    path: str
+    offset: int
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class SharedScale:
+    """A kernel needs `factor` times the dynamic shared memory that its validation spec gives."""
+
+    kernel: str
+    factor: int
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """Edits that land together, across files too. Each site is one change in reports and for `expect`."""
+
+    edits: tuple[Edit, ...]
+    sites: tuple[Site, ...]
+    shared: tuple[SharedScale, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A fault that the user has to fix. It makes `check` exit with 1."""
+
+    site: Site
+    related: tuple[Site, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """A site left alone. The message is the reason."""
+
+    site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """Something worth knowing that is no fault, such as a helper that narrows a widened value again."""
+
+    site: Site
+
+
+@dataclass(frozen=True, slots=True)
+class Present:
+    """A site that has the wanted form already. `expect` counts these on a second run and in assertions."""
+
+    site: Site
+    shared: tuple[SharedScale, ...] = ()
+
+
+Outcome = Fix | Finding | Refusal | Remark | Present

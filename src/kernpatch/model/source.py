@@ -1,0 +1,54 @@
+"""A source file as bytes. Every offset in kernpatch counts these bytes, a BOM included."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+Language = Literal["cuda", "rust", "python"]
+
+_CUDA = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inl", ".hip", ".maca", ".mu")
+EXTENSIONS: Mapping[str, Language] = {**dict.fromkeys(_CUDA, "cuda"), ".rs": "rust", ".py": "python"}
+_INDENT = re.compile(rb"[ \t]+")
+
+
+def language_of(path: str, extensions: Mapping[str, Language] = EXTENSIONS) -> Language | None:
+    return extensions.get(path[path.rfind(".") :].lower())
+
+
+def decode(data: bytes) -> str:
+    """Text that `encode` turns back into the same bytes, whatever their encoding."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # relative to the root, with forward slashes
+    data: bytes
+    language: Language
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *(found.end() for found in re.finditer(b"\n", self.data))]
+
+    def line(self, offset: int) -> int:
+        """The line that holds `offset`, counted from 1."""
+        return bisect_right(self.line_starts, offset)
+
+    def newline(self, offset: int) -> bytes:
+        """The ending of the line that holds `offset`, or of the one before if it has none."""
+        end = self.data.find(b"\n", offset)
+        if end < 0:
+            end = self.data.rfind(b"\n")
+        return b"\r\n" if end > 0 and self.data[end - 1] == 13 else b"\n"
+
+    def indent(self, offset: int) -> str:
+        """The white space that starts the line that holds `offset`."""
+        found = _INDENT.match(self.data, self.data.rfind(b"\n", 0, offset) + 1)
+        return decode(found.group()) if found else ""

@@ -1,0 +1,1 @@
+"""Matching code against patterns, and filling templates."""

@@ -1,0 +1,1 @@
+"""Declarative recipe steps, as codemods."""

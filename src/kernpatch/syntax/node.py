@@ -1,0 +1,91 @@
+"""One node type for every language. Text always comes from the file, never from the parser's masked copy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kernpatch.syntax.document import Document
+
+
+class Node(ABC):
+    """A piece of syntax. Each has one object, so nodes compare with `is` and serve as dictionary keys.
+
+    `kind` and field names are tree-sitter's for CUDA and Rust, and LibCST's for Python.
+    """
+
+    __slots__ = ("document", "end", "kind", "parent", "start")
+
+    document: "Document"
+    kind: str
+    start: int
+    end: int
+    parent: "Node | None"
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Node"]:
+        """Everything directly below, in order, with keywords and punctuation but no comments."""
+
+    @property
+    @abstractmethod
+    def named(self) -> bool:
+        """False for keywords and punctuation."""
+
+    @property
+    @abstractmethod
+    def role(self) -> str | None:
+        """The field of its parent that this node fills."""
+
+    @property
+    @abstractmethod
+    def damaged(self) -> bool:
+        """Whether the parser failed anywhere inside."""
+
+    @property
+    def children(self) -> list["Node"]:
+        """`parts` without keywords and punctuation."""
+        return [part for part in self.parts if part.named]
+
+    @property
+    def text(self) -> str:
+        return self.document.text(self.start, self.end)
+
+    @property
+    def line(self) -> int:
+        return self.document.source.line(self.start)
+
+    def field(self, name: str) -> "Node | None":
+        for part in self.parts:
+            if part.role == name:
+                return part
+        return None
+
+    def fields(self, name: str) -> list["Node"]:
+        return [part for part in self.parts if part.role == name]
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and every named node below it, in source order."""
+        stack = [self]  # no recursion: generated code has sums of thousands of terms
+        while stack:
+            node = stack.pop()
+            yield node
+            stack.extend(reversed(node.children))
+
+    def find(self, *kinds: str) -> Iterator["Node"]:
+        return (node for node in self.walk() if node.kind in kinds)
+
+    def ancestors(self) -> Iterator["Node"]:
+        node = self.parent
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def enclosing(self, *kinds: str) -> "Node | None":
+        return next((node for node in self.ancestors() if node.kind in kinds), None)
+
+    def contains(self, other: "Node") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.document.path}:{self.line} {self.text[:40]!r}>"

@@ -1,0 +1,1 @@
+"""Compile a kernel before and after a change, run both and compare."""

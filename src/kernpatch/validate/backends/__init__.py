@@ -1,0 +1,1 @@
+"""Backends run PTX and nothing else."""

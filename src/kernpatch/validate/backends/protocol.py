@@ -1,0 +1,80 @@
+"""What a backend is given, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Dim3 = tuple[int, int, int]
+Line = tuple[str, int]  # a name from the PTX's `.file` directives, and a line in that file
+
+
+class Unsupported(Exception):
+    """The backend cannot run this here. The message names the instruction or what is missing."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Device memory with its first contents. A backend never changes `data`."""
+
+    name: str
+    data: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Value:
+    """A parameter passed by value: a scalar, a null pointer or a struct, as its bytes."""
+
+    data: bytes
+    pointers: Mapping[int, Buffer] = field(default_factory=dict)  # a struct's pointers, by byte offset
+
+
+@dataclass(frozen=True)
+class Launch:
+    ptx: str
+    entry: str
+    grid: Dim3
+    block: Dim3
+    shared: int
+    args: Sequence[Buffer | Value]
+    cubin: bytes | None = None  # the same code, for a driver that is older than the compiler
+    symbols: Mapping[str, bytes] = field(default_factory=dict)  # `__constant__` and `__device__` variables
+    seconds: float = 10.0  # past this, the run is a hang
+
+
+FaultKind = Literal["bounds", "misaligned", "unwritten", "race", "barrier", "hang", "trap", "crash", "launch"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: FaultKind
+    message: str
+    line: Line | None = None
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+    buffer: str | None = None  # a buffer's name, or "shared" for dynamic shared memory
+    offset: int | None = None  # in bytes from its start
+
+
+@dataclass(frozen=True)
+class Run:
+    buffers: Mapping[str, NDArray[Any]]  # every buffer after the launch, in its own dtype and shape
+    faults: Sequence[Fault] = ()
+    executed: frozenset[Line] | None = None  # with the call sites of inlined code; None if unknown
+    written: Mapping[str, NDArray[np.bool_]] | None = None  # by element; None if unknown
+
+
+class Backend(Protocol):
+    name: str  # "gpu" or "cpu"
+    device: str
+    arch: int  # the compute capability to compile for, such as 90
+
+    def run(self, launch: Launch) -> Run:
+        """Run once on fresh copies of the buffers. A kernel's fault never spoils a later run."""
+
+    def time(self, launch: Launch) -> float | None:
+        """The median kernel time in milliseconds, or None where a time would mean nothing."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""From a repository's sources to the PTX of one kernel."""

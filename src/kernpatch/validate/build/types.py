@@ -1,0 +1,75 @@
+"""What the builder is asked for, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class KernelRef:
+    path: str  # the file to compile
+    name: str  # as C++ spells it, with template arguments: `attention_row<float>`
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    include_dirs: tuple[str, ...] = ()  # relative to the root, or absolute
+    defines: tuple[str, ...] = ()  # NAME or NAME=VALUE
+    flags: tuple[str, ...] = ()
+    arch: int = 80
+
+
+@dataclass(frozen=True)
+class CType:
+    """A parameter's type, as the compiler resolved it."""
+
+    kind: Literal["scalar", "pointer", "struct", "array", "opaque"]
+    spelling: str
+    size: int
+    dtype: str | None = None  # of a scalar, as NumPy names it: "float32", "bfloat16", "int64", "bool"
+    element: "CType | None" = None  # of a pointer or array; None for `void*`
+    const: bool = False  # a pointer to const
+    fields: tuple["Field", ...] = ()  # of a struct; `float4` and `half2` are structs
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    offset: int
+    type: CType
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: CType
+
+
+@dataclass(frozen=True)
+class Binary:
+    """One compiled kernel. Its PTX has line information that names the snapshot's paths and lines."""
+
+    ptx: str
+    entry: str
+    parameters: tuple[Parameter, ...]  # of a twin: with the widened types
+    lines: Mapping[str, frozenset[int]] = field(default_factory=dict)  # source lines that were compiled
+    shared_scale: int = 1  # of a twin: how many times the dynamic shared bytes it needs
+    cubin: bytes | None = None  # these three only when machine code was asked for
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+
+class BuildError(Exception):
+    """The kernel gave no PTX. The message names the cause.
+
+    `kind` is "missing" when the file has no such kernel, "compile" when the compiler rejects it,
+    "toolchain" when there is no compiler, and "twin" when no faithful high-precision twin exists.
+    """
+
+    def __init__(self, kind: Literal["missing", "compile", "toolchain", "twin"], message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
