@@ -1,1 +1,20 @@
 """Declarative recipe steps, as codemods."""
+
+from kernpatch.codemod import Codemod
+from kernpatch.model.errors import OptionError
+from kernpatch.steps.schema import PatternKeys
+
+
+def build_step(keys: PatternKeys) -> Codemod:
+    """The codemod that does what `keys` say. Raises `OptionError` for keys that cannot work."""
+    if keys.match is not None and keys.text is not None:
+        raise OptionError("a step has `match` or `text`, not both", "text")
+    if keys.text is not None:
+        from kernpatch.steps.text import TextStep
+
+        return TextStep(keys)
+    if keys.match is None:
+        raise OptionError("a step needs `codemod`, `match`, `text` or `recipe`")
+    from kernpatch.steps.match import MatchStep
+
+    return MatchStep(keys)
