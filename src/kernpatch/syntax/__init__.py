@@ -2,6 +2,7 @@
 
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document
+from kernpatch.syntax.limits import unreadable as unreadable
 
 
 def parse(source: Source) -> Document:

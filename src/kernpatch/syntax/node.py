@@ -1,6 +1,7 @@
 """One node type for every language. Text always comes from the file, never from the parser's masked copy."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -74,6 +75,19 @@ class Node(ABC):
 
     def find(self, *kinds: str) -> Iterator["Node"]:
         return (node for node in self.walk() if node.kind in kinds)
+
+    def part_at(self, offset: int) -> "Node | None":
+        """The one of `parts` that holds `offset`."""
+        parts = self.parts
+        index = bisect_right(parts, offset, key=lambda part: part.start) - 1
+        return parts[index] if index >= 0 and offset < parts[index].end else None
+
+    def descend(self, start: int, end: int) -> "Node":
+        """The smallest named node, this one or one below it, that holds `start:end`."""
+        node = self
+        while (part := node.part_at(start)) is not None and end <= part.end and part.named:
+            node = part
+        return node
 
     def ancestors(self) -> Iterator["Node"]:
         node = self.parent
