@@ -1,7 +1,8 @@
 """What the validator concluded about a kernel."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Verdict = Literal[
     "identical",
@@ -18,6 +19,8 @@ BackendName = Literal["auto", "gpu", "cpu"]
 
 FAILING: tuple[Verdict, ...] = ("fault", "different", "regressed")
 UNPROVEN: tuple[Verdict, ...] = ("inconclusive", "skipped")
+# A kernel's verdict is the first of these that any of its cases earns.
+PRECEDENCE: tuple[Verdict, ...] = (*FAILING, "fixed", "improved", "equivalent", "identical", *UNPROVEN)
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Measures:
     """One version of a kernel. None means not measured."""
 
     error: float | None = None  # relative L2 against the reference
-    ulp: float | None = None  # in units in the last place of the output type
+    ulp: float | None = None  # root mean square, in units in the last place of the output type
     time_ms: float | None = None  # on a GPU only
     registers: int | None = None
     spill_bytes: int | None = None
@@ -56,6 +59,7 @@ class KernelResult:
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()
     allowed: bool = False  # the recipe or the command line accepts this verdict
+    spec: Mapping[str, Any] | None = field(default=None, hash=False)  # the entry that inference completed
 
     def fails(self, strict: bool) -> bool:
         return not self.allowed and (self.verdict in FAILING or (strict and self.verdict in UNPROVEN))
