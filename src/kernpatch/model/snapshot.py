@@ -41,8 +41,11 @@ class Snapshot:
             self._files[path] = self._read(path)
         return self._files[path]
 
+    def language(self, path: str) -> Language | None:
+        return language_of(path, self.extensions)
+
     def source(self, path: str) -> Source | None:
-        language = language_of(path, self.extensions)
+        language = self.language(path)
         data = self.read(path) if language else None
         return Source(path, data, language) if language and data is not None else None
 

@@ -1,0 +1,107 @@
+"""Finding codemods by name, without importing the ones that are not asked for."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from kernpatch.codemod import Codemod
+from kernpatch.model.errors import KernpatchError
+
+GROUP = "kernpatch.codemods"
+
+_Provider = tuple[str, str, Callable[[], object]]  # name, where it comes from, how to load it
+
+
+class Registry:
+    """The codemods of installed packages and of the folders that the user named.
+
+    An entry point names either a class, which takes the entry's name, or a package, in which each
+    public module holds one codemod named after it: `widen_indices.py` is `widen-indices`.
+    """
+
+    def __init__(self, folders: Sequence[Path] = (), classes: Sequence[type[Codemod]] = ()) -> None:
+        self.folders = folders
+        self.classes = {codemod.name: codemod for codemod in classes}  # these win over installed ones
+
+    @cached_property
+    def _providers(self) -> dict[str, list[_Provider]]:
+        found: dict[str, list[_Provider]] = {}
+        for provider in (*_installed(), *_local(self.folders)):
+            found.setdefault(provider[0], []).append(provider)
+        return found
+
+    def names(self) -> list[str]:
+        return sorted({*self.classes, *self._providers})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.classes or name in self._providers
+
+    def load(self, name: str) -> type[Codemod]:
+        if name in self.classes:
+            return self.classes[name]
+        (_, origin, load), *others = self._providers[name]
+        if others:
+            raise KernpatchError(f"two codemods are named `{name}`: {origin} and {others[0][1]}")
+        try:
+            loaded = load()
+        except Exception as error:  # somebody else's code: name it rather than show a traceback
+            raise KernpatchError(f"cannot load `{name}` from {origin}: {error!r}") from error
+        if isinstance(loaded, ModuleType):
+            classes = [v for v in vars(loaded).values() if _is_codemod(v) and v.__module__ == loaded.__name__]
+        else:
+            classes = [loaded] if _is_codemod(loaded) else []
+        for codemod in classes:
+            if getattr(codemod, "name", None) == name:
+                return codemod  # type: ignore[no-any-return]
+        raise KernpatchError(f'{origin} must define a subclass of kernpatch.Codemod with `name = "{name}"`')
+
+
+def _is_codemod(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Codemod)
+
+
+def _modules(folder: str | Path) -> list[str]:
+    return sorted(
+        n[:-3] for n in os.listdir(folder) if n.endswith(".py") and not n.startswith(("_", "test_"))
+    )
+
+
+def _installed() -> Iterator[_Provider]:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=GROUP):
+        package = None if entry.attr else importlib.util.find_spec(entry.module)
+        if package is None or package.submodule_search_locations is None:
+            yield entry.name, entry.value, entry.load
+            continue
+        for folder in package.submodule_search_locations:
+            for stem in _modules(folder):
+                module = f"{entry.module}.{stem}"
+                yield stem.replace("_", "-"), module, partial(import_module, module)
+
+
+def _local(folders: Sequence[Path]) -> Iterator[_Provider]:
+    for folder in dict.fromkeys(folder.resolve() for folder in folders):
+        if not folder.is_dir():
+            raise KernpatchError(f"the codemod folder {folder} does not exist")
+        for stem in _modules(folder):
+            yield stem.replace("_", "-"), str(folder / f"{stem}.py"), partial(_import_local, folder, stem)
+
+
+def _import_local(folder: Path, stem: str) -> ModuleType:
+    """Import the folder as a package, so that its codemods can share code through relative imports."""
+    package = f"kernpatch_local_{abs(hash(folder))}"
+    if package not in sys.modules:
+        sys.modules[package] = ModuleType(package)
+        sys.modules[package].__path__ = [str(folder)]
+    importlib.invalidate_caches()
+    saved, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # no __pycache__ in the user's tree
+    try:
+        return import_module(f"{package}.{stem}")
+    finally:
+        sys.dont_write_bytecode = saved

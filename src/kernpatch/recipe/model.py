@@ -1,0 +1,91 @@
+"""A loaded recipe, with its includes flattened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from kernpatch.codemod import Codemod, Example
+from kernpatch.model.verdict import Verdict
+from kernpatch.recipe.schema import Command
+
+if TYPE_CHECKING:
+    from kernpatch.recipe.spec import Spec
+
+
+@dataclass(frozen=True)
+class Globs:
+    """`files` and `exclude`, in the syntax of .gitignore."""
+
+    files: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    @cached_property
+    def _matchers(self) -> tuple[Callable[[str], bool], ...]:
+        from pathspec import GitIgnoreSpec
+
+        lists = ([glob.removeprefix("./") for glob in globs] for globs in (self.files, self.exclude))
+        return tuple(GitIgnoreSpec.from_lines(globs).match_file for globs in lists)
+
+    def excludes(self, path: str) -> bool:
+        return bool(self.exclude) and self._matchers[1](path)
+
+    def covers(self, path: str) -> bool:
+        return (not self.files or self._matchers[0](path)) and not self.excludes(path)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    name: str
+    codemod: Codemod
+    names: frozenset[str]  # all that an ignore comment may call it: its own, its codemod's, its recipes'
+    functions: tuple[str, ...] = ()
+    globs: tuple[Globs, ...] = ()  # its own and those of the recipes around it
+    asserts: bool = False  # it only counts matches
+    once: bool = False  # it is known to change its own result again
+
+    def covers(self, path: str) -> bool:
+        return all(globs.covers(path) for globs in self.globs)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    name: str
+    steps: tuple[Step, ...]  # several for an included recipe
+    least: int
+    most: int | None
+    origin: str  # file:line
+
+    def met_by(self, count: int) -> bool:
+        return count >= self.least and (self.most is None or count <= self.most)
+
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"at least {self.least}"
+        if self.least == self.most:
+            return f"exactly {self.most}"
+        return f"{self.least} to {self.most}" if self.least else f"at most {self.most}"
+
+
+@dataclass
+class Recipe:
+    name: str
+    description: str = ""
+    steps: list[Step] = field(default_factory=list)
+    expectations: list[Expectation] = field(default_factory=list)
+    specs: "list[Spec]" = field(default_factory=list)
+    auto: bool = False  # `validate: auto`
+    allow: list[Verdict] = field(default_factory=list)
+    verify: list[Command] = field(default_factory=list)
+    next_steps: list[str] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
+
+    def include(self, other: "Recipe") -> None:
+        """Take over all of `other` but its name and examples."""
+        self.steps += other.steps
+        self.expectations += other.expectations
+        self.specs += other.specs
+        self.auto |= other.auto
+        self.allow += other.allow
+        self.verify += other.verify
+        self.next_steps += other.next_steps
