@@ -22,7 +22,7 @@ CONSTANTS: Mapping[str, Number] = {"pi": math.pi, "inf": math.inf, "nan": math.n
 # Each function with the number of its arguments; None is two or more.
 _SIGNATURES: Mapping[str, tuple[Callable[..., Any], int | None]] = {
     "ceil_div": (lambda a, b: -(-a // b), 2),
-    "next_pow2": (lambda a: 1 << max(math.ceil(a) - 1, 0).bit_length(), 1),
+    "next_power_of_two": (lambda a: 1 << max(math.ceil(a) - 1, 0).bit_length(), 1),
     "min": (min, None),
     "max": (max, None),
     "abs": (abs, 1),
@@ -88,7 +88,8 @@ def evaluate(
     functions: Functions = FUNCTIONS,
     whole: bool = False,
 ) -> Any:
-    """The expression's value. With `whole`, dividing two integers truncates as it does in C.
+    """The expression's value. With `whole`, dividing two integers truncates as it does in C,
+    except inside `ceil`, `floor` and `round`.
 
     `values` may hold arrays if `functions` can take them.
     """
@@ -96,24 +97,26 @@ def evaluate(
         return expression
     check(expression, values)
 
-    def visit(node: ast.expr) -> Any:  # `_parse` has bounded the depth
+    def visit(node: ast.expr, whole: bool) -> Any:  # `_parse` has bounded the depth
         match node:
             case ast.Constant():
                 return node.value
             case ast.Name():
                 return values[node.id] if node.id in values else CONSTANTS[node.id]
             case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](visit(node.operand))
+                return _OPERATORS[type(node.op)](visit(node.operand, whole))
             case ast.BinOp():
-                return _binary(node.op, visit(node.left), visit(node.right), whole)
+                return _binary(node.op, visit(node.left, whole), visit(node.right, whole), whole)
             case ast.Compare():
-                return _OPERATORS[type(node.ops[0])](visit(node.left), visit(node.comparators[0])) * 1
+                left, right = visit(node.left, whole), visit(node.comparators[0], whole)
+                return _OPERATORS[type(node.ops[0])](left, right) * 1
             case ast.Call(func=ast.Name(id=name)):
-                return functions[name](*map(visit, node.args))
+                inside = whole and name not in ("ceil", "floor", "round")
+                return functions[name](*(visit(argument, inside) for argument in node.args))
         raise AssertionError(node)
 
     try:
-        return visit(_parse(expression)[0])
+        return visit(_parse(expression)[0], whole)
     except ZeroDivisionError:
         raise ExpressionError(expression, "division by zero") from None
     except OverflowError:
