@@ -1,0 +1,219 @@
+"""Finding what a name means outside a function: in its file, then in the project's headers."""
+
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kernpatch.analysis.declarations import PARAMETERS, Variable, declared
+from kernpatch.analysis.expressions import arguments, callee, last_name
+from kernpatch.syntax.document import Document, Function, Macro
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)', re.MULTILINE)
+_WORD = re.compile(rb"[A-Za-z_]\w*")
+_HEADERS = (".h", ".cuh", ".hpp", ".inl")
+_RECORDS = ("struct_specifier", "class_specifier", "union_specifier")
+_OPAQUE = ("compound_statement", "parameter_list", "template_parameter_list", "initializer_list")
+
+
+@dataclass(frozen=True, eq=False)
+class Callee:
+    """A function's definition or prototype."""
+
+    declarator: Variable  # its name, result type and parameter list
+
+    @property
+    def name(self) -> str:
+        return self.declarator.name
+
+    @cached_property
+    def parameters(self) -> list[Variable]:
+        """One for each position. A parameter without a name has the name ""."""
+        signature = self.declarator.signature
+        nodes = [node for node in signature.children if node.kind in PARAMETERS] if signature else []
+        return [next(iter(declared(node)), None) or _unnamed(node) for node in nodes if node.text != "void"]
+
+    @cached_property
+    def function(self) -> Function | None:
+        """None for a prototype."""
+        if self.declarator.declaration.kind != "function_definition":
+            return None
+        return self.declarator.node.document.function_at(self.declarator.node.start)
+
+    @property
+    def variadic(self) -> bool:
+        return self.declarator.signature is not None and "..." in self.declarator.signature.text
+
+    def accepts(self, count: int) -> bool:
+        needed = sum(p.declaration.kind == "parameter_declaration" for p in self.parameters)
+        return needed <= count and (self.variadic or count <= len(self.parameters))
+
+
+def _unnamed(node: Node) -> Variable:
+    pointers = sum(1 for _ in node.find("abstract_pointer_declarator", "abstract_array_declarator"))
+    return Variable("", node, node, node, pointers=pointers, reference="&" in node.text)
+
+
+@dataclass
+class Meanings:
+    """Everything that is declared under one name."""
+
+    functions: list[Callee] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)  # globals and fields
+    aliases: list[Node] = field(default_factory=list)  # `using` and `typedef` declarations
+    records: list[Node] = field(default_factory=list)  # structs, classes, unions and enums
+    enumerators: list[Node] = field(default_factory=list)
+    macros: list[Macro] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def owner(node: Node) -> str | None:
+    """The name of the struct or class whose body holds `node`; "" if it has none."""
+    record = node.enclosing(*_RECORDS)
+    if record is None:
+        return None
+    name = last_name(record.field("name"))
+    if name is None and record.parent and record.parent.kind == "type_definition":
+        name = record.parent.field("declarator")
+    return name.text if name else ""
+
+
+def _collect(document: Document, name: str) -> Meanings:
+    found = Meanings(macros=[macro for macro in document.macros if macro.name == name])
+    stack = list(reversed(list(document.roots_with(name))))
+    while stack:
+        node = stack.pop()
+        kind = node.kind
+        if kind in ("function_definition", "declaration", "field_declaration", "type_definition"):
+            for variable in (v for v in declared(node) if v.name == name):
+                if kind == "type_definition":
+                    found.aliases.append(node)
+                elif variable.signature:
+                    found.functions.append(Callee(variable))
+                elif not document.macro_at(node.start):
+                    found.variables.append(variable)
+        elif kind in ("alias_declaration", "enumerator", "enum_specifier", *_RECORDS):
+            named = last_name(node.field("name"))
+            lists = {"alias_declaration": found.aliases, "enumerator": found.enumerators}
+            if named and named.text == name:
+                lists.get(kind, found.records).append(node)
+        if kind not in _OPAQUE and not kind.endswith(("declarator", "expression", "statement")):
+            stack.extend(reversed(node.children))
+    return found
+
+
+class Symbols:
+    """Lookup by unqualified name. Get a project's instance with `project.index(Symbols)`.
+
+    A header is parsed only when a name that it holds is asked for.
+    """
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._declared: dict[tuple[Document, str], Meanings] = {}
+        self._words: dict[Document, frozenset[bytes]] = {}
+        self._includes: dict[str, list[str]] = {}
+        self._visible: dict[Document, list[Document]] = {}
+        self._found: dict[tuple[Document, str], Meanings] = {}
+
+    def lookup(self, document: Document, name: str) -> Meanings:
+        """What `name` can mean in `document`. Every overload, specialisation and `#if` arm is listed."""
+        if (document, name) not in self._found:
+            found = self._gather(self.visible(document), name)
+            if not found and document.path.endswith(_HEADERS):  # it may rely on what was included before it
+                found = self._gather(self._neighbours(document.path), name)
+            self._found[document, name] = found
+        return self._found[document, name]
+
+    def callees(self, call: Node) -> list[Callee]:
+        """The functions that `call` may reach, by name, class and number of arguments."""
+        name = last_name(call.field("function"))
+        if name is None:
+            return []
+        count = len(arguments(call))
+        found = [f for f in self.lookup(call.document, callee(call)).functions if f.accepts(count)]
+        if name.kind == "field_identifier":
+            return [f for f in found if owner(f.declarator.node) is not None]
+        scope = qualifier(name)
+        if scope in ("std", "cub", "thrust", "cg", "cooperative_groups"):
+            return []
+        members = [f for f in found if owner(f.declarator.node) == (scope or owner(call) or "")]
+        if scope:
+            return members or found
+        return members or [f for f in found if owner(f.declarator.node) is None] or found
+
+    def visible(self, document: Document) -> list[Document]:
+        """`document`, then the project's headers that it includes, directly or not."""
+        if document not in self._visible:
+            paths = {document.path: None}
+            queue = [document.path]
+            for path in queue:
+                fresh = [included for included in self._included(path) if included not in paths]
+                paths.update(dict.fromkeys(fresh))
+                queue += fresh
+            self._visible[document] = [document, *self._documents(queue[1:])]
+        return self._visible[document]
+
+    def _gather(self, documents: list[Document], name: str) -> Meanings:
+        found, word = Meanings(), name.encode(errors="replace")
+        for document in documents:
+            if document not in self._words:
+                self._words[document] = frozenset(_WORD.findall(document.source.data))
+            if word not in self._words[document]:
+                continue
+            if (document, name) not in self._declared:
+                self._declared[document, name] = _collect(document, name)
+            for key, items in vars(self._declared[document, name]).items():
+                getattr(found, key).extend(items)
+        return found
+
+    def _documents(self, paths: list[str]) -> list[Document]:
+        return [d for d in map(self.project.document, paths) if d is not None and d.language == "cuda"]
+
+    def _neighbours(self, path: str) -> list[Document]:
+        return self._documents(self._headers_by_folder.get(posixpath.dirname(path), []))
+
+    @cached_property
+    def _headers_by_folder(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self.project.snapshot.paths:
+            if path.endswith(_HEADERS):
+                found[posixpath.dirname(path)].append(path)
+        return found
+
+    @cached_property
+    def _paths_by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self.project.snapshot.paths:
+            found[posixpath.basename(path)].append(path)
+        return found
+
+    def _included(self, path: str) -> list[str]:
+        if path not in self._includes:
+            names = _INCLUDE.findall(self.project.snapshot.read(path) or b"")
+            found = (self._resolve(path, name.decode(errors="replace")) for name in names)
+            self._includes[path] = list(dict.fromkeys(filter(None, found)))
+        return self._includes[path]
+
+    def _resolve(self, path: str, name: str) -> str | None:
+        """The file beside `path`, else the nearest one whose path ends in `name`."""
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+        if not beside.startswith(("../", "/")) and self.project.snapshot.source(beside):
+            return beside
+        tail = "/" + posixpath.normpath(name).replace("../", "")
+        same = [p for p in self._paths_by_name.get(posixpath.basename(name), ()) if f"/{p}".endswith(tail)]
+        return max(same, key=lambda other: len(posixpath.commonprefix([other, path])), default=None)
+
+
+def qualifier(name: Node) -> str | None:
+    """The `A` of `ns::A<T>::name`."""
+    node = name.parent
+    while node and node.kind in ("template_function", "template_type", "dependent_name"):
+        node = node.parent
+    scope = node.field("scope") if node and node.kind == "qualified_identifier" else None
+    return scope.text.partition("<")[0].strip() if scope and not scope.contains(name) else None
