@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from kernpatch.model.outcome import Edit, Site
 from kernpatch.model.source import Language, Source, decode, encode
 from kernpatch.syntax.node import Node
-
-Span = tuple[int, int]
+from kernpatch.syntax.node import Span as Span
+from kernpatch.syntax.pieces import Container, Parsed
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,16 @@ class Macro:
     parameters: Sequence[str] | None  # None for a macro without parentheses
     span: Span  # the whole directive
     body_span: Span
-    body: Node | None  # None if it is empty or could not be parsed
+    _parse: Callable[[], Parsed] = field(repr=False)
+
+    @cached_property
+    def parsed(self) -> Parsed:
+        return self._parse()
+
+    @property
+    def body(self) -> Node | None:
+        """A root of the kind `macro_body`; None if it is empty."""
+        return next(iter(self.parsed.nodes), None)
 
 
 @dataclass(frozen=True)
@@ -93,31 +102,57 @@ def whole_words(data: bytes, words: Sequence[str], start: int, end: int) -> list
     return sorted(offsets)
 
 
+def hints_at_cuda(data: bytes) -> bool:
+    return b"__global__" in data or b"__device__" in data or b"<<<" in data
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """`spans` in order, with those that overlap joined."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start < result[-1][1]:
+            result[-1] = result[-1][0], max(end, result[-1][1])
+        else:
+            result.append((start, end))
+    return result
+
+
 class Document(ABC):
-    """Offsets and edits refer to `source`, for embedded code too."""
+    """Offsets and edits refer to `source`, for embedded code too.
+
+    Declarations are parsed one by one, when they are first visited. What takes an offset or a word parses no
+    more than it must; `find`, `functions` and `unparsed` parse everything.
+    """
 
     def __init__(self, source: Source, language: Language) -> None:
         self.source = source
         self.language = language
+        self.opaque: set[Span] = set()  # those of `unparsed` that are valid, such as a macro's own syntax
+        self._described: dict[Node, Function | None] = {}
 
     @property
     def path(self) -> str:
         return self.source.path
 
     @property
-    @abstractmethod
+    def span(self) -> Span:
+        """The part of `source` that this document covers."""
+        return 0, len(self.source.data)
+
+    @property
     def roots(self) -> Sequence[Node]:
         """The file's tree, then the trees parsed apart from it, such as `#define` bodies and `#if` arms."""
+        return [self._root]
 
-    @property
-    @abstractmethod
+    @cached_property
     def functions(self) -> Sequence[Function]:
         """Every function in `roots`, in source order."""
+        return self._functions_under(self.roots)
 
-    @property
-    @abstractmethod
+    @cached_property
     def unparsed(self) -> Sequence[Span]:
-        """Regions that could not be parsed."""
+        """Regions that could not be parsed, in order."""
+        return merged(self.damage_near(*self.span))
 
     @property
     @abstractmethod
@@ -125,11 +160,6 @@ class Document(ABC):
 
     @property
     def macros(self) -> Sequence[Macro]:
-        return ()
-
-    @property
-    def embedded(self) -> Sequence["Document"]:
-        """CUDA source in this file's strings."""
         return ()
 
     @property
@@ -142,9 +172,29 @@ class Document(ABC):
         return ()
 
     @property
-    def span(self) -> Span:
-        """The part of `source` that this document covers."""
-        return 0, len(self.source.data)
+    def directives(self) -> Sequence[Span]:
+        """Every preprocessor directive. None of them is part of a tree."""
+        return ()
+
+    @property
+    def alternatives(self) -> Sequence[Span]:
+        """Code in `#if` arms that cannot stand beside the first arm, so that it has a root of its own."""
+        return ()
+
+    @property
+    def strays(self) -> Sequence[Span]:
+        """Braces without a partner and comments without an end. They are found without parsing."""
+        return ()
+
+    @property
+    def embedded(self) -> Sequence["Document"]:
+        """CUDA source in this file's strings."""
+        return ()
+
+    @property
+    def holes(self) -> Sequence[Span]:
+        """In embedded code, the places that a format string fills in at run time. They parse as names."""
+        return ()
 
     def code(self) -> str:
         """The text for a compiler. Embedded code keeps the line numbers of its file."""
@@ -162,65 +212,74 @@ class Document(ABC):
         return whole_words(self.source.data, words, *self.span)
 
     def roots_with(self, *words: str) -> Sequence[Node]:
-        """Disjoint trees that hold every use of any of the whole `words`. Parses no more than it must."""
-        return self.roots if self.find_words(*words) else ()
+        """Disjoint trees that hold every use of any of the whole `words`."""
+        found = dict.fromkeys(top for at in self._uses(words) for top in self._tops_at(at)[:1])
+        return [top for top in found if not any(outer in found for outer in top.ancestors())]
 
     def functions_with(self, *words: str) -> Sequence[Function]:
-        """The functions in which one of the whole `words` stands. Parses no more than it must."""
-        offsets = self.find_words(*words)
-        near = self._functions_near(offsets) if offsets else ()
-        return [f for f in near if bisect_left(offsets, f.node.start) < bisect_left(offsets, f.node.end)]
+        """The functions in which one of the whole `words` stands outside comments."""
+        uses = self._uses(words)
+        near = self._functions_under(dict.fromkeys(top for at in uses for top in self._tops_at(at)))
+        return [f for f in near if bisect_left(uses, f.node.start) < bisect_left(uses, f.node.end)]
 
     def node_at(self, start: int, end: int | None = None) -> Node | None:
         """The smallest named node that holds the byte at `start`, or all of `start:end`."""
         end = max(end or 0, start + 1)
-        roots = (root for root in reversed(self.roots) if root.start <= start and end <= root.end)
-        return next((root.descend(start, end) for root in roots), None)
+        for root in self._trees_at(start):
+            if root.start <= start and end <= root.end:
+                return root.descend(start, end)
+        return None
 
     def function_at(self, offset: int) -> Function | None:
         """The innermost function that holds `offset`."""
-        node = self.node_at(offset)
-        while node is not None:
-            if function := self.function_of(node):
-                return function
-            node = node.parent
+        for root in self._trees_at(offset):
+            node: Node | None = root.descend(offset, offset + 1)
+            while node is not None:
+                if function := self.function_of(node):
+                    return function
+                node = node.parent
         return None
 
     def function_of(self, node: Node) -> Function | None:
         """The function whose `node` this is."""
-        return self._function_nodes.get(node)
+        if node.kind != self._FUNCTION:
+            return None
+        if node not in self._described:
+            self._described[node] = self._describe(node)
+        return self._described[node]
 
     def on_device(self, offset: int) -> bool:
         """Whether the code at `offset` is compiled for the GPU: in such a function, or in such a lambda."""
-        function = self.function_at(offset)
-        return function is not None and function.on_device
+        return False
 
     def macro_at(self, offset: int) -> Macro | None:
         return None
 
     def unparsed_in(self, start: int, end: int) -> Sequence[Span]:
-        """Those of `unparsed` that overlap `start:end`. Parses no more than it must."""
-        return overlapping(self.unparsed, start, end)
+        """Those of `unparsed` that overlap `start:end`."""
+        return overlapping(merged(self.damage_near(start, end)), start, end)
+
+    def damage_near(self, start: int, end: int) -> list[Span]:
+        """What could not be parsed in the declarations that touch `start:end`, in no order."""
+        return [*self._root.damage_near(start, end), *overlapping(self.strays, start, end)]
 
     def comments_in(self, start: int, end: int) -> Sequence[Span]:
         return overlapping(self.comments, start, end)
 
+    def directives_in(self, start: int, end: int) -> Sequence[Span]:
+        return overlapping(self.directives, start, end)
+
     def qualified_name(self, node: Node) -> str | None:
-        """In Python, what a name or attribute stands for after imports: `F.relu` is `torch.nn.functional.relu`."""
+        """In Python, what a name or attribute stands for after imports: `F.relu` is `torch.nn.functional.relu`.
+
+        A name that the file never binds stands for itself. One that it binds otherwise gives None.
+        """
         return None
-
-    def _functions_near(self, offsets: Sequence[int]) -> Sequence[Function]:
-        return self.functions
-
-    @cached_property
-    def _function_nodes(self) -> dict[Node, Function]:
-        return {function.node: function for function in self.functions}
 
     def edit(self, start: int, end: int, text: str) -> Edit:
         """An edit that fits its place: the local line ending, a backslash before it in a `#define`,
         and the escapes of the string that holds embedded code."""
-        data = encode(text).replace(b"\r\n", b"\n").replace(b"\n", self.source.newline(start))
-        return Edit(self.path, start, end, data)
+        return Edit(self.path, start, end, self._fit(start, end, encode(text).replace(b"\r\n", b"\n")))
 
     def replace(self, node: Node, text: str) -> Edit:
         return self.edit(node.start, node.end, text)
@@ -230,3 +289,34 @@ class Document(ABC):
 
     def site(self, place: Node | int, message: str) -> Site:
         return Site(self.path, place if isinstance(place, int) else place.start, message)
+
+    _FUNCTION: str  # the kind of a function's node
+
+    @property
+    @abstractmethod
+    def _root(self) -> Container: ...
+
+    @abstractmethod
+    def _describe(self, node: Node) -> Function | None: ...
+
+    @abstractmethod
+    def _function_nodes(self, top: Node) -> Iterable[Node]: ...
+
+    def _fit(self, start: int, end: int, data: bytes) -> bytes:
+        return data.replace(b"\n", self.source.newline(start)) if b"\n" in data else data
+
+    def _trees_at(self, offset: int) -> Sequence[Node]:
+        """The trees in which to look for `offset`, the most particular first."""
+        return [self._root]
+
+    def _tops_at(self, offset: int) -> Sequence[Node]:
+        """In each of those trees, the declaration that holds `offset`."""
+        top = self._root.top_at(offset)
+        return [top] if top else []
+
+    def _uses(self, words: Sequence[str]) -> list[int]:
+        return [at for at in self.find_words(*words) if not self.comments_in(at, at)]
+
+    def _functions_under(self, tops: Iterable[Node]) -> list[Function]:
+        nodes = dict.fromkeys(node for top in tops for node in self._function_nodes(top))
+        return sorted(filter(None, map(self.function_of, nodes)), key=lambda function: function.node.start)

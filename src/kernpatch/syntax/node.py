@@ -1,12 +1,38 @@
 """One node type for every language. Text always comes from the file, never from the parser's masked copy."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
+
+Span = tuple[int, int]
+
+
+class _Placed(Protocol):
+    @property
+    def start(self) -> int: ...
+
+    @property
+    def end(self) -> int: ...
+
+
+_P = TypeVar("_P", bound=_Placed)
+_START, _END = attrgetter("start"), attrgetter("end")
+
+
+def holder(items: Sequence[_P], offset: int) -> _P | None:
+    """The one of the sorted, disjoint `items` that holds `offset`."""
+    index = bisect_right(items, offset, key=_START) - 1
+    return items[index] if index >= 0 and offset < items[index].end else None
+
+
+def touching(items: Sequence[_P], start: int, end: int) -> Sequence[_P]:
+    """Those of the sorted, disjoint `items` that overlap `start:end` or border on it."""
+    return items[bisect_left(items, start, key=_END) : bisect_right(items, end, key=_START)]
 
 
 class Node(ABC):
@@ -71,16 +97,16 @@ class Node(ABC):
         while stack:
             node = stack.pop()
             yield node
-            stack.extend(reversed(node.children))
+            for part in reversed(node.parts):
+                if part.named:
+                    stack.append(part)
 
     def find(self, *kinds: str) -> Iterator["Node"]:
         return (node for node in self.walk() if node.kind in kinds)
 
     def part_at(self, offset: int) -> "Node | None":
         """The one of `parts` that holds `offset`."""
-        parts = self.parts
-        index = bisect_right(parts, offset, key=lambda part: part.start) - 1
-        return parts[index] if index >= 0 and offset < parts[index].end else None
+        return holder(self.parts, offset)
 
     def descend(self, start: int, end: int) -> "Node":
         """The smallest named node, this one or one below it, that holds `start:end`."""
@@ -103,3 +129,37 @@ class Node(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.document.path}:{self.line} {self.text[:40]!r}>"
+
+
+class Built(Node):
+    """A node that is put together by hand."""
+
+    __slots__ = ("named", "parts", "role")
+
+    named: bool
+    parts: list[Node]
+    role: str | None
+
+    def __init__(
+        self,
+        document: "Document",
+        kind: str,
+        start: int,
+        end: int,
+        parent: Node | None = None,
+        role: str | None = None,
+        *,
+        named: bool = True,
+    ) -> None:
+        self.document = document
+        self.kind = kind
+        self.start = start
+        self.end = end
+        self.parent = parent
+        self.role = role
+        self.named = named
+        self.parts = []
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self.document.unparsed_in(self.start, self.end))

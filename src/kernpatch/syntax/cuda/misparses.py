@@ -1,0 +1,122 @@
+"""Code that parses without an error but wrongly, because the grammar cannot tell a type from a value.
+
+A regular expression finds each candidate, and the tree says whether it went wrong.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+import tree_sitter
+
+from kernpatch.syntax.cuda.vocabulary import Vocabulary
+from kernpatch.syntax.treesitter import Patch, Tree
+
+UNWRAP = "unwrap"  # a patch's kind: the node in its place replaces its parent
+
+_IN_PARENTHESES = re.compile(rb"\(\s*+([A-Za-z_][\w:]*+)\s*+\)\s*+(\((?!\s*\))|[-+*&](?![=&>]))")
+_AFTER_NAME = re.compile(rb"(?<!return)(?<=[\w\]])\s*\Z")
+_STATEMENT = (
+    rb"\s*+(?!(?:if|for|while|switch|return|else|catch)\b)"
+    rb"(?:(?:[\w:]++(?:<[^;(){}]*>)?[\s*&]++){1,6}(\w++)\s*+[(,]|(\w++)\s*+\([^;{}]*\)\s*+\{)"
+)
+_FIRST_STATEMENT = re.compile(_STATEMENT)
+_NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
+_LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
+_LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
+_SIGN = re.compile(rb"\s*[-+]")
+_NAMES = ("type_identifier", "qualified_identifier", "template_type")
+
+
+def casts(flat: bytes, start: int, end: int, words: Vocabulary) -> Iterator[Patch]:
+    """`(T)(a + b)` is no call and `(T)-x` no difference. This needs no tree."""
+    for found in _IN_PARENTHESES.finditer(flat, start, end):
+        at = found.start()
+        if not _AFTER_NAME.search(flat, max(at - 8, start), at) and words.is_type(
+            found[1].decode(), likely=found[2] == b"("
+        ):
+            yield Patch(found.start(1), found.start(1), b"const ")
+
+
+def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[Patch]:
+    flat = tree.masked.flat
+    for found in chain(
+        [_FIRST_STATEMENT.match(flat, start, end)], _NEXT_STATEMENT.finditer(flat, start, end)
+    ):
+        if found and found[1]:
+            yield from _variables(tree, tree.raw_at(found.start(1)))
+        elif found:
+            yield from _loop_macro(tree, tree.raw_at(found.start(2)))
+    for found in _LESS.finditer(flat, start, end):
+        if _is_comparison(tree, found.start(), start, end):
+            yield Patch(*found.span(), b"<=", "<")
+    for found in _IN_PARENTHESES.finditer(flat, start, end):
+        if b":" in found[1] and found[2] != b"(" and not words.is_type(found[1].decode()):
+            cast = tree.raw_at(found.start()).parent
+            if cast and cast.type == "cast_expression":  # `(Tile::N) * x`
+                yield Patch(found.start(1), found.start(1), b"0,")
+                yield Patch(*found.span(1), found[1], UNWRAP)
+
+
+def _variables(tree: Tree, name: tree_sitter.Node) -> Iterator[Patch]:
+    """`dim3 g(n, m);` declares no function. A leading number in the list tells the parser so."""
+    declaration = name.parent
+    while declaration and declaration.type.endswith("declarator"):
+        declaration = declaration.parent
+    if (
+        not declaration
+        or declaration.type != "declaration"
+        or not (kind := declaration.child_by_field_name("type"))
+    ):
+        return
+    for declarator in declaration.children_by_field_name("declarator"):
+        while declarator.type in ("pointer_declarator", "reference_declarator"):
+            declarator = declarator.children[-1]
+        listed = declarator.child_by_field_name("parameters")
+        if not listed or not listed.named_child_count or declarator.children[0].type != "identifier":
+            continue
+        if kind.text == b"dim3" or (kind.text != b"void" and _is_local(declaration)):
+            if all(map(_can_be_value, listed.named_children)):
+                at = tree.local(listed)[0] + 1
+                yield Patch(at, at, b"0,")
+
+
+def _is_local(node: tree_sitter.Node) -> bool:
+    return node.parent is not None and node.parent.type in (
+        "compound_statement",
+        "case_statement",
+        "labeled_statement",
+    )
+
+
+def _can_be_value(parameter: tree_sitter.Node) -> bool:
+    declarator = parameter.child_by_field_name("declarator")
+    if parameter.type != "parameter_declaration" or parameter.children[0].type not in _NAMES:
+        return False
+    return not declarator or (
+        declarator.type != "identifier" and not (declarator.text or b"").endswith((b"*", b"&"))
+    )
+
+
+def _loop_macro(tree: Tree, name: tree_sitter.Node) -> Iterator[Patch]:
+    """`KERNEL_LOOP(i, n) { ... }` in a function defines no function."""
+    declarator = name.parent
+    definition = declarator and declarator.parent
+    if declarator and definition and definition.type == "function_definition" and _is_local(definition):
+        at = tree.local(declarator)[1]
+        yield Patch(at, at, b";")
+
+
+def _is_comparison(tree: Tree, at: int, start: int, end: int) -> bool:
+    """`i < n && j > -1` names no template."""
+    arguments = tree.raw_at(at).parent
+    if not arguments or arguments.type != "template_argument_list" or not (name := arguments.prev_sibling):
+        return False
+    flat, after = tree.masked.flat, tree.local(arguments)[1]
+    logic, signed = _LOGIC.search(flat, at, after), _SIGN.match(flat, after)
+    if not logic and not signed:
+        return False
+    if (logic and signed) or (flat[at - 1 : at].isspace() and flat[at + 1 : at + 2].isspace()):
+        return True
+    as_value = rb"\b" + re.escape(name.text or b"") + rb"\s*[-+=;,)\]]"
+    return re.compile(as_value).search(flat, max(start, at - 4000), min(end, at + 4000)) is not None

@@ -1,0 +1,132 @@
+"""Parses one declaration or macro body, with the masks and repairs that it turns out to need."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from kernpatch.syntax.cuda.masks import ATTRIBUTE, MASKS, Tokens
+from kernpatch.syntax.cuda.misparses import UNWRAP, casts, misparses
+from kernpatch.syntax.cuda.vocabulary import Vocabulary
+from kernpatch.syntax.limits import MAX_REPAIRED
+from kernpatch.syntax.node import Built, Node
+from kernpatch.syntax.pieces import Parsed
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
+
+_ROUNDS = 4  # repairing `a < b && c < d && e > -1` takes two
+
+
+class Context(NamedTuple):
+    """What the parser reads around a piece. `before` ends with the bracket that holds it."""
+
+    before: bytes
+    after: bytes
+
+
+FILE = Context(b"", b"\n")
+CLASS = Context(b"struct S{", b"\n};")
+BLOCK = Context(b"void f(){", b";}")
+EXPRESSION = Context(b"int v=(", b");")
+LIST = Context(b"int v={", b"};")
+SPECIFIERS = Context(b"void f(){", b" int v;}")
+TYPE = Context(b"void f(){", b" v;}")
+CASES = Context(b"void f(){switch(v){", b";}}")
+
+
+def parse_piece(
+    masked: Masked,
+    start: int,
+    end: int,
+    parent: Node,
+    words: Vocabulary,
+    contexts: Sequence[Context],
+    fixed: Sequence[Patch] = (),
+) -> Parsed:
+    """The code from `start` to `end`, in the first of `contexts` that fits it. `fixed` blanks a body."""
+    ranges = [(start, fixed[0].start), (fixed[0].end, end)] if fixed else [(start, end)]
+    patches = [*fixed, *(patch for span in ranges for patch in casts(masked.flat, *span, words))]
+    masks: list[list[Patch]] | None = None
+    attempts = []
+    for context in contexts:
+        parse = partial(Tree, masked, start, end, before=context.before, after=context.after)
+        tree, used = parse(patches), patches
+        if tree.raw.has_error and sum(b - a for a, b in ranges) <= MAX_REPAIRED:
+            if masks is None:
+                tokens = Tokens(masked.flat, ranges, words)
+                masks = [found for mask in MASKS if (found := list(mask(tokens)))]
+            tree, used = _with_masks(parse, tree, patches, masks)
+        attempts.append((_damage(tree), tree, used, parse, context))
+        if not tree.raw.has_error:
+            break
+    damage, tree, used, parse, context = min(attempts, key=lambda attempt: attempt[0])
+    for _ in range(0 if fixed else _ROUNDS):
+        repairs = [patch for patch in misparses(tree, start, end, words) if patch not in used]
+        if not repairs or _damage(repaired := parse(used + repairs)) > damage:
+            break
+        tree, used = repaired, used + repairs
+        if all(patch.kind != "<" for patch in repairs):
+            break
+    nodes = _content(tree, parent, context)
+    for patch in tree.patches:
+        if patch.kind:
+            _relabel(masked, nodes, patch)
+    return Parsed(nodes, tree.unparsed())
+
+
+def _damage(tree: Tree) -> int:
+    return sum(end - start + 20 for start, end in tree.errors())
+
+
+def _with_masks(
+    parse: "partial[Tree]", plain: Tree, patches: list[Patch], masks: list[list[Patch]]
+) -> tuple[Tree, list[Patch]]:
+    """All masks at once; if errors remain, without each that does no good."""
+    if not masks:
+        return plain, patches
+    used = patches + [patch for mask in masks for patch in mask]
+    best = parse(used)
+    for mask in masks if len(masks) > 1 else ():
+        if not best.raw.has_error:
+            break
+        dropped = set(mask)
+        fewer = [patch for patch in used if patch not in dropped]
+        if _damage(tree := parse(fewer)) < _damage(best):
+            best, used = tree, fewer
+    return (best, used) if _damage(best) < _damage(plain) else (plain, patches)
+
+
+def _content(tree: Tree, parent: Node, context: Context) -> list[Node]:
+    raw = None
+    if context.before:
+        bracket = tree.raw.descendant_for_byte_range(len(context.before) - 1, len(context.before))
+        raw = bracket and bracket.parent
+        if raw and (raw.is_error or tree.local(raw)[1] < tree.local(tree.raw)[1]):
+            raw = None  # a stray bracket closed the context early
+    return tree.nodes(parent, raw)
+
+
+def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
+    """Give the node that stands for a patch its true kind, or add one where the parser saw a blank."""
+    start, end = masked.place(patch.start, patch.end)
+    node = smallest(nodes, start, end, stop="attribute_specifier")
+    if not isinstance(node, SitterNode) or not patch.kind:
+        return
+    if patch.kind == UNWRAP:
+        comma = node.parent
+        if comma and comma.kind == "comma_expression" and isinstance(outer := comma.parent, SitterNode):
+            outer.parts[outer.parts.index(comma)] = node
+            node.parent, node.role = outer, None
+        return
+    target: SitterNode | Built = node
+    if (node.start, node.end) != (start, end):
+        if not patch.text.isspace():
+            return
+        target = Built(masked.document, patch.kind, start, end, node)
+        node.parts.append(target)
+        node.parts.sort(key=lambda part: part.start)
+    target.kind = patch.kind
+    target.parts.clear()
+    if patch.kind == ATTRIBUTE and masked.flat[patch.end - 1] == ord(")"):
+        call = Tree(masked, patch.start, patch.end, (), *EXPRESSION)
+        inside = _content(call, target, EXPRESSION)
+        if not call.raw.has_error:
+            target.parts.extend(inside)

@@ -1,0 +1,1 @@
+"""CUDA source in the strings of Rust and Python files."""

@@ -1,0 +1,133 @@
+"""Cuts a language with braces into declarations, at the speed of a regular expression."""
+
+import re
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+
+from kernpatch.syntax.limits import MAX_DECLARATION
+from kernpatch.syntax.node import Built, Span
+from kernpatch.syntax.pieces import Container, Parsed
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
+
+_BRACE = re.compile(rb"[{}]")
+_STOP = re.compile(rb"[;{}]")
+_CODE = re.compile(rb"\S")
+_BODIES = ("declaration_list", "field_declaration_list")
+_MAX_LEVELS = 40
+
+
+class Outline(ABC):
+    """When in doubt it does not cut: two declarations in one piece parse as well as apart."""
+
+    GOES_ON: re.Pattern[bytes]  # what, after a `}`, belongs to the same declaration
+    AFTER_SEMICOLON = re.compile(rb"\s*+(?:else|while)\b")
+    HEADER: re.Pattern[bytes]  # what stands before the brace of a body of declarations
+
+    def __init__(self, masked: Masked) -> None:
+        self.masked = masked
+        self._bodies: dict[int, int] = {}  # the start of a piece, and the brace that may open such a body
+
+    @abstractmethod
+    def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed: ...
+
+    def root(self, kind: str) -> Container:
+        size = len(self.masked.flat)
+        return self._container(kind, (0, size), self._cut(0, size), 0)
+
+    @cached_property
+    def strays(self) -> list[Span]:
+        return [self.masked.place(at, at + 1) for at in self._braces[1]]
+
+    @cached_property
+    def _braces(self) -> tuple[dict[int, int], list[int]]:
+        """The partner of each opening brace, and the braces without one."""
+        flat = self.masked.flat
+        closing, opened, strays = {}, [], []
+        for found in _BRACE.finditer(flat):
+            at = found.start()
+            if flat[at] == 123:
+                opened.append(at)
+            elif opened:
+                closing[opened.pop()] = at
+            else:
+                strays.append(at)
+        return closing, sorted(strays + opened)
+
+    def _cut(self, start: int, end: int) -> list[Span]:
+        flat, closing = self.masked.flat, self._braces[0]
+        pieces = []
+        while first := _CODE.search(flat, start, end):
+            start = at = first.start()
+            depth = 0
+            while stop := _STOP.search(flat, at, end):
+                here = stop.start()
+                before = flat[at:here]
+                depth += before.count(b"(") + before.count(b"[") - before.count(b")") - before.count(b"]")
+                at = here + 1
+                if flat[here] == 125:  # a `}` too many
+                    break
+                if flat[here] == 59:
+                    if depth <= 0 and not self.AFTER_SEMICOLON.match(flat, at, end):
+                        break
+                    continue
+                header = depth <= 0 and self.HEADER.search(before)
+                if here not in closing:
+                    at = at if header else flat.find(b"\n}", at, end) + 2
+                    at = at if at > here else end
+                    break
+                if header:
+                    self._bodies.setdefault(start, here)
+                at = closing[here] + 1
+                if depth <= 0 and not self.GOES_ON.match(flat, at, end):
+                    break
+            else:
+                at = start + len(flat[start:end].rstrip())
+            pieces.append((start, at))
+            start = at
+        return pieces
+
+    def _container(self, kind: str, span: Span, pieces: list[Span], level: int) -> Container:
+        masked = self.masked
+        if masked.origin or masked.escapes:
+            placed = [masked.place(*piece) for piece in pieces]
+            local = dict(zip(placed, pieces, strict=True))
+            parser = lambda start, end, owner: self._parse(*local[start, end], owner, level)  # noqa: E731
+            return Container(masked.document, kind, masked.place(*span), placed, parser)
+        return Container(masked.document, kind, span, pieces, partial(self._parse, level=level))
+
+    def _parse(self, start: int, end: int, owner: Container, level: int) -> Parsed:
+        if (
+            start in self._bodies
+            and level < _MAX_LEVELS
+            and (parsed := self._hollow(start, end, owner, level))
+        ):
+            return parsed
+        if end - start > MAX_DECLARATION:
+            span = self.masked.place(start, end)
+            return Parsed([Built(self.masked.document, "ERROR", *span, owner)], [span])
+        return self.parse(start, end, owner, [])
+
+    def _hollow(self, start: int, end: int, owner: Container, level: int) -> Parsed | None:
+        """A namespace, class or impl whose members wait until they are visited."""
+        opening = self._bodies[start]
+        closing = self._braces[0][opening]
+        if end - closing + opening - start > MAX_DECLARATION:
+            return None
+        parsed = self.parse(start, end, owner, [Patch(opening + 1, closing, b" ")])
+        span = self.masked.place(opening, closing + 1)
+        hollow = smallest(parsed.nodes, *span)
+        if (
+            not isinstance(hollow, SitterNode)
+            or hollow.kind not in _BODIES
+            or (hollow.start, hollow.end) != span
+        ):
+            return None
+        if not isinstance(parent := hollow.parent, SitterNode):
+            return None
+        body = self._container(
+            hollow.kind, (opening, closing + 1), self._cut(opening + 1, closing), level + 1
+        )
+        body.add_braces(self.masked.place(opening, opening + 1), self.masked.place(closing, closing + 1))
+        body.parent, body.role = parent, hollow.role
+        parent.parts[parent.parts.index(hollow)] = hollow.tree.inner = body
+        return parsed._replace(inner=body)

@@ -1,0 +1,101 @@
+"""Parsing on demand: a file is cut into declarations, and each is parsed when it is first visited.
+
+This is the only way in which a file is parsed, so lazy and full results cannot differ. It also keeps a
+syntax error inside its declaration.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from kernpatch.syntax.node import Built, Node, Span, holder, touching
+
+if TYPE_CHECKING:
+    from kernpatch.syntax.document import Document
+
+
+class Parsed(NamedTuple):
+    nodes: Sequence[Node]
+    unparsed: Sequence[Span] = ()
+    inner: "Container | None" = None  # the body of a namespace, class or impl, somewhere under `nodes`
+
+
+Parser = Callable[[int, int, "Container"], Parsed]
+
+
+class Piece:
+    __slots__ = ("_owner", "_parsed", "end", "start")
+
+    def __init__(self, start: int, end: int, owner: "Container") -> None:
+        self.start = start
+        self.end = end
+        self._owner = owner
+        self._parsed: Parsed | None = None
+
+    @property
+    def parsed(self) -> Parsed:
+        if self._parsed is None:
+            self._parsed = self._owner.parser(self.start, self.end, self._owner)
+        return self._parsed
+
+
+class Container(Node):
+    """A file or a body of declarations."""
+
+    __slots__ = ("_parts", "braces", "parser", "pieces", "role")
+
+    role: str | None
+
+    def __init__(
+        self, document: "Document", kind: str, span: Span, pieces: Iterable[Span], parser: Parser
+    ) -> None:
+        self.document = document
+        self.kind = kind
+        self.start, self.end = span
+        self.parent = None
+        self.role = None
+        self.parser = parser
+        self.pieces = [Piece(start, end, self) for start, end in pieces]
+        self.braces: list[Node] = []
+        self._parts: list[Node] | None = None
+
+    def add_braces(self, opening: Span, closing: Span) -> None:
+        pairs = (("{", opening), ("}", closing))
+        self.braces = [Built(self.document, kind, *span, self, named=False) for kind, span in pairs]
+
+    @property
+    def parts(self) -> list[Node]:
+        if self._parts is None:
+            nodes = [node for piece in self.pieces for node in piece.parsed.nodes]
+            self._parts = [*self.braces[:1], *nodes, *self.braces[1:]]
+        return self._parts
+
+    @property
+    def named(self) -> bool:
+        return True
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self.damage_near(self.start, self.end))
+
+    def part_at(self, offset: int) -> Node | None:
+        piece = holder(self.pieces, offset)
+        return holder(piece.parsed.nodes if piece else self.braces, offset)
+
+    def top_at(self, offset: int) -> Node | None:
+        """The innermost declaration that holds `offset` and was parsed on its own."""
+        piece = holder(self.pieces, offset)
+        if piece is None:
+            return None
+        nodes, _, inner = piece.parsed
+        if inner and inner.start < offset < inner.end - 1:
+            return inner.top_at(offset)
+        return holder(nodes, offset)
+
+    def damage_near(self, start: int, end: int) -> list[Span]:
+        spans: list[Span] = []
+        for piece in touching(self.pieces, start, end):
+            _, unparsed, inner = piece.parsed
+            spans += unparsed
+            if inner:
+                spans += inner.damage_near(start, end)
+        return spans

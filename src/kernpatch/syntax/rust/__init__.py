@@ -1,0 +1,3 @@
+"""Rust through tree-sitter, with the arguments of macros parsed as code."""
+
+from kernpatch.syntax.rust.document import RustDocument as RustDocument
