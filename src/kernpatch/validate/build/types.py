@@ -4,11 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+Line = tuple[str, int]  # a path from the root, and a line counted from 1
+
 
 @dataclass(frozen=True)
 class KernelRef:
     path: str  # the file to compile
     name: str  # as C++ spells it, with template arguments: `attention_row<float>`
+
+    @property
+    def base(self) -> str:
+        """The name without template arguments. The second overload of `scale` is `scale#2`."""
+        return self.name.partition("<")[0].strip()
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,16 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Symbol:
+    """A `__constant__` or `__device__` variable that the kernel uses and the host has to fill."""
+
+    name: str
+    label: str  # its name in the PTX
+    type: CType
+    constant: bool
+
+
+@dataclass(frozen=True)
 class Binary:
     """One compiled kernel. Its PTX has line information that names the snapshot's paths and lines."""
 
@@ -57,6 +74,7 @@ class Binary:
     cubin: bytes | None = None  # these three only when machine code was asked for
     registers: int | None = None
     spill_bytes: int | None = None
+    symbols: tuple[Symbol, ...] = ()
 
 
 class BuildError(Exception):

@@ -1,0 +1,161 @@
+"""From a cut to a binary."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from kernpatch.validate.build import ptx, signature
+from kernpatch.validate.build.compilers import Job, Output, compile_job, resources
+from kernpatch.validate.build.program import Error, Program
+from kernpatch.validate.build.source.declarations import Declaration
+from kernpatch.validate.build.source.headers import STAND_IN
+from kernpatch.validate.build.source.tokens import lex, spell
+from kernpatch.validate.build.source.unit import Cut, Unit
+from kernpatch.validate.build.toolchain import toolchain
+from kernpatch.validate.build.types import Binary, BuildError, BuildOptions, Parameter, Symbol
+
+_ATTEMPTS = 4
+_SHOWN = 3
+_BROKEN = "broken "
+_UNKNOWN_NAME = re.compile(
+    r"is undefined|has no member|must be a class or namespace|is not a template|type name"
+)
+_CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles cuts of one unit."""
+
+    unit: Unit
+    options: BuildOptions
+    cache: Path | None
+    machine_code: bool = False
+
+    def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
+        tools = toolchain()
+        if tools.nvrtc is None:
+            if tools.nvcc is None:
+                raise BuildError("toolchain", str(tools.problem))
+            return self._with("nvcc", cut, preamble)
+        try:
+            return self._with("nvrtc", cut, preamble)
+        except BuildError as error:
+            if tools.problem:
+                raise BuildError("toolchain", f"{tools.problem} ({error})") from None
+            if not (tools.nvcc and self._real_headers_may_help(cut, error)):
+                raise
+            try:
+                return self._with("nvcc", cut, preamble)
+            except BuildError:
+                raise error from None
+
+    def _real_headers_may_help(self, cut: Cut, error: BuildError) -> bool:
+        libraries = not cut.uses.isdisjoint(("std", "thrust", "cub", "cuda"))
+        driver = any(
+            re.match(r"CU[a-z_]|cu[a-z]*[A-Z]", name) for name in re.findall(r'"(\w+)"', error.message)
+        )
+        return (libraries or driver) and _UNKNOWN_NAME.search(error.message) is not None
+
+    def _with(self, compiler: Literal["nvrtc", "nvcc"], cut: Cut, preamble: str | None) -> Binary:
+        """The cut goes by names, so it may hold code that the kernel never uses, and that does not compile.
+
+        Such a function gets a body that shows in the PTX, so that its error counts if it is used after all.
+        """
+        first: list[Error] = []
+        set_aside: list[Error] = []
+        for _ in range(_ATTEMPTS):
+            program = Program(self.unit, cut, preamble=preamble, real_headers=compiler == "nvcc")
+            names = (spell(cut.expression), *signature.symbol_names(signature.symbols(cut)))
+            job = Job(compiler, program.text, self._flags(cut), self.options.arch, names, self.machine_code)
+            output = compile_job(job, self.cache)
+            if output.ptx:
+                used = [
+                    set_aside[int(mark.split()[1])]
+                    for mark in ptx.marks(output.ptx)
+                    if mark.startswith(_BROKEN)
+                ]
+                if used:
+                    raise self._failure(used, "")
+                return self._read(program, output)
+            errors = program.errors(output.log)
+            first = first or errors
+            smaller = self._without(cut, errors, set_aside, preamble is not None)
+            if smaller is None:
+                break
+            cut = smaller
+        raise self._failure(first, output.log)
+
+    def _flags(self, cut: Cut) -> tuple[str, ...]:
+        flags = [
+            f
+            for f in self.options.flags
+            if not re.match(r"-include=|--?std=|--?(default-device|device-as)", f)
+        ]
+        newer = (
+            any(re.fullmatch(r"--?std=\w+\+\+2.", flag) for flag in self.options.flags) or cut.uses & _CXX20
+        )
+        wide = ["--device-int128"] * any("__int128" in name for name in cut.uses)
+        return (f"-std=c++{20 if newer else 17}", *wide, *flags)
+
+    def _without(self, cut: Cut, errors: Sequence[Error], set_aside: list[Error], twin: bool) -> Cut | None:
+        """The cut without the code that holds `errors`; None if that cannot help."""
+        changes: dict[Declaration, Declaration | None] = {}
+        for error in errors:
+            holders = [d for d in cut.own if any(token.place == error.place for token in d.tokens)]
+            if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
+                continue
+            for holder in holders:
+                if holder.kind == "function" and not (
+                    twin or self.unit.missing or "constexpr" in holder.head
+                ):
+                    return None  # it is wrong whether or not this kernel calls it
+                in_body = holder.body_at is not None and error.place >= holder.tokens[holder.body_at].place
+                if holder.kind == "function" and in_body and "// kernpatch" not in spell(holder.tokens):
+                    body = lex(f"{{ {ptx.mark(f'{_BROKEN}{len(set_aside)}')} }}", holder.at)
+                    head = [token for token in holder.tokens[: holder.body_at] if token.text != "constexpr"]
+                    device = lex("__device__", head[holder.name_at - 1]) * ("__device__" not in holder.head)
+                    head[holder.name_at - 1 : holder.name_at - 1] = device * (holder.template is None)
+                    changes.setdefault(holder, holder.rewritten([*head, *body]))
+                    set_aside.append(error)
+                else:
+                    changes[holder] = None
+        kept = [found for d in cut.declarations if (found := changes.get(d, d))]
+        return replace(cut, declarations=kept) if changes else None
+
+    def _failure(self, errors: Sequence[Error], log: str) -> BuildError:
+        lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or log.strip().splitlines()[:_SHOWN]
+        if any(_UNKNOWN_NAME.search(line) for line in lines):
+            lines += self.unit.preprocessed.errors[:1]
+            if self.unit.missing:
+                lines.append(f"headers not found (see `include_dirs`): {', '.join(self.unit.missing[:5])}")
+        return BuildError("compile", "\n".join(lines))
+
+    def _read(self, program: Program, output: Output) -> Binary:
+        cut = program.cut
+        text, types = signature.take_types(program.with_paths(output.ptx))
+        entry = (
+            output.labels[0] if output.labels else max(ptx.entries(text), key=lambda e: cut.kernel.name in e)
+        )
+        variables = [(variable, name) for variable in signature.symbols(cut) for name in variable.names]
+        count = len(types) - len(variables)
+        parameters = map(Parameter, signature.parameter_names(cut.kernel, count), types)
+        labels = output.labels[1:] or [_label(text, name) for _, name in variables]
+        symbols = [
+            Symbol(name, label, type_, "__constant__" in variable.head)
+            for (variable, name), label, type_ in zip(variables, labels, types[count:], strict=True)
+            if len(re.findall(rf"(?<![\w$%.]){label}\b", text)) > 1
+        ]
+        lines = ptx.compiled_lines(text)
+        own = {
+            path: lines[path] for path in lines.keys() & self.unit.preprocessed.files if STAND_IN not in path
+        }
+        registers, spills = resources(output.log, entry)
+        return Binary(text, entry, tuple(parameters), own, 1, output.cubin, registers, spills, tuple(symbols))
+
+
+def _label(text: str, name: str) -> str:
+    found = re.search(rf"\b_Z\w*{len(name)}{name}E?\b", text)
+    return found[0] if found else name

@@ -1,0 +1,1 @@
+"""From a file to the declarations that one kernel needs: preprocessing and cutting, on tokens."""

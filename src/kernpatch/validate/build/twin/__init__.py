@@ -1,0 +1,126 @@
+"""The high-precision twin: the same kernel with every floating type widened to double."""
+
+import re
+from dataclasses import replace
+
+from kernpatch.validate.build import ptx
+from kernpatch.validate.build.compile import Compiler
+from kernpatch.validate.build.signature import leaves
+from kernpatch.validate.build.source.declarations import Declaration, names_used
+from kernpatch.validate.build.source.headers import STAND_IN, bundled
+from kernpatch.validate.build.source.tokens import Token, words
+from kernpatch.validate.build.source.unit import Cut
+from kernpatch.validate.build.twin.functions import TYPES, definitions
+from kernpatch.validate.build.twin.memory import Memory, mixed_union
+from kernpatch.validate.build.twin.numbers import REFUSAL, refusal, widen
+from kernpatch.validate.build.twin.overloads import merge
+from kernpatch.validate.build.types import Binary, BuildError
+
+_UNWIDENED = {
+    r"\b(w?mma|wgmma)\.": "it uses tensor cores, whose types are fixed",
+    r"\b(tex|tld4|suld|sust)\.": "it uses textures or surfaces, whose types are fixed",
+}
+_NARROW = re.compile(r"\.(f32|b?f16(x2)?)\b")
+_INTEGER = re.compile(r"u?(int|char|short|long|longlong)\d*(_t)?|unsigned|signed|bool|size_t")
+_CUDA_TYPE = re.compile(
+    r"u?(int|char|short|long|longlong|double)\d+(_t)?|uint|\w+_t|dim3|__nv_\w+|__half2?_raw"
+)
+# The double forms of these start from an estimate in float.
+_ESTIMATING = re.compile(
+    r"r?cbrtf?|[lt]gammaf?|erfc?invf?|erfcx?f?|erff?|normcdf\w*|tanhf?|__tanhf|h2?tanh\w*|[jy][01n]f?"
+)
+
+
+def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
+    """Raises `BuildError("twin")`, with the reason, where the result might compute something else."""
+    for pattern, reason in _UNWIDENED.items():
+        if re.search(pattern, original.ptx):
+            raise BuildError("twin", reason)
+    scalars = list(leaves(item.type for item in (*original.parameters, *original.symbols)))
+    dtypes = {scalar.dtype for scalar in scalars}
+    halves = not dtypes.isdisjoint(("float16", "bfloat16")) or re.search(r"\.b?f16", original.ptx) is not None
+    if not halves and "float32" not in dtypes and not _narrow_in(cut, original):
+        raise BuildError("twin", "it has no floating type narrower than double")
+    double = 2 if "float64" not in dtypes else 0 if "float32" in dtypes else 1
+    scale = 4 if halves else 2
+    untyped = any(scalar.kind == "pointer" for scalar in scalars)
+    names = sorted(cut.uses & definitions().keys())
+    preamble = [
+        f"#define KP_DOUBLE {double}",
+        f"#define KP_DOUBLE_LIMITS KP_LIMITS_float{64 if double == 1 else 32}",
+        f"#define KP_UNTYPED {int(untyped)}",
+        bundled("twin.h").data.decode(),
+        *(definitions()[name] for name in names),
+    ]
+    try:
+        twin = compiler.binary(_widened(cut, original, scale, double), "\n".join(preamble))
+    except BuildError as error:
+        if error.kind != "compile":
+            raise
+        raise BuildError("twin", f"it does not compile in double: {error.message.splitlines()[0]}") from None
+    _check(twin, cut)
+    return replace(twin, shared_scale=scale)
+
+
+def _narrow_in(cut: Cut, original: Binary) -> bool:
+    """Whether float is at work in the kernel. The double forms of `exp` and others use some too."""
+    compiled = ptx.places(original)
+    used = [d for d in cut.own if d.kind != "function" or any(token.place in compiled for token in d.tokens)]
+    named = names_used(cut.expression).union(*(declaration.uses for declaration in used))
+    literals = any(re.fullmatch(r"[\d.].*[fF]", token.text) for d in used for token in d.tokens)
+    return _NARROW.search(original.ptx) is not None and (
+        literals or not named.isdisjoint(("float", *definitions()))
+    )
+
+
+def _widened(cut: Cut, original: Binary, scale: int, double: int) -> Cut:
+    types = {name for d in cut.declarations for name in _type_names(d)}
+
+    def is_type(name: str) -> bool:
+        return name in types or name in TYPES or _CUDA_TYPE.fullmatch(name) is not None
+
+    absent = {2: "double", 1: "float"}.get(double)
+    merged = merge(cut.declarations, ptx.places(original))
+    memory = Memory(merged, scale, is_type)
+    found = []
+    for declaration in merged:
+        tokens = _guarded(declaration, memory.rewrite(declaration))
+        found.append(declaration.rewritten(widen(tokens, absent)))
+    return Cut(cut.kernel, widen(cut.expression, None), found)
+
+
+def _type_names(declaration: Declaration) -> list[str]:
+    """The names in a declaration that stand for types, local ones too."""
+    names = list(declaration.names) if declaration.kind in ("type", "alias") else []
+    texts = words(declaration.tokens)
+    for at, text in enumerate(texts[:-1]):
+        if text in ("typename", "class", "struct", "union", "using", "enum"):
+            names.append(texts[at + 1])
+        elif text == "typedef" and ";" in texts[at:]:
+            names.append(texts[texts.index(";", at) - 1])
+    return names
+
+
+def _guarded(declaration: Declaration, tokens: list[Token]) -> list[Token]:
+    """The tokens, with a refusal in a function that does what no twin can follow."""
+    if declaration.at.path.startswith(STAND_IN):
+        return tokens
+    union = mixed_union(declaration.tokens, lambda name: _INTEGER.fullmatch(name) is not None)
+    if union:
+        at, reason = union, "it has a union of floating-point and other data"
+    elif not declaration.uses.isdisjoint(("memcpy_async", "malloc", "alloca")):
+        at, reason = declaration.at, "it moves memory by its size in bytes"
+    else:
+        return tokens
+    function = declaration.rewritten(tokens)
+    if function.kind != "function" or function.body_at is None:
+        raise BuildError("twin", f"{reason} ({at.path}:{at.line})")
+    return [*tokens[: function.body_at + 1], *refusal(reason, at), *tokens[function.body_at + 1 :]]
+
+
+def _check(twin: Binary, cut: Cut) -> None:
+    narrowing = "" if any(map(_ESTIMATING.fullmatch, cut.uses)) else r"|cvt\.r\w+\.(?:f32|b?f16)\.f64"
+    if found := re.search(rf"// kernpatch: {REFUSAL}(.*){narrowing}", twin.ptx):
+        reason = found[1] or "it calls a function that has no double form"
+        place = ptx.line_at(twin, found.start())
+        raise BuildError("twin", reason + (f" ({place[0]}:{place[1]})" if place else ""))
