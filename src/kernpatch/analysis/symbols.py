@@ -13,6 +13,7 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)', re.MULTILINE)
+_DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)")
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 _HEADERS = (".h", ".cuh", ".hpp", ".inl")
 _RECORDS = ("struct_specifier", "class_specifier", "union_specifier")
@@ -117,6 +118,8 @@ class Symbols:
         self.project = project
         self._declared: dict[tuple[Document, str], Meanings] = {}
         self._words: dict[Document, frozenset[bytes]] = {}
+        self._defines: dict[Document, dict[str, list[Document]]] = {}
+        self._macro_names: dict[Document, set[str]] = {}
         self._includes: dict[str, list[str]] = {}
         self._visible: dict[Document, list[Document]] = {}
         self._found: dict[tuple[Document, str], Meanings] = {}
@@ -129,6 +132,22 @@ class Symbols:
                 found = self._gather(self._neighbours(document.path), name)
             self._found[document, name] = found
         return self._found[document, name]
+
+    def macros(self, document: Document, name: str) -> list[Macro]:
+        """The `macros` of `lookup`, without parsing the code that uses the name."""
+        if document not in self._defines:
+            self._defines[document] = defaultdict(list)
+            for header in self.visible(document):
+                for defined in self._defined_in(header):
+                    self._defines[document][defined].append(header)
+        return [
+            m for header in self._defines[document].get(name, ()) for m in header.macros if m.name == name
+        ]
+
+    def _defined_in(self, document: Document) -> set[str]:
+        if document not in self._macro_names:
+            self._macro_names[document] = {name.decode() for name in _DEFINE.findall(document.source.data)}
+        return self._macro_names[document]
 
     def callees(self, call: Node) -> list[Callee]:
         """The functions that `call` may reach, by name, class and number of arguments."""

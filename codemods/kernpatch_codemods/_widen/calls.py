@@ -1,0 +1,271 @@
+"""What becomes of a wider value that is passed to a function or a macro."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from kernpatch import Macro, Node
+from kernpatch.analysis import mathlib
+from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
+from kernpatch.analysis.declarations import Use, Variable, declared
+from kernpatch.analysis.expressions import (
+    arguments,
+    bare,
+    callee,
+    last_name,
+    operator,
+    template_arguments,
+)
+from kernpatch.analysis.symbols import Callee
+from kernpatch.analysis.types import Types, macro_expression, template_parameters
+
+_ANY_TYPE = re.compile(r"f?printf|assert|__builtin_expect")
+_TAKES_FLOAT = re.compile(
+    r"__(float|saturatef)\w*|make_\w+\d|(__)?sincos(pi)?f|(nextafter|frexp|modf|remquo)f|atomic(Add|Exch)\w*"
+)
+_BY_VALUE = re.compile(r"__\w+|make_\w+|atomic\w+|surf\w+|tex\w+|nextafter|frexp|modf|sincos(pi)?|\w+_cast")
+_REDUCES = re.compile(r"Reduce|Sum|Max|Min|reduce|(inclusive|exclusive)_scan|Shuffle\w+")
+_BARRIERS = re.compile(r"__sync\w+|__activemask|__threadfence\w*|sync|thread_rank|size|static_assert")
+
+
+@dataclass(frozen=True)
+class Passing:
+    """How a call takes one argument once that is wider.
+
+    "through": the call works in the wider type and returns it. "implicit": the compiler converts the argument.
+    "cast": it has to be cast back. "escapes": the callee may write to it, or needs its type.
+    """
+
+    mode: Literal["through", "implicit", "cast", "escapes"]
+    peers: tuple[int, ...] = ()  # arguments that must have the same type
+    name: str | None = None  # the function to call instead; an operator for `__hadd` and its kin
+    computes: bool = False  # the callee goes on computing in the narrow type; it does not only store
+    lenient: bool = False  # not overloaded, so the compiler converts the peers
+
+
+def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
+    name, function = callee(call), call.field("function")
+    given = arguments(call)
+    local = types.scopes.variable(function) if function else None
+    if local is not None:
+        return _functor(local, call, index, types)
+    member = function is not None and function.kind == "field_expression"
+    if name in mathlib.SHUFFLES:
+        return Passing("through" if index == mathlib.SHUFFLES[name] else "cast")
+    macros = types.symbols.macros(call.document, name) if name and not member else []
+    if macros and name not in (*mathlib.BY_SINGLE, *mathlib.SHUFFLES):
+        return _agree([_macro(macro, index, len(given), types) for macro in macros])
+    if not member and (library := _math(call, name, index, to, types)):
+        return library
+    if _ANY_TYPE.fullmatch(name):
+        return Passing("implicit")
+    callees = types.symbols.callees(call)
+    if (callees and not _REDUCES.fullmatch(name)) or (callees and not member):
+        return _project(callees, call, index, to, types)
+    if _TAKES_FLOAT.fullmatch(name):
+        return Passing("implicit" if types.of(given[index]) == FLOAT else "cast")
+    if _REDUCES.fullmatch(name):
+        return Passing("cast", computes=True)
+    return Passing("cast") if _BY_VALUE.fullmatch(name) or name in mathlib.HALF else _unseen(call, index)
+
+
+def _math(call: Node, name: str, index: int, to: CType, types: Types) -> Passing | None:
+    given = arguments(call)
+    if any(types.of(argument).kind == "record" for argument in given):
+        return None
+    if name in mathlib.HALF:
+        single = mathlib.HALF[name]
+        wider = mathlib.BY_SINGLE[single].double if to == DOUBLE and single in mathlib.BY_SINGLE else single
+        return Passing("through", tuple(range(len(given))), wider)
+    if name in mathlib.GENERIC and (name != "clamp" or not types.symbols.callees(call)):
+        return Passing("through", tuple(range(len(given))))
+    math = mathlib.BY_SINGLE.get(name) or mathlib.BY_DOUBLE.get(name)
+    if math is None or index >= math.floats:
+        return None
+    if math.returns:
+        return Passing("implicit")
+    return Passing("through", tuple(range(math.floats)), math.double if to == DOUBLE else None)
+
+
+def _unseen(call: Node, index: int) -> Passing:
+    """A callee without a declaration takes a copy if its result replaces the argument: `x = f(x, y)`."""
+    given, parent = arguments(call), call.parent
+    target = parent.field("left") if parent and parent.kind == "assignment_expression" else None
+    used = parent is not None and parent.kind != "expression_statement"
+    if used and (len(given) == 1 or (target and target.text == bare(given[index]).text)):
+        return Passing("cast", computes=True)
+    return Passing("escapes")
+
+
+def _functor(variable: Variable, call: Node, index: int, types: Types) -> Passing:
+    value = variable.value
+    written = value.field("declarator") if value and value.kind == "lambda_expression" else None
+    listed = written.field("parameters") if written else None
+    parameters = [v for node in (listed.children if listed else ()) for v in declared(node)]
+    if index >= len(parameters):
+        return _unseen(call, index)
+    if _writable(parameters[index]):
+        return Passing("escapes")
+    wanted = types.of_variable(parameters[index])
+    return Passing("implicit" if wanted.is_builtin else "cast", computes=wanted != DOUBLE)
+
+
+def _writable(parameter: Variable) -> bool:
+    return parameter.depth > 0 or (parameter.reference and "const" not in parameter.specifiers)
+
+
+def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Types) -> Passing:
+    given = [types.of(argument) for argument in arguments(call)]
+    if any(index >= len(f.parameters) for f in callees):
+        return Passing("cast")
+    wanted = {f: types.of_variable(f.parameters[index]) for f in callees}
+    scalar = [f for f in callees if wanted[f].depth == 0 and wanted[f].kind != "record"] or callees
+    if any(_writable(f.parameters[index]) for f in scalar):
+        return Passing("escapes")
+    results = {types.of_variable(f.declarator) for f in scalar}
+    computes = all(types.of_variable(f.declarator) == wanted[f] for f in scalar)
+    if len({wanted[f] for f in callees}) == 1 and wanted[callees[0]].is_builtin:
+        narrower = wanted[callees[0]].is_float and wanted[callees[0]].bits < to.bits
+        exact = all(not _deduces(f, types) for f in callees) or len(callees) == 1
+        if not narrower and results == {to}:
+            return Passing("through")
+        return Passing("implicit" if exact or not narrower else "cast", computes=computes and narrower)
+    explicit = template_arguments(last_name(call.field("function")))
+    for function in sorted(scalar, key=lambda f: wanted[f] != to):
+        own = wanted[function]
+        deduced = own.name in list(template_parameters(function.declarator.node))[len(explicit) :]
+        templates = sum(wanted[f].kind == "generic" for f in callees)
+        fits = own == to or (deduced and templates == 1 and _takes_any_type(function, types))
+        parameters = [types.of_variable(parameter) for parameter in function.parameters]
+        peers = tuple(i for i, other in enumerate(parameters[: len(given)]) if other == own)
+        alone = all(other == own or other.is_integer for other in parameters)
+        if fits and alone and types.of_variable(function.declarator) == own:
+            return Passing("through", peers)
+    return Passing("cast", computes=computes)
+
+
+def _deduces(function: Callee, types: Types) -> bool:
+    return any(types.of_variable(parameter).kind == "generic" for parameter in function.parameters)
+
+
+def _takes_any_type(function: Callee, types: Types, depth: int = 0) -> bool:
+    """Whether a template's body is plain enough to be right for double: arithmetic, shuffles and barriers."""
+    body = function.function.body if function.function else None
+    if (
+        body is None
+        or depth > 3
+        or re.search(r"\b(asm|extern|float|union|sizeof|static_assert)\b|_cast\b|\*\s*\)", body.text)
+    ):
+        return False
+    if re.search(r"__shared__[^;]*\[(?!\s*(\d\d?|\w*WARP\w*|\w*[wW]arp\w*)\s*\])", body.text):
+        return False  # twice the bytes might not fit
+    for call in body.find("call_expression"):
+        name = callee(call)
+        if name in mathlib.SHUFFLES or _BARRIERS.fullmatch(name) or name in template_parameters(call):
+            continue
+        meanings = types.symbols.lookup(call.document, name)
+        if meanings.macros and all(_macro(m, 0, 1, types).mode == "through" for m in meanings.macros):
+            continue
+        if name in ("max", "min") and all(bare(a).kind != "number_literal" for a in arguments(call)):
+            continue
+        inner = meanings.functions
+        if (
+            len(inner) != 1
+            or not _deduces(inner[0], types)
+            or not _takes_any_type(inner[0], types, depth + 1)
+        ):
+            return False
+    return True
+
+
+def _macro(macro: Macro, index: int, count: int, types: Types, depth: int = 0) -> Passing:
+    names = list(macro.parameters or ())
+    if macro.body is None or macro.body.damaged or index >= len(names) or depth > 4:
+        return Passing("escapes" if macro.body or macro.parameters is None else "implicit")
+    mentions = [n for n in macro.body.walk() if n.kind.endswith("identifier") and n.text == names[index]]
+    text = macro.body.document.text(*macro.body_span)
+    if len(mentions) != len(re.findall(rf"\b{re.escape(names[index])}\b", text)) or "." in names[index]:
+        return Passing("escapes")  # pasted, or passed on as __VA_ARGS__
+    plain = macro_expression(macro) is not None
+    peers = {index}
+    for mention in mentions:
+        node = mention
+        while node.parent and node.parent.kind == "parenthesized_expression":
+            node = node.parent
+        parent = node.parent
+        kind = parent.kind if parent else ""
+        if parent and kind == "argument_list" and parent.parent and parent.parent.kind == "call_expression":
+            inner, at = parent.parent, parent.children.index(node)
+            nested = types.symbols.macros(inner.document, callee(inner))
+            ways = [_macro(m, at, len(parent.children), types, depth + 1) for m in nested]
+            way = _agree(ways) if ways else passing(inner, at, DOUBLE, types)
+            if way.mode == "escapes":
+                return way
+        elif node.role == "left" and kind == "assignment_expression":
+            return Passing("escapes")
+        elif kind not in (
+            "binary_expression",
+            "unary_expression",
+            "conditional_expression",
+            "cast_expression",
+        ):
+            if node.role != "right" and kind not in ("macro_body", "init_declarator"):
+                return Passing("escapes")
+    calls = [callee(call) for call in macro.body.find("call_expression")]
+    if (
+        plain
+        and all(name in mathlib.SHUFFLES for name in calls)
+        and not next(macro.body.find("cast_expression"), None)
+    ):
+        return Passing("through", tuple(peers if calls else range(count)))
+    return Passing("cast", computes=plain)
+
+
+def _agree(ways: list[Passing]) -> Passing:
+    """One answer for a macro that has several definitions."""
+    if len(set(ways)) == 1:
+        return ways[0]
+    return (
+        Passing("escapes") if any(way.mode == "escapes" for way in ways) else Passing("cast", computes=True)
+    )
+
+
+def argument_position(node: Node) -> tuple[Node, int] | None:
+    """The call that `node` is an argument of, and which."""
+    listed = node.parent
+    call = listed.parent if listed and listed.kind == "argument_list" else None
+    if listed is None or call is None or call.kind != "call_expression":
+        return None
+    return call, listed.children.index(node)
+
+
+def updated_by_callee(use: Use, types: Types) -> bool:
+    """Whether `use` hands its variable to a function, a macro or assembly that adds to it."""
+    node = use.place.parent if use.access == "address" and use.place.parent else use.place
+    if node.parent and node.parent.kind == "gnu_asm_output_operand":
+        return "+" in getattr(node.parent.field("constraint"), "text", "")
+    position = argument_position(node)
+    if position is None or callee(position[0]) in mathlib.BY_SINGLE:
+        return False
+    call, index = position
+    for macro in types.symbols.macros(call.document, callee(call)):
+        name = macro.parameters[index] if macro.parameters and index < len(macro.parameters) else None
+        if name and macro.body and _updates(macro.body, name):
+            return True
+    return any(
+        f.function
+        and index < len(f.parameters)
+        and _writable(p := f.parameters[index])
+        and _updates(f.function.body, p.name)
+        for f in types.symbols.callees(call)
+    )
+
+
+def _updates(body: Node, name: str) -> bool:
+    for assignment in body.find("assignment_expression"):
+        left, right = (next(iter(assignment.fields(role)), assignment) for role in ("left", "right"))
+        if getattr(next(left.find("identifier"), None), "text", None) == name and (
+            operator(assignment) != "=" or any(n.text == name for n in right.find("identifier"))
+        ):
+            return True
+    return False

@@ -1,0 +1,192 @@
+"""Finding the variables that carry a value from one iteration of a loop to the next."""
+
+from collections import defaultdict
+
+from kernpatch import Node
+from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.expressions import bare, indices, operator
+from kernpatch.analysis.scopes import LOOPS, Scopes
+from kernpatch_codemods._widen.calls import updated_by_callee
+from kernpatch_codemods._widen.flow import Flow, Step, reachable
+
+
+class Carried:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.scopes = flow.scopes
+        self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
+        self.counters: set[Variable] = set()
+        by_loop: dict[Node, list[Step]] = defaultdict(list)
+        for step in flow.steps:
+            for loop in self._loops(step.definition.node):
+                by_loop[loop].append(step)
+        for loop, steps in by_loop.items():
+            self._search(loop, steps)
+        for variable in self.scopes.variables:
+            if flow.home(variable) is variable and variable not in self.accumulators:
+                self._search_calls(variable)
+        for counter in self.counters:
+            self.accumulators.pop(counter, None)
+
+    def _loops(self, node: Node) -> list[Node]:
+        """The loops around `node`, and the lambdas around it that run more than once."""
+        loops = [loop for loop in self.scopes.loops(node) if not _runs_once(loop)]
+        return loops + [a for a in node.ancestors() if a.kind == "lambda_expression" and self._repeats(a)]
+
+    def _repeats(self, function: Node) -> bool:
+        name = function.parent.field("declarator") if function.parent else None
+        variable = self.scopes.variable(name) if name else None
+        mentions = [use.node for use in variable.uses] if variable else [function]
+        return len(mentions) > 1 or any(m.role != "function" or self.scopes.loops(m) for m in mentions)
+
+    def _search(self, loop: Node, steps: list[Step]) -> None:
+        feeds: dict[Variable, list[Variable]] = defaultdict(list)
+        readers: dict[Variable, list[tuple[Use, Step]]] = defaultdict(list)
+        writers: dict[Variable, list[Step]] = defaultdict(list)
+        for step in steps:
+            writers[step.target].append(step)
+            for read in step.reads:
+                if source := self.flow.home(read.variable):
+                    feeds[source].append(step.target)
+                    readers[source].append((read, step))
+        for variable, own in writers.items():
+            if not _outlives(variable, loop):
+                continue
+            if self._counts(variable, loop, own):
+                self.counters.add(variable)
+            elif variable not in self.accumulators and any(
+                not self._is_copy(step, own)
+                and not self._elementwise(read, loop, own)
+                and not any(_overwrites(write, read, loop) for write in own)
+                and variable in reachable([step.target], feeds)
+                for read, step in readers[variable]
+            ):
+                self.accumulators[variable] = loop
+
+    def _search_calls(self, variable: Variable) -> None:
+        for use in variable.uses:
+            loop = next((loop for loop in self._loops(use.node) if _outlives(variable, loop)), None)
+            if loop and not self._varies(use, loop) and updated_by_callee(use, self.flow.types):
+                self.accumulators[variable] = loop
+                return
+
+    def _counts(self, variable: Variable, loop: Node, own: list[Step]) -> bool:
+        """Whether it steers the loop: stepped in its header, or tested there and stepped by a constant."""
+        condition, update = loop.field("condition"), loop.field("update")
+        tested = condition is not None and any(condition.contains(use.node) for use in variable.uses)
+        in_header = update is not None and any(update.contains(step.definition.node) for step in own)
+        if tested and in_header:
+            return True
+        if not (tested or (in_header and loop.contains(variable.node))):
+            return False
+        return all(self._steps_evenly(step, loop) for step in own)
+
+    def _steps_evenly(self, step: Step, loop: Node) -> bool:
+        value = step.definition.value
+        if value is None:
+            return True
+        if next(value.find("call_expression", "subscript_expression", "pointer_expression"), None):
+            return False
+        read = [use.variable for use in self.scopes.uses_in(value)]
+        others = [variable for variable in read if variable.twins[0] is not step.target]
+        return len(read) - len(others) <= 1 and not any(_changes_in(other, loop) for other in others)
+
+    def _is_copy(self, step: Step, own: list[Step]) -> bool:
+        """Whether values are only moved about, as in a sliding window."""
+        return all(
+            s.definition.operator == "="
+            and len(s.reads) <= 1
+            and _is_place(s.definition.value)
+            and not (s.reads and s.definition.value and not s.definition.value.contains(s.reads[0].node))
+            for s in (step, *own)
+        )
+
+    def _elementwise(self, read: Use, loop: Node, own: list[Step]) -> bool:
+        """Whether each iteration reads and writes an element of its own: `v[i] *= scale`."""
+        targets = (step.definition.use for step in own)
+        return any(t and t.place.text == read.place.text for t in targets) and self._varies(read, loop)
+
+    def _varies(self, use: Use, loop: Node) -> bool:
+        """Whether the subscripts name a new element in every iteration."""
+        stack = [index for node in use.place.find("subscript_expression") for index in indices(node)]
+        stepwise = "+=" not in getattr(loop.field("update"), "text", "")
+        seen = set()
+        while stack:
+            node = stack.pop()
+            repeats = operator(node) in (("%", "&", "/", ">>") if stepwise else ("%", "&"))
+            if repeats or node.kind == "subscript_expression":
+                continue
+            variable = self.scopes.variable(node)
+            if variable and variable not in seen:
+                seen.add(variable)
+                if _is_induction(variable, loop, self.scopes):
+                    return True
+                if variable.value and loop.contains(variable.node):
+                    stack.append(variable.value)
+            stack += node.children
+        return False
+
+
+def _runs_once(loop: Node) -> bool:
+    condition = loop.field("condition")
+    return loop.kind == "do_statement" and condition is not None and bare(condition).text in ("0", "false")
+
+
+def _outlives(variable: Variable, loop: Node) -> bool:
+    header = loop.field("initializer")
+    return not loop.contains(variable.node) or (header is not None and header.contains(variable.node))
+
+
+def _changes_in(variable: Variable, loop: Node) -> bool:
+    return not _outlives(variable, loop) or any(u.assignment and loop.contains(u.node) for u in variable.uses)
+
+
+def _is_induction(variable: Variable, loop: Node, scopes: Scopes) -> bool:
+    if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
+        return True
+    changes = (use.node for use in variable.uses if use.assignment)
+    return _outlives(variable, loop) and any(scopes.loops(node)[:1] == [loop] for node in changes)
+
+
+def _is_place(value: Node | None) -> bool:
+    return value is not None and bare(value).kind in (
+        "identifier",
+        "subscript_expression",
+        "field_expression",
+    )
+
+
+def _overwrites(write: Step, read: Use, loop: Node) -> bool:
+    """Whether `write` comes before `read` in every iteration of `loop`, so that nothing older is read."""
+    target = write.definition.use
+    if target is None or write.definition.operator != "=" or write.definition.node.end > read.node.start:
+        return False
+    if target.place.text != read.place.text and (target.depth or target.member):
+        subscripts = [i for node in target.place.find("subscript_expression") for i in indices(node)]
+        if all(index.kind == "number_literal" for index in subscripts):
+            return False
+    node = write.definition.node
+    while (parent := node.parent) is not None and parent is not loop:
+        if parent.contains(read.node):
+            return parent.kind != "if_statement"
+        fills = parent.kind in LOOPS and (target.depth > 0 or node.role == "initializer")
+        if parent.kind == "if_statement":
+            if not _assigns(parent, target):
+                return False
+        elif not fills and not parent.kind.endswith(("expression", "expression_statement", "_clause")):
+            if parent.kind != "compound_statement":
+                return False
+        node = parent
+    return False
+
+
+def _assigns(statement: Node, target: Use) -> bool:
+    """Whether every arm of an `if` chain assigns to the variable."""
+    writes = [use.node for use in target.variable.uses if use.access == "write"]
+    arm: Node | None = statement
+    while arm is not None and arm.kind == "if_statement":
+        taken, other = arm.field("consequence"), arm.field("alternative")
+        if taken is None or not any(taken.contains(write) for write in writes):
+            return False
+        arm = other.children[0] if other and other.children else None
+    return arm is not None and any(arm.contains(write) for write in writes)

@@ -1,0 +1,150 @@
+"""Which variables of a function get their values from which."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from kernpatch import Node
+from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.expressions import arguments, bare, operator
+from kernpatch.analysis.scopes import Definition
+from kernpatch.analysis.types import COMPARISONS, Types
+
+Graph = Mapping[Variable, Iterable[Variable]]
+_FOLLOWED = {
+    "conditional_expression": ("consequence", "alternative"),
+    "subscript_expression": ("argument",),
+    "field_expression": ("argument",),
+    "assignment_expression": ("left",),
+    "comma_expression": ("right",),
+    "cast_expression": ("value",),
+    "lambda_expression": (),
+    "sizeof_expression": (),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A definition, with the variables whose values go into it."""
+
+    target: Variable
+    definition: Definition
+    reads: tuple[Use, ...]
+
+
+def reachable(starts: Iterable[Variable], graph: Graph) -> dict[Variable, Variable]:
+    """`starts` and all that `graph` leads to, each with the start that leads to it."""
+    found = {start: start for start in starts}
+    queue = list(found)
+    for variable in queue:
+        for other in graph.get(variable, ()):
+            if other not in found:
+                found[other] = found[variable]
+                queue.append(other)
+    return found
+
+
+def is_shared(variable: Variable) -> bool:
+    return "__shared__" in variable.specifiers
+
+
+def contributors(value: Node, types: Types) -> Iterator[Node]:
+    """The parts of `value` that its number comes from: no subscripts, conditions or integers."""
+    stack = [value]
+    while stack:
+        node = stack.pop()
+        target = types.cast_target(node)
+        if (target and target.is_integer) or operator(node) in (*COMPARISONS, "&&", "||", "!"):
+            continue
+        yield node
+        if node.kind == "call_expression":
+            stack += arguments(node)
+        elif node.kind in _FOLLOWED:
+            stack += [part for part in node.parts if part.role in _FOLLOWED[node.kind]]
+        else:
+            stack += node.children
+
+
+class Flow:
+    """Value flow between variables that may be floating. Memory behind pointers is not followed."""
+
+    def __init__(self, types: Types, *, into_parameters: bool = False) -> None:
+        """With `into_parameters`, what a pointer parameter points to counts as a variable."""
+        self.types = types
+        self._into_parameters = into_parameters
+        self.scopes = types.scopes
+        self.views: dict[Variable, Variable] = {}  # local pointers and references, with what they point into
+        self.steps: list[Step] = []
+        self.feeds: dict[Variable, list[Variable]] = defaultdict(list)
+        self.fed_by: dict[Variable, list[Variable]] = defaultdict(list)
+        self.steps_of: dict[Variable, list[Step]] = defaultdict(list)
+        variables = [v for v in self.scopes.variables if v is v.twins[0]]
+        for variable in variables:
+            if (variable.pointers or variable.reference) and not variable.is_parameter:
+                self._find_view(variable)
+        for variable in variables:
+            if target := self.home(variable):
+                for definition in self.scopes.definitions(variable):
+                    self._add(variable, target, definition)
+
+    def home(self, variable: Variable) -> Variable | None:
+        """The variable that holds the value: itself, or what it points into. None for integers and memory."""
+        variable = variable.twins[0]
+        if self.types.of_variable(variable).kind in ("integer", "void"):
+            return None
+        if variable in self.views:
+            return self.views[variable]
+        return (
+            None if variable.pointers and not (self._into_parameters and variable.is_parameter) else variable
+        )
+
+    def views_of(self, variable: Variable) -> list[Variable]:
+        return [view for view, base in self.views.items() if base is variable]
+
+    def pointee(self, value: Node) -> Use | None:
+        """The `s` of `s`, `s + n`, `&s[n]` and `(float*)s`."""
+        node: Node | None = value
+        while node is not None and (use := self.scopes.use(node := bare(node))) is None:
+            if node.kind == "call_expression" and self.types.cast_target(node):
+                node = next(iter(arguments(node)), None)
+            else:
+                node = node.field("argument") or node.field("left") or node.field("value")
+        return use if node else None
+
+    def _find_view(self, variable: Variable) -> None:
+        for definition in self.scopes.definitions(variable):
+            moves = definition.use is None or (variable.pointers and definition.use.depth == 0)
+            if moves and definition.value and (use := self.pointee(definition.value)):
+                base = use.variable.twins[0]
+                if base in self.views or not (base.pointers or base.is_parameter):
+                    self.views[variable] = self.views.get(base, base)
+
+    def _add(self, variable: Variable, target: Variable, definition: Definition) -> None:
+        use = definition.use
+        if variable in self.views and (use is None or use.depth < variable.pointers):
+            return  # it moves the pointer
+        parts = contributors(definition.value, self.types) if definition.value else ()
+        reads = [read for part in parts if (read := self.scopes.use(part)) and self.home(read.variable)]
+        if use is not None:
+            reads += [use] if definition.operator != "=" else self._guards(definition, use)
+        step = Step(target, definition, tuple(reads))
+        self.steps.append(step)
+        self.steps_of[target].append(step)
+        for source in filter(None, (self.home(read.variable) for read in reads)):
+            self.feeds[source].append(target)
+            self.fed_by[target].append(source)
+
+    def _guards(self, definition: Definition, use: Use) -> list[Use]:
+        """The first `m` of `if (x > m) m = x;`, which makes it a running maximum."""
+        guard = definition.node.enclosing("if_statement")
+        condition = guard.field("condition") if guard else None
+        if condition is None or definition.value is None:
+            return []
+        wanted = {use.place.text, bare(definition.value).text}
+        return [
+            read
+            for test in condition.find("binary_expression")
+            if operator(test) in ("<", "<=", ">", ">=") and {bare(s).text for s in test.children} == wanted
+            for read in self.scopes.uses_in(test)
+            if read.variable.twins is use.variable.twins
+        ]

@@ -1,0 +1,124 @@
+"""The types that a project gives to a template's or a macro's type parameter."""
+
+import re
+from collections.abc import Iterator
+
+from kernpatch import Document, Function, Node, Project
+from kernpatch.analysis.ctype import INT, UNKNOWN, CType, builtin
+from kernpatch.analysis.declarations import declared
+from kernpatch.analysis.expressions import arguments, last_name
+from kernpatch.analysis.symbols import Callee, Symbols
+from kernpatch.analysis.types import Types, template_parameters
+
+_INTEGER_DISPATCH = re.compile(r"DISPATCH\w*_(ALL|INTEGRAL|INT|INDEX|COMPLEX)")
+_MAX_ARGUMENTS = 2000  # bytes
+
+Instance = tuple[CType, Node]
+
+
+class Instances:
+    """Follows a type parameter through callers and macros. Use `project.index(Instances)`."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._symbols = project.index(Symbols)
+        self._types: dict[Node, Types] = {}
+        self._found: dict[tuple[object, str], Instance | None] = {}
+
+    def not_floating(self, name: str, place: Node) -> Instance | None:
+        """A use that makes the parameter `name`, as seen from `place`, an integer, a vector or a struct."""
+        parameter = template_parameters(place).get(name)
+        macro = place.document.macro_at(place.start)
+        key = (parameter or macro, name)
+        if key not in self._found:
+            self._found[key] = None
+            if parameter is not None:
+                self._found[key] = self._first(self._of_template(parameter, name))
+            elif macro is not None and name in (names := list(macro.parameters or ())):
+                uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
+                self._found[key] = self._first(self._written(*use, "(", names.index(name)) for use in uses)
+        return self._found[key]
+
+    def _first(self, instances: Iterator[Instance]) -> Instance | None:
+        for type_, place in instances:
+            for choice in type_.choices or (type_,):
+                if choice.kind in ("integer", "record") and not choice.depth:
+                    return choice, place
+                if choice.kind == "generic" and (found := self.not_floating(choice.name, place)):
+                    return found
+        return None
+
+    def _of_template(self, parameter: Node, name: str) -> Iterator[Instance]:
+        listed = parameter.parent
+        template = listed.parent if listed else None
+        if listed is None or template is None:
+            return
+        subject = template.children[-1]
+        function = next((Callee(v) for v in declared(subject) if v.signature), None)
+        own = function.declarator.node if function else last_name(subject.field("name"))
+        if own is None:
+            return
+        for document, node, end in self._mentions(own.document, own.text, own.start, own.end):
+            written = self._written(document, node, end, "<", listed.children.index(parameter))
+            yield written
+            call = node.enclosing("call_expression")
+            if written[0] == UNKNOWN and function and call and last_name(call.field("function")) is node:
+                types = self._types_at(node)
+                for wanted, argument in zip(function.parameters, arguments(call), strict=False):
+                    if types.of_variable(wanted).name == name:
+                        yield types.of(argument).element, node
+
+    def _mentions(
+        self, home: Document, name: str, start: int, end: int
+    ) -> Iterator[tuple[Document, Node, int]]:
+        """Where `name` stands in the files that see `home`, apart from its definition at `start:end`."""
+        others = (self.project.document(source.path) for source in self.project.sources(name))
+        for document in dict.fromkeys([home, *others]):
+            if document and (document.path == home.path or home in self._symbols.visible(document)):
+                for offset in document.find_words(name):
+                    own = document.path == home.path and start <= offset < end
+                    if not own and not document.comments_in(offset, offset + 1):
+                        if node := document.node_at(offset):
+                            yield document, node, offset + len(name)
+
+    def _written(self, document: Document, node: Node, end: int, opening: str, index: int) -> Instance:
+        """The type written as argument `index` in the brackets that open at `end`."""
+        texts = _split(document.source.data[end : end + _MAX_ARGUMENTS].decode(errors="replace"), opening)
+        text = texts[index].removeprefix("const ") if index < len(texts) else ""
+        if known := builtin(text):
+            return known, node
+        if not text.isidentifier() or document.language != "cuda":
+            return UNKNOWN, node
+        calls = (a.field("function") for a in node.ancestors() if a.kind == "call_expression")
+        if text in ("scalar_t", "index_t") and any(c and _INTEGER_DISPATCH.search(c.text) for c in calls):
+            return INT, node
+        at = document.source.data.find(text.encode(), end)
+        name = document.node_at(at)
+        if name is not None and name.text == text:
+            return self._types_at(node).named(name), node
+        return CType("generic", text), node
+
+    def _types_at(self, node: Node) -> Types:
+        function = node.document.function_at(node.start)
+        if function is None:
+            outer = [a for a in (node, *node.ancestors()) if a.kind != "translation_unit"][-1:] or [node]
+            function = Function("", "", outer[0], outer[0])
+        if function.node not in self._types:
+            self._types[function.node] = Types(function, self.project)
+        return self._types[function.node]
+
+
+def _split(text: str, opening: str) -> list[str]:
+    """The arguments in the brackets that `text` starts with."""
+    text = text.lstrip()
+    if not text.startswith(opening) or text.startswith("<<"):
+        return []
+    found, depth, start = [], 0, 1
+    for mark in re.finditer(r"[(<,>)]" if opening == "<" else r"[(,)]", text):
+        depth += (mark[0] in "(<") - (mark[0] in ")>")
+        if depth == 0 or (depth == 1 and mark[0] == ","):
+            found.append(text[start : mark.start()].strip(" \t\r\n\\"))
+            start = mark.end()
+        if depth == 0:
+            break
+    return found

@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+from typing import Literal
+
+import kernpatch
+from kernpatch import Codemod, Context, Document, Function, Outcome
+
+_LOOPS = ("for", "while", "do")
+
+
+class WidenAccumulators(Codemod):
+    """Give sums, products and running maxima a wider floating type.
+
+    It finds the floating variables that carry a value across loop iterations (`+=`, `a = a * r + p`, `fmaf`,
+    a running maximum; scalars and local arrays) and the locals computed from them that feed back into one.
+    Loop counters stay, and so do temporaries that feed nothing. Math calls on widened values become their
+    double forms. Where a wider value would not compile, it is cast back.
+
+    It works on device code, and on any function that the step's `function` names. In Rust it works only on
+    named functions, where `f32` sums become `f64`.
+
+    Options:
+
+    - `to`: `float` or `double`. By default half and bfloat16 go to float, and float goes to double unless it
+      only sums half values. A template's type always goes to double.
+    - `variables`: widen exactly the variables with these names.
+    - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
+      at every launch site.
+
+    It refuses a parameter, a vector or a struct, a variable whose address or reference escapes, one that a
+    macro or inline assembly changes, and a template type that is also instantiated with an integer. It says
+    where a float-only helper narrows the value again.
+    """
+
+    name = "widen-accumulators"
+    languages = ("cuda", "rust")
+    safety = "numerics"
+    triggers = ("__global__", "__device__", "for", "while", "f32", "float")
+
+    class Options(kernpatch.Options, frozen=True):
+        to: Literal["float", "double", "f64"] | None = None
+        variables: str | tuple[str, ...] = ()
+        shared: bool = False
+
+    options: Options
+
+    def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        from kernpatch.analysis.ctype import DOUBLE, FLOAT
+        from kernpatch_codemods._widen.choose import Settings
+        from kernpatch_codemods._widen.outcomes import widen
+
+        to, names, named = self.options.to, self.options.variables, bool(context.functions)
+        names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
+        if document.language == "rust":
+            return
+        settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
+        for function in document.functions_with(*(names or (*_LOOPS, "float", "double"))):
+            if context.selects(function) and (named or _has_device_code(function)):
+                yield from widen(function, context, settings)
+
+
+def _has_device_code(function: Function) -> bool:
+    document = function.node.document
+    return function.on_device or any(
+        document.on_device(n.end - 1) for n in function.body.find("lambda_expression")
+    )
