@@ -1,0 +1,336 @@
+"""The repository's kernels: written out, made by macros, or held in Rust and Python strings."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from kernpatch.analysis.dynamic_shared import DynamicShared
+from kernpatch.analysis.macros import Define, Expander, Unit, Units, closing, spell, split
+from kernpatch.analysis.scalars import DataType, c_base, c_type
+from kernpatch.model.outcome import Site
+from kernpatch.model.source import encode
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.project import Project
+from kernpatch.syntax.tokens import Token, scan
+
+_TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
+_BRACES = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'|[{}]")
+_OPENER = re.compile(rb'(?:(extern\s*"C")|namespace\s+([\w:]+))\s*\Z')
+
+
+@dataclass(frozen=True)
+class KernelParameter:
+    name: str  # empty if it has none
+    spelling: str  # its type, macros expanded: `const float*`
+    type: DataType | None  # None for structs, template types and aliases that depend on `#if`
+    default: str | None = None
+
+
+@dataclass(frozen=True)
+class TemplateParameter:
+    name: str
+    is_type: bool
+    default: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A `__global__` function with a body."""
+
+    name: str
+    qualified: str  # with its namespaces
+    offset: int  # of its name, or of the macro use that makes it
+    extern_c: bool
+    parameters: tuple[KernelParameter, ...]
+    template: tuple[TemplateParameter, ...]
+    bounds: str | None  # the first argument of `__launch_bounds__`, macros expanded
+    exact: bool  # False if the parameter list depends on `#if`, or has a pack or an unknown macro
+    unit: Unit = field(repr=False)
+    expanded: tuple[Define, ...] = field(default=(), repr=False)  # the macros that made it, outermost first
+    body: Sequence[Token] | None = field(default=None, repr=False)  # of a macro-made kernel
+
+    @property
+    def document(self) -> Document:
+        return self.unit.document
+
+    @property
+    def macros(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(define.name for define in self.expanded))
+
+    @property
+    def launch_bounds(self) -> int | None:
+        """The most threads that a block may have, if that is a constant."""
+        from kernpatch.analysis.launches.cuda_names import constant
+
+        return constant(self.unit, self.bounds) if self.bounds else None
+
+    @cached_property
+    def function(self) -> Function | None:
+        """Its definition. For a macro-made kernel, that is in the `#define`."""
+        if self.body is None:
+            return self.document.function_at(self.offset)
+        for define in self.expanded:
+            for token in define.tokens:
+                if token.text == "__global__" and self.body and token.start < self.body[0].start < define.end:
+                    return define.unit.document.function_at(define.unit.offset(self.body[0]))
+        return None
+
+    @cached_property
+    def calls(self) -> frozenset[str]:
+        """Every name in its body: the functions, types and macros that it may use."""
+        tokens = self.body
+        if tokens is None:
+            tokens = list(scan(encode(self.function.body.text))) if self.function else []
+        return frozenset(token.text for token in tokens if token.kind == "name")
+
+    @cached_property
+    def dynamic_shared(self) -> tuple[Site, ...]:
+        """The `extern __shared__` declarations in it and in what it may call."""
+        return self.unit.units.project.index(DynamicShared).reached(self)
+
+    def site(self, message: str) -> Site:
+        return self.document.site(self.offset, message)
+
+
+def kernels_in(project: Project, path: str) -> list[Kernel]:
+    """The kernels of one file, in order."""
+    return project.index(_Index).within(path)
+
+
+def all_kernels(project: Project) -> list[Kernel]:
+    return find_kernels(project, "*")
+
+
+def find_kernels(project: Project, name: str) -> list[Kernel]:
+    """The kernels with this name, or that match this glob. Parses no CUDA file."""
+    return project.index(_Index).named(name.rpartition("::")[2])
+
+
+class _Index:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._files: dict[str, list[Kernel]] = {}
+        self._names: dict[str, list[Kernel]] = {}
+
+    def within(self, path: str) -> list[Kernel]:
+        if path not in self._files:
+            units, source = self.project.index(Units), self.project.snapshot.source(path)
+            wanted = source and (source.language == "cuda" or b"__global__" in source.data)
+            documents = self.project.documents_in(path, "cuda") if wanted else ()
+            found = [kernel for document in documents for kernel in _Reader(units.of(document)).kernels()]
+            self._files[path] = sorted(found, key=lambda kernel: kernel.offset)
+        return self._files[path]
+
+    def named(self, name: str) -> list[Kernel]:
+        if name not in self._names:
+            piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
+            words = [piece, *self._makers]  # a macro can make a name that its file does not hold
+            sources = (s for s in self._candidates if any(encode(word) in s[1] for word in words))
+            self._names[name] = [
+                kernel
+                for path, _ in sources
+                for kernel in self.within(path)
+                if fnmatchcase(kernel.name, name)
+            ]
+        return self._names[name]
+
+    @cached_property
+    def _candidates(self) -> list[tuple[str, bytes]]:
+        return [(source.path, source.data) for source in self.project.sources("__global__", *self._makers)]
+
+    @cached_property
+    def _defines(self) -> list[Define]:
+        """The macros that make a kernel, themselves or through a macro in their file."""
+        found = []
+        for source in self.project.sources("__global__"):
+            if source.language == "cuda" and re.search(rb"(?:\\\s*\n|define\b)[^\n]*__global__", source.data):
+                unit = self.project.index(Units).of(next(self.project.documents_in(source.path, "cuda")))
+                found += [d for name in unit.macros_with("__global__") for d in unit.macros[name]]
+        return found
+
+    @cached_property
+    def _makers(self) -> list[str]:
+        return sorted({define.name for define in self._defines})
+
+
+class _Reader:
+    """Reads signatures from tokens, so that it works on expanded macros and on code that does not parse."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.code = unit.code
+
+    def kernels(self) -> Iterator[Kernel]:
+        words = b"|".join(encode(word) for word in ("__global__", *self.unit.macros_with("__global__")))
+        done = 0
+        for found in re.finditer(rb'"(?:[^"\\\n]|\\.)*+"|\b(' + words + rb")\b", self.code):
+            if found[1] and found.start() >= done:
+                tokens = self._head(found.start(), done)
+                done = tokens[-1].end
+                yield from self._read(tokens, found.start())
+
+    def _head(self, at: int, limit: int) -> list[Token]:
+        """The declaration around `at` up to its `{` or `;`, or the use of a macro that makes whole kernels."""
+        start = max(limit, *(self.code.rfind(mark, limit, at) + 1 for mark in (b";", b"{", b"}")))
+        tokens = list(scan(self.code, start, at))
+        word = next(scan(self.code, at))
+        define = self.unit.macro(word.text, at) if word.text != "__global__" else None
+        whole = define is not None and define.name in self._whole
+        depth = 0
+        for token in scan(self.code, at):
+            tokens.append(token)
+            depth += (token.text == "(") - (token.text == ")")
+            if depth == 0 and token.text in ("{", ";"):
+                break
+            if whole and define and depth == 0 and (token.text == ")" or define.parameters is None):
+                break
+        return tokens
+
+    @cached_property
+    def _whole(self) -> set[str]:
+        braced = (name for name in self.unit.macros_with("__global__") if self._ends(name))
+        names = set(braced)
+        return names | self.unit.macros_with(*names)
+
+    def _ends(self, name: str) -> bool:
+        return any(define.words & {"{", ";"} for define in self.unit.macros[name])
+
+    def _read(self, written: list[Token], at: int) -> Iterator[Kernel]:
+        expander = Expander(self.unit, at)
+        tokens = expander.expand(written)
+        start = 0
+        for index, token in enumerate(tokens):
+            if token.text in (";", "{", "}"):
+                start = index + 1
+            elif token.text == "__global__" and (opener := _parameters_at(tokens, index)):
+                end = closing(tokens, opener)
+                brace = next((i for i in range(end, len(tokens)) if tokens[i].text in ("{", ";")), None)
+                if brace is None or tokens[brace].text == ";":
+                    continue
+                made = brace < len(tokens) - 1
+                name = next(t for t in reversed(_outside_angles(tokens[index:opener])) if t.kind == "name")
+                use = next(t for t in written if t.start == at)
+                place = name if not made and name in written else use
+                span = (tokens[opener].start, tokens[end].start)
+                conditional = not made and b"#" in self.unit.data[span[0] : span[1]]
+                template = _template(tokens[start:index])
+                parameters = self._parameters(tokens[opener + 1 : end], template)
+                extern_c, spaces = self._scopes(at)
+                head = [t.text for t in tokens[start:opener]]
+                yield Kernel(
+                    name.text,
+                    "::".join([*spaces, name.text]),
+                    self.unit.offset(place),
+                    extern_c or '"C"' in head or _in_extern_block(tokens, start),
+                    parameters,
+                    template,
+                    _bounds(tokens[start:opener]),
+                    not conditional and not any(_open_ended(p) for p in parameters),
+                    self.unit,
+                    tuple(expander.used) if made else (),
+                    tokens[brace : closing(tokens, brace) + 1] if made else None,
+                )
+
+    def _parameters(
+        self, tokens: list[Token], template: Sequence[TemplateParameter]
+    ) -> tuple[KernelParameter, ...]:
+        found = []
+        for item in [] if spell(tokens) == "void" else split(tokens, angles=True):
+            declared, default = _default(item)
+            last = next((i for i, t in enumerate(declared) if t.text == "["), len(declared)) - 1
+            named = last > 0 and declared[last].kind == "name" and declared[last].text not in _TYPE_WORDS
+            named = named and bool(c_base(spell(declared[:last]))) and bool(c_base(declared[last].text))
+            spelling = spell(declared[:last] + declared[last + 1 :] if named else declared)
+            kinds = {c_type(spelling)}
+            if not any(parameter.name == c_base(spelling) for parameter in template):
+                kinds = {c_type(text) for text in self.unit.resolve_type(spelling, _is_scalar)}
+                if len(self.unit.macros.get(c_base(spelling), ())) > 1:
+                    kinds.add(None)
+            kind = kinds.pop() if len(kinds) == 1 else c_type(spelling)
+            found.append(KernelParameter(declared[last].text if named else "", spelling, kind, default))
+        return tuple(found)
+
+    @cached_property
+    def _blocks(self) -> list[tuple[int, int, str]]:
+        """The `extern "C"` blocks, with an empty name, and the namespaces."""
+        if not re.search(rb'namespace\s+[\w:]+\s*\{|extern\s*"C"\s*\{', self.code):
+            return []
+        found, stack = [], []
+        for brace in _BRACES.finditer(self.code):
+            if brace[0] == b"{":
+                stack.append(brace.start())
+            elif brace[0] == b"}" and stack:
+                start = stack.pop()
+                if opener := _OPENER.search(self.code, max(0, start - 200), start):
+                    found.append((start, brace.start(), (opener[2] or b"").decode()))
+        return sorted(found)
+
+    def _scopes(self, at: int) -> tuple[bool, list[str]]:
+        names = [name for start, end, name in self._blocks if start < at < end]
+        return "" in names, [name for name in names if name]
+
+
+def _is_scalar(spelling: str) -> bool:
+    return c_type(c_base(spelling)) is not None or c_base(spelling) in ("void", "char", "long")
+
+
+def _open_ended(parameter: KernelParameter) -> bool:
+    unknown_macro = not parameter.name and parameter.type is None and parameter.spelling[:2].isupper()
+    return "..." in parameter.spelling or unknown_macro
+
+
+def _default(item: list[Token]) -> tuple[list[Token], str | None]:
+    equals = next((index for index, token in enumerate(item) if token.text == "="), None)
+    return (item, None) if equals is None else (item[:equals], spell(item[equals + 1 :]))
+
+
+def _parameters_at(tokens: list[Token], index: int) -> int | None:
+    """The `(` of the parameter list, past attributes: the last one before the body."""
+    found = None
+    while index < len(tokens) and tokens[index].text not in ("{", ";"):
+        if tokens[index].text == "(":
+            if not re.fullmatch(r"__\w+__|noexcept|requires", tokens[index - 1].text):
+                found = index
+            index = closing(tokens, index)
+        index += 1
+    return found
+
+
+def _outside_angles(tokens: list[Token]) -> list[Token]:
+    """Without the `<...>` that ends the name of a specialization."""
+    depth = 0
+    for index in range(len(tokens) - 1, 0, -1):
+        text = tokens[index].text
+        depth += len(text) if text in (">", ">>", ">>>") else -(text == "<")
+        if depth == 0:
+            return tokens[: index + (text != "<")]
+    return tokens
+
+
+def _template(head: list[Token]) -> tuple[TemplateParameter, ...]:
+    texts = [token.text for token in head]
+    if "template" not in texts or ">" not in "".join(texts):
+        return ()
+    last = max(index for index, text in enumerate(texts) if text in (">", ">>", ">>>"))
+    found = []
+    for item in split(head[texts.index("template") + 2 : last], angles=True):
+        declared, default = _default(item)
+        if declared:
+            is_type = declared[0].text in ("typename", "class", "template") and "::" not in spell(declared)
+            found.append(TemplateParameter(declared[-1].text, is_type, default))
+    return tuple(found)
+
+
+def _bounds(head: list[Token]) -> str | None:
+    for index, token in enumerate(head[:-1]):
+        if token.text == "__launch_bounds__" and head[index + 1].text == "(":
+            items = split(head[index + 2 : closing(head, index + 1)])
+            return " ".join(token.text for token in items[0]) if items else None
+    return None
+
+
+def _in_extern_block(tokens: list[Token], at: int) -> bool:
+    blocks = (i + 1 for i in range(at - 1) if tokens[i].text == '"C"' and tokens[i + 1].text == "{")
+    return any(closing(tokens, opener) > at for opener in blocks)

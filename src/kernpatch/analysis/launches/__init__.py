@@ -1,0 +1,29 @@
+"""Where kernels are launched, in CUDA, Rust and Python, and with what."""
+
+from kernpatch.analysis.launches.expression import evaluate
+from kernpatch.analysis.launches.index import (
+    host_files,
+    kernels_of,
+    launches_in,
+    launches_of,
+    loads_in,
+    untraced_uses,
+)
+from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
+
+__all__ = [
+    "Argument",
+    "ElementSize",
+    "Hints",
+    "Launch",
+    "Load",
+    "SharedSize",
+    "Value",
+    "evaluate",
+    "host_files",
+    "kernels_of",
+    "launches_in",
+    "launches_of",
+    "loads_in",
+    "untraced_uses",
+]

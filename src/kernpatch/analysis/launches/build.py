@@ -1,0 +1,311 @@
+"""Turns the launch that a function makes into one `Launch` for each kernel name that it may have."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kernpatch.analysis.launches.folding import Folder, Keys
+from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.render import Renderer
+from kernpatch.analysis.launches.resolve import Resolver, typed
+from kernpatch.analysis.launches.shared_size import shared_size
+from kernpatch.analysis.launches.terms import (
+    AXES,
+    CONFIG,
+    Fact,
+    RawLaunch,
+    Summary,
+    Term,
+    bare,
+    operator,
+    unknown,
+)
+from kernpatch.analysis.launches.types import Argument, Hints, Launch, Value
+from kernpatch.analysis.scalars import DataType
+from kernpatch.syntax.node import Node
+
+_MAX_VARIANTS = 200
+_MAX_CALLERS = 24  # read for hints, at each level
+_MAX_LEVELS = 4
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A function on the way to a launch, with the call that it makes to the next."""
+
+    summary: Summary
+    call: Term | None = None
+    facts: tuple[Fact, ...] = ()
+
+
+Path = tuple[Frame, ...]  # outermost first; the last one launches
+
+
+def resolvers(names: Names, path: Path, facts: Folder) -> list[Resolver]:
+    found = [Resolver(names, facts)]
+    for outer, inner in zip(path, path[1:], strict=False):
+        found.append(found[-1].inside(inner.summary, outer.call or unknown(None)))
+    return found
+
+
+@dataclass
+class Name:
+    """A kernel's name, as far as it is known."""
+
+    text: str = "*"
+    node: Node | None = None
+    template: Sequence[Term] = ()
+    module: Term | None = None
+    loaded: bool = False  # it is a handle, loaded by name
+    undecided: Term | None = None  # a condition on which it depends
+    open: bool = False  # a caller decides it
+    origins: tuple[Node, ...] = ()
+
+
+def read_name(term: Term, resolver: Resolver) -> Name:
+    name = Name()
+    while True:
+        name.origins += (term.node,) if term.node else ()
+        if term.op in ("local", "cast", "address", "builder"):
+            term = term.args[0]
+        elif term.op == "if":
+            name.undecided = term.args[0]
+            return name
+        elif term.op == "handle":
+            name.loaded, name.module = True, term.args[1]
+            name.text = re.sub(r"\*+", "*", _string(term.args[0], name))
+            return name
+        elif term.op in ("field", "name") and (stored := resolver.names.stored(term)):
+            term = Resolver(resolver.names, resolver.facts).resolve(_any_of(stored))
+        else:
+            if term.op == "name":
+                name.text, name.node, name.template = term.data, term.node, term.args
+            name.open = _from_parameter(term)
+            return name
+
+
+def _any_of(stored: list[Term]) -> Term:
+    result = stored[-1]
+    for value in stored[-2::-1]:
+        result = Term("if", None, (Term("name", f"stored {id(value)}"), value, result))
+    return result
+
+
+def _from_parameter(term: Term) -> bool:
+    while term.op in ("local", "field", "index", "cast", "address"):
+        term = term.args[0]
+    return term.op == "parameter" and term.data != "self"
+
+
+def _string(term: Term, name: Name) -> str:
+    term = bare(term)
+    if term.op == "concat":
+        return "".join(_string(part, name) for part in term.args)
+    if term.op == "if":
+        name.undecided = name.undecided or term.args[0]
+    elif term.op == "text" or (term.op == "number" and isinstance(term.data, int)):
+        name.node = name.node or term.node
+        name.origins += (term.node,) if term.node else ()
+        return str(term.data)
+    name.open = name.open or (term.type is None and _from_parameter(term))
+    return "*"
+
+
+def variants(names: Names, path: Path, term: Term) -> Iterator[tuple[Name, list[Resolver]]]:
+    """Splits on the conditions that choose a name, so that all else is resolved under the same choice."""
+    keys = Keys()
+    pending: list[dict[Term, bool]] = [{}]
+    for tried in range(2 * _MAX_VARIANTS + 1):
+        if not pending:
+            return
+        assumed = pending.pop()
+        chain = resolvers(names, path, Folder(keys, assumed))
+        name = read_name(chain[-1].resolve(term), chain[-1])
+        if name.undecided is None or tried + 2 * len(pending) >= 2 * _MAX_VARIANTS - 2:
+            yield name, chain
+        else:
+            atom = chain[-1].facts.open_atom(name.undecided)
+            pending += [{**assumed, atom: False}, {**assumed, atom: True}]
+
+
+def lifted(
+    names: Names, path: Path, term: Term, config: Term | None = None
+) -> Iterator[tuple[Path, Name, list[Resolver]]]:
+    """`variants`, seen from each caller where the callers decide the name or the configuration."""
+    found = list(variants(names, path, term))
+    is_open = any(
+        name.open or (config is not None and _from_parameter(chain[-1].resolve(config)))
+        for name, chain in found
+    )
+    callers = list(names.callers(path[0].summary)) if is_open and len(path) < _MAX_LEVELS else []
+    for caller in callers:
+        yield from lifted(names, (Frame(*caller), *path), term, config)
+    if not callers:
+        yield from ((path, name, chain) for name, chain in found)
+
+
+def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Launch | None:
+    """None if this name is never launched here, or if the call only looks like a launch."""
+    resolver = chain[-1]
+    facts, renderer = resolver.facts, Renderer(resolver.facts)
+    grid, block, shared = (_setting(resolver, raw.config, member) for member in CONFIG)
+    if raw.api == "cupy" and not (name.module and bare(name.module).op == "module"):
+        return None
+    if raw.api.startswith("cudarc") and not (
+        name.loaded or grid or "LaunchConfig" in (raw.config.spelling or "")
+    ):
+        return None
+    known = [
+        (fact, chain[level].resolve(fact.term)) for level, frame in enumerate(path) for fact in frame.facts
+    ]
+    known += [(fact, resolver.resolve(fact.term)) for fact in raw.facts]
+    if facts.assumed and any(facts.truth(term) is False for _, term in known):
+        return None
+    text, _, written = name.text.partition("<")
+    launch = Launch(
+        raw.node,
+        raw.api,
+        text.strip() if text.strip("*_") else None,
+        name.node,
+        module_name(name.module),
+        tuple(_template_argument(term, renderer) for term in name.template) or _split(written),
+        _axes(resolver, renderer, grid),
+        _axes(resolver, renderer, block),
+        renderer.value(shared) if shared else None,
+        shared_size(shared, facts),
+        raw.stream,
+        _arguments(resolver.resolve(raw.arguments), raw, renderer),
+        via=(*reversed(raw.via), *(f.call.node for f in reversed(path) if f.call and f.call.node)),
+        origins=name.origins,
+    )
+    used = set(renderer.free)
+    plain = renderer.without_assumptions()
+    chosen = [plain.value(a if truth else operator("not", a)) for a, truth in facts.assumed.items()]
+    undecided = [(fact, renderer.value(term)) for fact, term in known if facts.truth(term) is None]
+    conditions = [value for value in (*chosen, *(value for _, value in undecided)) if value.variables & used]
+    free = {variable: term for variable, term in renderer.free.items() if variable in used}
+    return replace(
+        launch,
+        conditions=tuple(dict.fromkeys(conditions)),
+        certain=not facts.assumed
+        or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
+        find_hints=partial(_hints, names, path, free),
+    )
+
+
+def _may_exclude(fact: Fact, value: Value, name: Name, chosen: list[Value]) -> bool:
+    """Whether a condition may go with the choice of the name in a way that is not seen."""
+    if any(value.variables & other.variables for other in chosen):
+        return True
+    same = name.node is not None and name.node.document is fact.node.document
+    return fact.kind == "branch" and not (same and name.node and fact.node.contains(name.node))
+
+
+def _setting(resolver: Resolver, config: Term, member: str) -> Term | None:
+    result = resolver.resolve(Term("field", member, (config,)))
+    inner = bare(result)
+    return None if inner.op == "field" and inner.data == member else result
+
+
+def _axes(resolver: Resolver, renderer: Renderer, term: Term | None) -> tuple[Value, Value, Value] | None:
+    if term is None:
+        return None
+    x, y, z = (renderer.value(resolver.project(term, Term("field", a, spelling="dim3"))) for a in AXES)
+    return x, y, z
+
+
+def module_name(term: Term | None) -> str | None:
+    inner = bare(term) if term else None
+    return inner.data.rpartition("::")[2] if inner and inner.op in ("text", "name") else None
+
+
+def _split(written: str) -> tuple[str, ...]:
+    """The arguments in a name such as `scale<float, 4>`, after its `<`."""
+    return tuple(part.strip() for part in re.findall(r"(?:[^,<]|<[^>]*>)+", written.rpartition(">")[0]))
+
+
+def _template_argument(term: Term, renderer: Renderer) -> str:
+    inner = term
+    while inner.op == "local" and inner.spelling != "enum":
+        inner = inner.args[0]
+    if inner.op in ("type", "name", "local"):
+        return str(inner.data)
+    value = renderer.value(term)
+    if value.constant is not None and inner.type and inner.type.scalar == "bool":
+        return "true" if value.constant else "false"
+    return value.text
+
+
+def _arguments(term: Term, raw: RawLaunch, renderer: Renderer) -> tuple[Argument, ...] | None:
+    inner = bare(term)
+    while inner.op == "cast":
+        inner = bare(inner.args[0])
+    if inner.op == "array" and raw.api in ("runtime", "driver"):
+        return tuple(_argument(_pointee(item), renderer) for item in inner.args)
+    items = inner.args[1:] if inner.op == "builder" else inner.args
+    listed = inner.op in ("builder", "record") or (inner.op == "array" and raw.api == "cupy")
+    if not listed or any(bare(item).op == "many" for item in items):
+        return None
+    return tuple(_argument(item, renderer) for item in items)
+
+
+def _pointee(term: Term) -> Term:
+    inner = term
+    while inner.op in ("cast", "local"):
+        inner = inner.args[0]
+    return inner.args[0] if inner.op == "address" else unknown(term.node)
+
+
+def _argument(term: Term, renderer: Renderer) -> Argument:
+    decisive = typed(term)
+    kind = decisive.type if decisive else None
+    if kind is None and term.node and re.fullmatch(r"-?\s*\d[\d_.eE+-]*", term.node.text):
+        # A literal written in place has its language's default type; one in a variable need not.
+        decisive, kind = term, DataType("i32" if re.fullmatch(r"-?\s*[\d_]+", term.node.text) else "f64")
+    value = None if kind and kind.pointer else renderer.value(term)
+    return Argument(term.node, kind, value, decisive.node if decisive else None)
+
+
+def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
+    """Resolves each free variable again as the callers see it."""
+    values: dict[str, dict[int | float, None]] = {variable: {} for variable in free}
+    types: dict[str, dict[str, None]] = {parameter.data: {} for parameter in path[0].summary.template}
+    wanted = {**free, **{parameter.data: parameter for parameter in path[0].summary.template}}
+    paths: list[Path] = [(Frame(path[0].summary),)]
+    for _ in range(_MAX_LEVELS + 1):
+        outer: list[Path] = []
+        for seen in paths[:_MAX_CALLERS]:
+            resolver, is_open = resolvers(names, seen, Folder(Keys(), {}))[-1], False
+            for variable, term in wanted.items():
+                for leaf in _leaves(resolver.resolve(term)):
+                    inner = bare(leaf)
+                    if (constant := resolver.facts.fold(leaf)) is not None:
+                        values.setdefault(variable, {})[constant] = None
+                    elif variable in types and inner.op in ("type", "name"):
+                        types[variable][inner.data] = None
+                    elif _from_parameter(inner):
+                        is_open = True
+            if is_open:
+                outer += [(Frame(*caller), *seen) for caller in names.callers(seen[0].summary)]
+        paths = outer
+    return Hints(
+        {variable: tuple(found) for variable, found in values.items() if found},
+        {variable: tuple(found) for variable, found in types.items() if found},
+    )
+
+
+def _leaves(term: Term) -> Iterator[Term]:
+    """The values among which a term chooses."""
+    pending, seen = [term], set()
+    while pending:
+        inner = bare(whole := pending.pop())
+        if inner in seen:
+            continue
+        seen.add(inner)
+        if inner.op == "if":
+            pending += inner.args[:0:-1]
+        elif inner.op == "index" and bare(inner.args[0]).op in ("array", "record"):
+            pending += bare(inner.args[0]).args[::-1]
+        else:
+            yield whole

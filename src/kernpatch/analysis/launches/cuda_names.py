@@ -1,0 +1,204 @@
+"""Constants, macros and helper functions that a C++ file can see."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from kernpatch.analysis.launches.cuda import CudaFlow, declared, summarize, summarize_macro
+from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.terms import Summary, Term, choice, number, operator, unknown
+from kernpatch.analysis.macros import Define, Unit, Units, spell
+from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
+from kernpatch.model.source import encode
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+CONDITIONAL = "#if"  # the spelling of a constant that has other definitions too
+
+
+class CudaNames(Names):
+    def __init__(self, project: Project) -> None:
+        super().__init__(project)
+        self.units = project.index(Units)
+        self._constants: dict[tuple[Unit, str] | Define, Term | None] = {}
+        self._macros: dict[Define, Summary | None] = {}
+        self._functions: dict[tuple[Unit, str], list[Function]] = {}
+
+    def summarize(self, function: Function) -> Summary:
+        return summarize(self.units.of(function.node.document), function)
+
+    def macro(self, define: Define) -> Summary | None:
+        if define not in self._macros:
+            macro = None if define.unit.embedded else define.unit.document.macro_at(define.start)
+            self._macros[define] = summarize_macro(define.unit, macro) if macro and macro.body else None
+        return self._macros[define]
+
+    def constant(self, name: Term) -> Term | None:
+        return self.lookup(self.units.of(name.node.document), name.data, name.node) if name.node else None
+
+    def lookup(self, unit: Unit, name: str, use: Node | None) -> Term | None:
+        define = unit.macro(name, use.start if use else len(unit.data))
+        if define and len(unit.macros[name]) > 1 and not unit.compiles(define.unit, define.start):
+            define = next((d for d in unit.macros[name] if unit.compiles(d.unit, d.start)), define)
+        key = define or (unit, name)
+        if key not in self._constants:
+            self._constants[key] = self._defined(define) if define else self._global(unit, name, use)
+        return self._constants[key]
+
+    def _defined(self, define: Define) -> Term | None:
+        text = spell(define.tokens)
+        several = len(define.unit.defines[define.name]) > 1
+        if c_type(text) or define.parameters is not None or not (summary := self.macro(define)):
+            return None
+        node = define.unit.document.node_at(define.tokens[0].start, define.tokens[-1].end)
+        return Term("local", define.name, (summary.result,), node, spelling=CONDITIONAL if several else None)
+
+    def _global(self, unit: Unit, qualified: str, use: Node | None) -> Term | None:
+        scope, _, name = (part.strip() for part in qualified.rpartition("::"))
+        spellings = unit.resolve_type(scope, lambda text: "<" in text, default_build=True) if scope else []
+        if len(spellings) == 1 and "<" in spellings[0]:
+            return self._member(unit, spellings[0], name, use)
+        for seen in (seen for seen in unit.visible if seen.holds(name) and not seen.embedded):
+            pattern = rb"\b" + re.escape(encode(name)) + rb"\s*(?:\[[^\]]*\]\s*)?(?:=(?!=)|[,}{])"
+            nodes = (seen.document.node_at(found.start()) for found in re.finditer(pattern, seen.code))
+            terms = [
+                term
+                for node in nodes
+                if node and (term := self._definition(CudaFlow(seen, None), node, qualified))
+            ]
+            if len(terms) == 1:
+                return terms[0]
+            if terms:
+                compiled = [term for term in terms if term.node and unit.compiles(seen, term.node.start)]
+                return Term("local", None, (*compiled,), spelling=CONDITIONAL) if len(compiled) == 1 else None
+        return None
+
+    def _member(self, unit: Unit, instance: str, name: str, use: Node | None) -> Term | None:
+        """A constant of a class template without specializations, such as `Packed<float>::size`."""
+        found = re.fullmatch(r"(?:\w+::)*(\w+)\s*<([^<>]*)>", instance.strip())
+        pattern = rb"\b(?:struct|class)\s+(?:alignas\([^)]*\)\s*)?%s\b(?!\s*;)" % encode(
+            found[1] if found else ""
+        )
+        seen = [
+            (u, m.start())
+            for u in unit.visible
+            if found and u.holds(found[1])
+            for m in re.finditer(pattern, u.code)
+        ]
+        struct = seen[0][0].document.node_at(seen[0][1]) if len(seen) == 1 else None
+        template = struct.enclosing("template_declaration") if struct else None
+        if found is None or template is None:
+            return None
+        flow = CudaFlow(seen[0][0], None)
+        for parameter, given in zip(template.children[0].children, found[2].split(","), strict=False):
+            value = number(int(given)) if given.strip().isdigit() else Term("name", given.strip(), (), use)
+            flow.declare(parameter.text.partition("=")[0].split()[-1], value)
+        members = (node for node in template.find("field_identifier") if node.text == name)
+        return next(filter(None, (self._definition(flow, member, name) for member in members)), None)
+
+    def _definition(self, flow: CudaFlow, name: Node, qualified: str) -> Term | None:
+        parent = name.parent
+        if parent is None or name.enclosing("compound_statement", "parameter_list"):
+            return None
+        if name.enclosing("template_declaration") and not flow.variables:
+            return None
+        if parent.kind == "enumerator" and name.role == "name" and parent.parent:
+            members = parent.parent.children
+            start = next((m for m in reversed(members) if m.start <= parent.start and m.field("value")), None)
+            steps = members.index(parent) - (members.index(start) if start else 0)
+            value = operator("+", flow.read(start.field("value")) if start else number(0), number(steps))
+            return Term("local", qualified, (value,), name, spelling="enum")
+        declaration = name.enclosing("declaration", "field_declaration")
+        if declaration is None or name.role != "declarator":
+            return None
+        declarator = next(part for part in declaration.children if part.contains(name))
+        spelling = declared(declaration, declarator)[1]
+        given = declaration.field("default_value")
+        value = flow.read(given) if given else flow.initial(declarator, spelling, name)
+        if not any(part.text in ("const", "constexpr") for part in declaration.parts):
+            if value.op != "number" or not value.data:
+                return None
+            value = choice(unknown(name), value, unknown(name, name.text))  # other code may change it
+        return Term("local", name.text, (value,), name, c_type(spelling), spelling)
+
+    def callee(self, call: Term) -> Summary | None:
+        name = call.args[0]
+        if call.op != "call" or name.op != "name" or call.node is None:
+            return None
+        unit = self.units.of(call.node.document)
+        if define := unit.macro(name.data, call.node.start):
+            return self.macro(define) if define.parameters is not None else None
+        fitting = [f for f in self.functions(unit, name.data) if _takes(f, len(call.args) - 1)]
+        return self.summary(fitting[0]) if len(fitting) == 1 else None
+
+    def functions(self, unit: Unit, qualified: str) -> list[Function]:
+        name = qualified.rpartition("::")[2].strip()
+        if (unit, name) not in self._functions:
+            self._functions[unit, name] = next(filter(None, self._definitions(unit, name)), [])
+        return self._functions[unit, name]
+
+    def _definitions(self, unit: Unit, name: str) -> Iterator[list[Function]]:
+        pattern = rb"\b" + re.escape(encode(name)) + rb"\s*\((?:[^(){};]|\([^(){};]*\))*+\)[\w\s]*[{:]"
+        for seen in (seen for seen in unit.visible if seen.holds(name) and not seen.embedded):
+            near = (seen.document.function_at(found.start()) for found in re.finditer(pattern, seen.code))
+            yield list(dict.fromkeys(f for f in near if f and f.name == name and f.space != "kernel"))
+
+    def may_call(self, function: Function) -> Iterable[Document]:
+        document = function.node.document
+        if len(document.find_words(function.name)) > 1:
+            yield document
+        for other in self.project.documents("cuda", function.name):
+            if other is not document:
+                yield other
+
+    def reaches(self, call: Term, summary: Summary) -> bool:
+        """A caller in another file sees only a prototype."""
+        function, node = summary.function, call.node
+        if function is None or node is None or not _takes(function, len(call.args) - 1):
+            return False
+        seen = self.functions(self.units.of(node.document), function.name)
+        return not seen or function in seen
+
+    def stored(self, field: Term) -> list[Term]:
+        scopes = self.scopes(field.node.document, "cuModuleGetFunction") if field.node else []
+        return [value for scope in scopes for _, name, value in scope.stores if name == field.data]
+
+    def _spellings(self, term: Term, spelling: str) -> list[str]:
+        if term.node is None:
+            return [spelling]
+        unit = self.units.of(term.node.document)
+        return unit.resolve_type(spelling, lambda text: c_bytes(c_base(text)), default_build=True)
+
+    def size_of(self, named: Term) -> int | None:
+        sizes = {c_bytes(text) for text in self._spellings(named, named.data)}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def data_type(self, term: Term) -> DataType | None:
+        if term.spelling in (None, "auto", "type", "enum", CONDITIONAL) or (term.type and term.type.scalar):
+            return term.type
+        kinds = {c_type(text) for text in self._spellings(term, term.spelling or "")}
+        return kinds.pop() if len(kinds) == 1 else term.type
+
+
+def _takes(function: Function, count: int) -> bool:
+    kinds = [parameter.kind for parameter in function.parameters if parameter.text != "void"]
+    most = count if "variadic_parameter_declaration" in kinds else len(kinds)
+    return kinds.count("parameter_declaration") <= count <= most
+
+
+def constant(unit: Unit, text: str) -> int | None:
+    """The value of an integer expression, written as at the end of `unit`."""
+    from kernpatch.analysis.launches.resolve import Resolver
+    from kernpatch.model.source import Source
+    from kernpatch.syntax import parse
+
+    names = unit.units.project.index(CudaNames)
+    scratch = parse(Source(unit.document.path, encode(f"int value = {text};"), "cuda"))
+    flow = CudaFlow(unit, None)
+    for word in set(re.findall(r"[A-Za-z_]\w*", text)):
+        if known := names.lookup(unit, word, None):
+            flow.declare(word, known)
+    declarator = next(scratch.find("init_declarator"), None)
+    resolver = Resolver(names)
+    value = resolver.facts.fold(resolver.resolve(flow.read(declarator and declarator.field("value"))))
+    return None if value is None else int(value)

@@ -1,0 +1,267 @@
+"""Follows terms through constants, helper functions, fields and decided branches."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from kernpatch.analysis.launches.folding import COMPARISONS, Folder, Keys, floating
+from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.terms import (
+    AXES,
+    NEVER,
+    Summary,
+    Term,
+    bare,
+    choice,
+    number,
+    record,
+    unknown,
+)
+from kernpatch.analysis.scalars import DataType
+
+_MAX_HEIGHT = 120
+_MAX_CALLS = 6
+# Helpers that mean the same in every project, for when their definition is out of sight or loops.
+_HELPERS = (
+    (re.compile(r"ceil_?div|div_?ceil|i?div_?up|cdiv"), "ceil_div", 2),
+    (re.compile(r"next_?pow(?:er)?_?(?:of_?)?(?:2|two)"), "next_power_of_two", 1),
+    *((re.compile(f"f?{name}f?"), name, 2) for name in ("min", "max")),
+    *((re.compile(f"f?{name}f?"), name, 1) for name in ("abs", "floor", "ceil", "sqrt", "log2")),
+)
+_SAME_TYPE = ("slice", "slice_mut", "as_view", "as_view_mut", "try_slice")
+_COUNTS = ("len", "elem_count")
+Bindings = Mapping[Term, tuple["Resolver", Term]]
+
+
+def bind(summary: Summary, call: Term, caller: "Resolver") -> Bindings:
+    """A callee's parameters, each with what `call` passes for it."""
+    parameters, given = summary.parameters, list(call.args[1:] if call.op == "call" else call.args)
+    receives = bool(parameters) and parameters[0].data == "self"
+    if call.op == "method" and not receives:
+        given = given[1:]
+    elif call.op == "call" and summary.function and summary.function.name == "__init__":
+        parameters = parameters[1:]
+    named = {term.data: term.args[0] for term in given if term.op == "keyword"}
+    given = [term for term in given if term.op != "keyword"]
+    if summary.variadic:
+        given[len(parameters) - 1 :] = [record(given[len(parameters) - 1 :])]
+    pairs = {**summary.defaults, **dict(zip(parameters, given, strict=False))}
+    pairs.update((parameter, named[parameter.data]) for parameter in parameters if parameter.data in named)
+    if call.op == "call" and call.args[0].op == "name":
+        pairs.update(zip(summary.template, call.args[0].args, strict=False))
+    return {parameter: (caller, value) for parameter, value in pairs.items()}
+
+
+class Resolver:
+    """Resolves the terms of one function, given what its parameters hold. The result is not folded,
+    so that each part still knows the node that it came from."""
+
+    def __init__(
+        self, names: Names, facts: Folder | None = None, bindings: Bindings | None = None, calls: int = 0
+    ) -> None:
+        self.names = names
+        self.facts = facts or Folder(Keys(), {})
+        self.bindings = bindings or {}
+        self._calls = calls
+        self._done: dict[Term, Term] = {}
+        self._depth = 0
+
+    def inside(self, summary: Summary, call: Term) -> "Resolver":
+        inner = Resolver(self.names, self.facts, bind(summary, call, self), self._calls + 1)
+        inner._depth = self._depth
+        return inner
+
+    def resolve(self, term: Term) -> Term:
+        if term not in self._done:
+            if self._depth > _MAX_HEIGHT:
+                return unknown(term.node)
+            self._done[term] = unknown(term.node)  # what a definition in terms of itself comes to
+            self._depth += 1
+            result: Term = getattr(self, f"_{term.op}", self._plain)(term)
+            self._depth -= 1
+            self._done[term] = result if result.height < _MAX_HEIGHT else unknown(term.node)
+        return self._done[term]
+
+    def _plain(self, term: Term) -> Term:
+        return _with(term, [self.resolve(argument) for argument in term.args]) if term.args else term
+
+    def _parameter(self, term: Term) -> Term:
+        if term not in self.bindings:
+            return term
+        caller, value = self.bindings[term]
+        return _with(replace(term, op="local"), [caller.resolve(value)])
+
+    def _local(self, term: Term) -> Term:
+        result = self._plain(term)
+        result.type = self.names.data_type(term)
+        return NEVER if result.args[0] is NEVER else result
+
+    _cast = _local
+
+    def _name(self, term: Term) -> Term:
+        value = None if term.args else self.names.constant(term)
+        return self.resolve(value) if value else self._plain(term)
+
+    def _sizeof(self, term: Term) -> Term:
+        result = self._plain(term)
+        operand = result.args[0]
+        while operand.op == "local" and operand.spelling in (None, "type"):
+            operand = operand.args[0]
+        if operand.op in ("type", "name"):
+            result.data = self.names.size_of(operand)
+        elif operand.type and not operand.type.pointer:
+            result.data = operand.type.bytes
+        return result
+
+    def _operator(self, term: Term) -> Term:
+        result = self._plain(term)
+        operands = result.args[:1] if term.data in ("<<", ">>") else result.args
+        kinds = {kind for operand in operands if (kind := type_of(operand))}
+        if term.data in (*COMPARISONS, "and", "or"):
+            result.type = DataType("bool")
+        elif term.node and term.node.document.language == "rust":  # both sides have one type
+            result.type = kinds.pop() if len(kinds) == 1 else None
+        elif any(kind.pointer for kind in kinds):
+            result.type = next(kind for kind in kinds if kind.pointer)
+        elif term.data in ("/", "sqrt", "log2") or any(floating(operand) for operand in operands):
+            result.type = DataType("f64")
+        return result
+
+    def _if(self, term: Term) -> Term:
+        condition = self.resolve(term.args[0])
+        truth = self.facts.truth(condition)
+        if truth is not None:
+            return self.resolve(term.args[1 if truth else 2])
+        return _choice(term, condition, self.resolve(term.args[1]), self.resolve(term.args[2]))
+
+    def _record(self, term: Term) -> Term:
+        items: list[Term] = []
+        for item in map(self.resolve, term.args):
+            pack = bare(item.args[0]) if item.op == "spread" else None
+            items += [item] if pack is None else pack.args if pack.op == "record" else [Term("many")]
+        return _with(term, items)
+
+    def _field(self, term: Term) -> Term:
+        return self.project(self.resolve(term.args[0]), term)
+
+    def project(self, holder: Term, field: Term) -> Term:
+        inner, name = bare(holder), field.data
+        if inner is NEVER:
+            return NEVER
+        if inner.op == "address":
+            return self.project(inner.args[0], field)
+        if inner.op == "if":
+            return _choice(inner, inner.args[0], *(self.project(arm, field) for arm in inner.args[1:]))
+        if inner.op == "with":
+            return inner.args[1] if inner.data == name else self.project(inner.args[0], field)
+        if inner.op in ("record", "array"):
+            position = AXES.index(name) if field.spelling == "dim3" and not inner.data else name
+            if inner.data and name in inner.data:
+                return inner.args[inner.data.index(name)]
+            if isinstance(position, int) and position < len(inner.args):
+                return inner.args[position]
+            if field.spelling == "dim3":
+                return number(1)
+        elif field.spelling == "dim3" and "dim3" not in (inner.spelling or ""):
+            return holder if name == "x" else number(1)
+        result = _with(field, [holder])
+        if declared := self.names.field_type(result):
+            result.type, result.spelling, result.node = declared.type, declared.spelling, declared.node
+        return result
+
+    def _index(self, term: Term) -> Term:
+        result = self._plain(term)
+        sequence, position = bare(result.args[0]), self.facts.fold(result.args[1])
+        if (
+            sequence.op in ("array", "record")
+            and isinstance(position, int)
+            and position in range(len(sequence.args))
+        ):
+            return sequence.args[position]
+        return result
+
+    def _push(self, term: Term) -> Term:
+        return self._pushed(self.resolve(term.args[0]), self.resolve(term.args[1]))
+
+    def _pushed(self, builder: Term, argument: Term) -> Term:
+        inner = bare(builder)
+        if inner.op == "if":
+            arms = [bare(arm) for arm in inner.args[1:]]
+            if not all(arm.op == "builder" for arm in arms):
+                return unknown(inner.node)
+            return _choice(inner, inner.args[0], *(self._pushed(arm, argument) for arm in arms))
+        return _with(inner, [*inner.args, argument]) if inner.op == "builder" else unknown(inner.node)
+
+    def _after(self, term: Term) -> Term:
+        call, before = term.args
+        summary = self.names.callee(call) if self._calls < _MAX_CALLS else None
+        if summary is None or term.data >= len(summary.parameters):
+            return unknown(term.node)
+        parameter = summary.parameters[term.data]
+        if "&" not in (parameter.spelling or ""):
+            return self.resolve(before)
+        return self.inside(summary, call).resolve(summary.variables.get(parameter.data, parameter))
+
+    def _call(self, term: Term) -> Term:
+        operands = term.args[1:] if term.op == "call" else term.args
+        written = str(term.args[0].data if term.op == "call" else term.data)
+        name = re.split(r"::|\.", written)[-1].strip().lower()
+        for pattern, symbol, count in _HELPERS:
+            if count == len(operands) and pattern.fullmatch(name):
+                return self.resolve(Term("operator", symbol, operands, term.node))
+        summary = self.names.callee(term) if self._calls < _MAX_CALLS else None
+        if summary is not None:
+            result = self.inside(summary, term).resolve(summary.result)
+            if _is_complete(result):
+                return _with(Term("local", None, (), term.node, summary.returns), [result])
+        result = self._plain(term)
+        if summary is not None and summary.returns:
+            result.type = summary.returns
+        elif term.op == "method" and term.node and term.node.document.language == "rust":
+            if name in _COUNTS and len(operands) == 1:
+                result.type = DataType("u64")
+            elif name in _SAME_TYPE and (kind := type_of(result.args[0])) and kind.pointer:
+                result.type = kind
+        return result
+
+    _method = _call
+
+
+def _with(term: Term, arguments: Sequence[Term]) -> Term:
+    height = 1 + max((argument.height for argument in arguments), default=0)
+    return Term(term.op, term.data, tuple(arguments), term.node, term.type, term.spelling, height)
+
+
+def _choice(term: Term, condition: Term, then: Term, otherwise: Term) -> Term:
+    result = choice(condition, then, otherwise, term.node)
+    return result if result is then or result is otherwise else _with(result, result.args)
+
+
+def _is_complete(result: Term) -> bool:
+    """Whether a helper's result says more than the call does."""
+    pending = [bare(result)]
+    for _ in range(200):
+        if not pending:
+            break
+        inner = pending.pop()
+        if inner.op in ("never", "unknown", "call", "method"):
+            return False
+        pending += map(bare, inner.args[1:]) if inner.op == "if" else ()
+    return True
+
+
+def typed(term: Term) -> Term | None:
+    """The part of a resolved term that decides its type."""
+    while term.type is None:
+        if term.op == "if":
+            then, otherwise = typed(term.args[1]), typed(term.args[2])
+            return term if then is None else then if otherwise and then.type == otherwise.type else None
+        if term.op != "local" or term.spelling not in (None, "auto"):
+            return None
+        term = term.args[0]
+    return term
+
+
+def type_of(term: Term) -> DataType | None:
+    decisive = typed(term)
+    return decisive.type if decisive else None

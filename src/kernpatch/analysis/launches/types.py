@@ -1,0 +1,98 @@
+"""What is known about one launch, in the same form for CUDA, Rust and Python."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from kernpatch.analysis.scalars import DataType
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+
+Api = Literal["chevrons", "runtime", "driver", "cudarc-tuple", "cudarc-builder", "cupy"]
+
+
+@dataclass(frozen=True)
+class Value:
+    """A number that the host computes, as text that `evaluate` reads."""
+
+    text: str
+    variables: frozenset[str] = frozenset()  # the host values that it depends on and syntax does not decide
+    constant: int | float | None = None
+
+
+@dataclass(frozen=True)
+class Argument:
+    node: Node | None
+    type: DataType | None = None  # None unless syntax decides it
+    value: Value | None = None  # None for what is known to be a buffer
+    origin: Node | None = None  # the cast, literal or declaration that decides `type`
+
+
+@dataclass(frozen=True)
+class ElementSize:
+    """A factor of a size in bytes that stands for one element: `sizeof(float)`, `size_of::<f32>()`, `4`."""
+
+    node: Node
+    bytes: int | None
+    type_node: Node | None = None  # the `float` or `f32`; None for a bare number
+
+
+@dataclass(frozen=True)
+class SharedSize:
+    """Where the dynamic shared size is computed."""
+
+    node: Node | None = None  # as written in the launch or its configuration; None if left out
+    elements: tuple[ElementSize, ...] = ()  # one for each term of the sum, in every branch
+    through: tuple[Node, ...] = ()  # the names of the variables and constants that carry the size
+    problem: str | None = None  # why scaling `elements` would not scale the size
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What callers pass, where it is literal."""
+
+    values: Mapping[str, tuple[int | float, ...]] = field(default_factory=dict)  # for free variables
+    types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the host's template types
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One kernel name at one site. A site that chooses among kernels gives a `Launch` for each."""
+
+    node: Node  # the call
+    api: Api
+    kernel: str | None  # `*` stands for a computed part; None if nothing is known
+    kernel_node: Node | None = None  # where the name is written
+    module: str | None = None  # what the host calls the module that it loads the kernel from
+    template_arguments: tuple[str, ...] = ()  # constants folded and aliases resolved
+    grid: tuple[Value, Value, Value] | None = None
+    block: tuple[Value, Value, Value] | None = None
+    shared: Value | None = None  # 0 if left out, None if the configuration is not understood
+    shared_size: SharedSize = SharedSize()
+    stream: Node | None = None
+    arguments: tuple[Argument, ...] | None = None  # None if their number is not decided
+    conditions: tuple[Value, ...] = ()  # all hold at the launch
+    certain: bool = True  # False if a condition that is not understood may rule out this name here
+    via: tuple[Node, ...] = ()  # the macro uses and calls that lead to `node`, innermost first
+    origins: tuple[Node, ...] = ()  # every node that the kernel's name passed through
+    find_hints: Callable[[], Hints] = field(default=Hints, repr=False)
+
+    @property
+    def document(self) -> Document:
+        return self.node.document
+
+    @cached_property
+    def hints(self) -> Hints:
+        """Found on first use, since it means reading the callers."""
+        return self.find_hints()
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    """A kernel asked for by name, in Rust or Python, whether or not its launch can be traced."""
+
+    node: Node  # the call
+    kernel: str  # `*` stands for a computed part
+    kernel_node: Node | None
+    module: str | None
