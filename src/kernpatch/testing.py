@@ -12,7 +12,7 @@ from typing import Any
 from kernpatch.codemod import Codemod
 from kernpatch.codemod.registry import Registry
 from kernpatch.engine.changeset import Note
-from kernpatch.engine.examples import FILE_NAMES, check_example, plan_in_memory
+from kernpatch.engine.examples import FILE_NAMES, check_example, plan_in_memory, text_diff
 from kernpatch.model.source import Language, decode, encode
 from kernpatch.recipe.load import Loader
 from kernpatch.recipe.model import Recipe
@@ -86,9 +86,7 @@ def assert_examples(step: StepLike) -> None:
         raise AssertionError("there are no examples")
     for number, example in enumerate(examples, 1):
         if failure := check_example(_recipe(step, example.set), example):
-            raise AssertionError(
-                f"example {number}: {failure.kind}: {failure.detail}\n{_diff(failure.wanted, failure.got)}"
-            )
+            raise AssertionError(f"example {number}: {failure.kind}: {failure.detail}\n{failure.diff()}")
 
 
 def _recipe(step: StepLike, settings: Mapping[str, Any]) -> Recipe:
@@ -120,16 +118,9 @@ def _assert_gives(recipe: Recipe, files: Mapping[str, str], wanted: Mapping[str,
     for path, text in wanted.items():
         if result.files[path] != text:
             reasons = "".join(f"\nleft alone, line {note.line}: {note.message}" for note in result.skipped)
-            raise AssertionError(f"{what} differs in {path}:\n{_diff(text, result.files[path])}{reasons}")
+            raise AssertionError(f"{what} differs in {path}:\n{text_diff(text, result.files[path])}{reasons}")
     return result
 
 
 def _crlf(files: Mapping[str, str]) -> dict[str, str]:
     return {path: text.replace("\n", "\r\n") for path, text in files.items()}
-
-
-def _diff(wanted: str, got: str) -> str:
-    from difflib import unified_diff
-
-    lines = (text.replace("\r", "\\r").split("\n") for text in (wanted, got))
-    return "\n".join(unified_diff(next(lines), next(lines), "wanted", "got", lineterm=""))

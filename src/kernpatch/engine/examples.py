@@ -1,7 +1,7 @@
 """Running a recipe on code held in memory, and judging it by an example."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernpatch.codemod import Example
@@ -24,6 +24,16 @@ class Failure:
     wanted: str
     got: str
 
+    def diff(self) -> str:
+        return text_diff(self.wanted, self.got)
+
+
+def text_diff(wanted: str, got: str) -> str:
+    from difflib import unified_diff
+
+    old, new = (text.replace("\r", "\\r").split("\n") for text in (wanted, got))
+    return "\n".join(unified_diff(old, new, "wanted", "got", lineterm=""))
+
 
 def plan_in_memory(
     recipe: Recipe, files: Mapping[str, bytes], *, expects: bool = True, contain: bool = False
@@ -35,8 +45,6 @@ def plan_in_memory(
 
 def check_example(recipe: Recipe, example: Example) -> Failure | None:
     """Run the recipe twice on the example. An example is a fragment, so globs and `expect` do not apply."""
-    from dataclasses import replace
-
     recipe = replace(recipe, steps=[replace(step, globs=()) for step in recipe.steps], expectations=[])
     name = FILE_NAMES[example.language]
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from kernpatch.model.outcome import Edit
@@ -54,6 +55,19 @@ class FileChange:
     before: Source
     after: bytes
     regions: Sequence[Region] = ()
+
+    @classmethod
+    def between(cls, before: Source, after: bytes) -> "FileChange":
+        """A change that somebody else made, found by comparing lines."""
+        from difflib import SequenceMatcher
+        from io import BytesIO
+
+        old, new = BytesIO(before.data).readlines(), BytesIO(after).readlines()
+        at, to = ([0, *accumulate(map(len, lines))] for lines in (old, new))
+        steps = SequenceMatcher(None, old, new).get_opcodes()
+        return cls(
+            before, after, [Region(at[a], at[b], to[c], to[d]) for tag, a, b, c, d in steps if tag != "equal"]
+        )
 
     def edited(self, edits: Sequence[Edit]) -> "FileChange":
         """The change after further `ordered` edits to `after`."""

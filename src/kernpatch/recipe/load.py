@@ -102,6 +102,16 @@ class Loader:
         self._check_used(scope.settings)
         return recipe
 
+    def describe(self, reference: str) -> Recipe:
+        """A recipe to read about. A codemod with required options gets those of its first example."""
+        examples = self.registry.load(reference).examples if reference in self.registry else ()
+        try:
+            return self.load(reference)
+        except KernpatchError:
+            if not examples:
+                raise
+            return Loader(self.registry, examples[0].set).load(reference)
+
     def load_text(self, text: str, name: str = "recipe") -> Recipe:
         scope = self._top_scope(Path())
         recipe = self._recipe(parse_yaml(text, name), replace(scope, file=name), Path(name))

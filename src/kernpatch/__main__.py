@@ -1,0 +1,6 @@
+"""`python -m kernpatch`."""
+
+from kernpatch.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""kernpatch for Python programs. The command line is a thin layer over these functions.
+
+planned = api.plan("recipe.yaml", ["kernels"])
+print(api.diff(planned))
+report = api.apply(planned)
+"""
+
+from kernpatch.api.applying import apply, check, diff, history, prune, undo
+from kernpatch.api.planning import Plan, plan
+from kernpatch.api.repository import Progress, Repository
+from kernpatch.api.validating import validate, validate_change
+from kernpatch.report.model import Report
+
+__all__ = [
+    "Plan",
+    "Progress",
+    "Report",
+    "Repository",
+    "apply",
+    "check",
+    "diff",
+    "history",
+    "plan",
+    "prune",
+    "undo",
+    "validate",
+    "validate_change",
+]

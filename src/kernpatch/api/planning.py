@@ -1,0 +1,97 @@
+"""From a recipe and paths to a change set."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.engine import plan as engine
+from kernpatch.engine.changeset import ChangeSet, Note
+from kernpatch.model.errors import KernpatchError
+from kernpatch.recipe.model import Recipe
+from kernpatch.syntax.project import Project
+from kernpatch.workspace.discover import NOT_SOURCE, Found
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a recipe would do. Nothing has been written."""
+
+    repository: Repository
+    recipe: Recipe
+    changes: ChangeSet
+
+
+def plan(
+    recipe: str | Path | None = None,
+    paths: Paths = (),
+    *,
+    root: str | Path | Repository | None = None,
+    settings: Mapping[str, Any] | None = None,
+    since: str | None = None,
+    hook: bool = False,
+    review: engine.Review | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Work out a recipe's changes in memory.
+
+    `recipe` is a file, a folder of them or a built-in name; None means the configured recipes. `settings`
+    override `function` and options. With `since` or `hook`, only part of the code is seen, so `expect`
+    is not checked. `review` is asked about each fix.
+    """
+    repository = root if isinstance(root, Repository) else Repository(root)
+    loaded = _load(repository, recipe, settings)
+    globs = [glob for step in loaded.steps for each in step.globs for glob in each.files]
+    found = repository.sources(paths, globs)
+    project = Project(repository.snapshot(found.paths))
+    selection = _selection(repository, found, expects=not hook and since is None)
+    if since is not None:
+        from kernpatch.workspace.git import lines_since
+
+        lines = lines_since(repository.root, since, found.paths)
+        selection = replace(selection, paths=sorted(lines), lines=lines)
+    missed: list[str] = []
+    if selection.expects and (wider := _counted_over(repository, loaded, found, globs)):
+        missed = engine.plan(loaded, project, wider, progress=progress).errors
+        selection = replace(selection, expects=False)
+    changes = engine.plan(loaded, project, selection, review=review, progress=progress)
+    changes.errors = list(dict.fromkeys(missed + changes.errors))
+    for path, reason in found.skipped.items():
+        if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in loaded.steps):
+            changes.skipped.append(Note(path, 1, loaded.name, reason))
+    if not found.paths and not found.skipped and not hook and not changes.warnings and loaded.steps:
+        changes.warnings.append("no source file was found")
+    return Plan(repository, loaded, changes)
+
+
+def _load(repository: Repository, recipe: str | Path | None, settings: Mapping[str, Any] | None) -> Recipe:
+    loader = repository.loader(settings)
+    if recipe is not None:
+        at_root = not Path(recipe).exists() and (repository.root / recipe).is_file()
+        return loader.load(recipe, base=repository.root if at_root else Path())
+    if not repository.config.recipes:
+        raise KernpatchError(
+            "no recipe: name a YAML file or one from `kernpatch list`, or set `recipes` in kernpatch.toml"
+        )
+    return loader.load(*repository.config.recipes, base=repository.root)
+
+
+def _selection(repository: Repository, found: Found, *, expects: bool) -> engine.Selection:
+    return engine.Selection(list(found.paths), found.paths, closed=repository.excluded, expects=expects)
+
+
+def _counted_over(
+    repository: Repository, recipe: Recipe, found: Found, globs: list[str]
+) -> engine.Selection | None:
+    """`expect` counts over the recipe's `files`. This is all of those, if the paths given leave some out."""
+    steps = [s for e in recipe.expectations for s in e.steps if any(each.files for each in s.globs)]
+    if not steps:
+        return None
+    everything = repository.sources([repository.root], globs).paths
+    more = {
+        p: links
+        for p, links in everything.items()
+        if p not in found.paths and any(s.covers(p) for s in steps)
+    }
+    return _selection(repository, Found({**found.paths, **more}), expects=True) if more else None

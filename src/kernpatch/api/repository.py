@@ -1,0 +1,62 @@
+"""A root with its configuration."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kernpatch.codemod.registry import Registry
+from kernpatch.model.snapshot import Snapshot
+from kernpatch.model.source import EXTENSIONS, Language
+from kernpatch.recipe.load import Loader
+from kernpatch.recipe.model import Globs
+from kernpatch.recipe.schema import listed
+from kernpatch.workspace.config import find_root, load_config
+from kernpatch.workspace.discover import Found, discover, disk_snapshot
+from kernpatch.workspace.journal import Journal
+from kernpatch.workspace.state import is_busy, state_path
+
+Progress = Callable[[int, int, str], None]  # items done, their total (0 if unknown), and what is under way
+Paths = Sequence[str | Path]
+
+
+class Repository:
+    """`root` defaults to the enclosing git work tree, else the current folder.
+    `codemods` are folders of Python codemods, beside those of the configuration."""
+
+    def __init__(self, root: str | Path | None = None, codemods: Paths = ()) -> None:
+        self.root = find_root(root)
+        self.config = load_config(self.root)
+        self.registry = Registry(
+            [*(self.root / f for f in listed(self.config.codemods)), *map(Path, codemods)]
+        )
+        self.excluded = Globs(exclude=tuple(self.config.exclude))
+
+    @cached_property
+    def extensions(self) -> Mapping[str, Language]:
+        return {
+            **EXTENSIONS,
+            **{"." + key.lstrip("*.").lower(): value for key, value in self.config.extensions.items()},
+        }
+
+    def loader(self, settings: Mapping[str, Any] | None = None) -> Loader:
+        return Loader(self.registry, settings)
+
+    def snapshot(self, also: Iterable[str] = ()) -> Snapshot:
+        return disk_snapshot(self.root, self.extensions, also)
+
+    def sources(self, paths: Paths, globs: Sequence[str] = ()) -> Found:
+        """The source files at `paths`. With none: the current folder, or the root if that lies outside it."""
+        here = Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
+        found = discover(self.root, paths or [here], self.extensions, globs)
+        found.paths = {p: found.paths[p] for p in sorted(found.paths) if not self.excluded.excludes(p)}
+        found.skipped = {p: reason for p, reason in found.skipped.items() if not self.excluded.excludes(p)}
+        return found
+
+    def unfinished(self, *, holding_lock: bool = False) -> str | None:
+        """A message, if an earlier run was cut short. One that still holds the lock is merely under way."""
+        if not state_path(self.root, "unfinished").exists() or (not holding_lock and is_busy(self.root)):
+            return None
+        if (run := Journal(self.root).unfinished()) is None:
+            return None
+        return f"run {run.id} ({run.recipe}) did not finish; `kernpatch undo` restores the files it touched"

@@ -1,0 +1,137 @@
+"""Results to stdout, progress and remarks to stderr."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import typer
+
+from kernpatch.cli.options import Format
+from kernpatch.model.errors import KernpatchError
+
+if TYPE_CHECKING:
+    from kernpatch.api import Progress, Report
+
+_PATIENCE = 0.5  # seconds of work before a progress bar is worth its start-up
+
+
+def coloured(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and os.environ.get("TERM") != "dumb")
+
+
+def write(data: str | bytes, stream: TextIO | None = None) -> None:
+    """Write exactly these bytes, or this text with "?" for what the stream's encoding lacks."""
+    stream = stream or sys.stdout
+    stream.flush()
+    stream.buffer.write(data.encode(stream.encoding, "replace") if isinstance(data, str) else data)
+    stream.buffer.flush()
+
+
+def show(text: str, stream: TextIO | None = None) -> None:
+    """Print styled text, without the styles where they don't belong."""
+    stream = stream or sys.stdout
+    if text:
+        write((text if coloured(stream) else re.sub(r"\x1b\[[0-9;]*m", "", text)) + "\n", stream)
+
+
+def say(text: str, label: str | None = None) -> None:
+    prefix = typer.style(f"{label}: ", fg="red" if label == "error" else "yellow", bold=True) if label else ""
+    show(prefix + text, sys.stderr)
+
+
+def show_json(data: Any) -> None:
+    from kernpatch.report.data import dumps
+
+    write(dumps(data))
+
+
+def check_destination(path: Path | None) -> None:
+    """Before the work, so that a mistyped report path does not fail a run that has patched files."""
+    if path and (path.is_dir() or not os.access(path if path.exists() else path.absolute().parent, os.W_OK)):
+        raise KernpatchError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
+
+
+def emit(
+    report: "Report", form: Format, page: Path | None, *, quiet: bool, verbose: bool, diffs: bool
+) -> None:
+    from kernpatch.report.text import render_remainder, render_text
+
+    if page:
+        from kernpatch.report.page import render_page
+
+        page.write_text(render_page(report), encoding="utf-8", errors="replace")
+    if form is Format.text:
+        show(render_text(report, diffs=diffs, quiet=quiet, verbose=verbose))
+    elif form is Format.diff:
+        from kernpatch.report.patch import render_patch
+
+        # A rejected change must not get into the tree through a pipe to `git apply`.
+        write(b"" if report.status == "rejected" else render_patch(report.files))
+        say(render_remainder(report, quiet=quiet))
+    elif form is Format.json:
+        from kernpatch.report.data import as_data
+
+        show_json(as_data(report))
+    else:
+        from kernpatch.report.annotations import as_sarif, render_github
+
+        if form is Format.sarif:
+            show_json(as_sarif(report))
+        else:
+            write(render_github(report))
+    if report.errors and form not in (Format.text, Format.diff):
+        for error in report.errors:
+            say(error, label="error")
+
+
+@contextmanager
+def progress_bar(wanted: bool) -> "Iterator[Progress | None]":
+    """A bar on a terminal, once the work has lasted a moment. In a log, a line for each open-ended wait."""
+    if not wanted:
+        yield None
+    elif not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield lambda done, total, label: None if total else say(f"running {label}")
+    else:
+        bar = _Bar()
+        try:
+            yield bar.update
+        finally:
+            bar.stop()
+
+
+class _Bar:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.bar: Any = None
+        self.task: Any = None
+        self.total: int | None = None
+
+    def update(self, done: int, total: int, label: str) -> None:
+        # Work that reports before its first item is done is slow work.
+        if self.bar is None and done and time.monotonic() - self.started < _PATIENCE:
+            return
+        if self.bar is None:
+            from rich import console, progress
+
+            text = progress.TextColumn("{task.description}", markup=False)
+            columns = progress.SpinnerColumn(), text, progress.BarColumn(), progress.TimeElapsedColumn()
+            self.bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+            self.bar.start()
+        if total != self.total or not total:
+            if self.task is not None:
+                self.bar.remove_task(self.task)
+            self.task, self.total = self.bar.add_task(label, total=total or None), total
+        self.bar.update(
+            self.task, completed=done, description=f"{label[:60]} {done}/{total}" if total else label[:70]
+        )
+
+    def stop(self) -> None:
+        if self.bar is not None:
+            self.bar.stop()

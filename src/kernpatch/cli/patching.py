@@ -1,0 +1,181 @@
+"""`apply` and `check`."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from kernpatch.cli import options
+from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
+from kernpatch.cli.output import check_destination, emit, progress_bar
+from kernpatch.model.errors import KernpatchError
+from kernpatch.model.source import language_of
+
+if TYPE_CHECKING:
+    from kernpatch.api import Repository
+
+Arguments = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[RECIPE] [PATH]...",
+        help="A YAML file, a folder of them or a built-in name [default: the configured recipes], "
+        "then files and folders [default: here].",
+        show_default=False,
+    ),
+]
+
+
+def apply(
+    arguments: Arguments = None,
+    dry_run: Annotated[bool, Option("--dry-run", "-n", help="Show the diff and write nothing.")] = False,
+    interactive: Annotated[bool, Option("--interactive", "-i", help="Ask about each fix.")] = False,
+    validate: Annotated[
+        bool | None,
+        Option(
+            "--validate/--no-validate", help="Run the kernels before and after [default: as the recipe says]."
+        ),
+    ] = None,
+    verify: Annotated[
+        bool | None,
+        Option("--verify/--no-verify", help="Run the recipe's commands [default: yes, but not in a hook]."),
+    ] = None,
+    strict: options.Strict = False,
+    backend: options.BackendChoice = Backend.auto,
+    allow: options.Allow = None,
+    settings: options.Settings = None,
+    since: options.Since = None,
+    root: options.Root = None,
+    codemods: options.Codemods = None,
+    form: options.Output = None,
+    page: options.Page = None,
+    hook: options.Hook = False,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Patch, validate and verify. All of it lands or none of it.
+
+    \b
+    Examples:
+      kernpatch apply recipe.yaml
+      kernpatch apply widen-accumulators kernels/ --set 'function=softmax*'
+      kernpatch apply check-launches --dry-run > fix.patch
+      kernpatch apply recipe.yaml --interactive --report report.html
+    """
+    from kernpatch import api
+
+    repository = api.Repository(root, codemods or ())
+    recipe, paths = _split(repository, arguments or [])
+    hook, verdicts = _in_hook(hook, paths), parse_verdicts(allow)
+    check_destination(page)
+    review = None
+    if interactive:
+        if hook:
+            raise KernpatchError("a hook never prompts; remove --interactive from its arguments")
+        from kernpatch.cli.review import Reviewer
+
+        review = Reviewer()
+    with progress_bar(not quiet and not interactive) as progress:
+        plan = api.plan(
+            recipe,
+            paths,
+            root=repository,
+            settings=parse_settings(settings),
+            since=since,
+            hook=hook,
+            review=review,
+            progress=progress,
+        )
+    if hook and not plan.changes.files:
+        validate = validate or False  # a commit that the recipe has nothing to do with should not wait
+    with progress_bar(not quiet) as progress:
+        report = api.apply(
+            plan,
+            dry_run=dry_run,
+            validate=validate,
+            verify=not hook if verify is None else verify,
+            strict=strict,
+            backend=backend.choice,
+            allow=verdicts,
+            progress=progress,
+        )
+    form = form or (Format.diff if dry_run and not hook and not sys.stdout.isatty() else Format.text)
+    emit(report, form, page, quiet=quiet, verbose=verbose, diffs=not interactive)
+    # pre-commit hides what a passing hook prints.
+    raise Exit(report.exit_code or int(hook and bool(report.files or report.findings)))
+
+
+def check(
+    arguments: Arguments = None,
+    settings: options.Settings = None,
+    since: options.Since = None,
+    root: options.Root = None,
+    codemods: options.Codemods = None,
+    form: options.Output = None,
+    page: options.Page = None,
+    hook: options.Hook = False,
+    quiet: options.Quiet = False,
+    verbose: options.Verbose = False,
+) -> None:
+    """Report what apply would change, and write nothing. Exits with 1 if there is something.
+
+    \b
+    Examples:
+      kernpatch check
+      kernpatch check launch-contract --format github
+      kernpatch check recipes/ --since origin/main
+    """
+    from kernpatch import api
+
+    repository = api.Repository(root, codemods or ())
+    recipe, paths = _split(repository, arguments or [])
+    hook = _in_hook(hook, paths)
+    check_destination(page)
+    with progress_bar(not quiet) as progress:
+        plan = api.plan(
+            recipe,
+            paths,
+            root=repository,
+            settings=parse_settings(settings),
+            since=since,
+            hook=hook,
+            progress=progress,
+        )
+    report = api.check(plan)
+    emit(
+        report,
+        form or Format.text,
+        page,
+        quiet=quiet,
+        verbose=verbose,
+        diffs=sys.stdout.isatty() and not hook,
+    )
+    raise Exit(report.exit_code)
+
+
+def _in_hook(flag: bool, paths: list[str]) -> bool:
+    """A `repo: local` hook lacks the flag, but pre-commit marks its environment and names the files."""
+    return flag or (os.environ.get("PRE_COMMIT") == "1" and bool(paths))
+
+
+def _split(repository: "Repository", arguments: list[str]) -> tuple[str | None, list[str]]:
+    """The recipe, if the first argument is one, and the paths."""
+    if not arguments or _is_source(repository, arguments[0]):
+        return None, arguments
+    return arguments[0], arguments[1:]
+
+
+def _is_source(repository: "Repository", argument: str) -> bool:
+    from kernpatch.recipe.load import SUFFIXES, recipes_in
+
+    path = Path(argument)
+    if not os.path.isdir(path):
+        other_file = repository.config.recipes and os.path.isfile(path) and path.suffix not in SUFFIXES
+        return bool(language_of(argument, repository.extensions) or other_file)
+    if not repository.config.recipes or argument in repository.loader().names():
+        return False
+    if path.resolve() in (repository.root, Path.cwd()):
+        return True
+    return not any(re.search(rb"(?m)^\W{0,4}steps\W?:", file.read_bytes()) for file in recipes_in(path))

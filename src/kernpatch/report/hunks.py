@@ -1,0 +1,139 @@
+"""Line and word differences, worked out from the edits rather than by comparing whole files."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernpatch.engine.splice import FileChange
+
+_CONTEXT = 3
+_MAX_ALIGNED = 300  # lines or words; aligning is quadratic
+_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
+
+
+class Block(NamedTuple):
+    """Lines that were replaced by others. The starts count from 0."""
+
+    old_start: int
+    new_start: int
+    removed: list[bytes]
+    added: list[bytes]
+
+
+class Row(NamedTuple):
+    mark: str  # " ", "-" or "+"
+    old: int | None  # line numbers, from 1
+    new: int | None
+    text: bytes  # with its line ending
+    partner: bytes | None = None  # the line that it replaced, or that replaced it
+
+
+@dataclass
+class Hunk:
+    old_start: int  # from 0
+    new_start: int
+    rows: list[Row]
+
+    def count(self, mark: str) -> int:
+        return sum(row.mark in (" ", mark) for row in self.rows)
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """As git does: at LF alone, never at a form feed or a lone CR."""
+    return io.BytesIO(data).readlines()
+
+
+def hunks(change: FileChange) -> list[Hunk]:
+    old = split_lines(change.before.data)
+    result: list[Hunk] = []
+    position = shift = 0  # the next old line that no hunk holds, and how far new lines are ahead of it
+
+    def context(stop: int) -> None:
+        result[-1].rows += [
+            Row(" ", n + 1, n + 1 + shift, old[n]) for n in range(position, min(stop, len(old)))
+        ]
+
+    for old_start, new_start, removed, added in _blocks(change):
+        if not result or old_start - position > 2 * _CONTEXT:
+            if result:
+                context(position + _CONTEXT)
+            position = max(0, old_start - _CONTEXT)
+            result.append(Hunk(position, position + shift, []))
+        context(old_start)
+        paired = len(removed) == len(added)
+        rows = result[-1].rows
+        rows += [
+            Row("-", old_start + n + 1, None, t, added[n] if paired else None) for n, t in enumerate(removed)
+        ]
+        rows += [
+            Row("+", None, new_start + n + 1, t, removed[n] if paired else None) for n, t in enumerate(added)
+        ]
+        position, shift = old_start + len(removed), shift + len(added) - len(removed)
+    if result:
+        context(position + _CONTEXT)
+    return result
+
+
+def _blocks(change: FileChange) -> Iterator[Block]:
+    data, regions = change.before.data, change.regions
+    index = shift = 0
+    while index < len(regions):
+        first = last = regions[index]
+        start, end = data.rfind(b"\n", 0, first.old_start) + 1, first.old_start
+        # Take in every region on these lines and on the line that follows at once.
+        while index < len(regions) and (
+            regions[index].old_start <= end or data.find(b"\n", end, regions[index].old_start) < 0
+        ):
+            last = regions[index]
+            if last.old_end >= end:
+                end = data.find(b"\n", last.old_end) + 1 or len(data)
+            index += 1
+        removed = split_lines(data[start:end])
+        added = split_lines(
+            change.after[start + first.new_start - first.old_start : end + last.new_end - last.old_end]
+        )
+        line = change.before.line(start) - 1
+        for a, b, c, d in _differing(removed, added):
+            yield Block(line + a, line + shift + c, removed[a:b], added[c:d])
+        shift += len(added) - len(removed)
+
+
+def _differing(
+    old: Sequence[object], new: Sequence[object], limit: int = _MAX_ALIGNED
+) -> list[tuple[int, int, int, int]]:
+    if len(old) == len(new) == 1:
+        return [(0, 1, 0, 1)] * (old != new)
+    if max(len(old), len(new)) > limit or (len(old) == len(new) and set(old).isdisjoint(new)):
+        return [(0, len(old), 0, len(new))]
+    from difflib import SequenceMatcher
+
+    return [
+        (a, b, c, d)
+        for tag, a, b, c, d in SequenceMatcher(None, old, new, False).get_opcodes()
+        if tag != "equal"
+    ]
+
+
+def displayed(line: bytes) -> str:
+    """A line for people: without its ending, and without bytes that would steer a terminal."""
+    text = line.decode(errors="replace").rstrip("\r\n").removeprefix("\ufeff")
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def words(row: Row) -> list[tuple[str, bool]]:
+    """The row's text in pieces, each with whether it differs from the row's partner."""
+    text = displayed(row.text)
+    if row.partner is None:
+        return [(text, False)]
+    mine, other = _WORD.findall(text), _WORD.findall(displayed(row.partner))
+    if row.mark == "-":
+        spans = [(a, b) for a, b, _, _ in _differing(mine, other)]
+    else:
+        spans = [(c, d) for _, _, c, d in _differing(other, mine)]
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces += [("".join(mine[position:start]), False), ("".join(mine[start:end]), True)]
+        position = end
+    return [piece for piece in (*pieces, ("".join(mine[position:]), False)) if piece[0]]

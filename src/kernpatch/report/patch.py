@@ -1,0 +1,37 @@
+"""A unified diff that `git apply` accepts."""
+
+import os
+from collections.abc import Mapping
+
+from kernpatch.engine.splice import FileChange
+from kernpatch.report.hunks import hunks
+
+
+def render_patch(files: Mapping[str, FileChange]) -> bytes:
+    parts = []
+    for path, change in files.items():
+        old, new = _name(f"a/{path}"), _name(f"b/{path}")
+        tab = b"\t" if b" " in old and not old.startswith(b'"') else b""  # ends a name that has spaces
+        parts.append(b"diff --git %s %s\n--- %s%s\n+++ %s%s\n" % (old, new, old, tab, new, tab))
+        for hunk in hunks(change):
+            ranges = _range(hunk.old_start, hunk.count("-")), _range(hunk.new_start, hunk.count("+"))
+            parts.append(b"@@ -%s +%s @@\n" % ranges)
+            for row in hunk.rows:
+                parts.append(row.mark.encode() + row.text)
+                if not row.text.endswith(b"\n"):
+                    parts.append(b"\n\\ No newline at end of file\n")
+    return b"".join(parts)
+
+
+def _range(start: int, count: int) -> bytes:
+    return b"%d,%d" % (start + bool(count), count)
+
+
+def _name(path: str) -> bytes:
+    name = os.fsencode(path)
+    plain = [32 <= byte < 127 and byte not in b'"\\' for byte in name]
+    if all(plain):
+        return name
+    return b'"%s"' % b"".join(
+        bytes([byte]) if ok else b"\\%03o" % byte for byte, ok in zip(name, plain, strict=True)
+    )

@@ -1,0 +1,98 @@
+"""Phrases that the terminal, HTML and CI renderers share."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
+
+from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult
+from kernpatch.report.model import Report
+
+Tone = Literal["good", "doubt", "bad"]
+
+_REFERENCES = {
+    "twin": "a double-precision twin",
+    "oracle": "the recipe's reference",
+    "tolerance": "the original, within a tolerance",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tone(kernel: KernelResult) -> Tone:
+    if kernel.verdict in UNPROVEN or (kernel.allowed and kernel.verdict in FAILING):
+        return "doubt"
+    return "bad" if kernel.verdict in FAILING else "good"
+
+
+def verdict(kernel: KernelResult) -> str:
+    return kernel.verdict + (" (allowed)" if kernel.allowed and kernel.verdict in FAILING else "")
+
+
+def setting(kernel: KernelResult) -> str:
+    """Where a kernel ran and what it was measured against."""
+    parts = [f"on {kernel.device if kernel.backend == 'gpu' else 'the CPU'}"] if kernel.backend else []
+    parts += [f"against {_REFERENCES.get(kernel.reference, kernel.reference)}"] if kernel.reference else []
+    return ", ".join(parts)
+
+
+def duration(ms: float) -> str:
+    return f"{ms * 1000:.3g} µs" if ms < 1 else f"{ms:.3g} ms" if ms < 1000 else f"{ms / 1000:.3g} s"
+
+
+def measures(kernel: KernelResult) -> list[tuple[str, str, str]]:
+    """Each quantity that was measured: its name, before and after."""
+    formats: dict[str, tuple[str, Callable[[Any], str]]] = {
+        "error": ("relative error", lambda value: f"{value:.1e}" if value else "0"),
+        "ulp": ("error in ULP", "{:.3g}".format),
+        "time_ms": ("kernel time", duration),
+        "registers": ("registers", str),
+        "spill_bytes": ("spilled bytes", str),
+    }
+    rows = []
+    for key, (name, show) in formats.items():
+        values = getattr(kernel.before, key), getattr(kernel.after, key)
+        if values != (None, None):
+            before, after = ("–" if value is None else show(value) for value in values)
+            rows.append((name, before, after))
+    return rows
+
+
+def acceptance(report: Report, kernel: KernelResult) -> str | None:
+    """How to accept a failing verdict on purpose."""
+    if kernel.allowed or kernel.verdict not in ("different", "regressed"):
+        return None
+    recipe = f"add `allow: [{kernel.verdict}]` to the recipe or " if report.command == "apply" else ""
+    return f"If this is meant, {recipe}pass `--allow {kernel.verdict}`."
+
+
+def summary(report: Report) -> str:
+    """The closing line."""
+    changes = f"{counted(len(report.changes), 'change')} in {counted(len(report.files), 'file')}"
+    if report.command == "validate":
+        parts = [
+            "Rejected"
+            if report.status == "rejected"
+            else "Checked"
+            if report.validation
+            else "No kernel changed"
+        ]
+    elif report.status == "rejected":
+        parts = ["Rejected: no file is patched"]
+    elif report.status == "clean":
+        applied = any(step.already_applied for step in report.steps)
+        parts = ["Already applied: nothing to change" if applied else "Nothing to change"]
+    else:
+        parts = [f"Applied {changes}" if report.status == "applied" else f"Would make {changes}"]
+    if report.findings:
+        parts.append(counted(len(report.findings), "finding"))
+    if report.skipped:
+        parts.append(f"{counted(len(report.skipped), 'site')} left alone")
+    if report.validation:
+        counts = Counter(map(verdict, report.validation))
+        parts.append("kernels: " + ", ".join(f"{count} {name}" for name, count in counts.items()))
+    if report.verify:
+        results = Counter(command.result for command in report.verify)
+        parts.append("commands: " + ", ".join(f"{count} {name}" for name, count in results.items()))
+    return "; ".join(parts) + "."

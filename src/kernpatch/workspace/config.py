@@ -1,0 +1,63 @@
+"""The root of a project, and its `kernpatch.toml` or `[tool.kernpatch]`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from kernpatch.model.errors import KernpatchError, did_you_mean
+from kernpatch.model.source import Language
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    recipes: list[str] = []  # what a bare `kernpatch apply` or `check` runs
+    exclude: list[str] = []
+    include_dirs: list[str] = []
+    defines: list[str] | dict[str, str | int] = []
+    extensions: dict[str, Language] = {}
+    codemods: str | list[str] = []  # folders of Python codemods
+    memory_mb: Annotated[int, msgspec.Meta(gt=0)] | None = None  # the validator's budgets
+    seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
+
+
+def find_root(given: str | Path | None = None) -> Path:
+    """`given`, else the enclosing git work tree, else the current folder."""
+    if given is not None:
+        if not os.path.isdir(given):
+            raise KernpatchError(f"--root {given} is not a folder")
+        return Path(given).resolve()
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+
+
+def load_config(root: Path) -> Config:
+    if (path := root / "kernpatch.toml").is_file():
+        table = _read(path)
+        return _convert(table.get("tool", {}).get("kernpatch", table), path)
+    if (path := root / "pyproject.toml").is_file() and b"kernpatch" in path.read_bytes():
+        return _convert(_read(path).get("tool", {}).get("kernpatch", {}), path)
+    return Config()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise KernpatchError(f"{path.name}: {error}") from error
+
+
+def _convert(table: dict[str, Any], path: Path) -> Config:
+    values = {key.replace("-", "_"): value for key, value in table.items()}
+    known = Config.__struct_fields__
+    for key in values:
+        if key not in known:
+            hint = did_you_mean(key, known) or f"; the keys are {', '.join(known)}"
+            raise KernpatchError(f"{path.name}: unknown key `{key}`{hint}")
+    try:
+        return msgspec.convert(values, Config)
+    except msgspec.ValidationError as error:
+        hint = " (the languages are cuda, rust and python)" if "$.extensions" in str(error) else ""
+        raise KernpatchError(f"{path.name}: {str(error).replace('$.', '')}{hint}") from error

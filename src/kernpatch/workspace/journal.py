@@ -1,0 +1,170 @@
+"""The record of a run: `.kernpatch/runs/ID/journal.json`, beside one backup for each file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kernpatch.model.errors import KernpatchError, did_you_mean
+from kernpatch.model.source import decode, encode
+from kernpatch.workspace.discover import inside
+from kernpatch.workspace.files import replace_file, sync_folder, write_new
+from kernpatch.workspace.state import state_folder, state_path
+
+VERSION = 1
+
+# A run is "writing" from before its first write until its `verify` commands have passed.
+State = Literal["writing", "applied", "undoing", "undone", "rolled-back"]
+
+
+class Entry(msgspec.Struct, frozen=True):
+    path: str
+    before: str  # SHA-256 of the backup, which is the file `before/N` for the Nth entry
+    after: str
+    mode: int
+
+
+class Run(msgspec.Struct):
+    version: int
+    id: str
+    time: str
+    recipe: str
+    state: State
+    files: list[Entry]
+    rescue: bool = False  # it holds the edits that an undo overwrote; only undone when named
+
+    @property
+    def unfinished(self) -> bool:
+        return self.state in ("writing", "undoing") and not self.rescue
+
+
+def digest(data: bytes) -> str:
+    from hashlib import sha256
+
+    return sha256(data).hexdigest()
+
+
+class Journal:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def ids(self) -> list[str]:
+        """Oldest first. A folder without a journal was cut short before any file was touched."""
+        return [name for name in self._folders() if (self._folder(name) / "journal.json").exists()]
+
+    def read(self, run_id: str) -> Run:
+        import json  # msgspec refuses the escapes that stand for file names in other encodings
+
+        if not run_id.isdigit() or not (self._folder(run_id) / "journal.json").exists():
+            raise KernpatchError(
+                f"no run `{run_id}`{did_you_mean(run_id, self.ids()) or '; see `kernpatch history`'}"
+            )
+        path = self._folder(run_id) / "journal.json"
+        try:
+            data = json.loads(path.read_bytes())
+            if data["version"] > VERSION:
+                cause = f"format version {data['version']} is newer than this kernpatch reads ({VERSION})"
+                raise KernpatchError(f"{path}: {cause}; upgrade kernpatch")
+            run = msgspec.convert(data, Run)
+        except (OSError, ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError) as error:
+            raise KernpatchError(
+                f"{path} is damaged ({error}); the backups are in `before/` beside it"
+            ) from error
+        run.id = run_id
+        return run
+
+    def last(self) -> Run | None:
+        """The newest run that has something to undo."""
+        runs = map(self.read, reversed(self.ids()))
+        return next((r for r in runs if not r.rescue and r.state not in ("undone", "rolled-back")), None)
+
+    def unfinished(self) -> Run | None:
+        """A run that was cut short. A marker names it, so that no command has to read every journal."""
+        try:
+            run_id = state_path(self.root, "unfinished").read_text(errors="replace")
+        except OSError:
+            return None
+        return run if run_id in self.ids() and (run := self.read(run_id)).unfinished else None
+
+    def begin(self, recipe: str, files: Mapping[str, tuple[bytes, bytes]], *, rescue: bool = False) -> Run:
+        """Back up each file's old bytes and record the run. No file may be written before this returns."""
+        from datetime import datetime
+        from shutil import rmtree
+
+        folders = self._folders()
+        run_id = str(int(folders[-1]) + 1 if folders else 1)
+        backups = state_folder(self.root, "runs", run_id, "before")
+        try:
+            entries = []
+            for index, (path, (before, after)) in enumerate(files.items()):
+                write_new(backups / str(index), before)
+                entries.append(
+                    Entry(path, digest(before), digest(after), (self.root / path).stat().st_mode & 0o7777)
+                )
+            for folder in (backups, *backups.parents[1:4]):
+                sync_folder(folder)
+            time = datetime.now().astimezone().isoformat(timespec="seconds")
+            run = Run(VERSION, run_id, time, decode(encode(recipe)), "writing", entries, rescue)
+            self.record(run, "applied" if rescue else "writing")
+        except BaseException:
+            rmtree(backups.parent, ignore_errors=True)
+            raise
+        return run
+
+    def record(self, run: Run, state: State) -> None:
+        import json
+
+        run.state = state
+        marker = state_path(self.root, "unfinished")
+        if run.unfinished:
+            replace_file(marker, run.id.encode())
+        replace_file(
+            self._folder(run.id) / "journal.json", json.dumps(msgspec.to_builtins(run), indent=1).encode()
+        )
+        if not run.unfinished and not run.rescue:
+            marker.unlink(missing_ok=True)
+
+    def backups(self, run: Run) -> dict[str, bytes]:
+        """The old bytes of each file. A journal is only a file, so nothing in it is trusted."""
+        old = {}
+        for index, entry in enumerate(run.files):
+            if "\0" in entry.path or inside(self.root, entry.path) != entry.path:
+                raise KernpatchError(
+                    f"run {run.id} names {entry.path}, which is a link or lies outside the root"
+                )
+            backup = state_path(self.root, "runs", run.id, "before", str(index))
+            if not backup.is_file() or digest(data := backup.read_bytes()) != entry.before:
+                raise KernpatchError(f"the backup of {entry.path} ({backup}) is missing or damaged")
+            old[entry.path] = data
+        return old
+
+    def prune(self, keep: int) -> list[str]:
+        """Remove all but the newest `keep` runs, and logs likewise. An unfinished run always stays."""
+        from shutil import rmtree
+
+        ids, unfinished = self.ids(), self.unfinished()
+        kept = {*ids[max(0, len(ids) - keep) :], *([unfinished.id] if unfinished else [])}
+        for name in self._folders():
+            if name not in kept:
+                (self._folder(name) / "journal.json").unlink(
+                    missing_ok=True
+                )  # first, so no run is half there
+                rmtree(self._folder(name))
+        logs = sorted(state_path(self.root, "logs").glob("*/"))
+        for folder in logs[: max(0, len(logs) - keep)]:
+            rmtree(state_path(self.root, "logs", folder.name))
+        return [name for name in ids if name not in kept]
+
+    def _folder(self, run_id: str) -> Path:
+        return state_path(self.root, "runs", run_id)
+
+    def _folders(self) -> list[str]:
+        runs = state_path(self.root, "runs")
+        return (
+            sorted((n for n in os.listdir(runs) if re.fullmatch("[0-9]+", n)), key=int)
+            if runs.is_dir()
+            else []
+        )

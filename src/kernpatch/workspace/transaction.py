@@ -1,0 +1,175 @@
+"""Writing a change set, and taking it back. Callers hold the lock."""
+
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernpatch.model.errors import KernpatchError
+from kernpatch.workspace.discover import inside
+from kernpatch.workspace.files import replace_file, temporary_for, unwritable
+from kernpatch.workspace.journal import Journal, Run, State, digest
+
+Files = Mapping[str, tuple[bytes, bytes]]  # by path: the bytes that were planned from, and the new ones
+
+
+class EditedSince(KernpatchError):
+    """Undoing would overwrite somebody's later work."""
+
+
+@dataclass(frozen=True)
+class Restored:
+    run: Run
+    paths: list[str]
+    rescue: Run | None  # holds the later edits that were overwritten
+
+
+def check_writable(root: Path, files: Files) -> None:
+    for path, (before, _) in files.items():
+        if inside(root, path) != path:
+            raise KernpatchError(f"{path} is a link or lies outside the root; nothing was written")
+        _check_unchanged(root, path, before)
+        if reason := unwritable(root / path):
+            raise KernpatchError(f"cannot patch {path}: {reason}; nothing was written")
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def _check_unchanged(root: Path, path: str, before: bytes) -> None:
+    if _read(root / path) != before:
+        raise KernpatchError(
+            f"{path} changed while kernpatch was working; nothing was patched, so run it again"
+        )
+
+
+@contextmanager
+def _on_signals(handler: Any) -> Iterator[None]:
+    main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if main else ()
+    # A signal that is ignored, as under nohup, stays so.
+    saved = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
+    try:
+        yield
+    finally:
+        for number, previous in saved.items():
+            signal.signal(number, previous)
+
+
+def interruptible() -> AbstractContextManager[None]:
+    """Make SIGTERM and SIGHUP unwind like Ctrl-C, so that clean-up runs."""
+    return _on_signals(signal.default_int_handler)
+
+
+class Transaction:
+    """Writes on entry. On exit the files stay if `keep` was called, and are rolled back otherwise,
+    also after an error, Ctrl-C or SIGTERM."""
+
+    def __init__(self, root: Path, recipe: str, files: Files) -> None:
+        self.root = root
+        self.recipe = recipe
+        self.files = files
+        self.journal = Journal(root)
+        self.run: Run | None = None
+        self.rescue: Run | None = None
+        self._written: list[str] = []
+        self._kept = False
+
+    def keep(self) -> None:
+        self._kept = True
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        with interruptible():
+            try:
+                self._write()
+                yield
+                if self._kept and self.run:
+                    self.journal.record(self.run, "applied")
+            except BaseException as error:
+                self._roll_back()
+                if isinstance(error, OSError):
+                    where = f" {error.filename}" if error.filename else ""
+                    raise KernpatchError(
+                        f"cannot write{where}: {error.strerror}; nothing stays patched"
+                    ) from error
+                raise
+            if not self._kept:
+                self._roll_back()
+
+    def _write(self) -> None:
+        if not self.files:
+            return
+        check_writable(self.root, self.files)
+        self.run = self.journal.begin(self.recipe, self.files)
+        for path, (before, after) in self.files.items():
+            _check_unchanged(self.root, path, before)
+            self._written.append(path)
+            replace_file(self.root / path, after)
+
+    def _roll_back(self) -> None:
+        if self.run is not None:
+            with _on_signals(signal.SIG_IGN):  # a second Ctrl-C must not cut the rollback short
+                self.rescue = _restore(
+                    self.journal, self.run, "rolled-back", force=True, only=self._written
+                ).rescue
+
+
+def undo(root: Path, run_id: str | None, *, force: bool) -> Restored | None:
+    """Restore a run's files. None if there is no run to undo."""
+    journal = Journal(root)
+    unfinished = journal.unfinished()
+    run = journal.read(run_id) if run_id else unfinished or journal.last()
+    if run is None:
+        return None
+    if unfinished and unfinished.id != run.id:
+        raise KernpatchError(f"run {unfinished.id} did not finish; undo it first with `kernpatch undo`")
+    if run.state in ("undone", "rolled-back"):
+        return Restored(run, [], None)
+    with interruptible():
+        return _restore(journal, run, "undone", force=force)
+
+
+def _restore(
+    journal: Journal, run: Run, state: State, *, force: bool, only: list[str] | None = None
+) -> Restored:
+    root = journal.root
+    try:
+        old = journal.backups(run)
+        wanted = set(old if only is None else only)
+        now = {path: _read(root / path) for path in wanted}
+        due = [entry for entry in run.files if entry.path in wanted and now[entry.path] != old[entry.path]]
+        edited = [e.path for e in due if (data := now[e.path]) is None or digest(data) != e.after]
+        if edited and not force:
+            raise EditedSince(
+                f"edited or removed since run {run.id}: {', '.join(edited)}; nothing was restored. "
+                "`kernpatch undo --force` backs up those edits and then restores"
+            )
+        for entry in due if only is None else ():
+            if now[entry.path] is not None and (reason := unwritable(root / entry.path)):
+                raise KernpatchError(f"cannot restore {entry.path}: {reason}; nothing was restored")
+        lost = {path: (data, old[path]) for path in edited if (data := now[path]) is not None}
+        rescue = (
+            journal.begin(f"edits overwritten by undoing run {run.id}", lost, rescue=True) if lost else None
+        )
+        if not run.unfinished and not run.rescue:
+            journal.record(run, "undoing")
+        for entry in due:
+            (root / entry.path).parent.mkdir(parents=True, exist_ok=True)
+            replace_file(root / entry.path, old[entry.path], entry.mode & 0o777)
+        for path in old:
+            temporary_for(root / path).unlink(missing_ok=True)  # left by a process that was killed
+        journal.record(run, state)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        raise KernpatchError(
+            f"cannot restore run {run.id} ({cause}); mend that, then run `kernpatch undo {run.id}`"
+        ) from error
+    return Restored(run, [entry.path for entry in due], rescue)
