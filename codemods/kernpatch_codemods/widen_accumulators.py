@@ -47,10 +47,14 @@ class WidenAccumulators(Codemod):
         from kernpatch.analysis.ctype import DOUBLE, FLOAT
         from kernpatch_codemods._widen.choose import Settings
         from kernpatch_codemods._widen.outcomes import widen
+        from kernpatch_codemods._widen.rust import widen_rust
 
         to, names, named = self.options.to, self.options.variables, bool(context.functions)
         names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
         if document.language == "rust":
+            for function in document.functions if named and to != "float" else ():
+                if context.selects(function):
+                    yield from widen_rust(function, names, context.counting)
             return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
         for function in document.functions_with(*(names or (*_LOOPS, "float", "double"))):

@@ -1,0 +1,242 @@
+"""`f32` sums in Rust. A sum is kept in `f64`, and is an `f32` again wherever it is read."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
+from kernpatch.analysis.expressions import arguments, bare, operator
+from kernpatch_codemods._widen.rust_casts import Casts
+from kernpatch_codemods._widen.rust_names import Binding, Names, is_arithmetic, method, repeated, suffix
+
+_LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
+_ASSIGNMENTS = ("assignment_expression", "compound_assignment_expr")
+_READING_MACRO = re.compile(r"(e?print(ln)?|write(ln)?|format|dbg|vec|panic|(debug_)?assert\w*)!")
+_INFERRED = re.compile(r"\b(into|try_into|parse|default|zero|one|collect|gen|random|sum|product)\(\)")
+
+
+@dataclass(frozen=True)
+class Sum:
+    binding: Binding
+    start: Node  # its first value, or that of each element
+    updates: tuple[Node, ...]  # assignments; for a fold, the closure's body
+    fold: Node | None = None  # the call
+    depth: int = 0  # of an array
+
+
+def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -> Iterator[Outcome]:
+    document, names = function.node.document, Names(function)
+    casts, chosen, sites = Casts(document, names), [], []
+    for found in filter(None, (_sum(binding, names) for binding in names.bindings)):
+        name, place = found.binding.node.text, found.binding.node
+        if variables and name not in variables:
+            continue
+        scalar = _scalar(found, names, function)
+        if scalar == "f64" and counting:
+            yield Present(document.site(place, f"`{name}` is f64"))
+        elif scalar == "f32" and not (reason := _obstacle(found, function)):
+            chosen.append(found)
+            sites.append(
+                document.site(
+                    place, f"`{name}`: f32 to f64; it accumulates over a {'fold' if found.fold else 'loop'}"
+                )
+            )
+        elif scalar == "f32" or (scalar is None and bare(found.start).kind == "float_literal"):
+            why = reason if scalar else "nothing here shows that it is f32; write its type"
+            yield Refusal(document.site(place, f"`{name}` is not widened: {why}"))
+    for call in function.body.find("call_expression"):
+        called = method(call)
+        if (
+            called
+            and called[1].text in ("sum", "product")
+            and not arguments(call)
+            and _is_named(call, variables)
+        ):
+            scalar = _result_type(call, function)
+            if scalar == "f32":
+                casts.iterator(call)
+                sites.append(document.site(called[1], f"`{called[1].text}`: f32 to f64"))
+            elif scalar == "f64" and counting:
+                yield Present(document.site(called[1], f"`{called[1].text}` is f64"))
+    _rewrite(chosen, casts)
+    if sites:
+        yield Fix(tuple(casts.edits()), tuple(sites))
+
+
+def _is_named(call: Node, variables: tuple[str, ...]) -> bool:
+    holder = call.enclosing("let_declaration")
+    return not variables or getattr(holder and holder.field("pattern"), "text", None) in variables
+
+
+def _result_type(call: Node, function: Function) -> str | None:
+    """The type written for an iterator's sum: in a turbofish, in its `let`, or as the function's result."""
+    written = call.children[0].field("type_arguments")
+    if written is not None:
+        return written.text.strip("<> ")
+    if call.parent and call.parent.kind == "let_declaration":
+        return getattr(call.parent.field("type"), "text", None)
+    return _returned_as(call, function)
+
+
+def _returned_as(node: Node, function: Function) -> str | None:
+    returned = node.parent is function.body or getattr(node.parent, "kind", "") == "return_expression"
+    inner = node.enclosing("closure_expression", "function_item")
+    return (
+        getattr(function.node.field("return_type"), "text", None)
+        if returned and inner is function.node
+        else None
+    )
+
+
+def _place(use: Node) -> tuple[Node, int]:
+    """The name with its subscripts, and their number."""
+    depth = 0
+    while use.parent and use.parent.kind == "index_expression" and use.parent.children[0] is use:
+        if use.parent.children[1].kind == "range_expression":
+            break
+        use, depth = use.parent, depth + 1
+    return use, depth
+
+
+def _is_target(place: Node) -> bool:
+    return place.role == "left" and place.parent is not None and place.parent.kind in _ASSIGNMENTS
+
+
+def _sum(binding: Binding, names: Names) -> Sum | None:
+    holder = binding.holder
+    if holder.kind in ("closure_parameters", "parameter"):
+        return _fold(binding)
+    value = holder.field("value")
+    if holder.kind != "let_declaration" or not binding.is_whole or value is None:
+        return None
+    places = [_place(use) for use in binding.uses]
+    updates = [(p.parent, depth) for p, depth in places if p.parent and _is_target(p)]
+    for update, depth in updates:
+        reads = sum(update.contains(use) for use in binding.uses)
+        adds = operator(update) in ("+=", "-=", "*=", "/=") or (reads > 1 and _adds(update.children[-1]))
+        start = repeated(value) if depth else value
+        loops = [a for a in update.ancestors() if a.kind in _LOOPS and not a.contains(holder)]
+        if adds and start and any(_carries(loop, update, binding, names) for loop in loops):
+            return Sum(binding, start, tuple(node for node, _ in updates), depth=depth)
+    return None
+
+
+def _adds(value: Node) -> bool:
+    return any(is_arithmetic(node) or node.text == "mul_add" for node in value.walk())
+
+
+def _carries(loop: Node, update: Node, binding: Binding, names: Names) -> bool:
+    condition, pattern = loop.field("condition"), loop.field("pattern")
+    if condition is not None and any(condition.contains(use) for use in binding.uses):
+        return next(update.find("index_expression", "call_expression"), None) is not None  # else a counter
+    subscripts = (names.resolved.get(node) for node in update.children[0].find("identifier"))
+    return pattern is None or not any(index and pattern.contains(index.node) for index in subscripts)
+
+
+def _fold(binding: Binding) -> Sum | None:
+    closure = binding.node.enclosing("closure_expression")
+    call = closure.parent.parent if closure and closure.parent else None
+    called = method(call) if call else None
+    if closure is None or call is None or called is None or called[1].text != "fold":
+        return None
+    given, body = arguments(call), closure.children[-1]
+    first = closure.children[0].children[0]
+    if len(given) != 2 or first not in (binding.node, binding.holder) or not binding.is_whole:
+        return None
+    return Sum(binding, given[0], (body,), fold=call) if _adds(body) and binding.uses else None
+
+
+def _scalar(found: Sum, names: Names, function: Function) -> str | None:
+    if written := found.binding.holder.field("type"):
+        typed = re.fullmatch(r"(?:Vec<|\[)*(f32|f64)\b.*", written.text)
+        return typed[1] if typed else ""
+    start = bare(found.start)
+    while start.kind == "unary_expression":
+        start = start.children[0]
+    if start.kind != "float_literal" or suffix(start):
+        plain = suffix(start) or start.kind in (
+            "type_cast_expression",
+            "scoped_identifier",
+            "index_expression",
+        )
+        return (names.scalar(start) if plain else None) or ""
+    shown = [names.scalar(update if found.fold else update.children[-1]) for update in found.updates]
+    shown += [_returned_as(node, function) for node in ([found.fold] if found.fold else found.binding.uses)]
+    if (
+        found.fold
+        and (called := method(found.fold))
+        and not any(found.updates[0].find("type_cast_expression"))
+    ):
+        shown.append(names.scalar(called[0]))
+    return next((scalar for scalar in shown if scalar in ("f32", "f64")), None)
+
+
+def _obstacle(found: Sum, function: Function) -> str | None:
+    if function.node.damaged:
+        return "its function could not be parsed in full"
+    values = [found.start, *(u.children[-1] for u in found.updates if u.kind == "assignment_expression")]
+    if inferred := next((value for value in values if _INFERRED.search(value.text)), None):
+        return f"the value on line {inferred.line} may take its type from it"
+    if found.fold and not _is_plain(found):
+        return "its closure is not a plain expression"
+    for use in found.binding.uses:
+        place, depth = _place(use)
+        parent = place.parent
+        if parent is None:
+            continue
+        member = parent.field("field") if parent.kind == "field_expression" else None
+        if depth < found.depth:
+            if getattr(member, "text", "") != "len" and not _is_result(use, found):
+                return f"it is used as a whole on line {use.line}"
+        elif parent.kind == "reference_expression" and "mut" in [part.text for part in parent.parts]:
+            return f"it is borrowed mutably on line {use.line}"
+        elif (member and member.text.endswith(("_assign", "clone_from"))) or _is_destructured(place):
+            return f"it is changed in place on line {use.line}"
+        elif parent.kind == "token_tree" and not (parent.parent and _READING_MACRO.match(parent.parent.text)):
+            return f"a macro takes it on line {use.line}"
+    return None
+
+
+def _is_destructured(place: Node) -> bool:
+    outer = place.parent
+    return outer is not None and outer.kind == "tuple_expression" and outer.role == "left"
+
+
+def _is_result(use: Node, found: Sum) -> bool:
+    """Whether a flat array is moved out here, after its last update."""
+    last = use is found.binding.uses[-1] and found.depth == 1
+    return last and getattr(use.parent, "kind", "") in (
+        "block",
+        "return_expression",
+        "arguments",
+        "tuple_expression",
+    )
+
+
+def _is_plain(fold: Sum) -> bool:
+    """Whether a fold's closure has one way out, no result type, and leaves its first parameter alone."""
+    body = fold.updates[0]
+    last = body.children[-1] if body.kind == "block" else body
+    typed = body.parent is not None and body.parent.field("return_type") is not None
+    changed = any(map(_is_target, fold.binding.uses))
+    return not (typed or changed or any(body.find("return_expression")) or last.kind.endswith("_statement"))
+
+
+def _rewrite(chosen: list[Sum], casts: Casts) -> None:
+    for found in chosen:
+        for use in found.binding.uses:
+            place, depth = _place(use)
+            if depth < found.depth and _is_result(use, found):
+                casts.collection(use, vector=found.start.enclosing("macro_invocation") is not None)
+            elif depth == found.depth and not _is_target(place):
+                casts.results.add(place)
+        if found.fold:
+            casts.results.add(found.fold)
+    for found in chosen:
+        written = found.binding.holder.field("type")
+        for node in written.find("primitive_type") if written else ():
+            casts.splice.replace(node, node.text.replace("f32", "f64"))
+        casts.widen(found.start, typed=written is not None)
+        for update in found.updates:
+            whole = found.fold is not None and update.kind != "block"
+            casts.widen(update if whole else update.children[-1])
