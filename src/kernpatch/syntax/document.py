@@ -208,7 +208,7 @@ class Document(ABC):
             yield from root.find(*kinds)
 
     def find_words(self, *words: str) -> list[int]:
-        """The offsets, in order, where one of `words` stands as a whole word, maybe in a comment or string."""
+        """The offsets, in order, where one of `words` stands whole, maybe in a comment or string."""
         return whole_words(self.source.data, words, *self.span)
 
     def roots_with(self, *words: str) -> Sequence[Node]:
@@ -270,7 +270,7 @@ class Document(ABC):
         return overlapping(self.directives, start, end)
 
     def qualified_name(self, node: Node) -> str | None:
-        """In Python, what a name or attribute stands for after imports: `F.relu` is `torch.nn.functional.relu`.
+        """In Python, what a name stands for after imports: `F.relu` is `torch.nn.functional.relu`.
 
         A name that the file never binds stands for itself. One that it binds otherwise gives None.
         """

@@ -6,13 +6,15 @@ from functools import cached_property, partial
 
 from kernpatch.syntax.limits import MAX_DECLARATION
 from kernpatch.syntax.node import Built, Span
-from kernpatch.syntax.pieces import Container, Parsed
+from kernpatch.syntax.pieces import BLOCK, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
 
 _BRACE = re.compile(rb"[{}]")
 _STOP = re.compile(rb"[;{}]")
 _CODE = re.compile(rb"\S")
-_BODIES = ("declaration_list", "field_declaration_list")
+_BODIES = ("declaration_list", "field_declaration_list", BLOCK)
+_LONG_BLOCK = 600  # bytes; each parse has a fixed cost, so shorter blocks are parsed whole
+_STATEMENTS = 250  # and short statements in groups of this size
 _MAX_LEVELS = 40
 
 
@@ -22,6 +24,7 @@ class Outline(ABC):
     GOES_ON: re.Pattern[bytes]  # what, after a `}`, belongs to the same declaration
     AFTER_SEMICOLON = re.compile(rb"\s*+(?:else|while)\b")
     HEADER: re.Pattern[bytes]  # what stands before the brace of a body of declarations
+    CUTS_BLOCKS = False  # whether long blocks are cut into statements too
 
     def __init__(self, masked: Masked) -> None:
         self.masked = masked
@@ -58,7 +61,7 @@ class Outline(ABC):
         pieces = []
         while first := _CODE.search(flat, start, end):
             start = at = first.start()
-            depth = 0
+            depth, longest = 0, _LONG_BLOCK
             while stop := _STOP.search(flat, at, end):
                 here = stop.start()
                 before = flat[at:here]
@@ -75,9 +78,9 @@ class Outline(ABC):
                     at = at if header else flat.find(b"\n}", at, end) + 2
                     at = at if at > here else end
                     break
-                if header:
-                    self._bodies.setdefault(start, here)
                 at = closing[here] + 1
+                if header or (self.CUTS_BLOCKS and depth <= 0 and at - here > longest):
+                    self._bodies[start], longest = here, at - here
                 if depth <= 0 and not self.GOES_ON.match(flat, at, end):
                     break
             else:
@@ -108,7 +111,7 @@ class Outline(ABC):
         return self.parse(start, end, owner, [])
 
     def _hollow(self, start: int, end: int, owner: Container, level: int) -> Parsed | None:
-        """A namespace, class or impl whose members wait until they are visited."""
+        """A namespace, class, impl or block whose members wait until they are visited."""
         opening = self._bodies[start]
         closing = self._braces[0][opening]
         if end - closing + opening - start > MAX_DECLARATION:
@@ -122,12 +125,21 @@ class Outline(ABC):
             or (hollow.start, hollow.end) != span
         ):
             return None
-        if not isinstance(parent := hollow.parent, SitterNode):
+        if not isinstance(parent := hollow.parent, SitterNode) or parent.kind == "switch_statement":
             return None
-        body = self._container(
-            hollow.kind, (opening, closing + 1), self._cut(opening + 1, closing), level + 1
-        )
+        pieces = self._cut(opening + 1, closing)
+        if hollow.kind == BLOCK:
+            pieces = self._grouped(pieces)
+        body = self._container(hollow.kind, (opening, closing + 1), pieces, level + 1)
         body.add_braces(self.masked.place(opening, opening + 1), self.masked.place(closing, closing + 1))
         body.parent, body.role = parent, hollow.role
         parent.parts[parent.parts.index(hollow)] = hollow.tree.inner = body
         return parsed._replace(inner=body)
+
+    def _grouped(self, pieces: list[Span]) -> list[Span]:
+        groups: list[Span] = []
+        for start, end in pieces:
+            if groups and end - groups[-1][0] <= _STATEMENTS:
+                start = groups.pop()[0]
+            groups.append((start, end))
+        return groups

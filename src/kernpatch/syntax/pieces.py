@@ -12,11 +12,13 @@ from kernpatch.syntax.node import Built, Node, Span, holder, touching
 if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
 
+BLOCK = "compound_statement"
+
 
 class Parsed(NamedTuple):
     nodes: Sequence[Node]
     unparsed: Sequence[Span] = ()
-    inner: "Container | None" = None  # the body of a namespace, class or impl, somewhere under `nodes`
+    inner: "Container | None" = None  # the body of a namespace, class or function, somewhere under `nodes`
 
 
 Parser = Callable[[int, int, "Container"], Parsed]
@@ -39,7 +41,7 @@ class Piece:
 
 
 class Container(Node):
-    """A file or a body of declarations."""
+    """A file or a body of declarations or statements."""
 
     __slots__ = ("_parts", "braces", "parser", "pieces", "role")
 
@@ -82,12 +84,16 @@ class Container(Node):
         return holder(piece.parsed.nodes if piece else self.braces, offset)
 
     def top_at(self, offset: int) -> Node | None:
-        """The innermost declaration that holds `offset` and was parsed on its own."""
+        """The declaration that holds `offset`, below namespaces and the like."""
         piece = holder(self.pieces, offset)
         if piece is None:
             return None
         nodes, _, inner = piece.parsed
-        if inner and inner.start < offset < inner.end - 1:
+        if (
+            inner
+            and inner.kind not in (BLOCK, "field_declaration_list")
+            and inner.start < offset < inner.end - 1
+        ):
             return inner.top_at(offset)
         return holder(nodes, offset)
 

@@ -31,3 +31,7 @@ def scan(data: bytes, start: int = 0, end: int | None = None, *, comments: bool 
         kind = found.lastgroup or ""
         if comments or kind != "comment":
             yield Token(kind, found.group().decode("utf-8", "surrogateescape"), *found.span())
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())

@@ -52,7 +52,10 @@ class Patch(NamedTuple):
 
 
 class Tree:
-    """The parse of `start:end` of a masked copy, between `before` and `after`. Of patches that overlap, the first counts."""
+    """The parse of `start:end` of a masked copy, between `before` and `after`.
+
+    Of patches that overlap, the first counts.
+    """
 
     __slots__ = ("_raw_ends", "_raw_starts", "_spans", "_start", "inner", "masked", "patches", "raw")
 
@@ -134,19 +137,29 @@ class Tree:
         if raw is None and self.raw.is_error:  # the parser gave up on the whole
             return [SitterNode(self, self.raw, *self.masked.place(*self.local(self.raw)), parent, None)]
         nodes: list[Node] = []
-        cursor = (raw or self.raw).walk()
+        raw = raw or self.raw
+        shift = self._shift(raw)
+        cursor = raw.walk()
         more = cursor.goto_first_child()
-        plain = not self._spans and not self.masked.escapes
-        shift = self._start + self.masked.origin
         while more and (child := cursor.node):
-            if plain:
-                start, end = child.start_byte + shift, child.end_byte + shift
-            else:
+            if shift is None:
                 start, end = self.masked.place(*self.local(child))
+            else:
+                start, end = child.start_byte + shift, child.end_byte + shift
             if start < end:
                 nodes.append(SitterNode(self, child, start, end, parent, cursor.field_name))
             more = cursor.goto_next_sibling()
         return nodes
+
+    def _shift(self, raw: tree_sitter.Node) -> int | None:
+        """What to add to every offset in `raw`, unless a patch or an escape lies inside it."""
+        start, end = raw.byte_range
+        index = bisect_left(self._raw_starts, end) - 1
+        if self.masked.escapes or (index >= 0 and start < self._raw_ends[index]):
+            return None
+        return self.masked.origin + (
+            self._start if index < 0 else self._spans[index][1] - self._raw_ends[index]
+        )
 
 
 class SitterNode(Node):

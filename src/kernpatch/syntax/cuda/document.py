@@ -24,15 +24,17 @@ from kernpatch.syntax.document import (
 from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Node, Span, holder, touching
 from kernpatch.syntax.outline import Outline
-from kernpatch.syntax.pieces import Container, Parsed
+from kernpatch.syntax.pieces import BLOCK, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch
 
 _HEADER_NAME = re.compile(rb'\s*(<[^>]*>|"[^"]*"|\w*)')
+_CONTEXTS = {"field_declaration_list": [parsing.CLASS, parsing.FILE], BLOCK: [parsing.STATEMENTS]}
 
 
 class _CudaOutline(Outline):
+    CUTS_BLOCKS = True
     GOES_ON = re.compile(
-        rb"\s*+(?:[-+*/%&|^<>=?.,;({]|(?:else|while|catch|__attribute__)\b|\w++\s*+(?:[;,=\[]|(?:\([^()]*\)\s*)?\w++\s*;))"
+        rb"\s*+(?:[-+*/%&|^<>=!?:.,;(\[{]|(?:and|or|else|while|catch|__attribute__)\b|\w++\s*+(?:[;,=\[]|(?:\([^()]*\)\s*)?\w++\s*;))"
     )
     HEADER = re.compile(
         rb'(?:namespace|struct|class|union)\b[^(){};=]*+(?:\([^(){};]*+\)\s*+\w[^(){};=]*+)?\Z|extern\s*"~*"\s*\Z'
@@ -43,8 +45,7 @@ class _CudaOutline(Outline):
         self._words = words
 
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed:
-        in_class = owner.kind == "field_declaration_list"
-        contexts = [parsing.CLASS, parsing.FILE] if in_class else [parsing.FILE]
+        contexts = _CONTEXTS.get(owner.kind, [parsing.FILE])
         return parsing.parse_piece(self.masked, start, end, owner, self._words, contexts, patches)
 
 
@@ -121,9 +122,9 @@ class CudaDocument(Document):
                     if function.on_device:
                         return True
                     break
-                if node.kind == "lambda_expression" and (body := node.field("body")):
-                    if space_of(node, body.start, self._words) != "host":
-                        return True
+                body = node.field("body") if node.kind == "lambda_expression" else None
+                if body and space_of(node, body.start, self._words) != "host":
+                    return True
         return False
 
     def damage_near(self, start: int, end: int) -> list[Span]:

@@ -7,11 +7,14 @@ from kernpatch.syntax.cuda.arms import ArmRoot
 from kernpatch.syntax.cuda.vocabulary import Space, Vocabulary
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
-from kernpatch.syntax.tokens import COMMENT
+from kernpatch.syntax.pieces import BLOCK
+from kernpatch.syntax.tokens import COMMENT, word_set
 
 _CLASSES = ("struct_specifier", "class_specifier", "union_specifier")
-_HOLDERS = frozenset(
-    ["translation_unit", "macro_body", "namespace_definition", "linkage_specification", "declaration_list", "template_declaration", "field_declaration_list", "field_declaration", "friend_declaration", "declaration", "type_definition", "function_definition", "labeled_statement", "attributed_statement"]
+_HOLDERS = word_set(
+    "translation_unit macro_body namespace_definition linkage_specification declaration_list "
+    "template_declaration field_declaration_list field_declaration friend_declaration declaration "
+    "type_definition function_definition labeled_statement attributed_statement"
 ).union(_CLASSES)
 _LOCAL_CLASS = re.compile(rb"struct\b|class\b|union\b")
 _COMMENT = re.compile(COMMENT.decode())
@@ -33,14 +36,12 @@ def function_nodes(top: Node) -> Iterator[Node]:
             yield node
         if node.kind in _HOLDERS:
             stack += node.parts
-        elif not node.named:
-            continue
-        elif node.damaged or (node.kind == "expression_statement" and node.end - node.start > 20):
-            yield from node.find("function_definition")  # after an error, or in a macro's argument
-        elif node.kind == "compound_statement":
+        elif node.kind == BLOCK:
             for found in _LOCAL_CLASS.finditer(node.document.source.data, node.start, node.end):
                 if (local := node.descend(*found.span())).kind in _CLASSES:
                     yield from local.find("function_definition")
+        elif node.kind in ("ERROR", "expression_statement"):  # after an error, or in a macro's argument
+            yield from node.find("function_definition")
 
 
 def describe(node: Node, words: Vocabulary) -> Function | None:
@@ -52,7 +53,8 @@ def describe(node: Node, words: Vocabulary) -> Function | None:
         return None
     written = name.document.text(name.start, listed.start).strip() if "operator" in name.text else name.text
     qualified = _plain(written)
-    scopes, template = [], []
+    scopes = []
+    template: list[Node] = []
     for outer in node.ancestors():
         if outer.kind == "template_declaration" and (parameters := outer.field("parameters")):
             template[:0] = parameters.children

@@ -4,15 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from kernpatch.syntax.cuda.vocabulary import PRIMITIVES, SPECIFIERS, Vocabulary
-from kernpatch.syntax.tokens import Token, scan
+from kernpatch.syntax.tokens import Token, scan, word_set
 from kernpatch.syntax.treesitter import Patch
 
 ATTRIBUTE = "attribute_macro"
 
-_STATEMENTS = frozenset(
-    ["for", "while", "do", "if", "switch", "return", "break", "continue", "goto", "case", "default", "try", "throw", "asm"]
-)
-_DECLARATIONS = frozenset(["template", "namespace", "using", "typedef", "static_assert", "public", "private", "protected"])
+_STATEMENTS = word_set("for while do if switch return break continue goto case default try throw asm")
+_DECLARATIONS = word_set("template namespace using typedef static_assert public private protected")
 _KEYWORDS = (
     _STATEMENTS | _DECLARATIONS | {"else", "new", "delete", "sizeof", "operator", "final", "and", "or", "not"}
 )
@@ -120,7 +118,9 @@ def _statement_macros(tokens: Tokens) -> dict[int, int]:
             alone = index > 0 and bool(_ON_ITS_OWN.search(name))
         elif following.text in _STATEMENTS | _DECLARATIONS | {"", "else"}:
             alone = True
-        elif (following.kind != "name" and following.text not in ("::", "[", "~")) or tokens.words.is_attribute(name):
+        elif (
+            following.kind != "name" and following.text not in ("::", "[", "~")
+        ) or tokens.words.is_attribute(name):
             alone = False
         elif last > index:
             alone = b"\n" in gap or following.text == name or bool(_ON_ITS_OWN.search(name))
@@ -213,9 +213,9 @@ def _attributes_in(tokens: Tokens, units: list[tuple[int, int]]) -> Iterator[Pat
         rest
         and tokens[rest[0][0] - 1].text in ("struct", "class", "union")
         and tokens[rest[-1][1] + 1].text in ("{", ":")
-    ) or (rest and (
-        tokens[rest[-1][1] + 1].text in ("operator", "~") or tokens[rest[-1][0]].text in PRIMITIVES
-    )):
+    ) or (
+        rest and (tokens[rest[-1][1] + 1].text in ("operator", "~") or tokens[rest[-1][0]].text in PRIMITIVES)
+    ):
         surplus += 1
     candidates = [unit for unit in rest if words.is_macro(tokens[unit[0]].text)]
     candidates.sort(key=lambda unit: words.is_type(tokens[unit[0]].text, likely=True))
@@ -258,10 +258,8 @@ def macro_arguments(tokens: Tokens) -> Iterator[Patch]:
         closing = tokens.call_end(index)
         if closing <= index + 2 or tokens[index].text.startswith("__attribute"):
             continue
-        if (
-            tokens[index - 1].text in PRIMITIVES
-            or (tokens[closing + 1].text == "{"
-            and tokens[index - 1].kind == "name")
+        if tokens[index - 1].text in PRIMITIVES or (
+            tokens[closing + 1].text == "{" and tokens[index - 1].kind == "name"
         ):
             continue  # a function whose name is a macro's parameter
         first = at = index + 2
@@ -329,11 +327,13 @@ _SPELLINGS = [
         (rb"<\s*<\s*<[^;]{0,400}?(>>\s+>|>\s+>>)\s*\(", b">>>", None),
         (rb"=\s*()\{\s*\}\s*[,)]", b"T", None),  # a default argument
         (rb"(?:[=(,]|return)\s*(typename\s+\w+)(?:::\w+|<[^;()]{0,200}>)+\s*[({]", b"a", None),
+        (rb"new\s+(const)\b", b" ", "type_qualifier"),
         (rb"new\s[\w\s:<>]{0,200}?(\*[\s*]*)\[", b" ", "abstract_pointer_declarator"),
         (rb"template\s+(?:class|struct)\s[^;{}]{0,400}>\s*();", b" a", None),
         (rb"\)\s*(=\s*delete)\s*;", b" ", "delete_method_clause"),
-        (rb"friend\s+(constexpr|inline|__device__|__host__|__forceinline__)\b", b" ", ATTRIBUTE),
+        (rb"friend\s+((?:\s*(?:constexpr|inline|__device__|__host__|__forceinline__)\b)+)", b" ", ATTRIBUTE),
         (rb"(extern)\s+[A-Z][A-Z0-9_]+\s*\([^;]{0,400}\)\s*(?:;|\Z)", b"a;", ATTRIBUTE),
+        (rb"\b[A-Z_]{3,}\s+(friend)\b", b" ", ATTRIBUTE),
         (rb'"\s*:():', b" ", None),  # in `asm`
     ]
 ]

@@ -25,6 +25,7 @@ _NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
 _LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
 _LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
 _SIGN = re.compile(rb"\s*[-+]")
+_NEAR = 4000  # bytes searched for a use of a name as a value
 _NAMES = ("type_identifier", "qualified_identifier", "template_type")
 
 
@@ -48,7 +49,7 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
         elif found:
             yield from _loop_macro(tree, tree.raw_at(found.start(2)))
     for found in _LESS.finditer(flat, start, end):
-        if _is_comparison(tree, found.start(), start, end):
+        if _is_comparison(tree, found.start()):
             yield Patch(*found.span(), b"<=", "<")
     for found in _IN_PARENTHESES.finditer(flat, start, end):
         if b":" in found[1] and found[2] != b"(" and not words.is_type(found[1].decode()):
@@ -75,10 +76,10 @@ def _variables(tree: Tree, name: tree_sitter.Node) -> Iterator[Patch]:
         listed = declarator.child_by_field_name("parameters")
         if not listed or not listed.named_child_count or declarator.children[0].type != "identifier":
             continue
-        if kind.text == b"dim3" or (kind.text != b"void" and _is_local(declaration)):
-            if all(map(_can_be_value, listed.named_children)):
-                at = tree.local(listed)[0] + 1
-                yield Patch(at, at, b"0,")
+        is_variable = kind.text == b"dim3" or (kind.text != b"void" and _is_local(declaration))
+        if is_variable and all(map(_can_be_value, listed.named_children)):
+            at = tree.local(listed)[0] + 1
+            yield Patch(at, at, b"0,")
 
 
 def _is_local(node: tree_sitter.Node) -> bool:
@@ -107,7 +108,7 @@ def _loop_macro(tree: Tree, name: tree_sitter.Node) -> Iterator[Patch]:
         yield Patch(at, at, b";")
 
 
-def _is_comparison(tree: Tree, at: int, start: int, end: int) -> bool:
+def _is_comparison(tree: Tree, at: int) -> bool:
     """`i < n && j > -1` names no template."""
     arguments = tree.raw_at(at).parent
     if not arguments or arguments.type != "template_argument_list" or not (name := arguments.prev_sibling):
@@ -119,4 +120,4 @@ def _is_comparison(tree: Tree, at: int, start: int, end: int) -> bool:
     if (logic and signed) or (flat[at - 1 : at].isspace() and flat[at + 1 : at + 2].isspace()):
         return True
     as_value = rb"\b" + re.escape(name.text or b"") + rb"\s*[-+=;,)\]]"
-    return re.compile(as_value).search(flat, max(start, at - 4000), min(end, at + 4000)) is not None
+    return re.compile(as_value).search(flat, max(at - _NEAR, 0), at + _NEAR) is not None

@@ -24,12 +24,13 @@ class Context(NamedTuple):
 
 FILE = Context(b"", b"\n")
 CLASS = Context(b"struct S{", b"\n};")
-BLOCK = Context(b"void f(){", b";}")
+STATEMENTS = Context(b"{", b"}")
+BLOCK = Context(b"{", b";}")
 EXPRESSION = Context(b"int v=(", b");")
 LIST = Context(b"int v={", b"};")
-SPECIFIERS = Context(b"void f(){", b" int v;}")
-TYPE = Context(b"void f(){", b" v;}")
-CASES = Context(b"void f(){switch(v){", b";}}")
+SPECIFIERS = Context(b"{", b" int v;}")
+TYPE = Context(b"{", b" v;}")
+CASES = Context(b"{switch(v){", b";}}")
 
 
 def parse_piece(
@@ -58,8 +59,9 @@ def parse_piece(
         if not tree.raw.has_error:
             break
     damage, tree, used, parse, context = min(attempts, key=lambda attempt: attempt[0])
-    for _ in range(0 if fixed else _ROUNDS):
-        repairs = [patch for patch in misparses(tree, start, end, words) if patch not in used]
+    for _ in range(_ROUNDS):
+        repairs = [patch for span in ranges for patch in misparses(tree, *span, words)]
+        repairs = sorted({*repairs} - {*used}, key=lambda patch: patch[:3])
         if not repairs or _damage(repaired := parse(used + repairs)) > damage:
             break
         tree, used = repaired, used + repairs

@@ -5,12 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Literal
 
-PRIMITIVES = frozenset(["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"])
-SPECIFIERS = frozenset(
-    ["const", "constexpr", "consteval", "constinit", "volatile", "static", "extern", "inline", "explicit", "virtual", "friend", "mutable", "register", "thread_local", "typedef", "typename", "struct", "class", "union", "enum", "restrict", "__restrict", "__restrict__", "__host__", "__device__", "__global__", "__shared__", "__constant__", "__managed__", "__forceinline__", "__forceinline", "__noinline__", "__inline__", "__inline"]
+from kernpatch.syntax.tokens import word_set
+
+PRIMITIVES = word_set("void bool char short int long float double signed unsigned auto")
+SPECIFIERS = word_set(
+    "const constexpr consteval constinit volatile static extern inline explicit virtual friend mutable "
+    "register thread_local typedef typename struct class union enum restrict __restrict __restrict__ "
+    "__host__ __device__ __global__ __shared__ __constant__ __managed__ __forceinline__ __forceinline "
+    "__noinline__ __inline__ __inline"
 )
-_ATTRIBUTES = frozenset(
-    ["__align__", "__builtin_align__", "__launch_bounds__", "__cluster_dims__", "__maxnreg__", "__block_size__", "__inline_hint__", "__device_builtin__", "__cudart_builtin__", "__nv_pure__", "__attribute__", "__declspec", "alignas", "__stdcall", "__cdecl"]
+_ATTRIBUTES = word_set(
+    "__align__ __builtin_align__ __launch_bounds__ __cluster_dims__ __maxnreg__ __block_size__ "
+    "__inline_hint__ __device_builtin__ __cudart_builtin__ __nv_pure__ __attribute__ __declspec alignas "
+    "__stdcall __cdecl"
 )
 _MACRO = re.compile(
     r"_*[A-Z][A-Z0-9]*_[A-Z0-9_]*|[A-Z][A-Z0-9]+|__\w+__|_Pragma|__pragma|typeid|va_arg|_[A-Z][a-z]\w*_"
@@ -24,7 +31,13 @@ _TYPE = re.compile(
     r"|u?(?:char|short|int|long|longlong)[1-4]?|(?:float|double)[1-4]|[uif](?:8|16|32|64)|__nv_fp\w+"
 )
 _LIKELY_TYPE = re.compile(r"[A-Z]\d?|[A-Z]\w*[a-z]\w*|T_\w+")
-_DECLARED = re.compile(rb"(?:typename|class|struct|using|enum)\s++(\w++)(?!\s*::)|typedef[^;{]*?(\w++)\s*;")
+_DECLARED = [  # apart, because a pattern that starts with a literal is searched much faster
+    *(
+        re.compile(word + rb"\s++(\w++)(?!\s*::)")
+        for word in (b"typename", b"class", b"struct", b"using", b"enum")
+    ),
+    re.compile(rb"typedef[^;{]{0,400}?\b(\w++)\s*;"),
+]
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _ARGUMENTS = re.compile(r"\([^()]*\)|<[^<>]*>|\[\[[^\]]*\]\]")
 _SPACES = frozenset(["__global__", "__device__", "__host__"])
@@ -87,7 +100,7 @@ class Vocabulary:
 
     @cached_property
     def _types(self) -> set[str]:
-        return {(named or aliased).decode() for named, aliased in _DECLARED.findall(self._flat)}
+        return {name.decode() for pattern in _DECLARED for name in pattern.findall(self._flat)}
 
 
 def _words(code: str) -> list[str]:
@@ -97,7 +110,7 @@ def _words(code: str) -> list[str]:
 
 
 def _spelt(word: str) -> Iterable[str]:
-    """The execution spaces in a keyword, or in the name of a macro from another file such as `C10_HOST_DEVICE`."""
+    """The execution spaces in a keyword, or in a macro from another file such as `C10_HOST_DEVICE`."""
     if word in _SPACES or not word.isupper():
         return _SPACES & {word}
     parts = word.strip("_").split("_")

@@ -11,10 +11,12 @@ from kernpatch.syntax.node import Built, Node, Span
 from kernpatch.syntax.pieces import Container, Parsed
 from kernpatch.syntax.python.lexing import Lexed, lex, statements
 from kernpatch.syntax.python.names import Names
+from kernpatch.syntax.tokens import word_set
 
 _CLASS = re.compile(rb"(?:@[^\n]*+\n)*+class\s[^:]*+:(?=(\s*\n)([ \t]++)\S)")
-_BLOCKS = frozenset(
-    ["Module", "IndentedBlock", "FunctionDef", "ClassDef", "If", "Else", "For", "While", "With", "Try", "TryStar", "ExceptHandler", "ExceptStarHandler", "Finally", "Match", "MatchCase"]
+_BLOCKS = word_set(
+    "Module IndentedBlock FunctionDef ClassDef If Else For While With Try TryStar ExceptHandler "
+    "ExceptStarHandler Finally Match MatchCase"
 )
 
 

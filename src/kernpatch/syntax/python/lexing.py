@@ -31,7 +31,9 @@ def lex(data: bytes) -> Lexed:
     text = single_bytes(data).translate(_ASCII)
     if data.startswith(b"\xef\xbb\xbf"):
         text = b"\n\n\n" + text[3:]
-    flat, comments, strings = bytearray(text), [], []
+    flat = bytearray(text)
+    comments: list[Span] = []
+    strings: list[Span] = []
     for found in _LEXEME.finditer(text):
         start, end = span = found.span()
         is_comment = text[start] == ord("#")

@@ -98,7 +98,8 @@ def _owners(node: Node) -> Iterator[Node]:
     """The functions, classes and comprehensions whose names `node` can see, the innermost first."""
     outside = False  # in a default, an annotation or a first iterable, which the next scope does not cover
     while parent := node.parent:
-        if (parent.kind == "Param" and node.role != "name") or (parent.kind == "CompFor" and node.role == "iter" and parent.role == "for_in"):
+        first_iterable = (parent.kind, node.role, parent.role) == ("CompFor", "iter", "for_in")
+        if first_iterable or (parent.kind == "Param" and node.role != "name"):
             outside = True
         elif parent.kind in (*_FUNCTIONS, "ClassDef", *_COMPREHENSIONS):
             if not outside and (parent.kind in _COMPREHENSIONS or node.role in ("body", "params")):

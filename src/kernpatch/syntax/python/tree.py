@@ -17,13 +17,13 @@ from libcst._nodes.internal import CodegenState
 
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Built, Node
+from kernpatch.syntax.tokens import word_set
 
 _BLANK = re.compile(r"(?:[\s\\]++|#[^\r\n]*+)*+")
-_LAYOUT = frozenset(
-    ["SimpleWhitespace", "ParenthesizedWhitespace", "TrailingWhitespace", "EmptyLine", "Newline", "Comment"]
-)
-_PUNCTUATION = frozenset(
-    ["Comma", "Dot", "Colon", "Semicolon", "AssignEqual", "LeftParen", "RightParen", "LeftSquareBracket", "RightSquareBracket", "LeftCurlyBrace", "RightCurlyBrace"]
+_LAYOUT = word_set("SimpleWhitespace ParenthesizedWhitespace TrailingWhitespace EmptyLine Newline Comment")
+_PUNCTUATION = word_set(
+    "Comma Dot Colon Semicolon AssignEqual LeftParen RightParen LeftSquareBracket RightSquareBracket "
+    "LeftCurlyBrace RightCurlyBrace"
 )
 _LEAVES = frozenset(["Name", "Integer", "Float", "Imaginary", "SimpleString", "Ellipsis"])
 _VERBATIM = frozenset(["FormattedStringText", "TemplatedStringText"])

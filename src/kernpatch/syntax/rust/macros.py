@@ -23,7 +23,7 @@ _TYPE = b"type T = (", b",);"
 
 
 def open_macros(masked: Masked, nodes: Sequence[Node], start: int, end: int) -> list[Span]:
-    """Turn the token trees under `nodes` into code. Returns the runs of tokens that hold calls but stay tokens."""
+    """Turn the token trees under `nodes` into code. Returns the calls that stay tokens."""
     opaque: list[Span] = []
     around: list[Node] = []
     for found in _OPENING.finditer(masked.flat, start, end):
