@@ -41,7 +41,8 @@ class Launch:
     args: Sequence[Buffer | Value]
     cubin: bytes | None = None  # the same code, for a driver that is older than the compiler
     symbols: Mapping[str, bytes] = field(default_factory=dict)  # `__constant__` and `__device__` variables
-    seconds: float = 10.0  # past this, the run is a hang
+    seconds: float = 10.0  # past this, the run is a hang; compiling and copying do not count
+    limit_shared: bool = True  # False lets the CPU run a twin with more shared memory than a GPU has
 
 
 FaultKind = Literal["bounds", "misaligned", "unwritten", "race", "barrier", "hang", "trap", "crash", "launch"]
@@ -56,6 +57,7 @@ class Fault:
     thread: Dim3 | None = None
     buffer: str | None = None  # a buffer's name, or "shared" for dynamic shared memory
     offset: int | None = None  # in bytes from its start
+    fatal: bool = True  # False if the kernel ran to its end all the same, as after a race
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,40 @@ class Run:
     faults: Sequence[Fault] = ()
     executed: frozenset[Line] | None = None  # with the call sites of inlined code; None if unknown
     written: Mapping[str, NDArray[np.bool_]] | None = None  # by element; None if unknown
+    instructions: int | None = None  # PTX instructions run by all threads: work that load does not change
+    seconds: float | None = None  # what the run used of `Launch.seconds`; never a kernel's timing
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The bytes of a buffer that a kernel touched, from the lowest to the highest."""
+
+    read: range
+    written: range
+    atomic: bool
+
+    @property
+    def size(self) -> int:
+        """The bytes that the buffer needs."""
+        return max(self.read.stop, self.written.stop)
+
+
+@dataclass(frozen=True)
+class Probe:
+    extents: Mapping[str, Extent]
+    shared: int  # the dynamic shared bytes that the kernel needs
+    faults: Sequence[Fault]
+    executed: frozenset[Line]
+    instructions: int
 
 
 class Backend(Protocol):
     name: str  # "gpu" or "cpu"
     device: str
     arch: int  # the compute capability to compile for, such as 90
+
+    def prepare(self, ptx: str, entry: str) -> None:
+        """Do the slow part of a first run ahead of it. Optional; callers use it to overlap compiles."""
 
     def run(self, launch: Launch) -> Run:
         """Run once on fresh copies of the buffers. A kernel's fault never spoils a later run."""

@@ -1,0 +1,120 @@
+"""Compiles the runner and translated kernels with the system's C compiler, each at most once."""
+
+import atexit
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from kernpatch.validate.backends.processes import run_program
+from kernpatch.validate.backends.protocol import Unsupported
+
+RUNTIME = Path(__file__).parent / "runtime"
+COMPILE_SECONDS = 300
+
+# Contraction would fuse what the PTX keeps apart.
+_FLAGS = (
+    "-std=gnu11",
+    "-w",
+    "-pipe",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+)
+_X86_FEATURES = {"fma": "-mfma", "avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mbmi2", "popcnt": "-mpopcnt"}
+# By instruction count: the longer the kernel, the less its compile time buys.
+_OPTIMISATION = ((1500, ("-O1",)), (12000, ("-O1", "-DCOMPACT")))
+_UNOPTIMISED = ("-O0", "-DCOMPACT")
+
+
+def find_compiler() -> list[str]:
+    named = shlex.split(os.environ.get("CC", ""))
+    for command in [named] if named else [["cc"], ["gcc"], ["clang"]]:
+        if path := shutil.which(command[0]):
+            return [path, *command[1:]]
+    missing = f"CC names `{named[0]}`, which was not found" if named else "no C compiler was found"
+    raise Unsupported(f"the CPU backend needs gcc or clang: {missing}")
+
+
+@cache
+def _processor_flags() -> tuple[str, ...]:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as info:
+        features = next((line.split() for line in info if line.startswith("flags")), [])
+        return tuple(flag for feature, flag in _X86_FEATURES.items() if feature in features)
+    return ()
+
+
+@cache
+def _scratch() -> Path:
+    folder, owner = tempfile.mkdtemp(prefix="kernpatch-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return Path(folder)
+
+
+class Compiler:
+    def __init__(self, cache_folder: Path | None) -> None:
+        self._command = [*find_compiler(), *_FLAGS, *_processor_flags()]
+        self._folder = _scratch()
+        if cache_folder is not None:
+            with suppress(OSError):  # a cache that cannot be used only costs time
+                folder = cache_folder.resolve() / "cpu"
+                folder.mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+                    self._folder = folder
+        identity = (
+            self._command,
+            os.stat(self._command[0]).st_mtime_ns,
+            platform.machine(),
+            os.uname().release,
+        )
+        self._salt = repr(identity).encode() + b"".join(
+            path.read_bytes() for path in sorted(RUNTIME.glob("*.[ch]"))
+        )
+
+    def runner(self) -> Path:
+        return self._build('#include "runner.c"\n', ["-O1", "-rdynamic", "-pthread"], ["-lm", "-ldl"])
+
+    def kernel(self, source: str, instructions: int) -> Path:
+        level = next((flags for most, flags in _OPTIMISATION if instructions <= most), _UNOPTIMISED)
+        # The runner brings libm and libc; leaving them out halves the time of the link.
+        link = ["-undefined", "dynamic_lookup"] if platform.system() == "Darwin" else ["-nostdlib", "-lgcc"]
+        return self._build(source, [*level, "-shared", "-fPIC", "-fno-stack-protector"], link)
+
+    def _build(self, source: str, flags: Sequence[str], libraries: Sequence[str]) -> Path:
+        target = self._folder / hashlib.sha256(self._salt + f"{flags}{source}".encode()).hexdigest()[:32]
+        if target.exists():
+            return target
+        partial, lock_path = target.with_suffix(".part"), target.with_suffix(".lock")
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with open(lock_path, "w", encoding="utf-8") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # other threads and processes wait for this one's result
+                try:
+                    if not target.exists():
+                        self._compile(source, [*flags, "-o", str(partial), "-x", "c", "-", *libraries])
+                        partial.replace(target)
+                        lock_path.unlink(missing_ok=True)
+                finally:
+                    fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
+        except OSError as error:
+            raise Unsupported(f"cannot compile into {self._folder}: {error}") from error
+        return target
+
+    def _compile(self, source: str, arguments: Sequence[str]) -> None:
+        with tempfile.TemporaryFile() as text:
+            text.write(source.encode())
+            text.seek(0)
+            status, log = run_program([*self._command, f"-I{RUNTIME}", *arguments], COMPILE_SECONDS, text)
+        if status is None:
+            raise Unsupported(f"the C compiler took more than {COMPILE_SECONDS} s over the kernel")
+        if status:
+            lines = log.splitlines() or [f"exit status {status}"]
+            raise Unsupported(f"the C compiler failed: {next((x for x in lines if 'error' in x), lines[0])}")

@@ -1,0 +1,195 @@
+"""One attempt at a launch: lays out its memory, runs the runner on it, and reads the results."""
+
+import ctypes
+import signal
+import struct
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernpatch.validate.backends.arena import Arena
+from kernpatch.validate.backends.cpu.layout import FIRST_VARIABLE, GRID_REGION, PARAM_REGION, REGION_SHIFT
+from kernpatch.validate.backends.cpu.program import Program
+from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, Job, Region, Report, State
+from kernpatch.validate.backends.launching import argument_bytes, buffers_of, find_symbol
+from kernpatch.validate.backends.processes import run_program
+from kernpatch.validate.backends.protocol import Extent, Fault, Launch, Line, Unsupported
+
+MAX_SHARED = 227 << 10  # what an H100 gives a block
+MAX_TRACKED_STORES = 1 << 24  # races are not looked for in a buffer with room for more
+
+
+@dataclass(frozen=True)
+class Mode:
+    workers: int
+    together: bool = False  # all blocks at once, for kernels that wait on later blocks
+    probe: int = 0  # the bytes that each buffer has when probing
+
+
+class Attempt:
+    def __init__(self, program: Program, launch: Launch, mode: Mode) -> None:
+        self.program, self.launch, self.mode = program, launch, mode
+        self.buffers = buffers_of(launch.args)
+        self.first_buffer = FIRST_VARIABLE + len(program.layout.variables)
+        self.dynamic_shared = max(
+            launch.shared, MAX_SHARED if mode.probe and program.layout.has_dynamic else 0
+        )
+        self.crash: Fault | None = None
+        self._arena = arena = Arena()
+        self._contents: list[tuple[int, NDArray[Any] | bytes]] = []
+        arena.allocate(ctypes.sizeof(Job))
+        self.regions = (Region * (self.first_buffer + len(self.buffers)))()
+        self._add_variables()
+        self._add_buffers()
+        self.job = self._describe()
+
+    def _add(self, index: int, size: int, state: State, contents: NDArray[Any] | bytes) -> Region:
+        if state == State.FRESH and size > MAX_TRACKED_STORES * self.program.narrowest_store["global"]:
+            state = State.UNTRACKED
+        elif state == State.FRESH and index in self.program.tracked:
+            state = State.TRACKED
+        region: Region = self.regions[index]
+        region.start, region.size, region.state = self._arena.allocate(size), size, state
+        self._contents.append((region.start, contents))
+        return region
+
+    def _add_variables(self) -> None:
+        program, launch = self.program, self.launch
+        addresses = {name: self.first_buffer + i << REGION_SHIFT for i, name in enumerate(self.buffers)}
+        parameters = b""
+        for offset, arg in zip(program.offsets, launch.args, strict=True):
+            parameters = parameters.ljust(offset, b"\0") + argument_bytes(arg, addresses)
+        self._add(PARAM_REGION, len(parameters), State.CONSTANT, parameters)
+        self._add(GRID_REGION, 64, State.UNTRACKED, b"")
+        given = {
+            find_symbol(name, program.layout.module.variables): data for name, data in launch.symbols.items()
+        }
+        for i, (variable, contents) in enumerate(
+            zip(program.layout.variables, program.contents, strict=True)
+        ):
+            data = given.get(variable.name, b"")[: variable.size]
+            state = State.CONSTANT if variable.space == "const" else State.FRESH
+            self._add(FIRST_VARIABLE + i, variable.size, state, data + contents[len(data) :])
+
+    def _add_buffers(self) -> None:
+        for index, buffer in enumerate(self.buffers.values(), self.first_buffer):
+            data = buffer.data
+            region = self._add(index, data.nbytes, State.PROBED if self.mode.probe else State.FRESH, data)
+            if self.mode.probe:
+                region.period, region.size = data.nbytes, max(self.mode.probe, data.nbytes)
+                region.read_low = region.write_low = 1 << 63
+            else:
+                region.mark_shift = (data.itemsize & -data.itemsize).bit_length() - 1
+                region.marks = self._arena.allocate(data.nbytes >> region.mark_shift)
+
+    def _describe(self) -> Job:
+        program, launch, layout, arena = self.program, self.launch, self.program.layout, self._arena
+        arrays = [
+            (layout.dynamic_start, self.dynamic_shared),
+            *((start, array.size) for array, start in layout.arrays),
+        ]
+        # Half of a stack is kept for the frame that finds the other half used up.
+        depth = 1 << 18 if layout.functions else 0
+        job = Job(
+            grid=tuple(launch.grid),
+            block=tuple(launch.block),
+            dynamic_shared=launch.shared,
+            workers=prod(launch.grid) if self.mode.together else min(self.mode.workers, prod(launch.grid)),
+            stack=2 * ((program.frame_bytes + depth + (20 << 10)) // 64 * 64),
+            nanoseconds=int(min(launch.seconds, 1e9) * 1e9),
+            together=self.mode.together,
+            has_fence="fence" in program.features,
+            has_swap="swap" in program.features,
+            shared_grain=program.narrowest_store["shared"].bit_length() - 1,
+            global_grain=program.narrowest_store["global"].bit_length() - 1,
+            regions=arena.allocate(ctypes.sizeof(self.regions)),
+            region_count=len(self.regions),
+            arrays=arena.allocate(16 * len(arrays)),
+            array_count=len(arrays),
+            shared_bytes=layout.dynamic_start + self.dynamic_shared,
+            hits=arena.allocate(8 * len(program.blocks)),
+            hit_count=len(program.blocks),
+            site_count=len(program.sites),
+        )
+        self._contents += [
+            (0, bytes(job)),
+            (job.regions, bytes(self.regions)),
+            (job.arrays, b"".join(struct.pack("<QQ", *array) for array in arrays)),
+        ]
+        return job
+
+    def run(self, runner: Path, kernel: Path) -> None:
+        with self._arena as arena:
+            for start, contents in self._contents:
+                arena.write(start, contents)
+            self.crash = self._spawn([str(runner), str(kernel), str(arena.descriptor)])
+        self.job = Job.from_buffer_copy(arena.memory)
+        self.regions = type(self.regions).from_buffer_copy(arena.memory, self.job.regions)
+
+    def _spawn(self, command: list[str]) -> Fault | None:
+        # The runner keeps its own limit, in processor time. This one is for a runner that is itself stuck.
+        patience = min(30 + 20 * self.launch.seconds, 1e6)
+        try:
+            status, log = run_program(command, patience, descriptors=[self._arena.descriptor])
+        except OSError as error:
+            raise Unsupported(f"cannot start the CPU runner: {error}") from error
+        if status is None:
+            return Fault("hang", f"the kernel did not end within {patience:g} s")
+        if status in (EXIT_NO_MEMORY, -signal.SIGKILL):
+            raise Unsupported("the CPU runner ran out of memory")
+        if status > 0:
+            raise Unsupported(f"the CPU runner failed: {log}")
+        if status < 0:
+            return Fault("crash", f"the kernel crashed the CPU runner ({signal.strsignal(-status)})")
+        return None
+
+    @property
+    def reports(self) -> list[Report]:
+        """The fatal one first. Those from blocks after it would depend on the race between workers."""
+        found = list(self.job.reports[: self.job.report_count])
+        end = min((report.block for report in found if report.fatal), default=1 << 64)
+        return sorted(
+            (x for x in found if x.block <= end), key=lambda x: (not x.fatal, x.block, x.site, x.what)
+        )
+
+    def coverage(self) -> tuple[frozenset[Line], int]:
+        """The lines that ran, and how many instructions."""
+        counts = self._arena.view(self.job.hits, 8 * self.job.hit_count).view(np.uint64).tolist()
+        ran = [(block, count) for block, count in zip(self.program.blocks, counts, strict=True) if count]
+        return frozenset().union(*(lines for (lines, _), _ in ran)), sum(
+            size * count for (_, size), count in ran
+        )
+
+    def _buffer_regions(self) -> list[tuple[str, NDArray[Any], Region]]:
+        return [
+            (name, buffer.data, self.regions[i])
+            for i, (name, buffer) in enumerate(self.buffers.items(), self.first_buffer)
+        ]
+
+    def contents(self) -> dict[str, NDArray[Any]]:
+        return {
+            name: self._arena.read(region.start, data.dtype, data.shape)
+            for name, data, region in self._buffer_regions()
+        }
+
+    def written(self) -> dict[str, NDArray[np.bool_]]:
+        found = {}
+        for name, data, region in self._buffer_regions():
+            parts = data.itemsize >> region.mark_shift
+            marks = self._arena.read(region.marks, np.dtype(bool), (data.size, parts))
+            found[name] = np.reshape(marks if parts == 1 else marks.any(axis=1), data.shape)
+        return found
+
+    def extents(self) -> dict[str, Extent]:
+        return {
+            name: Extent(
+                range(min(region.read_low, region.read_high), region.read_high),
+                range(min(region.write_low, region.write_high), region.write_high),
+                bool(region.atomic),
+            )
+            for name, _, region in self._buffer_regions()
+        }

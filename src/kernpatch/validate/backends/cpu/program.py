@@ -1,0 +1,43 @@
+"""A kernel translated to C, with what is needed to run it and to explain its faults."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernpatch.validate.backends.cpu.isa.table import Rule
+from kernpatch.validate.backends.cpu.layout import Layout
+from kernpatch.validate.backends.protocol import Line
+from kernpatch.validate.backends.ptx.model import Function
+
+_TOOLKIT = re.compile(r"/nvidia/\w+/include/|/cuda[-\d.]*/(?:targets/[^/]+/)?include/|/cccl/|^/usr/include/")
+
+
+class Site(NamedTuple):
+    """An instruction."""
+
+    opcode: str
+    lines: tuple[Line, ...]  # its line, then the calls through which it was inlined
+
+    @property
+    def line(self) -> Line | None:
+        """The innermost line that is the user's."""
+        return next((line for line in self.lines if not _TOOLKIT.search(line[0])), None) or next(
+            reversed(self.lines), None
+        )
+
+
+@dataclass
+class Program:
+    entry: Function
+    layout: Layout
+    source: str = ""
+    sites: list[Site] = field(default_factory=list)
+    blocks: list[tuple[frozenset[Line], int]] = field(default_factory=list)  # lines and instruction count
+    unsupported: dict[int, str] = field(default_factory=dict)  # by site; it matters only if reached
+    rules: set[Rule] = field(default_factory=set)
+    features: set[str] = field(default_factory=set)
+    contents: list[bytes] = field(default_factory=list)  # of `layout.variables`
+    offsets: list[int] = field(default_factory=list)  # of the kernel's parameters
+    narrowest_store: dict[str, int] = field(default_factory=lambda: {"shared": 16, "global": 16})
+    frame_bytes: int = 0  # of all functions together
+    tracked: set[int] = field(default_factory=set)  # regions that earlier runs both read and wrote

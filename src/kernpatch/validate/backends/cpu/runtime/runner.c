@@ -1,0 +1,186 @@
+/* runner KERNEL.so FD: runs the launch described in the shared file FD, with a thread for each worker. */
+#define _XOPEN_SOURCE 700
+#define _DEFAULT_SOURCE
+#define _DARWIN_C_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { EXIT_NO_MEMORY = 3 };
+
+#include "block.c"
+#include "memory.c"
+#include "rounding.c"
+
+static Worker *workers;
+static u64 next_block, end_block; /* a fatal fault lowers the end: the earliest block's fault always wins */
+static pid_t parent;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t chunk_done = PTHREAD_COND_INITIALIZER;
+
+static void *reserve(u64 bytes) {
+    void *p = mmap(0, bytes + 64, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (p == MAP_FAILED) _exit(EXIT_NO_MEMORY);
+    return p;
+}
+
+/* Processor time, so that a busy machine does not turn a slow run into a hang. */
+static u64 cpu_time(void) {
+    struct timespec now;
+    clock_gettime(job->together ? CLOCK_PROCESS_CPUTIME_ID : CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static void check_time(Lane *lane, u32 site) {
+    if (getppid() != parent) _exit(1);
+    if (lane->worker->block >= __atomic_load_n(&end_block, __ATOMIC_RELAXED)) abandon(lane);
+    if (cpu_time() > job->nanoseconds) fail(lane, (Report){OUT_OF_TIME, .site = site});
+}
+
+static void record(Lane *lane, Report *report) {
+    report->block = lane->worker->block, report->thread = lane->thread.index;
+    pthread_mutex_lock(&lock);
+    Report *slot = job->reports, *end = slot + job->report_count;
+    while (slot < end && !(report->fatal ? slot->fatal : slot->what == report->what && slot->site == report->site)) slot++;
+    if (slot < end ? report->block < slot->block : job->report_count < MAX_REPORTS - !report->fatal) {
+        *slot = *report;
+        job->report_count += slot == end;
+    }
+    if (report->fatal) end_block = job->together ? 0 : MIN(end_block, report->block);
+    pthread_mutex_unlock(&lock);
+}
+
+/* A fault after which the kernel goes on. Each instruction reports each kind once. */
+static void note(Lane *lane, Report report) {
+    u8 *reported = &lane->worker->reported[report.site], bit = 1 << report.what % 8;
+    if (*reported & bit) return;
+    *reported |= bit;
+    record(lane, &report);
+}
+
+static void end_launch_at(Lane *lane, Report report) {
+    report.fatal = lane->worker->abandoned = 1;
+    record(lane, &report);
+}
+
+static NORETURN void fail(Lane *lane, Report report) {
+    end_launch_at(lane, report);
+    abandon(lane);
+}
+
+void kp_stop(Thread *t, u32 why, u32 site) { fail((Lane *)t, (Report){STOPPED, .site = site, .detail = why}); }
+
+void kp_assert(Thread *t, u64 message, u32 site) {
+    Report report = {ASSERTION, .site = site};
+    for (u32 i = 0; i < sizeof report.text - 1; i++)
+        if (!(report.text[i] = *(const char *)kp_load(t, message + i, site << SITE_SHIFT))) break;
+    fail((Lane *)t, report);
+}
+
+/* Blocks run side by side up to their first atomic, and from there in order: results never vary. */
+static void take_turn(Worker *w) {
+    if (w->has_turn || job->together) return;
+    pthread_mutex_lock(&lock);
+    for (Worker *other = workers; other < workers + job->workers; other++)
+        while (other->chunk_start < other->chunk_end && other->chunk_start < w->chunk_start)
+            pthread_cond_wait(&chunk_done, &lock);
+    pthread_mutex_unlock(&lock);
+    w->has_turn = 1;
+}
+
+static int next_chunk(Worker *w, u64 size) {
+    pthread_mutex_lock(&lock);
+    w->chunk_start = next_block;
+    w->chunk_end = next_block = w->abandoned ? next_block : MAX(next_block, MIN(next_block + size, end_block));
+    pthread_cond_broadcast(&chunk_done);
+    pthread_mutex_unlock(&lock);
+    w->has_turn = 0;
+    return w->chunk_start < w->chunk_end;
+}
+
+static u64 cell_bytes(void) { return ((job->shared_bytes >> job->shared_grain) + 1) * sizeof(Cell); }
+
+static void equip(Worker *w) {
+    u32 count = w->thread_count = kp.ntid[0] * kp.ntid[1] * kp.ntid[2];
+    u64 stride = job->stack + 576; /* staggered, or the tops of all stacks would share their cache sets */
+    char *stacks = reserve(count * stride);
+    Frame *frames = reserve(count * MAX_FRAMES * sizeof(Frame));
+    w->warp_count = (count + 31) / 32;
+    w->lanes = reserve(count * sizeof(Lane));
+    w->free_stacks = reserve(count * sizeof(char *));
+    w->shared = reserve(job->shared_bytes);
+    w->cells = reserve(cell_bytes());
+    w->hit = reserve(job->hit_count * sizeof(u64));
+    w->reported = reserve(job->site_count);
+    for (u32 i = 0; i < count; i++) {
+        Lane *lane = &w->lanes[i];
+        lane->thread = (Thread){{i % kp.ntid[0], i / kp.ntid[0] % kp.ntid[1], i / kp.ntid[0] / kp.ntid[1]},
+                                i, i % 32, .ctaid = w->ctaid, .hit = w->hit, .frames = frames + i * MAX_FRAMES};
+        lane->worker = w, lane->warp = &w->warps[i / 32];
+        lane->warp->lanes[i % 32] = &lane->thread;
+        w->free_stacks[w->free_count++] = stacks + i * stride;
+    }
+}
+
+/* Stamps have 30 bits of time. */
+static void restart_clock(Worker *w) {
+    __builtin_memset(w->cells, 0, cell_bytes());
+    for (Lane *lane = w->lanes; lane < w->lanes + w->thread_count; lane++)
+        lane->warp_horizon = 0, __builtin_memset(lane->seen, 0, sizeof lane->seen);
+    w->now = 0;
+}
+
+static void *work(void *argument) {
+    Worker *w = this_worker = argument;
+    equip(w);
+    u64 time = cpu_time();
+    for (u64 size = 1; next_chunk(w, size);) {
+        for (w->block = w->chunk_start; w->block < w->chunk_end && !w->abandoned; w->block++) {
+            if (w->now >> 29) restart_clock(w);
+            run_block(w);
+        }
+        u64 before = time;
+        time = cpu_time();
+        if (w->abandoned) continue;
+        __atomic_add_fetch(&job->finished, w->chunk_end - w->chunk_start, __ATOMIC_RELAXED);
+        job->last_finish = time;
+        if (getppid() != parent) _exit(1);
+        if (time > job->nanoseconds && w->block < end_block) end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE});
+        if (!job->together) size = time - before < 500000 ? size * 2 : (size + 1) / 2;
+    }
+    pthread_mutex_lock(&lock);
+    for (u64 i = 0; i < job->hit_count; i++) ((u64 *)(arena + job->hits))[i] += w->hit[i];
+    job->spent = MAX(job->spent, time);
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+int main(int argc, char **argv) {
+    void *library = argc == 3 ? dlopen(argv[1], RTLD_NOW) : 0;
+    if (!library) return fputs(argc == 3 ? dlerror() : "usage: runner KERNEL.so FD\n", stderr), 1;
+    kernel = (void (*)(Thread *))dlsym(library, "kp_kernel");
+    int file = atoi(argv[2]);
+    arena = mmap(0, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (arena == MAP_FAILED) return EXIT_NO_MEMORY;
+    job = (Job *)arena;
+    parent = getppid();
+    for (int i = 0; i < 3; i++) kp.ntid[i] = job->block[i], kp.nctaid[i] = job->grid[i];
+    kp.dynamic_shared = job->dynamic_shared;
+    end_block = job->grid[0] * job->grid[1] * job->grid[2];
+    map_memory();
+
+    workers = reserve(job->workers * sizeof(Worker));
+    pthread_t *threads = reserve(job->workers * sizeof(pthread_t));
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 18);
+    for (u64 i = 1; i < job->workers; i++)
+        if (pthread_create(&threads[i], &small, work, &workers[i])) return EXIT_NO_MEMORY;
+    work(workers);
+    for (u64 i = 1; i < job->workers; i++) pthread_join(threads[i], 0);
+    return 0;
+}

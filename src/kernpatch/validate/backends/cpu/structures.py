@@ -1,0 +1,49 @@
+"""The structures of runtime/runner.h. Every field has 64 bits."""
+
+import ctypes
+from enum import IntEnum
+from typing import Any
+
+NO_SITE = (1 << 22) - 1
+EXIT_NO_MEMORY = 3
+
+State = IntEnum("State", "FRESH READ_ONLY TRACKED UNTRACKED CONSTANT PROBED", start=0)
+What = IntEnum(
+    "What",
+    "OUT_OF_BOUNDS MISALIGNED READ_ONLY_WRITE UNWRITTEN RACE SKIPPED_BARRIER SPLIT_BARRIER BAD_BARRIER "
+    "DEADLOCK NOT_IN_MASK ENDLESS_LOOP ENDLESS_WAIT OUT_OF_TIME ASSERTION STOPPED",
+    start=0,
+)
+Stop = IntEnum("Stop", "TRAP UNSUPPORTED STACK CALL", start=0)
+
+
+def _words(names: str) -> list[tuple[str, Any]]:
+    return [(name, ctypes.c_uint64) for name in names.split()]
+
+
+class Region(ctypes.Structure):
+    _fields_ = _words(
+        "start size state marks mark_shift period read_low read_high write_low write_high atomic"
+    )
+
+
+class Report(ctypes.Structure):
+    _fields_ = [
+        *_words(
+            "what fatal site block thread address size detail other_site other_block other_thread other_wrote"
+        ),
+        ("text", ctypes.c_char * 256),
+    ]
+
+
+class Job(ctypes.Structure):
+    _fields_ = [
+        ("grid", ctypes.c_uint64 * 3),
+        ("block", ctypes.c_uint64 * 3),
+        *_words(
+            "dynamic_shared workers stack nanoseconds together has_fence has_swap shared_grain global_grain"
+        ),
+        *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
+        *_words("retrack finished last_finish spent dynamic_high report_count"),
+        ("reports", Report * 64),
+    ]
