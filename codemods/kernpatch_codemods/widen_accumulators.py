@@ -4,7 +4,33 @@ from typing import Literal
 import kernpatch
 from kernpatch import Codemod, Context, Document, Function, Outcome
 
-_LOOPS = ("for", "while", "do")
+_KERNEL = """\
+__global__ void log_sum_exp(const float* x, float* out, int n) {
+  %s peak = -INFINITY, sum = %s;
+  for (int i = 0; i < n; ++i) {
+    %s next = x[i] > peak ? x[i] : peak;
+    sum = sum * %s(peak - next) + %s(x[i] - next);
+    peak = next;
+  }
+  *out = peak + %s(sum);
+}
+"""
+_HALF = """\
+__global__ void total(const half* x, half* out, int n) {
+  %s sum = 0;
+  for (int i = 0; i < n; ++i) sum += %s;
+  *out = %s;
+}
+"""
+_RUST = """\
+fn total(x: &[f32]) -> f32 {
+    let mut sum = 0.0%s;
+    for i in 0..x.len() {
+        sum += x[i]%s;
+    }
+    sum%s
+}
+"""
 
 
 class WidenAccumulators(Codemod):
@@ -34,7 +60,47 @@ class WidenAccumulators(Codemod):
     name = "widen-accumulators"
     languages = ("cuda", "rust")
     safety = "numerics"
-    triggers = ("__global__", "__device__", "for", "while", "f32", "float")
+    triggers = ("for", "while", "loop", "float", "double", "f32", "f64")
+    examples = (
+        Example(
+            note="A running maximum, a sum, and the local between them",
+            before=_KERNEL % ("float", "0.0f", "float", "expf", "expf", "logf"),
+            after=_KERNEL % ("double", "0.0", "double", "exp", "exp", "log"),
+        ),
+        Example(
+            note="Half goes to float, with its conversions",
+            before=_HALF % ("half", "x[i]", "sum"),
+            after=_HALF % ("float", "__half2float(x[i])", "__float2half(sum)"),
+        ),
+        Example(
+            language="rust",
+            note="A named Rust function",
+            set={"function": "total"},
+            before=_RUST % ("f32", "", ""),
+            after=_RUST % ("f64", " as f64", " as f32"),
+        ),
+        Example(
+            note="A loop counter, and a temporary that feeds nothing",
+            unchanged="""\
+__global__ void ramp(float* out) {
+  for (float t = 0.0f; t < 1.0f; t += 0.25f) {
+    float y = t * t;
+    *out++ = y;
+  }
+}
+""",
+        ),
+        Example(
+            note="Its address escapes",
+            unchanged="""\
+__global__ void total(const float* x, float* out, int n) {
+  float sum = 0.0f;
+  for (int i = 0; i < n; ++i) sum += x[i];
+  store(out, &sum);
+}
+""",
+        ),
+    )
 
     class Options(kernpatch.Options, frozen=True):
         to: Literal["float", "double", "f64"] | None = None
@@ -57,7 +123,7 @@ class WidenAccumulators(Codemod):
                     yield from widen_rust(function, names, context.counting)
             return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
-        for function in document.functions_with(*(names or (*_LOOPS, "float", "double"))):
+        for function in document.functions_with(*(names or ("for", "while", "do", "float", "double"))):
             if context.selects(function) and (named or _has_device_code(function)):
                 yield from widen(function, context, settings)
 

@@ -16,14 +16,25 @@ from kernpatch.analysis.expressions import (
     operator,
     template_arguments,
 )
-from kernpatch.analysis.symbols import Callee
+from kernpatch.analysis.symbols import Callee, owner, qualifier
 from kernpatch.analysis.types import Types, macro_expression, template_parameters
 
 _ANY_TYPE = re.compile(r"f?printf|assert|__builtin_expect")
 _TAKES_FLOAT = re.compile(
     r"__(float|saturatef)\w*|make_\w+\d|(__)?sincos(pi)?f|(nextafter|frexp|modf|remquo)f|atomic(Add|Exch)\w*"
 )
-_BY_VALUE = re.compile(r"__\w+|make_\w+|atomic\w+|surf\w+|tex\w+|nextafter|frexp|modf|sincos(pi)?|\w+_cast")
+_BY_VALUE = re.compile(
+    r"__\w+|make_\w+|atomic\w+|(surf|tex)(\dD|Cube)\w*|nextafter|frexp|modf|sincos(pi)?|\w+_cast"
+    r"|(push|emplace)_back|to_string|store|fetch_\w+|fill(_fragment)?"
+)
+_BINDS = re.compile(r"c?ref|addressof|tie|forward\w*")
+_READERS = (
+    "binary_expression",
+    "unary_expression",
+    "conditional_expression",
+    "macro_body",
+    "condition_clause",
+)
 _REDUCES = re.compile(r"Reduce|Sum|Max|Min|reduce|(inclusive|exclusive)_scan|Shuffle\w+")
 _BARRIERS = re.compile(r"__sync\w+|__activemask|__threadfence\w*|sync|thread_rank|size|static_assert")
 
@@ -32,7 +43,7 @@ _BARRIERS = re.compile(r"__sync\w+|__activemask|__threadfence\w*|sync|thread_ran
 class Passing:
     """How a call takes one argument once that is wider.
 
-    "through": the call works in the wider type and returns it. "implicit": the compiler converts the argument.
+    "through": the call works in the wider type and returns it. "implicit": the compiler converts it.
     "cast": it has to be cast back. "escapes": the callee may write to it, or needs its type.
     """
 
@@ -41,6 +52,7 @@ class Passing:
     name: str | None = None  # the function to call instead; an operator for `__hadd` and its kin
     computes: bool = False  # the callee goes on computing in the narrow type; it does not only store
     lenient: bool = False  # not overloaded, so the compiler converts the peers
+    retyped: Node | None = None  # a template argument that becomes the wider type
 
 
 def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
@@ -60,25 +72,41 @@ def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
     if _ANY_TYPE.fullmatch(name):
         return Passing("implicit")
     callees = types.symbols.callees(call)
-    if (callees and not _REDUCES.fullmatch(name)) or (callees and not member):
+    if callees and not (member and _REDUCES.fullmatch(name)):
         return _project(callees, call, index, to, types)
     if _TAKES_FLOAT.fullmatch(name):
         return Passing("implicit" if types.of(given[index]) == FLOAT else "cast")
     if _REDUCES.fullmatch(name):
-        return Passing("cast", computes=True)
+        return _library_reduction(call, index)
     return Passing("cast") if _BY_VALUE.fullmatch(name) or name in mathlib.HALF else _unseen(call, index)
+
+
+def _library_reduction(call: Node, index: int) -> Passing:
+    """Cooperative groups reduce in the type of their operator: `cg::reduce(warp, x, cg::plus<float>())`."""
+    given = arguments(call)
+    if len(given) == 3 and index == 1 and callee(call).islower():
+        functor = last_name(given[2].field("function") or given[2].field("type"))
+        written = template_arguments(functor)
+        if functor and functor.text in ("plus", "less", "greater") and len(written) == 1:
+            return Passing("through", retyped=written[0])
+    return Passing("cast", computes=True)
 
 
 def _math(call: Node, name: str, index: int, to: CType, types: Types) -> Passing | None:
     given = arguments(call)
     if any(types.of(argument).kind == "record" for argument in given):
         return None
+    own = last_name(call.field("function"))
+    rivals = types.symbols.callees(call) if name not in mathlib.BY_SINGLE else []
+    if own and any(qualifier(own) or owner(f.declarator.node) is not None for f in rivals):
+        return None  # a member of the project's own class or namespace
     if name in mathlib.HALF:
         single = mathlib.HALF[name]
         wider = mathlib.BY_SINGLE[single].double if to == DOUBLE and single in mathlib.BY_SINGLE else single
         return Passing("through", tuple(range(len(given))), wider)
     if name in mathlib.GENERIC and (name != "clamp" or not types.symbols.callees(call)):
-        return Passing("through", tuple(range(len(given))))
+        written = template_arguments(own)
+        return Passing("through", tuple(range(len(given))), retyped=written[0] if written else None)
     math = mathlib.BY_SINGLE.get(name) or mathlib.BY_DOUBLE.get(name)
     if math is None or index >= math.floats:
         return None
@@ -91,7 +119,7 @@ def _unseen(call: Node, index: int) -> Passing:
     """A callee without a declaration takes a copy if its result replaces the argument: `x = f(x, y)`."""
     given, parent = arguments(call), call.parent
     target = parent.field("left") if parent and parent.kind == "assignment_expression" else None
-    used = parent is not None and parent.kind != "expression_statement"
+    used = parent is not None and parent.kind != "expression_statement" and not _BINDS.fullmatch(callee(call))
     if used and (len(given) == 1 or (target and target.text == bare(given[index]).text)):
         return Passing("cast", computes=True)
     return Passing("escapes")
@@ -179,46 +207,41 @@ def _takes_any_type(function: Callee, types: Types, depth: int = 0) -> bool:
 
 
 def _macro(macro: Macro, index: int, count: int, types: Types, depth: int = 0) -> Passing:
-    names = list(macro.parameters or ())
-    if macro.body is None or macro.body.damaged or index >= len(names) or depth > 4:
-        return Passing("escapes" if macro.body or macro.parameters is None else "implicit")
-    mentions = [n for n in macro.body.walk() if n.kind.endswith("identifier") and n.text == names[index]]
-    text = macro.body.document.text(*macro.body_span)
-    if len(mentions) != len(re.findall(rf"\b{re.escape(names[index])}\b", text)) or "." in names[index]:
-        return Passing("escapes")  # pasted, or passed on as __VA_ARGS__
-    plain = macro_expression(macro) is not None
-    peers = {index}
-    for mention in mentions:
-        node = mention
-        while node.parent and node.parent.kind == "parenthesized_expression":
-            node = node.parent
-        parent = node.parent
-        kind = parent.kind if parent else ""
-        if parent and kind == "argument_list" and parent.parent and parent.parent.kind == "call_expression":
-            inner, at = parent.parent, parent.children.index(node)
-            nested = types.symbols.macros(inner.document, callee(inner))
-            ways = [_macro(m, at, len(parent.children), types, depth + 1) for m in nested]
-            way = _agree(ways) if ways else passing(inner, at, DOUBLE, types)
-            if way.mode == "escapes":
-                return way
-        elif node.role == "left" and kind == "assignment_expression":
-            return Passing("escapes")
-        elif kind not in (
-            "binary_expression",
-            "unary_expression",
-            "conditional_expression",
-            "cast_expression",
-        ):
-            if node.role != "right" and kind not in ("macro_body", "init_declarator"):
-                return Passing("escapes")
-    calls = [callee(call) for call in macro.body.find("call_expression")]
-    if (
-        plain
-        and all(name in mathlib.SHUFFLES for name in calls)
-        and not next(macro.body.find("cast_expression"), None)
-    ):
-        return Passing("through", tuple(peers if calls else range(count)))
-    return Passing("cast", computes=plain)
+    names, body = list(macro.parameters or ()), macro.body
+    text = body.document.text(*macro.body_span).strip() if body else ""
+    if macro.parameters is None:  # another name for a function
+        if text in mathlib.SHUFFLES:
+            return Passing("through" if index == mathlib.SHUFFLES[text] else "cast")
+        return Passing(
+            "cast" if text in (*mathlib.BY_SINGLE, *mathlib.BY_DOUBLE) else "escapes", computes=True
+        )
+    if body is None or index >= len(names) or "." in names[index]:
+        return Passing("cast" if not text or "printf" in text else "escapes")
+    mentions = [n for n in body.walk() if n.kind.endswith("identifier") and n.text == names[index]]
+    written = re.findall(rf"(?<![\w#]){re.escape(names[index])}\b", text)
+    if body.damaged or depth > 4 or len(mentions) < len(written):
+        return Passing("escapes")
+    if not all(_only_read(mention, types, depth) for mention in mentions):
+        return Passing("escapes")
+    calls = [callee(call) for call in body.find("call_expression")]
+    is_value = macro_expression(macro) is not None
+    converts = any(body.find("cast_expression", "assignment_expression", "initializer_list"))
+    if is_value and not converts and all(name in mathlib.SHUFFLES for name in calls):
+        return Passing("through", (index,) if calls else tuple(range(count)))
+    return Passing("cast", computes=is_value and not converts)
+
+
+def _only_read(mention: Node, types: Types, depth: int) -> bool:
+    """Whether any value could stand for this use of a macro's parameter."""
+    while mention.parent and mention.parent.kind == "parenthesized_expression":
+        mention = mention.parent
+    if position := argument_position(mention):
+        call, index = position
+        nested = types.symbols.macros(call.document, callee(call))
+        ways = [_macro(macro, index, len(arguments(call)), types, depth + 1) for macro in nested]
+        return (_agree(ways) if ways else passing(call, index, DOUBLE, types)).mode != "escapes"
+    kind = mention.parent.kind if mention.parent else ""
+    return kind in _READERS or (mention.role in ("right", "value") and kind != "sizeof_expression")
 
 
 def _agree(ways: list[Passing]) -> Passing:

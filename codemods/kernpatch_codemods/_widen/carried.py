@@ -9,6 +9,11 @@ from kernpatch.analysis.scopes import LOOPS, Scopes
 from kernpatch_codemods._widen.calls import updated_by_callee
 from kernpatch_codemods._widen.flow import Flow, Step, reachable
 
+_ALWAYS_RUN = (
+    *("assignment_expression", "comma_expression", "parenthesized_expression"),
+    *("expression_statement", "compound_statement", "else_clause"),
+)
+
 
 class Carried:
     def __init__(self, flow: Flow) -> None:
@@ -173,9 +178,8 @@ def _overwrites(write: Step, read: Use, loop: Node) -> bool:
         if parent.kind == "if_statement":
             if not _assigns(parent, target):
                 return False
-        elif not fills and not parent.kind.endswith(("expression", "expression_statement", "_clause")):
-            if parent.kind != "compound_statement":
-                return False
+        elif not fills and parent.kind not in _ALWAYS_RUN:
+            return False
         node = parent
     return False
 

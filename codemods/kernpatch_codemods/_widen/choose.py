@@ -16,6 +16,7 @@ from kernpatch_codemods._widen.reduction import Reduction
 from kernpatch_codemods._widen.rewrite import Rewrite
 from kernpatch_codemods._widen.targets import Widening, is_floating, is_half, sums_halves, target
 
+_REPEATER = {"lambda_expression": "calls of the lambda"}
 STAYS_SHARED = "it is in shared memory; `shared: true` widens that too"
 STAYS_DYNAMIC = "it is `extern __shared__`, which the launch sizes; `shared: true` changes both"
 
@@ -54,7 +55,7 @@ class Choice:
 
     def _seeds(self, carried: Carried) -> dict[Variable, str]:
         seeds = {
-            variable: f"it accumulates over the {'lambda' if 'lambda' in loop.kind else 'loop'} on line {loop.line}"
+            variable: f"it accumulates over {_REPEATER.get(loop.kind, 'the loop')} on line {loop.line}"
             for variable, loop in carried.accumulators.items()
         }
         if self.reduction:
@@ -108,6 +109,12 @@ class Choice:
             return "it counts a loop"
         if variable.is_parameter:
             return "it is a parameter, and signatures stay as they are"
+        if variable in self.flow.carved:
+            return (
+                "it is carved out of shared bytes, whose layout is not known"
+                if self.settings.shared
+                else STAYS_SHARED
+            )
         if is_shared(variable) and not self.settings.shared:
             return STAYS_DYNAMIC if "extern" in variable.specifiers else STAYS_SHARED
         return None
@@ -142,9 +149,5 @@ class Choice:
         values = (step.definition.value for step in self.flow.steps_of[variable])
         if not any(value and scopes.variable(bare(value)) is source for value in values):
             return False
-        for use in variable.uses:
-            for test in use.node.ancestors():
-                if operator(test) in COMPARISONS and scopes.loops(test):
-                    if any(other.variable is source for other in scopes.uses_in(test)):
-                        return True
-        return False
+        tests = (a for use in variable.uses for a in use.node.ancestors() if operator(a) in COMPARISONS)
+        return any(use.variable is source for t in tests if scopes.loops(t) for use in scopes.uses_in(t))

@@ -74,6 +74,7 @@ class Flow:
         self._into_parameters = into_parameters
         self.scopes = types.scopes
         self.views: dict[Variable, Variable] = {}  # local pointers and references, with what they point into
+        self.carved: set[Variable] = set()  # pointers into shared memory that is declared as bytes
         self.steps: list[Step] = []
         self.feeds: dict[Variable, list[Variable]] = defaultdict(list)
         self.fed_by: dict[Variable, list[Variable]] = defaultdict(list)
@@ -116,12 +117,15 @@ class Flow:
             moves = definition.use is None or (variable.pointers and definition.use.depth == 0)
             if moves and definition.value and (use := self.pointee(definition.value)):
                 base = use.variable.twins[0]
-                if base in self.views or not (base.pointers or base.is_parameter):
+                if is_shared(base) and self.types.of_variable(base).kind == "integer":
+                    self.carved.add(variable)
+                elif base in self.views or not (base.pointers or base.is_parameter):
                     self.views[variable] = self.views.get(base, base)
 
     def _add(self, variable: Variable, target: Variable, definition: Definition) -> None:
         use = definition.use
-        if variable in self.views and (use is None or use.depth < variable.pointers):
+        aliases = variable in self.views or variable in self.carved
+        if aliases and (use is None or use.depth < variable.pointers):
             return  # it moves the pointer
         parts = contributors(definition.value, self.types) if definition.value else ()
         reads = [read for part in parts if (read := self.scopes.use(part)) and self.home(read.variable)]

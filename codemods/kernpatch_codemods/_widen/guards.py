@@ -39,8 +39,8 @@ class Guards:
             return f"it has {kind} `{element.name}`; accumulate in scalars to have them widened"
         if element.kind == "unknown" or variable.type_node is None:
             return f"its type `{getattr(variable.type_node, 'text', 'auto')}` could not be resolved"
-        if (variable.reference and not variable.is_parameter) or variable.signature:
-            return "it is a reference" if variable.reference else "it may declare a function"
+        if variable.reference and not variable.is_parameter:
+            return "it is a reference"
         if other := next((choice for choice in element.choices if choice.kind != "float"), None):
             return f"`{element.name}` can be `{other.name}`"
         if element.kind == "generic" and not element.choices:

@@ -1,13 +1,14 @@
 """Float helpers that reduce over a warp or a block, and their double forms."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernpatch import Edit, Function, Node, Project
+from kernpatch import Context, Edit, Function, Node, Project
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT
-from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.declarations import Use, Variable, declared
 from kernpatch.analysis.expressions import arguments, bare, callee
 from kernpatch.analysis.symbols import Callee
 from kernpatch.analysis.types import Types
@@ -30,12 +31,12 @@ def is_shuffle(call: Node, types: Types) -> bool:
 class Helper:
     """A device function that shuffles, or folds a shared array, in float."""
 
-    def __init__(self, declared: Callee, function: Function, project: Project) -> None:
-        self.declared, self.function, self.project = declared, function, project
+    def __init__(self, target: Callee, function: Function, project: Project) -> None:
+        self.target, self.function, self.project = target, function, project
         self.types = Types(function, project)
         self.flow = Flow(self.types, into_parameters=True)
-        self.result = self.types.of_variable(declared.declarator)
-        own = [self.types.scopes.variable(parameter.node) for parameter in declared.parameters]
+        self.result = self.types.of_variable(target.declarator)
+        own = [self.types.scopes.variable(parameter.node) for parameter in target.parameters]
         self.parameters = {
             index: parameter
             for index, parameter in enumerate(own)
@@ -62,12 +63,22 @@ class Helper:
         return all(self.types.of_variable(p).element == DOUBLE for p in self.parameters.values())
 
     def reduces(self) -> bool:
-        if not self.parameters or not (self.result in (FLOAT, DOUBLE) or self.result.name == "void"):
-            return False
+        """Whether it passes values between threads and hands back what it was given, reduced."""
+        if self.result in (FLOAT, DOUBLE):
+            given = reachable(self.parameters.values(), self.flow.feeds)
+            results = self.function.body.find("return_statement")
+            if not any(
+                use.variable in given for result in results for use in self.types.scopes.uses_in(result)
+            ):
+                return False
+        else:
+            written = [self.parameters[index] for index in self.written]
+            if self.result.name != "void" or not any(p in self.flow.feeds[p] for p in written):
+                return False
         shuffles = any(is_shuffle(call, self.types) for call in self.function.body.find("call_expression"))
-        shared = any(is_shared(variable) for variable in self.types.scopes.variables)
-        folds = any(p.depth and p in self.flow.feeds[p] for p in self.parameters.values())
-        return shuffles or shared or (folds and self.result.name == "void") or bool(self.calls)
+        shared = any(map(is_shared, self.types.scopes.variables))
+        synchronised = re.search(r"\b(__sync\w+|sync|volatile)\b", self.function.node.text) is not None
+        return shuffles or shared or (synchronised and bool(self.written)) or bool(self.calls)
 
     def rewrite(self, names: "Mapping[Helper, str]") -> Rewrite | None:
         """Its body in double, calling other helpers by `names`; None if that cannot be done."""
@@ -86,7 +97,7 @@ class Helper:
         ):
             return None
         rewrite = Rewrite(self.flow, chosen, ways, addresses, returns_wide=True)
-        if self.result == FLOAT and (written := self.declared.declarator.type_node):
+        if self.result == FLOAT and (written := self.target.declarator.type_node):
             rewrite.splice.replace(written, "double")
         return None if rewrite.obstacles or rewrite.narrowings else rewrite
 
@@ -111,13 +122,16 @@ class Helpers:
                     found[call] = helpers[0]
         return found
 
-    def of(self, declared: Callee) -> Helper | None:
-        function = declared.function
+    def covers(self, function: Function) -> bool:
+        return any(v.signature and self.of(Callee(v)) for v in declared(function.node))
+
+    def of(self, target: Callee) -> Helper | None:
+        function = target.function
         if function is None or function.space in ("kernel", "host"):
             return None
         if function.node not in self._known:
             self._known[function.node] = None  # also the answer to a helper that calls itself
-            helper = Helper(declared, function, self.project)
+            helper = Helper(target, function, self.project)
             self._known[function.node] = helper if helper.reduces() else None
         return self._known[function.node]
 
@@ -147,10 +161,10 @@ class HelperEdits:
     edits: list[Edit]
 
 
-def widen_helpers(calls: Iterable[Helper], project: Project) -> HelperEdits:
+def widen_helpers(calls: Iterable[Helper], context: Context) -> HelperEdits:
     """Double forms for the helpers of some calls, one entry a call.
 
-    A helper that nothing else uses changes in place. Any other gets a copy, so other kernels keep their results.
+    A helper that nothing else uses changes in place. Any other gets a copy.
     """
     counts: dict[Helper, int] = {}
     for helper in calls:
@@ -158,7 +172,8 @@ def widen_helpers(calls: Iterable[Helper], project: Project) -> HelperEdits:
     names: dict[Helper, str] = {}
     for helper in _outermost_first(counts):
         name = helper.function.name
-        in_place = _mentions(name, project) == counts.get(helper, 0) + 1
+        named = bool(context.functions) and context.selects(helper.function)  # then it has edits of its own
+        in_place = not named and _mentions(name, context.project) == counts.get(helper, 0) + 1
         names[helper] = name if in_place else name + SUFFIX
         for inner in helper.calls.values() if in_place else ():
             counts[inner] = counts.get(inner, 0) + 1
@@ -186,5 +201,5 @@ def _edits(helper: Helper, names: Mapping[Helper, str]) -> list[Edit]:
         return rewrite.splice.edits()
     if node.parent and node.parent.kind == "template_declaration":
         node = node.parent
-    rewrite.splice.replace(helper.declared.declarator.node, name)
+    rewrite.splice.replace(helper.target.declarator.node, name)
     return [document.insert(node.end, f"\n\n{document.source.indent(node.start)}{rewrite.splice.text(node)}")]

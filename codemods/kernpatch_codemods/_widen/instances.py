@@ -77,9 +77,11 @@ class Instances:
             if document and (document.path == home.path or home in self._symbols.visible(document)):
                 for offset in document.find_words(name):
                     own = document.path == home.path and start <= offset < end
-                    if not own and not document.comments_in(offset, offset + 1):
-                        if node := document.node_at(offset):
-                            yield document, node, offset + len(name)
+                    node = (
+                        None if own or document.comments_in(offset, offset + 1) else document.node_at(offset)
+                    )
+                    if node is not None:
+                        yield document, node, offset + len(name)
 
     def _written(self, document: Document, node: Node, end: int, opening: str, index: int) -> Instance:
         """The type written as argument `index` in the brackets that open at `end`."""

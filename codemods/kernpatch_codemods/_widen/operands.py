@@ -1,11 +1,13 @@
 """Making the operands that meet a widened value fit it: conversions, math functions and literals."""
 
-from collections.abc import Container
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from kernpatch import Node
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
-from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator, template_arguments
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen import spelling
 from kernpatch_codemods._widen.calls import Passing, passing
@@ -16,8 +18,17 @@ _EXTREMES = ("fmax", "fmin", "fmaxf", "fminf", "max", "min", "clamp")
 _INFINITIES = ("INFINITY", "CUDART_INF_F", "HUGE_VALF")
 
 
+@dataclass(frozen=True)
+class Wide:
+    """An expression whose type changes."""
+
+    to: CType
+    foreign: bool  # it was not float, so its neighbours may need conversions
+    source: Variable
+
+
 class Operands:
-    def __init__(self, types: Types, splice: Splice, wide: Container[Node]) -> None:
+    def __init__(self, types: Types, splice: Splice, wide: Mapping[Node, Wide]) -> None:
         self.types, self.splice, self.wide = types, splice, wide
         self._done: set[Node] = set()
         self._literals: dict[Node, None] = {}  # those that lose their `f`
@@ -54,7 +65,7 @@ class Operands:
                     self._equalities.append(side)
 
     def convert(self, value: Node, to: CType, *, foreign: bool) -> Node:
-        """Give a half or template-typed operand a built-in type. Returns it without a cast that was dropped."""
+        """Give a half or template-typed operand a built-in type. Returns it without any dropped cast."""
         result, stack = value, [value] if foreign else []
         while stack:
             node = stack.pop()
@@ -92,10 +103,9 @@ class Operands:
         if way.name and infix:
             spelling.infix(call, way.name, self.splice)
         elif way.name and way.name != name.text:
-            self.splice.replace(name, way.name)
-        if name.text in mathlib.GENERIC:
-            for written in template_arguments(name)[:1]:
-                self.splice.replace(written, to.name)
+            self.splice.replace(name, f"::{way.name}" if self._is_hidden(way.name, name) else way.name)
+        if way.retyped:
+            self.splice.replace(way.retyped, to.name)
         final = way.name or name.text
         lenient = (
             way.lenient
@@ -107,10 +117,21 @@ class Operands:
         for argument in (given[index] for index in way.peers if index < len(given)):
             old = self.types.of(argument)
             if argument in self.wide or old.depth:
+                if argument in self.wide and self.wide[argument].to != to and not lenient:
+                    self.later(argument, FLOAT, to)
                 continue
             inner = self.convert(argument, to, foreign=foreign)
             if not lenient:
                 self._match(argument, inner, to, compared=name.text in _EXTREMES, converted=foreign)
+
+    def _is_hidden(self, function: str, at: Node) -> bool:
+        """Whether a local, a member or a function in a namespace hides this math function."""
+        if function not in mathlib.BY_DOUBLE or at.role != "function":
+            return False
+        meanings = self.types.symbols.lookup(at.document, function)
+        names = [*meanings.variables, *(f.declarator for f in meanings.functions)]
+        scoped = any(name.node.enclosing("namespace_definition", "field_declaration_list") for name in names)
+        return scoped or any(variable.name == function for variable in self.types.scopes.variables)
 
     def _match(self, argument: Node, inner: Node, to: CType, *, compared: bool, converted: bool) -> None:
         old = self.types.of(inner)

@@ -9,12 +9,14 @@ from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
 from kernpatch_codemods._widen.flow import Flow, is_shared, reachable
-from kernpatch_codemods._widen.helpers import usable, widen_helpers
+from kernpatch_codemods._widen.helpers import Helpers, usable, widen_helpers
 from kernpatch_codemods._widen.rewrite import Rewrite
 from kernpatch_codemods._widen.targets import Widening
 
 
 def widen(function: Function, context: Context, settings: Settings) -> Iterator[Outcome]:
+    if settings.shared and not settings.named and context.project.index(Helpers).covers(function):
+        return  # it is widened for its callers
     choice = Choice(Flow(Types(function, context.project)), context.project, settings)
     for group in _groups(choice):
         yield from _fix(choice, group, context)
@@ -30,7 +32,7 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
             scale = (SharedScale(function.name, 2),) if dynamic else ()
             yield Present(_site(variable, f"`{variable.name}` is {old.name}"), scale)
         if old == FLOAT and settings.to is None and variable in choice.wide:
-            text = f"`{variable.name}` is already wider than the half values it sums; `to: double` widens it further"
+            text = f"`{variable.name}` is wider than the half values that it sums; `to: double` widens it"
             yield Remark(_site(variable, text))
 
 
@@ -75,7 +77,7 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
     notes = dict.fromkeys(group, "")
     if reduction := choice.reduction:
         calls = {call: reduction.calls[call] for call in choice.helpers if call in rewrite.wide}
-        helpers = widen_helpers(calls.values(), context.project)
+        helpers = widen_helpers(calls.values(), context)
         for call, helper in calls.items():
             notes[rewrite.wide[call].source] = f"; it is reduced by `{helpers.names[helper]}` in double"
         ways, _ = usable(calls, group, choice.types, helpers.names)
@@ -96,6 +98,8 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
     yield Fix((*rewrite.splice.edits(), *edits), tuple(sites), tuple(scales))
     for narrowing in rewrite.narrowings.values():
         call, widening = narrowing.call, group[narrowing.variable]
-        text = f"`{callee(call)}` takes only {widening.old.name} here, so it narrows `{widening.variable.name}` again"
+        text = f"`{callee(call)}` narrows `{widening.variable.name}` to {widening.old.name} again"
+        if not choice.reduction and call in context.project.index(Helpers).in_function(choice.types):
+            text += "; `shared: true` widens such helpers"
         site = call.document.site(call, text)
         yield Refusal(site) if narrowing.computes else Remark(site)

@@ -22,21 +22,12 @@ from kernpatch_codemods._widen import spelling
 from kernpatch_codemods._widen.calls import Passing, argument_position, passing
 from kernpatch_codemods._widen.declare import can_retype, retype
 from kernpatch_codemods._widen.flow import Flow
-from kernpatch_codemods._widen.operands import ARITHMETIC, Operands
+from kernpatch_codemods._widen.operands import ARITHMETIC, Operands, Wide
 from kernpatch_codemods._widen.splice import Splice
 from kernpatch_codemods._widen.targets import MARK, Widening
 
 _TESTS = ("condition_clause", "expression_statement", "for_statement", "do_statement", "comma_expression")
 _CAPTURES = ("lambda_capture_specifier",)
-
-
-@dataclass(frozen=True)
-class Wide:
-    """An expression whose type changes."""
-
-    to: CType
-    foreign: bool  # it was not float, so its neighbours may need conversions
-    source: Variable
 
 
 @dataclass(frozen=True)
@@ -136,7 +127,7 @@ class Rewrite:
                 self.types.of(side).kind != "record" for side in above.children
             )
         if kind in ("assignment_expression", "update_expression"):
-            return node.role != "right"
+            return node is use.place and node.role != "right"
         if kind in ("conditional_expression", "comma_expression"):
             return node.role in ("consequence", "alternative", "right")
         target = self.types.cast_target(above)
@@ -149,7 +140,7 @@ class Rewrite:
         position = argument_position(node)
         if position is None:
             return False
-        way = self._passing(*position, wide.to)
+        way = self._passing(*position, max(wide.to, self.wide.get(above, wide).to, key=lambda t: t.bits))
         if way.mode == "through":
             self._ways[above] = way
         return way.mode == "through"

@@ -25,10 +25,14 @@ def cast(node: Node, old: CType, new: CType, splice: Splice) -> None:
         cast(node, old, FLOAT, splice)
         old = FLOAT
     name = _INTRINSICS.get((FLOAT if old.is_builtin else old, new))
-    if name is None and node.document.path.endswith((".c", ".h")):  # may be C
+    if name is None and _may_be_c(node):
         splice.wrap(node, *((f"({new.name})", "") if is_primary(node) else (f"({new.name})(", ")")))
     else:
         splice.wrap(node, f"{name or f'static_cast<{new.name}>'}(", ")")
+
+
+def _may_be_c(node: Node) -> bool:
+    return node.document.path.endswith((".c", ".h")) and not node.document.on_device(node.start)
 
 
 def operand(conversion: Node) -> Node | None:

@@ -1,0 +1,101 @@
+import pytest
+
+from support.widen import kernel, rewrites, stays
+
+SUM = "float s = 0;\nLOOP s += x[i];\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (float t = 0; t < 1; t += 0.1f) out[0] = t;",
+        "float t = 0;\nwhile (t < r) { out[0] = t; t += 0.1f; }",
+        "LOOP { float t = x[i]; t *= r; out[i] = t; }",
+        "float t;\nLOOP { t = x[i]; t = t * r; out[i] = t; }",
+        "float t;\nLOOP { if (i) t = x[i]; else t = 0; t *= r; out[i] = t; }",
+        "float v[4];\nLOOP { for (int j = 0; j < 4; ++j) v[j] = x[j]; v[0] *= r; out[i] = v[0]; }",
+        "float v[4] = {};\nfor (int j = 0; j < 4; ++j) v[j] *= r;\nout[0] = v[1];",
+        "float v[4] = {};\nLOOP { for (int j = 0; j < 3; ++j) v[j] = v[j + 1]; v[3] = x[i]; out[i] = v[0]; }",
+        "float last = 0;\nLOOP { out[i] = x[i] - last; last = x[i]; }",
+        "float s = x[0];\ns += x[1];\ndo { s += r; } while (0);\nout[0] = s;",
+        "int c = 0;\nLOOP c += x[i] > 0;\nout[0] = c;",
+        "LOOP out[0] += x[i];",
+        "double s = 0;\nLOOP s += x[i];\nout[0] = s;",
+    ],
+)
+def test_no_accumulator(body):
+    stays(kernel(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "before", "reason"),
+    [
+        (SUM + "g(&s);", "", "its address escapes on line 4"),
+        (SUM + "out[0] = *(int*)&s;", "", "address escapes"),
+        (SUM + "float& alias = s;", "", "a reference to it escapes"),
+        ("float s = 0, *p = &s;\nLOOP *p += x[i];", "", "address escapes"),
+        (SUM + "out[0] = reinterpret_cast<int&>(s);", "", "reads its bits"),
+        (SUM + "g(s);", "__device__ void g(float& v);\n", "escapes to `g`"),
+        ("float s = 0;\nLOOP add(s, x[i]);", "__device__ void add(float& a, float b) { a += b; }\n", "`add`"),
+        (SUM + "elsewhere(out, s);", "", "may escape to `elsewhere`"),
+        ("float a[2] = {};\nLOOP a[0] += x[i];\ng(a);", "", "escapes to `g`"),
+        (SUM + "out[0] = sizeof(s);", "", "sizeof"),
+        (SUM + "decltype(s) t = 0;", "", "decltype"),
+        (SUM + "(n ? s : r) = 0;", "", "through an expression"),
+        ('float s = 0;\nLOOP asm("add.f32 %0, %0, %1;" : "+f"(s) : "f"(x[i]));', "", "assembly"),
+        ("float s = 0;\nLOOP ADD(s, x[i]);", "#define ADD(a, b) a += b\n", "the macro `ADD`"),
+        (SUM + "STORE();", "#define INNER put(&s)\n#define STORE() INNER\n", "uses it by name"),
+        (SUM + "out[0] =\n#if A\n  1;\n#else\n  f(&s);\n#endif", "", "not understood"),
+        ("float4 v = {};\nLOOP v.x += x[i];", "", "vector type `float4`"),
+        ("Pair p = {};\nLOOP p.a += x[i];", "struct Pair { float a, b; };\n", "the struct `Pair`"),
+        ("LOOP r += x[i];\nout[0] = r;", "", "parameter"),
+        ("int i = 0;\nfor (float s = 0, t = r; i < n; ++i) out[i] = (s += x[i]) * t;", "", "cannot be split"),
+        ("#if A\nhalf s;\n#else\nfloat s;\n#endif\nLOOP s += x[i];", "", "differs between"),
+        ("extern __shared__ float s[];\nLOOP s[0] += s[i];", "", "`extern __shared__`"),
+        ("__shared__ float s[8];\nLOOP s[0] += s[i];", "", "`shared: true`"),
+        ("acc_t s = 0;\nLOOP s += x[i];", "", "`acc_t` could not be resolved"),
+    ],
+)
+def test_refused(body, before, reason):
+    stays(kernel(body, before), reason)
+
+
+TEMPLATE = kernel("T s = 0;\nLOOP s += x[i];\nout[0] = s;", element="T")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "template __global__ void k<long long>(const long long*, long long*, int, float);",
+        "void run(const int* x, int* out) { k<<<1, 1>>>(x, out, 1, 1.f); }",
+        "template <class U> void run(U* p) { k<U><<<1, 1>>>(p, p, 1, 1.f); }\nvoid f(float2* p) { run(p); }",
+        "#define RUN(U, p) k<U><<<1, 1>>>(p, p, 1, 1.f)\nvoid f(uint8_t* p) { RUN(uint8_t, p); }",
+        'void f(Tensor t) { AT_DISPATCH_ALL_TYPES(t.type(), "k", [&] { k<scalar_t><<<1, 1>>>(0, 0, 1, 1); }); }',
+    ],
+)
+def test_a_template_that_also_sums_integers_or_vectors(use):
+    stays({"k.cuh": TEMPLATE, "main.cu": f'#include "k.cuh"\n{use}\n'}, "`T` is also")
+
+
+def test_a_template_index_is_no_accumulator():
+    stays(kernel("T at = 0;\nLOOP { at += n; out[at] = x[i]; }", element="T"))
+
+
+def test_host_code_needs_to_be_named():
+    marked = "float total(const float* x, int n) {\n  «float→double» s = 0;\n  while (n--) s += x[n];\n  return s;\n}\n"
+    stays(marked.replace("«float→double»", "float"))
+    rewrites(marked, function="total")
+
+
+def test_a_named_counter_is_refused():
+    stays(kernel("for (float t = 0; t < 1; t += r) out[0] = t;"), "counts a loop", variables=["t"])
+
+
+def test_a_float_over_halves_is_wide_already():
+    result = stays(kernel("float s = 0;\nLOOP s += __half2float(x[i]) * r;\nout[0] = s;", element="half"))
+    assert "`to: double`" in result.remarks[0].message
+
+
+def test_one_refusal_leaves_the_other_accumulators_widened():
+    body = "«float→double» a = 0;\nfloat b = 0;\nLOOP { a += x[i]; b += a; }\ng(&b);"
+    assert [note.line for note in rewrites(kernel(body)).skipped] == [3]

@@ -1,0 +1,181 @@
+"""Each case is a kernel with its changes marked. Both of its sides must also compile."""
+
+import pytest
+
+from kernpatch import Project
+from kernpatch.model.snapshot import Snapshot
+from kernpatch.validate.build import Builder, BuildOptions, KernelRef
+from support.widen import HEADERS, kernel, rewrites, sides
+
+SUM = "«float s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n"
+
+
+def case(body, before="", element="float", **settings):
+    return kernel(body, before, element), settings
+
+
+CASES = {
+    "sum": case(SUM + "out[0] = s * 0.5f;"),
+    "recurrence": case("«float→double» a = 1;\nLOOP a = a * r + x[i];\nout[0] = a;"),
+    "fma needs one type": case(
+        "«float→double» a = 0;\nLOOP a = «fmaf(x[i], 2.0f→fma(static_cast<double>(x[i]), 2.0», a);\nout[0] = a;"
+    ),
+    "an inexact factor keeps its value": case(
+        "«float→double» a = 0;\nLOOP a = «fmaf(a, 0.9f, 1→fma(a, static_cast<double>(0.9f), 1.0»);\nout[0] = a;"
+    ),
+    "intrinsic": case(
+        "«float→double» a = 0;\nLOOP a = «__fadd_rn→__dadd_rn»(a, x[i]);\nout[0] = «__expf→exp»(a);"
+    ),
+    "running maximum": case(
+        "«float→double» m = -1e30«f→»;\nLOOP m = «fmaxf(m, x[i]→fmax(m, static_cast<double>(x[i])»);\nout[0] = m;"
+    ),
+    "maximum by a branch": case("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
+    "local array": case(
+        "«float→double» a[2] = {0.«f→», 1.«f→»};\nLOOP for (int j = 0; j < 2; ++j) a[j] += x[i + j];\nout[0] = a[1];"
+    ),
+    "bins": case("«float→double» a[4] = {};\nLOOP a[i % 4] += x[i];\nout[0] = a[1];"),
+    "temporary that feeds nothing": case(
+        "«float→double» s = 0;\nLOOP { float v = x[i]; s += v; float t = s * 2.0f; out[i] = t; }"
+    ),
+    "two passes": case(
+        SUM + "const «float→double» mean = s / n;\n«float→double» q = 0;\n"
+        "LOOP { «float→double» d = x[i] - mean; q += d * d; }\nout[0] = «rsqrtf→rsqrt»(q / n + 1e-5f);"
+    ),
+    "kahan": case(
+        "«float→double» s = 0, c = 0;\n"
+        "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;"
+    ),
+    "convergence test": case(
+        "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\nout[0] = g;"
+    ),
+    "literals": case(
+        SUM + "out[0] = s > 0.1«f→» ? s : -1.0«f→»;\nout[1] = s < r ? 1.0f : 2.0f;\ns = 0.«f→»;"
+    ),
+    "a sentinel that floats hold too": case(
+        "«float→double» m = -1e30f;\nLOOP { float v = i < r ? x[i] : -1e30f; m = v > m ? v : m; }\n"
+        "out[0] = m == -1e30f;"
+    ),
+    "shadowing": case(SUM + "{ float s = 1.0f; out[1] = expf(s); }\nout[0] = «expf→exp»(s);"),
+    "a local hides the double form": case(SUM + "float exp = r;\nout[0] = «expf→::exp»(s) + exp;"),
+    "split": case(
+        "float a = r«, s = 0.f, →;\ndouble s = 0.;\nfloat »*p = out;\nLOOP s += x[i];\n*p = s + a;"
+    ),
+    "split around a comment": case(
+        "«float s = 0,→double s = 0;» // sum\n«→float »a = r;\nLOOP s += x[i];\nout[0] = s + a;"
+    ),
+    "auto": case(
+        "«auto s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n«auto→float» mean = s / n;\nout[0] = fmaxf(mean, r);"
+    ),
+    "direct initialisers": case(
+        "«float→double» a{0.«f→»}, b(r);\nLOOP { a += x[i]; b *= x[i]; }\nout[0] = a + b;"
+    ),
+    "braces": case(SUM + "float2 v = {«s / n→static_cast<float>(s / n)», r};\nout[0] = v.x;"),
+    "atomic, shuffle, bits": case(
+        SUM + "s += __shfl_down_sync(~0u, s, 16);\natomicAdd(out, s);\nout[1] = __float_as_int(s);"
+    ),
+    "assembly input": case(SUM + 'asm("mov.f32 %0, %1;" : "=f"(out[0]) : "f"(«s→static_cast<float>(s)»));'),
+    "max with a literal": case(SUM + "out[0] = max(s, 0.«f→»);"),
+    "deduction": case(
+        SUM + "put(out, «s→static_cast<float>(s)»);",
+        "template <class U> __device__ void put(U* p, U v) { *p = v; }\n",
+    ),
+    "a plain template works in double": case(
+        SUM + "out[0] = larger(s, «r→static_cast<double>(r)»);",
+        "template <class U> __device__ U larger(U a, U b) { return a > b ? a : b; }\n",
+    ),
+    "overloads": case(
+        SUM + "out[0] = f(«s→static_cast<float>(s)»);",
+        "__device__ float f(float v) { return v; }\n__device__ int f(int v) { return v; }\n",
+    ),
+    "a macro that reads": case(
+        "«float→double» m = 0;\nLOOP m = MAX(m, x[i]);\nout[0] = LOG(«m→static_cast<float>(m)»);",
+        "#define MAX(a, b) ((a) > (b) ? (a) : (b))\n#define LOG(v) logf(fmaxf(v, 1.f))\n",
+    ),
+    "lambda": case(
+        "«float→double» s = 0;\nauto add = [&](int i) { s += x[i]; return «s→static_cast<float>(s)»; };\n"
+        "LOOP out[i] = fmaxf(add(i), r);"
+    ),
+    "every arm": case(
+        "#if FAST\n«float→double» s = 0;\n#else\n«float→double» s = r;\n#endif\nLOOP s += x[i];\n"
+        "#if FAST\nout[0] = «__expf→exp»(s);\n#else\nout[0] = «expf→exp»(s);\n#endif"
+    ),
+    "typedef": case("«real→double» s = 0;\nLOOP s += x[i];\nout[0] = s;", "typedef float real;\n"),
+    "comments and other text": case(
+        "«float→double» s = 0; // float, ε\nLOOP s += x[i];\nout[0] = «expf→exp»(/* s */ s);"
+    ),
+    "by name": case(
+        "«float→double» a = 0;\nfloat b = 0;\nLOOP { a += x[i]; b += x[i]; }\nout[0] = a / b;",
+        variables=["a"],
+    ),
+    "half": case(
+        "«half s = __float2half(0.0f)→float s = 0.0f»;\n"
+        "LOOP s += «x[i] * x[i]→__half2float(x[i]) * __half2float(x[i])»;\nout[0] = «s→__float2half(s)»;",
+        element="half",
+    ),
+    "half intrinsics": case(
+        "«half→float» s = 0, m = «x[0]→__half2float(x[0])»;\n"
+        "LOOP { s = «__hadd(s, x[i])→s + __half2float(x[i])»; m = «__hmax(m, x[i]→fmaxf(m, __half2float(x[i])»); }\n"
+        "out[0] = «__hdiv(s, m)→__float2half(s / m)»;",
+        element="half",
+    ),
+    "half through float": case(
+        "«half→float» s = 0;\nLOOP s = «__float2half(__half2float(s)→s» + __half2float(x[i])«)→»;\n"
+        "out[0] = __float2half(«__half2float(s)→s» * r);",
+        element="half",
+    ),
+    "half fed by floats": case(
+        "«half s = 0→float s = 0 /* widened from half */»;\nLOOP s += «__float2half(x[i])→x[i]»;\n"
+        "out[0] = «__half2float(s)→s»;"
+    ),
+    "bfloat16": case(
+        "«__nv_bfloat16→float» s = 0;\nLOOP s = «__hfma(x[i], x[i]→fmaf(__bfloat162float(x[i]), __bfloat162float(x[i])», s);\n"
+        "if (s > «x[0]→__bfloat162float(x[0])») out[0] = «s→__float2bfloat16(s)»;",
+        element="__nv_bfloat16",
+    ),
+    "half to double": case(
+        "«half→double» s = 0;\nLOOP s += «x[i]→__half2float(x[i])»;\nout[0] = «s→__float2half(s)»;",
+        element="half",
+        to="double",
+    ),
+    "float over halves, when asked": case(
+        "«float→double» s = 0;\nLOOP s += __half2float(x[i]);\nout[0] = __float2half(s);",
+        element="half",
+        to="double",
+    ),
+    "template": case(
+        "«T s = T(0)→double s = 0»;\nLOOP s += «x[i]→static_cast<double>(x[i])»;\n"
+        "out[0] = «s / x[0]→static_cast<T>(s / static_cast<double>(x[0]))»;",
+        element="T",
+    ),
+    "template with casts": case(
+        "«T→double» s = 0;\nLOOP s = «(T)((float)s→(s» + (float)x[i]);\nout[0] = «s→static_cast<T>(s)»;",
+        element="T",
+        to="float",
+    ),
+    "float over a template": case(
+        "«float→double» s = 0;\nLOOP s += (float)x[i];\nout[0] = (T)s;", element="T"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrites(name):
+    marked, settings = CASES[name]
+    rewrites(marked, **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_compiles_before_and_after(name):
+    marked = CASES[name][0]
+    names = ["k<float>", "k<double>", "k<half>"] if "<typename T>" in marked else ["k"]
+    for code in sides(marked):
+        builder = Builder(
+            Project(
+                Snapshot.of(
+                    {"k.cu": (HEADERS * ("half" in code or "16" in code or "T*" in code) + code).encode()}
+                )
+            )
+        )
+        for kernel_name in names:
+            assert ".entry" in builder.build(KernelRef("k.cu", kernel_name), BuildOptions()).ptx
