@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import kernpatch
-from kernpatch import Codemod, Context, Document, Function, Outcome
+from kernpatch import Codemod, Context, Document, Example, Function, Outcome
 
 _KERNEL = """\
 __global__ void log_sum_exp(const float* x, float* out, int n) {

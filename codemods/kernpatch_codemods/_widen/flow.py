@@ -95,9 +95,8 @@ class Flow:
             return None
         if variable in self.views:
             return self.views[variable]
-        return (
-            None if variable.pointers and not (self._into_parameters and variable.is_parameter) else variable
-        )
+        holds = variable in self.carved or (self._into_parameters and variable.is_parameter)
+        return variable if holds or not variable.pointers else None
 
     def views_of(self, variable: Variable) -> list[Variable]:
         return [view for view, base in self.views.items() if base is variable]
