@@ -1,4 +1,6 @@
 /* Instructions that the lanes of a warp run together, and barriers in shared memory. */
+#ifndef WARP_H
+#define WARP_H
 #include "kernel.h"
 
 #define EACH_LANE(lane, mask) for (u32 left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
@@ -56,3 +58,5 @@ static inline u64 mbarrier_arrive(Mbarrier *m, u32 count, int drop) {
     if (!m->pending) m->pending = m->expected, m->phase ^= 1;
     return CAST(Mbarrier, u64, before);
 }
+
+#endif

@@ -1,0 +1,1 @@
+"""Runs PTX on an NVIDIA GPU through CuPy, in a worker process."""

@@ -1,0 +1,1 @@
+"""The conformance suite: small PTX fragments whose results were recorded on a GPU."""
