@@ -113,7 +113,7 @@ class Builder:
 
     def _defines(self, path: str, name: str) -> bool:
         units = self._readable_units(path, BuildOptions())
-        return any((kernel := unit.kernel(name)) and written_in(unit, kernel, path) for unit in units)
+        return any((kernel := unit.kernel(name)) and unit.written_at(kernel)[0] == path for unit in units)
 
     def names(self) -> list[str]:
         """Every kernel's name, for a "did you mean"."""
@@ -129,7 +129,7 @@ class Builder:
             ref
             for unit in self.units(path, options)
             for name, kernel in unit.kernels.items()
-            if written_in(unit, kernel, path)
+            if unit.written_at(kernel)[0] == path
             for ref in self.instances(KernelRef(path, name), options)
         ]
 
@@ -229,8 +229,3 @@ class Builder:
                 raise BuildError("compile", f"{path}: macro calls are nested too deeply") from None
             units.append(Unit(path, read, everywhere))
         return units
-
-
-def written_in(unit: Unit, kernel: Declaration, path: str) -> bool:
-    """Whether the kernel's text, or the use of the macro that makes it, stands in `path`."""
-    return unit.preprocessed.file_at(kernel.start + kernel.name_at) == path

@@ -91,3 +91,41 @@ class BuildError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+@dataclass(frozen=True)
+class Change:
+    """A changed line that is compiled into the kernel. It ran if any line of `evidence` did."""
+
+    line: Line
+    evidence: frozenset[Line]  # empty if it makes no code anywhere
+
+
+@dataclass(frozen=True)
+class Reached:
+    """One instantiation of a kernel, and what changed for it."""
+
+    ref: KernelRef
+    defined_in: str
+    line: int
+    status: Literal["changed", "new", "removed"] = "changed"
+    launch_changed: bool = False  # a `<<<...>>>` launch, or something that feeds it
+    after: tuple[Change, ...] = ()
+    before: tuple[Change, ...] = ()  # deleted lines; their evidence is in the original's binary
+    uncompiled: tuple[Line, ...] = ()  # changed lines of this kernel that nothing compiles
+    before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """Changed device code that is compiled into no kernel."""
+
+    path: str
+    lines: tuple[int, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reach:
+    kernels: list[Reached]
+    unreached: list[Unreached]

@@ -34,6 +34,10 @@ template <class T> constexpr bool floating = among<T, float, double>;
 template <class T> constexpr bool integral = among<T, bool, char, signed char, unsigned char, short,
     unsigned short, int, unsigned, long, unsigned long, long long, unsigned long long>;
 template <class T> struct Tag {};
+template <int N> __device__ bool mark() {  // shows in the PTX if the statement after it is compiled
+  asm volatile("// kernpatch: %0" ::"n"(N));
+  return false;
+}
 
 template <class T, bool = integral<T>> struct limits {};
 template <class T> struct limits<T, true> {

@@ -26,17 +26,66 @@ Kind = Literal["function", "type", "variable", "alias", "using", "pragma", "inst
 CLASS_KEYS = frozenset(("struct", "class", "union", "enum"))
 ACCESS = frozenset(("public", "private", "protected"))
 ATTRIBUTES = frozenset(
-    ["__launch_bounds__", "__attribute__", "__declspec", "__align__", "alignas", "decltype", "__cluster_dims__", "__maxnreg__", "__builtin_align__", "noexcept", "requires", "typeof", "__typeof__"]
+    [
+        "__launch_bounds__",
+        "__attribute__",
+        "__declspec",
+        "__align__",
+        "alignas",
+        "decltype",
+        "__cluster_dims__",
+        "__maxnreg__",
+        "__builtin_align__",
+        "noexcept",
+        "requires",
+        "typeof",
+        "__typeof__",
+    ]
 )
-TYPE_WORDS = frozenset(["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"])
+TYPE_WORDS = frozenset(
+    ["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"]
+)
 QUALIFIERS = frozenset(
-    ["const", "volatile", "__restrict__", "__restrict", "__grid_constant__", "struct", "class", "enum", "union", "typename", "register", "static", "extern", "inline", "constexpr", "mutable", "typedef", "__shared__", "__constant__", "__device__", "__managed__"]
+    [
+        "const",
+        "volatile",
+        "__restrict__",
+        "__restrict",
+        "__grid_constant__",
+        "struct",
+        "class",
+        "enum",
+        "union",
+        "typename",
+        "register",
+        "static",
+        "extern",
+        "inline",
+        "constexpr",
+        "mutable",
+        "typedef",
+        "__shared__",
+        "__constant__",
+        "__device__",
+        "__managed__",
+    ]
 )
 _AFTER_PARAMETERS = frozenset(
     ["const", "volatile", "noexcept", "override", "final", "throw", "try", "requires", "__attribute__"]
 )
 _STARTERS = frozenset(
-    ["template", "namespace", "typedef", "using", "struct", "class", "static", "extern", "__global__", "__device__"]
+    [
+        "template",
+        "namespace",
+        "typedef",
+        "using",
+        "struct",
+        "class",
+        "static",
+        "extern",
+        "__global__",
+        "__device__",
+    ]
 )
 
 

@@ -8,6 +8,8 @@ from kernpatch.validate.build.source.tokens import PRAGMA, Token, Tokens, lex, t
 
 _MOST_TOKENS = 5_000_000
 
+Span = tuple[int, int, Token]  # of the tokens that one use of a macro made, and that use
+
 
 class PreprocessError(Exception):
     def __init__(self, at: Token, cause: str) -> None:
@@ -47,22 +49,27 @@ class Expander:
     def __init__(self, macros: Mapping[str, Macro]) -> None:
         self._macros = macros
         self._active: set[str] = set()
-        self._made = 0
+        self._count = 0
 
-    def expand(self, tokens: Tokens, out: list[Token], used: list[tuple[int, Macro]]) -> None:
-        """Append the expansion to `out`, and each macro met to `used` with its position in `out`."""
+    def expand(self, tokens: Tokens, out: list[Token], used: list[tuple[int, Macro]]) -> list[Span]:
+        """Append the expansion to `out`, and each macro met to `used` with its position in `out`.
+
+        Returns the spans of `out` that the macros used in `tokens` made.
+        """
+        spans: list[Span] = []
         macros, active = self._macros, self._active
         pending: list[Token | Macro] = list(reversed(tokens))  # a Macro marks the end of its expansion
         while pending:
             token = pending.pop()
             if isinstance(token, Macro):
                 active.discard(token.name.text)
+                spans[-1] = spans[-1][0], len(out), spans[-1][2]
             elif token.text not in macros or token.final:
                 out.append(token if token.text[0] != "_" else _builtin(token))
             elif token.text in active:
                 out.append(token._replace(final=True))
             else:
-                macro = macros[token.text]
+                macro, outermost = macros[token.text], not active or not spans
                 arguments = [] if macro.parameters is None else self._arguments(macro, pending)
                 if arguments is None:
                     out.append(token)
@@ -70,12 +77,14 @@ class Expander:
                 inner: list[tuple[int, Macro]] = [(0, macro)]
                 body = self._substitute(macro, token, arguments, inner)
                 used.extend((len(out), met) for _, met in inner)
-                self._made += len(body)
-                if self._made > _MOST_TOKENS:
+                self._count += len(body)
+                if self._count > _MOST_TOKENS:
                     raise PreprocessError(token, f"`{token.text}` expands to too much code")
+                spans += [(len(out), len(out), token)] * outermost
                 active.add(token.text)
                 pending.append(macro)
                 pending.extend(reversed(body))
+        return spans
 
     def _arguments(self, macro: Macro, pending: list[Token | Macro]) -> list[list[Token]] | None:
         """Take a call's arguments off `pending`. None, with nothing taken, if no whole call follows."""

@@ -1,12 +1,11 @@
 """The C preprocessor, over a snapshot. CUDA's own headers are only noted: the compiler reads those."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernpatch.validate.build.source.constants import evaluate
 from kernpatch.validate.build.source.headers import File, Headers, Outside
-from kernpatch.validate.build.source.macros import Expander, Macro, PreprocessError
+from kernpatch.validate.build.source.macros import Expander, Macro, PreprocessError, Span
 from kernpatch.validate.build.source.tokens import (
     PRAGMA,
     Token,
@@ -33,11 +32,8 @@ class Preprocessed:
     outside: dict[str, Outside] = field(default_factory=dict)  # headers that were not read, in order
     inactive: dict[Line, Token] = field(default_factory=dict)  # skipped lines, with their `#if`
     errors: list[str] = field(default_factory=list)  # `#error` directives that were reached
-    runs: list[tuple[int, str]] = field(default_factory=list)  # from where in `tokens` a file was being read
-
-    def file_at(self, position: int) -> str:
-        """The file that was being read, which for a macro's tokens is the one that used the macro."""
-        return self.runs[bisect_right(self.runs, position, key=lambda run: run[0]) - 1][1]
+    arms: dict[Line, list[Tokens]] = field(default_factory=dict)  # the skipped lines of each `#if`
+    made: list[Span] = field(default_factory=list)
 
     def expand(self, text: str) -> list[Token]:
         out: list[Token] = []
@@ -92,6 +88,7 @@ class _Reader:
                     arm.active = not arm.done and (directive == "else" or self._holds(line, file))
                     arm.done |= arm.active
             elif skipping:
+                self.result.arms.setdefault(skipping.start.place, []).append(line)
                 for number in range(line[0].line, line[-1].line + 1):
                     self.result.inactive[file.path, number] = skipping.start
             elif directive is None:
@@ -104,9 +101,7 @@ class _Reader:
 
     def _flush(self) -> None:
         text, self._text = self._text, []
-        if text:
-            self.result.runs.append((len(self.result.tokens), text[0].path))
-        self._expander.expand(text, self.result.tokens, self.result.used)
+        self.result.made += self._expander.expand(text, self.result.tokens, self.result.used)
 
     def _expanded(self, tokens: Tokens) -> list[Token]:
         out: list[Token] = []

@@ -1,7 +1,7 @@
 """A translation unit, and the cut: the part of it that one kernel needs."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from kernpatch.validate.build.source.headers import STAND_IN, Headers, bundled
 from kernpatch.validate.build.source.macros import Macro
 from kernpatch.validate.build.source.preprocess import Preprocessed, preprocess
 from kernpatch.validate.build.source.tokens import Token, Tokens, text_at, words
+from kernpatch.validate.build.types import Line
 
 # What `using namespace` may have brought in, for the libraries that take time to read.
 _LIBRARY_NAMES = {
@@ -70,7 +71,7 @@ class Unit:
         self.preprocessed = preprocessed
         self.index = Index(declarations(preprocessed.tokens))
         self._all_on_device = all_on_device  # NVRTC's `-default-device`
-        self._device_parts: dict[Declaration, Declaration] = {}
+        self._cut_forms: dict[Declaration, Declaration] = {}
 
     @cached_property
     def kernels(self) -> dict[str, Declaration]:
@@ -114,11 +115,20 @@ class Unit:
     def users(self, name: str) -> list[Declaration]:
         return [declaration for declaration in self.index.all if name in declaration.uses]
 
-    def macros_in(self, declaration: Declaration, length: int) -> list[Macro]:
-        """The macros that went into the `length` tokens from the declaration's start."""
-        used = self.preprocessed.used
-        start, end = (bisect_left(used, declaration.start + n, key=lambda use: use[0]) for n in (0, length))
+    def macros_in(self, declaration: Declaration) -> list[Macro]:
+        """The macros that went into a declaration."""
+        everything, used = self.index.all, self.preprocessed.used
+        whole = everything[bisect_left(everything, declaration.start, key=lambda found: found.start)]
+        start, end = (
+            bisect_left(used, whole.start + n, key=lambda use: use[0]) for n in (0, len(whole.tokens))
+        )
         return [macro for _, macro in used[start:end]]
+
+    def written_at(self, declaration: Declaration) -> Line:
+        """Where a declaration's name stands, or the use of the macro that makes it."""
+        made, position = self.preprocessed.made, declaration.start + declaration.name_at
+        before = bisect_right(made, position, key=lambda span: span[0]) - 1
+        return made[before][2].place if before >= 0 and position < made[before][1] else declaration.at.place
 
     def usable(self, declaration: Declaration) -> bool:
         if declaration.on_device:
@@ -134,7 +144,7 @@ class Unit:
             while waiting:
                 declaration = waiting.pop()
                 if declaration not in kept:
-                    kept[declaration] = self._device_part(declaration)
+                    kept[declaration] = self.cut_form(declaration)
                     names += kept[declaration].uses
             for name in set(names) - needed - {"operator"}:
                 needed.add(name)
@@ -173,11 +183,11 @@ class Unit:
         types = [name for name in operands if any(d.kind == "type" for d in self.index.get(name))]
         return self.usable(declaration) and needed.issuperset(types)
 
-    def _device_part(self, declaration: Declaration) -> Declaration:
+    def cut_form(self, declaration: Declaration) -> Declaration:
         """A class without its host methods, and with its fields open to the description of parameters."""
-        if declaration not in self._device_parts and (members := declaration.members()):
+        if declaration not in self._cut_forms and (members := declaration.members()):
             kept = [
-                self._device_part(member)
+                self.cut_form(member)
                 for member in members
                 if member.tokens[0].text not in ACCESS
                 if member.kind != "function" or self.usable(member) or _shapes_the_class(member)
@@ -188,8 +198,8 @@ class Unit:
                 t.but("struct") if at == key and t.text == "class" else t
                 for at, t in enumerate(opened.tokens)
             ]
-            self._device_parts[declaration] = replace(opened, tokens=tokens)
-        return self._device_parts.get(declaration, declaration)
+            self._cut_forms[declaration] = replace(opened, tokens=tokens)
+        return self._cut_forms.get(declaration, declaration)
 
 
 _KEYS = ("struct", "class", "union")
