@@ -1,0 +1,375 @@
+"""What the front ends share: variables, branches, loops, fields, calls to helpers and to the tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from kernpatch import Document, Finding, Function, Node
+from kernpatch_codemods._layout import consumers, producers
+from kernpatch_codemods._layout.builder import Builder, Call, flatten, members
+from kernpatch_codemods._layout.graph import Facts, Frame, Value
+from kernpatch_codemods._layout.settings import Settings
+from kernpatch_codemods._layout.tables import Library, lookup
+
+Changes = dict[Hashable, Value | None]
+DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
+CALLS = 200  # followed from one function
+
+
+@dataclass
+class Exit:
+    """Where `return`, or `break` and `continue`, lead."""
+
+    mark: int
+    scopes: int
+    values: list[Value] = field(default_factory=list)
+    states: list[Changes] = field(default_factory=list)
+
+
+class Walker(Builder, ABC):
+    """Runs a function on symbolic values. Both arms of a branch are taken, and their variables joined."""
+
+    library: Library
+
+    def __init__(self, document: Document, settings: Settings) -> None:
+        super().__init__()
+        self.document = document
+        self.settings = settings
+        self.dead = False  # after `return`, `break` or a panic
+        self.findings: list[Finding] = []
+        self.too_deep: list[Function] = []
+        self._variables: Changes = {}
+        self._log: list[tuple[Hashable, Value | None]] = []  # for undoing an arm
+        self._scopes: list[Changes] = []
+        self._returns: list[Exit] = []
+        self._loops: list[Exit] = []
+        self._stored: dict[tuple[str, str], list[Value]] = {}  # by type and field
+        self._followed: set[Function] = set()
+        self._calls = 0
+
+    @abstractmethod
+    def run(self) -> None:
+        """Walks the document's functions."""
+
+    @abstractmethod
+    def evaluate(self, node: Node) -> Value: ...
+
+    @abstractmethod
+    def enter(self, function: Function, call: Call | None) -> None:
+        """Binds the parameters: to the operands of `call`, or to what their declarations tell."""
+
+    def is_private(self, function: Function) -> bool:
+        """Whether all its callers are in this file."""
+        return False
+
+    def walk(self, functions: Iterable[Function]) -> None:
+        frames = []
+        for function in functions:
+            self.frame = Frame(function)
+            frames.append(self.frame)
+            self._variables, self._log, self._scopes, self._returns, self._loops = {}, [], [], [], []
+            self._calls, self.dead = 0, False
+            try:
+                self.escape(self._run(function, None))
+            except RecursionError:
+                self.too_deep.append(function)
+                frames[-1].discarded = True
+        for frame in frames:
+            frame.discarded |= frame.function in self._followed and self.is_private(frame.function)
+
+    def _run(self, function: Function, call: Call | None) -> Value:
+        def body() -> Value:
+            self.enter(function, call)
+            return self.evaluate(function.body)
+
+        return self.returning(function.body, body)
+
+    def follow(self, function: Function, call: Call) -> Value | None:
+        """The result of a helper in this file, walked with the caller's values."""
+        chain = [frame.function for frame in self.frame.chain()]
+        carries = any(map(self.graph.strided, flatten([*call.operands, *call.keywords.values()])))
+        if function in chain or len(chain) > DEPTH * (1 + carries) or self._calls >= CALLS:
+            return None
+        if function.body.damaged:
+            return None
+        self._calls += 1
+        self._followed.add(function)
+        caller, self.frame = self.frame, Frame(function, self.frame)
+        result = self._run(function, call)
+        self.frame = caller
+        value = self.alias(call.node, result)
+        value.made = True
+        return value
+
+    # Variables
+
+    def _set(self, key: Hashable, value: Value | None) -> None:
+        self._log.append((key, self._variables.get(key)))
+        self._variables[key] = value
+
+    def variable(self, name: str) -> Value | None:
+        return self._variables.get((self.frame, name))
+
+    def bind(self, node: Node, value: Value, declare: bool = False, statement: Node | None = None) -> Value:
+        """Gives `value` the name at `node`. A declaration lasts until the end of its `scope`."""
+        name, bound = node.text, self.alias(node, value)
+        bound.name, bound.statement = name, statement
+        self.graph.bindings.append(bound)
+        if declare and self._scopes:
+            self._scopes[-1].setdefault((self.frame, name), self.variable(name))
+        self._set((self.frame, name), bound)
+        return bound
+
+    def read(self, node: Node) -> Value:
+        name = node.text
+        if (value := self.variable(name)) is None:
+            value = self._variables[self.frame, name] = self.new(node)
+        return self.alias(node, value)
+
+    @contextmanager
+    def scope(self, reopened: Changes | None = None) -> Iterator[Changes]:
+        """A block. Once it has ended, what it yields holds its variables, for another block to take up."""
+        self._scopes.append({key: self._variables.get(key) for key in reopened or ()})
+        for key, value in (reopened or {}).items():
+            self._set(key, value)
+        own: Changes = {}
+        yield own
+        for key, shadowed in self._scopes.pop().items():
+            own[key] = self._variables.get(key)
+            self._set(key, shadowed)
+
+    def refine(self, value: Value, rank: int | None = None) -> Value:
+        """Notes what a check shows of the variable that `value` was read from: its rank, or that it is contiguous."""
+        if rank is None:
+            better = self.each(self.frame.function.node, value, lambda x: x.packed())
+        else:
+            better = self.each(
+                self.frame.function.node, value, lambda x: x._replace(guess=0) if x.rank == rank else None
+            )
+            if any(layout.rank != rank for layout in self.graph.layouts(better)):
+                return value
+        better.facts = value.facts
+        if value.sources and self.variable(value.node.text) is value.sources[0]:
+            self._set((self.frame, value.node.text), better)
+        return better
+
+    def assume(self, condition: Value, truth: bool) -> None:
+        for tensor, when in condition.facts.checks:
+            if when == truth:
+                self.refine(tensor)
+        for tensor, rank in condition.facts.ranks if truth else ():
+            self.refine(tensor, rank)
+
+    def choose(
+        self, node: Node, condition: Value, then: Callable[[], Value | None], otherwise: Node | None
+    ) -> Value:
+        def first() -> Value | None:
+            self.assume(condition, True)
+            return then()
+
+        def second() -> Value | None:
+            self.assume(condition, False)
+            return self.evaluate(otherwise) if otherwise else None
+
+        return self.branch(node, (first, second))
+
+    def unpack(self, value: Value, count: int, node: Node) -> list[Value]:
+        facts = value.facts
+        if facts.items is not None and len(facts.items) == count:
+            return facts.items
+        if facts.shape_of and facts.shape_of[1] == slice(None):
+            tensor = self.refine(facts.shape_of[0], count)
+            return [self.size_of(tensor, dim, node) for dim in range(count)]
+        if facts.strides:
+            return [self.new(node, Facts(strides=((facts.strides[0][0], dim),))) for dim in range(count)]
+        return [self.item(value, node) for _ in range(count)]
+
+    def item(self, value: Value, node: Node) -> Value:
+        """Any item of a collection. A collection has the type of its items."""
+        if inner := members(value):
+            one = self.either(node, inner)
+            item = self.alias(node, one)
+            item.facts = Facts(library=one.facts.library) if one.facts.library else one.facts
+            return item
+        item = self.new(node, Facts(type=value.facts.type, counts=value.facts.counts))
+        item.storage = value.storage
+        if value.facts.range:
+            item.facts.number = self.size(item)
+        return item
+
+    # Fields
+
+    def field(
+        self, node: Node, owner: Value, name: str, declared: Callable[[], Value] | None = None
+    ) -> Value:
+        """What this walk last put there, else whatever the file stores in that field of that type."""
+        facts = owner.facts
+        if (value := self._variables.get((facts, name))) is None:
+            value = self._initial(node, facts, name, declared)
+        return self.alias(node, value)
+
+    def _initial(self, node: Node, facts: Facts, name: str, declared: Callable[[], Value] | None) -> Value:
+        facts.fields = facts.fields or {}
+        if name not in facts.fields:
+            stored = self._stored.get((facts.type or "", name), [])
+            if any(value.facts.library or members(value) for value in stored):
+                facts.fields[name] = self.either(node, stored[:8])
+            else:
+                facts.fields[name] = declared() if declared else self.new(node)
+                facts.fields[name].facts.type = facts.fields[name].facts.type or next(
+                    (value.facts.type for value in stored if value.facts.type), None
+                )
+        return facts.fields[name]
+
+    def store(self, owner: Value, name: str, value: Value) -> None:
+        self.escape(value)
+        self._set((owner.facts, name), value)
+        if owner.facts.type and not self.frame.caller:
+            self._stored.setdefault((owner.facts.type, name), []).append(value)
+
+    def escape(self, value: Value) -> None:
+        """candle's tensors are values that hardly anything writes to. PyTorch's are shared memory."""
+        if self.library.name != "candle":
+            for inner in flatten([value]):
+                inner.escapes = True
+
+    # Control flow
+
+    def _changes(self, mark: int) -> Changes:
+        return {key: self._variables[key] for key, _ in self._log[mark:]}
+
+    def _undo(self, mark: int) -> None:
+        while len(self._log) > mark:
+            key, old = self._log.pop()
+            self._variables[key] = old
+
+    def _join(self, node: Node, states: Sequence[Changes]) -> None:
+        self.dead = not states
+        for key in dict.fromkeys(key for state in states for key in state):
+            options = [state.get(key, self._variables.get(key)) for state in states]
+            if present := [option for option in options if option]:
+                self._set(key, self.either(node, present))
+
+    def branch(self, node: Node, arms: Iterable[Callable[[], Value | None]]) -> Value:
+        mark, was_dead, states, results = len(self._log), self.dead, [], []
+        for arm in arms:
+            self.dead = False
+            result = arm()
+            if not self.dead:
+                states.append(self._changes(mark))
+                results += [result] if result else []
+            self._undo(mark)
+        self._join(node, states)
+        self.dead |= was_dead
+        return self.either(node, results)
+
+    def loop(self, node: Node, body: Callable[[], object]) -> Value:
+        """Runs `body` not at all, once, and again if it leaves a view for its next turn."""
+        results: list[Value] = []
+        was_dead = self.dead
+        for _ in range(2 if len(self._loops) < 3 else 1):
+            end = self._until(self._loops, body)
+            self._join(node, [{}, *end.states])
+            results += end.values
+            if not any(v and self.graph.strided(v) for state in end.states for v in state.values()):
+                break
+        self.dead = was_dead
+        return self.either(node, results)
+
+    def returning(self, node: Node, body: Callable[[], Value]) -> Value:
+        """The body of a function or closure."""
+
+        def run() -> None:
+            with self.scope():
+                result = body()
+            if not self.dead:
+                self._returns[-1].values.append(result)
+
+        was_dead, loops, self._loops = self.dead, self._loops, []
+        end = self._until(self._returns, run)
+        self._join(node, end.states)
+        self.dead, self._loops = was_dead, loops
+        return self.either(node, end.values)
+
+    def _until(self, exits: list[Exit], body: Callable[[], object]) -> Exit:
+        end = Exit(len(self._log), len(self._scopes))
+        exits.append(end)
+        self.dead = False
+        body()
+        if not self.dead:
+            end.states.append(self._changes(end.mark))
+        exits.pop()
+        self._undo(end.mark)
+        return end
+
+    def leave(self, value: Value | None, loop: bool = False) -> None:
+        exits = self._loops if loop else self._returns
+        if exits and not self.dead:
+            exits[-1].values += [value] if value else []
+            # A function's own variables end with it; only fields outlast a `return`.
+            changes = self._changes(exits[-1].mark)
+            for scope in reversed(self._scopes[exits[-1].scopes :]):
+                changes.update(scope)
+            exits[-1].states.append(changes if loop else {k: v for k, v in changes.items() if _is_field(k)})
+        self.dead = True
+
+    # Calls
+
+    def recipe_call(self, call: Call) -> Value | None:
+        """The result of a function that the recipe describes, or None if it names no such function."""
+        described = self.settings.library(call.method)
+        if not any(
+            lookup(t, call.path) for t in (described.producers, described.consumers, described.writers)
+        ):
+            return None
+        self.consume(call, described)
+        if call.method and len(call.operands) > 1 and call.operands[0].facts.type:
+            call = Call(call.node, call.name, call.path, call.operands[1:])  # a layer works on its argument
+        result = self.produce(call, described) or self.new(call.node)
+        result.facts.library = self.library.name if result.facts.library else None
+        return result
+
+    def library_call(self, call: Call, library: Library) -> Value | None:
+        """The result of a call that `library` knows, or None."""
+        before = len(self.graph.needs)
+        known = self.consume(call, library)
+        if call.name == "forward" and len(call.operands) > 1:
+            call = Call(call.node, call.name, call.path, call.operands[1:])
+        result = self.produce(call, library)
+        for need in self.graph.needs[before:]:
+            need.result = result if result and result.storage & need.value.storage else None
+        return result or (self.new(call.node) if known else None)
+
+    def consume(self, call: Call, library: Library) -> bool:
+        wants, writes = lookup(library.consumers, call.path), lookup(library.writers, call.path)
+        written = [value for operand in writes or () for value in consumers.operands(call, operand)]
+        for need in consumers.needs(self, call, wants or {}, written):
+            if not need.value.fallible and need.value.facts.library != "other":
+                self.graph.need(need)
+        for value in written:
+            self.graph.write(value, call.node)
+        return bool(wants or writes)
+
+    def produce(self, call: Call, library: Library) -> Value | None:
+        kind = lookup(library.producers, call.path)
+        if kind is None or not (call.operands or kind in ("strided", "contiguous", "allocate")):
+            return None
+        result = producers.KINDS[kind](self, call)
+        if result is None or kind in producers.QUERIES:
+            return result
+        tensor = result.facts.element or result
+        tensor.facts.library, tensor.label, result.made = library.name, f"`{call.name}`", tensor is result
+        if kind in producers.VIEWS and call.method:
+            call.operands[0].chained = True
+        return result
+
+    def hand_over(self, call: Call) -> None:
+        """An unknown function may write through the tensors that it gets."""
+        if self.library.name != "candle":
+            for value in flatten(call.arguments):
+                self.graph.write(value, call.node, surely=False)
+
+
+def _is_field(key: Hashable) -> bool:
+    return isinstance(key, tuple) and isinstance(key[0], Facts)

@@ -1,0 +1,31 @@
+"""Picks the front end for a document and runs it."""
+
+from kernpatch import Document, Project
+from kernpatch_codemods._layout.aten import AtenWalker
+from kernpatch_codemods._layout.flow import Walker
+from kernpatch_codemods._layout.python import PythonWalker
+from kernpatch_codemods._layout.rust import RustWalker
+from kernpatch_codemods._layout.rust_names import Names
+from kernpatch_codemods._layout.settings import Settings
+from kernpatch_codemods._layout.spell import AtenSpeller, PythonSpeller, RustSpeller, Speller
+
+
+def analyse(document: Document, settings: Settings, project: Project) -> tuple[Walker, Speller] | None:
+    """The walked document, and how to edit it. None if it uses no library that the tables know."""
+    found: tuple[Walker, Speller]
+    if document.language == "python":
+        if not document.roots:
+            return None
+        found = PythonWalker(document, settings, project), PythonSpeller(document)
+    elif document.language == "rust":
+        names = Names(document)
+        if names.library is None:
+            return None
+        found = (
+            RustWalker(document, settings, names),
+            RustSpeller(document, fallible=names.library == "candle"),
+        )
+    else:
+        found = AtenWalker(document, settings, project), AtenSpeller(document)
+    found[0].run()
+    return found

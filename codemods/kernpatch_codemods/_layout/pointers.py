@@ -1,0 +1,214 @@
+"""Whether C++ code writes through a pointer, followed into variables and into the functions that it is passed to."""
+
+import re
+from collections.abc import Iterable
+
+from kernpatch import Node, Project
+from kernpatch_codemods._layout.graph import Access
+
+_CASTS = re.compile(r"(static|reinterpret|const)_cast\s*<(.*)>", re.DOTALL)
+_CONST_POINTEE = re.compile(r"[^*]*\bconst\b[^*]*\*")
+_COPIES = re.compile(r"(std::)?mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(Async)?|atomic[A-Z]\w*")
+_READERS = frozenset(("__ldg", "__ldcs", "printf", "assert", "sizeof"))
+_BLAS_OUTPUT = re.compile(r"cublas[A-Z]gemm(_v2)?")
+_SAME_ADDRESS = frozenset(("parenthesized_expression", "conditional_expression"))
+DEPTH = 12
+
+
+def worst(accesses: Iterable[Access]) -> Access:
+    found = set(accesses)
+    return "write" if "write" in found else "unknown" if "unknown" in found else "read"
+
+
+def declared_name(declaration: Node) -> Node | None:
+    """The identifier that a parameter or declarator declares."""
+    node: Node | None = declaration
+    while node is not None and node.kind != "identifier":
+        node = node.field("declarator") or (
+            node.children[-1] if node.kind.endswith("_declarator") and node.children else None
+        )
+    return node
+
+
+def callee_name(call: Node) -> str:
+    callee = call.field("function") or call
+    return re.sub(r"(?s)<.*", "", callee.text).rpartition("::")[2].strip()
+
+
+class Pointers:
+    """One for a repository: `project.index(Pointers)`."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._mentions: dict[str, list[Node]] = {}
+        self._variables: dict[Node, Access] = {}
+
+    def mentions(self, name: str) -> list[Node]:
+        """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
+        if name not in self._mentions:
+            found = []
+            for document in self.project.documents("cuda", name) if name.isidentifier() else ():
+                for offset in document.find_words(name):
+                    node = document.node_at(offset)
+                    if node and node.text == name:
+                        while (
+                            node.role == "name" and node.parent and not node.parent.kind.endswith("specifier")
+                        ):
+                            node = node.parent
+                        found.append(node)
+            self._mentions[name] = found
+        return self._mentions[name]
+
+    def of_parameter(self, parameter: Node, depth: int = 0) -> Access:
+        function = parameter.enclosing("function_definition")
+        body = function.field("body") if function else None
+        if _CONST_POINTEE.match(parameter.text):
+            return "read"
+        if body is None or body.contains(parameter):
+            return "unknown"
+        name = declared_name(parameter)
+        return self._of_variable(name, body, depth) if name else "read"
+
+    def _of_variable(self, name: Node, scope: Node, depth: int) -> Access:
+        if name not in self._variables:
+            self._variables[name] = "read"  # for a use that leads back here
+            document, text = scope.document, name.text
+            uses = [
+                n
+                for n in scope.find("identifier")
+                if n.text == text and n is not name and n.role != "declarator"
+            ]
+            # What a macro or an unparsed stretch does with it cannot be seen.
+            macros = [m for m in document.macros if text in re.findall(r"\w+", document.text(*m.body_span))]
+            called = [
+                m
+                for m in macros
+                if text not in (m.parameters or ()) and re.search(rf"\b{m.name}\b", scope.text)
+            ]
+            uses += [n for m in called if m.body for n in m.body.find("identifier") if n.text == text]
+            hidden = scope.damaged or any(m.body is None for m in called)
+            self._variables[name] = worst(
+                [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else "read"]
+            )
+        return self._variables[name]
+
+    def of(self, node: Node, depth: int = 0) -> Access:
+        """What happens to the memory that the expression at `node` points to."""
+        while depth < DEPTH and (parent := node.parent) is not None:
+            kind = parent.kind
+            operator = next((part.kind for part in parent.parts if not part.named), "")
+            cast = (
+                _CASTS.fullmatch(parent.parent.children[0].text)
+                if kind == "argument_list" and parent.parent
+                else None
+            )
+            if kind == "cast_expression" or cast:
+                target = cast[2] if cast else parent.children[0].text
+                if _CONST_POINTEE.match(target):
+                    return "read"
+                node = parent.parent if cast and parent.parent else parent
+            elif node.role == "condition" or kind in (
+                "condition_clause",
+                "unary_expression",
+                "expression_statement",
+            ):
+                return "read"
+            elif (
+                kind in _SAME_ADDRESS
+                or kind == "update_expression"
+                or (kind == "binary_expression" and operator in "+-")
+            ):
+                node = parent
+            elif kind in ("binary_expression", "sizeof_expression", "for_statement", "comma_expression"):
+                return "read"
+            elif kind in ("subscript_expression", "field_expression") or (
+                kind == "pointer_expression" and operator == "*"
+            ):
+                return self._of_element(parent, depth)
+            elif kind == "init_declarator":
+                return self._of_declaration(parent, depth)
+            elif kind == "assignment_expression":
+                return "read" if node.role == "left" else self._of_assignment(parent, depth)
+            elif kind == "argument_list" and parent.parent is not None:
+                return self._of_argument(parent.parent, parent.children.index(node), depth)
+            else:
+                break
+        return "unknown"
+
+    def _of_element(self, node: Node, depth: int) -> Access:
+        while node.parent and node.parent.kind in (
+            "parenthesized_expression",
+            "field_expression",
+            "subscript_expression",
+        ):
+            node = node.parent
+        parent = node.parent
+        if parent is None:
+            return "unknown"
+        if parent.kind == "update_expression" or (
+            parent.kind == "assignment_expression" and node.role == "left"
+        ):
+            return "write"
+        if parent.kind == "pointer_expression":
+            return (
+                self.of(parent, depth + 1) if parent.text.startswith("&") else self._of_element(parent, depth)
+            )
+        if parent.kind == "init_declarator" and "&" in parent.children[0].text:
+            return "read" if parent.parent and "const" in parent.parent.text.partition("&")[0] else "unknown"
+        if parent.kind == "argument_list" and parent.parent:
+            slots = self._parameters(callee_name(parent.parent), parent.children.index(node), parent)
+            if any("&" in slot.text and "const" not in slot.text for slot in slots):
+                return "unknown"
+        return "unknown" if parent.kind.startswith("gnu_asm") and "output" in parent.kind else "read"
+
+    def _of_declaration(self, declarator: Node, depth: int) -> Access:
+        declaration, name = declarator.parent, declared_name(declarator)
+        if declaration is None or name is None or declaration.parent is None:
+            return "unknown"
+        if _CONST_POINTEE.match(name.document.text(declaration.start, name.start)):
+            return "read"
+        return self._of_variable(name, declaration.parent, depth)
+
+    def _of_assignment(self, assignment: Node, depth: int) -> Access:
+        target, function = assignment.children[0], assignment.enclosing("function_definition")
+        for name in function.find("identifier") if function and target.kind == "identifier" else ():
+            if name.text == target.text and name.role == "declarator" and name.parent:
+                holder = name.enclosing("declaration", "parameter_declaration")
+                if holder and holder.kind == "declaration" and "static" not in holder.text.split():
+                    const = _CONST_POINTEE.match(name.document.text(holder.start, name.start))
+                    return "read" if const else self._of_variable(name, holder.parent or holder, depth)
+        return "unknown"
+
+    def _parameters(self, name: str, position: int, arguments: Node) -> list[Node]:
+        """That parameter of every declaration of `name` that takes so many arguments."""
+        found = []
+        for mention in self.mentions(name):
+            listed = (
+                mention.parent.field("parameters")
+                if mention.parent and mention.role == "declarator"
+                else None
+            )
+            slots = listed.children if listed else []
+            required = sum(slot.kind == "parameter_declaration" for slot in slots)
+            if required <= len(arguments.children) <= len(slots):
+                found.append(slots[position])
+        return found
+
+    def _of_argument(self, call: Node, position: int, depth: int) -> Access:
+        name, arguments = callee_name(call), call.children[-1]
+        if _COPIES.fullmatch(name):
+            return "read" if position else "write"
+        if _BLAS_OUTPUT.fullmatch(name):
+            return "write" if position == len(arguments.children) - 2 else "read"
+        if name in _READERS or "CHECK" in name:
+            return "read"
+        slots = self._parameters(name, position, arguments)
+        defined = [slot for slot in slots if _is_definition(slot)]
+        return worst(self.of_parameter(slot, depth + 1) for slot in defined or slots) if slots else "unknown"
+
+
+def _is_definition(parameter: Node) -> bool:
+    holder = parameter.enclosing(
+        "function_definition", "declaration", "field_declaration", "template_instantiation"
+    )
+    return holder is not None and holder.kind == "function_definition"
