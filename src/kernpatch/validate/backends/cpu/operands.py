@@ -46,6 +46,8 @@ SPECIAL_REGISTERS = {
     "%envreg2": "0",
     "WARP_SZ": "32",
 }
+# The shared memory that the driver sets aside for cooperative groups.
+_RESERVED_SHARED = Variable("shared", "reserved", "b8", 1024, 16)
 
 
 def c_type(type_: str) -> str:
@@ -129,6 +131,8 @@ class Operands:
             value = _convert(found.c, found.type, wanted)
         elif found is not None:
             value = _convert(self._address_of(found), "u128", wanted)
+        elif operand.text == "%reserved_smem_offset_1":
+            value = _convert(self._address_of(_RESERVED_SHARED), "u128", wanted)
         elif operand.text in SPECIAL_REGISTERS:
             self.specials.add(operand.text)
             value = _convert(SPECIAL_REGISTERS[operand.text], "u128", wanted)

@@ -15,6 +15,7 @@ from kernpatch.validate.backends.protocol import Dim3, Unsupported
 
 CudaError = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 
+_NOT_READY = 600
 _PTX_VERSION = re.compile(r"^\s*\.version\s+(\d+)\.(\d+)", re.M)
 
 
@@ -73,7 +74,11 @@ class Stream:
 
     @property
     def idle(self) -> bool:
-        return bool(self.handle.done)
+        # `Stream.done` takes a kernel's fault for work in progress.
+        if cupy.cuda.runtime.streamQuery(self.handle.ptr) == _NOT_READY:
+            return False
+        self.handle.synchronize()  # raises the fault, if there was one
+        return True
 
     def synchronise(self, seconds: float = 60.0) -> None:
         """Raises TimeoutError where the driver's own call would never return."""
