@@ -25,6 +25,17 @@ if TYPE_CHECKING:
     from kernpatch.model.outcome import SharedScale as SharedScale
     from kernpatch.model.outcome import Site as Site
     from kernpatch.model.source import Source as Source
+    from kernpatch.pattern.delete import delete as delete
+    from kernpatch.pattern.effects import has_side_effects as has_side_effects
+    from kernpatch.pattern.errors import CannotEdit as CannotEdit
+    from kernpatch.pattern.errors import PatternError as PatternError
+    from kernpatch.pattern.imports import add_import as add_import
+    from kernpatch.pattern.insert import insert_after as insert_after
+    from kernpatch.pattern.insert import insert_before as insert_before
+    from kernpatch.pattern.matcher import Capture as Capture
+    from kernpatch.pattern.matcher import Match as Match
+    from kernpatch.pattern.replace import replace as replace
+    from kernpatch.pattern.search import Pattern as Pattern
     from kernpatch.syntax import parse as parse
     from kernpatch.syntax.document import Document as Document
     from kernpatch.syntax.document import Function as Function
@@ -37,6 +48,14 @@ _EXPORTS = {
     "model.errors": "KernpatchError OptionError RecipeError did_you_mean",
     "model.outcome": "Edit Finding Fix Outcome Present Refusal Remark SharedScale Site",
     "model.source": "Source",
+    "pattern.delete": "delete",
+    "pattern.effects": "has_side_effects",
+    "pattern.errors": "CannotEdit PatternError",
+    "pattern.imports": "add_import",
+    "pattern.insert": "insert_after insert_before",
+    "pattern.matcher": "Capture Match",
+    "pattern.replace": "replace",
+    "pattern.search": "Pattern",
     "syntax": "parse",
     "syntax.document": "Document Function Macro",
     "syntax.node": "Node",

@@ -9,6 +9,9 @@ def build_step(keys: PatternKeys) -> Codemod:
     """The codemod that does what `keys` say. Raises `OptionError` for keys that cannot work."""
     if keys.match is not None and keys.text is not None:
         raise OptionError("a step has `match` or `text`, not both", "text")
+    for key, value in (("insert_before", keys.insert_before), ("insert_after", keys.insert_after)):
+        if keys.replace is not None and value is not None:
+            raise OptionError(f"a step has `replace` or `{key}`, not both; use two steps", key)
     if keys.text is not None:
         from kernpatch.steps.text import TextStep
 

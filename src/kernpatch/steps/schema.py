@@ -88,6 +88,9 @@ class PatternKeys(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             description="What to say about each match; captures are filled in. Without an edit, it is a finding."
         ),
     ] = None
+    allow_side_effects: Annotated[
+        bool, Meta(description="Edit also where a capture with side effects would be repeated or dropped.")
+    ] = False
     once: Annotated[
         bool,
         Meta(description="The step changes its own result when run again, as swapping two arguments does."),

@@ -1,0 +1,191 @@
+"""Finding a pattern's matches in a document, parsing as little of it as possible."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from kernpatch.model.source import Language, encode
+from kernpatch.pattern.errors import CannotEdit, PatternError
+from kernpatch.pattern.forms import LANGUAGE_NAMES, Form, Shape, forms_of, hidden_code
+from kernpatch.pattern.holes import names_in, readable
+from kernpatch.pattern.layout import code_of, lex
+from kernpatch.pattern.matcher import Capture, Match, match_at
+from kernpatch.pattern.names import aliases
+from kernpatch.pattern.statements import BLOCKS
+from kernpatch.pattern.view import kinds_like
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+
+_MAX_OPEN_HOLES = 30
+
+
+class Search(NamedTuple):
+    matches: list[Match]  # in source order, outer before inner
+    unseen: list[tuple[int, str]]  # offsets where it might match but could not be tried, with the reason
+
+
+class Pattern:
+    """Code with holes: `$X` is one node, `$$$ARGS` several, `$_` unnamed. Raises `PatternError`."""
+
+    def __init__(self, language: Language, text: str, forms: list[Form] | None = None) -> None:
+        self.language = language
+        self.text = text
+        self.forms = forms or _checked_forms(language, text)
+        self.names = frozenset(names_in(text)) - {"_"}
+        first = self.forms[0]
+        self.literals = _literals(first.shapes)  # all of these stand in every match
+        self._needles = [encode(literal) for literal in self.literals]
+        self._anchors = _literals(first.shapes[:1])[:4]
+        self._reach = 2 * max(form.depth for form in self.forms) + 4
+        roots = [form.shapes[0] for form in self.forms]
+        self._kinds = None
+        if all(shape.parts and shape.kind != "template_function" for shape in roots):
+            self._kinds = frozenset(kind for shape in roots for kind in kinds_like(shape.kind))
+            if first.place == "statements" and language == "rust":
+                self._kinds |= {"expression_statement"}
+
+    def __repr__(self) -> str:
+        return f"Pattern({self.language!r}, {self.text!r})"
+
+    def may_match(self, data: bytes) -> bool:
+        """False if a file with these bytes lacks one of the pattern's tokens."""
+        return all(needle in data for needle in self._needles)
+
+    def match(
+        self, node: Node, bound: Mapping[str, Capture] | None = None, *, loose: bool = False
+    ) -> Match | None:
+        """The match that is `node`, or starts with it. Holes named in `bound` must hold the same code again."""
+        if (self._kinds is None or node.kind in self._kinds) and node.parent is not None:
+            for form in self.forms:
+                if found := match_at(form, node, bound, loose):
+                    return found
+        return None
+
+    def matches(self, scope: Node | Document) -> list[Match]:
+        """Every match in `scope`, nested ones too, in source order."""
+        if isinstance(scope, Node):
+            return self._try_all(scope.walk(), self.match).matches
+        return self.search(scope).matches
+
+    def search(self, document: Document, *, loose: bool = False) -> Search:
+        """The matches, found from the pattern's rarest token, and the places that could not be read."""
+        data = document.source.data
+        if document.language != self.language or not self.may_match(data):
+            return Search([], [])
+        anchor = min(
+            self._anchors or self.literals[:4], key=lambda word: data.count(encode(word)), default=None
+        )
+        other_names = aliases(document, anchor) if anchor and self.language == "python" else []
+        offsets = document.find_words(anchor, *other_names) if anchor else []
+        if anchor is None:
+            nodes: Iterable[Node] = (node for root in document.roots for node in root.walk())
+        elif self._anchors:
+            nodes = self._around(document, offsets)
+        else:
+            nodes = (node for root in document.roots_with(anchor, *other_names) for node in root.walk())
+        found = self._try_all(nodes, lambda node: self.match(node, loose=loose))
+        unread = self._unread(document, offsets) if anchor else [start for start, _ in document.unparsed]
+        found.unseen.extend((offset, "the code here could not be parsed") for offset in unread)
+        return found
+
+    def _around(self, document: Document, offsets: Iterable[int]) -> Iterator[Node]:
+        """The nodes that are close enough above one of `offsets` to be a match."""
+        seen: set[Node] = set()
+        kinds = self._kinds
+        for offset in offsets:
+            node = document.node_at(offset)
+            for _ in range(self._reach):
+                if node is None:
+                    break
+                if (kinds is None or node.kind in kinds) and node not in seen:
+                    seen.add(node)
+                    yield node
+                node = node.parent
+
+    def _try_all(self, nodes: Iterable[Node], match: Callable[[Node], Match | None]) -> Search:
+        found: dict[tuple[int, int], Match] = {}
+        unseen = []
+        word = self.forms[0].shapes[0].key if len(self.forms[0].tokens) == 1 else ""
+        for node in nodes:
+            try:
+                # A keyword such as `__global__` is no named node, so no walk comes by it.
+                keywords = (
+                    [part for part in node.parts if part.kind == word and not part.named]
+                    if word and node.kind not in BLOCKS
+                    else []
+                )
+                for candidate in (node, *keywords):
+                    if one := match(candidate):
+                        found.setdefault((one.start, -one.end), one)
+            except CannotEdit as error:
+                unseen.append((node.start, str(error)))
+        return Search([found[key] for key in sorted(found)], unseen)
+
+    def _unread(self, document: Document, offsets: Iterable[int]) -> Iterator[int]:
+        """Those of `offsets` that lie in code that could not be parsed, with the pattern's other tokens."""
+        code: dict[tuple[int, int], bool] = {}
+        for offset in offsets:
+            for span in document.unparsed_in(offset, offset + 1):
+                if span not in code:
+                    words = lex(self.language, document.text(*span), "word", "other", "string")
+                    joined = "".join(words)
+                    code[span] = all(literal in joined for literal in self.literals if literal[0].isalnum())
+                if code[span] and not document.comments_in(offset, offset + 1):
+                    yield offset
+
+
+def _literals(shapes: list[Shape]) -> list[str]:
+    """The tokens that a match must spell the same way, words first and longest first."""
+    found, stack = set(), list(shapes)
+    while stack:
+        shape = stack.pop()
+        stack.extend(shape.parts)
+        if shape.regex is not None or shape.key in ("", ",", ";"):
+            continue
+        if shape.kind == "name":
+            found.add(shape.key.rpartition(".")[2])  # an import may give the rest another name
+        elif shape.key[-1] in "\"'" or " " in shape.key:
+            found.update(re.findall(r"(?<![\\\w])[A-Za-z_]\w*+(?=[\s\"']|$)", shape.key, re.ASCII)[-1:])
+        else:
+            found.add({"<<<": "<<", ">>>": ">>"}.get(shape.key, shape.key))
+    return sorted(found, key=lambda word: (not word[-1].isalnum() and word[-1] != "_", -len(word), word))
+
+
+def _checked_forms(language: Language, text: str) -> list[Form]:
+    code = code_of(language, text)
+    if not code:
+        raise PatternError("the pattern holds no code; to find a comment, use `text`")
+    if language == "cuda" and re.search(r"(?m)^\s*#", text):
+        raise PatternError(
+            "a pattern cannot match a preprocessor directive; use `text`, or `import` to add one"
+        )
+    forms = forms_of(language, text)
+    if not forms:
+        raise PatternError(
+            f"`{shortened(text)}` does not parse as {LANGUAGE_NAMES[language]}{_hint(code, text)}"
+        )
+    if hidden := hidden_code(language, forms[0]):
+        raise PatternError(f"a pattern cannot match `{readable(hidden)}`, which the parser skips; use `text`")
+    if language != "rust" and (
+        small := next((t for t in forms[0].tokens if re.match(r"\$[a-z]", t.text)), None)
+    ):
+        raise PatternError(f"`{small.text}` is no hole; write its name in capitals: `{small.text.upper()}`")
+    if sum(bool(token.hole and token.hole.many) for token in forms[0].tokens) > _MAX_OPEN_HOLES:
+        raise PatternError(f"it has more than the limit of {_MAX_OPEN_HOLES} `$$$` holes")
+    return forms
+
+
+def shortened(text: str, length: int = 60) -> str:
+    text = " ".join(text[: 4 * length].split())
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def _hint(code: list[str], text: str) -> str:
+    for opener, closer in ("()", "[]", "{}"):
+        if code.count(opener) != code.count(closer):
+            return f": it has {code.count(opener)} `{opener}` and {code.count(closer)} `{closer}`"
+    if small := re.search(r"\$[a-z]\w*", text):
+        return f"; write a hole's name in capitals: `{small.group().upper()}`"
+    if "..." in text:
+        return "; write `$$$` for any number of arguments or statements"
+    return "; a pattern is a whole expression, statement, declaration or type"
