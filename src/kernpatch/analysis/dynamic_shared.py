@@ -34,7 +34,7 @@ class DynamicShared:
         return tuple(sorted(found, key=lambda site: (site.path, site.offset)))
 
     def declared(self, unit: Unit) -> list[tuple[Site, str | None]]:
-        """Each declaration, with the name through which other code uses it. Its message is the array's name."""
+        """Each declaration (the message is the array's name), and the name by which others use it."""
         if unit not in self._declared:
             self._declared[unit] = []
             for found in _DECLARATION.finditer(unit.data) if unit.holds("__shared__") else ():

@@ -172,7 +172,7 @@ class _Reader:
                 yield from self._read(tokens, found.start())
 
     def _head(self, at: int, limit: int) -> list[Token]:
-        """The declaration around `at` up to its `{` or `;`, or the use of a macro that makes whole kernels."""
+        """The declaration at `at` up to its `{` or `;`, or a use of a macro that makes whole kernels."""
         start = max(limit, *(self.code.rfind(mark, limit, at) + 1 for mark in (b";", b"{", b"}")))
         tokens = list(scan(self.code, start, at))
         word = next(scan(self.code, at))

@@ -3,6 +3,7 @@
 from kernpatch.analysis.launches.expression import evaluate
 from kernpatch.analysis.launches.index import (
     host_files,
+    in_module,
     kernels_of,
     launches_in,
     launches_of,
@@ -21,6 +22,7 @@ __all__ = [
     "Value",
     "evaluate",
     "host_files",
+    "in_module",
     "kernels_of",
     "launches_in",
     "launches_of",

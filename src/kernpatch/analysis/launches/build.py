@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
@@ -44,7 +45,7 @@ Path = tuple[Frame, ...]  # outermost first; the last one launches
 
 def resolvers(names: Names, path: Path, facts: Folder) -> list[Resolver]:
     found = [Resolver(names, facts)]
-    for outer, inner in zip(path, path[1:], strict=False):
+    for outer, inner in pairwise(path):
         found.append(found[-1].inside(inner.summary, outer.call or unknown(None)))
     return found
 
@@ -183,7 +184,10 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     plain = renderer.without_assumptions()
     chosen = [plain.value(a if truth else operator("not", a)) for a, truth in facts.assumed.items()]
     undecided = [(fact, renderer.value(term)) for fact, term in known if facts.truth(term) is None]
-    conditions = [value for value in (*chosen, *(value for _, value in undecided)) if value.variables & used]
+    parts = [
+        renderer.value(part) for _, term in known for part in _conjuncts(term) if facts.truth(part) is None
+    ]
+    conditions = [value for value in (*chosen, *parts) if value.variables and value.variables <= used]
     free = {variable: term for variable, term in renderer.free.items() if variable in used}
     return replace(
         launch,
@@ -192,6 +196,15 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
         or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
         find_hints=partial(_hints, names, path, free),
     )
+
+
+def _conjuncts(term: Term, holds: bool = True) -> Iterator[Term]:
+    inner = bare(term)
+    if inner.op == "operator" and inner.data in ("not", "and" if holds else "or"):
+        for part in inner.args:
+            yield from _conjuncts(part, holds != (inner.data == "not"))
+    else:
+        yield term if holds else operator("not", term)
 
 
 def _may_exclude(fact: Fact, value: Value, name: Name, chosen: list[Value]) -> bool:

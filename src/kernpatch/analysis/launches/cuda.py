@@ -11,6 +11,7 @@ from kernpatch.analysis.launches.terms import (
     Fact,
     Summary,
     Term,
+    any_of,
     choice,
     configuration,
     dim3,
@@ -21,7 +22,7 @@ from kernpatch.analysis.launches.terms import (
     written,
 )
 from kernpatch.analysis.macros import Unit
-from kernpatch.analysis.scalars import c_base, c_type
+from kernpatch.analysis.scalars import c_base, c_bytes, c_type
 from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
 
@@ -239,7 +240,7 @@ class CudaFlow(Flow):
             return self._expand(node, name, nodes)
         arguments = self._arguments(nodes)
         base = name.partition("<")[0].strip()
-        if len(arguments) == 1 and (base in _CASTS or c_type(name.strip("()"))):
+        if len(arguments) == 1 and (base in _CASTS or c_bytes(name.strip("()*"))):
             spelling = name.partition("<")[2].rpartition(">")[0] if base in _CASTS else name.strip("()")
             return self._cast(spelling, arguments[0], node)
         if arguments and base in ("std::forward", "std::move"):
@@ -357,6 +358,14 @@ class CudaFlow(Flow):
             return unknown(name, name.text)
         return Term("call", None, (Term("name", spelling, (), name), *items), given)
 
+    def on_enum_specifier(self, node: Node) -> Term:
+        value = number(-1)
+        for member in node.find("enumerator"):
+            given, name = member.field("value"), member.children[0]
+            value = self.read(given) if given else operator("+", value, number(1))
+            self.declare(name.text, Term("local", name.text, (value,), name))
+        return unknown(node)
+
     def on_alias_declaration(self, node: Node) -> Term:
         self.declare(node.children[0].text, self.read(node.field("type")))
         return unknown(node)
@@ -420,7 +429,7 @@ class CudaFlow(Flow):
                 if None in labels:
                     default = partial(self._case, case)
                 else:
-                    arms.append((operator("or", *filter(None, labels)), partial(self._case, case)))
+                    arms.append((any_of([label for label in labels if label]), partial(self._case, case)))
                 labels = []
         return self.branch(node, [*arms, (None, default)])
 

@@ -1,5 +1,6 @@
 """Constants, macros and helper functions that a C++ file can see."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +22,7 @@ class CudaNames(Names):
         super().__init__(project)
         self.units = project.index(Units)
         self._constants: dict[tuple[Unit, str] | Define, Term | None] = {}
+        self._includers: dict[Unit, list[Unit]] = {}
         self._macros: dict[Define, Summary | None] = {}
         self._functions: dict[tuple[Unit, str], list[Function]] = {}
 
@@ -37,18 +39,31 @@ class CudaNames(Names):
         return self.lookup(self.units.of(name.node.document), name.data, name.node) if name.node else None
 
     def lookup(self, unit: Unit, name: str, use: Node | None) -> Term | None:
+        if name == "warpSize":
+            return number(32)
         define = unit.macro(name, use.start if use else len(unit.data))
         if define and len(unit.macros[name]) > 1 and not unit.compiles(define.unit, define.start):
             define = next((d for d in unit.macros[name] if unit.compiles(d.unit, d.start)), define)
         key = define or (unit, name)
         if key not in self._constants:
             self._constants[key] = self._defined(define) if define else self._global(unit, name, use)
+        if self._constants[key] is None and not define and name.isupper():
+            return self._from_includer(unit, name)
         return self._constants[key]
+
+    def _from_includer(self, unit: Unit, name: str) -> Term | None:
+        """A header may rely on a macro that was defined before it was included."""
+        file = posixpath.basename(unit.document.path)
+        if unit not in self._includers:
+            others = (self.units.of(document) for document in self.project.documents("cuda", file))
+            self._includers[unit] = [other for other in others if unit in other.included]
+        defines = {other.macros[name][0] for other in self._includers[unit] if name in other.macros}
+        return self.lookup(defines.pop().unit, name, None) if len(defines) == 1 else None
 
     def _defined(self, define: Define) -> Term | None:
         text = spell(define.tokens)
         several = len(define.unit.defines[define.name]) > 1
-        if c_type(text) or define.parameters is not None or not (summary := self.macro(define)):
+        if c_bytes(c_base(text)) or define.parameters is not None or not (summary := self.macro(define)):
             return None
         node = define.unit.document.node_at(define.tokens[0].start, define.tokens[-1].end)
         return Term("local", define.name, (summary.result,), node, spelling=CONDITIONAL if several else None)
@@ -138,18 +153,31 @@ class CudaNames(Names):
         return self._functions[unit, name]
 
     def _definitions(self, unit: Unit, name: str) -> Iterator[list[Function]]:
-        pattern = rb"\b" + re.escape(encode(name)) + rb"\s*\((?:[^(){};]|\([^(){};]*\))*+\)[\w\s]*[{:]"
+        pattern = _definition_of(name)
         for seen in (seen for seen in unit.visible if seen.holds(name) and not seen.embedded):
             near = (seen.document.function_at(found.start()) for found in re.finditer(pattern, seen.code))
             yield list(dict.fromkeys(f for f in near if f and f.name == name and f.space != "kernel"))
 
     def may_call(self, function: Function) -> Iterable[Document]:
-        document = function.node.document
-        if len(document.find_words(function.name)) > 1:
-            yield document
-        for other in self.project.documents("cuda", function.name):
-            if other is not document:
-                yield other
+        home, name = self.units.of(function.node.document), function.name
+        if len(home.document.find_words(name)) > 1:
+            yield home.document
+        if name == "main":
+            return
+        own = re.compile(_definition_of(name))
+        linked = not re.search(
+            r"\b(?:static|inline)\b", home.document.text(function.node.start, function.body.start)
+        )
+        for source in self.project.sources(name):
+            document = self.project.document(source.path)
+            if document and document.language == "cuda" and document is not home.document:
+                unit = self.units.of(document)
+                if (
+                    document.find_words(name)
+                    and (linked or home in unit.visible)
+                    and not own.search(unit.code)
+                ):
+                    yield document
 
     def reaches(self, call: Term, summary: Summary) -> bool:
         """A caller in another file sees only a prototype."""
@@ -178,6 +206,10 @@ class CudaNames(Names):
             return term.type
         kinds = {c_type(text) for text in self._spellings(term, term.spelling or "")}
         return kinds.pop() if len(kinds) == 1 else term.type
+
+
+def _definition_of(name: str) -> bytes:
+    return re.escape(encode(name)) + rb"\s*\((?:[^(){};]|\([^(){};]*\))*+\)[\w\s]*[{:]"
 
 
 def _takes(function: Function, count: int) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from typing import cast
 
 from kernpatch.analysis.launches.expression import FUNCTIONS, OPERATORS, Number
 from kernpatch.analysis.launches.terms import Term, bare
@@ -78,8 +79,7 @@ class Folder:
     def _fold(self, term: Term) -> Number | None:
         value: Number | None
         if term.op == "number" or (term.op == "sizeof" and term.data):
-            value = term.data
-            return value
+            return cast(Number, term.data)
         if term.op in ("local", "cast"):
             value = self.fold(term.args[0])
             if value is None or term.type is None or term.type.pointer or term.type.scalar is None:

@@ -25,6 +25,7 @@ from kernpatch.syntax.tokens import scan
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
 # Calls that name a kernel without launching it.
 _QUERY = re.compile(r"(?:cuda|hip)(?:Func|Occupancy)\w+|decltype|sizeof|\w*SET_SHARED_MEMORY_LIMIT")
+_RAW_DRIVER = re.compile(rb"cuModuleGetFunction|module::get_function|SourceModule|get_kernel\(")
 _MAX_WRAPPERS = 3
 
 
@@ -43,7 +44,10 @@ def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
 
 def loads_in(project: Project, path: str) -> list[Load]:
     """Where a Rust or Python file asks for a kernel by name."""
-    return list(project.index(_Index).loads(path))
+    index = project.index(_Index)
+    if path not in index.loaded:
+        index.loaded[path] = list(index.loads(path))
+    return index.loaded[path]
 
 
 def host_files(project: Project) -> list[str]:
@@ -84,33 +88,36 @@ def in_module(kernel: Kernel, module: str | None) -> bool:
 
 
 def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
-    """Places that name the kernel, and may launch it, but where no launch could be traced."""
+    """Places that may launch the kernel, but where no launch could be traced."""
     index, name = project.index(_Index), kernel.name
-    traced = {
-        (node.document.path, node.start, node.end) for each in index.named(name) for node in each.origins
-    }
+    traced = {node for launch in index.named(name) for node in launch.origins}
     sites = []
     for source in project.sources(name):
         document = project.document(source.path)
         if document is None:
             continue
-        spans = [(start, end) for path, start, end in traced if path == source.path]
         if source.language == "cuda":
             unit = project.index(Units).of(document)
             rivals = [other for other in kernels_in(project, source.path) if other.name == name]
-            offsets = [] if rivals and kernel not in rivals else list(_uses(unit, name))
+            sees = kernel.unit in unit.visible or any(map(unit.holds, ("__global__", *LAUNCH_WORDS)))
+            offsets = list(_uses(unit, name)) if sees and (kernel in rivals or not rivals) else []
         else:
-            quoted = re.compile(rb"[\"']" + re.escape(encode(name)) + rb"[\"'<]")
-            loading = source.path in index.host_files or b"cuLaunchKernel" in source.data
-            hits = [found.start() for found in quoted.finditer(source.data)] if loading else []
-            offsets = [
-                at for at in hits if not document.comments_in(at, at + 1) and not _listed(document, at)
-            ]
+            quoted = re.finditer(rb"[\"']" + re.escape(encode(name)) + rb"[\"'\\]", source.data)
+            offsets = [found.start() for found in quoted] if _RAW_DRIVER.search(source.data) else []
+        nodes = [node for node in traced if node.document is document]
         sites += [
             document.site(at, f"`{name}` is named here, but no launch could be traced")
             for at in offsets
-            if not any(start <= at < end for start, end in spans)
+            if not any(node.start <= at < node.end for node in nodes)
         ]
+    for path in index.host_files if index.may_load(name) else ():
+        for load in loads_in(project, path):
+            if load.node not in traced and not load.listed and kernel in kernels_of(project, load):
+                sites.append(
+                    load.node.document.site(
+                        load.node, f"`{name}` is loaded here, but no launch could be traced"
+                    )
+                )
     for path in index.host_files if kernel.extern_c else ():
         for launch in index.within(path):
             fits = launch.arguments is None or len(launch.arguments) == len(kernel.parameters)
@@ -119,27 +126,30 @@ def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
     return list(dict.fromkeys(sites))
 
 
-def _listed(document: Document, offset: int) -> bool:
-    """Whether a name only stands in the list given to `load_ptx` or `name_expressions`."""
-    line = document.source.data[max(0, offset - 400) : offset]
-    return bool(re.search(rb"(?:load_ptx\s*\([^;]*|name_expressions\s*=\s*)[\[(][^\])]*\Z", line))
-
-
 def _uses(unit: Unit, name: str) -> Iterator[int]:
     """Where C++ names a kernel, other than to declare it or to ask about it."""
     for at in unit.document.find_words(name):
-        if unit.data[at] == 32:  # in a comment
-            continue
+        line = unit.data.rfind(b"\n", 0, at) + 1
+        token = next((token for token in scan(unit.data, line) if token.end > at), None)
+        if token is None or token.start > at or re.match(rb"\s*#\s*(?!\s|define)", unit.data[line:at]):
+            continue  # a comment, or a directive such as `#include`
         start = max(unit.data.rfind(mark, 0, at) for mark in (b";", b"{", b"}")) + 1
-        before = [token for token in scan(unit.data, start, at + len(name) + 1) if token.start <= at]
-        texts = {token.text for token in before}
-        declares = texts & {"__global__", "template", *unit.macros_with("__global__")}
-        in_text = (
-            not before or before[-1].start != at or b'"' in unit.data[unit.data.rfind(b"\n", 0, at) : at]
-        )
-        loads = "cuModuleGetFunction" in texts
-        if loads or not (declares or in_text or any(_QUERY.fullmatch(text) for text in texts)):
+        before = [decode(word) for word in re.findall(rb"\w+", unit.data[start:at])]
+        if token.kind == "string":
+            if "cuModuleGetFunction" in before:
+                yield at
+            continue
+        declares = {"__global__", "template", *unit.macros_with("__global__")}.intersection(before)
+        member = unit.data[start:at].rstrip().endswith((b".", b"->"))
+        if not (declares or member or any(map(_QUERY.fullmatch, before)) or _is_variable(unit, name, at)):
             yield at
+
+
+def _is_variable(unit: Unit, name: str, at: int) -> bool:
+    """Whether the function around `at` has a variable with the kernel's name, such as `sum`."""
+    function = unit.document.function_at(at)
+    names = (node for node in function.node.find("identifier") if node.text == name) if function else ()
+    return any(n.role == "declarator" and n.parent and n.parent.kind != "function_declarator" for n in names)
 
 
 def _head(term: Term) -> str | None:
@@ -153,6 +163,7 @@ class _Index:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._files: dict[str, list[Launch]] = {}
+        self.loaded: dict[str, list[Load]] = {}
         self._names: dict[str, list[Launch]] = {}
 
     @cached_property
@@ -183,18 +194,36 @@ class _Index:
 
     def named(self, name: str) -> list[Launch]:
         if name not in self._names:
+            words = {
+                source.path: {name} for source in self.project.sources(name) if source.language == "cuda"
+            }
+            for path, piece in self._pasted:
+                if name.startswith(piece):
+                    words.setdefault(path, set()).add(piece)
             found: list[Launch] = []
-            for source in self.project.sources(name, "##"):
-                pastes = (decode(piece) for piece in re.findall(rb"(\w+)[ \t]*##", source.data))
-                if source.language == "cuda" and (document := self.project.document(source.path)):
-                    words = {name} if encode(name) in source.data else set()
-                    if b"##" in source.data and any(encode(word) in source.data for word in LAUNCH_WORDS):
-                        words.update(piece for piece in pastes if len(piece) > 2 and name.startswith(piece))
-                    found += self._cuda(self.project.index(Units).of(document), words, name) if words else []
-            for path in self.host_files:
+            for document in filter(None, map(self.project.document, sorted(words))):
+                unit = self.project.index(Units).of(document)
+                if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
+                    found += self._cuda(unit, words[document.path], name)
+            for path in self.host_files if self.may_load(name) else ():
                 found += [each for each in self.within(path) if each.kernel and self._means(each, name)]
             self._names[name] = found
         return self._names[name]
+
+    @cached_property
+    def _pasted(self) -> set[tuple[str, str]]:
+        """What stands before `##`, in the files that launch."""
+        sources = (s for s in self.project.sources("##") if any(encode(w) in s.data for w in LAUNCH_WORDS))
+        return {
+            (s.path, decode(piece)) for s in sources for piece in re.findall(rb"\b(\w{3,}+)\s*##", s.data)
+        }
+
+    def may_load(self, name: str) -> bool:
+        """Rust cannot ask for a template by name."""
+        if not self.host_files or any(path.endswith(".py") for path in self.host_files):
+            return bool(self.host_files)
+        kernels = find_kernels(self.project, name)
+        return not kernels or not all(kernel.template for kernel in kernels)
 
     def _means(self, launch: Launch, name: str) -> bool:
         written = (launch.kernel or "").rpartition("::")[2]
@@ -253,7 +282,7 @@ class _Index:
         if document is None or path not in self.host_files:
             return
         names = names_for(self.project, document)
-        for scope in self._scopes(document, *LOADERS):
+        for scope in self._scopes(document, *LOADERS, "load_ptx"):
             for handle in scope.loads:
                 for _, name, _ in lifted(names, (Frame(scope),), handle):
                     cupy = name.module is not None and bare(name.module).op == "module"

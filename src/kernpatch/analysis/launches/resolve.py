@@ -157,7 +157,7 @@ class Resolver:
         if inner.op in ("record", "array"):
             position = AXES.index(name) if field.spelling == "dim3" and not inner.data else name
             if inner.data and name in inner.data:
-                return inner.args[inner.data.index(name)]
+                return inner.args[int(inner.data.index(name))]
             if isinstance(position, int) and position < len(inner.args):
                 return inner.args[position]
             if field.spelling == "dim3":

@@ -249,6 +249,10 @@ class RustFlow(Flow):
             parts = (arguments[position], unknown(node) if module is None else arguments[module])
             self.summary.loads.append(Term("handle", None, parts, node))
             return self.summary.loads[-1]
+        if name == "load_ptx" and len(nodes) == 3:
+            listed = bare(arguments[2])
+            for kernel in listed.args if listed.op == "array" else ():
+                self.summary.loads.append(Term("handle", None, (kernel, arguments[1]), node))
         if (name, len(nodes)) in (("launch_builder", 1), ("builder", 0)):
             return Term("builder", receiver if nodes else None, (arguments[0] if nodes else subject,), node)
         if LAUNCHERS.get(name) == len(nodes):
@@ -289,7 +293,10 @@ class RustFlow(Flow):
         while root.op in ("push", "local", "if"):
             root = root.args[-1 if root.op == "if" else 0]
         stream = root.data if root.op == "builder" else None
-        return self.launch(node, "cudarc-builder", builder, self.read(argument), builder, stream)
+        kernel = builder
+        while kernel.op == "push":
+            kernel = kernel.args[0]
+        return self.launch(node, "cudarc-builder", kernel, self.read(argument), builder, stream)
 
     def _push(self, variable: str, argument: Term) -> Term:
         self.variables[variable] = Term("push", None, (self.variables[variable], argument))

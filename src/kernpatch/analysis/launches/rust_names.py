@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.rust import LOADERS, RustFlow, owner, rust_type, summarize, type_name
@@ -12,6 +13,7 @@ from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
+_ITEM = re.compile(rb"(?:fn|const|struct) (?!fn )\w+")
 _MAX_FILES = 3  # a name that more files define is too common to follow
 
 
@@ -24,16 +26,24 @@ class RustNames(Names):
     def summarize(self, function: Function) -> Summary:
         return summarize(function)
 
+    @cached_property
+    def _places(self) -> dict[bytes, dict[str, list[int]]]:
+        """Where each `fn name`, `const NAME` and `struct Name` ends, by file."""
+        found: dict[bytes, dict[str, list[int]]] = {}
+        for path in self.project.snapshot.paths:
+            source = self.project.snapshot.source(path) if path.endswith(".rs") else None
+            for item in _ITEM.finditer(source.data) if source else ():
+                found.setdefault(item[0], {}).setdefault(path, []).append(item.end() - 1)
+        return found
+
     def items(self, keyword: str, name: str, document: Document | None = None) -> list[Node]:
         """The items that start with `keyword name`, in one document or in the project."""
         phrase = f"{keyword} {name}"
         if (phrase, document) not in self._items:
-            pattern = re.compile(rb"\b" + re.escape(encode(phrase)) + rb"\b")
-            documents = [document] if document else list(self.project.documents("rust", phrase))
-            hits = [(d, found.end() - 1) for d in documents for found in pattern.finditer(d.source.data)]
-            if len({d for d, _ in hits}) > _MAX_FILES:
-                hits = []
-            names = (d.node_at(offset) for d, offset in hits)
+            places = self._places.get(encode(phrase), {})
+            paths = [document.path] if document else list(places) if len(places) <= _MAX_FILES else []
+            homes = filter(None, map(self.project.document, paths))
+            names = (home.node_at(offset) for home in homes for offset in places.get(home.path, ()))
             self._items[phrase, document] = [n.parent for n in names if n and n.parent and n.role == "name"]
         return self._items[phrase, document]
 
@@ -81,7 +91,7 @@ class RustNames(Names):
         )
 
     def _method(self, call: Term, use: Node) -> Node | None:
-        """The method of the receiver's type, or the project's only one of that name if it is about kernels."""
+        """The method of the receiver's type, or the only one of that name if it is about kernels."""
         struct = self.struct_of(call.args[0])
         items = self.items("fn", call.data, use.document) or self.items("fn", call.data)
         if struct is not None:

@@ -81,6 +81,10 @@ def all_of(conditions: Sequence[Term]) -> Term:
     return conditions[0] if len(conditions) == 1 else operator("and", *conditions)
 
 
+def any_of(conditions: Sequence[Term]) -> Term:
+    return conditions[0] if len(conditions) == 1 else operator("or", *conditions)
+
+
 def choice(condition: Term, then: Term, otherwise: Term, node: Node | None = None) -> Term:
     if then is otherwise or otherwise is NEVER:
         return then

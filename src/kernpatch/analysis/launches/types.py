@@ -96,3 +96,8 @@ class Load:
     kernel: str  # `*` stands for a computed part
     kernel_node: Node | None
     module: str | None
+
+    @property
+    def listed(self) -> bool:
+        """Whether it only stands in the list of names that old cudarc's `load_ptx` takes."""
+        return self.node.children[0].text.endswith("load_ptx")

@@ -1,0 +1,77 @@
+"""Modules that the device kept by name become values."""
+
+import re
+
+from kernpatch import Edit, Node
+from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, next_call
+
+
+def to_module(file: File, load: Call) -> tuple[list[Edit], list[Call]]:
+    """Binds the module to a variable. Gives the edits, and the calls of `get_func` that now use it."""
+    document, label = file.document, load.arguments[1]
+    statement = next((n for n in load.node.ancestors() if n.parent and n.parent.kind == "block"), None)
+    tail = document.text(load.node.end, statement.end) if statement else ""
+    checked = re.fullmatch(r"(?s)\s*(?:\.\s*\w+\(.*\)\s*)?(?:\?|\.\s*unwrap\(\)|\.\s*expect\(.*\))\s*;", tail)
+    if statement is None or statement.parent is None or statement.start != load.node.start or not checked:
+        raise Unsupported("`load_module` returns the module, and this is not a statement that could keep it")
+    if label.kind != "string_literal":
+        raise Unsupported("the module's name is computed; keep what `load_module` returns instead")
+    block, users = statement.parent, _users(file, load)
+    for user in users:
+        near = _function(user) is _function(load) and statement.end <= user.node.start < block.end
+        if not near or user.name.text != "get_func" or _key(user, 0) != _key(load, 1):
+            raise Unsupported("the module is also looked up elsewhere; pass on what `load_module` returns")
+    function = load.node.enclosing("function_item") or block
+    single = sum(function.contains(other.node) for other in file.calls("load_ptx")) == 1
+    named = re.sub(r"\W+", "_", label.text.strip('"').lower()).removesuffix("_module")
+    names = [*(["module"] if single else []), f"{named}_module", f"module_{named}"]
+    taken = {name.text for name in function.find("identifier")}
+    name = next((name for name in names if name not in taken and name.isidentifier()), None)
+    if name is None or document.comments_in(load.arguments[0].end, load.node.end):
+        raise Unsupported("the module cannot be given a variable without losing a name or a comment")
+    close = load.node.end - 1
+    trailing = re.search(r",?\s*$", document.text(load.arguments[2].end, close))
+    edits = [
+        document.insert(statement.start, f"let {'' if users else '_'}{name} = "),
+        document.replace(load.name, "load_module"),
+        document.edit(load.arguments[0].end, close, trailing[0] if trailing else ""),
+    ]
+    for user in users:
+        edits.append(document.edit(user.node.start, user.arguments[1].start, f"{name}.load_function("))
+        following = next_call(user.node)
+        if not following or following.name.text not in ("unwrap", "expect"):
+            edits.append(document.insert(user.node.end, ".ok()"))  # it gave an `Option`
+    return edits, users
+
+
+def _users(file: File, load: Call) -> list[Call]:
+    """The look-ups that may mean this module: not those whose own function loads one of that name."""
+    label, found = load.arguments[1], []
+    for document in file.project.documents("rust", "get_func", "has_func"):
+        other = File(document, file.project)
+        loads = [
+            call
+            for call in other.calls("load_ptx")
+            if len(call.arguments) == 3 and call.node is not load.node
+        ]
+        twins = {_function(call) for call in loads if call.arguments[1].text == label.text}
+        if _function(load) in twins:
+            raise Unsupported("two modules are loaded under this name")
+        for call in other.calls("get_func", "has_func"):
+            asked = call.arguments[0] if len(call.arguments) == 2 else None
+            if (
+                asked
+                and (asked.text == label.text or asked.kind != label.kind)
+                and _function(call) not in twins
+            ):
+                found.append(call)
+    return found
+
+
+def _function(call: Call) -> Node | None:
+    return call.node.enclosing("function_item")
+
+
+def _key(call: Call, position: int) -> tuple[str, str]:
+    """The device and the module's name."""
+    return call.receiver.text, call.arguments[position].text
