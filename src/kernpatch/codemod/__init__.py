@@ -72,7 +72,7 @@ class Codemod(ABC):
 
     def __init__(self, options: Any = None) -> None:
         """Raises `OptionError` for options that cannot work."""
-        self.options = self.Options() if options is None else options
+        self.options: Any = self.Options() if options is None else options
 
     def wants(self, data: bytes) -> bool:
         """Whether a file with these bytes is worth parsing."""

@@ -1,0 +1,104 @@
+"""Whether a C++ expression is an ATen tensor."""
+
+import re
+from typing import Literal
+
+from kernpatch import Node, Project
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import bare, callee, last_name, operator
+from kernpatch.analysis.scopes import Scopes
+from kernpatch.analysis.symbols import Symbols
+
+Kind = Literal["tensor", "holder", "other", "unknown"]  # a holder is a vector, optional or pointer of tensors
+
+_TENSOR = r"(?:(?:at|torch|torch::autograd)::)?(?:Tensor|TensorBase|Variable)"
+_HOLDS = re.compile(r"\b(TensorList|variable_list|tensor_list)\b|<.*\b(Tensor|Variable)\b")
+_NOT_TENSORS = re.compile(
+    r"sizes?|strides?|dim|numel|item|options|device|dtype|type|layout|data|.*data_ptr|.*accessor\d*|is_.*"
+    r"|scalar_type|element_size|get_device|defined|storage.*|ndimension|nbytes|get[A-Z].*|[A-Z].*"
+)
+_ELEMENTS = ("value", "at", "front", "back", "value_or")
+_SEVERAL = ("split", "chunk", "unbind", "meshgrid", "get_saved_variables")
+_MAX_DEPTH = 30
+
+
+class Tensors:
+    def __init__(self, project: Project) -> None:
+        self.symbols = project.index(Symbols)
+        self._scopes: dict[Node, Scopes] = {}
+
+    def scopes(self, node: Node) -> Scopes | None:
+        function = node.document.function_at(node.start)
+        if function and function.node not in self._scopes:
+            self._scopes[function.node] = Scopes(function)
+        return self._scopes[function.node] if function else None
+
+    def of_variable(self, variable: Variable, depth: int = 0) -> Kind:
+        written = variable.type_node
+        if written is None or written.kind == "placeholder_type_specifier":
+            if source := variable.declaration.field("right"):  # a range-for
+                return "tensor" if self.of(source, depth + 1) == "holder" else "unknown"
+            return self.of(variable.value, depth + 1) if variable.value else "unknown"
+        kind = self._named(written)
+        return "holder" if kind == "tensor" and variable.depth else kind
+
+    def of(self, node: Node, depth: int = 0) -> Kind:
+        node = bare(node)
+        if depth > _MAX_DEPTH:
+            return "unknown"
+        if node.kind == "call_expression":
+            return self._call(node, depth + 1)
+        if node.kind in ("subscript_expression", "pointer_expression") and operator(node) != "&":
+            inner = self.of(node.children[0], depth + 1)
+            return "tensor" if inner in ("tensor", "holder") else inner
+        if node.kind in ("binary_expression", "conditional_expression", "unary_expression"):
+            operands = (self.of(child, depth + 1) for child in node.children if child.role != "condition")
+            return "tensor" if "tensor" in operands else "unknown"
+        scopes = self.scopes(node)
+        if scopes and (variable := scopes.variable(node)):
+            return self.of_variable(variable, depth)
+        macro, name = node.document.macro_at(node.start), last_name(node)
+        if name is None or (macro and node.text in (macro.parameters or ())):
+            return "unknown"
+        return _agreed(
+            [self.of_variable(v, depth + 1) for v in self.symbols.lookup(node.document, name.text).variables]
+        )
+
+    def _call(self, call: Node, depth: int) -> Kind:
+        function, name = call.field("function"), callee(call)
+        if function is None:
+            return "unknown"
+        if function.kind == "field_expression":
+            receiver = self.of(function.children[0], depth)
+            if receiver == "holder" and operator(function) == ".":
+                return "tensor" if name in _ELEMENTS else "unknown"
+            ours = receiver in ("tensor", "holder")
+        else:
+            ours = re.match(r"(::)?(at|torch)::(?!cuda::)", function.text) is not None
+        if name in _SEVERAL and (ours or name == _SEVERAL[-1]):
+            return "holder"
+        if ours:
+            return "other" if _NOT_TENSORS.fullmatch(name) else "tensor"
+        return _agreed([self.of_variable(f.declarator, depth) for f in self.symbols.callees(call)])
+
+    def _named(self, written: Node) -> Kind:
+        text = "".join(written.text.split()).removeprefix("::")
+        name = last_name(written)
+        meanings = self.symbols.lookup(written.document, name.text) if name and "::" not in text else None
+        if meanings and meanings.records:
+            return "other"  # the project's own class, even if it is called Tensor
+        if re.fullmatch(_TENSOR, text):
+            return "tensor"
+        if meanings and meanings.aliases:
+            return (
+                "tensor"
+                if all(re.search(rf"\b{_TENSOR}\b(?!\s*>)", a.text) for a in meanings.aliases)
+                else "unknown"
+            )
+        if _HOLDS.search(text):
+            return "holder"
+        return "unknown" if written.enclosing("template_declaration") and "::" not in text else "other"
+
+
+def _agreed(kinds: list[Kind]) -> Kind:
+    return kinds[0] if len(set(kinds)) == 1 else "unknown"

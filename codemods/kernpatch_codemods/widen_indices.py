@@ -1,0 +1,158 @@
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from kernpatch import (
+    CannotEdit,
+    Codemod,
+    Context,
+    Document,
+    Edit,
+    Example,
+    Fix,
+    Function,
+    Outcome,
+    Present,
+    Project,
+    Refusal,
+    add_import,
+)
+from kernpatch.analysis.symbols import Symbols
+from kernpatch.analysis.types import Types
+from kernpatch_codemods._code import callers, refusal
+from kernpatch_codemods._indices.flow import Frame
+from kernpatch_codemods._indices.rewrite import Rewrite, Stuck
+from kernpatch_codemods._indices.triton import widen_program_ids
+
+_STDINT = re.compile(rb"\bint64_t\b|include\s*<(stdint\.h|cstdint)>")
+_TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
+_TRITON += "    tl.store(y + row * stride, 0.0)\n"
+
+
+class WidenIndices(Codemod):
+    """Compute offsets into global memory in 64 bits, so that large buffers do not overflow them.
+
+    It finds each product of a block or thread index with a size or stride that can reach 2^31 and that ends up in
+    a subscript of, or is added to, a pointer to global memory. The product's first factor is cast, since a cast of
+    the result comes too late. The locals, device functions' parameters and results on the way become `int64_t`
+    (`size_t` if they were unsigned). Arguments of `min` and `max` get matching types, and a value is cast back where
+    a 64-bit one would not compile or would pick another overload, as in `printf`.
+
+    Offsets into shared memory and local arrays stay 32-bit, and so do products that are known to be small, such as
+    `threadIdx.x * 4`. Kernel parameters never change: a count passed as `int` still limits the kernel. Code that
+    NVRTC compiles gets `long long`, since it has no `<stdint.h>`.
+
+    In Triton kernels, a `tl.program_id` that is multiplied into a pointer gets `.to(tl.int64)`.
+
+    ## Refusals
+
+    - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
+    - A helper that is overloaded, virtual or declared apart from its definition.
+    - A program id that also goes into `make_block_ptr` offsets, or would change a variable's type in a loop.
+    """
+
+    name = "widen-indices"
+    languages = ("cuda", "python")
+    triggers = ("Idx", "program_id")
+    examples = (
+        Example(
+            before="""\
+#include <stdint.h>
+__device__ float at(const float* x, int offset) { return x[offset]; }
+__global__ void first(const float* x, float* y, int cols) {
+  __shared__ float tile[256];
+  int start = blockIdx.x * cols;
+  tile[threadIdx.x] = at(x, start + threadIdx.x);
+  y[start] = tile[0];
+}
+""",
+            after="""\
+#include <stdint.h>
+__device__ float at(const float* x, int64_t offset) { return x[offset]; }
+__global__ void first(const float* x, float* y, int cols) {
+  __shared__ float tile[256];
+  int64_t start = (int64_t)blockIdx.x * cols;
+  tile[threadIdx.x] = at(x, start + threadIdx.x);
+  y[start] = tile[0];
+}
+""",
+        ),
+        Example(language="python", before=_TRITON.format(""), after=_TRITON.format(".to(tl.int64)")),
+        Example(
+            note="Shared memory, and a product that cannot be large.",
+            unchanged="__global__ void stage(const float* x, int width) {\n  extern __shared__ float tile[];\n"
+            "  tile[threadIdx.y * width] = x[threadIdx.x * 4];\n}\n",
+        ),
+    )
+
+    def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        if document.language == "python":
+            for function in (
+                document.functions_with("program_id") if b"program_id" in document.source.data else ()
+            ):
+                yield from widen_program_ids(document, function)
+            return
+        project = context.project
+        types_for = cache(lambda function: Types(function, project))
+        spelling = cache(lambda place, signed: _spelling(place, signed, project))
+        for function in document.functions:
+            if function.on_device and context.selects(function) and _is_root(function, context):
+                frame = Frame(types_for(function), types_for)
+                try:
+                    yield from _widen(frame, Rewrite(spelling, set()), project)
+                except CannotEdit as error:
+                    yield refusal(function.node, error)
+
+
+def _is_root(function: Function, context: Context) -> bool:
+    """A helper is worked on from its callers, which show what its parameters are."""
+    if function.space == "kernel" or context.functions:
+        return True
+    return "Idx" in function.body.text and not callers(context.project, function.node.document, function.name)
+
+
+def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
+    offsets = [(inner, offset) for inner, offset in frame.offsets() if inner.is_large(offset)]
+    refusals: list[Refusal] = []
+    while True:
+        try:
+            for inner, offset in offsets:
+                rewrite.need(inner, offset)
+            rewrite.finish()
+            break
+        except Stuck as stuck:
+            if stuck.subject is None or stuck.subject in rewrite.frozen:
+                yield stuck.refusal
+                return
+            refusals.append(stuck.refusal)
+            rewrite = Rewrite(rewrite.spelling, {*rewrite.frozen, stuck.subject})
+    yield from refusals
+    if rewrite.edits and rewrite.sites:
+        includes: list[Edit] = []
+        for document, place in rewrite.touched.items():
+            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(document, project):
+                includes += add_import(document, "#include <stdint.h>", at=place)
+        yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
+    elif offsets and not refusals:
+        yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in offsets)
+
+
+def _has_stdint(document: Document, project: Project) -> bool:
+    return any(
+        _STDINT.search(header.source.data, *header.span)
+        for header in project.index(Symbols).visible(document)
+    )
+
+
+def _spelling(document: Document, signed: bool, project: Project) -> str:
+    if not signed:
+        return "size_t"
+    embedded = document.source.language != "cuda"
+    name = document.path.rpartition("/")[2]
+    loaders = (
+        project.sources(name) if not embedded and not any("<" in i.name for i in document.includes) else ()
+    )
+    by_nvrtc = embedded or any(
+        re.search(rb"(?i)nvrtc|compile_ptx|RawModule|RawKernel", s.data) for s in loaders
+    )
+    return "long long" if by_nvrtc and not _has_stdint(document, project) else "int64_t"
