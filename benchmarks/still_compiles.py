@@ -2,9 +2,9 @@
 
     python benchmarks/still_compiles.py RECIPE FOLDER [--set KEY=VALUE] [--diff FILE] [--nvcc]
 
-The recipe is applied to a copy of FOLDER in memory; nothing in FOLDER is written. Each kernel that the changes
-can reach is then compiled with NVRTC, before and after. With --nvcc, whole touched files are compiled instead,
-which covers host code too. Exits with 1 if anything broke or a second run changes more.
+The recipe is applied to a copy of FOLDER in memory; nothing in FOLDER is written. Each kernel that the
+changes reach is then compiled with NVRTC, before and after. With --nvcc, whole touched files are compiled
+instead, which covers host code too. Exits with 1 if anything broke or a second run changes more.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from pathlib import Path
@@ -41,6 +41,7 @@ def main() -> int:
     parser.add_argument("--diff", type=Path, help="write the patch here")
     parser.add_argument("--nvcc", action="store_true", help="compile whole .cu files with nvcc")
     parser.add_argument("--flag", action="append", default=[], help="a compiler flag, as --flag=-Iinclude")
+    parser.add_argument("--most", type=int, help="of the kernels with the same changes, compile only so many")
     parser.add_argument("--no-compile", action="store_true", help="only count sites")
     parser.add_argument("--verbose", action="store_true", help="list every refusal and earlier failure")
     given = parser.parse_args()
@@ -63,7 +64,7 @@ def main() -> int:
         given.diff.write_text("".join(patch(result)), errors="surrogateescape")
 
     counts: Counter[str] = Counter()
-    trials = files(result, given.flag) if given.nvcc else kernels(result, given.flag)
+    trials = files(result, given.flag) if given.nvcc else kernels(result, given.flag, given.most)
     for name, before, after in () if given.no_compile else trials:
         counts["failed before" if before else "broken" if after else "compile before and after"] += 1
         if not before and after:
@@ -107,7 +108,7 @@ def reached(result: ChangeSet) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def kernels(result: ChangeSet, flags: Sequence[str]) -> Iterator[Trial]:
+def kernels(result: ChangeSet, flags: Sequence[str], most: int | None) -> Iterator[Trial]:
     options = BuildOptions(
         include_dirs=tuple(flag[2:] for flag in flags if flag.startswith("-I")),
         defines=tuple(flag[2:] for flag in flags if flag.startswith("-D")),
@@ -124,15 +125,15 @@ def kernels(result: ChangeSet, flags: Sequence[str]) -> Iterator[Trial]:
 
     for path in reached(result):
         try:
-            refs = [
-                r
-                for r in before.kernels(path, options)
-                if before.source(r, options) != after.source(r, options)
-            ]
+            alike = defaultdict(list)  # by the lines that changed
+            for ref in before.kernels(path, options):
+                old, new = (builder.source(ref, options).splitlines() for builder in (before, after))
+                if old != new:
+                    alike[frozenset(new) - frozenset(old)].append(ref)
         except BuildError as error:
             yield path, error.message, None
             continue
-        for ref in refs:
+        for ref in (ref for refs in alike.values() for ref in refs[:most]):
             earlier = error_of(before, ref)
             yield f"{path}: {ref.name}", earlier, earlier or error_of(after, ref)
 

@@ -4,6 +4,7 @@ from typing import Literal
 import kernpatch
 from kernpatch import Codemod, Context, Document, Example, Function, Outcome
 
+_REPEATS = ("for", "while", "[&", "[=")
 _KERNEL = """\
 __global__ void log_sum_exp(const float* x, float* out, int n) {
   %s peak = -INFINITY, sum = %s;
@@ -123,7 +124,8 @@ __global__ void total(const float* x, float* out, int n) {
                     yield from widen_rust(function, names, context.counting)
             return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
-        for function in document.functions_with(*(names or ("for", "while", "do", "float", "double"))):
+        words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
+        for function in document.functions_with(*(names or words)):
             if context.selects(function) and (named or _has_device_code(function)):
                 yield from widen(function, context, settings)
 

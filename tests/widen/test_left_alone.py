@@ -70,11 +70,23 @@ TEMPLATE = kernel("T s = 0;\nLOOP s += x[i];\nout[0] = s;", element="T")
         "void run(const int* x, int* out) { k<<<1, 1>>>(x, out, 1, 1.f); }",
         "template <class U> void run(U* p) { k<U><<<1, 1>>>(p, p, 1, 1.f); }\nvoid f(float2* p) { run(p); }",
         "#define RUN(U, p) k<U><<<1, 1>>>(p, p, 1, 1.f)\nvoid f(uint8_t* p) { RUN(uint8_t, p); }",
-        'void f(Tensor t) { AT_DISPATCH_ALL_TYPES(t.type(), "k", [&] { k<scalar_t><<<1, 1>>>(0, 0, 1, 1); }); }',
+        "void f(Tensor t) { "
+        'AT_DISPATCH_ALL_TYPES(t.type(), "k", [&] { k<scalar_t><<<1, 1>>>(0, 0, 1, 1); }); }',
     ],
 )
 def test_a_template_that_also_sums_integers_or_vectors(use):
     stays({"k.cuh": TEMPLATE, "main.cu": f'#include "k.cuh"\n{use}\n'}, "`T` is also")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "using Acc = typename FloatVec<T>::Type;\nAcc s = mul(x[0], x[0]);\nLOOP s = fma(x[i], x[i], s);",
+        "T s = x[0];\nLOOP s = combine(s, x[i]);",
+    ],
+)
+def test_a_template_type_that_may_be_a_vector(body):
+    stays(kernel(body, element="T"), "not shown to be a floating scalar")
 
 
 def test_a_template_index_is_no_accumulator():
@@ -82,7 +94,7 @@ def test_a_template_index_is_no_accumulator():
 
 
 def test_host_code_needs_to_be_named():
-    marked = "float total(const float* x, int n) {\n  «float→double» s = 0;\n  while (n--) s += x[n];\n  return s;\n}\n"
+    marked = "float total(float* x, int n) { «float→double» s = 0; while (n--) s += x[n]; return s; }\n"
     stays(marked.replace("«float→double»", "float"))
     rewrites(marked, function="total")
 

@@ -18,20 +18,24 @@ CASES = {
     "sum": case(SUM + "out[0] = s * 0.5f;"),
     "recurrence": case("«float→double» a = 1;\nLOOP a = a * r + x[i];\nout[0] = a;"),
     "fma needs one type": case(
-        "«float→double» a = 0;\nLOOP a = «fmaf(x[i], 2.0f→fma(static_cast<double>(x[i]), 2.0», a);\nout[0] = a;"
+        "«float→double» a = 0;\nLOOP a = «fmaf(x[i], 2.0f→fma(static_cast<double>(x[i]), 2.0», a);\n"
+        "out[0] = a;"
     ),
     "an inexact factor keeps its value": case(
-        "«float→double» a = 0;\nLOOP a = «fmaf(a, 0.9f, 1→fma(a, static_cast<double>(0.9f), 1.0»);\nout[0] = a;"
+        "«float→double» a = 0;\nLOOP a = «fmaf(a, 0.9f, 1→fma(a, static_cast<double>(0.9f), 1.0»);\n"
+        "out[0] = a;"
     ),
     "intrinsic": case(
         "«float→double» a = 0;\nLOOP a = «__fadd_rn→__dadd_rn»(a, x[i]);\nout[0] = «__expf→exp»(a);"
     ),
     "running maximum": case(
-        "«float→double» m = -1e30«f→»;\nLOOP m = «fmaxf(m, x[i]→fmax(m, static_cast<double>(x[i])»);\nout[0] = m;"
+        "«float→double» m = -1e30«f→»;\nLOOP m = «fmaxf(m, x[i]→fmax(m, static_cast<double>(x[i])»);\n"
+        "out[0] = m;"
     ),
     "maximum by a branch": case("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
     "local array": case(
-        "«float→double» a[2] = {0.«f→», 1.«f→»};\nLOOP for (int j = 0; j < 2; ++j) a[j] += x[i + j];\nout[0] = a[1];"
+        "«float→double» a[2] = {0.«f→», 1.«f→»};\nLOOP for (int j = 0; j < 2; ++j) a[j] += x[i + j];\n"
+        "out[0] = a[1];"
     ),
     "bins": case("«float→double» a[4] = {};\nLOOP a[i % 4] += x[i];\nout[0] = a[1];"),
     "temporary that feeds nothing": case(
@@ -46,7 +50,8 @@ CASES = {
         "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;"
     ),
     "convergence test": case(
-        "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\nout[0] = g;"
+        "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\n"
+        "out[0] = g;"
     ),
     "literals": case(
         SUM + "out[0] = s > 0.1«f→» ? s : -1.0«f→»;\nout[1] = s < r ? 1.0f : 2.0f;\ns = 0.«f→»;"
@@ -64,7 +69,8 @@ CASES = {
         "«float s = 0,→double s = 0;» // sum\n«→float »a = r;\nLOOP s += x[i];\nout[0] = s + a;"
     ),
     "auto": case(
-        "«auto s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n«auto→float» mean = s / n;\nout[0] = fmaxf(mean, r);"
+        "«auto s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n«auto→float» mean = s / n;\n"
+        "out[0] = fmaxf(mean, r);"
     ),
     "direct initialisers": case(
         "«float→double» a{0.«f→»}, b(r);\nLOOP { a += x[i]; b *= x[i]; }\nout[0] = a + b;"
@@ -103,6 +109,14 @@ CASES = {
     "comments and other text": case(
         "«float→double» s = 0; // float, ε\nLOOP s += x[i];\nout[0] = «expf→exp»(/* s */ s);"
     ),
+    "rounding on purpose stays": case(
+        "«float→double» s = 0;\nLOOP s += (float)(half)(x[i] - s);\nout[0] = s;"
+    ),
+    "a class's operators get the old type": case(
+        SUM + "Vec<float> v{r};\nout[0] = (v * «s→static_cast<float>(s)»).a;",
+        "template <class U> struct Vec { U a; };\n"
+        "template <class U> __device__ Vec<U> operator*(Vec<U> v, U u) { return {v.a * u}; }\n",
+    ),
     "by name": case(
         "«float→double» a = 0;\nfloat b = 0;\nLOOP { a += x[i]; b += x[i]; }\nout[0] = a / b;",
         variables=["a"],
@@ -114,7 +128,8 @@ CASES = {
     ),
     "half intrinsics": case(
         "«half→float» s = 0, m = «x[0]→__half2float(x[0])»;\n"
-        "LOOP { s = «__hadd(s, x[i])→s + __half2float(x[i])»; m = «__hmax(m, x[i]→fmaxf(m, __half2float(x[i])»); }\n"
+        "LOOP { s = «__hadd(s, x[i])→s + __half2float(x[i])»; m = «__hmax(m, x[i]→fmaxf(m, "
+        "__half2float(x[i])»); }\n"
         "out[0] = «__hdiv(s, m)→__float2half(s / m)»;",
         element="half",
     ),
@@ -128,7 +143,8 @@ CASES = {
         "out[0] = «__half2float(s)→s»;"
     ),
     "bfloat16": case(
-        "«__nv_bfloat16→float» s = 0;\nLOOP s = «__hfma(x[i], x[i]→fmaf(__bfloat162float(x[i]), __bfloat162float(x[i])», s);\n"
+        "«__nv_bfloat16→float» s = 0;\nLOOP s = «__hfma(x[i], x[i]→fmaf(__bfloat162float(x[i]), "
+        "__bfloat162float(x[i])», s);\n"
         "if (s > «x[0]→__bfloat162float(x[0])») out[0] = «s→__float2bfloat16(s)»;",
         element="__nv_bfloat16",
     ),

@@ -10,19 +10,26 @@ from support.widen import STEP, rewrites, sides, stays
 SUMS = [
     "let mut s = 0.0«f32→f64»;\nfor i in 0..x.len() { s += x[i]«→ as f64»; }\ns«→ as f32»",
     "let mut s: «f32→f64» = 0.0;\nfor v in x { s += «v→*v as f64»; }\nreturn s«→ as f32»;",
-    "let mut s = 0.«→0f64»;\nfor &v in x.iter() { s = s + «v * 1.0→(v * 1.0) as f64»; }\n«s→(s as f32)».abs()",
+    "let mut s = 0.«→0f64»;\nfor &v in x.iter() { s = s + «v * 1.0→(v * 1.0) as f64»; }\n"
+    "«s→(s as f32)».abs()",
     "let mut s = 0«f32→f64»;\nfor (_, v) in x.iter().enumerate() { s += v«→.to_owned() as f64»; }\n"
-    'assert!(«s→(s as f32)» < 1e9, "{s}");\ns«→ as f32» / 1.0',
-    "let mut s = 0«f32→f64»;\nx.iter().for_each(|&v| s = «v.mul_add(1.0, s)→(v as f64).mul_add(1.0, s)»);\ns«→ as f32»",
-    "let mut s = [0«f32→f64»; 2];\nfor v in x { for j in 0..s.len() { s[j] += «v→*v as f64»; } }\ns[1]«→ as f32»",
+    'assert!(1.0 + «s→(s as f32)» < 1e9, "{s}");\ns«→ as f32» / 1.0',
+    "let mut s = 0«f32→f64»;\n"
+    "x.iter().for_each(|&v| s = «v.mul_add(1.0, s)→(v as f64).mul_add(1.0, s)»);\ns«→ as f32»",
+    "let mut s = [0«f32→f64»; 2];\nfor v in x { for j in 0..s.len() { s[j] += «v→*v as f64»; } }\n"
+    "s[1]«→ as f32»",
     "let mut s = vec![0«f32→f64»; 1];\nfor v in x { s[0] += «v→*v as f64»; }\n"
     "first(s«→.into_iter().map(|v| v as f32).collect::<Vec<f32>>()»)",
-    "let mut total = 0«f32→f64»;\nfor v in x { total += «v→*v as f64»; }\nOut { «total→total: total as f32» }.total",
+    "let mut total = 0«f32→f64»;\nfor v in x { total += «v→*v as f64»; }\n"
+    "Out { «total→total: total as f32» }.total",
+    "let mut s = 0.0«→f64»;\nfor _ in x { s += 0.1; }\n«s→s as f32» / x[0] * x[0]",
     "x.iter().«sum::<f32>()→map(|&v| f64::from(v)).sum::<f64>() as f32»",
     "let s: f32 = x.iter().map(|v| v * v).«sum()→map(f64::from).sum::<f64>() as f32»;\ns * 10.0",
-    "«→(»x.to_vec()\n    .into_iter()\n    .«sum::<f32>()→map(|v| f64::from(v.to_owned()))\n    .sum::<f64>() as f32)».abs()",
+    "«→(»x.to_vec()\n    .into_iter()\n    .«sum::<f32>()→map(|v| f64::from(v.to_owned()))\n"
+    "    .sum::<f64>() as f32)».abs()",
     "x.iter().fold(0.0«→f64», |a, v| a + v«→.to_owned() as f64»)«→ as f32»",
-    "let mut s = 0«f32→f64»;\nfor c in x.chunks(2) { s += c.iter().«sum::<f32>→map(|&v| f64::from(v)).sum::<f64>»(); }\ns«→ as f32»",
+    "let mut s = 0«f32→f64»;\nfor c in x.chunks(2) { "
+    "s += c.iter().«sum::<f32>→map(|&v| f64::from(v)).sum::<f64>»(); }\ns«→ as f32»",
 ]
 
 

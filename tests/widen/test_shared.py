@@ -63,7 +63,8 @@ def test_static_array():
 def test_a_tile_is_no_part_of_a_reduction():
     shared(
         kernel(
-            "__shared__ float tile[256];\ntile[n] = x[n];\n«float→double» s = 0;\nLOOP s += tile[i];\nout[0] = s;"
+            "__shared__ float tile[256];\ntile[n] = x[n];\n«float→double» s = 0;\nLOOP s += tile[i];\n"
+            "out[0] = s;"
         )
     )
 

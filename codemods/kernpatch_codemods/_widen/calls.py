@@ -223,11 +223,14 @@ def _macro(macro: Macro, index: int, count: int, types: Types, depth: int = 0) -
         return Passing("escapes")
     if not all(_only_read(mention, types, depth) for mention in mentions):
         return Passing("escapes")
-    calls = [callee(call) for call in body.find("call_expression")]
+    around = [outer for mention in mentions for outer in mention.ancestors()]
+    calls = [callee(node) for node in around if node.kind == "call_expression"]
     is_value = macro_expression(macro) is not None
-    converts = any(body.find("cast_expression", "assignment_expression", "initializer_list"))
-    if is_value and not converts and all(name in mathlib.SHUFFLES for name in calls):
-        return Passing("through", (index,) if calls else tuple(range(count)))
+    converts = any(n.kind in ("cast_expression", "assignment_expression", "initializer_list") for n in around)
+    if calls and is_value and not converts and all(name in mathlib.SHUFFLES for name in calls):
+        return Passing("through", (index,))
+    if is_value and not converts and not any(body.find("call_expression")):
+        return Passing("through", tuple(range(count)))
     return Passing("cast", computes=is_value and not converts)
 
 

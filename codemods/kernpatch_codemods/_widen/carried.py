@@ -114,6 +114,8 @@ class Carried:
     def _varies(self, use: Use, loop: Node) -> bool:
         """Whether the subscripts name a new element in every iteration."""
         stack = [index for node in use.place.find("subscript_expression") for index in indices(node)]
+        if use.variable in self.flow.views and use.variable.value and loop.contains(use.variable.node):
+            stack.append(use.variable.value)
         stepwise = "+=" not in getattr(loop.field("update"), "text", "")
         seen = set()
         while stack:

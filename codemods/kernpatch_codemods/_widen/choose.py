@@ -68,6 +68,8 @@ class Choice:
     def _concerns(self, variable: Variable) -> bool:
         if not self.settings.named and not variable.node.document.on_device(variable.node.start):
             return False
+        if variable.is_parameter and any(use.member for use in variable.uses):
+            return False
         if variable.is_parameter and not (self.settings.named or self.settings.variables):
             # The callers of a shuffle helper say that it narrows their values.
             values = (step.definition.value for step in self.flow.steps_of[variable])

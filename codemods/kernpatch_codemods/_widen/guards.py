@@ -6,14 +6,19 @@ from collections.abc import Container
 from functools import cached_property
 
 from kernpatch import Node, Project
+from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.types import template_parameters
 from kernpatch_codemods._widen.calls import argument_position
 from kernpatch_codemods._widen.flow import Flow
-from kernpatch_codemods._widen.instances import Instances
+from kernpatch_codemods._widen.instances import AGGREGATE_NAME, Instances
+from kernpatch_codemods._widen.targets import FLOATING_NAME
 
 _WORD = re.compile(rb"(?<![\w.])[A-Za-z_]\w*")
+_NUMBER = re.compile(r"(\w+(<\w+>)?)?[({\s]*(\(\w+\))?\s*-?([\d.][\w.+-]*|INFINITY|\w+_MAX)[)}\s]*")
+_SCALAR_FUNCTIONS = {*mathlib.BY_SINGLE, *mathlib.BY_DOUBLE, *mathlib.GENERIC, *mathlib.SHUFFLES}
 _HARMLESS = ("string_content", "string_literal", "raw_string_content", "field_identifier")
 
 
@@ -48,7 +53,27 @@ class Guards:
                 if found := self.project.index(Instances).not_floating(name, variable.node):
                     where = f"{found[1].document.path}:{found[1].line}"
                     return f"`{name}` is also `{found[0].name}` ({where}), which double cannot stand in for"
+            if not self._is_scalar(variable, element.name):
+                return f"`{element.name}` is not shown to be a floating scalar"
         return None
+
+    def _is_scalar(self, variable: Variable, name: str) -> bool:
+        """Evidence that a template's type is no vector, fragment or struct."""
+        aliases = [
+            *self.types.scopes.aliases.get(name, ()),
+            *self.types.symbols.lookup(variable.node.document, name).aliases,
+        ]
+        if any(AGGREGATE_NAME.search(text) for text in (name, *(alias.text for alias in aliases))):
+            return False
+        steps = self.flow.steps_of[variable]
+        values = [step.definition.value for step in steps if step.definition.value]
+        numbered = any(_NUMBER.fullmatch(value.text[:200]) for value in values)
+        macro = variable.node.document.macro_at(variable.node.start)
+        if name not in (*template_parameters(variable.node), *((macro and macro.parameters) or ())):
+            return numbered and bool(FLOATING_NAME.search(name))  # its instances are not followed
+        calls = (call for value in values for call in value.find("call_expression"))
+        taking = (c for c in calls if any(use.variable is variable for use in self.types.scopes.uses_in(c)))
+        return numbered or all(callee(c) in _SCALAR_FUNCTIONS or self.types.cast_target(c) for c in taking)
 
     def _parameters_of(self, name: str) -> list[str]:
         """The names that a type is made from, through local aliases."""

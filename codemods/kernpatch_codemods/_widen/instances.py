@@ -10,6 +10,7 @@ from kernpatch.analysis.expressions import arguments, last_name
 from kernpatch.analysis.symbols import Callee, Symbols
 from kernpatch.analysis.types import Types, template_parameters
 
+AGGREGATE_NAME = re.compile(r"(?i)vec|frag|tile|pack|tensor|array|complex|pair|tuple")
 _INTEGER_DISPATCH = re.compile(r"DISPATCH\w*_(ALL|INTEGRAL|INT|INDEX|COMPLEX)")
 _MAX_ARGUMENTS = 2000  # bytes
 
@@ -89,6 +90,8 @@ class Instances:
         text = texts[index].removeprefix("const ") if index < len(texts) else ""
         if known := builtin(text):
             return known, node
+        if AGGREGATE_NAME.search(text):
+            return CType("record", text), node
         if not text.isidentifier() or document.language != "cuda":
             return UNKNOWN, node
         calls = (a.field("function") for a in node.ancestors() if a.kind == "call_expression")

@@ -11,23 +11,21 @@ from dataclasses import dataclass
 from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import (
-    bare,
-    callee,
-    named_cast,
-    operator,
-)
+from kernpatch.analysis.expressions import bare, callee, named_cast, operator
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch_codemods._widen import spelling
 from kernpatch_codemods._widen.calls import Passing, argument_position, passing
 from kernpatch_codemods._widen.declare import can_retype, retype
 from kernpatch_codemods._widen.flow import Flow
+from kernpatch_codemods._widen.instances import AGGREGATE_NAME
 from kernpatch_codemods._widen.operands import ARITHMETIC, Operands, Wide
 from kernpatch_codemods._widen.splice import Splice
 from kernpatch_codemods._widen.targets import MARK, Widening
 
-_TESTS = ("condition_clause", "expression_statement", "for_statement", "do_statement", "comma_expression")
-_CAPTURES = ("lambda_capture_specifier",)
+_TYPE_BLIND = (
+    *("condition_clause", "expression_statement", "for_statement", "do_statement"),
+    *("comma_expression", "lambda_capture_specifier"),
+)
 
 
 @dataclass(frozen=True)
@@ -123,18 +121,19 @@ class Rewrite:
         if kind == "parenthesized_expression":
             return above.role not in ("condition", "function")
         if kind in ("binary_expression", "unary_expression"):
-            return operator(above) in ARITHMETIC and all(
-                self.types.of(side).kind != "record" for side in above.children
-            )
+            return operator(above) in ARITHMETIC and not any(map(self._is_class, above.children))
         if kind in ("assignment_expression", "update_expression"):
             return node is use.place and node.role != "right"
         if kind in ("conditional_expression", "comma_expression"):
             return node.role in ("consequence", "alternative", "right")
         target = self.types.cast_target(above)
         if target is not None or spelling.TO_HALF.fullmatch(callee(above)):
-            floating = target is None or target.kind in ("float", "generic")
-            narrower = target is None or (not target.depth and target.bits < wide.to.bits)
-            return floating and narrower and use in self._feeding and not _binds(above)
+            # On the way back into an accumulator, a cast to the old type would undo the widening.
+            # One to another type rounds on purpose.
+            target = target or self.types.of(above)
+            old = self.chosen[use.variable.twins[0]].old
+            undoes = target in (old, FLOAT) and target.bits < wide.to.bits
+            return undoes and use in self._feeding and not _binds(above)
         if spelling.TO_FLOAT.fullmatch(callee(above)):
             return True
         position = argument_position(node)
@@ -144,6 +143,13 @@ class Rewrite:
         if way.mode == "through":
             self._ways[above] = way
         return way.mode == "through"
+
+    def _is_class(self, node: Node) -> bool:
+        """Whether its operators may be templates that need exactly the old type."""
+        variable = self.types.scopes.variable(bare(node))
+        written = variable.type_node.text if variable and variable.type_node else ""
+        kind = self.types.of(node).kind
+        return kind == "record" or (kind in ("generic", "unknown") and bool(AGGREGATE_NAME.search(written)))
 
     def _passing(self, call: Node, index: int, to: CType) -> Passing:
         helper = self.helpers.get(call)
@@ -168,13 +174,13 @@ class Rewrite:
     def _settle(self, root: Node) -> None:
         """Decide what happens where a wide value is used."""
         wide, parent = self.wide[root], root.parent
-        if parent is None or parent.kind in (*_TESTS, *_CAPTURES) or root.role == "condition":
+        if parent is None or parent.kind in _TYPE_BLIND or root.role == "condition":
             return
         if parent.role == "condition" and parent.kind == "parenthesized_expression":
             return
         symbol = operator(parent)
         above = self._above(root) or parent
-        if symbol in COMPARISONS and all(self.types.of(side).kind != "record" for side in parent.children):
+        if symbol in COMPARISONS and not any(map(self._is_class, parent.children)):
             self.operands.compare(parent, wide.to, foreign=wide.foreign)
         elif symbol in ("!", "&&", "||") or self._is_bool(root):
             return
@@ -185,12 +191,10 @@ class Rewrite:
         elif parent.kind == "assignment_expression" and root.role == "right":
             left = parent.field("left")
             if left not in self.wide and left is not None:
-                self._store(root, self.types.of(left))
+                self._store(root, CType("record") if self._is_class(left) else self.types.of(left))
         elif parent.kind == "return_statement":
             self._into_result(root, parent)
-        elif self._is_place(root) and (
-            root.role in ("left", "argument") and parent.kind != "binary_expression"
-        ):
+        elif root.role in ("left", "argument") and parent.kind != "binary_expression":
             self._refuse(root, "it is changed or addressed through an expression")
         else:
             self._into_declaration(root, parent)
@@ -266,14 +270,7 @@ class Rewrite:
                 self._cast_back(root)
         elif parent.kind == "initializer_list" and wanted != DOUBLE:
             self._cast_back(root)  # braces do not narrow
-        elif (
-            parent.kind == "argument_list"
-            and not wanted.is_float
-            and not wanted.is_integer
-            and self._is_place(root)
-            and wanted.kind != "generic"
-            and not lane_of(wanted)
-        ):
+        elif parent.kind == "argument_list" and self._is_place(root) and _may_bind(wanted):
             self._refuse(root, f"a reference to it may escape to the constructor of `{variable.name}`")
         else:
             self._store(root, wanted)
@@ -313,6 +310,10 @@ class Rewrite:
 
     def _refuse(self, node: Node, reason: str) -> None:
         self.obstacles.setdefault(self.wide[node].source, f"{reason} on line {node.line}")
+
+
+def _may_bind(constructed: CType) -> bool:
+    return constructed.kind in ("record", "unknown") and not lane_of(constructed)
 
 
 def _binds(conversion: Node) -> bool:

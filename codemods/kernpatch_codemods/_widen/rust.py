@@ -11,7 +11,11 @@ from kernpatch_codemods._widen.rust_names import Binding, Names, is_arithmetic, 
 
 _LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
 _ASSIGNMENTS = ("assignment_expression", "compound_assignment_expr")
+_TYPED_STARTS = ("type_cast_expression", "scoped_identifier", "index_expression")
+_SAME_TYPE = ("binary_expression", *_ASSIGNMENTS)
+_MOVES = ("block", "return_expression", "arguments", "tuple_expression")
 _READING_MACRO = re.compile(r"(e?print(ln)?|write(ln)?|format|dbg|vec|panic|(debug_)?assert\w*)!")
+_ITERATES = re.compile(r"iter(_mut)?\(|\.\.|\.(chunks|windows|values|zip)")
 _INFERRED = re.compile(r"\b(into|try_into|parse|default|zero|one|collect|gen|random|sum|product)\(\)")
 
 
@@ -36,11 +40,8 @@ def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -
             yield Present(document.site(place, f"`{name}` is f64"))
         elif scalar == "f32" and not (reason := _obstacle(found, function)):
             chosen.append(found)
-            sites.append(
-                document.site(
-                    place, f"`{name}`: f32 to f64; it accumulates over a {'fold' if found.fold else 'loop'}"
-                )
-            )
+            over = "a fold" if found.fold else "a loop"
+            sites.append(document.site(place, f"`{name}`: f32 to f64; it accumulates over {over}"))
         elif scalar == "f32" or (scalar is None and bare(found.start).kind == "float_literal"):
             why = reason if scalar else "nothing here shows that it is f32; write its type"
             yield Refusal(document.site(place, f"`{name}` is not widened: {why}"))
@@ -73,6 +74,8 @@ def _result_type(call: Node, function: Function) -> str | None:
     written = call.children[0].field("type_arguments")
     if written is not None:
         return written.text.strip("<> ")
+    if not _ITERATES.search(call.text):
+        return None  # array types have a `sum` of their own
     if call.parent and call.parent.kind == "let_declaration":
         return getattr(call.parent.field("type"), "text", None)
     return _returned_as(call, function)
@@ -129,8 +132,15 @@ def _carries(loop: Node, update: Node, binding: Binding, names: Names) -> bool:
     condition, pattern = loop.field("condition"), loop.field("pattern")
     if condition is not None and any(condition.contains(use) for use in binding.uses):
         return next(update.find("index_expression", "call_expression"), None) is not None  # else a counter
-    subscripts = (names.resolved.get(node) for node in update.children[0].find("identifier"))
-    return pattern is None or not any(index and pattern.contains(index.node) for index in subscripts)
+    places, seen = [update.children[0]], {binding}
+    for place in places:  # the subscripts, and the `let`s in the loop that they are computed by
+        for index in filter(None, map(names.resolved.get, place.find("identifier"))):
+            if pattern is not None and pattern.contains(index.node):
+                return False
+            if index not in seen and loop.contains(index.node):
+                seen.add(index)
+                places += index.holder.fields("value")
+    return True
 
 
 def _fold(binding: Binding) -> Sum | None:
@@ -154,13 +164,11 @@ def _scalar(found: Sum, names: Names, function: Function) -> str | None:
     while start.kind == "unary_expression":
         start = start.children[0]
     if start.kind != "float_literal" or suffix(start):
-        plain = suffix(start) or start.kind in (
-            "type_cast_expression",
-            "scoped_identifier",
-            "index_expression",
-        )
+        plain = suffix(start) or start.kind in _TYPED_STARTS
         return (names.scalar(start) if plain else None) or ""
     shown = [names.scalar(update if found.fold else update.children[-1]) for update in found.updates]
+    partners = (use.parent for use in found.binding.uses if use.parent and use.parent.kind in _SAME_TYPE)
+    shown += [names.scalar(side) for partner in partners for side in partner.children]
     shown += [_returned_as(node, function) for node in ([found.fold] if found.fold else found.binding.uses)]
     if (
         found.fold
@@ -205,12 +213,7 @@ def _is_destructured(place: Node) -> bool:
 def _is_result(use: Node, found: Sum) -> bool:
     """Whether a flat array is moved out here, after its last update."""
     last = use is found.binding.uses[-1] and found.depth == 1
-    return last and getattr(use.parent, "kind", "") in (
-        "block",
-        "return_expression",
-        "arguments",
-        "tuple_expression",
-    )
+    return last and getattr(use.parent, "kind", "") in _MOVES
 
 
 def _is_plain(fold: Sum) -> bool:

@@ -86,4 +86,5 @@ class Casts:
     def _cast(self, node: Node, before: str, after: str, to: str) -> None:
         parent = node.parent
         loose = parent is None or parent.kind in _LOOSE or is_arithmetic(parent)
+        loose &= not node.document.source.data[node.end :][:80].lstrip().startswith(b"<")  # not a generic
         self.splice.wrap(node, before if loose else f"({before}", f"{after} as {to}" + ("" if loose else ")"))

@@ -15,7 +15,7 @@ _SAME_ITEMS = re.compile(r"rev|skip|take|step_by|filter|skip_while|take_while")
 _SAME_SCALARS = re.compile(
     r"(into_|par_)?iter(_mut)?|copied|cloned|clone|enumerate|chunks\w*|windows|to_vec|zip"
 )
-_CONTAINER = re.compile(r"(&|'\w+ |mut |\[|Vec<|\s)*(f32|f64)\b[^,<]*")
+_CONTAINER = re.compile(r"(&|\*const |\*|'\w+ |mut |\[|Vec<|\s)*(f32|f64)\b[^,<]*")
 _SCOPES = ("block", "closure_expression", "for_expression", "match_arm", "if_expression", "while_expression")
 _BINDERS = ("let_declaration", "let_condition", "for_expression", "parameter", "match_arm")
 _MAX_DEPTH = 30
@@ -119,6 +119,8 @@ class Names:
         if binding:
             return self.scalar(binding.holder.field("value"), depth + 1)
         if named := re.match(r"(?:std::|core::)?(f32|f64)::(?!from_str)", node.text[:24]):
+            return named[1]
+        if node.kind == "call_expression" and (named := re.search(r"\bto_(f32|f64)$", node.children[0].text)):
             return named[1]
         return suffix(first) if (first := repeated(node) or node) else None
 

@@ -12,7 +12,7 @@ from kernpatch_codemods._widen.flow import Flow, contributors, reachable
 # Ends the declaration of a widened half where nothing else shows that float is its wide form.
 MARK = "/* widened from half */"
 _INTEGER_NAME = re.compile(r"(?i)ind(ex|ice)|idx|(?<![a-z])u?int|size|offset|count|stride|iter|ptr|key|^I$")
-_FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
+FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
 _INTEGER_OPERATORS = {"%", "&", "|", "^", "<<", ">>", "~"}
 
 
@@ -39,10 +39,14 @@ def is_floating(variable: Variable, flow: Flow) -> bool:
         return lane.is_float if lane else any(use and types.of(use.place).is_float for use in targets)
     if element.kind == "float" or element.choices:
         return any(choice.kind == "float" for choice in element.choices or (element,))
-    written = variable.type_node.text if variable.type_node else ""
+    written = (
+        variable.type_node.text.partition("<")[0]
+        if element.kind == "unknown" and variable.type_node
+        else element.name
+    )
     if _INTEGER_NAME.search(written) or any(_as_integer(use.place) for use in variable.uses):
         return False
-    return (element.kind == "generic" and "::" not in element.name) or bool(_FLOATING_NAME.search(written))
+    return (element.kind == "generic" and "::" not in element.name) or bool(FLOATING_NAME.search(written))
 
 
 def _as_integer(place: Node) -> bool:

@@ -17,7 +17,8 @@ _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)")
 _WORD = re.compile(rb"[A-Za-z_]\w*")
 _HEADERS = (".h", ".cuh", ".hpp", ".inl")
 _RECORDS = ("struct_specifier", "class_specifier", "union_specifier")
-_OPAQUE = ("compound_statement", "parameter_list", "template_parameter_list", "initializer_list")
+_DECLARING = ("function_definition", "declaration", "field_declaration", "type_definition")
+_NAMING = ("alias_declaration", "enumerator", "enum_specifier", *_RECORDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,26 +87,36 @@ def owner(node: Node) -> str | None:
 
 def _collect(document: Document, name: str) -> Meanings:
     found = Meanings(macros=[macro for macro in document.macros if macro.name == name])
-    stack = list(reversed(list(document.roots_with(name))))
-    while stack:
-        node = stack.pop()
-        kind = node.kind
-        if kind in ("function_definition", "declaration", "field_declaration", "type_definition"):
-            for variable in (v for v in declared(node) if v.name == name):
-                if kind == "type_definition":
-                    found.aliases.append(node)
-                elif variable.signature:
-                    found.functions.append(Callee(variable))
-                elif not document.macro_at(node.start):
-                    found.variables.append(variable)
-        elif kind in ("alias_declaration", "enumerator", "enum_specifier", *_RECORDS):
-            named = last_name(node.field("name"))
+    for offset in document.find_words(name):
+        node = document.node_at(offset) if _may_declare(document.source.data, offset, name) else None
+        holder = node.enclosing(*_DECLARING, *_NAMING) if node else None
+        if node is None or holder is None or holder.enclosing("compound_statement"):
+            continue
+        if holder.kind in _NAMING:
             lists = {"alias_declaration": found.aliases, "enumerator": found.enumerators}
-            if named and named.text == name:
-                lists.get(kind, found.records).append(node)
-        if kind not in _OPAQUE and not kind.endswith(("declarator", "expression", "statement")):
-            stack.extend(reversed(node.children))
+            if last_name(holder.field("name")) is node:
+                lists.get(holder.kind, found.records).append(holder)
+            continue
+        for variable in (variable for variable in declared(holder) if variable.node is node):
+            if holder.kind == "type_definition":
+                found.aliases.append(holder)
+            elif variable.signature:
+                found.functions.append(Callee(variable))
+            elif not document.macro_at(offset):
+                found.variables.append(variable)
     return found
+
+
+def _may_declare(data: bytes, offset: int, name: str) -> bool:
+    """False for most plain uses of a name, which saves parsing the functions that they stand in."""
+    before, after = data[max(0, offset - 40) : offset].rstrip(), data[offset + len(name) :][:40].lstrip()
+    if after.startswith((b"*", b"&", b".", b"->", b">", b"+", b"-")):
+        return False
+    if b"//" in before.rpartition(b"\n")[2]:
+        return True  # what stands before it is a comment
+    if before.endswith((b"=", b"<", b"+", b"[", b"?", b"!", b"%", b"return", b";")):
+        return False
+    return not (before.endswith((b"(", b",", b"{")) and after.startswith((b"(", b")")))
 
 
 class Symbols:
