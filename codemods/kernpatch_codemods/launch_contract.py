@@ -44,12 +44,12 @@ class LaunchContract(Codemod):
     - a kernel that needs `extern __shared__` memory and is launched with none, from C++ too.
 
     It fixes what has one right answer: it converts a narrow integer, a float of the wrong width or a bare
-    literal to the parameter's type, and adds a missing `extern "C"`. It does not convert when the launch has
-    another fault, or when two arguments look swapped. An integer that is wider than its parameter works for
-    small values, and gets a remark.
+    literal to the parameter's type, and adds a missing `extern "C"`. It does not convert when the launch
+    has another fault, or when two arguments look swapped. An integer that is wider than its parameter
+    works for small values, and gets a remark.
 
-    It is silent where syntax does not decide: arguments pushed in loops or by helpers, generic types, structs,
-    `long`, a variable whose type comes from other uses, and modules whose source is not in the repository.
+    It is silent where syntax does not decide: arguments pushed in loops or by helpers, generic types,
+    structs, `long`, a variable whose type comes from other uses, and modules whose source is elsewhere.
     """
 
     name = "launch-contract"
@@ -86,7 +86,14 @@ class LaunchContract(Codemod):
 
     def run(self, document: Document, context: Context) -> Iterable[Outcome]:
         project = context.project
-        yield from project.index(_across_languages).get(document.path, ())
+        data = document.source.data
+        if (
+            document.path in host_files(project)
+            or b"__global__" in data
+            or b"__shared__" in data
+            or kernels_in(project, document.path)
+        ):
+            yield from project.index(_across_languages).get(document.path, ())
         if document.source.language == "cuda":
             yield from _within_cuda(project, document)
 

@@ -26,6 +26,7 @@ def builds_source(project: Project, path: str) -> bool:
 class Loading:
     def __init__(self, project: Project) -> None:
         self.project = project
+        self._modules: dict[str | None, list[Kernel]] = {}
         self.loads = [load for path in host_files(project) for load in loads_in(project, path)]
 
     def check(self) -> Iterator[tuple[set[str], Outcome]]:
@@ -47,7 +48,11 @@ class Loading:
         return [kernel for kernel in all_kernels(self.project) if kernel.extern_c]
 
     def _module(self, load: Load) -> list[Kernel]:
-        return [kernel for kernel in self._kernels if in_module(kernel, load.module)]
+        if load.module not in self._modules:
+            self._modules[load.module] = [
+                kernel for kernel in self._kernels if in_module(kernel, load.module)
+            ]
+        return self._modules[load.module]
 
     def _found(self, load: Load, kernels: list[Kernel]) -> Finding | Fix | None:
         module = self._module(load) if load.module and load.module.isupper() else []

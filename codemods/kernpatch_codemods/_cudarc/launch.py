@@ -49,14 +49,23 @@ def to_builder(file: File, call: Call, text_of: Text) -> list[Edit]:
     ]
     steps.append(f"{method}({'launch_config' if early else text_of(config)})")
     steps += [] if _result_is_dropped(call.node) else ["map(|_| ())"]
-    indent = document.source.indent(call.node.start)
-    text = ".".join(steps)
-    column = call.node.start - document.source.line_starts[call.node.line - 1]
-    if column + len(text) > _WIDTH or "\n" in text:
-        text = f"\n{indent}    .".join(steps)
-    if early:
-        text = f"{{ let launch_config = {text_of(config)}; {text} }}"
-    return [*edits, document.replace(call.node, text)]
+    lead = [f"let launch_config = {text_of(config)};"] if early else []
+    return [*edits, _laid_out(call.node, lead, steps)]
+
+
+def _laid_out(node: Node, lead: list[str], steps: list[str]) -> Edit:
+    """On one line if that fits, else with one step a line."""
+    document, block = node.document, node.parent
+    indent, text = document.source.indent(node.start), ".".join(steps)
+    column = node.start - document.source.line_starts[node.line - 1]
+    if not lead and column + len(text) <= _WIDTH and "\n" not in text:
+        return document.replace(node, text)
+    own_block = block is not None and block.text == f"{{ {node.text} }}"
+    if not lead and not own_block:
+        return document.replace(node, f"\n{indent}    .".join(steps))
+    lines = [*lead, steps[0], *(f"    .{step}" for step in steps[1:])]
+    body = "".join(f"\n{indent}    {line}" for line in lines)
+    return document.replace(block if block and own_block else node, f"{{{body}\n{indent}}}")
 
 
 def _stream(file: File, call: Call) -> str:

@@ -53,7 +53,12 @@ def _by_reference(argument: Node) -> list[Edit]:
     if source and source.types is None and source.name.text == "collect":
         edits.append(document.insert(source.name.end, "::<Vec<_>>"))
     elif source and source.name.text == "into":
-        raise Unsupported("the new method is generic, so `.into()` would not know what to make")
+        if source is not call:
+            raise Unsupported("the new method is generic, so `.into()` would not know what to make")
+        return [
+            document.insert(argument.start, "&Vec::from("),
+            document.edit(source.receiver.end, argument.end, ")"),
+        ]
     return edits
 
 

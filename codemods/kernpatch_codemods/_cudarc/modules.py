@@ -2,7 +2,7 @@
 
 import re
 
-from kernpatch import Edit, Node
+from kernpatch import Edit
 from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, next_call
 
 
@@ -18,11 +18,10 @@ def to_module(file: File, load: Call) -> tuple[list[Edit], list[Call]]:
         raise Unsupported("the module's name is computed; keep what `load_module` returns instead")
     block, users = statement.parent, _users(file, load)
     for user in users:
-        near = _function(user) is _function(load) and statement.end <= user.node.start < block.end
-        if not near or user.name.text != "get_func" or _key(user, 0) != _key(load, 1):
+        if not _follows(user, load) or user.name.text != "get_func" or _key(user, 0) != _key(load, 1):
             raise Unsupported("the module is also looked up elsewhere; pass on what `load_module` returns")
     function = load.node.enclosing("function_item") or block
-    single = sum(function.contains(other.node) for other in file.calls("load_ptx")) == 1
+    single = sum(block.contains(other.node) for other in file.calls("load_ptx")) == 1
     named = re.sub(r"\W+", "_", label.text.strip('"').lower()).removesuffix("_module")
     names = [*(["module"] if single else []), f"{named}_module", f"module_{named}"]
     taken = {name.text for name in function.find("identifier")}
@@ -45,31 +44,29 @@ def to_module(file: File, load: Call) -> tuple[list[Edit], list[Call]]:
 
 
 def _users(file: File, load: Call) -> list[Call]:
-    """The look-ups that may mean this module: not those whose own function loads one of that name."""
+    """The look-ups that may mean this module: not those that follow another load of that name."""
     label, found = load.arguments[1], []
     for document in file.project.documents("rust", "get_func", "has_func"):
         other = File(document, file.project)
         loads = [
-            call
-            for call in other.calls("load_ptx")
-            if len(call.arguments) == 3 and call.node is not load.node
+            c for c in other.calls("load_ptx") if len(c.arguments) == 3 and c.arguments[1].text == label.text
         ]
-        twins = {_function(call) for call in loads if call.arguments[1].text == label.text}
-        if _function(load) in twins:
-            raise Unsupported("two modules are loaded under this name")
         for call in other.calls("get_func", "has_func"):
             asked = call.arguments[0] if len(call.arguments) == 2 else None
-            if (
-                asked
-                and (asked.text == label.text or asked.kind != label.kind)
-                and _function(call) not in twins
-            ):
+            last = next((each for each in reversed(loads) if _follows(call, each)), load)
+            if asked and (asked.text == label.text or asked.kind != label.kind) and last.node is load.node:
                 found.append(call)
     return found
 
 
-def _function(call: Call) -> Node | None:
-    return call.node.enclosing("function_item")
+def _follows(user: Call, load: Call) -> bool:
+    """Whether a variable that is bound at `load` can be used at `user` without being moved."""
+    for outer in user.node.ancestors():
+        if outer is load.node.enclosing("block"):
+            return load.node.end <= user.node.start
+        if outer.kind == "function_item" or "move" in (part.kind for part in outer.parts):
+            break
+    return False
 
 
 def _key(call: Call, position: int) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from functools import cached_property
 
 from kernpatch.analysis.dynamic_shared import DynamicShared
@@ -125,20 +125,20 @@ class _Index:
 
     def named(self, name: str) -> list[Kernel]:
         if name not in self._names:
-            piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
-            words = [piece, *self._makers]  # a macro can make a name that its file does not hold
-            sources = (s for s in self._candidates if any(encode(word) in s[1] for word in words))
+            piece = encode(max(re.split(r"[*?]|\[.*?\]", name), key=len))
+            # A macro can make a name that its file does not hold.
+            paths = (path for path, data, made in self._candidates if made or piece in data)
+            fits = re.compile(translate(name)).match
             self._names[name] = [
-                kernel
-                for path, _ in sources
-                for kernel in self.within(path)
-                if fnmatchcase(kernel.name, name)
+                kernel for path in paths for kernel in self.within(path) if fits(kernel.name)
             ]
         return self._names[name]
 
     @cached_property
-    def _candidates(self) -> list[tuple[str, bytes]]:
-        return [(source.path, source.data) for source in self.project.sources("__global__", *self._makers)]
+    def _candidates(self) -> list[tuple[str, bytes, bool]]:
+        makers = [encode(name) for name in self._makers]
+        sources = self.project.sources("__global__", *self._makers)
+        return [(source.path, source.data, any(name in source.data for name in makers)) for source in sources]
 
     @cached_property
     def _defines(self) -> list[Define]:

@@ -17,6 +17,7 @@ _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[^\n\\]*+(?:\\[ \t\r]*+\n?[^
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
 _BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\b(?:int|unsigned|uint|dim3|\w+_t)\s*&\s*\w+\s*[,)])")
+_TYPEDEF = re.compile(rb"typedef\s([^;{}()]+?)\b(\w+)\s*;|using\s+(\w+)\s*=([^;{}]+);")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _MAX_DEPTH = 48
 _MAX_TOKENS = 200_000  # each level of macros can multiply the text
@@ -47,6 +48,7 @@ class Unit:
         self.document = document
         self.embedded = document.source.language != "cuda"
         self._raw = encode(document.code()) if self.embedded else document.source.data
+        self._held: dict[str, bool] = {}
         self._macros_with: dict[tuple[str, ...], set[str]] = {}
 
     @cached_property
@@ -59,7 +61,9 @@ class Unit:
         return _DIRECTIVE.sub(lambda found: b" " * len(found[0]), self.data)
 
     def holds(self, word: str) -> bool:
-        return encode(word) in self._raw
+        if word not in self._held:
+            self._held[word] = encode(word) in self._raw
+        return self._held[word]
 
     def offset(self, token: Token) -> int:
         """Where a token of `data` stands in the file. A string's escapes shift columns, but not lines."""
@@ -138,12 +142,12 @@ class Unit:
         conditions that test one macro; any other counts as true."""
         for conditional in unit.document.conditionals if not unit.embedded else ():
             if conditional.span[0] <= offset < conditional.span[1]:
-                taken = next((arm for arm in conditional.arms if self._holds(arm, unit)), None)
+                taken = next((arm for arm in conditional.arms if self._is_taken(arm, unit)), None)
                 if taken is None or not taken.body[0] <= offset < taken.body[1]:
                     return False
         return True
 
-    def _holds(self, arm: Arm, unit: "Unit") -> bool:
+    def _is_taken(self, arm: Arm, unit: "Unit") -> bool:
         test = re.fullmatch(r"(!?)\s*(defined\b)?[\s(]*(\w+)[\s)]*", arm.condition.strip())
         if arm.keyword == "else" or test is None or test[3] in ("__CUDACC__", "__cplusplus", "__CUDA_ARCH__"):
             return arm.keyword != "ifndef"
@@ -164,14 +168,15 @@ class Unit:
     def _aliases(self, name: str) -> list[tuple[str, "Unit", int]]:
         if name in self.macros:
             return [(spell(d.tokens), d.unit, d.start) for d in self.macros[name] if d.parameters is None]
-        word = re.escape(encode(name))
-        pattern = re.compile(
-            rb"\btypedef\s([^;{}()]*?)\b" + word + rb"\s*;|\busing\s+" + word + rb"\s*=([^;{}]*);"
-        )
-        for unit in self.visible:
-            if unit.holds(name) and (found := list(pattern.finditer(unit.code))):
-                return [(decode(each[1] or each[2]).strip(), unit, each.start()) for each in found]
-        return []
+        tables = (unit.typedefs for unit in self.visible if unit.holds("typedef") or unit.holds("using"))
+        return next((table[name] for table in tables if name in table), [])
+
+    @cached_property
+    def typedefs(self) -> dict[str, list[tuple[str, "Unit", int]]]:
+        found = defaultdict(list)
+        for each in _TYPEDEF.finditer(self.code):
+            found[decode(each[2] or each[3])].append((decode(each[1] or each[4]).strip(), self, each.start()))
+        return found
 
     def resolve_type(
         self, spelling: str, known: Callable[[str], object], *, default_build: bool = False

@@ -1,36 +1,28 @@
-"""C++ host code as terms."""
+"""C++ host functions as terms: their parameters and statements."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
-from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS, api_call
-from kernpatch.analysis.launches.flow import Action, Flow
+from kernpatch.analysis.launches.cuda_expressions import CudaExpressions
+from kernpatch.analysis.launches.flow import Action
 from kernpatch.analysis.launches.terms import (
+    C_SYMBOLS,
     NEVER,
     Fact,
     Summary,
     Term,
     any_of,
-    choice,
-    configuration,
     dim3,
     number,
     operator,
     record,
     unknown,
-    written,
 )
 from kernpatch.analysis.macros import Unit
-from kernpatch.analysis.scalars import c_base, c_bytes, c_type
+from kernpatch.analysis.scalars import c_base, c_type
 from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
-
-_SYMBOLS = {"/": "div", "&&": "and", "||": "or"}
-_NAME = re.compile(r"(?:\w*\s*::\s*)*[A-Za-z_](?:\w|\s*##\s*)*")
-_ASSERT = re.compile(r"(?:\w+_)?(?:assert|ASSERT)|(?:TORCH|AT|FLASHINFER|TVM_FFI)_I?CHECK|TORCH_CHECK_VALUE")
-_EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
-_CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 
 
 def summarize(unit: Unit, function: Function) -> Summary:
@@ -79,19 +71,7 @@ def declared(declaration: Node, declarator: Node | None) -> tuple[Node | None, s
     return declarator, spelling
 
 
-class CudaFlow(Flow):
-    def __init__(self, unit: Unit, function: Function | None) -> None:
-        super().__init__(function)
-        self.unit = unit
-        self._macro_arguments: dict[str, str] = {}  # as text, inside a macro that launches
-
-    def text(self, node: Node) -> str:
-        """With the arguments of the enclosing macro put in, and `##` done."""
-        text = node.text.replace("\\\n", " ").replace("\\\r\n", " ")
-        if self._macro_arguments:
-            text = re.sub(r"\w+", lambda word: self._macro_arguments.get(word[0], word[0]), text)
-        return re.sub(r"\s*##\s*", "", text)
-
+class CudaFlow(CudaExpressions):
     def changed_in(self, node: Node) -> Iterator[str]:
         for found in node.find("assignment_expression", "update_expression"):
             target = found.children[0]
@@ -99,123 +79,6 @@ class CudaFlow(Flow):
                 yield target.text
             elif target.kind == "field_expression":
                 yield target.children[0].text
-
-    # Values
-
-    def on_number_literal(self, node: Node) -> Term:
-        text = node.text.replace("'", "").replace(" ", "").lower()
-        try:
-            if "0x" not in text and re.search(r"[.e]", text):
-                return number(float(text.rstrip("fl")), node, "f32" if text.endswith("f") else "f64")
-            digits = text.rstrip("ulz")
-            return number(int(digits, 8 if re.fullmatch(r"-?0\d+", digits) else 0), node)
-        except ValueError:
-            return unknown(node)
-
-    def on_true(self, node: Node) -> Term:
-        return number(int(node.kind == "true"), node, "bool")
-
-    on_false = on_null = on_true
-
-    def on_string_literal(self, node: Node) -> Term:
-        return Term("text", node.text.strip('"'), (), node)
-
-    def on_identifier(self, node: Node) -> Term:
-        text = node.text if node.text in self.variables else self.text(node)
-        if text in self.variables:
-            return self.variables[text]
-        if text in self.unit.macros and text in self._launching:
-            return self._expand(node, text, [])
-        return Term("type" if c_type(text) else "name", text, (), node)
-
-    on_type_identifier = on_identifier
-
-    def on_template_function(self, node: Node) -> Term:
-        name, arguments = node.field("name"), node.field("arguments")
-        given = tuple(self.read(child) for child in arguments.children) if arguments else ()
-        named = self.read(name)
-        while named.op == "local":  # a macro's argument
-            named = named.args[0]
-        return Term("name", named.data if named.op == "name" else self.text(name or node), given, named.node)
-
-    def on_qualified_identifier(self, node: Node) -> Term:
-        last = node
-        while last.kind == "qualified_identifier" and (name := last.field("name")):
-            last = name
-        term = self.on_template_function(last) if last.kind == "template_function" else None
-        scope = self.text(node)[: -len(self.text(last))]
-        if term is None:
-            return Term("name", self.text(node), (), last)
-        return Term("name", scope + term.data, term.args, term.node)
-
-    def on_type_descriptor(self, node: Node) -> Term:
-        text = node.text if node.text in self.variables else self.text(node)
-        if text in self.variables:
-            return Term("local", text, (self.variables[text],), node, spelling="type")
-        return Term("name" if _NAME.fullmatch(text) and not c_type(text) else "type", text, (), node)
-
-    on_primitive_type = on_sized_type_specifier = on_type_descriptor
-
-    def on_sizeof_expression(self, node: Node) -> Term:
-        operand = node.children[-1]
-        while operand.kind == "parenthesized_expression" and operand.children:
-            operand = operand.children[0]
-        named = operand.kind == "type_descriptor" or _NAME.fullmatch(operand.text)
-        return Term(
-            "sizeof", None, (self.on_type_descriptor(operand) if named else self.read(operand),), node
-        )
-
-    def on_binary_expression(self, node: Node) -> Term:
-        symbol = node.parts[1].kind
-        operands = self.read(node.field("left")), self.read(node.field("right"))
-        return operator(_SYMBOLS.get(symbol, symbol), *operands, node=node)
-
-    def on_unary_expression(self, node: Node) -> Term:
-        value, symbol = self.inner(node), node.parts[0].kind
-        if symbol == "~":
-            return operator("-", number(-1), value)
-        return value if symbol == "+" else operator("neg" if symbol == "-" else "not", value, node=node)
-
-    def on_pointer_expression(self, node: Node) -> Term:
-        value = self.inner(node)
-        if node.parts[0].kind == "&":
-            return Term("address", None, (value,), node)
-        return Term("index", None, (value, number(0)), node)
-
-    def on_cast_expression(self, node: Node) -> Term:
-        target = node.field("type")
-        return self._cast(self.text(target) if target else "", self.read(node.field("value")), node)
-
-    def _cast(self, spelling: str, value: Term, node: Node) -> Term:
-        return Term("cast", None, (value,), node, c_type(spelling), spelling)
-
-    def on_conditional_expression(self, node: Node) -> Term:
-        test, then, otherwise = (
-            self.read(node.field(f)) for f in ("condition", "consequence", "alternative")
-        )
-        return choice(test, then, otherwise, node)
-
-    def on_field_expression(self, node: Node) -> Term:
-        return Term("field", node.children[-1].text, (self.read(node.field("argument")),), node)
-
-    def on_subscript_expression(self, node: Node) -> Term:
-        return Term("index", None, (self.read(node.children[0]), self.inner(node)), node)
-
-    def on_initializer_list(self, node: Node) -> Term:
-        return Term("array", None, tuple(self.read(child) for child in node.children), node)
-
-    def on_compound_literal_expression(self, node: Node) -> Term:
-        items = self.inner(node).args
-        spelling = self.text(node.children[0])
-        if spelling == "dim3":
-            return dim3(items, node)
-        return self._cast(spelling, items[0], node) if c_type(spelling) and items else unknown(node)
-
-    def on_parameter_pack_expansion(self, node: Node) -> Term:
-        return Term("spread", None, (self.inner(node),), node)
-
-    on_parenthesized_expression = on_subscript_argument_list = on_else_clause = Flow.inner
-    on_expression_statement = Flow.inner
 
     def on_lambda_expression(self, node: Node) -> Term:
         def run() -> Term:
@@ -226,104 +89,6 @@ class CudaFlow(Flow):
             return self.read(node.field("body"))
 
         return self.closure(node, run)
-
-    # Calls
-
-    def on_call_expression(self, node: Node) -> Term:
-        function, listed = node.field("function"), node.field("arguments")
-        if function is None or listed is None:
-            return self.other(node)
-        nodes, name = listed.children, self.text(function)
-        if chevrons := next((part for part in node.children if part.kind == "kernel_call_syntax"), None):
-            return self._chevrons(node, function, chevrons.children, nodes)
-        if name in self.unit.macros and name in self._launching:
-            return self._expand(node, name, nodes)
-        arguments = self._arguments(nodes)
-        base = name.partition("<")[0].strip()
-        if len(arguments) == 1 and (base in _CASTS or c_bytes(name.strip("()*"))):
-            spelling = name.partition("<")[2].rpartition(">")[0] if base in _CASTS else name.strip("()")
-            return self._cast(spelling, arguments[0], node)
-        if arguments and base in ("std::forward", "std::move"):
-            return arguments[0]
-        if base == "dim3":
-            return dim3(arguments, node)
-        if arguments and _ASSERT.fullmatch(base):
-            self.facts.append(Fact(arguments[0], "assert", node))
-            return NEVER if nodes[0].text in ("false", "0") else unknown(node)
-        if _EXIT.fullmatch(base):
-            return NEVER
-        if api_call(self, node, base, nodes, arguments):
-            return unknown(node)
-        if function.kind == "field_expression":
-            receiver = self.read(function.field("argument"))
-            call = Term("method", function.children[-1].text, (receiver, *arguments), node)
-        else:
-            call = Term("call", None, (self.read(function), *arguments), node)
-        self._write_back(call, base, nodes)
-        return self.called(re.split(r"::|\.|->", base)[-1].strip(), call)
-
-    def _arguments(self, nodes: Iterable[Node]) -> list[Term]:
-        arguments = []
-        for node in nodes:
-            if node.kind == "identifier" and node.text == "__VA_ARGS__":
-                arguments.append(Term("spread", None, (self.read(node),), node))
-            elif node.kind == "compound_statement":  # a block given to a dispatch macro
-                arguments.append(self.closure(node, partial(self.read, node)))
-            else:
-                arguments.append(self.read(node))
-        return arguments
-
-    def _write_back(self, call: Term, name: str, nodes: list[Node]) -> None:
-        """A callee may change what it gets by address or by reference."""
-        for position, node in enumerate(nodes):
-            if node.kind == "pointer_expression" and node.parts[0].kind == "&":
-                self.forget(node.children[0].text, node)
-            elif node.kind == "identifier" and node.text in self.variables and self._by_reference(name):
-                self.assign(node.text, Term("after", position, (call, self.variables[node.text]), node), node)
-
-    def _by_reference(self, name: str) -> bool:
-        return any(name in unit.reference_takers for unit in self.unit.visible if unit.holds(name))
-
-    def _chevrons(self, node: Node, function: Node, settings: list[Node], nodes: list[Node]) -> Term:
-        values = [self.read(setting) for setting in settings[:3]]
-        if len(values) < 2:
-            config = unknown(node)
-        else:
-            shared = written(values[2], settings[2]) if len(values) > 2 else None
-            config = configuration(dim3(values[:1]), dim3(values[1:2]), shared)
-        stream = settings[3] if len(settings) > 3 else None
-        return self.launch(node, "chevrons", self.read(function), config, self.listed(nodes), stream)
-
-    def listed(self, nodes: list[Node]) -> Term:
-        arguments = zip(self._arguments(nodes), nodes, strict=True)
-        return record([a if a.op == "spread" else written(a, n) for a, n in arguments])
-
-    @property
-    def _launching(self) -> set[str]:
-        return self.unit.macros_with(*LAUNCH_WORDS)
-
-    def _expand(self, node: Node, name: str, nodes: list[Node]) -> Term:
-        """Reads a macro that launches in place, so that its nodes stay editable and see the locals here."""
-        define = self.unit.macro(name, self.via[0].start if self.via else node.start)
-        macro = define.unit.document.macro_at(define.start) if define and not define.unit.embedded else None
-        values = self._arguments(nodes)
-        if define is None or macro is None or len(self.via) > 8:
-            return unknown(node)
-        outer, via = self._macro_arguments, self.via
-        texts = [self.text(argument) for argument in nodes]
-        with self.scope():
-            self._macro_arguments, self.via = {}, (*via, node)
-            for position, parameter in enumerate(define.parameters or ()):
-                if parameter.endswith("..."):
-                    self.declare(parameter[:-3] or "__VA_ARGS__", record(values[position:]))
-                elif position < len(values):
-                    self.declare(parameter, values[position])
-                    self._macro_arguments[parameter] = texts[position]
-            self.read(macro.body)
-        self._macro_arguments, self.via = outer, via
-        return unknown(node)
-
-    # Statements
 
     def on_compound_statement(self, node: Node) -> Term:
         with self.scope():
@@ -379,7 +144,7 @@ class CudaFlow(Flow):
     def on_assignment_expression(self, node: Node) -> Term:
         target, symbol, value = node.children[0], node.parts[1].kind[:-1], self.read(node.field("right"))
         if symbol:
-            value = operator(_SYMBOLS.get(symbol, symbol), self.read(target), value, node=node)
+            value = operator(C_SYMBOLS.get(symbol, symbol), self.read(target), value, node=node)
         return self._store(target, value)
 
     def on_update_expression(self, node: Node) -> Term:

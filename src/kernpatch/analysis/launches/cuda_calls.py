@@ -6,7 +6,7 @@ from kernpatch.analysis.launches.terms import Term, configuration, dim3, number,
 from kernpatch.syntax.node import Node
 
 if TYPE_CHECKING:
-    from kernpatch.analysis.launches.cuda import CudaFlow
+    from kernpatch.analysis.launches.cuda_expressions import CudaExpressions
 
 _RUNTIME = ("cudaLaunchKernel", "cudaLaunchCooperativeKernel", "hipLaunchKernel")
 _EXTENDED = ("cudaLaunchKernelEx", "cudaLaunchKernelExC")
@@ -14,7 +14,7 @@ _DRIVER = ("cuLaunchKernel", "cuLaunchCooperativeKernel")
 LAUNCH_WORDS = ("<<<", *_RUNTIME, *_EXTENDED, *_DRIVER, "hipLaunchKernelGGL")
 
 
-def api_call(flow: "CudaFlow", node: Node, name: str, nodes: list[Node], values: list[Term]) -> bool:
+def api_call(flow: "CudaExpressions", node: Node, name: str, nodes: list[Node], values: list[Term]) -> bool:
     """Records the call if it launches or loads a kernel."""
 
     def placed(position: int) -> Term | None:

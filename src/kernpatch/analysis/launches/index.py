@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
 from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, variants
@@ -12,7 +12,7 @@ from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import names_for
 from kernpatch.analysis.launches.python_names import MAKERS
-from kernpatch.analysis.launches.rust import LAUNCHERS, LOADERS
+from kernpatch.analysis.launches.rust_expressions import LAUNCHERS, LOADERS
 from kernpatch.analysis.launches.terms import Summary, Term, bare
 from kernpatch.analysis.launches.types import Launch, Load
 from kernpatch.analysis.macros import Unit, Units
@@ -83,8 +83,13 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
 
 def in_module(kernel: Kernel, module: str | None) -> bool:
     """Whether the kernel's file has the module's name: `REDUCE` or `REDUCE_PTX` for `reduce.cu`."""
-    stem = posixpath.basename(kernel.document.path).partition(".")[0].lower().replace("-", "_")
-    return module is not None and re.sub(r"_(?:ptx|cubin|kernels?)$", "", module.lower()) == stem
+    return module is not None and _is_named_after(kernel.document.path, module)
+
+
+@lru_cache(maxsize=4096)
+def _is_named_after(path: str, module: str) -> bool:
+    stem = posixpath.basename(path).partition(".")[0].lower().replace("-", "_")
+    return re.sub(r"_(?:ptx|cubin|kernels?)$", "", module.lower()) == stem
 
 
 def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:

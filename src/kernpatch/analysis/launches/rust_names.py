@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from kernpatch.analysis.launches.names import Names
-from kernpatch.analysis.launches.rust import LOADERS, RustFlow, owner, rust_type, summarize, type_name
+from kernpatch.analysis.launches.rust import RustFlow, summarize
+from kernpatch.analysis.launches.rust_expressions import LOADERS
+from kernpatch.analysis.launches.rust_types import owner, rust_type, type_name
 from kernpatch.analysis.launches.terms import Summary, Term
 from kernpatch.analysis.scalars import RUST_SCALARS, scalar_bytes
 from kernpatch.model.source import encode

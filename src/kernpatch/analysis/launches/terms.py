@@ -43,6 +43,7 @@ from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 
 AXES = ("x", "y", "z")
+C_SYMBOLS = {"/": "div", "&&": "and", "||": "or"}  # of C and Rust, where they differ from a term's
 CONFIG = ("grid_dim", "block_dim", "shared_mem_bytes")
 
 
