@@ -134,7 +134,23 @@ class Gaps:
         for index in (None if previous.origin is None else previous.origin + 1, step.origin):
             if index is not None and self._moves(index, step):
                 return self._take(index, previous, step)
+        if step.gap == " " and previous.token.text == "," and self._has_an_item_a_line(number):
+            return self.writer.new(f"\n{self.writer.indent}")
         return self.writer.gap(step.gap, self.known) if step.gap else b""
+
+    def _closes_same_list(self, index: int, step: Step) -> bool:
+        old, new = self.tokens[index].node.parent, step.token.node.parent
+        return step.token.text in _CLOSERS and old is not None and new is not None and old.kind == new.kind
+
+    def _has_an_item_a_line(self, number: int) -> bool:
+        """Whether the list around this step ends, in the file, with a comma and a closer on a line of its own."""
+        owner = self.steps[number - 1].token.node.parent
+        closer = next(
+            (step for step in self.steps[number:] if owner and step.token.node is owner.parts[-1]), None
+        )
+        if closer is None or closer.origin is None or not self._closes_same_list(closer.origin, closer):
+            return False
+        return bool(re.match(r",[ \t\r]*\n", self.left.get(closer.origin, "")))
 
     def _keeps(self, index: int, previous: Step, step: Step) -> bool:
         gap, written = self.left.get(index, ""), self.tokens[index].gap
@@ -150,7 +166,11 @@ class Gaps:
     def _moves(self, index: int, step: Step) -> bool:
         """Whether a gap that holds a comment or line break can stay with one of its two tokens."""
         gap = self.left.get(index, "")
-        if not gap.strip(" \t") or not self._fits(index, step) or code_of(self.document.language, gap):
+        if not gap.strip(" \t") or not self._fits(index, step):
+            return False
+        if step.origin == index and self._closes_same_list(index, step):
+            return True
+        if code_of(self.document.language, gap):
             return False
         if "\n" in step.gap or "\n" not in gap:
             return ("\n" in gap) == ("\n" in step.gap) and bool(step.gap) == bool(self.tokens[index].gap)
@@ -183,14 +203,12 @@ class Gaps:
         gap, (start, end) = self.left.pop(index, ""), (self.spans[index - 1][1], self.spans[index][0])
         piece: Piece = (start, end)
         if "," in gap and code_of(self.document.language, gap) == [","]:
-            old, new = self.tokens[index].node.parent, step.token.node.parent
-            same_list = (
-                old is not None and new is not None and old.kind == new.kind and step.token.text in _CLOSERS
-            )
-            if not same_list or previous.token.text in ("(", "[", "{"):
+            if not self._closes_same_list(index, step) or previous.token.text in ("(", "[", "{"):
                 piece = self.writer.new(gap.replace(",", "", 1))
         elif len(gap) < end - start and "/*" not in gap and b"/*" in self.document.source.data[start:end]:
             piece = self.writer.new(gap)
+        if gap.startswith("/*") and step.gap and not self.tokens[index].gap:
+            piece = [b" ", piece]
         if "\n" not in gap:
             return piece
         source, writer = self.document.source, self.writer

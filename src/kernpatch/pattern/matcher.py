@@ -9,7 +9,7 @@ from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
 from kernpatch.pattern.names import means
-from kernpatch.pattern.statements import is_statement, lacks_semicolon, run_from, siblings
+from kernpatch.pattern.statements import as_statement, is_statement, lacks_semicolon, run_from, siblings
 from kernpatch.pattern.view import (
     PARENTHESES,
     core,
@@ -86,12 +86,14 @@ def match_at(
     """
     shapes, first = form.shapes, form.shapes[0]
     many = any(shape.hole and shape.hole.many for shape in shapes)
-    nodes: Sequence[Node] = (node,)
     if form.place == "statements":
+        if (own := as_statement(node)) is not None and (own.start, own.end) == (node.start, node.end):
+            node = own
         if not is_statement(node) and first.kind != kind_of(node):
             return None
     elif is_member(node) or (len(shapes) == 1 and core(node) is not node and node.kind != "type_qualifier"):
         return None
+    nodes: Sequence[Node] = (node,)
     if len(shapes) > 1 or many:
         if not (
             first.hole or _Matcher(form, node, loose).run((shapes[:1], 0, nodes, 0, None), dict(bound or {}))
@@ -178,7 +180,13 @@ class _Matcher:
                     return None
                 self.spans[shape.token] = (start, node.end)
             elif shape.kind != kind_of(node):
-                return None
+                if (
+                    shape.kind != "expression_statement"
+                    or node.parent is None
+                    or node.parent.kind != "macro_body"
+                ):
+                    return None
+                work = (shape.parts, 0, [node], 0, work)  # `#define STEP step()` is a statement too
             elif start != node.start:
                 return self.qualified(shape, node, start, work, captures)
             else:

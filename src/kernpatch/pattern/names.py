@@ -53,11 +53,7 @@ def _visible(document: Document, block: Node | None) -> list[Binding]:
 def spelling(name: str, at: Node, matched: set[str]) -> str:
     """The dotted `name` as the imports around `at` allow it. `matched` are the names in the pattern."""
     root, dot, _ = name.partition(".")
-    if (
-        not dot
-        or at.enclosing("Import", "ImportFrom")
-        or root not in _imported_words(at.document)
-    ):
+    if not dot or at.enclosing("Import", "ImportFrom") or root not in _imported_words(at.document):
         return name
     visible = _visible(at.document, at.enclosing("IndentedBlock"))
     if any(alias.partition(".")[0] == root for alias, _ in visible):

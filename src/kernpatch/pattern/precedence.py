@@ -43,6 +43,7 @@ _KINDS = {
             1: "comma_expression",
             2: "assignment_expression throw_statement",
             3: "conditional_expression",
+            8: "parameter_declaration",  # `a * b` or `a & b`, read as a type among template arguments
             UNARY: "unary_expression pointer_expression cast_expression sizeof_expression new_expression "
             "delete_expression co_await_expression",
         }

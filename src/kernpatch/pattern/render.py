@@ -125,7 +125,9 @@ class Renderer:
 
     def literal(self, number: int, step: Step) -> Piece:
         token, previous = step.token, self.steps[number - 1] if number else None
-        hole = previous.token.hole if previous and token.text == ";" and not previous.token.statement else None
+        hole = (
+            previous.token.hole if previous and token.text == ";" and not previous.token.statement else None
+        )
         if previous and hole and self.holds_statements(self.match[hole.name], previous.token):
             return b""  # `$S;`, where the statement has its own
         if step.origin is not None:
@@ -249,14 +251,20 @@ class Renderer:
         if not own.fits(place) or broken:
             return [b"(", piece, b")"]
         if own.quirks and self.language == "rust":
-            self.quirks |= own.quirks & {"struct"} if not token.brackets else set()
-            self.quirks |= own.quirks & {"ends with cast"} if number == len(steps) - 1 else set()
-            self.quirks |= (
-                {"starts with block"}
-                if number == 0 and own.quirks & {"block", "starts with block"}
-                else set()
-            )
+            self.inherit(number, own.quirks)
         return piece
+
+    def inherit(self, number: int, quirks: frozenset[str]) -> None:
+        """The quirks of a Rust capture that show at the surface of the whole replacement."""
+        following = self.steps[number + 1].token.text if number + 1 < len(self.steps) else None
+        if "struct" in quirks and not self.steps[number].token.brackets:
+            self.quirks.add("struct")
+        if "ends with cast" in quirks and following is None:
+            self.quirks.add("ends with cast")
+        if number == 0 and (
+            "starts with block" in quirks or ("block" in quirks and following not in (".", "?"))
+        ):
+            self.quirks.add("starts with block")
 
     def binding_of(self, node: Node, place: Binding, is_root: bool) -> Binding:
         """How `node` binds. Where it stood tightly enough before, it needs no closer look."""

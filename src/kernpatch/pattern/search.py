@@ -8,15 +8,16 @@ from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import CannotEdit, PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, Form, Shape, forms_of, hidden_code
 from kernpatch.pattern.holes import names_in, readable
-from kernpatch.pattern.layout import code_of, lex
+from kernpatch.pattern.layout import code_of
 from kernpatch.pattern.matcher import Capture, Match, match_at
 from kernpatch.pattern.names import aliases
-from kernpatch.pattern.statements import BLOCKS
+from kernpatch.pattern.statements import BLOCKS, statement_of
 from kernpatch.pattern.view import kinds_like
-from kernpatch.syntax.document import Document
+from kernpatch.syntax.document import Document, Span, overlapping
 from kernpatch.syntax.node import Node
 
 _MAX_OPEN_HOLES = 30
+_NEAR = 200  # damage this many bytes on, in the same statement, may be what spoilt a match
 
 
 class Search(NamedTuple):
@@ -41,8 +42,8 @@ class Pattern:
         self._kinds = None
         if all(shape.parts and shape.kind != "template_function" for shape in roots):
             self._kinds = frozenset(kind for shape in roots for kind in kinds_like(shape.kind))
-            if first.place == "statements" and language == "rust":
-                self._kinds |= {"expression_statement"}
+            if first.place == "statements":  # the same statement, with or without its wrapper
+                self._kinds |= {"expression_statement", "Expr", roots[0].parts[0].kind}
 
     def __repr__(self) -> str:
         return f"Pattern({self.language!r}, {self.text!r})"
@@ -84,7 +85,11 @@ class Pattern:
         else:
             nodes = (node for root in document.roots_with(anchor, *other_names) for node in root.walk())
         found = self._try_all(nodes, lambda node: self.match(node, loose=loose))
-        unread = self._unread(document, offsets) if anchor else [start for start, _ in document.unparsed]
+        unread = (
+            self._unread(document, offsets, found.matches)
+            if anchor
+            else [start for start, _ in document.unparsed]
+        )
         found.unseen.extend((offset, "the code here could not be parsed") for offset in unread)
         return found
 
@@ -121,16 +126,26 @@ class Pattern:
                 unseen.append((node.start, str(error)))
         return Search([found[key] for key in sorted(found)], unseen)
 
-    def _unread(self, document: Document, offsets: Iterable[int]) -> Iterator[int]:
-        """Those of `offsets` that lie in code that could not be parsed, with the pattern's other tokens."""
-        code: dict[tuple[int, int], bool] = {}
+    def _unread(self, document: Document, offsets: Iterable[int], matches: list[Match]) -> Iterator[int]:
+        """Those of `offsets` where code that could not be parsed may hide a match."""
+        matched: list[Span] = []
+        for match in matches:
+            matched += [(match.start, match.end)] if not matched or match.start >= matched[-1][1] else []
+        complete: dict[Span, bool] = {}
         for offset in offsets:
-            for span in document.unparsed_in(offset, offset + 1):
-                if span not in code:
-                    words = lex(self.language, document.text(*span), "word", "other", "string")
-                    joined = "".join(words)
-                    code[span] = all(literal in joined for literal in self.literals if literal[0].isalnum())
-                if code[span] and not document.comments_in(offset, offset + 1):
+            if overlapping(matched, offset, offset):
+                continue
+            node = document.node_at(offset)
+            statement = statement_of(node) if node else None
+            end = (
+                max(offset + 1, statement.end) if statement and node and node.start == offset else offset + 1
+            )
+            for start, stop in document.unparsed_in(offset, min(end, offset + _NEAR))[:1]:
+                span = (min(start, statement.start if statement else offset), max(stop, end))
+                if span not in complete:
+                    code = "".join(code_of(self.language, document.text(*span)))
+                    complete[span] = all(word in code for word in self.literals if word[0].isalnum())
+                if complete[span] and not document.comments_in(offset, offset + 1):
                     yield offset
 
 

@@ -90,7 +90,7 @@ class Template:
     def is_applied(self, pattern: Pattern, match: Match) -> bool:
         """Whether `match` is itself part of this template's result, as `f(x)` is in `CHECK(f(x))`."""
         form = self.form_for(match.form, match.node)
-        if not form.shapes:
+        if not form.shapes or (form.place != "expression" and len(match.form.tokens) == 1 and not self.names):
             return self._surrounds(match)
         own = self.as_pattern(form)
         if own is None:

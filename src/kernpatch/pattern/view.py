@@ -22,12 +22,26 @@ _SAME_KIND = {
 }
 
 
+_CALL_AS_TYPE = {"type_descriptor": "call_expression", "parameter_list": "argument_list"}
+
+
 def kind_of(node: Node) -> str:
+    if node.kind in _CALL_AS_TYPE and _is_call_as_type(node):
+        return _CALL_AS_TYPE[node.kind]
     return _SAME_KIND.get(node.kind, node.kind)
 
 
+def _is_call_as_type(node: Node) -> bool:
+    """In `Tile<half_of(N)>`, the parser reads the call as a function type."""
+    whole = node.parent.parent if node.kind == "parameter_list" and node.parent else node
+    if whole is None or whole.parent is None or whole.parent.kind != "template_argument_list":
+        return False
+    return [part.kind for part in whole.parts] == ["type_identifier", "abstract_function_declarator"]
+
+
 def kinds_like(kind: str) -> frozenset[str]:
-    return frozenset({kind, *(other for other, same in _SAME_KIND.items() if same == kind)})
+    pairs = (*_SAME_KIND.items(), *_CALL_AS_TYPE.items())
+    return frozenset({kind, *(other for other, same in pairs if same == kind)})
 
 
 def core(node: Node) -> Node:

@@ -7,8 +7,8 @@ from kernpatch.steps.schema import PatternKeys
 
 def build_step(keys: PatternKeys) -> Codemod:
     """The codemod that does what `keys` say. Raises `OptionError` for keys that cannot work."""
-    if keys.match is not None and keys.text is not None:
-        raise OptionError("a step has `match` or `text`, not both", "text")
+    if (keys.match is None) == (keys.text is None):
+        raise OptionError("a step needs exactly one of `match` and `text`")
     for key, value in (("insert_before", keys.insert_before), ("insert_after", keys.insert_after)):
         if keys.replace is not None and value is not None:
             raise OptionError(f"a step has `replace` or `{key}`, not both; use two steps", key)
@@ -16,8 +16,6 @@ def build_step(keys: PatternKeys) -> Codemod:
         from kernpatch.steps.text import TextStep
 
         return TextStep(keys)
-    if keys.match is None:
-        raise OptionError("a step needs `codemod`, `match`, `text` or `recipe`")
     from kernpatch.steps.match import MatchStep
 
     return MatchStep(keys)
