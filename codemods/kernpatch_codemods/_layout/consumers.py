@@ -7,12 +7,12 @@ from kernpatch import Node
 from kernpatch_codemods._layout import rules, views
 from kernpatch_codemods._layout.builder import Builder, Call, flatten
 from kernpatch_codemods._layout.graph import Access, Need, Value, upstream
-from kernpatch_codemods._layout.shapes import Layout
+from kernpatch_codemods._layout.shapes import Layout, plausible
 from kernpatch_codemods._layout.shapes import views as view_results
 from kernpatch_codemods._layout.tables import EVERY, Operand
 
 _OUTPUT = re.compile(
-    r"(\b|_)(o|y|out\w*|dst|dest\w*|res|result\w*|buf\w*|cache|workspace)(\b|_)", re.IGNORECASE
+    r"(\b|_)(o|out\w*|dst|dest\w*|res|result\w*|buf\w*|cache|workspace)(\b|_)", re.IGNORECASE
 )
 
 
@@ -60,7 +60,7 @@ def _gemm_rule(b: Builder, call: Call, left: bool) -> rules.Rule:
     if other is None:
         return rules.anything
     others = b.graph.layouts(other)
-    ranks = {layout.rank for layout in others}
+    ranks = {layout.rank for layout in plausible(others)}
     rule = rules.gemm
     if left:
         shared = any(map(rules.repeats_matrix, others))

@@ -1,5 +1,6 @@
 """What the front ends share: variables, branches, loops, fields, calls to helpers and to the tables."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,6 +47,8 @@ class Walker(Builder, ABC):
         self._loops: list[Exit] = []
         self._stored: dict[tuple[str, str], list[Value]] = {}  # by type and field
         self._followed: set[Function] = set()
+        self._plain: set[Function] = set()  # they make no view and write nothing, so deep calls are skipped
+        self._described = {method: settings.library(method) for method in (False, True)}
         self._calls = 0
 
     @abstractmethod
@@ -88,16 +91,22 @@ class Walker(Builder, ABC):
     def follow(self, function: Function, call: Call) -> Value | None:
         """The result of a helper in this file, walked with the caller's values."""
         chain = [frame.function for frame in self.frame.chain()]
-        carries = any(map(self.graph.strided, flatten([*call.operands, *call.keywords.values()])))
+        carries = any(map(self.graph.of_interest, flatten([*call.operands, *call.keywords.values()])))
         if function in chain or len(chain) > DEPTH * (1 + carries) or self._calls >= CALLS:
             return None
-        if function.body.damaged:
+        if function.body.damaged or (function in self._plain and len(chain) > 1 and not carries):
             return None
+        writes = self.graph.write_count
         self._calls += 1
         self._followed.add(function)
         caller, self.frame = self.frame, Frame(function, self.frame)
         result = self._run(function, call)
         self.frame = caller
+        results = flatten([result])
+        shared = {place for value in results for place in value.storage} if self.library.name != "candle" else set()
+        aliases = any(shared & value.storage for value in flatten(call.operands))
+        if not (carries or aliases or writes != self.graph.write_count or any(map(self.graph.of_interest, results))):
+            self._plain.add(function)
         value = self.alias(call.node, result)
         value.made = True
         return value
@@ -264,15 +273,19 @@ class Walker(Builder, ABC):
         self.dead |= was_dead
         return self.either(node, results)
 
-    def loop(self, node: Node, body: Callable[[], object]) -> Value:
-        """Runs `body` not at all, once, and again if it leaves a view for its next turn."""
+    def loop(self, node: Node, body: Callable[[], object], over: Node | None = None) -> Value:
+        """Runs `body` not at all, once, and again if it leaves a view for its next turn.
+
+        A loop `over` something of `self`, such as a model's layers, is taken to run.
+        """
         results: list[Value] = []
         was_dead = self.dead
-        for _ in range(2 if len(self._loops) < 3 else 1):
+        runs = over is not None and re.search(r"\bself\.", over.text) is not None
+        for turn in range(2 if len(self._loops) < 3 else 1):
             end = self._until(self._loops, body)
-            self._join(node, [{}, *end.states])
+            self._join(node, end.states if runs and not turn else [{}, *end.states])
             results += end.values
-            if not any(v and self.graph.strided(v) for state in end.states for v in state.values()):
+            if not any(v and self.graph.of_interest(v) for state in end.states for v in state.values()):
                 break
         self.dead = was_dead
         return self.either(node, results)
@@ -318,7 +331,7 @@ class Walker(Builder, ABC):
 
     def recipe_call(self, call: Call) -> Value | None:
         """The result of a function that the recipe describes, or None if it names no such function."""
-        described = self.settings.library(call.method)
+        described = self._described[call.method]
         if not any(
             lookup(t, call.path) for t in (described.producers, described.consumers, described.writers)
         ):
@@ -334,7 +347,7 @@ class Walker(Builder, ABC):
         """The result of a call that `library` knows, or None."""
         before = len(self.graph.needs)
         known = self.consume(call, library)
-        if call.name == "forward" and len(call.operands) > 1:
+        if call.method and call.operands[0].facts.type:  # a layer works on its arguments
             call = Call(call.node, call.name, call.path, call.operands[1:])
         result = self.produce(call, library)
         for need in self.graph.needs[before:]:
@@ -358,8 +371,8 @@ class Walker(Builder, ABC):
         result = producers.KINDS[kind](self, call)
         if result is None or kind in producers.QUERIES:
             return result
-        tensor = result.facts.element or result
-        tensor.facts.library, tensor.label, result.made = library.name, f"`{call.name}`", tensor is result
+        for tensor in members(result) or [result]:
+            tensor.facts.library, tensor.label, result.made = library.name, f"`{call.name}`", tensor is result
         if kind in producers.VIEWS and call.method:
             call.operands[0].chained = True
         return result

@@ -1,5 +1,7 @@
 """Picks the front end for a document and runs it."""
 
+import gc
+
 from kernpatch import Document, Project
 from kernpatch_codemods._layout.aten import AtenWalker
 from kernpatch_codemods._layout.flow import Walker
@@ -27,5 +29,11 @@ def analyse(document: Document, settings: Settings, project: Project) -> tuple[W
         )
     else:
         found = AtenWalker(document, settings, project), AtenSpeller(document)
-    found[0].run()
+    collecting = gc.isenabled()
+    gc.disable()  # the graph only grows, and scanning it again and again doubles the time
+    try:
+        found[0].run()
+    finally:
+        if collecting:
+            gc.enable()
     return found

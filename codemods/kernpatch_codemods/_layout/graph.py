@@ -78,6 +78,7 @@ class Value:
     like: bool = False  # `empty_like` and its kin
     suspect: bool = False  # strided for where it comes from: a gradient, an extension's input
     copied: bool = False  # `.contiguous()` stands here, or is planned
+    repaired: bool = False  # it would be strided but for a copy that is there already
     escapes: bool = False  # returned or stored, so others may write through it
     fallible: bool = False  # in Rust, still wrapped in a `Result`
     unwrap: str = ""  # in Rust, the text that took it out of its `Result`
@@ -109,6 +110,7 @@ class Graph:
         self.bindings: list[Value] = []
         self.copies: list[Value] = []  # the `.contiguous()` calls that are there already
         self.writes: dict[int, list[tuple[int, Node, bool]]] = {}  # by storage: when, where, whether surely
+        self.write_count = 0  # of the sure ones
         self.clock = 0
 
     def add(
@@ -131,19 +133,21 @@ class Graph:
             value.storage = frozenset().union(*(source.storage for source in sources))
         for source in sources:
             source.users.append(value)
+            value.repaired |= view and source.repaired
         if transfer or any(source.known is not None for source in sources):
             value.known = self._evaluate(value)
         self.at.setdefault(node, []).append(value)
         return value
 
     def need(self, need: Need) -> None:
-        self.layouts(need.value)
         self.needs.append(need)
         for value in (need.value, *need.peers, *need.strides):
+            self.layouts(value)
             value.needs.append(need)
 
     def write(self, value: Value, node: Node, surely: bool = True) -> None:
         self.clock += 1
+        self.write_count += surely
         for storage in value.storage:
             self.writes.setdefault(storage, []).append((self.clock, node, surely))
 
@@ -190,6 +194,9 @@ class Graph:
 
     def strided(self, value: Value) -> bool:
         return any(not layout.contiguous for layout in value.known or ())
+
+    def of_interest(self, value: Value) -> bool:
+        return value.repaired or self.strided(value)
 
     def fails(self, need: Need) -> bool:
         """Whether a plausible layout of the operand fails, where a contiguous copy would work."""
@@ -246,9 +253,9 @@ def bound_to(value: Value) -> Iterator[Value]:
         value = value.users[0]
 
 
-def views_of(value: Value) -> Iterator[Value]:
-    """`value`, and every later value that may share its memory through it."""
-    seen, stack = {value}, [value]
+def views_of(value: Value, apart: Iterable[Value] = ()) -> Iterator[Value]:
+    """`value`, and every later value that may share its memory through it, short of those `apart`."""
+    seen, stack = {value, *apart}, [value]
     while stack:
         top = stack.pop()
         yield top

@@ -147,8 +147,11 @@ class Planner:
         twins = [twin for twin in self.twins(value) if not [*twin.frame.chain()][-1].discarded]
         if value.suspect:
             return not value.facts.optional or need.named
-        if any(view.escapes for twin in twins for view in views_of(twin)):
-            return False
+        for twin in twins:
+            # What a failing `view` returns will be no view of it, wherever the copy goes.
+            cut = [n.result for view in views_of(twin) for n in view.needs if n in self.failing and n.result]
+            if any(view.escapes for view in views_of(twin, cut)):
+                return False
         if value.frame in need.value.frame.chain() or value.frame.caller is None:
             return True
         # In a helper that has returned: only if none of its callers would pay for a copy it does not need.

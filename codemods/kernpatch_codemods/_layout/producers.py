@@ -16,7 +16,7 @@ def copy(b: Builder, call: Call) -> Value | None:
     if call.arguments and call.method:
         return None  # to another memory format
     value = b.alias(call.node, call.operands[0])
-    value.facts = Facts()
+    value.facts, value.repaired = Facts(), b.graph.strided(value)
     b.graph.set_copied([value], True)
     b.graph.copies.append(value)
     return value
@@ -53,6 +53,11 @@ def _unrelated(b: Builder, call: Call, source: Value, dims: slice = slice(None))
 
 def same_rank(b: Builder, call: Call) -> Value:
     return _unrelated(b, call, call.operands[0])
+
+
+def cached(b: Builder, call: Call) -> Value:
+    """A key-value cache returns what it holds for each tensor that it is given."""
+    return b.new(call.node, Facts(items=[_unrelated(b, call, value) for value in call.operands]))
 
 
 def projection(b: Builder, call: Call) -> Value:
@@ -280,6 +285,7 @@ KINDS: dict[str, Producer] = {
     "same-shape": same_shape,
     "same-rank": same_rank,
     "projection": projection,
+    "cached": cached,
     "binary": binary,
     "elementwise": elementwise,
     "like": like,

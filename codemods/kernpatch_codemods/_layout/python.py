@@ -300,7 +300,7 @@ class PythonWalker(PythonCalls):
             self._part(node, "test")
             self._part(node, "body")
 
-        self.loop(node, body)
+        self.loop(node, body, node.field("iter"))
         return self._part(node, "orelse")
 
     _while = _for

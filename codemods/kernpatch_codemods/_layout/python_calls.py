@@ -160,7 +160,7 @@ class PythonCalls(Walker):
             if name == "append" and len(call.operands) == 2:
                 self.collect(node, receiver, call.operands[1])
             return self.alias(node, receiver) if name in _TRANSPARENT else self.new(node)
-        if name in ("numpy", "get") and facts.library:
+        if name == "numpy" or (name == "get" and facts.library == "cupy"):
             return self.new(node, Facts(library="numpy"))
         if name == "as_strided" or name == "storage_offset":
             self.escape(receiver)

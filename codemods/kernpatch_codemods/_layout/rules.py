@@ -15,6 +15,11 @@ def last_dim(layout: Layout) -> bool:
     return layout.rank == 0 or layout.strides[-1] == 1 or layout.sizes[-1] == 1
 
 
+def attention(rank: int) -> Rule:
+    """Flash attention takes one rank, and minds only the last stride."""
+    return lambda layout: layout.rank != rank or last_dim(layout)
+
+
 def anything(layout: Layout) -> bool:
     return True
 
@@ -53,15 +58,20 @@ def repeats_matrix(layout: Layout) -> bool:
     return _batched(layout) and _batch_stride(layout) == 0
 
 
+def _one_feature(layout: Layout) -> bool:
+    """A guess at the rank that leaves a product of single numbers is no plausible guess."""
+    return layout.guess > 0 and layout.sizes[-1:] == (1,)
+
+
 def gemm_left(layout: Layout) -> bool:
     """From 0.9, candle's CPU backend gives wrong numbers for a left operand that is broadcast over the batch."""
-    return gemm(layout) and not repeats_matrix(layout)
+    return _one_feature(layout) or (gemm(layout) and not repeats_matrix(layout))
 
 
 def linear(layout: Layout) -> bool:
     """Against a broadcast weight, that backend also merges the batch into the rows, whatever their stride."""
-    if not gemm(layout):
-        return False
+    if _one_feature(layout) or not gemm(layout):
+        return _one_feature(layout)
     merged = _batched(layout) and _batch_stride(layout) == layout.sizes[-2] * layout.sizes[-1]
     return not merged or (_row_major(layout) and layout.strides[-2] == layout.sizes[-1])
 
@@ -87,4 +97,10 @@ def given_strides(dims: Collection[int]) -> Rule:
     return accepts
 
 
-BY_NAME: dict[str, Rule] = {"contiguous": contiguous, "last-dim": last_dim, "linear": linear}
+BY_NAME: dict[str, Rule] = {
+    "contiguous": contiguous,
+    "last-dim": last_dim,
+    "linear": linear,
+    "attention": attention(4),
+    "packed-attention": attention(3),
+}

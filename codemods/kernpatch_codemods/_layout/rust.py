@@ -248,7 +248,7 @@ class RustWalker(RustCalls):
                     self.match(pattern, self.item(collection, pattern))
                 self._part(node, "body")
 
-        return self.loop(node, body)
+        return self.loop(node, body, node.field("value"))
 
     def _while_expression(self, node: Node) -> Value:
         def body() -> None:

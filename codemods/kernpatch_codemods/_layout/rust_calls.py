@@ -85,7 +85,7 @@ class RustCalls(Walker):
 
     def wrapped(self, value: Value | None, name: str = "") -> Value | None:
         """Every operation of candle returns a `Result`; of tch, those that start with `f_`."""
-        if value and (value.facts.library or value.facts.element):
+        if value and (value.facts.library or members(value)):
             value.fallible = name.startswith("f_") if self.library is TORCH else name != "detach"
         return value
 
@@ -201,8 +201,6 @@ class RustCalls(Walker):
             return None
         if call.path.partition("::")[0] in self.names.fields:
             return None
-        if call.name != "forward" and short in self.library.producers:
-            call = Call(call.node, call.name, call.path, call.operands[1:])
         return self.wrapped(self.library_call(call, self.library))
 
     def _tensor_method(self, call: Call) -> Value | None:

@@ -117,7 +117,12 @@ def packed(sizes: Sequence[int], guess: int = 0, assumed: bool = False) -> Layou
 
 
 def plausible(layouts: Sequence[Layout]) -> Sequence[Layout]:
-    """`layouts` without those that assume an unusual rank, unless the code leaves nothing else."""
+    """`layouts` without those that assume an unusual rank, unless the code leaves nothing else.
+
+    Where one branch shows the rank, the guesses of the others must agree with it.
+    """
+    if sure := {layout.rank for layout in layouts if not layout.guess}:
+        return [layout for layout in layouts if layout.rank in sure]
     ranks = [min(layout.guess, layout.rank) for layout in layouts]
     limit = max(USUAL_RANK, min((rank for rank in ranks if rank), default=0))
     return [layout for layout, rank in zip(layouts, ranks, strict=True) if rank <= limit]

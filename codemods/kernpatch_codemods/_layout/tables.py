@@ -66,6 +66,7 @@ CANDLE = Library(
             "tile": "Tensor::repeat",
             "through-last": "cumsum",
             "through-first": "slice_scatter",
+            "cached": "KvCache::append RotatingKvCache::append",
             "allocate": "Tensor::zeros Tensor::ones VarBuilder::get VarBuilder::get_with_hints",
             "same-shape": """neg recip exp log sin cos tanh abs sqr sqrt gelu gelu_erf erf relu silu elu ceil floor
                 round sign affine powf clamp zeros_like ones_like randn_like add sub mul div maximum minimum
@@ -101,8 +102,8 @@ CANDLE = Library(
         **_takes("contiguous", (1,), "Cache::append RotatingCache::append"),
         **_takes("contiguous", (1,), "conv1d conv2d"),
         **_takes("contiguous", (0,), "Conv1d::new Conv2d::new"),
-        **_takes("last-dim", (0, 1, 2), "flash_attn flash_attn_windowed flash_attn_alibi"),
-        "flash_attn_varlen": {0: "last-dim", 1: "last-dim", 2: "last-dim", 3: "contiguous", 4: "contiguous"},
+        **_takes("attention", (0, 1, 2), "flash_attn flash_attn_windowed flash_attn_alibi"),
+        "flash_attn_varlen": {**dict.fromkeys((0, 1, 2), "packed-attention"), 3: "contiguous", 4: "contiguous"},
     },
     writers=dict.fromkeys(
         """slice_set scatter_set scatter_add_set const_set zero_set one_set inplace_op1 inplace_op2 inplace_op3
