@@ -129,6 +129,8 @@ class Document(ABC):
         self.language = language
         self.opaque: set[Span] = set()  # those of `unparsed` that are valid, such as a macro's own syntax
         self._described: dict[Node, Function | None] = {}
+        self._around: dict[Node, Function | None] = {}
+        self._last: dict[Node, Node] = {}
 
     @property
     def path(self) -> str:
@@ -227,17 +229,21 @@ class Document(ABC):
         end = max(end or 0, start + 1)
         for root in self._trees_at(start):
             if root.start <= start and end <= root.end:
-                return root.descend(start, end)
+                return self._descend(root, start, end)
         return None
 
     def function_at(self, offset: int) -> Function | None:
         """The innermost function that holds `offset`."""
         for root in self._trees_at(offset):
-            node: Node | None = root.descend(offset, offset + 1)
-            while node is not None:
-                if function := self.function_of(node):
-                    return function
+            node: Node | None = self._descend(root, offset, offset + 1)
+            path = []
+            while node is not None and node not in self._around and not self.function_of(node):
+                path.append(node)
                 node = node.parent
+            function = node and (self.function_of(node) or self._around[node])
+            self._around.update(dict.fromkeys(path, function))
+            if function:
+                return function
         return None
 
     def function_of(self, node: Node) -> Function | None:
@@ -313,6 +319,14 @@ class Document(ABC):
         """In each of those trees, the declaration that holds `offset`."""
         top = self._root.top_at(offset)
         return [top] if top else []
+
+    def _descend(self, root: Node, start: int, end: int) -> Node:
+        """It sets out from the last node found, or each term of a long sum would cost its whole depth."""
+        node = self._last.get(root, root)
+        while node.parent is not None and not (node.start <= start and end <= node.end):
+            node = node.parent
+        self._last[root] = found = node.descend(start, end)
+        return found
 
     def _uses(self, words: Sequence[str]) -> list[int]:
         return [at for at in self.find_words(*words) if not self.comments_in(at, at)]

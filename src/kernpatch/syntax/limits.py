@@ -7,9 +7,10 @@ from kernpatch.model.source import Source
 
 MAX_BYTES = {"cuda": 16 << 20, "rust": 8 << 20, "python": 2 << 20}
 MAX_DECLARATION = 4 << 20  # bytes; tree-sitter needs up to 200 times as much memory
-MAX_REPAIRED = 512 << 10  # a longer declaration is parsed once, without masks
+MAX_REPAIRED = 128 << 10  # a longer declaration is parsed once, without masks
 MAX_NESTING = 5000
 MAX_VIEWS = 32  # choices of `#if` arms under which one file is parsed
+MAX_PYTHON_STATEMENT = 256 << 10  # bytes, without white space and strings
 MAX_PYTHON_NESTING = 100
 MAX_PYTHON_CHAIN = 2500
 
@@ -41,9 +42,11 @@ def unreadable(source: Source) -> str | None:
 
 
 def too_deep_for_libcst(flat: bytes) -> bool:
-    """Whether a Python statement, without its comments and strings, could overflow LibCST's native stack."""
+    """Whether a Python statement, without its comments and strings, could exhaust LibCST's stack or memory."""
     if len(flat) <= MAX_PYTHON_NESTING:
         return False
+    if len(flat.translate(None, b' \t\r\n"')) > MAX_PYTHON_STATEMENT:
+        return True
     if _nesting(flat) > MAX_PYTHON_NESTING or flat.count(b"elif") > MAX_PYTHON_CHAIN:
         return True
     return len(flat) > MAX_PYTHON_CHAIN and _longest_chain(flat) > MAX_PYTHON_CHAIN

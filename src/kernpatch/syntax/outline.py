@@ -15,6 +15,7 @@ _CODE = re.compile(rb"\S")
 _BODIES = ("declaration_list", "field_declaration_list", BLOCK)
 _LONG_BLOCK = 600  # bytes; each parse has a fixed cost, so shorter blocks are parsed whole
 _STATEMENTS = 250  # and short statements in groups of this size
+_HEADER = 1000  # bytes before a brace in which its keyword is looked for
 _MAX_LEVELS = 40
 
 
@@ -73,7 +74,7 @@ class Outline(ABC):
                     if depth <= 0 and not self.AFTER_SEMICOLON.match(flat, at, end):
                         break
                     continue
-                header = depth <= 0 and self.HEADER.search(before)
+                header = depth <= 0 and self.HEADER.search(before[-_HEADER:])
                 if here not in closing:
                     at = at if header else flat.find(b"\n}", at, end) + 2
                     at = at if at > here else end

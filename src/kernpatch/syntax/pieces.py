@@ -4,10 +4,11 @@ This is the only way in which a file is parsed, so lazy and full results cannot 
 syntax error inside its declaration.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernpatch.syntax.node import Built, Node, Span, holder, touching
+from kernpatch.syntax.node import Built, Node, Span, holder
 
 if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
@@ -98,10 +99,13 @@ class Container(Node):
         return holder(nodes, offset)
 
     def damage_near(self, start: int, end: int) -> list[Span]:
+        """Also in the pieces beside a gap that `start` or `end` lies in: a deletion there can break them."""
         spans: list[Span] = []
-        for piece in touching(self.pieces, start, end):
+        first = max(bisect_right(self.pieces, start, key=lambda piece: piece.start) - 1, 0)
+        last = bisect_left(self.pieces, end, first, key=lambda piece: piece.end)
+        for piece in self.pieces[first : last + 1]:
             _, unparsed, inner = piece.parsed
             spans += unparsed
-            if inner:
+            if inner and end > inner.start:
                 spans += inner.damage_near(start, end)
         return spans

@@ -38,8 +38,8 @@ class Masked:
     )  # in the file: a character, where its escape starts
 
     def place(self, start: int, end: int) -> Span:
-        start += self.origin
-        return self.escapes.get(start, start), end + self.origin
+        start, end = start + self.origin, end + self.origin
+        return self.escapes.get(start, start), self.escapes.get(end, end)
 
 
 class Patch(NamedTuple):
@@ -144,6 +144,7 @@ class Tree:
         while more and (child := cursor.node):
             if shift is None:
                 start, end = self.masked.place(*self.local(child))
+                start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             else:
                 start, end = child.start_byte + shift, child.end_byte + shift
             if start < end:
@@ -194,9 +195,9 @@ class SitterNode(Node):
         return self.raw.has_error or (inner is not None and self.contains(inner) and inner.damaged)
 
 
-def smallest(nodes: Sequence[Node], start: int, end: int, stop: str = "") -> Node | None:
-    """The smallest node or token under `nodes` that holds `start:end`, but none below the kind `stop`."""
+def smallest(nodes: Sequence[Node], start: int, end: int) -> Node | None:
+    """The smallest node or token under `nodes` that holds `start:end`."""
     found, node = None, holder(nodes, start)
     while node is not None and end <= node.end:
-        found, node = node, None if node.kind == stop else node.part_at(start)
+        found, node = node, node.part_at(start)
     return found

@@ -19,6 +19,7 @@ _NUMBER_PASTED = re.compile(rb"(?<=[\w$])\s*+##\s*+\.\w*|(?<=\.)\s*+##\s*+(?=\w)
 _STRINGIZE = re.compile(rb"#\s*+(?=[\w$])")
 _OPTIONAL = re.compile(rb"__VA_OPT__\s*\((\s*,\s*)\)")
 _CASE = re.compile(rb"(?:case|default)\b")
+_ELSE = re.compile(rb"else\b")
 _BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 
 
@@ -63,6 +64,8 @@ def _parse(file: Masked, body: bytes, origin: int, span: Span, words: Vocabulary
             contexts[:2] = parsing.BLOCK, parsing.EXPRESSION
     if _CASE.match(body):
         contexts = [parsing.CASES]
+    elif _ELSE.match(body):
+        contexts = [parsing.ELSE]
     masked = Masked(file.document, body, origin, file.escapes)
     parsed = parsing.parse_piece(masked, 0, len(body), root, words, contexts)
     root.parts += parsed.nodes

@@ -116,7 +116,7 @@ class CudaDocument(Document):
 
     def on_device(self, offset: int) -> bool:
         for root in self._trees_at(offset):
-            inner = root.descend(offset, offset + 1)
+            inner = self._descend(root, offset, offset + 1)
             for node in (inner, *inner.ancestors()):
                 if function := self.function_of(node):
                     if function.on_device:

@@ -9,13 +9,13 @@ from kernpatch.syntax.tokens import COMMENT
 # Every branch starts with a literal, which lets `re` skip to the next candidate.
 _INLINE = (
     COMMENT + rb'|"(?<=R")(?P<tag>[^\s()\\"]{0,16})\((?P<raw>.*?)(?:\)(?P=tag)"|\Z)'
-    rb'|"(?:[^"\\\n]++|\\\r?.)*+"'
+    rb'|"(?:[^"\\\n]++|\\\r?.)*+"?'
     rb"|'(?<!\d')(?:[^'\\\n]|\\.){1,12}+'"
 )
 _DIRECTIVE = (
     rb"""#[ \t]*+(?P<keyword>\w*+)(?:[^\n\\/"']++|\\[ \t]*+\r?\n|"""
     + COMMENT
-    + rb"""|"(?:[^"\\\n]++|\\\r?.)*+"|'(?:[^'\\\n]|\\.){1,12}+'|[^\n])*+"""
+    + rb"""|"(?:[^"\\\n]++|\\\r?.)*+"?|'(?:[^'\\\n]|\\.){1,12}+'|[^\n])*+"""
 )
 _IN_DIRECTIVE = re.compile(_INLINE + rb"|\\(?=[ \t]*+\r?\n)", re.DOTALL)
 _IN_FILE = re.compile(_IN_DIRECTIVE.pattern + b"|" + _DIRECTIVE, re.DOTALL)

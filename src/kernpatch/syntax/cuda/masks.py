@@ -1,4 +1,4 @@
-"""Patches that make uses of macros and extensions parse. They are tried only on code that has errors."""
+"""Patches that make uses of macros parse. They are tried only on code that has errors."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -45,7 +45,10 @@ _IN_TEMPLATE = 200  # tokens searched for the `>` that closes template arguments
 class Tokens:
     """The tokens of a piece. Indexes just outside it give an empty token."""
 
-    def __init__(self, flat: bytes, ranges: list[tuple[int, int]], vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, flat: bytes, ranges: list[tuple[int, int]], vocabulary: Vocabulary, *, in_block: bool
+    ) -> None:
+        self.in_block = in_block
         self.flat = flat
         self.ranges = ranges
         self.words = vocabulary
@@ -59,6 +62,7 @@ class Tokens:
             elif opened and _PAIRS.get(token.text) == self.items[opened[-1]].text:
                 self.partner[index] = opening = opened.pop()
                 self.partner[opening] = index
+        self._first_brace = next((i for i, token in enumerate(self.items) if token.text == "{"), -1)
         self.macros = [
             i
             for i, t in enumerate(self.items)
@@ -75,6 +79,10 @@ class Tokens:
             return False
         after, before = self.call_end(index) + 1, self.partner.get(index - 1, -1) - 1
         return self[after].text == name or (self[index - 1].text == ")" and self[before].text == name)
+
+    def is_in_block(self, index: int) -> bool:
+        """Whether braces are open at `index`. Bodies of classes and namespaces are blank here."""
+        return self.in_block or self.partner.get(self._first_brace, -1) > index > self._first_brace
 
     def call_end(self, index: int) -> int:
         """The last token of the name at `index` with its arguments, if it has any."""
@@ -115,7 +123,7 @@ def _statement_macros(tokens: Tokens) -> dict[int, int]:
             opening = tokens.partner.get(last + 1, 0)
             alone = before != "{" or tokens[opening - 1].text in (")", "else", "do", ":", ";", "}", "")
         elif following.text == "{":
-            alone = index > 0 and bool(_ON_ITS_OWN.search(name))
+            alone = bool(_ON_ITS_OWN.search(name)) or (last > index and tokens.is_in_block(index))
         elif following.text in _STATEMENTS | _DECLARATIONS | {"", "else"}:
             alone = True
         elif (
@@ -135,8 +143,10 @@ def _statement_macros(tokens: Tokens) -> dict[int, int]:
 
 def statement_macros(tokens: Tokens) -> Iterator[Patch]:
     """`INSTANTIATE(float)` on a line of its own gets its semicolon."""
-    for last in _statement_macros(tokens).values():
-        yield tokens.after(last, b";")
+    for first, last in _statement_macros(tokens).items():
+        is_body = tokens[tokens.partner.get(first - 1, -1) - 1].text == "if"
+        hides_if = tokens[last + 1].text == "else" and not is_body
+        yield tokens.after(last, b";if(v);" if hides_if else b";")
 
 
 def attribute_macros(tokens: Tokens) -> Iterator[Patch]:
@@ -219,9 +229,9 @@ def _attributes_in(tokens: Tokens, units: list[tuple[int, int]]) -> Iterator[Pat
         surplus += 1
     candidates = [unit for unit in rest if words.is_macro(tokens[unit[0]].text)]
     candidates.sort(key=lambda unit: words.is_type(tokens[unit[0]].text, likely=True))
-    for first, last in candidates[: max(surplus, 0)]:
-        rest.remove((first, last))
-        yield _attribute(tokens, first, last)
+    masked = dict(candidates[: max(surplus, 0)])
+    yield from (_attribute(tokens, first, last) for first, last in masked.items())
+    rest = [unit for unit in rest if unit[0] not in masked]
     if len(rest) == 2 and tokens[rest[0][0] + 1].text == "(" and tokens[rest[0][0]].text != "decltype":
         yield tokens.patch(*rest[0], b"T ", "type_identifier")  # `VECTOR(float, 4) v`
 
@@ -232,6 +242,8 @@ def _attribute(tokens: Tokens, first: int, last: int) -> Patch:
     leads = (leads or before.text == ")") and (
         tokens[last + 1].kind == "name" or tokens[last + 1].text == "~"
     )
+    if leads and tokens[last + 1].text in ("struct", "class", "union") and tokens[last + 3].text == "{":
+        return tokens.patch(first, last, b"a;", ATTRIBUTE)
     # A leading one needs a stand-in, or the declaration would start after it.
     return tokens.patch(first, last, b"__attribute__((a))" if leads else b" ", ATTRIBUTE)
 
@@ -319,39 +331,10 @@ def macros_beside_strings(tokens: Tokens) -> Iterator[Patch]:
             yield tokens.patch(index, last, b'""', ATTRIBUTE)
 
 
-# Group 1 of each pattern is replaced.
-_SPELLINGS = [
-    (re.compile(pattern), text, kind)
-    for pattern, text, kind in [
-        (rb"(<<\s+<|<\s+<<)", b"<<<", None),  # what Visual Studio makes of a launch
-        (rb"<\s*<\s*<[^;]{0,400}?(>>\s+>|>\s+>>)\s*\(", b">>>", None),
-        (rb"=\s*()\{\s*\}\s*[,)]", b"T", None),  # a default argument
-        (rb"(?:[=(,]|return)\s*(typename\s+\w+)(?:::\w+|<[^;()]{0,200}>)+\s*[({]", b"a", None),
-        (rb"new\s+(const)\b", b" ", "type_qualifier"),
-        (rb"new\s[\w\s:<>]{0,200}?(\*[\s*]*)\[", b" ", "abstract_pointer_declarator"),
-        (rb"template\s+(?:class|struct)\s[^;{}]{0,400}>\s*();", b" a", None),
-        (rb"\)\s*(=\s*delete)\s*;", b" ", "delete_method_clause"),
-        (rb"friend\s+((?:\s*(?:constexpr|inline|__device__|__host__|__forceinline__)\b)+)", b" ", ATTRIBUTE),
-        (rb"(extern)\s+[A-Z][A-Z0-9_]+\s*\([^;]{0,400}\)\s*(?:;|\Z)", b"a;", ATTRIBUTE),
-        (rb"\b[A-Z_]{3,}\s+(friend)\b", b" ", ATTRIBUTE),
-        (rb'"\s*:():', b" ", None),  # in `asm`
-    ]
-]
-
-
-def spellings(tokens: Tokens) -> Iterator[Patch]:
-    """Valid code that the grammar lacks."""
-    for pattern, text, kind in _SPELLINGS:
-        for start, end in tokens.ranges:
-            for found in pattern.finditer(tokens.flat, start, end):
-                yield Patch(*found.span(1), text, kind)
-
-
 MASKS: list[Callable[[Tokens], Iterator[Patch]]] = [
     lambda_attributes,
     statement_macros,
     macros_beside_strings,
     attribute_macros,
     macro_arguments,
-    spellings,
 ]

@@ -10,6 +10,7 @@ from itertools import chain
 import tree_sitter
 
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
+from kernpatch.syntax.node import Span
 from kernpatch.syntax.treesitter import Patch, Tree
 
 UNWRAP = "unwrap"  # a patch's kind: the node in its place replaces its parent
@@ -25,6 +26,7 @@ _NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
 _LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
 _LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
 _SIGN = re.compile(rb"\s*[-+]")
+_ELSE = re.compile(rb"else\b")
 _NEAR = 4000  # bytes searched for a use of a name as a value
 _NAMES = ("type_identifier", "qualified_identifier", "template_type")
 
@@ -57,6 +59,14 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
             if cast and cast.type == "cast_expression":  # `(Tile::N) * x`
                 yield Patch(found.start(1), found.start(1), b"0,")
                 yield Patch(*found.span(1), found[1], UNWRAP)
+
+
+def stray_elses(tree: Tree, start: int, end: int) -> Iterator[Span]:
+    """An `else` without an `if` passes for the name of a type."""
+    for found in _ELSE.finditer(tree.masked.flat, start, end):
+        token = tree.raw_at(found.start())
+        if token.type.endswith("identifier") and token.text == b"else":
+            yield found.span()
 
 
 def _variables(tree: Tree, name: tree_sitter.Node) -> Iterator[Patch]:

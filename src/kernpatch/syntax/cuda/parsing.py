@@ -5,7 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from kernpatch.syntax.cuda.masks import ATTRIBUTE, MASKS, Tokens
-from kernpatch.syntax.cuda.misparses import UNWRAP, casts, misparses
+from kernpatch.syntax.cuda.misparses import UNWRAP, casts, misparses, stray_elses
+from kernpatch.syntax.cuda.spellings import spellings
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.limits import MAX_REPAIRED
 from kernpatch.syntax.node import Built, Node
@@ -16,10 +17,11 @@ _ROUNDS = 4  # repairing `a < b && c < d && e > -1` takes two
 
 
 class Context(NamedTuple):
-    """What the parser reads around a piece. `before` ends with the bracket that holds it."""
+    """What the parser reads around a piece."""
 
     before: bytes
     after: bytes
+    bracket: int = -1  # where in `before` the bracket that holds the piece stands
 
 
 FILE = Context(b"", b"\n")
@@ -30,6 +32,7 @@ EXPRESSION = Context(b"int v=(", b");")
 LIST = Context(b"int v={", b"};")
 SPECIFIERS = Context(b"{", b" int v;}")
 TYPE = Context(b"{", b" v;}")
+ELSE = Context(b"{if(v);", b";}", 0)
 CASES = Context(b"{switch(v){", b";}}")
 
 
@@ -52,8 +55,9 @@ def parse_piece(
         tree, used = parse(patches), patches
         if tree.raw.has_error and sum(b - a for a, b in ranges) <= MAX_REPAIRED:
             if masks is None:
-                tokens = Tokens(masked.flat, ranges, words)
-                masks = [found for mask in MASKS if (found := list(mask(tokens)))]
+                tokens = Tokens(masked.flat, ranges, words, in_block=contexts[0] == STATEMENTS)
+                found = (*(list(mask(tokens)) for mask in MASKS), *spellings(masked.flat, ranges))
+                masks = list(filter(None, found))
             tree, used = _with_masks(parse, tree, patches, masks)
         attempts.append((_damage(tree), tree, used, parse, context))
         if not tree.raw.has_error:
@@ -71,7 +75,8 @@ def parse_piece(
     for patch in tree.patches:
         if patch.kind:
             _relabel(masked, nodes, patch)
-    return Parsed(nodes, tree.unparsed())
+    strays = [masked.place(*span) for low, high in ranges for span in stray_elses(tree, low, high)]
+    return Parsed(nodes, tree.unparsed() + strays)
 
 
 def _damage(tree: Tree) -> int:
@@ -99,7 +104,8 @@ def _with_masks(
 def _content(tree: Tree, parent: Node, context: Context) -> list[Node]:
     raw = None
     if context.before:
-        bracket = tree.raw.descendant_for_byte_range(len(context.before) - 1, len(context.before))
+        at = context.bracket % len(context.before)
+        bracket = tree.raw.descendant_for_byte_range(at, at + 1)
         raw = bracket and bracket.parent
         if raw and (raw.is_error or tree.local(raw)[1] < tree.local(tree.raw)[1]):
             raw = None  # a stray bracket closed the context early
@@ -109,7 +115,16 @@ def _content(tree: Tree, parent: Node, context: Context) -> list[Node]:
 def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
     """Give the node that stands for a patch its true kind, or add one where the parser saw a blank."""
     start, end = masked.place(patch.start, patch.end)
-    node = smallest(nodes, start, end, stop="attribute_specifier")
+    node = smallest(nodes, start, end)
+    while (
+        patch.kind == ATTRIBUTE
+        and node
+        and node.parent
+        and (node.parent.start, node.parent.end) == (start, end)
+    ):
+        if not isinstance(node.parent, SitterNode):
+            break
+        node = node.parent  # the whole of the stand-in
     if not isinstance(node, SitterNode) or not patch.kind:
         return
     if patch.kind == UNWRAP:
@@ -128,7 +143,7 @@ def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
     target.kind = patch.kind
     target.parts.clear()
     if patch.kind == ATTRIBUTE and masked.flat[patch.end - 1] == ord(")"):
-        call = Tree(masked, patch.start, patch.end, (), *EXPRESSION)
+        call = Tree(masked, patch.start, patch.end, (), EXPRESSION.before, EXPRESSION.after)
         inside = _content(call, target, EXPRESSION)
         if not call.raw.has_error:
             target.parts.extend(inside)

@@ -143,7 +143,7 @@ class _Placer(CodegenState):
 
     def _build(self, node: libcst.CSTNode, kind: str, parts: list[Built]) -> Built:
         opening = getattr(node, "lpar", ())
-        pairs = len(opening) if type(opening) in (tuple, list) else 0
+        pairs = len(opening) if opening and type(opening) in (tuple, list) and parts[0].kind == "(" else 0
         if pairs and kind in _OWN_PARENTHESES:
             pairs -= 1
         own = parts[pairs : len(parts) - pairs]
