@@ -89,6 +89,10 @@ CASES = {
         SUM + "out[0] = larger(s, «r→static_cast<double>(r)»);",
         "template <class U> __device__ U larger(U a, U b) { return a > b ? a : b; }\n",
     ),
+    "a written template argument": case(
+        SUM + "out[0] = pair<«float→double»>(s);",
+        "template <class U> __device__ U pair(U v) { return v + __shfl_xor_sync(~0u, v, 1) * U(1); }\n",
+    ),
     "overloads": case(
         SUM + "out[0] = f(«s→static_cast<float>(s)»);",
         "__device__ float f(float v) { return v; }\n__device__ int f(int v) { return v; }\n",

@@ -82,6 +82,11 @@ def test_a_helper_with_other_users_is_copied():
     shared(kernel(SUM + "out[0] = warp_sum«→_double»(s);", copy + other), function="k")
 
 
+def test_a_helper_defined_after_its_caller_stays():
+    marked = kernel(SUM + "out[0] = warp_sum(s);", "__device__ float warp_sum(float v);\n") + sides(WARP)[0]
+    assert "`warp_sum` narrows" in rewrites(marked, shared=True).skipped[0].message
+
+
 def test_pointers_into_dynamic_memory_follow_it():
     body = (
         "extern __shared__ «float→double» pool[];\n«float→double»* part = &pool[blockDim.x];\n" + SUM + TREE

@@ -161,14 +161,16 @@ def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Ty
     explicit = template_arguments(last_name(call.field("function")))
     for function in sorted(scalar, key=lambda f: wanted[f] != to):
         own = wanted[function]
-        deduced = own.name in list(template_parameters(function.declarator.node))[len(explicit) :]
+        generics = template_parameters(function.declarator.node)
+        deduced = own.name in generics and owner(function.declarator.node) is None
+        written = dict(zip(generics, explicit, strict=False)).get(own.name)
         templates = sum(wanted[f].kind == "generic" for f in callees)
         fits = own == to or (deduced and templates == 1 and _takes_any_type(function, types))
         parameters = [types.of_variable(parameter) for parameter in function.parameters]
         peers = tuple(i for i, other in enumerate(parameters[: len(given)]) if other == own)
         alone = all(other == own or other.is_integer for other in parameters)
         if fits and alone and types.of_variable(function.declarator) == own:
-            return Passing("through", peers)
+            return Passing("through", peers, retyped=written)
     return Passing("cast", computes=computes)
 
 
@@ -189,7 +191,9 @@ def _takes_any_type(function: Callee, types: Types, depth: int = 0) -> bool:
         return False  # twice the bytes might not fit
     for call in body.find("call_expression"):
         name = callee(call)
-        if name in mathlib.SHUFFLES or _BARRIERS.fullmatch(name) or name in template_parameters(call):
+        if name in mathlib.SHUFFLES or _BARRIERS.fullmatch(name):
+            continue
+        if (target := types.cast_target(call)) and (target.kind == "generic" or target.is_integer):
             continue
         meanings = types.symbols.lookup(call.document, name)
         if meanings.macros and all(_macro(m, 0, 1, types).mode == "through" for m in meanings.macros):

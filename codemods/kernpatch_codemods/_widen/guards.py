@@ -99,6 +99,8 @@ class Guards:
             return "it is used in code that was not understood"
         if use.member or use.depth > use.variable.depth:
             return "it is used as a vector or a struct"
+        if use.depth < use.variable.depth and parent.kind == "for_range_loop":
+            return "a range-based `for` takes its elements by their type"
         if use.depth < use.variable.depth:
             position = argument_position(use.place)
             return f"its address escapes to `{callee(position[0])}`" if position else "its address escapes"

@@ -10,7 +10,7 @@ from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT
 from kernpatch.analysis.declarations import Use, Variable, declared
 from kernpatch.analysis.expressions import arguments, bare, callee
-from kernpatch.analysis.symbols import Callee
+from kernpatch.analysis.symbols import Callee, owner
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen.calls import Passing
 from kernpatch_codemods._widen.flow import Flow, is_shared, reachable
@@ -61,6 +61,14 @@ class Helper:
     @property
     def is_wide(self) -> bool:
         return all(self.types.of_variable(p).element == DOUBLE for p in self.parameters.values())
+
+    def precedes(self, call: Node) -> bool:
+        """Whether a copy beside its definition would be declared where `call` is."""
+        name = self.target.declarator.node
+        plain = name.parent is not None and name.parent.kind == "function_declarator"
+        return plain and (
+            name.document is not call.document or name.start < call.start or owner(name) is not None
+        )
 
     def reduces(self) -> bool:
         """Whether it passes values between threads and hands back what it was given, reduced."""
@@ -118,7 +126,7 @@ class Helpers:
         for call in types.function.body.find("call_expression"):
             if callee(call) not in mathlib.BY_SINGLE and not is_shuffle(call, types):
                 helpers = list(filter(None, map(self.of, types.symbols.callees(call))))
-                if len(helpers) == 1:
+                if len(helpers) == 1 and helpers[0].precedes(call):
                     found[call] = helpers[0]
         return found
 
