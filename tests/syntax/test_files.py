@@ -137,3 +137,12 @@ def test_new_damage(language, code, new, broken):
     at = code.index("g(1);")
     edit = before.edit(at, at + 5, new)
     assert (new_damage(before, edited(before, edit), [edit]) is not None) == broken
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("cuda", "a{;" * 4000 + "x;" * 200_000), ("cuda", '"\\' * 100_000), ("python", '"\\' * 100_000)],
+    ids=["open braces", "open strings", "open Python strings"],
+)
+def test_long_broken_code_is_reported(language, code):
+    assert document(code, language).unparsed

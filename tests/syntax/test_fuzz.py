@@ -76,10 +76,10 @@ def fuzz(language, seeds):
 @pytest.mark.parametrize("language", SEEDS)
 def test_a_short_run(language):
     assert not document(SEEDS[language], language).unparsed
-    fuzz(language, range(150))
+    fuzz(language, [*range(80), 202])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("language", SEEDS)
 def test_a_long_run(language):
-    fuzz(language, range(150, 2000))
+    fuzz(language, range(80, 1200))

@@ -240,7 +240,7 @@ class Document(ABC):
             while node is not None and node not in self._around and not self.function_of(node):
                 path.append(node)
                 node = node.parent
-            function = node and (self.function_of(node) or self._around[node])
+            function = (self.function_of(node) or self._around[node]) if node else None
             self._around.update(dict.fromkeys(path, function))
             if function:
                 return function

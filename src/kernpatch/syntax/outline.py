@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
-from kernpatch.syntax.limits import MAX_DECLARATION
+from kernpatch.syntax.limits import MAX_DECLARATION, MAX_REPAIRED
 from kernpatch.syntax.node import Built, Span
 from kernpatch.syntax.pieces import BLOCK, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
@@ -106,7 +106,9 @@ class Outline(ABC):
             and (parsed := self._hollow(start, end, owner, level))
         ):
             return parsed
-        if end - start > MAX_DECLARATION:
+        # Recovery from errors is slow, and certain where a brace has no partner.
+        unbalanced = end - start > MAX_REPAIRED and any(start <= at < end for at in self._braces[1])
+        if unbalanced or end - start > MAX_DECLARATION:
             span = self.masked.place(start, end)
             return Parsed([Built(self.masked.document, "ERROR", *span, owner)], [span])
         return self.parse(start, end, owner, [])

@@ -130,7 +130,8 @@ class Tree:
         return spans
 
     def unparsed(self) -> list[Span]:
-        return [self.masked.place(*span) for span in self.errors()]
+        placed = (self.masked.place(*span) for span in self.errors())
+        return [(start, max(end, start + 1)) for start, end in placed]  # padding of an escape has no width
 
     def nodes(self, parent: Node, raw: tree_sitter.Node | None = None) -> list[Node]:
         """What stands directly below `raw`, or at the top."""

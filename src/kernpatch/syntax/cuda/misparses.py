@@ -5,7 +5,7 @@ A regular expression finds each candidate, and the tree says whether it went wro
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 import tree_sitter
 
@@ -27,6 +27,7 @@ _LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{
 _LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
 _SIGN = re.compile(rb"\s*[-+]")
 _ELSE = re.compile(rb"else\b")
+_MAX_ELSES = 256  # more in one piece are a chain, in which each look-up costs its depth
 _NEAR = 4000  # bytes searched for a use of a name as a value
 _NAMES = ("type_identifier", "qualified_identifier", "template_type")
 
@@ -63,7 +64,7 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
 
 def stray_elses(tree: Tree, start: int, end: int) -> Iterator[Span]:
     """An `else` without an `if` passes for the name of a type."""
-    for found in _ELSE.finditer(tree.masked.flat, start, end):
+    for found in islice(_ELSE.finditer(tree.masked.flat, start, end), _MAX_ELSES):
         token = tree.raw_at(found.start())
         if token.type.endswith("identifier") and token.text == b"else":
             yield found.span()

@@ -1,5 +1,6 @@
 """Parses one declaration or macro body, with the masks and repairs that it turns out to need."""
 
+from bisect import insort
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -138,8 +139,7 @@ def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
         if not patch.text.isspace():
             return
         target = Built(masked.document, patch.kind, start, end, node)
-        node.parts.append(target)
-        node.parts.sort(key=lambda part: part.start)
+        insort(node.parts, target, key=lambda part: part.start)
     target.kind = patch.kind
     target.parts.clear()
     if patch.kind == ATTRIBUTE and masked.flat[patch.end - 1] == ord(")"):
