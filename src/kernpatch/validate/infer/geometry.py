@@ -1,0 +1,275 @@
+"""Ways to launch a kernel, as formulas over free variables: from a launch site, or guessed from its code."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from keyword import iskeyword
+from typing import Literal
+
+from kernpatch.analysis.launches import Launch, evaluate
+from kernpatch.recipe.expression import Number
+from kernpatch.recipe.spec import RANDOM
+from kernpatch.validate.infer.sites import Site, template_arguments
+from kernpatch.validate.layout import Slot, is_float, layout_of
+from kernpatch.validate.program import Program
+
+Role = Literal["size", "stride", "rank", "flag", "block", "fixed"]
+Triple = tuple[str, str, str]
+
+_NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
+_BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
+_RANK = re.compile(r"(?i)(^|_)(n(um)?_?dims?|rank)$")
+_STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
+_FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
+_REALS = (
+    ("eps", 1e-5),
+    ("beta2", 0.999),
+    ("beta1", 0.9),
+    ("lr|learning_rate|decay", 0.01),
+    ("theta", 10000.0),
+)
+_BLOCKS_1D = ((128, 1), (256, 1), (32, 1), (1024, 1), (64, 1), (512, 1))
+_BLOCKS_2D = ((32, 4), (16, 16), (1, 32), (32, 1), (32, 8), (32, 32), (8, 8), (32, 2))
+
+
+def variables_in(*texts: str | None) -> list[str]:
+    return list(dict.fromkeys(name for text in texts for name in _NAME.findall(text or "")))
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """One version's launch. What is None is learnt by probing."""
+
+    grid: Triple | None
+    block: Triple
+    shared: str | None
+    scalars: Mapping[str, str]
+    nulls: frozenset[str] = frozenset()
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.scalars.values(), *(self.grid or ()), *self.block, self.shared or "0"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    role: Role
+    choices: tuple[Number, ...] = ()  # the first is where a search starts; for a size, what the host passes
+    attested: bool = False  # the host is seen to pass every one of `choices`
+
+
+@dataclass(frozen=True)
+class Geometry:
+    before: Formulas
+    after: Formulas
+    variables: Mapping[str, Variable]
+    conditions: tuple[str, ...] = ()
+    site: Site | None = None
+    exact: bool = False  # the site's own grid and arguments
+    aliases: Mapping[str, str] = field(default_factory=dict)  # variables that the patch renamed
+
+    def named(self, *roles: Role) -> list[str]:
+        return [name for name, variable in self.variables.items() if variable.role in roles]
+
+    def complete(self, values: Mapping[str, Number]) -> dict[str, Number]:
+        """With the variables that follow from others. A stride is as long as any row, so none overlap."""
+        longest = max((values[name] for name in self.named("size")), default=1)
+        result = {**values, **dict.fromkeys(self.named("stride"), max(longest, 1))}
+        return result | {new: result[old] for new, old in self.aliases.items()}
+
+    def violations(self, values: Mapping[str, Number]) -> int:
+        values = self.complete(values)
+        return sum(not _holds(condition, values) for condition in self.conditions)
+
+
+def _holds(condition: str, values: Mapping[str, Number]) -> bool:
+    try:
+        return bool(evaluate(condition, values))
+    except ValueError:
+        return False
+
+
+def _variable_for(slot: Slot) -> str:
+    name = re.sub(r"\W+", "_", slot.name).strip("_")
+    return f"{name}_" if name in ("i", *RANDOM) or iskeyword(name) else name
+
+
+def _formulas(launch: Launch, program: Program) -> Formulas | None:
+    if launch.block is None:
+        return None
+    scalars = {name: _variable_for(slot) for name, slot in program.slots.items() if not slot.is_buffer}
+    nulls = set()
+    parameters = program.binary.parameters
+    arguments = launch.arguments if launch.arguments and len(launch.arguments) <= len(parameters) else ()
+    for parameter, argument in zip(parameters, arguments, strict=False):
+        if argument.value and parameter.name in scalars:
+            scalars[parameter.name] = argument.value.text
+        elif (
+            parameter.type.kind == "pointer"
+            and argument.node
+            and argument.node.text in ("nullptr", "NULL", "0")
+        ):
+            nulls.add(parameter.name)
+    x, y, z = (value.text for value in launch.block)
+    grid = None
+    if launch.grid and (arguments or not scalars):
+        grid = (launch.grid[0].text, launch.grid[1].text, launch.grid[2].text)
+    formulas = Formulas(
+        grid, (x, y, z), launch.shared.text if launch.shared else None, scalars, frozenset(nulls)
+    )
+    # A grid or a shared size that shares no variable with the rest says nothing about it.
+    tied = set(variables_in(*scalars.values(), x, y, z))
+    if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
+        formulas = replace(formulas, shared=None)
+    if (
+        grid
+        and variables_in(*grid)
+        and variables_in(*scalars.values())
+        and not tied & set(variables_in(*grid))
+    ):
+        formulas = replace(formulas, grid=None)
+    return formulas
+
+
+def from_site(site: Site, before: Program, after: Program, name: str) -> Geometry | None:
+    """None if the site's block, or the change made to the site, is not understood."""
+    old, new = _formulas(site.before, before), _formulas(site.after, after)
+    if old is None or new is None:
+        return None
+    gone = [variable for variable in variables_in(*old.texts) if variable not in variables_in(*new.texts)]
+    come = [variable for variable in variables_in(*new.texts) if variable not in variables_in(*old.texts)]
+    if gone and come and len(gone) != len(come):
+        return None
+    aliases = dict(zip(come, gone, strict=False))
+    variables = _variables((old, new), after, site.after.hints.values)
+    for written, wanted in zip(site.after.template_arguments, template_arguments(name), strict=False):
+        if written in variables and wanted.rstrip("uUlL").isdigit():
+            variables[written] = Variable("fixed", (int(wanted.rstrip("uUlL")),))
+    conditions = dict.fromkeys(
+        condition.text
+        for condition in (*site.before.conditions, *site.after.conditions)
+        if condition.variables and condition.variables <= variables.keys()
+    )
+    variables = {key: variable for key, variable in variables.items() if key not in aliases}
+    return Geometry(old, new, variables, tuple(conditions), site, old.grid is not None, aliases)
+
+
+def loosened(geometry: Geometry, program: Program) -> Geometry:
+    """The site's block with sizes of our own, for a site whose sizes are constants or too hard to meet."""
+    block = set(geometry.before.block) - {"1"}
+    scalars = dict(geometry.before.scalars)
+    for name, text in scalars.items():
+        slot = program.slots[name]
+        small = not variables_in(text) and abs(evaluate(text, {})) <= 32
+        if not (is_float(slot.dtype) or small or (text in block and _BLOCK.match(name))):
+            scalars[name] = _variable_for(slot)
+    old = replace(geometry.before, grid=None, scalars=scalars)
+    new = replace(geometry.after, grid=None, scalars=scalars)
+    if set(variables_in(old.shared)) - set(variables_in(*old.block)):
+        old, new = replace(old, shared=None), replace(new, shared=None)
+    hints = geometry.site.after.hints.values if geometry.site else {}
+    return Geometry(old, new, _variables((old, new), program, hints), site=geometry.site)
+
+
+def guessed(program: Program) -> Iterator[Geometry]:
+    """One geometry for each likely block. The probe tells which of them the kernel runs in."""
+    for x, y, z in _blocks(program):
+        scalars = {
+            name: str(x) if _BLOCK.match(name) else _variable_for(slot)
+            for name, slot in program.slots.items()
+            if not slot.is_buffer
+        }
+        formulas = Formulas(None, (str(x), str(y), str(z)), None, scalars)
+        yield Geometry(formulas, formulas, _variables((formulas,), program, {}))
+
+
+def thread_limit(program: Program) -> int:
+    """From `__launch_bounds__`."""
+    found = re.search(r"\.(?:maxntid|reqntid)\s+(\d+(?:\s*,\s*\d+)*)", program.binary.ptx)
+    return math.prod(int(count) for count in found[1].split(",")) if found else 1024
+
+
+def _blocks(program: Program) -> list[tuple[int, int, int]]:
+    limit = thread_limit(program)
+    if not program.uses(r"%tid\.|%laneid"):
+        return [(1, 1, 1)]
+    if program.uses(r"%tid\.z"):
+        blocks = [(8, 4, 2), (32, 2, 2), (8, 8, 8)]
+    elif program.uses(r"%tid\.y"):
+        pairs = [(32, limit // 32)] if 32 <= limit < 1024 else []
+        if program.uses(r"\bshfl\.") and program.uses(r"%ntid\.y") and not program.uses(r"\bbar(rier)?\."):
+            pairs += _lanes_along_y(program)
+        blocks = [(x, y, 1) for x, y in (*pairs, *_BLOCKS_2D)]
+    else:
+        # A shared array of one element for each thread is the commonest sign of the block's size.
+        arrays = re.findall(r"\.shared\s+\.align\s+(\d+)\s+\.b8\s+\w+\[(\d+)\]", program.binary.ptx)
+        counts = [int(size) // int(align) for align, size in arrays]
+        likely = [limit] * (limit < 1024) + [count for count in counts if count in (64, 128, 256, 512)]
+        blocks = [(x, 1, 1) for x in (*likely, *(x for x, _ in _BLOCKS_1D))]
+    return [block for block in dict.fromkeys(blocks) if math.prod(block) <= limit]
+
+
+def _lanes_along_y(program: Program) -> list[tuple[int, int]]:
+    """A warp that shares a row lies along the axis that does not pick the row."""
+    return [(1, 32)] if program.uses(r"%ntid\.x") and not program.uses(r"%ctaid\.y") else []
+
+
+def _variables(
+    versions: Sequence[Formulas], program: Program, hints: Mapping[str, tuple[Number, ...]]
+) -> dict[str, Variable]:
+    names = variables_in(*(text for formulas in versions for text in formulas.texts))
+    formulas = versions[-1]
+    slots = {name: program.slots[name] for name in formulas.scalars}
+    launching = set(variables_in(*(formulas.grid or ()), *formulas.block, formulas.shared))
+    whole = launching | {
+        variable
+        for name, text in formulas.scalars.items()
+        if not is_float(slots[name].dtype) or re.search(r"sqrt|//", text)
+        for variable in variables_in(text)
+    }
+    variables = {}
+    for index, name in enumerate(names):
+        passed = hints.get(name, ())
+        fed = [slots[slot] for slot, text in formulas.scalars.items() if text == name]
+        called = [name, *(slot.name.rpartition(".")[2] for slot in fed)]
+        if name.startswith("sizeof_"):
+            variables[name] = Variable("fixed", (_element_size(program),))
+        elif name not in whole:
+            variables[name] = Variable("fixed", passed[:1] or (_real(called, index),))
+        elif (
+            name in formulas.block and (not fed or any(map(_BLOCK.match, called)) or "block" in name.lower())
+        ) or (name in variables_in(*formulas.block) and re.search(r"(?i)block|thread", name)):
+            variables[name] = _block_variable(name, formulas, passed, thread_limit(program))
+        elif any(slot.dtype.kind == "b" for slot in fed) or (
+            any(map(_FLAG.search, called)) and name not in launching
+        ):
+            variables[name] = Variable("flag", (0, 1))
+        elif any(map(_RANK.search, called)):
+            variables[name] = Variable("rank", (1, 2))
+        elif any(map(_STRIDE.search, called)) and name not in launching:
+            variables[name] = Variable("stride")
+        else:
+            variables[name] = Variable("size", tuple(value for value in passed if isinstance(value, int)))
+    return variables
+
+
+def _block_variable(name: str, formulas: Formulas, passed: tuple[Number, ...], limit: int) -> Variable:
+    square = name in formulas.block and sum(text != "1" for text in formulas.block) > 1
+    usual = (16, 8, 32, 4) if square else tuple(x for x, _ in _BLOCKS_1D)
+    known = [value for value in passed if isinstance(value, int) and 0 < value <= limit]
+    ordered = sorted(known, key=lambda value: usual.index(value) if value in usual else len(usual))
+    return Variable("block", tuple(ordered) or tuple(x for x in usual if x <= limit) or (limit,), bool(known))
+
+
+def _real(names: Sequence[str], index: int) -> float:
+    """Each gets another value, so that swapping two shows."""
+    for pattern, value in _REALS:
+        if any(re.search(pattern, name, re.IGNORECASE) for name in names):
+            return value
+    return round(0.35 + 0.6 * (index * 0.618 % 1), 3)
+
+
+def _element_size(program: Program) -> int:
+    sizes = (layout_of(slot).size for slot in program.slots.values() if slot.is_buffer and slot.type.element)
+    return next(sizes, 4)

@@ -1,0 +1,234 @@
+"""Run one version in unbounded buffers, to see what a choice of sizes makes it touch."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from kernpatch.analysis.launches import evaluate
+from kernpatch.model.errors import KernpatchError
+from kernpatch.recipe.expression import Number
+from kernpatch.validate.backends.cpu.backend import CpuBackend
+from kernpatch.validate.backends.protocol import Dim3, Fault, Line, Unsupported
+from kernpatch.validate.infer.geometry import Formulas, Geometry, thread_limit
+from kernpatch.validate.inputs import Draw, make_inputs
+from kernpatch.validate.layout import is_float, layout_of
+from kernpatch.validate.plan import Given, Side, layouts_of, make_side, sized
+from kernpatch.validate.program import Program
+from kernpatch.validate.trial import Version
+
+_PATTERN = 12288  # elements that repeat through a probed buffer
+_FREE_GRID = (3, 2, 2)  # along an axis on which nothing stops the kernel
+
+
+@dataclass(frozen=True)
+class Budget:
+    threads: int
+    elements: int
+    work: int
+    seconds: float
+
+
+SMALL = Budget(1 << 17, 1 << 21, 12_000_000, 0.25)
+GENEROUS = Budget(1 << 26, 1 << 25, 1 << 40, 10.0)  # for sizes that the user or a changed site fixes
+
+
+@dataclass(frozen=True)
+class Point:
+    """One choice of everything that is free."""
+
+    geometry: Geometry
+    values: Mapping[str, Number]
+    fills: Mapping[str, str | int] = field(default_factory=dict)  # of integer buffers that steer the kernel
+    nulls: frozenset[str] = frozenset()
+    budget: Budget = SMALL
+
+    def where(self, values: Mapping[str, Number]) -> "Point":
+        return replace(self, values={**self.values, **values})
+
+
+@dataclass(frozen=True)
+class Footprint:
+    point: Point
+    side: Side  # the launch, with the shared size that it needs
+    extents: Mapping[str, int]  # in elements
+    written: Mapping[str, int]  # in bytes
+    executed: frozenset[Line]
+    faults: tuple[Fault, ...]
+    work: int
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """Two footprints of one shape would test the same things."""
+        return tuple(self.extents.items()), self.executed, self.work
+
+
+class Prober:
+    """`said` is what the user's spec gives; it overrides what a point would give."""
+
+    def __init__(
+        self,
+        cpu: CpuBackend,
+        programs: Mapping[Version, Program],
+        said: Mapping[Version, Given],
+        folder: Path,
+        deadline: float,
+    ) -> None:
+        self.cpu = cpu
+        self.programs = programs
+        self.said = said
+        self.folder = folder
+        self.deadline = deadline
+        self.obstacle = ""  # why the first point that failed did
+        self.last_problem = ""
+        self.unsupported: Unsupported | None = None
+        self._patterns: dict[object, Any] = {}
+        self._unguarded: dict[tuple[int, int], bool] = {}
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def side(self, point: Point, version: Version, grid: Dim3 | None = None) -> Side | None:
+        """The launch at a point, with buffers of a nominal length. None if no such launch exists."""
+        program, said = self.programs[version], self.said[version]
+        formulas: Formulas = getattr(point.geometry, version)
+        values = point.geometry.complete(point.values)
+        try:
+            args: dict[str, Any] = {}
+            for name, slot in program.slots.items():
+                if not slot.is_buffer:
+                    value = evaluate(formulas.scalars[name], values)
+                    args[name] = value if is_float(slot.dtype) else int(value)
+                    if name in said.args or name in said.sizes:
+                        args[name] = said.args.get(name, name)
+                    continue
+                given = said.args.get(name, {})
+                if given is None or (name not in said.args and name in point.nulls | formulas.nulls):
+                    args[name] = None
+                    continue
+                chosen = {"fill": point.fills[name]} if name in point.fills else {}
+                args[name] = {**chosen, **given} if sized(given) else {"shape": _PATTERN, **chosen, **given}
+            launch = Given(
+                {**values, **said.sizes},
+                said.grid
+                if said.grid is not None
+                else list(grid or _numbers(formulas.grid or "111", values)),
+                said.block if said.block is not None else list(_numbers(formulas.block, values)),
+                said.shared if said.shared is not None else int(evaluate(formulas.shared or "0", values)),
+                args,
+            )
+            other = self.programs["after" if version == "before" else "before"]
+            return make_side(launch, program.slots, other.slots, self.folder)
+        except (ValueError, OverflowError, KernpatchError) as error:
+            self._blocked(str(error))
+            return None
+
+    def probe(self, point: Point, version: Version = "before") -> Footprint | None:
+        """None if the point is impossible or too costly."""
+        if point.geometry.violations(point.values):
+            return None
+        if point.geometry.before.grid is not None or self.said[version].grid is not None:
+            return self._run(point, version, None)
+        grid = [1, 1, 1]
+        found = self._run(point, version, (1, 1, 1))
+        for axis, name in enumerate("xyz"):
+            if found and self.programs[version].uses(rf"%ctaid\.{name}"):
+                found = self._cover(found, version, grid, axis)
+        return found
+
+    def _cover(self, found: Footprint, version: Version, grid: list[int], axis: int) -> Footprint | None:
+        """Grow the grid along one axis until more blocks would touch no more memory."""
+        point = found.point
+
+        def run(count: int) -> Footprint | None:
+            grid[axis] = count
+            return self._run(point, version, (grid[0], grid[1], grid[2]))
+
+        key = id(point.geometry), axis
+        if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
+            some, more = run(23), run(41)
+            if some is None or more is None:
+                return run(_FREE_GRID[axis])
+            self._unguarded[key] = some.extents != more.extents
+        if self._unguarded[key]:
+            return run(_FREE_GRID[axis])
+        count = 1
+        while (larger := run(count := 2 * count + 1)) and larger.extents != found.extents:
+            found = larger
+        return larger
+
+    def _run(self, point: Point, version: Version, grid: Dim3 | None) -> Footprint | None:
+        program, budget = self.programs[version], point.budget
+        side = self.side(point, version, grid)
+        if side is None or not 0 < side.threads <= budget.threads or self.expired:
+            self._blocked("its launch is empty or too large to try")
+            return None
+        if math.prod(side.block) > thread_limit(program):
+            self._blocked("its block is past its launch bounds")
+            return None
+        layouts = layouts_of((program.slots, side))
+        unknown_shared = point.geometry.before.shared is None and self.said[version].shared is None
+        try:
+            seen = self.cpu.probe(program.launch(side, self._inputs(side, layouts), budget.seconds))
+        except Unsupported as problem:  # too slow at these sizes, or an unknown instruction on this path
+            self.unsupported = problem
+            return None
+        written = {name: len(extent.written) for name, extent in seen.extents.items()}
+        extents = {name: -(-extent.size // layouts[name][0].size) for name, extent in seen.extents.items()}
+        faults = tuple(seen.faults)
+        if unknown_shared:
+            side = replace(side, shared=seen.shared)
+        elif seen.shared > side.shared:
+            faults += (
+                Fault("bounds", f"it uses {seen.shared} bytes of dynamic shared memory, not {side.shared}"),
+            )
+        if (
+            seen.instructions > budget.work
+            or sum(extents.values()) > budget.elements
+            or side.shared > 96 << 10
+        ):
+            self._blocked("it needs too much time or memory at the sizes tried")
+            return None
+        if any(fault.kind == "hang" for fault in faults):
+            self._blocked("it does not end at the sizes tried")
+            return None
+        return Footprint(point, side, extents, written, seen.executed, faults, seen.instructions)
+
+    def _inputs(self, side: Side, layouts: Any) -> Any:
+        constant = all(contents.free for contents in side.buffers.values())
+        key = tuple(side.buffers.items()), () if constant else tuple(side.values.items())
+        if key not in self._patterns:
+            self._patterns = {key: make_inputs(side, layouts, Draw("positive"))}
+        return self._patterns[key]
+
+    def fits(self, footprint: Footprint) -> bool:
+        """Whether the kernel stays within the shapes that the spec gives."""
+        args = self.said["before"].args
+        return all(
+            extent <= footprint.side.buffers[name].count
+            for name, extent in footprint.extents.items()
+            if sized(args.get(name, {}))
+        )
+
+    def steering(self) -> list[str]:
+        """The integer buffers that the spec leaves open: indices, lengths, counters or mere data."""
+        names = []
+        for name, slot in self.programs["before"].slots.items():
+            given = self.said["before"].args.get(name, {})
+            if slot.is_buffer and slot.type.element and given is not None and not given.keys() - {"shape"}:
+                planes = layout_of(slot).planes
+                if len(planes) == 1 and planes[0].dtype.kind in "iu":
+                    names.append(name)
+        return names
+
+    def _blocked(self, reason: str) -> None:
+        self.obstacle = self.obstacle or reason
+        self.last_problem = reason
+
+
+def _numbers(texts: Any, values: Mapping[str, Number]) -> Dim3:
+    x, y, z = (int(evaluate(text, values)) for text in texts)
+    return x, y, z

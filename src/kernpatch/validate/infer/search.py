@@ -1,0 +1,281 @@
+"""Find sizes at which the original works, then vary them into cases that test different things."""
+
+import random
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from kernpatch.recipe.expression import Number
+from kernpatch.validate.backends.protocol import Fault, Line
+from kernpatch.validate.case import SURVIVABLE
+from kernpatch.validate.infer.geometry import Geometry
+from kernpatch.validate.infer.probe import GENEROUS, SMALL, Footprint, Point, Prober
+
+_ODD = (5, 7, 3, 11, 13, 9, 17)
+_LONG = (4099, 4096, 1031, 1024, 259, 256, 67, 64, 32)
+_POOL = (1, 2, 3, 4, 8, 16, 32, 37, 64, 96, 128, 256, 512, 1024)
+_INDICES = "(i * 7 + i // 5 + 1) % 3"
+_POSITIVE = "2 + (i * 7 + i // 5) % 3"
+_FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
+_WIDE = "(i * 7919 + 13) % 101"
+_MOST_GROWN = 6
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    footprint: Footprint
+
+
+class Search:
+    def __init__(self, prober: Prober, edges: bool) -> None:
+        self.prober = prober
+        self.edges = edges  # whether sizes of zero may be tried
+        self.found: list[Found] = []
+        self.dropped: dict[str, Fault] = {}  # cases on which the original faults
+        self.fault: Fault | None = None  # the first seen while looking for a start
+        self._racy: Footprint | None = None
+
+    def start(self, geometries: Sequence[Geometry], pinned: bool = False) -> Footprint | None:
+        """The first point at which the original writes something and does not fault.
+
+        With `pinned`, a launch that has no free size is tried however large it is.
+        """
+        for rung in zip(*(self._ladder(geometry, pinned) for geometry in geometries), strict=False):
+            for point in filter(None, rung):
+                for candidate in self._with_fills(point):
+                    footprint = self.prober.probe(candidate)
+                    if footprint and self._good_start(footprint):
+                        return self._free_data(footprint)
+                    if footprint is None or self.prober.expired:
+                        break
+            if self.prober.expired:
+                break
+        return None
+
+    def fallback(self) -> Footprint | None:
+        """A start at which the original races, or overruns the shapes given: the patch may mend that."""
+        return self._racy
+
+    def _good_start(self, footprint: Footprint) -> bool:
+        writes = any(footprint.written.values())
+        self.fault = self.fault or next(iter(footprint.faults), None)
+        if writes and not footprint.faults and self.prober.fits(footprint):
+            return True
+        if writes and all(fault.kind in SURVIVABLE for fault in footprint.faults):
+            self._racy = self._racy or footprint
+        return False
+
+    def _ladder(self, geometry: Geometry, pinned: bool) -> Iterator[Point | None]:
+        """Ever rounder sizes. Every geometry has as many rungs, so all are tried at small sizes first."""
+        sizes, blocks = geometry.named("size"), geometry.named("block")
+        rest = {
+            name: it.choices[0] for name, it in geometry.variables.items() if it.choices and name not in sizes
+        }
+        rungs: list[dict[str, Number]] = [{name: _ODD[i % len(_ODD)] for i, name in enumerate(sizes)}]
+        for unit in (8, 32, 128, 256, 1024):
+            rungs.append(dict.fromkeys(sizes, unit))
+            rungs += [{name: unit if name in sizes[-last:] else 4 for name in sizes} for last in (1, 2)]
+        rungs.append({name: min(geometry.variables[name].choices or (2,)) for name in sizes})
+        for index in (1, 2, 3):
+            other = {name: geometry.variables[name].choices[: index + 1][-1] for name in blocks}
+            rungs.insert(2 * index - 1, rungs[0 if index < 3 else 5] | other)
+        rng = random.Random(0)
+        rungs += [self._random(geometry, rng) for _ in range(12)]
+        seen = []
+        for rung in rungs:
+            point = _repaired(
+                Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL)
+            )
+            yield None if point.values in seen else point
+            seen.append(point.values)
+
+    def _random(self, geometry: Geometry, rng: random.Random) -> dict[str, Number]:
+        sizes = geometry.named("size")
+        pool = _POOL[: max(6, len(_POOL) - 2 * max(len(sizes) - 2, 0))]
+        values: dict[str, Number] = {name: rng.choice(pool) for name in sizes}
+        return values | {
+            name: rng.choice(geometry.variables[name].choices) for name in geometry.named("flag", "rank")
+        }
+
+    def _with_fills(self, point: Point) -> Iterator[Point]:
+        names = self.prober.steering()
+        slots = self.prober.programs["before"].slots
+        yield replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
+        for fill in (0, 1) if names else ():
+            yield replace(point, fills=dict.fromkeys(names, fill))
+
+    def _free_data(self, start: Footprint) -> Footprint:
+        """An integer buffer whose values move no access is data, and is left to the input families."""
+        for name in start.point.fills:
+            fills = start.point.fills
+            wide = self.prober.probe(replace(start.point, fills={**fills, name: _WIDE}))
+            if wide and not wide.faults and wide.extents == start.extents and wide.work < 2 * start.work:
+                steers = _first_fill(name, True) in (_POSITIVE, 0) or not start.executed <= wide.executed
+                if not steers:
+                    start = replace(
+                        wide, point=replace(wide.point, fills={k: fills[k] for k in fills if k != name})
+                    )
+        return start
+
+    def vary(self, start: Footprint) -> None:
+        """Cases around `start`: long, aligned, one and zero, and whatever else reaches new lines."""
+        point, geometry = start.point, start.point.geometry
+        sizes = geometry.named("size")
+        self.found.append(Found(_label(point, sizes), start))
+        for name in _by_promise(sizes)[:_MOST_GROWN]:
+            self._first(
+                [name], (point.where({name: length}) for length in _LONG if length > point.values[name])
+            )
+        if len(sizes) > 1:
+            grown = ({name: base + 2 * i for i, name in enumerate(sizes)} for base in (1031, 131, 33, 13))
+            self._first(sizes, map(point.where, grown))
+        if sizes:
+            units = (unit for unit in (1024, 256, 128, 64, 32, 16, 8) if unit ** len(sizes) <= 1 << 16)
+            self._first(sizes, (point.where(dict.fromkeys(sizes, unit)) for unit in units))
+            self._first(sizes, [point.where(dict.fromkeys(sizes, 1))])
+        for name in _by_promise(sizes)[: 2 * self.edges]:
+            self._first([name], [point.where({name: 0})])
+        # Branches often depend on lengths too, so the other choices are tried where most lines ran.
+        rich = max(self.found, key=lambda found: (len(found.footprint.executed), -found.footprint.work))
+        point = rich.footprint.point if rich.footprint.point.geometry is geometry else point
+        for name in geometry.named("flag", "rank", "block"):
+            variable = geometry.variables[name]
+            others = [value for value in variable.choices if value != point.values[name]]
+            sure = variable.role != "block" or variable.attested
+            for index, value in enumerate(reversed(others)):
+                self._keep(f"{name}={value}", _repaired(point.where({name: value})), not sure or index > 0)
+        for name in start.side.buffers:
+            if not self.prober.programs["before"].slots[name].symbol:
+                self._keep(f"{name} null", replace(point, nulls=point.nulls | {name}), for_lines=True)
+        for name in point.fills:
+            for fill in _FILLS:
+                self._keep(
+                    f"{name}={fill}", replace(point, fills={**point.fills, name: fill}), for_lines=True
+                )
+
+    def other_blocks(self, start: Footprint, geometries: Iterable[Geometry]) -> None:
+        for geometry in geometries:
+            if geometry is not start.point.geometry and geometry.variables == start.point.geometry.variables:
+                label = f"block {' x '.join(size for size in geometry.before.block if size != '1') or 1}"
+                self._keep(label, replace(start.point, geometry=geometry), for_lines=True)
+
+    def reach(self, wanted: Sequence[frozenset[Line]]) -> None:
+        """Look at random for cases in which the patched version runs the changed lines that none has run."""
+        seen: set[Line] = set()
+
+        def missing() -> int:
+            return sum(not lines & seen for lines in wanted)
+
+        for found in self.found if wanted else ():
+            patched = self.prober.probe(found.footprint.point, "after")
+            seen |= patched.executed if patched else set()
+            if not missing():
+                return
+        rng = random.Random(1)
+        for point in islice(self._wander(rng), 150 if wanted else 0):
+            before = missing()
+            patched = self.prober.probe(point, "after")
+            if patched and sum(not lines & (seen | patched.executed) for lines in wanted) < before:
+                original = self.prober.probe(point)
+                if original and not original.faults and self.prober.fits(original):
+                    seen |= patched.executed
+                    self.found.append(
+                        Found(_label(point, point.geometry.named("size", "flag", "rank")), original)
+                    )
+            if not missing() or self.prober.expired:
+                return
+
+    def _wander(self, rng: random.Random) -> Iterator[Point]:
+        while True:
+            footprint = rng.choice(self.found).footprint
+            point = footprint.point
+            fresh = self._random(point.geometry, rng)
+            values = {name: value for name, value in fresh.items() if rng.random() < 0.5}
+            values |= {name: rng.choice(_LONG) for name in point.geometry.named("size") if rng.random() < 0.1}
+            values |= {
+                name: rng.choice((0, 1, -1)) for name in point.geometry.named("size") if rng.random() < 0.05
+            }
+            fills = {
+                name: rng.choice(_FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()
+            }
+            inputs = [name for name, extent in footprint.written.items() if not extent and rng.random() < 0.2]
+            yield _repaired(replace(point.where(values), fills=fills, nulls=point.nulls | set(inputs)))
+
+    def _first(self, names: Sequence[str], points: Iterable[Point]) -> None:
+        """Keep the first of `points` that works."""
+        fault = None
+        for point in map(_repaired, points):
+            footprint = self.prober.probe(point)
+            if footprint and self._acceptable(footprint):
+                if all(footprint.shape != found.footprint.shape for found in self.found):
+                    self.found.append(Found(_label(point, names), footprint))
+                return
+            if footprint and footprint.faults and fault is None:
+                self.dropped[_label(point, names)] = fault = footprint.faults[0]
+
+    def _keep(self, label: str, point: Point, for_lines: bool) -> None:
+        footprint = self.prober.probe(point)
+        if footprint and self._acceptable(footprint):
+            lines = frozenset().union(*(found.footprint.executed for found in self.found))
+            if not for_lines or footprint.executed - lines:
+                self.found.append(Found(label, footprint))
+
+    def _acceptable(self, footprint: Footprint) -> bool:
+        """A case on which the original races is kept if the patch mends that."""
+        if footprint.faults and all(fault.kind == "race" for fault in footprint.faults):
+            patched = self.prober.probe(footprint.point, "after")
+            return patched is not None and not patched.faults and self.prober.fits(footprint)
+        return not footprint.faults and self.prober.fits(footprint)
+
+
+def _first_fill(name: str, const: bool) -> str | int:
+    if re.search(r"(?i)info|dims|stride|shape|len|sizes", name):
+        return _POSITIVE
+    if re.search(r"(?i)offset|indptr|row_?ptr|cu_seq|bounds", name):
+        return "i * 3"
+    return 0 if not const and re.search(r"(?i)count|flag|lock|sem|sync", name) else _INDICES
+
+
+def _by_promise(sizes: Sequence[str]) -> list[str]:
+    """The last sizes of a signature tend to be the lengths of its inner loops."""
+    return sorted(sizes, key=lambda name: not re.search(r"(?i)pad|offset|dilat|start", name))[::-1]
+
+
+def _label(point: Point, names: Sequence[str]) -> str:
+    shown = [f"{name}={point.values[name]}" for name in names]
+    return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "") or "default"
+
+
+def _repaired(point: Point) -> Point:
+    """The nearest point that meets the asserts and guards around the launch, if one is found."""
+    geometry = point.geometry
+    numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
+    while broken := geometry.violations(point.values):
+        moves = (
+            (
+                geometry.violations({**point.values, name: value}),
+                abs(value - now) / (abs(now) + 1),
+                name,
+                value,
+            )
+            for name, now in point.values.items()
+            if geometry.variables[name].role != "fixed"
+            for value in _near(now, numbers, point.values, geometry.variables[name].choices)
+        )
+        best = min(moves, default=None)
+        if best is None or best[0] >= broken:
+            break
+        point = point.where({best[2]: best[3]})
+    return point
+
+
+def _near(
+    now: Number, numbers: set[int], values: Mapping[str, Number], choices: Sequence[Number]
+) -> set[Number]:
+    units = {*numbers, *(int(value) for value in values.values()), 4, 8, 32, 128, 256} - {0}
+    multiples = {-(-int(now) // unit) * unit for unit in units}
+    return {*choices, *multiples, *units, *(number + step for number in numbers for step in (-1, 0, 1))} - {
+        -1
+    }

@@ -1,0 +1,150 @@
+"""Which kernels a validation is about: those that specs name, and those that the change reaches."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
+from kernpatch.recipe.expression import ExpressionError
+from kernpatch.recipe.spec import Entry, Spec, architecture
+from kernpatch.syntax.project import Project
+from kernpatch.validate.build import (
+    Builder,
+    BuildError,
+    BuildOptions,
+    KernelRef,
+    Reached,
+    Unreached,
+    changes,
+    reach,
+)
+from kernpatch.validate.infer.sites import relaunched
+from kernpatch.validate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Change:
+    """Two versions of a repository."""
+
+    before: Builder
+    after: Builder
+    paths: Sequence[str]
+
+    @classmethod
+    def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
+        new = Builder(after, settings.cache)
+        return cls(Builder(before, settings.cache) if paths else new, new, paths)
+
+
+@dataclass(frozen=True)
+class Target:
+    """One kernel, or one instantiation of a template: one row of the report."""
+
+    change: Change
+    ref: KernelRef
+    options: BuildOptions
+    spec: Spec | None = None
+    known: Reached | None = None
+
+    @cached_property
+    def reached(self) -> Reached:
+        change = self.change
+        return self.known or changes(change.before, change.after, self.ref, self.options, change.paths)
+
+    @property
+    def before_ref(self) -> KernelRef:
+        """Another instantiation, where the change is to the template arguments of a launch."""
+        return (self.known and self.known.before_ref) or self.ref
+
+    @property
+    def entry(self) -> Entry:
+        return self.spec.entry if self.spec else Entry(kernel=self.ref.name, file=self.ref.path)
+
+
+@contextmanager
+def blaming(spec: Spec | None) -> Iterator[None]:
+    """Give a fault in a spec the place where the spec stands."""
+    try:
+        yield
+    except (OptionError, ExpressionError) as error:
+        if spec is None:
+            raise
+        raise RecipeError(spec.file.name, spec.line, f"{spec.entry.kernel}: {error}") from None
+
+
+def named(change: Change, spec: Spec, options: BuildOptions) -> list[Target]:
+    """Raises `RecipeError` for a kernel that neither version has."""
+    entry = spec.entry
+    defines = entry.defines
+    if isinstance(defines, dict):
+        defines = [name if value is None else f"{name}={value}" for name, value in defines.items()]
+    options = BuildOptions(
+        (*entry.include_dirs, *options.include_dirs),
+        (*options.defines, *defines),
+        tuple(entry.flags),
+        architecture(entry.arch) if entry.arch else options.arch,
+    )
+    with blaming(spec):
+        ref = KernelRef(_file(change, entry), entry.kernel.strip())
+        problem = ""
+        for builder in (change.after, change.before):
+            try:
+                return [Target(change, it, options, spec) for it in builder.instances(ref, options) or [ref]]
+            except BuildError as error:
+                if error.kind != "missing":
+                    return [Target(change, ref, options, spec)]  # building it will say what is wrong
+                problem = problem or error.message
+        raise OptionError(problem)
+
+
+def _file(change: Change, entry: Entry) -> str:
+    snapshots = (change.after.project.snapshot, change.before.project.snapshot)
+    if entry.file is not None:
+        path = entry.file.replace("\\", "/").removeprefix("./")
+        if all(snapshot.read(path) is None for snapshot in snapshots):
+            raise OptionError(
+                f"there is no file `{path}` under the root{did_you_mean(path, snapshots[0].paths)}"
+            )
+        return path
+    files = change.after.find(entry.kernel) or change.before.find(entry.kernel)
+    if not files:
+        base = KernelRef("", entry.kernel).base
+        raise OptionError(f"no file has the kernel `{base}`{did_you_mean(base, change.after.names())}")
+    edited = [path for path in files if path in change.paths]
+    if len(edited or files) > 1:
+        raise OptionError(f"several files have this kernel; choose one with `file`: {', '.join(files[:6])}")
+    return (edited or files)[0]
+
+
+def unnamed(
+    change: Change, options: BuildOptions, taken: Sequence[Target]
+) -> tuple[list[Target], list[Unreached]]:
+    """The kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
+    found = reach(change.before, change.after, change.paths, options)
+    targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
+    for kernel in relaunched(change.before.project, change.after.project, change.paths):
+        ref = KernelRef(kernel.document.path, kernel.qualified)
+        try:
+            targets += [Target(change, it, options) for it in change.after.instances(ref, options)]
+        except BuildError:
+            targets.append(Target(change, ref, options))
+    seen = {_identity(target) for target in taken}
+    fresh = []
+    for target in targets:
+        if _identity(target) not in seen:
+            seen.add(_identity(target))
+            fresh.append(target)
+    # A spec's `defines` or template arguments may compile what the default ones do not.
+    compiled = {it.line for target in taken for it in (*target.reached.after, *target.reached.before)}
+    left = (
+        replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in compiled))
+        for it in found.unreached
+    )
+    return fresh, [it for it in left if it.lines]
+
+
+def _identity(target: Target) -> tuple[str, str]:
+    """`half` and `__half` are one type."""
+    return target.reached.defined_in, re.sub(r"\s+|\b(?:__nv_|nv_|__)", "", target.ref.name)
