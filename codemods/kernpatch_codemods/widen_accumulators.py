@@ -125,7 +125,7 @@ __global__ void total(const float* x, float* out, int n) {
             return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
         words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
-        for function in document.functions_with(*(names or words)):
+        for function in document.functions_with(*names, *words):
             if context.selects(function) and (named or _has_device_code(function)):
                 yield from widen(function, context, settings)
 

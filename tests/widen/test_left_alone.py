@@ -39,6 +39,8 @@ def test_no_accumulator(body):
         ("float s = 0;\nLOOP add(s, x[i]);", "__device__ void add(float& a, float b) { a += b; }\n", "`add`"),
         (SUM + "elsewhere(out, s);", "", "may escape to `elsewhere`"),
         ("float a[2] = {};\nLOOP a[0] += x[i];\ng(a);", "", "escapes to `g`"),
+        (SUM + "auto g = [&t = s] { t = 0; };", "", "a reference to it escapes"),
+        ("float a[2] = {};\nLOOP a[0] += x[i];\nfor (float& v : a) v = 0;", "", "range-based"),
         (SUM + "out[0] = sizeof(s);", "", "sizeof"),
         (SUM + "decltype(s) t = 0;", "", "decltype"),
         (SUM + "(n ? s : r) = 0;", "", "through an expression"),
@@ -101,6 +103,11 @@ def test_host_code_needs_to_be_named():
 
 def test_a_named_counter_is_refused():
     stays(kernel("for (float t = 0; t < 1; t += r) out[0] = t;"), "counts a loop", variables=["t"])
+
+
+def test_a_misspelt_variable_is_pointed_out():
+    result = stays(kernel("float total = 0;\nLOOP total += x[i];"), function="k", variables="totl")
+    assert "no variable `totl`" in result.remarks[0].message and "total" in result.remarks[0].message
 
 
 def test_a_float_over_halves_is_wide_already():

@@ -1,10 +1,13 @@
 """Each case is a kernel with its changes marked. Both of its sides must also compile."""
 
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
 import pytest
 
-from kernpatch import Project
-from kernpatch.model.snapshot import Snapshot
-from kernpatch.validate.build import Builder, BuildOptions, KernelRef
+from kernpatch.validate.build import toolchain
 from support.widen import HEADERS, kernel, rewrites, sides
 
 SUM = "«float s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n"
@@ -184,18 +187,36 @@ def test_rewrites(name):
     rewrites(marked, **settings)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
-def test_compiles_before_and_after(name):
-    marked = CASES[name][0]
-    names = ["k<float>", "k<double>", "k<half>"] if "<typename T>" in marked else ["k"]
-    for code in sides(marked):
-        builder = Builder(
-            Project(
-                Snapshot.of(
-                    {"k.cu": (HEADERS * ("half" in code or "16" in code or "T*" in code) + code).encode()}
-                )
-            )
+def program(side):
+    """Every case in one file, each in a namespace, with the templates instantiated."""
+    text = HEADERS
+    for number, (marked, _) in enumerate(CASES.values()):
+        types = ("float", "double", "half") if "<typename T>" in marked else ()
+        instances = "".join(
+            f"template __global__ void k<{t}>(const {t}*, {t}*, int, float);\n" for t in types
         )
-        for kernel_name in names:
-            assert ".entry" in builder.build(KernelRef("k.cu", kernel_name), BuildOptions()).ptx
+        text += f"namespace case{number} {{\n{sides(marked)[side]}{instances}}}\n"
+    return text
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_every_case_compiles_with_nvrtc(side):
+    from cuda.bindings import nvrtc
+
+    options = [b"-arch=compute_80", *(f"-I{folder}".encode() for folder in toolchain().include_dirs)]
+    _, compiled = nvrtc.nvrtcCreateProgram(program(side).encode(), b"cases.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(compiled, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(compiled)[1]
+    nvrtc.nvrtcGetProgramLog(compiled, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+@pytest.mark.toolchain
+def test_every_result_compiles_with_nvcc(tmp_path):
+    """nvcc sees the host's overloads of math functions too, which NVRTC does not."""
+    nvcc = shutil.which("nvcc") or Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/nvcc")
+    if not Path(nvcc).exists():
+        pytest.skip("nvcc is not installed")
+    (tmp_path / "cases.cu").write_text(program(1))
+    subprocess.run([nvcc, "-ptx", "-arch=sm_80", "cases.cu"], cwd=tmp_path, check=True)
+    assert (tmp_path / "cases.ptx").read_text().count(".entry") >= len(CASES)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from kernpatch.testing import assert_examples, assert_rewrites, run
-from support.widen import STEP, kernel, rewrites, sides
+from support.widen import STEP, kernel, rewrites, sides, stays
 
 BEFORE, AFTER = (
     (Path(__file__).parent / "attention" / name).read_text()
@@ -45,6 +45,16 @@ def test_a_kernel_in_a_define():
         "  float w = 2.f«, s = 0.f→; \\\n  double s = 0.»; \\\n"
         "  for (int i = 0; i < n; ++i) s += x[i]; \\\n  *out = s * w; \\\n}\n"
     )
+
+
+def test_a_macro_parameter_as_the_type():
+    define = (
+        "#define MAKE(TYPE) __global__ void sum_##TYPE(const TYPE* x, TYPE* out, int n) { \\\n"
+        "  «TYPE→double» s = 0; while (n--) s += «x[n]→static_cast<double>(x[n])»; \\\n"
+        "  *out = «s→static_cast<TYPE>(s)»; }\nMAKE(float)\n"
+    )
+    rewrites(define)
+    stays(sides(define)[0] + "MAKE(int64_t)\n", "`TYPE` is also `long long`")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Finding the variables that carry a value from one iteration of a loop to the next."""
 
 from collections import defaultdict
+from itertools import chain
 
 from kernpatch import Node
 from kernpatch.analysis.declarations import Use, Variable
@@ -48,8 +49,11 @@ class Carried:
         feeds: dict[Variable, list[Variable]] = defaultdict(list)
         readers: dict[Variable, list[tuple[Use, Step]]] = defaultdict(list)
         writers: dict[Variable, list[Step]] = defaultdict(list)
+        places: dict[tuple[Variable, str], list[Step]] = defaultdict(list)
         for step in steps:
             writers[step.target].append(step)
+            if step.definition.use:
+                places[step.target, step.definition.use.place.text].append(step)
             for read in step.reads:
                 if source := self.flow.home(read.variable):
                     feeds[source].append(step.target)
@@ -61,12 +65,17 @@ class Carried:
                 self.counters.add(variable)
             elif variable not in self.accumulators and any(
                 not self._is_copy(step, own)
-                and not self._elementwise(read, loop, own)
-                and not any(_overwrites(write, read, loop) for write in own)
+                and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
                 and variable in reachable([step.target], feeds)
                 for read, step in readers[variable]
             ):
                 self.accumulators[variable] = loop
+
+    def _reads_earlier_value(self, read: Use, loop: Node, same_place: list[Step], own: list[Step]) -> bool:
+        """Whether `read` can see what an earlier iteration wrote."""
+        if same_place and self._varies(read, loop):
+            return False  # `v[i] *= scale`
+        return not any(_overwrites(write, read, loop) for write in chain(same_place, own))
 
     def _search_calls(self, variable: Variable) -> None:
         for use in variable.uses:
@@ -105,11 +114,6 @@ class Carried:
             and not (s.reads and s.definition.value and not s.definition.value.contains(s.reads[0].node))
             for s in (step, *own)
         )
-
-    def _elementwise(self, read: Use, loop: Node, own: list[Step]) -> bool:
-        """Whether each iteration reads and writes an element of its own: `v[i] *= scale`."""
-        targets = (step.definition.use for step in own)
-        return any(t and t.place.text == read.place.text for t in targets) and self._varies(read, loop)
 
     def _varies(self, use: Use, loop: Node) -> bool:
         """Whether the subscripts name a new element in every iteration."""

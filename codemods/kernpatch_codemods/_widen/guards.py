@@ -104,7 +104,7 @@ class Guards:
         if use.depth < use.variable.depth:
             position = argument_position(use.place)
             return f"its address escapes to `{callee(position[0])}`" if position else "its address escapes"
-        if escapes:
+        if escapes or (parent.kind == "lambda_capture_initializer" and parent.text.startswith("&")):
             return "a reference to it escapes"
         return "inline assembly writes to it" if parent.kind == "gnu_asm_output_operand" else None
 

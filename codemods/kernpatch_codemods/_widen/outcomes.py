@@ -2,7 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 
-from kernpatch import Context, Edit, Fix, Function, Node, Outcome, Present, Refusal, Remark, SharedScale, Site
+from kernpatch import (
+    Context,
+    Edit,
+    Fix,
+    Function,
+    Node,
+    Outcome,
+    Present,
+    Refusal,
+    Remark,
+    SharedScale,
+    Site,
+    did_you_mean,
+)
 from kernpatch.analysis.ctype import FLOAT
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
@@ -18,6 +31,11 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
     if settings.shared and not settings.named and context.project.index(Helpers).covers(function):
         return  # it is widened for its callers
     choice = Choice(Flow(Types(function, context.project)), context.project, settings)
+    if context.functions == (function.name,):
+        known = [variable.name for variable in choice.types.scopes.variables]
+        for name in (name for name in settings.variables if name not in known):
+            text = f"`{function.name}` has no variable `{name}`{did_you_mean(name, known)}"
+            yield Remark(function.node.document.site(function.body, text))
     for group in _groups(choice):
         yield from _fix(choice, group, context)
     present = choice.present()
