@@ -45,6 +45,8 @@ class CudarcUpgrade(Codemod):
         "LaunchConfig",
         "load_ptx",
         "get_func",
+        "_zeros",
+        ".alloc",
         *MOVED,
         *RENAMED,
     )

@@ -26,6 +26,9 @@ class _Walk:
         sites = (site for site in self.kernel.dynamic_shared if site.path == function.node.document.path)
         pointers = pointers | {s.message for s in sites if function.body.start < s.offset < function.body.end}
         uniform = {name for node in (*function.parameters, *function.template) for name in _words(node)}
+        for local in function.body.find("init_declarator"):
+            if _is_uniform(local.field("value"), uniform):
+                uniform.update(_words(local.children[0]))
         for name in function.body.find(*_NAMES):
             callees = self._functions(name.text) if name.text in self.carriers else []
             if callees:

@@ -5,7 +5,7 @@ import re
 from kernpatch import Edit, Node
 from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, borrow, declaration, method_call
 
-# The new name, and how each argument changes: `s` was a slice, `v` was passed by value, `-` stays.
+# The new name, and how each argument changes: `s` was a slice, `m` a mutable one, `v` a value; `-` stays.
 MOVED = {
     "htod_copy": ("clone_htod", "v"),
     "htod_sync_copy": ("clone_htod", "s"),
@@ -13,7 +13,7 @@ MOVED = {
     "htod_copy_into": ("memcpy_htod", "v-"),
     "htod_sync_copy_into": ("memcpy_htod", "s-"),
     "dtoh_sync_copy": ("clone_dtoh", "-"),
-    "dtoh_sync_copy_into": ("memcpy_dtoh", "-s"),
+    "dtoh_sync_copy_into": ("memcpy_dtoh", "-m"),
     "sync_reclaim": ("clone_dtoh", "v"),
     "dtod_copy": ("memcpy_dtod", "--"),
     "fork_default_stream": ("fork", ""),
@@ -38,7 +38,8 @@ def move(file: File, call: Call) -> list[Edit]:
         element = call.types.children[0]
         edits.append(document.edit(element.end, call.types.end - 1, ", _" * len(changes)))
     for argument, change in zip(call.arguments, changes, strict=True):
-        edits += _by_reference(argument) if change == "v" else _as_slice(argument) if change == "s" else []
+        if change != "-":
+            edits += _by_reference(argument) if change == "v" else _as_slice(argument, change == "m")
     return edits
 
 
@@ -62,14 +63,18 @@ def _by_reference(argument: Node) -> list[Edit]:
     return edits
 
 
-def _as_slice(argument: Node) -> list[Edit]:
+def _as_slice(argument: Node, written: bool) -> list[Edit]:
     """The old parameter was a slice, to which `&x` of many types converts. The new one is generic."""
+    document = argument.document
     if argument.kind != "reference_expression":
-        return []
+        declared = declaration(argument)[0]
+        if declared is None or re.match(r"&(?:'\w+ )?(?:mut )?(?:\[|Vec\b)", declared):
+            return []
+        return [document.replace(argument, f"{'&mut ' if written else '&'}{argument.text}[..]")]
     target = argument.children[-1]
     declared, value = declaration(target)
     text = declared or (value or target).text
     owned = re.match(r"Vec\b|vec!|\[", text) and (declared or text.endswith("]") or text.startswith("Vec"))
     if owned or re.search(r"\.\.[^\[]*\]$", target.text) or text.endswith(".to_vec()"):
         return []
-    return [argument.document.insert(target.end, "[..]")]
+    return [document.insert(target.end, "[..]")]

@@ -69,7 +69,7 @@ def visible(place: Node) -> list[tuple[Node, Node]]:
             found += [
                 (parameter.field("pattern") or parameter, parameter) for parameter in parameters.children
             ]
-        elif inner.role != "value" or outer.kind == "match_arm":
+        elif outer.kind == "match_arm" or (inner.role != "value" and outer.kind != "let_declaration"):
             holder = outer.field("condition") or outer
             found += [(pattern, outer)] if (pattern := holder.field("pattern")) else []
         if outer.kind == "function_item":

@@ -209,10 +209,9 @@ def _conjuncts(term: Term, holds: bool = True) -> Iterator[Term]:
 
 def _may_exclude(fact: Fact, value: Value, name: Name, chosen: list[Value]) -> bool:
     """Whether a condition may go with the choice of the name in a way that is not seen."""
-    if any(value.variables & other.variables for other in chosen):
-        return True
-    same = name.node is not None and name.node.document is fact.node.document
-    return fact.kind == "branch" and not (same and name.node and fact.node.contains(name.node))
+    if name.node is not None and name.node.document is fact.node.document and fact.node.contains(name.node):
+        return False  # it is the choice
+    return fact.kind == "branch" or any(value.variables & other.variables for other in chosen)
 
 
 def _setting(resolver: Resolver, config: Term, member: str) -> Term | None:

@@ -144,7 +144,12 @@ class CudaNames(Names):
         if define := unit.macro(name.data, call.node.start):
             return self.macro(define) if define.parameters is not None else None
         fitting = [f for f in self.functions(unit, name.data) if _takes(f, len(call.args) - 1)]
-        return self.summary(fitting[0]) if len(fitting) == 1 else None
+        # Constructors that differ only in their parameters' types fill the same members.
+        constructors = all(function.node.field("type") is None for function in fitting)
+        alike = (
+            constructors and len({tuple(p.data for p in self.summary(f).parameters) for f in fitting}) == 1
+        )
+        return self.summary(fitting[0]) if len(fitting) == 1 or alike else None
 
     def functions(self, unit: Unit, qualified: str) -> list[Function]:
         name = qualified.rpartition("::")[2].strip()

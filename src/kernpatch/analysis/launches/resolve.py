@@ -132,7 +132,15 @@ class Resolver:
         truth = self.facts.truth(condition)
         if truth is not None:
             return self.resolve(term.args[1 if truth else 2])
-        return _choice(term, condition, self.resolve(term.args[1]), self.resolve(term.args[2]))
+        then, otherwise = self.resolve(term.args[1]), self.resolve(term.args[2])
+        one, other = bare(then), bare(otherwise)
+        if one.op == other.op == "builder":
+            if len(one.args) != len(other.args):
+                return _with(one, [_choice(term, condition, one.args[0], other.args[0]), Term("many")])
+            return _with(
+                one, [_either(term, condition, *pair) for pair in zip(one.args, other.args, strict=True)]
+            )
+        return _choice(term, condition, then, otherwise)
 
     def _record(self, term: Term) -> Term:
         items: list[Term] = []
@@ -181,15 +189,7 @@ class Resolver:
         return result
 
     def _push(self, term: Term) -> Term:
-        return self._pushed(self.resolve(term.args[0]), self.resolve(term.args[1]))
-
-    def _pushed(self, builder: Term, argument: Term) -> Term:
-        inner = bare(builder)
-        if inner.op == "if":
-            arms = [bare(arm) for arm in inner.args[1:]]
-            if not all(arm.op == "builder" for arm in arms):
-                return unknown(inner.node)
-            return _choice(inner, inner.args[0], *(self._pushed(arm, argument) for arm in arms))
+        inner, argument = bare(self.resolve(term.args[0])), self.resolve(term.args[1])
         return _with(inner, [*inner.args, argument]) if inner.op == "builder" else unknown(inner.node)
 
     def _after(self, term: Term) -> Term:
@@ -235,6 +235,13 @@ def _with(term: Term, arguments: Sequence[Term]) -> Term:
 def _choice(term: Term, condition: Term, then: Term, otherwise: Term) -> Term:
     result = choice(condition, then, otherwise, term.node)
     return result if result is then or result is otherwise else _with(result, result.args)
+
+
+def _either(term: Term, condition: Term, then: Term, otherwise: Term) -> Term:
+    """One of two arguments. No one node stands for it, and a list that was open stays open."""
+    if "many" in (then.op, otherwise.op):
+        return Term("many")
+    return _choice(Term("if"), condition, then, otherwise)
 
 
 def _is_complete(result: Term) -> bool:

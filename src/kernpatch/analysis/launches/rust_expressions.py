@@ -11,6 +11,7 @@ from kernpatch.analysis.launches.terms import (
     Fact,
     Term,
     bare,
+    choice,
     configuration,
     number,
     operator,
@@ -42,6 +43,17 @@ def _is_builder(term: Term) -> bool:
     while term.op in ("local", "if"):
         term = term.args[-1]
     return term.op in ("builder", "push")
+
+
+def _unpushed(builder: Term, done: dict[Term, Term]) -> Term:
+    """The builder as it was made, so that choices among arguments are not taken for choices among kernels."""
+    while builder.op == "push" or (builder.op == "local" and _is_builder(builder)):
+        builder = builder.args[0]
+    if builder.op == "if" and builder not in done:
+        done[builder] = choice(
+            builder.args[0], _unpushed(builder.args[1], done), _unpushed(builder.args[2], done)
+        )
+    return done.get(builder, builder)
 
 
 class RustExpressions(Flow):
@@ -235,13 +247,8 @@ class RustExpressions(Flow):
             self.variables[variable] = builder
         if name not in LAUNCHERS:
             return builder
-        root = builder
-        while root.op in ("push", "local", "if"):
-            root = root.args[-1 if root.op == "if" else 0]
-        stream = root.data if root.op == "builder" else None
-        kernel = builder
-        while kernel.op == "push":
-            kernel = kernel.args[0]
+        kernel = _unpushed(builder, {})
+        stream = kernel.data if kernel.op == "builder" else None
         return self.launch(node, "cudarc-builder", kernel, self.read(argument), builder, stream)
 
     def _push(self, variable: str, argument: Term) -> Term:
