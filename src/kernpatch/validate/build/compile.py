@@ -36,6 +36,10 @@ class Compiler:
 
     def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
         tools = toolchain()
+        if launch := next((t for d in cut.own if d.is_kernel for t in d.tokens if t.text == "<<<"), None):
+            raise BuildError(
+                "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"
+            )
         if tools.nvrtc is None:
             if tools.nvcc is None:
                 raise BuildError("toolchain", str(tools.problem))
@@ -126,6 +130,8 @@ class Compiler:
         return replace(cut, declarations=kept) if changes else None
 
     def _failure(self, errors: Sequence[Error], log: str) -> BuildError:
+        # This is how an unknown type in the first parameter begins to show.
+        errors = [error for error in errors if "does not apply here" not in error.message] or errors
         lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or log.strip().splitlines()[:_SHOWN]
         if any(_UNKNOWN_NAME.search(line) for line in lines):
             lines += self.unit.preprocessed.errors[:1]

@@ -51,11 +51,11 @@ class Parameter:
         head, *default = split(tokens, "=")
         texts = [text for text in words(head) if text != "..."]
         is_type = texts[0] == "template" or (texts[0] in ("typename", "class") and len(texts) <= 2)
-        named = len(texts) > 1 and is_name(texts[-1]) and texts[-1] not in TYPE_WORDS and texts[-2] != "::"
-        type_ = "" if is_type else " ".join(text for text in texts[: len(texts) - named] if text != "const")
-        return cls(
-            texts[-1] if named else f"#{place}", type_, default[0] if default else None, "..." in words(head)
-        )
+        at = len(head) - 1 if is_type else declared_name(head)
+        named = at is not None and is_name(head[at].text) and head[at].text not in ("typename", "class")
+        name = head[at].text if named and at is not None else f"#{place}"
+        type_ = "" if is_type else " ".join(text for text in texts if text not in ("const", name))
+        return cls(name, type_, default[0] if default else None, "..." in words(head))
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,8 @@ class _Search:
             return [""]
         if not parameter.type:
             return ["int"] if _INDEX_TYPE.fullmatch(parameter.name) else ["float"]
+        if "(" in parameter.type:  # a function: nothing is likely
+            return ["nullptr"]
         if parameter.type == "bool":
             return ["false", "true"]
         for found in self._unit.index.get(parameter.type.split()[-1]):
@@ -232,6 +234,8 @@ def _arguments(
         end = close
         written = inside_angles(tokens, at + 1, end)
         parts = split(written)
+        if not _fits(parts, parameters):  # it names an overload
+            return {}
         for place, parameter in enumerate(parameters[: len(parts)]):
             given[parameter.name] = (
                 written[sum(len(p) + 1 for p in parts[:place]) :] if parameter.pack else parts[place]
@@ -246,9 +250,17 @@ def _arguments(
         for wanted, argument in zip(template.parameters, passed, strict=False):
             name = spell(_element(wanted))
             if name in open_types and name not in given and argument:
-                if type_ := _element(argument) if declared else _type_of(tokens, at, argument):
-                    given[name] = type_
+                type_ = _element(argument) if declared else _type_of(tokens, at, argument)
+                given |= {name: type_} if type_ else {}
     return given
+
+
+def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
+    for argument, parameter in zip(arguments, parameters, strict=False):
+        first = text_at(argument, 0)
+        if first[:1].isdigit() if not parameter.type else len(argument) == 1 and first in TYPE_WORDS:
+            return False
+    return len(arguments) <= len(parameters) or any(parameter.pack for parameter in parameters)
 
 
 def _element(declaration: Tokens) -> Tokens:

@@ -11,7 +11,6 @@ _HEADERS = {
     "cuda_fp8.h": r"__nv_(cvt_\w*)?(fp8|e8m0)\w*|__NV_(E[45]M[23]|SATFINITE|NOSAT)",
     "cuda_fp6.h": r"__nv_(cvt_\w*)?fp6\w*",
     "cuda_fp4.h": r"__nv_(cvt_\w*)?fp4\w*",
-    "cuComplex.h": r"(make_)?cu(Float|Double)?Complex|cuC(add|sub|mul|div|abs|real|imag|onj|fma)f?",
     "mma.h": r"nvcuda",
     "cuda_pipeline_primitives.h": r"__pipeline_\w+",
     "curand_kernel.h": r"curand(State\w*|_\w+)?",

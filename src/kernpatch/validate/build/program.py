@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from kernpatch.validate.build import libraries, signature
 from kernpatch.validate.build.source.declarations import Declaration
 from kernpatch.validate.build.source.headers import STAND_IN, bundled
-from kernpatch.validate.build.source.tokens import PRAGMA, Token, Tokens, closing, lex, needs_space, spell
+from kernpatch.validate.build.source.tokens import (
+    PRAGMA,
+    Token,
+    Tokens,
+    closing,
+    lex,
+    needs_space,
+    spell,
+    word_set,
+)
 from kernpatch.validate.build.source.unit import Cut, Unit
 from kernpatch.validate.build.types import Line
 
@@ -21,6 +30,10 @@ _HALF_LIMITS = {
     "__nv_bfloat16": "bfloat16",
     "nv_bfloat16": "bfloat16",
 }
+_PROMOTING = word_set(
+    "acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 fabs fdim floor fma fmax fmin fmod hypot "
+    "isfinite isinf isnan lgamma log log10 log1p log2 pow remainder round sin sinh sqrt tan tanh tgamma trunc"
+)
 _NAMESPACES = "namespace std {} namespace c10 {} namespace at {}"
 
 
@@ -60,6 +73,7 @@ class Program:
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
         head += [libraries.includes(cut.uses, outside), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
+        head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & _PROMOTING)]
         head.append(_limits(cut.uses) if preamble is None else preamble)
         head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
         probe = lex(signature.description_probe(cut), cut.kernel.at)
@@ -97,6 +111,9 @@ class Program:
                 parts.append("\n#pragma " + spell(tokens[at + 2 : end]).strip('"'))
                 path, at = "", end + 1
                 continue
+            if token.text in ("__device__", "__host__") and _marks_lambda(tokens, at):
+                at += 1
+                continue
             if token.path != path or not line <= token.line <= line + 3:
                 parts.append(f'\n#line {token.line} "{self._number(token.path)}"\n')
             elif token.line > line:
@@ -106,6 +123,12 @@ class Program:
             parts.append(token.text)
             path, line, at = token.path, token.line + token.text.count("\n"), at + 1
         return "".join(parts)
+
+
+def _marks_lambda(tokens: Tokens, at: int) -> bool:
+    """In device code, `[] __device__ () {}` says nothing, and NVRTC rejects it."""
+    at -= tokens[at - 1].text in ("__device__", "__host__")
+    return tokens[at - 1].text == "]" and tokens[at - 2].text != "]"
 
 
 def with_scopes(declarations: Sequence[Declaration]) -> list[Token]:

@@ -120,9 +120,10 @@ def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
         around = [d for d in side.unit.index.all if holds(d, found.line)]
         if not _DEVICE.isdisjoint((*words(found.arm), *(name for d in around for name in d.uses))):
             yield found.line, f"the `#if` at {found.guard.path}:{found.guard.line} leaves it out"
-    for side, opposite in ((pair.after, pair.before), (pair.before, pair.after)):
-        for declaration in side.differing.values() if side and pair.after else ():
-            if side and not _DEVICE.isdisjoint(declaration.uses) and declaration.body_at is not None:
+    versions = [(pair.after, pair.before), (pair.before, pair.after)] if pair.after else []
+    for side, opposite in ((side, opposite) for side, opposite in versions if side):
+        for declaration in side.differing.values():
+            if not _DEVICE.isdisjoint(declaration.uses) and declaration.body_at is not None:
                 form = side.unit.cut_form(declaration)
                 how = "uses" if declaration.template is None else "instantiates"
                 for at in side.changed(form, opposite):

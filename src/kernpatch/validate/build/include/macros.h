@@ -6,6 +6,11 @@
 #define __x86_64__ 1
 #define __LP64__ 1
 
+// GNU spellings, which NVRTC lacks
+#define __extension__
+#define __typeof__ decltype
+#define _Static_assert static_assert
+
 #define INFINITY ((float)kp::infinity())
 #define NAN ((float)kp::nan())
 #define HUGE_VALF INFINITY

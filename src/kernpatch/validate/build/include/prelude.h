@@ -33,6 +33,8 @@ template <class T, class... U> constexpr bool among = (same<plain<T>, U> || ...)
 template <class T> constexpr bool floating = among<T, float, double>;
 template <class T> constexpr bool integral = among<T, bool, char, signed char, unsigned char, short,
     unsigned short, int, unsigned, long, unsigned long, long long, unsigned long long>;
+template <class A, class... B> constexpr bool promoted = (floating<A> || integral<A>) &&
+    ((floating<B> || integral<B>) && ...) && (integral<A> || !(same<A, B> && ...));
 template <class T> struct Tag {};
 template <int N> __device__ bool mark() {  // shows in the PTX if the statement after it is compiled
   asm volatile("// kernpatch: %0" ::"n"(N));
@@ -141,6 +143,15 @@ KP Writer<Fields, Room> describe(Tag<void (*)(P...)>, Tag<Symbols>...) {
 }
 template <class... P> KP auto pointer_to(void (*)(P...)) -> Tag<void (*)(P...)>;
 }  // namespace kp
+
+// What <cmath> adds to CUDA's functions, and NVRTC lacks: integer or mixed arguments are taken as double.
+#ifdef __CUDACC_RTC__
+#define KP_PROMOTE(name) \
+  template <class A, class... B, kp::only<kp::promoted<A, B...>> = 0> \
+  __device__ auto name(A a, B... b) -> decltype(name(double(a), double(b)...)) { return name(double(a), double(b)...); }
+#else
+#define KP_PROMOTE(name)
+#endif
 
 // Without the line in its message, so that moving an assertion changes no code.
 #if defined(__CUDACC_RTC__) && !defined(NDEBUG)

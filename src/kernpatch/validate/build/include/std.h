@@ -15,6 +15,9 @@ typedef long ssize_t;
 typedef unsigned int uint;
 typedef unsigned short ushort;
 typedef unsigned long ulong;
+typedef float cufftReal;
+typedef float2 cufftComplex;
+typedef double2 cufftDoubleComplex;
 
 namespace std {
 using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::intptr_t; using ::ptrdiff_t;
@@ -131,12 +134,15 @@ namespace c10 {
     template <class T, class = kp::only<kp::same<T, Native>>> __device__ operator T() const { return native; } \
     __device__ Name operator-() const { return -widen(native); } \
     OPERATOR(Name, +) OPERATOR(Name, -) OPERATOR(Name, *) OPERATOR(Name, /) \
-    template <class T, class = kp::only<kp::same<T, Name>>> \
-    __device__ friend T __ldg(const T* p) { return *p; } \
+    __device__ friend Name __ldg(const Name* p) { return *p; } \
   };
 #define OPERATOR(Name, op) \
   template <class T, class = kp::only<kp::same<T, Name> || kp::integral<T>>> \
   __device__ friend Name operator op(Name a, T b) { return float(a) op float(b); } \
+  template <class T, kp::only<kp::floating<T>> = 0> \
+  __device__ friend T operator op(Name a, T b) { return float(a) op b; } \
+  template <class T, kp::only<kp::floating<T> || kp::integral<T>> = 0> \
+  __device__ friend kp::pick<kp::floating<T>, T, Name> operator op(T a, Name b) { return a op float(b); } \
   __device__ Name& operator op##=(Name b) { return *this = float(*this) op float(b); }
 HALF(Half, __half, __float2half, __half2float)
 HALF(BFloat16, __nv_bfloat16, __float2bfloat16, __bfloat162float)

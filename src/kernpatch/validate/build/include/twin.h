@@ -41,9 +41,11 @@ struct Other {};  // in `is_same<T, double>`, so that float does not pass for do
 template <class Raw> struct Narrow {};
 #ifdef __CUDA_FP16_TYPES_EXIST__
 template <> struct Narrow<__half_raw> { using type = __half; };
+template <> struct Narrow<__half2> { using lane = Float16; };
 #endif
 #ifdef __CUDA_BF16_TYPES_EXIST__
 template <> struct Narrow<__nv_bfloat16_raw> { using type = __nv_bfloat16; };
+template <> struct Narrow<__nv_bfloat162> { using lane = BFloat16; };
 #endif
 KP_HALF(Float16)
 KP_HALF(BFloat16)
@@ -61,6 +63,8 @@ template <class H> struct Pair {
   friend KP Pair operator-(Pair a) { return {-a.x, -a.y}; }
   Pair() = default;
   KP Pair(H x, H y) : x(x), y(y) {}
+  template <class P, only<same<typename Narrow<P>::lane, H>> = 0>
+  __device__ Pair(const P& from) : x(float(from.x)), y(float(from.y)) {}
 };
 struct Float1 { using kp_twin = void; double x; };
 struct Float2 { using kp_twin = void; double x, y; };
@@ -167,6 +171,7 @@ template <class T> __device__ void* fill(T* to, int value, unsigned long bytes) 
   return memset((void*)to, value, bytes * (scale<pick<among<T, void>, char, T>> ? scale<pick<among<T, void>, char, T>> : 1));
 }
 
+template <class T> __device__ T* aligned(T* pointer, int) { return pointer; }
 template <class T> __device__ double argument(T value) { return value; }
 template <class T> __device__ T* argument(T* pointer) { return pointer; }
 template <class T, class F> __device__ T by_words(T value, F move) {

@@ -19,74 +19,24 @@ from kernpatch.validate.build.source.tokens import (
     outermost,
     split,
     text_at,
+    word_set,
 )
 
 Kind = Literal["function", "type", "variable", "alias", "using", "pragma", "instantiation", "other"]
 
 CLASS_KEYS = frozenset(("struct", "class", "union", "enum"))
 ACCESS = frozenset(("public", "private", "protected"))
-ATTRIBUTES = frozenset(
-    [
-        "__launch_bounds__",
-        "__attribute__",
-        "__declspec",
-        "__align__",
-        "alignas",
-        "decltype",
-        "__cluster_dims__",
-        "__maxnreg__",
-        "__builtin_align__",
-        "noexcept",
-        "requires",
-        "typeof",
-        "__typeof__",
-    ]
+ATTRIBUTES = word_set(
+    "__launch_bounds__ __attribute__ __declspec __align__ alignas decltype __cluster_dims__ __maxnreg__ "
+    "__builtin_align__ noexcept requires typeof __typeof__"
 )
-TYPE_WORDS = frozenset(
-    ["void", "bool", "char", "short", "int", "long", "float", "double", "signed", "unsigned", "auto"]
+TYPE_WORDS = word_set("void bool char short int long float double signed unsigned auto")
+QUALIFIERS = word_set(
+    "const volatile __restrict__ __restrict __grid_constant__ struct class enum union typename register "
+    "static extern inline constexpr mutable typedef __shared__ __constant__ __device__ __managed__"
 )
-QUALIFIERS = frozenset(
-    [
-        "const",
-        "volatile",
-        "__restrict__",
-        "__restrict",
-        "__grid_constant__",
-        "struct",
-        "class",
-        "enum",
-        "union",
-        "typename",
-        "register",
-        "static",
-        "extern",
-        "inline",
-        "constexpr",
-        "mutable",
-        "typedef",
-        "__shared__",
-        "__constant__",
-        "__device__",
-        "__managed__",
-    ]
-)
-_AFTER_PARAMETERS = frozenset(
-    ["const", "volatile", "noexcept", "override", "final", "throw", "try", "requires", "__attribute__"]
-)
-_STARTERS = frozenset(
-    [
-        "template",
-        "namespace",
-        "typedef",
-        "using",
-        "struct",
-        "class",
-        "static",
-        "extern",
-        "__global__",
-        "__device__",
-    ]
-)
+_AFTER_PARAMETERS = word_set("const volatile noexcept override final throw try requires __attribute__")
+_STARTERS = word_set("template namespace typedef using struct class static extern __global__ __device__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,7 +187,7 @@ def _scope(tokens: Tokens, at: int) -> tuple[tuple[str, ...], int] | None:
     inline = tokens[at].text == "inline"
     if text_at(tokens, at + inline) != "namespace":
         return None
-    names = []
+    names: list[str] = []
     for end in range(at + inline + 1, len(tokens)):
         text = tokens[end].text
         if text == "{":

@@ -21,7 +21,7 @@ _STANDARD = re.compile(
     r"|stdarg|stdbool|stddef|stdint|stdio|stdlib|string|time|unistd)\.h"
 )
 _PYTORCH = re.compile(r"(torch|ATen|c10|THC|pybind11)/.*")
-_ONLY_MACROS = ("math_constants.h",)  # read here, so that a twin sees their literals
+_WIDENED = ("math_constants.h", "cuComplex.h")  # read like the project's own, so that a twin widens them
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Headers:
             if not (replaced and os.path.isabs(folder)) and (file := self.read(posixpath.join(folder, name))):
                 return file
         if of_cuda:
-            return File(f"{STAND_IN}/{name}", of_cuda.read_bytes()) if name in _ONLY_MACROS else "cuda"
+            return File(f"{STAND_IN}/{name}", of_cuda.read_bytes()) if name in _WIDENED else "cuda"
         if _STANDARD.fullmatch(name):
             return "host"
         return self._guess(name, includer) or "missing"
@@ -90,6 +90,6 @@ class Headers:
         paths = [path for path in named if f"/{path}".endswith(tail) and path != includer]
 
         def distance(path: str) -> tuple[int, int]:
-            return -len(os.path.commonprefix([path.split("/"), includer.split("/")])), path.count("/")
+            return -len(posixpath.commonpath([path, includer.lstrip("/")])), path.count("/")
 
         return self.read(min(paths, key=distance)) if paths else None

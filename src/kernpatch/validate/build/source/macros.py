@@ -66,7 +66,7 @@ class Expander:
                 spans[-1] = spans[-1][0], len(out), spans[-1][2]
             elif token.text not in macros or token.final:
                 out.append(token if token.text[0] != "_" else _builtin(token))
-            elif token.text in active:
+            elif token.text in active or _is_queried(out):
                 out.append(token._replace(final=True))
             else:
                 macro, outermost = macros[token.text], not active or not spans
@@ -90,9 +90,11 @@ class Expander:
         """Take a call's arguments off `pending`. None, with nothing taken, if no whole call follows."""
         arguments: list[list[Token]] = [[]]
         count, depth = len(macro.parameters or ()), 0
+        active = set(self._active)
         for at in range(len(pending) - 1, -1, -1):
             token = pending[at]
             if isinstance(token, Macro):
+                active.discard(token.name.text)
                 continue
             if depth == 0:
                 if token.text != "(":
@@ -101,13 +103,13 @@ class Expander:
                 continue
             depth += (token.text == "(") - (token.text == ")")
             if depth == 0:
-                self._active.difference_update(m.name.text for m in pending[at:] if isinstance(m, Macro))
+                self._active &= active
                 del pending[at:]
                 return arguments + [[]] * (count - len(arguments))
             if token.text == "," and depth == 1 and not (macro.variadic and len(arguments) == count):
                 arguments.append([])
             else:
-                arguments[-1].append(token._replace(final=True) if token.text in self._active else token)
+                arguments[-1].append(token._replace(final=True) if token.text in active else token)
         return None
 
     def _substitute(
@@ -151,6 +153,11 @@ class Expander:
         if out:
             out[0] = out[0]._replace(space=use.space)
         return out
+
+
+def _is_queried(out: list[Token]) -> bool:
+    """Whether the next name is the operand of a `defined` that came out of a macro."""
+    return text_at(out, len(out) - 1 - (text_at(out, len(out) - 1) == "(")) == "defined"
 
 
 def _builtin(token: Token) -> Token:

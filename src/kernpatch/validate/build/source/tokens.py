@@ -82,6 +82,10 @@ def words(tokens: Tokens) -> tuple[str, ...]:
     return tuple(token.text for token in tokens)
 
 
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def needs_space(left: str, right: Token) -> bool:
     if right.space:
         return True

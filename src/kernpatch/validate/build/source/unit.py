@@ -76,22 +76,25 @@ class Unit:
     @cached_property
     def kernels(self) -> dict[str, Declaration]:
         """The kernels that have a body, by name. The second overload of `scale` is `scale#2`."""
-        found = [d for d in self.index.all if d.is_kernel and d.body_at is not None]
-        primaries = {d.qualified for d in found if d.template}
+        found = [d for d in self.index.all if d.is_kernel and d in self._kernels_named(d.name)]
         named: dict[str, Declaration] = {}
         counts: dict[str, int] = defaultdict(int)
         for kernel in found:
-            if kernel.template != [] or kernel.qualified not in primaries:
-                shared = any(
-                    other.qualified != kernel.qualified for other in self._kernels_named(kernel.name)
-                )
-                name = kernel.qualified if shared else kernel.name
-                counts[name] += 1
-                named[name if counts[name] == 1 else f"{name}#{counts[name]}"] = kernel
+            shared = any(other.qualified != kernel.qualified for other in self._kernels_named(kernel.name))
+            name = kernel.qualified if shared else kernel.name
+            counts[name] += 1
+            named[name if counts[name] == 1 else f"{name}#{counts[name]}"] = kernel
         return named
 
     def _kernels_named(self, name: str) -> list[Declaration]:
-        return [d for d in self.index.get(name) if d.is_kernel and d.body_at is not None]
+        """A template stands for its specialisations, even if only they have a body."""
+        found = [d for d in self.index.get(name) if d.is_kernel]
+        defined = [d for d in found if d.body_at is not None and d.template != []]
+        if any(d.template == [] and d.body_at is not None for d in found) and not any(
+            d.template for d in defined
+        ):
+            defined += [d for d in found if d.template][:1]
+        return defined
 
     def kernel(self, name: str) -> Declaration | None:
         """By its name in `kernels`, or with any of its namespaces."""
@@ -157,14 +160,13 @@ class Unit:
 
     def _companions(self, kernel: Declaration) -> list[Declaration]:
         """The kernel's specialisations, and prototypes, which may hold its default arguments."""
-        overloaded = f"{kernel.name}#2" in self.kernels
         return [
             other
-            for other in self.index.get(kernel.name)
-            if other.is_kernel and other.qualified == kernel.qualified and kernel.template is not None
-            if (other.template == [] or other.body_at is None)
-            and other.template is not None
-            and not overloaded
+            for other in (self.index.get(kernel.name) if kernel.template else ())
+            if other.is_kernel and other.qualified == kernel.qualified
+            if len(other.parameters) == len(kernel.parameters)
+            if other.template == []
+            or (other.body_at is None and len(other.template or ()) == len(kernel.template or ()))
         ]
 
     def _follows(self, declaration: Declaration, name: str) -> bool:
@@ -210,7 +212,7 @@ def _shapes_the_class(method: Declaration) -> bool:
 
 
 def with_stand_ins(cut: Cut) -> Cut:
-    """The cut with the stand-ins that it needs, and with `cuda::std` served by them if they have all it uses."""
+    """The cut with the stand-ins that it needs. They serve `cuda::std` too, if they have all it uses."""
     index = _stand_ins()
     if "cuda::std" in cut.uses and {name for name in cut.uses if name.startswith("cuda::")} == {"cuda::std"}:
         wanted = [name[5:] for name in cut.uses if name.startswith("std::")]

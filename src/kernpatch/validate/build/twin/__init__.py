@@ -5,30 +5,29 @@ from dataclasses import replace
 
 from kernpatch.validate.build import ptx
 from kernpatch.validate.build.compile import Compiler
-from kernpatch.validate.build.signature import leaves
+from kernpatch.validate.build.signature import TWIN_PREFIX, leaves
 from kernpatch.validate.build.source.declarations import Declaration, names_used
 from kernpatch.validate.build.source.headers import STAND_IN, bundled
 from kernpatch.validate.build.source.tokens import Token, words
 from kernpatch.validate.build.source.unit import Cut
 from kernpatch.validate.build.twin.functions import TYPES, definitions
-from kernpatch.validate.build.twin.memory import Memory, mixed_union
+from kernpatch.validate.build.twin.memory import Memory
 from kernpatch.validate.build.twin.numbers import REFUSAL, refusal, widen
 from kernpatch.validate.build.twin.overloads import merge
-from kernpatch.validate.build.types import Binary, BuildError
+from kernpatch.validate.build.twin.unions import is_packed_block, mixed_union
+from kernpatch.validate.build.types import Binary, BuildError, CType
 
 _UNWIDENED = {
     r"\b(w?mma|wgmma)\.": "it uses tensor cores, whose types are fixed",
     r"\b(tex|tld4|suld|sust)\.": "it uses textures or surfaces, whose types are fixed",
 }
 _NARROW = re.compile(r"\.(f32|b?f16(x2)?)\b")
-_INTEGER = re.compile(r"u?(int|char|short|long|longlong)\d*(_t)?|unsigned|signed|bool|size_t")
 _CUDA_TYPE = re.compile(
     r"u?(int|char|short|long|longlong|double)\d+(_t)?|uint|\w+_t|dim3|__nv_\w+|__half2?_raw"
 )
 # The double forms of these start from an estimate in float.
-_ESTIMATING = re.compile(
-    r"r?cbrtf?|[lt]gammaf?|erfc?invf?|erfcx?f?|erff?|normcdf\w*|tanhf?|__tanhf|h2?tanh\w*|[jy][01n]f?"
-)
+_ESTIMATING = re.compile(r"r?cbrtf?|erff?|(__|h2?)?tanh(f|_approx)?|jnf?")
+_STILL_NARROW = r"cvt\.r\w+\.f32\.f64|\b(?:add|sub|mul|fma|div)(?:\.\w+)*\.(?:f32|b?f16)"
 
 
 def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
@@ -36,7 +35,7 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
     for pattern, reason in _UNWIDENED.items():
         if re.search(pattern, original.ptx):
             raise BuildError("twin", reason)
-    scalars = list(leaves(item.type for item in (*original.parameters, *original.symbols)))
+    scalars = list(leaves(_types(original)))
     dtypes = {scalar.dtype for scalar in scalars}
     halves = not dtypes.isdisjoint(("float16", "bfloat16")) or re.search(r"\.b?f16", original.ptx) is not None
     if not halves and "float32" not in dtypes and not _narrow_in(cut, original):
@@ -53,13 +52,22 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
         *(definitions()[name] for name in names),
     ]
     try:
-        twin = compiler.binary(_widened(cut, original, scale, double), "\n".join(preamble))
+        twin = compiler.binary(_widened(cut, original, scale, double, untyped), "\n".join(preamble))
     except BuildError as error:
         if error.kind != "compile":
             raise
-        raise BuildError("twin", f"it does not compile in double: {error.message.splitlines()[0]}") from None
+        first = error.message.splitlines()[0]
+        if "kp::Carrier" in first:
+            raise BuildError(
+                "twin", f"it views floating-point memory as integers ({first.partition(': ')[0]})"
+            ) from None
+        raise BuildError("twin", f"it does not compile in double: {first.replace(TWIN_PREFIX, '')}") from None
     _check(twin, cut)
     return replace(twin, shared_scale=scale)
+
+
+def _types(binary: Binary) -> list[CType]:
+    return [parameter.type for parameter in binary.parameters] + [symbol.type for symbol in binary.symbols]
 
 
 def _narrow_in(cut: Cut, original: Binary) -> bool:
@@ -73,7 +81,7 @@ def _narrow_in(cut: Cut, original: Binary) -> bool:
     )
 
 
-def _widened(cut: Cut, original: Binary, scale: int, double: int) -> Cut:
+def _widened(cut: Cut, original: Binary, scale: int, double: int, untyped: bool) -> Cut:
     types = {name for d in cut.declarations for name in _type_names(d)}
 
     def is_type(name: str) -> bool:
@@ -84,9 +92,23 @@ def _widened(cut: Cut, original: Binary, scale: int, double: int) -> Cut:
     memory = Memory(merged, scale, is_type)
     found = []
     for declaration in merged:
+        if untyped and is_packed_block(declaration):  # it lies over raw bytes, which both are given alike
+            found.append(_stored_narrow(declaration, cut))
+            continue
         tokens = _guarded(declaration, memory.rewrite(declaration))
         found.append(declaration.rewritten(widen(tokens, absent)))
     return Cut(cut.kernel, widen(cut.expression, None), found)
+
+
+def _stored_narrow(block: Declaration, cut: Cut) -> Declaration:
+    """The struct with its aliases, such as `ggml_half`, spelled out, since those are widened."""
+    aliases = {
+        d.name: d.tokens[1].text
+        for d in cut.own
+        if d.kind == "alias" and len(d.tokens) == 4 and d.name_at == 2
+    }
+    narrow = {name: type_ for name, type_ in aliases.items() if type_ in TYPES or type_ == "float"}
+    return block.rewritten([token.but(narrow.get(token.text, token.text)) for token in block.tokens])
 
 
 def _type_names(declaration: Declaration) -> list[str]:
@@ -105,7 +127,7 @@ def _guarded(declaration: Declaration, tokens: list[Token]) -> list[Token]:
     """The tokens, with a refusal in a function that does what no twin can follow."""
     if declaration.at.path.startswith(STAND_IN):
         return tokens
-    union = mixed_union(declaration.tokens, lambda name: _INTEGER.fullmatch(name) is not None)
+    union = mixed_union(declaration.tokens)
     if union:
         at, reason = union, "it has a union of floating-point and other data"
     elif not declaration.uses.isdisjoint(("memcpy_async", "malloc", "alloca")):
@@ -119,7 +141,7 @@ def _guarded(declaration: Declaration, tokens: list[Token]) -> list[Token]:
 
 
 def _check(twin: Binary, cut: Cut) -> None:
-    narrowing = "" if any(map(_ESTIMATING.fullmatch, cut.uses)) else r"|cvt\.r\w+\.(?:f32|b?f16)\.f64"
+    narrowing = "" if any(map(_ESTIMATING.fullmatch, cut.uses)) else f"|{_STILL_NARROW}"
     if found := re.search(rf"// kernpatch: {REFUSAL}(.*){narrowing}", twin.ptx):
         reason = found[1] or "it calls a function that has no double form"
         place = ptx.line_at(twin, found.start())

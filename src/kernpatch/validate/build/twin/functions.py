@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from kernpatch.validate.build.signature import TWIN_PREFIX
+from kernpatch.validate.build.source.tokens import word_set
 
 _TYPES = {
     "kp::Float16": "half __half nv_half __nv_half",
@@ -17,87 +18,14 @@ _TYPES = {
 }
 TYPES = {name: twin for twin, names in _TYPES.items() for name in names.split()}
 
-_MATH = [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "cbrt",
-    "ceil",
-    "copysign",
-    "cos",
-    "cosh",
-    "cospi",
-    "cyl_bessel_i0",
-    "cyl_bessel_i1",
-    "erf",
-    "erfc",
-    "erfcinv",
-    "erfcx",
-    "erfinv",
-    "exp",
-    "exp10",
-    "exp2",
-    "expm1",
-    "fabs",
-    "fdim",
-    "floor",
-    "fma",
-    "fmax",
-    "fmin",
-    "fmod",
-    "frexp",
-    "hypot",
-    "ilogb",
-    "j0",
-    "j1",
-    "jn",
-    "ldexp",
-    "lgamma",
-    "llrint",
-    "llround",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "logb",
-    "lrint",
-    "lround",
-    "modf",
-    "nearbyint",
-    "norm3d",
-    "norm4d",
-    "normcdf",
-    "normcdfinv",
-    "pow",
-    "rcbrt",
-    "remainder",
-    "remquo",
-    "rhypot",
-    "rint",
-    "rnorm3d",
-    "rnorm4d",
-    "round",
-    "rsqrt",
-    "scalbn",
-    "sin",
-    "sincos",
-    "sincospi",
-    "sinh",
-    "sinpi",
-    "sqrt",
-    "tan",
-    "tanh",
-    "tgamma",
-    "trunc",
-    "y0",
-    "y1",
-    "yn",
-]
-_FAST = ["cos", "exp", "exp10", "exp2", "log", "log10", "log2", "pow", "sin", "sincos", "tan", "tanh"]
+_MATH = word_set(
+    "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh cospi cyl_bessel_i0 "
+    "cyl_bessel_i1 erf erfc erfcinv erfcx erfinv exp exp10 exp2 expm1 fabs fdim floor fma fmax fmin "
+    "fmod frexp hypot ilogb j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround "
+    "modf nearbyint norm3d norm4d normcdf normcdfinv pow rcbrt remainder remquo rhypot rint rnorm3d "
+    "rnorm4d round rsqrt scalbn sin sincos sincospi sinh sinpi sqrt tan tanh tgamma trunc y0 y1 yn"
+)
+_FAST = word_set("cos exp exp10 exp2 log log10 log2 pow sin sincos tan tanh")
 _MODES = ("_rn", "_rz", "_ru", "_rd")
 _SATURATED = "fmin(fmax({}, 0.0), 1.0)"
 _ROUNDED = {
@@ -122,23 +50,7 @@ _HALF_ARITHMETIC = {
     "max": "fmax(a, b)",
     "min": "fmin(a, b)",
 }
-_HALF_MATH = [
-    "ceil",
-    "cos",
-    "exp",
-    "exp10",
-    "exp2",
-    "floor",
-    "log",
-    "log10",
-    "log2",
-    "rint",
-    "rsqrt",
-    "sin",
-    "sqrt",
-    "tanh",
-    "trunc",
-]
+_HALF_MATH = word_set("ceil cos exp exp10 exp2 floor log log10 log2 rint rsqrt sin sqrt tanh trunc")
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _INTEGERS = {
     "int": "int",
@@ -181,6 +93,13 @@ def _floats() -> Iterator[Definition]:
             yield f"__{name}f", code
     formulas = {f"__f{name}{mode}": formula for name, formula in _ROUNDED.items() for mode in _MODES}
     formulas |= {"__fdividef": "a / b", "fdividef": "a / b", "__saturatef": _SATURATED.format("a")}
+    for name, test in (
+        ("__isnanf", "isnan"),
+        ("__isinff", "isinf"),
+        ("__finitef", "isfinite"),
+        ("__signbitf", "signbit"),
+    ):
+        yield name, _function("int", "double a", f"{test}(a)")
     for name, formula in formulas.items():
         yield name, _function("double", _operands(formula, "double"), formula)
     for count in range(1, 5):
@@ -190,7 +109,7 @@ def _floats() -> Iterator[Definition]:
 
 
 def _half_arithmetic() -> Iterator[Definition]:
-    formulas = {}  # by the names of the single and of the paired form
+    formulas: dict[tuple[str, str], str] = {}  # by the names of the single and of the paired form
     for name, formula in _HALF_ARITHMETIC.items():
         paired = "__h2div" if name == "div" else f"__h{name}2"
         endings = {
@@ -232,7 +151,7 @@ def _conversions() -> Iterator[Definition]:
         for source in (*floating, *_INTEGERS):
             for target, result in floating.items():
                 if source != target and (target != "double" or source not in _INTEGERS):
-                    operand = _INTEGERS.get(source, "double")
+                    operand = _INTEGERS.get(source) or floating[source]
                     yield f"__{source}2{target}{mode}", _function(result, f"{operand} a", f"{result}(a)")
     for mode in _MODES:
         for source in ("float", *_HALVES):

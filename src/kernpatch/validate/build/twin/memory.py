@@ -1,16 +1,17 @@
-"""Whatever depends on how many bytes a value has: `sizeof`, pointer casts, unions, dynamic shared memory.
+"""Whatever depends on how many bytes a value has: `sizeof`, pointer casts, dynamic shared memory.
 
 The rules are in include/twin.h, since they need types. This module hands each such expression to them.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from kernpatch.validate.build.source.declarations import (
+    ATTRIBUTES,
     QUALIFIERS,
     TYPE_WORDS,
     Declaration,
-    declarations,
     declared_name,
 )
 from kernpatch.validate.build.source.tokens import (
@@ -21,70 +22,18 @@ from kernpatch.validate.build.source.tokens import (
     inside_angles,
     is_name,
     lex,
+    opening,
     outermost,
     spell,
     statements,
     text_at,
     words,
 )
-from kernpatch.validate.build.twin.functions import TYPES
+from kernpatch.validate.build.twin.casts import cast_at, casts, operand_end, root
 
-_CASTS = ("reinterpret_cast", "static_cast")
-_PREFIXES = frozenset(("*", "&", "-", "+", "!", "~", "++", "--", "::"))
 _CARRIER = re.compile(r"u?int[24]|float[24]|char|u?int8_t")
+_BYTE = re.compile(r"\b(char|u?int8_t|byte)$")
 _SIZES = {"float": 4, "double": 8}
-_NULL = ("0", "NULL", "nullptr")
-_BEFORE_OPERAND = ("return", "else", "case")
-
-
-def _pointer_type(tokens: Tokens) -> bool:
-    """Whether the inside of a pair of parentheses is a pointer or reference type."""
-    texts = [tokens[at].text for at in outermost(tokens) if tokens[at].text not in QUALIFIERS]
-    return len(texts) > 1 and texts[-1] in ("*", "&") and (is_name(texts[0]) or texts[0] == "::")
-
-
-def _operand_end(tokens: Tokens, at: int) -> int:
-    """The end of the operand of a cast, which starts at `at`."""
-    while at < len(tokens):
-        if tokens[at].text in _PREFIXES:
-            at += 1
-        elif tokens[at].text == "(" and _pointer_type(tokens[at + 1 : (end := closing(tokens, at))]):
-            at = end + 1
-        else:
-            break
-    at += text_at(tokens, at) != "("
-    while at < len(tokens):
-        text = tokens[at].text
-        if text in ("(", "["):
-            at = closing(tokens, at) + 1
-            at += text == "(" and is_name(text_at(tokens, at))  # that was a cast: `(size_t)p`
-        elif text in (".", "->", "::"):
-            at += 2
-        elif text in ("++", "--"):
-            at += 1
-        elif text == "<" and text_at(tokens, (close := closing_angle(tokens, at) or -2) + 1) in ("(", "::"):
-            at = close + 1
-        else:
-            break
-    return at
-
-
-def _cast_at(tokens: Tokens, at: int) -> tuple[Tokens, int, int] | None:
-    """The type of the pointer cast that starts at `at`, and where its operand starts and ends."""
-    text, before = tokens[at].text, text_at(tokens, at - 1)
-    if text in _CASTS and (close := closing_angle(tokens, at + 1)):
-        type_ = inside_angles(tokens, at + 1, close)
-        if text == "reinterpret_cast" or (_pointer_type(type_) and type_[-1].text != "&"):
-            return type_, close + 1, closing(tokens, close + 1) + 1
-    elif text == "(" and (not is_name(before) or before in _BEFORE_OPERAND):
-        end = closing(tokens, at)
-        after = text_at(tokens, end + 1)
-        starts_operand = after in ("(", "&", "*") or (
-            is_name(after) and after not in (*_NULL, "const", "noexcept")
-        )
-        if starts_operand and before not in (">", "]") and _pointer_type(tokens[at + 1 : end]):
-            return tokens[at + 1 : end], end + 1, _operand_end(tokens, end + 1)
-    return None
 
 
 class Memory:
@@ -94,13 +43,14 @@ class Memory:
         self._scale = scale
         self._is_type = is_type
         self._shared = {d.name for d in found if d.kind == "variable" and {"extern", "__shared__"} <= d.head}
-        self._global_pools = {
-            name for name in self._shared if all(_only_cast(d.tokens, name) for d in found if d.name != name)
-        }
+        self._names = Counter(d.name for d in found)
+        self._all = [token for d in found if d.name not in self._shared for token in d.tokens]
 
     def rewrite(self, declaration: Declaration) -> list[Token]:
         tokens, shared = self._pools(declaration)
         tokens = _packed(tokens, declaration)
+        if self._names[declaration.name] == 1:
+            tokens = _typed(tokens, declaration)
         tokens = _follow_casts(tokens, shared)
         return self._expressions(tokens, shared)
 
@@ -110,22 +60,20 @@ class Memory:
         shared = dict.fromkeys(self._shared, "shared")
         for start, end in reversed(list(statements(tokens)) if "__shared__" in declaration.uses else []):
             texts = words(tokens[start:end])
-            if "extern" in texts and "__shared__" in texts and "[" in texts:
-                at = start + texts.index("[") - 1
-                name = tokens[at].text
-                type_ = [t for t in tokens[start:at] if is_name(t.text) and t.text not in QUALIFIERS]
-                type_ = [
-                    t for t in type_ if not t.text.startswith(("__align", "alignas", "__attr", "aligned"))
-                ]
-                bytes_ = type_[-1].text in ("char", "uint8_t", "int8_t", "byte")
-                local = declaration.kind != "variable"
-                if bytes_ or (_only_cast(tokens[end:], name) if local else name in self._global_pools):
-                    element = "char" if bytes_ else spell(type_)
-                    pool = f"extern __shared__ __align__(16) kp::carrier<{element}, {self._scale}, true>"
-                    if "sizeof" not in texts[: texts.index(name)] or bytes_:
-                        tokens[start:at] = lex(pool, tokens[start])
-                casts = sum(_root(tokens, cast[1]) == name for cast in _casts(tokens[: len(tokens)]))
-                shared[name] = "shared_offset" if casts == 1 else "shared"
+            if not {"extern", "__shared__", "["} <= set(texts):
+                continue
+            at = start + texts.index("[") - 1
+            name, element = tokens[at].text, _element(tokens[start:at])
+            local = declaration.kind != "variable"
+            scope = tokens[end : closing(tokens, opening(tokens, start))] if local else self._all
+            uses = [place for place, token in enumerate(scope) if token.text == name]
+            cast = [found for found in casts(scope) if root(scope, found[1]) == name]
+            only_cast = all(any(first <= place < last for _, first, last in cast) for place in uses)
+            indexed = all(text_at(scope, i + 1) == "[" and text_at(scope, i - 1) != "&" for i in uses)
+            if uses and (only_cast or (_BYTE.search(element) and not indexed)):
+                pool = f"extern __shared__ __align__(16) kp::carrier<{element}, {self._scale}, true>"
+                tokens[start:at] = lex(pool, tokens[start])
+            shared[name] = "shared_offset" if len(cast) == 1 else "shared"
         return tokens, shared
 
     def _expressions(self, tokens: Tokens, shared: dict[str, str]) -> list[Token]:
@@ -138,15 +86,13 @@ class Memory:
                 at = closing(tokens, at + 1) + 1
             elif token.text == "sizeof" and text_at(tokens, at + 1) != "...":
                 end = (
-                    closing(tokens, at + 1) + 1
-                    if tokens[at + 1].text == "("
-                    else _operand_end(tokens, at + 1)
+                    closing(tokens, at + 1) + 1 if tokens[at + 1].text == "(" else operand_end(tokens, at + 1)
                 )
                 out += self._size(tokens[at + 1 : end], token)
                 at = end
-            elif cast := _cast_at(tokens, at):
+            elif cast := cast_at(tokens, at):
                 type_, start, at = cast
-                origin = shared.get(_root(tokens, start), "anywhere")
+                origin = shared.get(root(tokens, start), "anywhere")
                 if origin == "shared_offset" and {"+", "["}.isdisjoint(words(tokens[start:at])):
                     origin = "shared"
                 out += [*lex("kp::Cast<", token), *self._expressions(type_, shared)]
@@ -163,31 +109,23 @@ class Memory:
             return [at.but(f"{_SIZES[inner[0].text]}UL")]
         top = [inner[place].text for place in outermost(inner)]
         name = next((text for text in reversed(top) if is_name(text) and text not in QUALIFIERS), "")
-        typed = name in TYPE_WORDS or top[0] in QUALIFIERS or (self._is_type(name) and top[-1] != "(")
+        typed = (
+            name in TYPE_WORDS or top[0] in (*QUALIFIERS, "kp") or (self._is_type(name) and top[-1] != "(")
+        )
         inside = [*inner] if typed else [*lex("decltype(", at), *inner, at.but(")")]
         return [*lex("(kp::size<", at), *inside, *lex(">)", at)]
 
 
-def _casts(tokens: Tokens) -> list[tuple[Tokens, int, int]]:
-    return [cast for at in range(len(tokens)) if (cast := _cast_at(tokens, at))]
-
-
-def _root(tokens: Tokens, at: int) -> str:
-    """The name that an address starts from."""
-    while text_at(tokens, at) in ("(", "&"):
-        cast = _cast_at(tokens, at)
-        at = cast[1] if cast else at + 1
-    return text_at(tokens, at)
-
-
-def _only_cast(tokens: Tokens, name: str) -> bool:
-    uses = sum(token.text == name for token in tokens)
-    casts = {
-        next(i for i in range(c[1], len(tokens)) if tokens[i].text == name)
-        for c in _casts(tokens)
-        if uses and _root(tokens, c[1]) == name
-    }
-    return uses == len(casts)
+def _element(head: Tokens) -> str:
+    """The type in `extern __shared__ __align__(16) char`."""
+    kept, at = [], 0
+    while at < len(head):
+        if head[at].text in ATTRIBUTES:
+            at = closing(head, at + 1)
+        elif head[at].text not in QUALIFIERS:
+            kept.append(head[at])
+        at += 1
+    return spell(kept)
 
 
 def _packed(tokens: list[Token], declaration: Declaration) -> list[Token]:
@@ -201,6 +139,28 @@ def _packed(tokens: list[Token], declaration: Declaration) -> list[Token]:
     return [
         new for token in tokens for new in (lex(wide[token.text], token) if token.text in wide else [token])
     ]
+
+
+def _typed(tokens: list[Token], function: Declaration) -> list[Token]:
+    """A device function's `void*` parameters made deduced, so that its casts know what they are given."""
+    if (
+        function.kind != "function"
+        or function.is_kernel
+        or function.template == []
+        or len(function.names) > 1
+    ):
+        return tokens
+    function = function.rewritten(tokens)
+    inside = range(function.parameters_at, closing(tokens, function.parameters_at))
+    places = [at for at in inside if words(tokens[at : at + 2]) == ("void", "*")]
+    if not places or any("=" in words(parameter) for parameter in function.parameters):
+        return tokens
+    tokens = [token.but(f"kp_Pointee{at}") if at in places else token for at, token in enumerate(tokens)]
+    added = ", ".join(f"class kp_Pointee{at} = void" for at in places)
+    if function.template is None:
+        return [*lex(f"template <{added}>", tokens[0]), *tokens]
+    end = closing_angle(tokens, 1) or 0
+    return [*tokens[:2], *inside_angles(tokens, 1, end), *lex(f", {added}>", tokens[0]), *tokens[end + 1 :]]
 
 
 def _follow_casts(tokens: list[Token], shared: dict[str, str]) -> list[Token]:
@@ -221,39 +181,20 @@ def _follow_casts(tokens: list[Token], shared: dict[str, str]) -> list[Token]:
             for at in range(equals - 1)
             if is_name(statement[at].text) and statement[at].text not in QUALIFIERS
         ]
-        if statement[equals - 2].text in ("*", "__restrict__") and _root(value, 0) in shared:
+        if statement[equals - 2].text in ("*", "__restrict__") and root(value, 0) in shared:
             shared.setdefault(name, "shared")
         texts = words(value)
-        follows = any(_CARRIER.fullmatch(token.text) for cast in _casts(value) for token in cast[0])
-        follows = follows or _root(value, text_at(value, 0) == "*") in carried
+        follows = any(_CARRIER.fullmatch(token.text) for cast in casts(value) for token in cast[0])
+        follows = follows or root(value, text_at(value, 0) == "*") in carried
         simple = "," not in [texts[at] for at in outermost(value)] and texts[0] != "{"
-        if follows and simple and types and _CARRIER.fullmatch(statement[types[-1]].text):
-            if statement[types[-1]].text[-1] in "24" or statement[types[-1] + 1].text == "*":
-                tokens[start + types[-1]] = statement[types[-1]].but("auto")
-                dropped.update(start + at for at in types[:-1])
-                carried.add(name)
+        type_ = statement[types[-1]].text if types else ""
+        if (
+            follows
+            and simple
+            and _CARRIER.fullmatch(type_)
+            and (type_[-1] in "24" or "*" in words(statement[:equals]))
+        ):
+            tokens[start + types[-1]] = statement[types[-1]].but("auto")
+            dropped.update(start + at for at in types[:-1])
+            carried.add(name)
     return [token for at, token in enumerate(tokens) if at not in dropped]
-
-
-def mixed_union(tokens: Tokens, is_integer: Callable[[str], bool]) -> Token | None:
-    """A union through which floating-point data may be seen as something else."""
-    for at, token in enumerate(tokens):
-        if token.text == "union":
-            start = next((i for i in range(at, len(tokens)) if tokens[i].text in ("{", ";")), at)
-            body = tokens[start + 1 : closing(tokens, start)] if tokens[start].text == "{" else []
-            if "TempStorage" not in words(body) and len(_widths(body, is_integer)) > 1:
-                return token
-    return None
-
-
-def _widths(body: Tokens, is_integer: Callable[[str], bool]) -> set[str]:
-    widths: set[str] = set()
-    for member in declarations(body):
-        if member.kind == "type":
-            widths |= _widths([token for inner in member.members() for token in inner.tokens], is_integer)
-        elif member.kind == "variable":
-            name = next((t.text for t in member.tokens if is_name(t.text) and t.text not in QUALIFIERS), "")
-            twin = TYPES.get(name, "")
-            floating = "half" if "16" in twin else "float" if twin else name
-            widths.add("integer" if is_integer(name) else floating)
-    return widths

@@ -12,7 +12,7 @@ _SUFFIXED = re.compile(
     r"((?:\d[\d']*\.[\d']*|\.\d[\d']*|\d[\d']*(?=[eE]))(?:[eE][+-]?\d+)?|0[xX].*[pP][+-]?\d+)[fF]"
 )
 _RENAMED = {"float": "double", "memcpy": "kp::copy", "memset": "kp::fill", "__builtin_memcpy": "kp::copy"}
-_RENAMED["__pipeline_memcpy_async"] = "kp::copy"
+_RENAMED |= {"__pipeline_memcpy_async": "kp::copy", "__builtin_assume_aligned": "kp::aligned"}
 # Inline PTX that knows how wide a float is, or moves bytes that may be floats.
 _WIDTH_BOUND = re.compile(r'"[=+]?f"|\.(b?f16|f32|tf32)|\b(ld|st|cp|ldmatrix|stmatrix|w?g?mma|atom|red)\.')
 _APPROXIMATE = re.compile(
