@@ -71,6 +71,8 @@ def test_valid_code_parses_and_its_call_is_seen_once(code, newline):
         ("dim3 g(n, m);", "argument_list", ["(n, m)"]),
         ("dim3 g(1), b(n * m);", "argument_list", ["(1)", "(n * m)"]),
         ("std::vector<int> v(size);", "argument_list", ["(size)"]),
+        ("cg::tile<32> t = cg::part<32>(b); Vec<4> v = w;", "binary_expression", []),
+        ("for (i = 0; i<n; i++) y = i<4>k;", "template_argument_list", []),
         ("float helper(float a);", "argument_list", []),
         ("Result helper(Input a);", "argument_list", []),
         ("y = (T)(a + b);", "cast_expression", ["(T)(a + b)"]),

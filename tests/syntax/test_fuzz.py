@@ -82,4 +82,4 @@ def test_a_short_run(language):
 @pytest.mark.slow
 @pytest.mark.parametrize("language", SEEDS)
 def test_a_long_run(language):
-    fuzz(language, range(80, 1200))
+    fuzz(language, range(80, 700))

@@ -23,6 +23,9 @@ _STATEMENT = (
 )
 _FIRST_STATEMENT = re.compile(_STATEMENT)
 _NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
+_TEMPLATED = rb"\s*+([\w:]++)(<)[^;(){}|=]{1,300}>[\s*&]*+\w++\s*+(?=[=;(\[])"
+_FIRST_TEMPLATED = re.compile(_TEMPLATED)
+_NEXT_TEMPLATED = re.compile(rb"[;{}]" + _TEMPLATED)
 _LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
 _LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
 _SIGN = re.compile(rb"\s*[-+]")
@@ -51,6 +54,12 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
             yield from _variables(tree, tree.raw_at(found.start(1)))
         elif found:
             yield from _loop_macro(tree, tree.raw_at(found.start(2)))
+    for found in chain(
+        [_FIRST_TEMPLATED.match(flat, start, end)], _NEXT_TEMPLATED.finditer(flat, start, end)
+    ):
+        less = tree.raw_at(found.start(2)).parent if found else None
+        if found and less and less.type == "binary_expression":  # `tile<32> t = ...;` compares nothing
+            yield Patch(found.start(1), found.start(1), b"const ")
     for found in _LESS.finditer(flat, start, end):
         if _is_comparison(tree, found.start()):
             yield Patch(*found.span(), b"<=", "<")
