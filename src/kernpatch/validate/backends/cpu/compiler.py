@@ -30,9 +30,10 @@ _FLAGS = (
     "-fno-strict-aliasing",
 )
 _X86_FEATURES = {"fma": "-mfma", "avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mbmi2", "popcnt": "-mpopcnt"}
-# By instruction count: the longer the kernel, the less its compile time buys.
-_OPTIMISATION = ((1500, ("-O1",)), (12000, ("-O1", "-DCOMPACT")))
-_UNOPTIMISED = ("-O0", "-DCOMPACT")
+# Hidden calls (runtime/kernel.h) push below the stack pointer and save 128 bits of each vector register.
+_X86_FLAGS = ("-mno-red-zone", "-mprefer-vector-width=128")
+# Past this many instructions, optimising takes longer than the runs that it speeds up.
+MOST_OPTIMISED = 6000
 
 
 def find_compiler() -> list[str]:
@@ -46,10 +47,12 @@ def find_compiler() -> list[str]:
 
 @cache
 def _processor_flags() -> tuple[str, ...]:
+    if platform.machine() != "x86_64":
+        return ()
+    features: list[str] = []
     with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as info:
         features = next((line.split() for line in info if line.startswith("flags")), [])
-        return tuple(flag for feature, flag in _X86_FEATURES.items() if feature in features)
-    return ()
+    return *_X86_FLAGS, *(flag for feature, flag in _X86_FEATURES.items() if feature in features)
 
 
 @cache
@@ -83,10 +86,10 @@ class Compiler:
         return self._build('#include "runner.c"\n', ["-O1", "-rdynamic", "-pthread"], ["-lm", "-ldl"])
 
     def kernel(self, source: str, instructions: int) -> Path:
-        level = next((flags for most, flags in _OPTIMISATION if instructions <= most), _UNOPTIMISED)
+        level = "-O1" if instructions <= MOST_OPTIMISED else "-O0"
         # The runner brings libm and libc; leaving them out halves the time of the link.
         link = ["-undefined", "dynamic_lookup"] if platform.system() == "Darwin" else ["-nostdlib", "-lgcc"]
-        return self._build(source, [*level, "-shared", "-fPIC", "-fno-stack-protector"], link)
+        return self._build(source, [level, "-shared", "-fPIC", "-fno-plt", "-fno-stack-protector"], link)
 
     def _build(self, source: str, flags: Sequence[str], libraries: Sequence[str]) -> Path:
         target = self._folder / hashlib.sha256(self._salt + f"{flags}{source}".encode()).hexdigest()[:32]

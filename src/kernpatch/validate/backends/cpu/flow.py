@@ -10,6 +10,17 @@ _LONGEST_WATCHED_LOOP = 1500
 _MOST_WATCHED_REGISTERS = 16
 
 
+@dataclass(frozen=True)
+class Load:
+    """A plain load from global or constant memory, or through a generic address."""
+
+    address: str
+    base: Register | None
+    offset: int
+    size: int
+    access: int
+
+
 @dataclass(eq=False)
 class Step:
     """One translated instruction."""
@@ -22,6 +33,7 @@ class Step:
     leaves: bool = False  # it may end the function
     external: bool = False  # its result comes from memory or other threads
     polls: bool = False
+    load: Load | None = None
 
 
 @dataclass(eq=False)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from kernpatch.validate.backends.cpu.flow import Block, Step, barriers_passed, loop_check
+from kernpatch.validate.backends.cpu.flow import Block, Load, Step, barriers_passed, loop_check
 from kernpatch.validate.backends.cpu.isa import find_rule
 from kernpatch.validate.backends.cpu.layout import FUNCTION_REGION, REGION_SHIFT
+from kernpatch.validate.backends.cpu.loads import PLACEHOLDER, spell_out_loads
 from kernpatch.validate.backends.cpu.operands import Operands, Register, Storage
 from kernpatch.validate.backends.cpu.program import Program, Site
 from kernpatch.validate.backends.protocol import Line
 from kernpatch.validate.backends.ptx.model import (
+    Address,
     Function,
     Instruction,
     Label,
@@ -25,7 +27,7 @@ from kernpatch.validate.backends.ptx.parser import parse_body, parse_operands
 MAX_LOCAL_BYTES = 1 << 20  # twice a GPU's, for twins
 MAX_INSTRUCTIONS = 1 << 20
 
-# Functions that the driver provides. `m0` is the result if there is one, else the first argument.
+# Functions that the driver provides. `{0}` is the result if there is one, else the first argument.
 _BUILT_IN = {
     "__assertfail": (5, "kp_assert(t, *(u64 *){0}, {site});"),
     "vprintf": (3, "*(u32 *){0} = 0;"),  # a kernel's printing is no part of its result
@@ -151,6 +153,14 @@ class FunctionTranslator:
         self._steps[-1].external = True
         self._steps[-1].polls = polls
 
+    def load(self, address: Operand, size: int, access: int) -> str:
+        code = self.operands.address(address)
+        assert isinstance(address, Address)
+        base = self.operands.find(address.base) if address.base else None
+        register = base if isinstance(base, Register) and base.type in ("u64", "s64") else None
+        self._steps[-1].load = Load(code, register, address.offset, size, access)
+        return PLACEHOLDER
+
     def stores(self, space: str, size: int) -> None:
         narrowest = self._program.narrowest_store
         for name in [space] if space in narrowest else narrowest:
@@ -187,7 +197,8 @@ class FunctionTranslator:
         self.uses("calls")
         if not isinstance(callee, Function):
             address = self.operands.read(target, "u64")
-            return f"((void (*)(Thread *{', u8 *' * len(storage)}))callee(t, {address}, {len(storage)}, {self.site}))(t{passed});"
+            pointer = f"callee(t, {address}, {len(storage)}, {self.site})"
+            return f"((void (*)(Thread *{', u8 *' * len(storage)})){pointer})(t{passed});"
         if callee.body is None:
             count, code = _BUILT_IN.get(callee.name, (-1, ""))
             if count != len(storage):
@@ -210,6 +221,7 @@ class FunctionTranslator:
         body = [f"{register.type} {register.c} = 0;" for register in registers]
         body += ["u32 carry = 0, depth = t->depth; s32 fuel = FUEL; u64 *restrict hit = t->hit;", *memory]
         for block in self._blocks:
+            spell_out_loads(block)
             counted = block.steps or block.lines
             body.append(f"b{block.number}:;" + (f" hit[{block.number}]++;" if counted else ""))
             if block in passed:
@@ -257,7 +269,7 @@ class FunctionTranslator:
             if target.first_step <= index:
                 kind, state = loop_check(self._steps, target.first_step, index)
                 head = step.site - (index - target.first_step)
-                tick = f"kp_tick(t, {head}, {step.site}, {kind}, {_digest(state)})"
+                tick = f"RARELY(kp_tick, {_digest(state)}, {step.site}, 4 * {head} + {kind})"
                 jump = f"if (UNLIKELY(--fuel < 0)) fuel = {tick}; {jump}"
             code = code.replace(f"JUMP{number};", jump)
         return code

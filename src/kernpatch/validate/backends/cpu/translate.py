@@ -31,9 +31,7 @@ def translate(ptx: str, entry: str) -> Program:
     done = 0
     # Functions name variables, and variables' initialisers name functions.
     while done < len(layout.functions) or len(program.contents) < len(layout.variables):
-        program.contents += [
-            layout.contents(variable) for variable in layout.variables[len(program.contents) :]
-        ]
+        program.contents += map(layout.contents, layout.variables[len(program.contents) :])
         for function in layout.functions[done:]:
             done += 1
             if function.body is not None and not function.is_entry:
@@ -42,15 +40,13 @@ def translate(ptx: str, entry: str) -> Program:
                 count = len(function.results) + len(function.parameters)
                 test = f"address == {layout.address(function)}ull && count == {count}"
                 cases.append(f"if ({test}) return {c_name(program, function)};")
+    dynamic_shared = (DYNAMIC_WINDOW << WINDOW_SHIFT) + WINDOW_MIDDLE + layout.dynamic_start
     program.source = "\n".join(
         [
-            *(
-                f'#include "{name}"'
-                for name in ("numeric.h", "warp.h", "tensor.h")
-                if name in {"numeric.h", *program.features}
-            ),
+            '#include "numeric.h"',
+            *(f'#include "{name}"' for name in sorted(program.features) if name.endswith(".h")),
             f"#define STATIC_SHARED {layout.static_shared}",
-            f"#define DYNAMIC_SHARED {(DYNAMIC_WINDOW << WINDOW_SHIFT) + WINDOW_MIDDLE + layout.dynamic_start}",
+            f"#define DYNAMIC_SHARED {dynamic_shared}",
             *prototypes,
             "static inline void *callee(Thread *t, u64 address, u32 count, u32 site) {",
             *cases,

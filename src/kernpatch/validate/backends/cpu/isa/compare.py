@@ -38,7 +38,8 @@ _ANY = f"{BITS}|{INTEGER}|f32|f64"
 def _outcomes(context: Context, form: Form, operands: list[Operand]) -> list[str]:
     """The comparison and its opposite, or the comparisons of a pair's two lanes."""
     a, b = (context.operands.read(operand, form.type, hides_nan=True) for operand in operands[1:3])
-    test = _TESTS[form.pick("|".join(_TESTS))]
+    name = form.pick("|".join(_TESTS))
+    test = _TESTS["neu" if name == "ne" and "f" not in form.type else name]
     if form.type.endswith("x2"):
         lane = form.type[:-2]
         found = [

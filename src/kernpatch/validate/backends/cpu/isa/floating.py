@@ -10,26 +10,29 @@ MODES = "rn|rz|rm|rp"
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
+def _rounded(form: Form, nearest: str, exact: str, directed: str) -> str:
+    """`nearest` is C's own operation. `exact` is a double so close that rounding it again is safe."""
+    if form.type == "f64":
+        return nearest if form.mode == "RN" else f"kp_directed({directed}, {{mode}})"
+    can_be_tiny = "ftz" in form and form.name not in ("add", "sub")  # a tiny sum is exact
+    if form.type != "f32":
+        return f"unless_tiny16({exact})" if can_be_tiny else exact
+    code = nearest if form.mode == "RN" else f"round32({exact}, {{mode}})"
+    return f"UNLESS_TINY32({code}, {exact}, {{mode}})" if can_be_tiny else code
+
+
 def _arithmetic(form: Form) -> str:
-    """Two operands. A double holds a float result so closely that rounding it again is safe."""
     operator = _OPERATORS.get(form.name, "/")
     a, b = ("1", "{a}") if form.name == "rcp" else ("{a}", "{b}")
-    if form.mode == "RN":
-        return f"{a} {operator} {b}"
-    if form.type == "f64":
-        return f"kp_directed('{operator}', {a}, {b}, 0, {{mode}})"
-    if operator in "+-":
-        return f"round32(sum_to_odd({a}, {operator}{b}, {{mode}}), {{mode}})"
-    return f"round32((f64){a} {operator} {b}, {{mode}})"
+    exact = f"(f64){a} {operator} {b}"
+    if operator in "+-" and form.mode != "RN":
+        exact = f"sum_to_odd({a}, {operator}{b}, {{mode}})"
+    return _rounded(form, f"{a} {operator} {b}", exact, f"'{operator}', {a}, {b}, 0")
 
 
 def _fused(form: Form) -> str:
-    if form.mode == "RN" and form.type in ("f32", "f64"):
-        return "__builtin_fma{f}({a}, {b}, {c})"
-    if form.type == "f64":
-        return "kp_directed('f', {a}, {b}, {c}, {mode})"
     exact = "sum_to_odd((f64){a} * {b}, {c}, {mode})"
-    return f"round32({exact}, {{mode}})" if form.type == "f32" else exact
+    return _rounded(form, "__builtin_fma{f}({a}, {b}, {c})", exact, "'f', {a}, {b}, {c}")
 
 
 def _root(form: Form) -> str:

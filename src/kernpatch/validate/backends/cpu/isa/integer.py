@@ -74,7 +74,7 @@ RULES = [
     value("mul24 lo|hi s32|u32", "T T T", _product24),
     value("mad24 lo|hi s32|u32", "T T T T", lambda form: f"{_product24(form)} + {{c}}"),
     value(f"sad {INTEGER}", "T T T T", "{c} + ({a} < {b} ? {b} - {a} : {a} - {b})"),
-    # The ISA leaves division by zero to the machine; an H100 gives all ones.
+    # The ISA leaves division by zero to the machine; Hopper gives all ones.
     value(f"div {UNSIGNED}", "T T T", "{b} ? {a} / {b} : -1"),
     value(f"div {SIGNED}", "T T T", "{b} == -1 ? -{a} : {b} ? {a} / {b} : -1"),
     value(f"rem {UNSIGNED}", "T T T", "{b} ? {a} % {b} : -1"),
@@ -111,8 +111,12 @@ RULES = [
         lambda form: f"find_bit({{a}} < 0 ? ~{{a}} : {{a}}, {{bits}}, {int('shiftamt' in form)})",
     ),
     value("fns b32", "T T u32 s32", "nth_bit({a}, {b}, {c})"),
-    value(f"bfe {WORDS}", "T T u32 u32", "extract_bits({a}, (u8){b}, (u8){c}, {bits}, ({T})-1 < 0)"),
-    value("bfi b32|b64", "T T T u32 u32", "insert_bits({a}, {b}, (u8){c}, (u8){d})"),
+    value(
+        f"bfe {WORDS}",
+        "T T u32 u32",
+        "extract_bits({a}, FIELD({b}, {bits}), FIELD({c}, {bits}), {bits}, ({T})-1 < 0)",
+    ),
+    value("bfi b32|b64", "T T T u32 u32", "insert_bits({a}, {b}, FIELD({c}, {bits}), FIELD({d}, {bits}))"),
     value(
         "bmsk clamp|wrap b32",
         "T u32 u32",

@@ -12,7 +12,8 @@ _SPACES = f"global|{SHARED}|local|const|param|param::entry|param::func"
 _DATA = "b8|b16|b32|b64|b128|u8|u16|u32|u64|s8|s16|s32|s64|f32|f64"
 SCOPE = "cta|cluster|gpu|sys"
 _HINTS = (
-    "ca|cg|cs|lu|cv|wb|wt? L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate? "
+    "ca|cg|cs|lu|cv|wb|wt? "
+    "L1::evict_normal|L1::evict_unchanged|L1::evict_first|L1::evict_last|L1::no_allocate? "
     "L2::evict_normal|L2::evict_first|L2::evict_last? L2::cache_hint? L2::64B|L2::128B|L2::256B?"
 )
 _ORDER = "relaxed|acquire|release|acq_rel"
@@ -56,7 +57,7 @@ def _own_memory(context: Context, form: Form, operand: Operand, word: int, write
         if isinstance(named, Storage) and 0 <= operand.offset <= named.variable.size - count * size:
             return f"{named.c} + {operand.offset}"
     if space_of(form) == "local":
-        return f"in_frame(t, {context.operands.address(operand)}, {word}, {int(write)}, FRAME)"
+        return f"LOCAL({context.operands.address(operand)}, {word}, {int(write)})"
     return None
 
 
@@ -87,9 +88,10 @@ def _load(context: Context, form: Form, operands: list[Operand]) -> str:
     word = access(context, count * size, flags)
     context.depends_on_others(polls=bool(flags))
     pointer = _own_memory(context, form, operands[1], word, write=False)
-    if pointer is None:
-        function = "kp_load_shared" if space_of(form) == "shared" else "kp_load" if flags else "load"
+    if pointer is None and (flags or space_of(form) == "shared"):
+        function = "kp_load_shared" if space_of(form) == "shared" else "kp_load"
         pointer = f"{function}(t, {context.operands.address(operands[1])}, {word})"
+    pointer = pointer or context.load(operands[1], count * size, word)
     type_ = c_type(form.type)
     return f"const {type_} *p = (const {type_} *)({pointer});" + "".join(
         context.operands.write(item, form.type, f"p[{i}]") for i, item in enumerate(items(operands[0], count))

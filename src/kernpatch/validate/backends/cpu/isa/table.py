@@ -59,6 +59,9 @@ class Context(Protocol):
     def depends_on_others(self, polls: bool = False) -> None:
         """The instruction's result comes from memory or other threads; it `polls` if it can await them."""
 
+    def load(self, address: Operand, size: int, access: int) -> str:
+        """A checked pointer for a plain load."""
+
     def stores(self, space: str, size: int) -> None: ...
 
     def jump(self, label: Operand) -> str: ...

@@ -135,7 +135,8 @@ def _store_fragment(context: Context, form: Form, operands: list[Operand]) -> st
     matrix = _matrix(form, "c", form.type)
     context.stores(space_of(form), _BITS[form.type] // 8)
     words = ", ".join(_words(context, matrix, operands[1]))
-    return f"u32 words[] = {{{words}}}; store_fragment({_transfer(context, form, matrix, operands[0], operands[2:])});"
+    arguments = _transfer(context, form, matrix, operands[0], operands[2:])
+    return f"u32 words[] = {{{words}}}; store_fragment({arguments});"
 
 
 @RULES.rule(f"ldmatrix sync aligned m8n8 x1|x2|x4 trans? {SHARED}? b16", 2)

@@ -66,7 +66,9 @@ def _lane(form: Form, template: str, result: str, types: list[str], inputs: list
     last = form.type.removesuffix("x2")
     bits = TYPE_BITS.get(last, 8)
     code = template.format(
-        **{name: decode(form, *pair) for name, *pair in zip("abcde", types, inputs, strict=False)},
+        **{
+            name: decode(form, type_, text) for name, type_, text in zip("abcde", types, inputs, strict=False)
+        },
         T=c_type(last) if last in TYPE_BITS else "",
         W=f"{'s' if last[0] == 's' else 'u'}{2 * bits}",
         U=f"u{bits}",
@@ -80,7 +82,9 @@ def _lane(form: Form, template: str, result: str, types: list[str], inputs: list
         code = f"saturate({code})"
     if "relu" in form:
         code = f"relu({code})"
-    if result in NARROW:
+    if result in NARROW and types == ["f64"]:
+        code = f"narrow_double({code}, {NARROW[result].upper()}, {form.mode})"
+    elif result in NARROW:
         code = f"kp_narrow({code}, {NARROW[result].upper()}, {form.mode}, {int('satfinite' in form)})"
     return _flushed(form, result, code)
 
@@ -88,14 +92,15 @@ def _lane(form: Form, template: str, result: str, types: list[str], inputs: list
 def decode(form: Form, type_: str, text: str) -> str:
     """An operand's bits as the number that the instruction sees."""
     text = _flushed(form, type_, text)
-    return f"(f64)from_{NARROW[type_]}({text})" if type_ in NARROW else text
+    if type_ not in NARROW:
+        return text
+    return f"{'' if form.name == 'cvt' else '(f64)'}from_{NARROW[type_]}({text})"
 
 
 def _flushed(form: Form, type_: str, text: str) -> str:
-    # A conversion's `.ftz` is about floats only.
-    if "ftz" in form and (type_ == "f32" or (type_ == "f16" and form.name != "cvt")):
-        return f"flush{type_[1:]}({text})"
-    return text
+    # A conversion flushes only floats, and not even those on their way to a half.
+    flushes = type_ in ("f32", "f16") if form.name != "cvt" else type_ == "f32" and form.types[0] != "f16"
+    return f"flush{type_[1:]}({text})" if flushes and "ftz" in form else text
 
 
 def results(operand: Operand) -> tuple[Operand, ...]:

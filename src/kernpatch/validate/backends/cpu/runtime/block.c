@@ -102,14 +102,15 @@ u32 kp_barrier(Thread *t, u32 id, u32 count, u32 how, u32 vote, u64 bit, u32 sit
 
 /* Called every FUEL turns of a loop, and on every turn while a long-running thread is watched.
    `state` sums up the registers that could end the loop: if it stays the same, nothing will. */
-s32 kp_tick(Thread *t, u32 head, u32 site, u32 kind, u64 state) {
+u64 kp_tick(u64 state, u32 site, u32 head_and_kind) {
     enum { REPEATS = 2048 };
-    Lane *lane = (Lane *)t;
+    u32 head = head_and_kind / 4, kind = head_and_kind % 4;
+    Lane *lane = this_worker->current;
     Watch *watch = &lane->watch;
     lane->worker->ticks += watch->window ? 1 : 64;
     if ((lane->worker->ticks & 0xfff) < (watch->window ? 1 : 64)) check_time(lane, site);
     if (!watch->window) {
-        if (kind == LOOP_POLLS) kp_pause(t, site, 0);
+        if (kind == LOOP_POLLS) kp_pause(&lane->thread, site, 0);
         watch->ticks++;
         if (watch->ticks < 4 || watch->ticks & (watch->ticks - 1)) return FUEL;
         *watch = (Watch){.site = NO_SITE, .head = NO_SITE, .window = watch->ticks * 32, .ticks = watch->ticks};

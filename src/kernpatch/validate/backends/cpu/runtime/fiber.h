@@ -1,5 +1,5 @@
 /* Every CUDA thread is a fiber, so that it can wait at a barrier from any depth of calls. */
-#if defined(__x86_64__) && defined(__ELF__) && !defined(PORTABLE_FIBERS)
+#ifdef X86_64_ASSEMBLY
 
 /* swapcontext makes a system call on each switch, which costs fifty times this. */
 typedef struct { void **top; } Context;

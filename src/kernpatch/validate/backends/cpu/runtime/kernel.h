@@ -70,7 +70,6 @@ const void *kp_load(Thread *, u64 address, u32 access);
 const void *kp_load_shared(Thread *, u32 address, u32 access);
 void kp_store(Thread *, u64 address, u64 low, u64 high, u32 access);
 void kp_store_shared(Thread *, u32 address, u64 low, u64 high, u32 access);
-void *kp_local(Thread *, u32 address, u32 access, int write);
 void *kp_atomic(Thread *, u64 address, u32 access);
 u32 kp_push_frame(Thread *, u8 *data, u32 size, u32 site);
 void kp_copy_async(Thread *, u32 to, u64 from, u32 bytes, u32 access);
@@ -82,7 +81,6 @@ u32 kp_pause(Thread *, u32 site, u64 polled);
 enum { BAR_SYNC, BAR_ARRIVE, BAR_POPC, BAR_AND, BAR_OR, BAR_OPERATION = 7, BAR_ALIGNED = 8 };
 u32 kp_barrier(Thread *, u32 id, u32 count, u32 how, u32 vote, u64 bit, u32 site);
 enum { LOOP_OPAQUE, LOOP_WATCHED, LOOP_POLLS, FUEL = 4096 };
-COLD s32 kp_tick(Thread *, u32 head, u32 site, u32 kind, u64 state);
 
 NORETURN void kp_exit(Thread *);
 enum { STOP_TRAP, STOP_UNSUPPORTED, STOP_STACK, STOP_CALL };
@@ -93,26 +91,69 @@ enum { HALF, BFLOAT, E4M3, E5M2 };
 u32 kp_narrow(f64, int format, int mode, int finite);
 f64 kp_directed(char operation, f64 a, f64 b, f64 c, int mode);
 
+/* The slow paths of what hot loops do. They find the current thread themselves. The first gives the
+   host's address for `address`, having checked a load at `address + offset`. */
+u64 kp_load_near(u64 address, u32 access, s32 offset);
+u64 kp_local(u64 address, u32 access, u32 write);
+u64 kp_tick(u64 state, u32 site, u32 head_and_kind);
+
 /* Rotating moves the bits of a misaligned address to the top: one comparison checks both. */
 #define ROTATED(a, log) ((a) >> (log) | (a) << (-(log) & 63))
 
-#ifdef COMPACT /* a long kernel: inlining every check would take the compiler too long */
-#define FAST_PATH static __attribute__((noinline, unused))
+/* The host's address for `base`, if loads from `base + low` to `base + high` need no further check. */
+static inline u64 span(u64 base, s32 low, s32 high, u32 log) {
+    u64 region = (base + low) >> REGION_SHIFT;
+    return ROTATED(base + high, log) < kp.limit[log][region] ? base + kp.delta[region] : 0;
+}
+
+static inline const void *load_in(u64 host, u64 base, s32 offset, u32 access) {
+    return (const u8 *)(LIKELY(host) ? host : kp_load_near(base, access, offset)) + offset;
+}
+
+static inline const void *load(u64 address, u32 access) { return load_in(span(address, 0, 0, access & LOG_SIZE), address, 0, access); }
+
+#if defined(__x86_64__) && defined(__ELF__) && !defined(PORTABLE)
+#define X86_64_ASSEMBLY
+
+/* No vector register survives a call here, so a call on a slow path would keep every accumulator out of
+   them. These calls are hidden from the compiler and go through `kp_preserving`, which saves them all. */
+#define HIDDEN_CALL(function) \
+    "push " #function "@GOTPCREL(%%rip); push %[value]; push %[first]; push %[second];" \
+    "call *kp_preserving@GOTPCREL(%%rip); pop %[result];"
+
+#define RARELY(function, value_, first_, second_) ({ u64 result_; \
+    __asm__ volatile(HIDDEN_CALL(function) : [result] "=r"(result_) \
+        : [value] "r"((u64)(value_)), [first] "i"(first_), [second] "i"(second_) : "cc"); \
+    result_; })
+
+/* The three functions above again. As opaque instructions they also compile several times faster. */
+#define CHECKED(base, low, high, log, access, otherwise) ({ u64 host_, last_ = (base) + (high); \
+    __asm__ volatile("shr $48, %[result]; ror %[shift], %[last]; cmp %c[limits](%[machine], %[result], 8), %[last]; jae 1f;" \
+        "mov (%[machine], %[result], 8), %[result]; add %[value], %[result]; 2:\n" OUT_OF_LINE(otherwise) \
+        : [result] "=&r"(host_), [last] "+&r"(last_) \
+        : "0"((base) + (low)), [value] "r"(base), [machine] "r"(&kp), [first] "i"(access), [second] "i"(0), [shift] "i"(log), \
+          [limits] "i"(8 * REGIONS * (1 + (log))) : "cc"); \
+    host_; })
+#define OUT_OF_LINE(code) ".subsection 1\n 1:" code "jmp 2b\n .previous"
+#define SPAN(base, low, high, log) CHECKED((u64)(base), low, high, log, 0, "xor %k[result], %k[result];")
+#define LOAD(address, access) ({ u64 at_ = (address); CHECKED(at_, 0, 0, (access) & LOG_SIZE, access, HIDDEN_CALL(kp_load_near)); })
+#define LOAD_IN(host, base, offset, access) ({ u64 host_ = (host); \
+    __asm__ volatile("test %[result], %[result]; jz 1f; 2:\n" OUT_OF_LINE(HIDDEN_CALL(kp_load_near)) \
+        : [result] "+&r"(host_) : [value] "r"((u64)(base)), [first] "i"(access), [second] "i"(offset) : "cc"); \
+    host_ + (offset); })
+
 #else
-#define FAST_PATH INLINE
+#define RARELY(function, value, first, second) function(value, first, second)
+#define SPAN span
+#define LOAD load
+#define LOAD_IN load_in
 #endif
 
-FAST_PATH const void *load(Thread *t, u64 a, u32 access) {
-    u64 region = a >> REGION_SHIFT;
-    u32 log = access & LOG_SIZE;
-    if (LIKELY(ROTATED(a, log) < kp.limit[log][region])) return (const void *)(a + kp.delta[region]);
-    return kp_load(t, a, access);
-}
-
-FAST_PATH void *in_frame(Thread *t, u32 a, u32 access, int write, u8 *frame, u32 start, u32 size) {
-    u64 offset = a - start;
-    u32 log = access & LOG_SIZE;
-    return LIKELY(ROTATED(offset, log) < size >> log) ? frame + offset : kp_local(t, a, access, write);
-}
+/* Local memory, most likely in the function's own frame. */
+#define LOCAL(address, access, write) IN_FRAME(address, access, write, FRAME)
+#define IN_FRAME(...) IN_FRAME_(__VA_ARGS__)
+#define IN_FRAME_(address, access, write, frame, start, size) ({ u32 at_ = (address); u64 offset_ = at_ - (u32)(start); \
+    LIKELY(ROTATED(offset_, (access) & LOG_SIZE) < (size) >> ((access) & LOG_SIZE)) ? (u8 *)(frame) + offset_ \
+        : (u8 *)RARELY(kp_local, at_, access, write); })
 
 #endif

@@ -169,12 +169,14 @@ u32 kp_push_frame(Thread *t, u8 *data, u32 size, u32 site) {
     return t->depth << WINDOW_SHIFT | WINDOW_MIDDLE;
 }
 
-void *kp_local(Thread *t, u32 address, u32 access, int write) {
+static void *local(Thread *t, u32 address, u32 access, int write) {
     u32 index = (address >> WINDOW_SHIFT) - 1, offset = (address & ((1 << WINDOW_SHIFT) - 1)) - WINDOW_MIDDLE;
     Frame frame = index < t->depth ? t->frames[index] : (Frame){0, 0};
     check_range((Lane *)t, LOCAL_BASE | address, offset, frame.size, access, write);
     return frame.data + offset;
 }
+
+u64 kp_local(u64 address, u32 access, u32 write) { return (u64)local(&this_worker->current->thread, address, access, write); }
 
 /* Global and constant memory */
 
@@ -235,9 +237,8 @@ INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 acces
     u64 last = (offset + SIZE(access) - 1) >> job->global_grain;
     if (how == READ && !shadow->was_read) shadow->was_read = 1;
     for (u64 i = offset >> job->global_grain; i <= last; i++) {
-        /* The exchange makes sure that of two workers that write at once, one sees the other. */
-        Stamp write = how == READ ? shadow->writes[i]
-            : CAST(u64, Stamp, __atomic_exchange_n((u64 *)&shadow->writes[i], CAST(Stamp, u64, mine), __ATOMIC_SEQ_CST));
+        Stamp write = shadow->writes[i]; /* a stamp is one word, so other workers never see half of one */
+        if (how != READ) shadow->writes[i] = mine;
         if (same) continue;
         if (write.time) global_conflict(lane, write, 1, address, access, how);
         if (!shadow->was_read) continue;
@@ -274,19 +275,37 @@ INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u
 
 const void *kp_load(Thread *t, u64 address, u32 access) {
     if (address >> 32 == SHARED_BASE >> 32) return kp_load_shared(t, address, access);
-    if (address >> 32 == LOCAL_BASE >> 32) return kp_local(t, address, access, READ);
+    if (address >> 32 == LOCAL_BASE >> 32) return local(t, address, access, READ);
     return reach_global((Lane *)t, address, access, READ, 0, 0);
 }
 
+u64 kp_load_near(u64 address, u32 access, s32 offset) {
+    return (u64)kp_load(&this_worker->current->thread, address + offset, access) - offset;
+}
+
+#ifdef X86_64_ASSEMBLY
+/* Takes a function and three arguments from the stack, and leaves the result there. */
+#define VECTORS ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
+__asm__(".text\n .globl kp_preserving\n .type kp_preserving, @function\n"
+        "kp_preserving: push %rbp; mov %rsp, %rbp\n"
+        "  push %rax; push %rcx; push %rdx; push %rsi; push %rdi; push %r8; push %r9; push %r10; push %r11\n"
+        "  sub $256, %rsp; and $-16, %rsp\n" VECTORS "movaps %xmm\\n, 16 * \\n(%rsp)\n .endr\n"
+        "  mov 32(%rbp), %rdi; mov 24(%rbp), %esi; mov 16(%rbp), %edx; call *40(%rbp); mov %rax, 40(%rbp)\n"
+        VECTORS "movaps 16 * \\n(%rsp), %xmm\\n\n .endr\n"
+        "  lea -72(%rbp), %rsp\n"
+        "  pop %r11; pop %r10; pop %r9; pop %r8; pop %rdi; pop %rsi; pop %rdx; pop %rcx; pop %rax; pop %rbp\n"
+        "  ret $24\n");
+#endif
+
 void kp_store(Thread *t, u64 address, u64 low, u64 high, u32 access) {
     if (address >> 32 == SHARED_BASE >> 32) return kp_store_shared(t, address, low, high, access);
-    put(address >> 32 == LOCAL_BASE >> 32 ? kp_local(t, address, access, WRITE)
+    put(address >> 32 == LOCAL_BASE >> 32 ? local(t, address, access, WRITE)
                                           : reach_global((Lane *)t, address, access, WRITE, low, high), low, high, access);
 }
 
 void *kp_atomic(Thread *t, u64 address, u32 access) {
     if (address >> 32 == SHARED_BASE >> 32) return update_shared((Lane *)t, address, access);
-    if (address >> 32 == LOCAL_BASE >> 32) return kp_local(t, address, access, UPDATE);
+    if (address >> 32 == LOCAL_BASE >> 32) return local(t, address, access, UPDATE);
     return reach_global((Lane *)t, address, access, UPDATE, 0, 0);
 }
 
@@ -296,8 +315,8 @@ void kp_copy_async(Thread *t, u32 to, u64 from, u32 bytes, u32 access) {
     u64 data[2] = {0, 0};
     u32 offset = shared_offset(lane, to, access, WRITE);
     EACH_CELL(cell, lane->worker, offset, access) check_shared_write(lane, cell, to, access, WRITE);
-    if (bytes >= SIZE(access)) __builtin_memcpy(data, load(t, from, access), SIZE(access));
-    else for (u32 i = 0; i < bytes; i++) ((u8 *)data)[i] = *(u8 *)load(t, from + i, access & ~LOG_SIZE);
+    if (bytes >= SIZE(access)) __builtin_memcpy(data, load(from, access), SIZE(access));
+    else for (u32 i = 0; i < bytes; i++) ((u8 *)data)[i] = *(u8 *)load(from + i, access & ~LOG_SIZE);
     if (lane->copy_count == 1 << 14) kp_wait_copies(t, -1); /* a loop that never waits */
     if (lane->copy_count == lane->copy_room) {
         lane->copy_room = 2 * lane->copy_room + 16;

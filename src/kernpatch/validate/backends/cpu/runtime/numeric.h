@@ -37,6 +37,17 @@ static inline f32 round32(f64 x, int mode) {
     return F32(B32(nearest) + wants_away - went_away);
 }
 
+/* `.ftz` flushes a result that reaches the smallest normal number only through a subnormal's coarser rounding. */
+#define UNLESS_TINY32(rounded, exact, mode) ({ f32 r_ = (rounded); \
+    UNLIKELY(__builtin_fabsf(r_) == 0x1p-126f) && __builtin_fabsf(round32(2 * (exact), mode)) < 0x1p-125f ? 0 * r_ : r_; })
+static inline f64 unless_tiny16(f64 x) { return __builtin_fabs(x) < 0x1p-14 - 0x1p-26 ? 0 * x : x; }
+
+/* A conversion from double keeps the top of a NaN's payload. */
+static inline u16 narrow_double(f64 x, int format, int mode) {
+    if (x == x) return kp_narrow(x, format, mode, 0);
+    return (B64(x) >> 48 & 0x8000) | (format == HALF ? 0x7e00 | (B64(x) >> 42 & 0x3ff) : 0x7fc0 | (B64(x) >> 45 & 0x7f));
+}
+
 /* p + c, rounded to odd: rounding that again to a narrower type is the same as rounding once. */
 static inline f64 sum_to_odd(f64 p, f64 c, int mode) {
     f64 sum = p + c, part = sum - p, error = (p - (sum - part)) + (c - part);
@@ -89,6 +100,8 @@ static inline u64 reverse_bits(u64 x, int bits) {
     for (int i = 0; i < bits; i++) result |= (x >> i & 1) << (bits - 1 - i);
     return result;
 }
+/* The ISA keeps a field's start and length below 256. Past that, only the 32-bit forms wrap. */
+#define FIELD(x, bits) ((bits) == 32 ? (u8)(x) : MIN(x, 255))
 static inline u64 extract_bits(u64 x, u32 start, u32 count, u32 bits, int is_signed) {
     if (!count) return 0;
     u32 kept = start >= bits ? 0 : MIN(count, bits - start);
@@ -107,6 +120,7 @@ static inline u32 find_bit(u64 x, int bits, int as_shift) {
 }
 static inline u32 nth_bit(u32 mask, u32 base, s32 offset) {
     if (!offset) return base < 32 && mask >> base & 1 ? base : ~0u;
+    if (offset == -0x7fffffff - 1) return 0; /* as the GPU does */
     u32 left = offset < 0 ? -offset : offset;
     for (u32 at = base; at < 32; at += offset < 0 ? -1 : 1)
         if (mask >> at & 1 && !--left) return at;

@@ -64,7 +64,7 @@ static inline u64 element_address(const Matrix *m, u32 lane, u32 index, u64 base
 static __attribute__((noinline, unused)) void load_fragment(Thread *t, Matrix m, void *words, u64 base, u32 stride, int by_rows, u32 access) {
     kp_meet(t, ~0u, 0, 0, access >> SITE_SHIFT);
     for (u32 i = 0, size = m.bits / 8; i < m.elements; i++)
-        __builtin_memcpy((u8 *)words + i * size, load(t, element_address(&m, t->lane, i, base, stride, by_rows), access), size);
+        __builtin_memcpy((u8 *)words + i * size, load(element_address(&m, t->lane, i, base, stride, by_rows), access), size);
     kp_meet(t, ~0u, 0, 0, access >> SITE_SHIFT);
 }
 
