@@ -150,6 +150,18 @@ def test_element_sizes(size, elements, through):
     assert (shared.node.text, shared.problem is None) == (size, bool(elements))
 
 
+def test_a_shared_size_from_one_arm_of_an_if_is_not_understood():
+    body = (
+        "#if A\nint bytes = n * 4;\n#else\nint bytes = n * sizeof(float);\n#endif\nk<<<1, 1, bytes>>>(x, n);"
+    )
+    assert "#if" in one(body).shared_size.problem
+
+
+def test_deep_nesting_ends():
+    top = "int f(int n) {" + "if (n) {" * 300 + "return 1;" + "}" * 300 + "return 2; }"
+    assert one("int g = f(n);" + "g = g + 1;" * 55 + "k<<<g, 1>>>(x, n);", top).grid[0].variables
+
+
 def test_deep_and_explosive_expressions_become_free_variables():
     doubling = "int g = n;" + "g = g + g;" * 400
     assert one(doubling + "k<<<g, 1>>>(x, n);").grid[0].variables
@@ -162,5 +174,5 @@ def test_deep_and_explosive_expressions_become_free_variables():
 def test_evaluate():
     assert evaluate("ceil_div(n, 4) * (2 if n % 2 and not n < 3 else 1) << 1", {"n": 9}) == 12
     for text in ("n // 0", "m", "__import__('os')", "n.real"):
-        with pytest.raises(ValueError, match="cannot compute|no value"):
+        with pytest.raises(ValueError, match=r"cannot compute|no value"):
             evaluate(text, {"n": 1})

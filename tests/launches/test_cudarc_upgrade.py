@@ -7,7 +7,11 @@ STREAM = "dev.default_stream()"
 
 
 def old(body):
-    return f"use cudarc::driver::CudaDevice;\nfn run(dev: &Arc<CudaDevice>, x: &mut CudaSlice<f32>, h: &[f32], n: i32) {{\n    {body}\n}}\n"
+    return f"""use cudarc::driver::CudaDevice;
+fn run(dev: &Arc<CudaDevice>, x: &mut CudaSlice<f32>, h: &[f32], n: i32) {{
+    {body}
+}}
+"""
 
 
 def new(body):

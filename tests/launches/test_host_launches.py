@@ -10,7 +10,8 @@ LAUNCH = "unsafe { stream.launch_builder(&f).arg(&n).launch(cfg) }?;"
 
 
 def rust(body, top=""):
-    return f"{top}\nfn run(n: usize, wide: bool) -> Result<()> {{\nlet cfg = LaunchConfig::for_num_elems(n as u32);\n{body}\n}}\n"
+    config = "let cfg = LaunchConfig::for_num_elems(n as u32);"
+    return f"{top}\nfn run(n: usize, wide: bool) -> Result<()> {{\n{config}\n{body}\n}}\n"
 
 
 def test_configuration_in_rust():
@@ -88,8 +89,10 @@ def test_a_choice_of_kernel_decides_the_rest():
         "push_all(&mut b);",
         "b.push_i32(1);",
         "more!(b);",
-    ]
-    + ["let c = b.arg(&n); c.arg(&n);", "xs.iter().for_each(|x| { b.arg(x); });"],
+        "#[cfg(unix)] b.arg(&n);",
+        "let c = b.arg(&n); c.arg(&n);",
+        "xs.iter().for_each(|x| { b.arg(x); });",
+    ],
 )
 def test_arguments_that_cannot_be_counted(pushes):
     body = f'let f = m.load_function("k")?; let mut b = s.launch_builder(&f); {pushes} unsafe {{ b.launch(cfg) }}?;'
@@ -119,7 +122,7 @@ def test_a_launch_of_an_unknown_function_is_untraced():
 
 def test_cupy():
     files = {
-        "pkg/kernels.py": "import cupy\nmodule = cupy.RawModule(code=SOURCE)\nscan = module.get_function('scan<float, 4>')\n",
+        "pkg/kernels.py": "import cupy\nm = cupy.RawModule(code=S)\nscan = m.get_function('scan<float, 4>')\n",
         "pkg/run.py": """\
 import numpy as np
 from pkg.kernels import scan

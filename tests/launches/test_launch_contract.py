@@ -58,6 +58,7 @@ def test_mismatches_show_both_places(parameters, arguments, text):
         ("size_t n", ["&n"], "let n = 5;"),
         ("size_t n", ["&small"], "let small = other(small);"),
         ("size_t n", ["&n"], "let n = if big > 1 { other() } else { more() };"),
+        ("size_t n", ["&n"], "fn cdiv(a: i32, b: i32) -> usize { todo!() } let n = cdiv(small, 2);"),
         ("long n", ["&small"], ""),
         ("Params p", ["&small"], ""),
         ("int a\n#if B\n, int b\n#endif\n", ["&small"], ""),
@@ -217,12 +218,21 @@ def test_no_shared_bytes(body, count):
 
 
 def python(arguments):
-    return f"import cupy as cp\nimport numpy as np\nk = cp.RawKernel(S, 'scale')\nk((1,), (1,), ({arguments},))\n"
+    return f"""import math
+import cupy as cp
+import numpy as np
+k = cp.RawKernel(S, 'scale')
+k((1,), (1,), ({arguments},))
+"""
 
 
 @pytest.mark.parametrize(
     ("parameter", "before", "after"),
-    [("float by", "2", "np.float32(2)"), ("size_t n", "cp.int32(n)", "cp.uint64(n)")],
+    [
+        ("float by", "1 / math.sqrt(d)", "np.float32(1 / math.sqrt(d))"),
+        ("float by", "2", "np.float32(2)"),
+        ("size_t n", "cp.int32(n)", "cp.uint64(n)"),
+    ],
 )
 def test_conversions_in_python(parameter, before, after):
     assert_rewrites(STEP, {"k.cu": kernel(parameter), "a.py": python(before)}, {"a.py": python(after)})
@@ -238,12 +248,23 @@ def test_conversions_in_python(parameter, before, after):
         ("float* x", "cp.zeros(4).astype(kind)", 0),
         ("float* x", "x.data.ptr", 0),
         ("int n", "len(x)", 0),
+        ("float by", "np.float32(a) * 2.0", 0),
+        ("float by", "a / 2", 0),
+        ("int n", "len(x) / 2", 1),
         ("int n, int m", "*sizes", 0),
     ],
 )
 def test_python_arguments(parameter, argument, count):
     result = run(STEP, {"k.cu": kernel(parameter), "a.py": python(argument)})
     assert (len(result.findings), result.changes, result.remarks) == (count, [], [])
+
+
+@pytest.mark.parametrize(
+    "use", ["[k((1,), (1,), (by,)) for by in xs]", "with f() as by: k((1,), (1,), (by,))"]
+)
+def test_python_names_that_are_bound_again(use):
+    code = python("np.float32(1)") + f"by = 1.0\n{use}\n"
+    assert not findings({"k.cu": kernel("float by"), "a.py": code})
 
 
 @pytest.mark.parametrize("named", [["k.cu"], ["a.rs"], ["k.cu", "a.rs"]])

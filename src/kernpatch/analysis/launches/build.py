@@ -174,7 +174,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
         _axes(resolver, renderer, grid),
         _axes(resolver, renderer, block),
         renderer.value(shared) if shared else None,
-        shared_size(shared, facts),
+        shared_size(shared, facts, raw.via[0] if raw.via else raw.node),
         raw.stream,
         _arguments(resolver.resolve(raw.arguments), raw, renderer),
         via=(*reversed(raw.via), *(f.call.node for f in reversed(path) if f.call and f.call.node)),

@@ -44,7 +44,13 @@ class Flow:
         return self.summary
 
     def read(self, node: Node | None) -> Term:
-        if node is None or self._depth > _MAX_DEPTH:
+        if node is None:
+            return unknown(node)
+        if self._depth > _MAX_DEPTH:  # it is not read, so assume that it does all that it may
+            for name in set(self.changed_in(node)):
+                self.forget(name, node)
+            if "return" in node.text:
+                self.give(unknown(node))
             return unknown(node)
         self._depth += 1
         term: Term = getattr(self, f"on_{node.kind}", self.other)(node)

@@ -160,6 +160,24 @@ class PythonFlow(Flow):
 
         return self.closure(node, run)
 
+    def on_ListComp(self, node: Node) -> Term:
+        def run() -> Term:
+            for loop in node.find("CompFor"):
+                self._store(loop.field("target") or loop.children[0], unknown(loop))
+            return self.other(node)
+
+        return self.closure(node, run)
+
+    on_SetComp = on_DictComp = on_GeneratorExp = on_ListComp
+
+    def on_AsName(self, node: Node) -> Term:
+        self._store(node.children[0], unknown(node))
+        return unknown(node)
+
+    def on_NamedExpr(self, node: Node) -> Term:
+        self._store(node.children[0], value := self.inner(node))
+        return value
+
     # Calls
 
     def on_Call(self, node: Node) -> Term:
@@ -207,6 +225,9 @@ class PythonFlow(Flow):
             return Term("cast", None, (values[0],), node, DataType(scalar))
         if 0 in values and function.text in ("int", "float") and len(values) == 1:
             return Term("cast", None, (values[0],), node, _INT if function.text == "int" else _FLOAT)
+        if 0 in values and library == "math" and name in ("sqrt", "log2", "ceil", "floor"):
+            kind = _INT if name in ("ceil", "floor") else _FLOAT
+            return Term("cast", None, (operator(name, values[0]),), node, kind)
         if 0 in values and function.text == "len":
             return Term("method", "len", (values[0],), node, _INT)
         if library == "cupy" and name.removesuffix("_like") in _ARRAYS:

@@ -29,6 +29,7 @@ _HELPERS = (
     *((re.compile(f"f?{name}f?"), name, 1) for name in ("abs", "floor", "ceil", "sqrt", "log2")),
 )
 _SAME_TYPE = ("slice", "slice_mut", "as_view", "as_view_mut", "try_slice")
+_PLAIN = (DataType("i64"), DataType("f64"))
 _COUNTS = ("len", "elem_count")
 Bindings = Mapping[Term, tuple["Resolver", Term]]
 
@@ -117,10 +118,14 @@ class Resolver:
         result = self._plain(term)
         operands = result.args[:1] if term.data in ("<<", ">>") else result.args
         kinds = {kind for operand in operands if (kind := type_of(operand))}
-        if term.data in (*COMPARISONS, "and", "or"):
+        language = term.node.document.language if term.node else None
+        if term.data in COMPARISONS or (term.data in ("and", "or") and language != "python"):
             result.type = DataType("bool")
-        elif term.node and term.node.document.language == "rust":  # both sides have one type
+        elif language == "rust":  # both sides have one type
             result.type = kinds.pop() if len(kinds) == 1 else None
+        elif language == "python":  # NumPy's narrower types have rules of their own
+            if all(type_of(operand) in _PLAIN for operand in operands) and term.data not in ("and", "or"):
+                result.type = _PLAIN[term.data == "/" or _PLAIN[1] in kinds]
         elif any(kind.pointer for kind in kinds):
             result.type = next(kind for kind in kinds if kind.pointer)
         elif term.data in ("/", "sqrt", "log2") or any(floating(operand) for operand in operands):
@@ -208,7 +213,12 @@ class Resolver:
         name = re.split(r"::|\.", written)[-1].strip().lower()
         for pattern, symbol, count in _HELPERS:
             if count == len(operands) and pattern.fullmatch(name):
-                return self.resolve(Term("operator", symbol, operands, term.node))
+                value = Term("operator", symbol, operands, term.node)
+                own = term.op == "call" and not re.search(r"(?:cmp|[iuf]\d+|[iu]size)::", written)
+                if own and term.node and term.node.document.language == "rust":  # it may return any type
+                    helper = self.names.callee(term)
+                    value = Term("cast", None, (value,), term.node, helper.returns if helper else None)
+                return self.resolve(value)
         summary = self.names.callee(term) if self._calls < _MAX_CALLS else None
         if summary is not None:
             result = self.inside(summary, term).resolve(summary.result)

@@ -49,8 +49,23 @@ class RustFlow(RustExpressions):
 
     def on_block(self, node: Node) -> Term:
         with self.scope():
-            items = [child for child in node.children if not child.kind.endswith("_item")]
-            return self.sequence(items)
+            values, optional = [], False
+            for child in node.children:
+                if child.kind.endswith("_item"):
+                    optional = child.kind == "attribute_item" and (
+                        optional or child.text.startswith("#[cfg(")
+                    )
+                    continue
+                values.append(self._optional(child) if optional else self.read(child))
+                optional = False
+            return NEVER if NEVER in values else values[-1] if values else unknown(node)
+
+    def _optional(self, statement: Node) -> Term:
+        """A statement under `#[cfg(..)]`."""
+        value = self.conditional(statement, unknown(statement), statement, None)
+        if statement.kind == "let_declaration" and (pattern := statement.field("pattern")):
+            self.bind(pattern, unknown(statement))
+        return value
 
     def on_let_declaration(self, node: Node) -> Term:
         pattern, declared, given = node.field("pattern"), node.field("type"), node.field("value")

@@ -66,7 +66,14 @@ class _Search:
         return found[0][0]
 
 
-def shared_size(term: Term | None, facts: Folder) -> SharedSize:
+def _is_optional(name: Node, launch: Node) -> bool:
+    """Whether a local is set in an `#if` arm that the launch is not in, so that other values go unseen."""
+    bodies = (arm.body for conditional in name.document.conditionals for arm in conditional.arms)
+    apart = any(start <= name.start < end and not start <= launch.start < end for start, end in bodies)
+    return apart and name.document is launch.document and name.enclosing("compound_statement") is not None
+
+
+def shared_size(term: Term | None, facts: Folder, launch: Node) -> SharedSize:
     if term is None:
         return SharedSize(problem="the launch configuration is not understood")
     if facts.fold(term) == 0:
@@ -74,6 +81,8 @@ def shared_size(term: Term | None, facts: Folder) -> SharedSize:
     for numbers in (False, True):
         search = _Search(facts)
         if elements := search.elements(term, numbers):
+            if any(_is_optional(name, launch) for name in search.through):
+                return SharedSize(term.node, problem="the shared size depends on `#if`")
             return SharedSize(term.node, tuple(dict.fromkeys(elements)), tuple(search.through))
     node = term.node or bare(term).node
     shown = f" `{' '.join(node.text.split())}`" if node else ""
