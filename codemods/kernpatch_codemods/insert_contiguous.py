@@ -14,7 +14,7 @@ _RUST_VIEW = re.compile(
 )
 _PYTHON_VIEW = re.compile(
     rb"\.(m?T|mH)\b|\.(t|transpose|permute|swap\w+|move\w+|narrow|select|chunk|\w*split\w*|unbind|expand(_as)?"
-    rb"|broadcast_to|unfold|diagonal|asfortranarray|flip\w*)\(|\[[^\]\n]*(:\s*,|,\s*-?\w*\s*:|\.\.\.|::)"
+    rb"|broadcast_to|unfold|diagonal|asfortranarray|flip\w*)\(|[\w)\]]\[[^\]\n]{0,80}(:[^\]\n]{0,80}[,:]|,[^\]\n]{0,80}:|\.\.\.)"
 )
 _PYTHON_CONSUMER = re.compile(
     rb"\.view(_as|_as_complex)?\(|data_ptr|\]\s*\(|safetensors|Raw(Kernel|Module)|torch\.distributed"
@@ -178,6 +178,9 @@ torch::Tensor twice(const torch::Tensor& x) {
                 "`variables` needs `function`, to say whose variables they are", "with", "variables"
             )
         data = document.source.data
+        stems = (max(re.split(r"\[.*?\]|\W", name), key=len) for name in context.functions)
+        if context.functions and not any(stem.encode() in data for stem in stems):
+            return
         told = settings.names or any(word.encode() in data for word in settings.words)
         if document.language == "python" and not told and not _has_python_site(data, settings.reshape):
             return

@@ -62,8 +62,22 @@ void f(torch::Tensor x, float* out) {
 void f(torch::Tensor x, float* out) { launch(x.data_ptr<float>(), out, x.stride(0)); }
 --- one element
 int f(torch::Tensor n) { return n.data_ptr<int>()[0] + *n.data_ptr<int>(); }
+--- only the address
+bool f(torch::Tensor x, const char* end) { const char* p = (char*)x.data_ptr(); return p + 4 < end; }
+--- a kernel for channels-last
+torch::Tensor f(torch::Tensor x) {
+    auto out = at::empty(x.sizes(), x.options(), at::MemoryFormat::ChannelsLast);
+    launch(x.data_ptr<float>(), out.data_ptr<float>(), 4);
+    return out;
+}
 --- an output | writes through `out`
 void f(const float* x, const torch::Tensor& out) { copy<<<1, 32>>>(nullptr, out.data_ptr<float>()); }
+--- an input that another call may write | may write
+void f(torch::Tensor x, float* out) {
+    elsewhere(x.data_ptr<float>());
+    ⟦auto x_contig = x.contiguous();
+    ⟧launch(x⟦_contig⟧.data_ptr<float>(), out, 4);
+}
 --- a function that cannot be seen | may write
 void f(torch::Tensor x) { elsewhere(x.data_ptr<float>()); }
 --- a pointer that is kept | may write

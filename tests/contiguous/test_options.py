@@ -79,7 +79,9 @@ def test_variables_settle_what_a_callee_hides():
 def test_a_variable_that_is_not_there_or_may_be_none():
     code = "import torch\ndef f(x, mask=None):\n    return fused(x, mask)\n"
     for name, reason in (("fused", "has no variable"), ("mask", "may hold no tensor")):
-        testing.assert_unchanged(STEP, code, refused=reason, language="python", function="f", variables=[name])
+        testing.assert_unchanged(
+            STEP, code, refused=reason, language="python", function="f", variables=[name]
+        )
 
 
 def test_function_keeps_the_copy_inside_it():
@@ -120,7 +122,9 @@ fn f(x: &Tensor, layer: &dyn QuantMethod) -> Result<Tensor> {
 
 def test_a_recipe_names_what_is_written():
     code = "import torch, ext\ndef f(x, y):\n    ext.axpy(x.t()⟦.contiguous()⟧, into=y.t())\n"
-    check("python", code, finding="writes through", consumers={"ext.axpy": []}, writers={"ext.axpy": ["into"]})
+    check(
+        "python", code, finding="writes through", consumers={"ext.axpy": []}, writers={"ext.axpy": ["into"]}
+    )
 
 
 def test_expect_fails_when_the_code_has_moved_on():

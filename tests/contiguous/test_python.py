@@ -35,7 +35,7 @@ return x[1:].view(-1), x[0].view(-1), x[:, None].view(-1)
 --- a dim of size 1 moves
 return x.view(b, 1, c).transpose(0, 1).view(-1)
 --- a view as another type
-return x.t().view(torch.int32)
+return x.t().view(torch.int32), x.T.view(np.uint8), x.T.view("u1")
 --- reshape needs nothing
 return x.t().reshape(-1)
 --- expand
@@ -82,6 +82,10 @@ return y⟦.contiguous()⟧.view(-1)
 --- or that an unknown function gets
 y = x.t()
 update(y)
+return y⟦.contiguous()⟧.view(-1)
+--- or that a closure holds
+y = x.t()
+register(lambda: y.zero_())
 return y⟦.contiguous()⟧.view(-1)
 --- or that is returned
 y = x.t()
@@ -296,7 +300,10 @@ def test_an_input_is_not_copied_apart_from_its_empty_like():
 
     code = "out = torch.empty_like(x.t())\nrows[grid](x.t(), out, x.shape[0], 1, n)\n"
     result = testing.assert_unchanged("insert-contiguous", TRITON + body(code), language="python")
-    assert any("`empty_like` on line 17" in note.message and "no longer match" in note.message for note in result.findings)
+    assert any(
+        "`empty_like` on line 17" in note.message and "no longer match" in note.message
+        for note in result.findings
+    )
 
 
 def test_an_address_gets_a_named_copy():

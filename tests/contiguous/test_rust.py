@@ -181,6 +181,14 @@ pub fn f(x: &Tensor) -> Result<Tensor> {
     clear(&y)?;
     ops::softmax_last_dim(&y⟦.contiguous()?⟧)
 }
+--- private helpers many calls deep
+fn a(x: &Tensor) -> Result<Tensor> { ops::softmax_last_dim(&x.t()?⟦.contiguous()?⟧) }
+fn b(x: &Tensor) -> Result<Tensor> { a(x) }
+fn c(x: &Tensor) -> Result<Tensor> { b(x) }
+pub fn d(x: &Tensor) -> Result<Tensor> { c(x) }
+--- a private helper has the rank that its callers give it
+fn product(x: &Tensor, w: &Tensor) -> Result<Tensor> { x.transpose(1, 2)?.matmul(w) }
+pub fn f(x: &Tensor, w: &Tensor) -> Result<Tensor> { product(&x.reshape((2, 3, 4))?, w) }
 --- recursion
 fn f(x: &Tensor, n: usize) -> Result<Tensor> { if n == 0 { Ok(x.clone()) } else { f(&x.t()?, n - 1) } }
 --- fields

@@ -32,5 +32,6 @@ def cases(text):
     parts = re.split(r"(?m)^--- (.*)\n", dedent(text))[1:]
     heads = [head.partition(" | ") for head in parts[::2]]
     return [
-        pytest.param(code, finding or None, id=name) for (name, _, finding), code in zip(heads, parts[1::2], strict=True)
+        pytest.param(code, finding or None, id=name)
+        for (name, _, finding), code in zip(heads, parts[1::2], strict=True)
     ]

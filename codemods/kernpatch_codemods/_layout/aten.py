@@ -177,6 +177,8 @@ class AtenWalker(Walker):
     def _pointer(self, call: Call) -> Value:
         tensor, node, function = call.operands[0], call.node, self.frame.function
         access = "read" if call.name == "const_data_ptr" else self.pointers.of(node)
+        if access is None:
+            return self.new(node)
         if access != "read":
             self.graph.write(tensor, node, surely=access == "write")
         if tensor.copied and _is_saved(node):
@@ -213,12 +215,10 @@ def _is_saved(node: Node) -> bool:
 
 
 def _reads_one(node: Node) -> bool:
-    """The first element, or the address alone, is the same in any layout."""
+    """The first element is the same in any layout."""
     parent = _outside_casts(node).parent
     if parent is None:
         return False
-    if parent.kind == "binary_expression":
-        return parent.parts[1].kind not in "+-"
     first = parent.kind == "subscript_expression" and parent.children[-1].text == "[0]"
     first |= parent.kind == "pointer_expression"
     return first and not (parent.parent is not None and parent.parent.text.startswith("&"))

@@ -6,9 +6,14 @@ from kernpatch import Function, Node, Project
 from kernpatch_codemods._layout.pointers import Pointers, callee_name, declared_name
 
 _AWARE = r"is_contiguous|is_non_overlapping_and_dense|strides?\b|sym_strides?\b"
-_MADE_CONTIGUOUS = re.compile(
-    r"\.contiguous\(\)\s*$|^(torch|at)::(empty|zeros|ones|full|arange|rand|randn)\s*\("
-)
+_CONTIGUOUS = re.compile(r".*\.contiguous|(torch|at)::(empty|zeros|ones|full|arange|rand|randn)", re.DOTALL)
+
+
+def _is_made_contiguous(expression: str) -> bool:
+    """Whether the last call of `expression` copies or allocates."""
+    while (bare := re.sub(r"\([^()]*\)", "", expression)) != expression:
+        expression = bare
+    return bool(_CONTIGUOUS.fullmatch(expression.strip()))
 
 
 class Checks:
@@ -20,6 +25,8 @@ class Checks:
         self._checkers: dict[str, bool] = {}
 
     def in_function(self, function: Function, name: str) -> bool:
+        if re.search(r"ChannelsLast|suggest_memory_format", function.body.text):
+            return True  # it expects another order of dims, which a copy would undo
         if re.search(rf"\b{name}\s*(\.|->)\s*({_AWARE}|numel\(\)\s*==\s*1\b)", function.body.text):
             return True
         for call in function.body.find("call_expression"):
@@ -70,7 +77,7 @@ class Checks:
         return all(self._is_contiguous(call.children[-1].children[position:], depth) for call in calls)
 
     def _is_contiguous(self, arguments: list[Node], depth: int) -> bool:
-        if not arguments or _MADE_CONTIGUOUS.search(arguments[0].text):
+        if not arguments or _is_made_contiguous(arguments[0].text):
             return True
         argument = arguments[0]
         caller, name = argument.document.function_at(argument.start), argument.text
@@ -81,7 +88,7 @@ class Checks:
         )
         if assigned:
             like = re.match(r"(?:torch|at)::\w+_like\(\s*(\w+)", assigned[-1])
-            return bool(_MADE_CONTIGUOUS.search(assigned[-1]) or (like and self.in_function(caller, like[1])))
+            return bool(_is_made_contiguous(assigned[-1]) or (like and self.in_function(caller, like[1])))
         names = [declared.text if (declared := declared_name(p)) else "" for p in caller.parameters]
         return self.in_function(caller, name) or (
             name in names and self.by_callers(caller, names.index(name), depth + 1)

@@ -16,6 +16,9 @@ _OUTPUT = re.compile(
 )
 
 
+_DTYPE = re.compile(r"""dtype|^["']|^(int|float|bool|complex)$""")
+
+
 def operands(call: Call, wanted: Operand) -> list[Value]:
     if wanted == EVERY:
         return flatten(call.arguments)
@@ -42,7 +45,7 @@ def _title(call: Call) -> str:
 
 def view_rule(b: Builder, call: Call) -> rules.Rule:
     given = call.arguments
-    if len(given) == 1 and re.search(r"dtype|^torch\.", given[0].facts.literal or given[0].node.text):
+    if len(given) == 1 and (given[0].facts.literal or _DTYPE.search(given[0].node.text)):
         return rules.anything  # a view as another type of the same width takes any layout
     target = views.target_shape(b, call)
 

@@ -103,9 +103,18 @@ class Walker(Builder, ABC):
         result = self._run(function, call)
         self.frame = caller
         results = flatten([result])
-        shared = {place for value in results for place in value.storage} if self.library.name != "candle" else set()
+        shared = (
+            {place for value in results for place in value.storage}
+            if self.library.name != "candle"
+            else set()
+        )
         aliases = any(shared & value.storage for value in flatten(call.operands))
-        if not (carries or aliases or writes != self.graph.write_count or any(map(self.graph.of_interest, results))):
+        if not (
+            carries
+            or aliases
+            or writes != self.graph.write_count
+            or any(map(self.graph.of_interest, results))
+        ):
             self._plain.add(function)
         value = self.alias(call.node, result)
         value.made = True
@@ -113,7 +122,7 @@ class Walker(Builder, ABC):
 
     # Variables
 
-    def _set(self, key: Hashable, value: Value | None) -> None:
+    def _put(self, key: Hashable, value: Value | None) -> None:
         self._log.append((key, self._variables.get(key)))
         self._variables[key] = value
 
@@ -127,7 +136,7 @@ class Walker(Builder, ABC):
         self.graph.bindings.append(bound)
         if declare and self._scopes:
             self._scopes[-1].setdefault((self.frame, name), self.variable(name))
-        self._set((self.frame, name), bound)
+        self._put((self.frame, name), bound)
         return bound
 
     def read(self, node: Node) -> Value:
@@ -141,12 +150,12 @@ class Walker(Builder, ABC):
         """A block. Once it has ended, what it yields holds its variables, for another block to take up."""
         self._scopes.append({key: self._variables.get(key) for key in reopened or ()})
         for key, value in (reopened or {}).items():
-            self._set(key, value)
+            self._put(key, value)
         own: Changes = {}
         yield own
         for key, shadowed in self._scopes.pop().items():
             own[key] = self._variables.get(key)
-            self._set(key, shadowed)
+            self._put(key, shadowed)
 
     def refine(self, value: Value, rank: int | None = None) -> Value:
         """Notes what a check shows of the variable that `value` was read from: its rank, or that it is contiguous."""
@@ -160,7 +169,7 @@ class Walker(Builder, ABC):
                 return value
         better.facts = value.facts
         if value.sources and self.variable(value.node.text) is value.sources[0]:
-            self._set((self.frame, value.node.text), better)
+            self._put((self.frame, value.node.text), better)
         return better
 
     def assume(self, condition: Value, truth: bool) -> None:
@@ -233,7 +242,7 @@ class Walker(Builder, ABC):
 
     def store(self, owner: Value, name: str, value: Value) -> None:
         self.escape(value)
-        self._set((owner.facts, name), value)
+        self._put((owner.facts, name), value)
         if owner.facts.type and not self.frame.caller:
             self._stored.setdefault((owner.facts.type, name), []).append(value)
 
@@ -258,7 +267,7 @@ class Walker(Builder, ABC):
         for key in dict.fromkeys(key for state in states for key in state):
             options = [state.get(key, self._variables.get(key)) for state in states]
             if present := [option for option in options if option]:
-                self._set(key, self.either(node, present))
+                self._put(key, self.either(node, present))
 
     def branch(self, node: Node, arms: Iterable[Callable[[], Value | None]]) -> Value:
         mark, was_dead, states, results = len(self._log), self.dead, [], []

@@ -33,8 +33,7 @@ class Planner:
         self.failing = {need for need in graph.needs if self.fails(need)}
 
     def fails(self, need: Need) -> bool:
-        *_, outermost = need.value.frame.chain()
-        return not outermost.discarded and self.graph.fails(need)
+        return not need.value.frame.discarded and self.graph.fails(need)
 
     def outcomes(self) -> Iterator[Outcome]:
         reasons: dict[Need, str] = {}
@@ -144,7 +143,15 @@ class Planner:
         """Whether the view may be replaced by a copy for all of its uses."""
         if not self.selected(value) or self.write_after(value, surely=value.suspect):
             return False
-        twins = [twin for twin in self.twins(value) if not [*twin.frame.chain()][-1].discarded]
+        twins = [twin for twin in self.twins(value) if not twin.frame.discarded]
+        if any(
+            n.access != "read"
+            for twin in twins
+            for view in views_of(twin)
+            for n in view.needs
+            if n.value is view
+        ):
+            return False
         if value.suspect:
             return not value.facts.optional or need.named
         for twin in twins:
@@ -161,7 +168,7 @@ class Planner:
         seen, stack = {value}, [value]
         while stack:
             top = stack.pop()
-            if any(need in self.failing for need in top.needs):
+            if any(map(self.graph.fails, top.needs)):
                 return True
             fresh = [user for user in top.users if user not in seen and self.graph.strided(user)]
             seen.update(fresh)

@@ -9,15 +9,23 @@ from kernpatch_codemods._layout.graph import Access
 _CASTS = re.compile(r"(static|reinterpret|const)_cast\s*<(.*)>", re.DOTALL)
 _CONST_POINTEE = re.compile(r"[^*]*\bconst\b[^*]*\*")
 _COPIES = re.compile(r"(std::)?mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(Async)?|atomic[A-Z]\w*")
-_READERS = frozenset(("__ldg", "__ldcs", "printf", "assert", "sizeof"))
+_READERS = frozenset(("__ldg", "__ldcs"))
 _BLAS_OUTPUT = re.compile(r"cublas[A-Z]gemm(_v2)?")
 _SAME_ADDRESS = frozenset(("parenthesized_expression", "conditional_expression"))
 DEPTH = 12
 
 
-def worst(accesses: Iterable[Access]) -> Access:
-    found = set(accesses)
-    return "write" if "write" in found else "unknown" if "unknown" in found else "read"
+Use = Access | None  # None: only the address matters, as in a comparison
+
+
+def worst(uses: Iterable[Use]) -> Use:
+    found = set(uses)
+    order: tuple[Access, ...] = ("write", "unknown", "read")
+    return next((access for access in order if access in found), None)
+
+
+def _as_const(use: Use) -> Use:
+    return use and "read"
 
 
 def declared_name(declaration: Node) -> Node | None:
@@ -41,7 +49,7 @@ class Pointers:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._mentions: dict[str, list[Node]] = {}
-        self._variables: dict[Node, Access] = {}
+        self._variables: dict[Node, Use] = {}
 
     def mentions(self, name: str) -> list[Node]:
         """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
@@ -59,7 +67,7 @@ class Pointers:
             self._mentions[name] = found
         return self._mentions[name]
 
-    def of_parameter(self, parameter: Node, depth: int = 0) -> Access:
+    def of_parameter(self, parameter: Node, depth: int = 0) -> Use:
         function = parameter.enclosing("function_definition")
         body = function.field("body") if function else None
         if _CONST_POINTEE.match(parameter.text):
@@ -67,11 +75,11 @@ class Pointers:
         if body is None or body.contains(parameter):
             return "unknown"
         name = declared_name(parameter)
-        return self._of_variable(name, body, depth) if name else "read"
+        return self._of_variable(name, body, depth) if name else None
 
-    def _of_variable(self, name: Node, scope: Node, depth: int) -> Access:
+    def _of_variable(self, name: Node, scope: Node, depth: int) -> Use:
         if name not in self._variables:
-            self._variables[name] = "read"  # for a use that leads back here
+            self._variables[name] = None  # for a use that leads back here
             document, text = scope.document, name.text
             uses = [
                 n
@@ -88,11 +96,11 @@ class Pointers:
             uses += [n for m in called if m.body for n in m.body.find("identifier") if n.text == text]
             hidden = scope.damaged or any(m.body is None for m in called)
             self._variables[name] = worst(
-                [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else "read"]
+                [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else None]
             )
         return self._variables[name]
 
-    def of(self, node: Node, depth: int = 0) -> Access:
+    def of(self, node: Node, depth: int = 0) -> Use:
         """What happens to the memory that the expression at `node` points to."""
         while depth < DEPTH and (parent := node.parent) is not None:
             kind = parent.kind
@@ -104,15 +112,15 @@ class Pointers:
             )
             if kind == "cast_expression" or cast:
                 target = cast[2] if cast else parent.children[0].text
-                if _CONST_POINTEE.match(target):
-                    return "read"
                 node = parent.parent if cast and parent.parent else parent
+                if _CONST_POINTEE.match(target):
+                    return _as_const(self.of(node, depth + 1))
             elif node.role == "condition" or kind in (
                 "condition_clause",
                 "unary_expression",
                 "expression_statement",
             ):
-                return "read"
+                return None
             elif (
                 kind in _SAME_ADDRESS
                 or kind == "update_expression"
@@ -120,7 +128,7 @@ class Pointers:
             ):
                 node = parent
             elif kind in ("binary_expression", "sizeof_expression", "for_statement", "comma_expression"):
-                return "read"
+                return None
             elif kind in ("subscript_expression", "field_expression") or (
                 kind == "pointer_expression" and operator == "*"
             ):
@@ -128,14 +136,14 @@ class Pointers:
             elif kind == "init_declarator":
                 return self._of_declaration(parent, depth)
             elif kind == "assignment_expression":
-                return "read" if node.role == "left" else self._of_assignment(parent, depth)
+                return None if node.role == "left" else self._of_assignment(parent, depth)
             elif kind == "argument_list" and parent.parent is not None:
                 return self._of_argument(parent.parent, parent.children.index(node), depth)
             else:
                 break
         return "unknown"
 
-    def _of_element(self, node: Node, depth: int) -> Access:
+    def _of_element(self, node: Node, depth: int) -> Use:
         while node.parent and node.parent.kind in (
             "parenthesized_expression",
             "field_expression",
@@ -161,15 +169,16 @@ class Pointers:
                 return "unknown"
         return "unknown" if parent.kind.startswith("gnu_asm") and "output" in parent.kind else "read"
 
-    def _of_declaration(self, declarator: Node, depth: int) -> Access:
+    def _of_declaration(self, declarator: Node, depth: int) -> Use:
         declaration, name = declarator.parent, declared_name(declarator)
         if declaration is None or name is None or declaration.parent is None:
             return "unknown"
-        if _CONST_POINTEE.match(name.document.text(declaration.start, name.start)):
-            return "read"
-        return self._of_variable(name, declaration.parent, depth)
+        use = self._of_variable(name, declaration.parent, depth)
+        return (
+            _as_const(use) if _CONST_POINTEE.match(name.document.text(declaration.start, name.start)) else use
+        )
 
-    def _of_assignment(self, assignment: Node, depth: int) -> Access:
+    def _of_assignment(self, assignment: Node, depth: int) -> Use:
         target, function = assignment.children[0], assignment.enclosing("function_definition")
         for name in function.find("identifier") if function and target.kind == "identifier" else ():
             if name.text == target.text and name.role == "declarator" and name.parent:
@@ -194,14 +203,14 @@ class Pointers:
                 found.append(slots[position])
         return found
 
-    def _of_argument(self, call: Node, position: int, depth: int) -> Access:
+    def _of_argument(self, call: Node, position: int, depth: int) -> Use:
         name, arguments = callee_name(call), call.children[-1]
         if _COPIES.fullmatch(name):
             return "read" if position else "write"
         if _BLAS_OUTPUT.fullmatch(name):
             return "write" if position == len(arguments.children) - 2 else "read"
-        if name in _READERS or "CHECK" in name:
-            return "read"
+        if name in _READERS or name in ("printf", "assert") or "CHECK" in name:
+            return "read" if name in _READERS else None
         slots = self._parameters(name, position, arguments)
         defined = [slot for slot in slots if _is_definition(slot)]
         return worst(self.of_parameter(slot, depth + 1) for slot in defined or slots) if slots else "unknown"

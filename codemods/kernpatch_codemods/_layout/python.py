@@ -11,7 +11,7 @@ from kernpatch_codemods._layout.python_calls import PythonCalls, owner
 from kernpatch_codemods._layout.python_kernels import decorators
 
 _SKIPPED = frozenset(
-    "FunctionDef ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Lambda Annotation".split()
+    "ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Annotation".split()
 )
 
 
@@ -87,6 +87,16 @@ class PythonWalker(PythonCalls):
     def _value(self, node: Node) -> Value:
         return self._part(node, "value")
 
+    def _lambda(self, node: Node) -> Value:
+        """It may run at any time, and do anything with the variables that it names."""
+        for name in (
+            node.find("Name") if node.kind == "Lambda" or self.frame.function.name != "<module>" else ()
+        ):
+            if value := self.variable(name.text):
+                self.escape(value)
+        return self.new(node)
+
+    _functiondef = _lambda
     _parenthesized = _element = _starredelement = _index = _dictelement = _value
 
     def _module(self, node: Node) -> Value:

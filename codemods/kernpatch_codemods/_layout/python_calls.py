@@ -248,6 +248,8 @@ class PythonCalls(Walker):
             for value in arguments:
                 if self._from_gradient(value):
                     access = consumers.guess_access(value, call, output=False)
+                    if call.name.endswith("_") and value is arguments[0]:
+                        access = "write"
                     strides = [t for a in arguments for t, _ in a.facts.strides if t.storage & value.storage]
                     rule = rules.anything if strides else rules.contiguous
                     self.graph.need(
@@ -291,7 +293,10 @@ class PythonCalls(Walker):
     def _triton(self, call: Call, kernel: Node) -> Value:
         """`kernel[grid](...)`. Without the kernel's source, that form could be any lookup of a function."""
         function = self.kernels.triton(kernel)
-        if function is None and not (self.document.find_words("triton") or "kernel" in kernel.text.lower()):
+        grid = re.search(r"grid|,|lambda", call.node.children[0].text.removeprefix(kernel.text))
+        if function is None and not (
+            grid and (self.document.find_words("triton") or "kernel" in kernel.text.lower())
+        ):
             self.hand_over(call)
             return self.new(call.node)
         accesses = self.kernels.triton_accesses(function) if function else None

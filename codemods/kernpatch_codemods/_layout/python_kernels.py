@@ -5,7 +5,7 @@ from functools import cached_property
 
 from kernpatch import Document, Function, Node, Project
 from kernpatch_codemods._layout.graph import Access
-from kernpatch_codemods._layout.pointers import Pointers
+from kernpatch_codemods._layout.pointers import Pointers, worst
 
 _STORES = re.compile(r"store|atomic_\w+")
 _LOADS = frozenset(("load", "gather"))
@@ -90,10 +90,7 @@ class Kernels:
             for address, access in self._effects(call):
                 for base in bases(address):
                     uses[base].add(access)
-        order: tuple[Access, ...] = ("write", "unknown", "read")
-        return {
-            name: next((access for access in order if access in used), None) for name, used in uses.items()
-        }
+        return {name: worst(used) for name, used in uses.items()}
 
     def _effects(self, call: Node) -> list[tuple[Node, Access]]:
         callee, arguments = call.children[0], call.fields("args")

@@ -101,6 +101,7 @@ BY_NAME: dict[str, Rule] = {
     "contiguous": contiguous,
     "last-dim": last_dim,
     "linear": linear,
+    "weight": lambda layout: layout.rank != 2 or gemm(layout),
     "attention": attention(4),
     "packed-attention": attention(3),
 }

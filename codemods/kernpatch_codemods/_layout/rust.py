@@ -128,7 +128,12 @@ class RustWalker(RustCalls):
             return self.size_of(facts.shape_of[0], position, node)
         if facts.items and position is not None and 0 <= position < len(facts.items):
             return self.alias(node, facts.items[position])
-        return self.item(base, node)
+        item = self.item(base, node)
+        # A slice from `chunk` is made where it is picked out.
+        item.made = bool(
+            facts.element and facts.element.shrinks and node.parent and node.parent.kind != "let_declaration"
+        )
+        return item
 
     def _struct_expression(self, node: Node) -> Value:
         name, body = node.field("name"), node.field("body")

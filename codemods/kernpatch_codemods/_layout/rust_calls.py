@@ -170,7 +170,10 @@ class RustCalls(Walker):
         if facts.type and (result := self._helper(call, facts.type)):
             return result
         if name in _SAME or (name == "transpose" and len(call.operands) == 1):
-            return self.alias(node, receiver)
+            value = self.alias(node, receiver)
+            value.made = name == "clone" and receiver.made and not receiver.fallible
+            receiver.chained |= value.made
+            return value
         if name == "unwrap_or" and len(call.operands) == 2:
             return self.alias(node, self.either(node, call.operands))
         if name == "push" and len(call.operands) == 2:

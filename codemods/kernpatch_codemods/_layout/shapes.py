@@ -151,7 +151,7 @@ def _matched(source: Sequence[int], target: Sequence[int]) -> Grouping:
     return groups
 
 
-def _groupings(source: Sizes, target: Sizes) -> Iterator[Grouping]:
+def _groupings(source: Sizes, target: Sizes, sure: bool) -> Iterator[Grouping]:
     """How a reshape may pair its dims. Where sizes have unrelated names, the counts of dims decide."""
     head = _matched(source, target)
     source, target = source[sum(n for n, _ in head) :], target[sum(m for _, m in head) :]
@@ -164,7 +164,7 @@ def _groupings(source: Sizes, target: Sizes) -> Iterator[Grouping]:
         middles = [[(1, 1)] * j + [(n - m + 1, 1)] + [(1, 1)] * (m - j - 1) for j in wide or range(m)]
     else:
         middles = [[(1, 1)] * (n - 1) + [(1, m - n + 1)]]
-        if m == n > 2 and 0 in wide:  # (batch, time, hidden) to (-1, heads, size)
+        if sure and m == n > 2 and 0 in wide:  # (batch, time, hidden) to (-1, heads, size)
             middles.append([(2, 1)] + [(1, 1)] * (n - 3) + [(1, 2)])
     for middle in middles:
         yield head + middle + tail
@@ -177,7 +177,8 @@ def views(layout: Layout, target: Sizes, inferred: int) -> Iterator[Layout | Non
     if layout.contiguous:
         yield packed(sizes, assumed=layout.assumed)
         return
-    for grouping in _groupings(tuple(size for size, _ in layout.dims), tuple(s for s in target if s != 1)):
+    source = tuple(size for size, _ in layout.dims)
+    for grouping in _groupings(source, tuple(size for size in target if size != 1), sure=not layout.guess):
         strides = _regroup(layout.dims, [size for size in sizes if size != 1], grouping)
         if strides is None:
             yield None

@@ -90,6 +90,7 @@ CANDLE = Library(
         "matmul": {0: "gemm", 1: "gemm"},
         "broadcast_matmul": {0: "gemm", 1: "gemm"},
         "Linear::forward": {1: "linear"},
+        "Linear::new": {0: "weight"},
         **_takes("contiguous", (1,), "QMatMul::forward quantized_nn::Linear::forward"),
         **_takes("contiguous", (0,), "softmax_last_dim arg_sort_last_dim sort_last_dim flip"),
         **_takes("contiguous", (0, 1), "ops::rms_norm index_select embedding gather"),
@@ -103,7 +104,11 @@ CANDLE = Library(
         **_takes("contiguous", (1,), "conv1d conv2d"),
         **_takes("contiguous", (0,), "Conv1d::new Conv2d::new"),
         **_takes("attention", (0, 1, 2), "flash_attn flash_attn_windowed flash_attn_alibi"),
-        "flash_attn_varlen": {**dict.fromkeys((0, 1, 2), "packed-attention"), 3: "contiguous", 4: "contiguous"},
+        "flash_attn_varlen": {
+            **dict.fromkeys((0, 1, 2), "packed-attention"),
+            3: "contiguous",
+            4: "contiguous",
+        },
     },
     writers=dict.fromkeys(
         """slice_set scatter_set scatter_add_set const_set zero_set one_set inplace_op1 inplace_op2 inplace_op3
