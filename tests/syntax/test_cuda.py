@@ -47,6 +47,7 @@ VALID = [
     "#define M(n) else if (a == n) { x(); }",
     "void f() { if (false) {}\n CALL_IF(4)\n CALL_IF(8)\n else { x(); } }",
     "__align__(8) struct S { int a; }; void f() { x(); }",
+    "void f() { y[::n::g()] = x(); }",
     "#define M(n) case n: x(); break",
     "#define M(T) T get_##T() const { return x(); }",
     '#define M(f, ...) log(#f " failed", x(), ##__VA_ARGS__)',

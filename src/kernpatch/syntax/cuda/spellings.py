@@ -14,7 +14,7 @@ _SPELLINGS = [
         (rb"(<<\s+<|<\s+<<)", b"<<<", None),  # what Visual Studio makes of a launch
         (rb"<\s*<\s*<[^;]{0,400}?(>>\s+>|>\s+>>)\s*\(", b">>>", None),
         (rb"=\s*()\{\s*\}\s*[,)]", b"T", None),  # a default argument
-        (rb"(typename\s+\w++)(?=(?:::\w++|<[^;()]{0,200}>){1,8}\s*[({](?!\s*[*&]))", b"a", None),
+        (rb"(typename\s+\w++)(?=(?:::\w++|<[^;()]{0,200}>){1,8}+\s*[({](?!\s*[*&]))", b"a", None),
         (rb"new\s+(const)\b", b" ", "type_qualifier"),
         (rb"new\s[\w\s:<>]{0,200}?(\*[\s*]*)\[", b" ", "abstract_pointer_declarator"),
         (rb"template\s+(?:class|struct)\s[^;{}]{0,400}>\s*();", b" a", None),
@@ -24,6 +24,7 @@ _SPELLINGS = [
         (rb"\b[A-Z_]{3,}\s+(friend)\b", b" ", ATTRIBUTE),
         (rb"<[^;{}]{0,400}?\s(>=)\s", b"<=", ">="),  # in template arguments
         (rb"(?:[.;{}]|->|return)\s*(operator\s*(?:\+\+|--|\s\w+))\s*\(\d?\)\s*[;,)]", b"a", "identifier"),
+        (rb"\[()::", b" ", None),  # or `[:` is one token
         (rb"enum\s*(:[\w\s]+)\{", b" ", "base_class_clause"),
         (rb"\}\s*(typedef)\s+\w+\s*;", b" ", "storage_class_specifier"),
         (rb":\s*\d+\s*,\s*():", b"a", None),  # a bit field without a name
