@@ -223,3 +223,11 @@ def test_same_code_ignores_lines_and_nothing_else():
         for text in (code, "\n\n\n" + code, code.replace("3", "5"))
     )
     assert one.ptx != moved.ptx and same_code(one, moved) and not same_code(one, other)
+
+
+def test_every_changed_function_that_is_a_template_argument_is_compiled():
+    code = "".join(f"__device__ int f{n}(int v) {{ return v * {n + 2} + 100; }}\n" for n in range(5))
+    code += "template <auto f> __global__ void k(int* x) { *x = f(*x); }\n"
+    code += "void run(int* x) {" + "".join(f"k<f{n}><<<1, 1>>>(x);" for n in range(5)) + "}"
+    found = reached(code, "100", "101")
+    assert names(found) == [f"k<f{n}>" for n in range(5)] and not found.unreached

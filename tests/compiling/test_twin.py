@@ -82,6 +82,12 @@ FAITHFUL = {
         'float v; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(v) : "f"(x[t])); y[t] = v;',
         2 ** X[:32],
     ),
+    "counter": (
+        "",
+        "float",
+        "unsigned int* count = (unsigned int*)(y + 40); y[atomicAdd(count, 1)] = x[0] / 3;",
+        np.full(32, X[0] / 3),
+    ),
     "groups": (
         "#include <cooperative_groups/reduce.h>\nnamespace cg = cooperative_groups;",
         "float",

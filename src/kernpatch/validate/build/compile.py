@@ -141,7 +141,8 @@ class Compiler:
 
     def _read(self, program: Program, output: Output) -> Binary:
         cut = program.cut
-        text, types = signature.take_types(program.with_paths(output.ptx))
+        text = ptx.without_unused_variables(program.with_paths(output.ptx))
+        types = signature.described_types(output.ptx)
         entry = (
             output.labels[0] if output.labels else max(ptx.entries(text), key=lambda e: cut.kernel.name in e)
         )
@@ -152,7 +153,7 @@ class Compiler:
         symbols = [
             Symbol(name, label, type_, "__constant__" in variable.head)
             for (variable, name), label, type_ in zip(variables, labels, types[count:], strict=True)
-            if len(re.findall(rf"(?<![\w$%.]){label}\b", text)) > 1
+            if re.search(rf"^\.(\w+ \.)?(global|const) .* {label}\b", text, re.MULTILINE)
         ]
         lines = ptx.compiled_lines(text)
         own = {

@@ -1,7 +1,7 @@
 """What the builder reads from PTX text."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from kernpatch.validate.build.types import Binary, Line
 
@@ -9,6 +9,9 @@ _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', re.MULTILINE)
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _INSTRUCTION = re.compile(r"\s*\{?\s*[@a-z]")
 _NOT_CODE = re.compile(r"^\s*\.(?:loc|file)\s.*|//.*|\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
+_VARIABLE = re.compile(
+    r"^(?:\.\w+ )?\.(?:global|const) [^=;\[\n]*? ([A-Za-z_$][\w$]*)(?:[\[ ].*)?;\n", re.MULTILINE
+)
 _MANGLED = re.compile(r"_Z\w+")
 _MARK = re.compile(r"// kernpatch: (.*)")
 
@@ -20,6 +23,12 @@ def mark(text: str) -> str:
 
 def marks(ptx: str) -> list[str]:
     return _MARK.findall(ptx)
+
+
+def without_unused_variables(ptx: str) -> str:
+    """NVRTC emits every constant that it has seen, down to type traits."""
+    counts = Counter(re.findall(r"[A-Za-z_$][\w$]*", ptx))
+    return _VARIABLE.sub(lambda found: found[0] if counts[found[1]] > 1 else "", ptx)
 
 
 def entries(ptx: str) -> list[str]:

@@ -11,7 +11,7 @@ from kernpatch.validate.build.source.unit import Cut
 from kernpatch.validate.build.types import CType, Field
 
 TWIN_PREFIX = "kp_"  # a twin renames what it replaces
-_DESCRIPTION = re.compile(r"^[^\n]*\.b8 kp_signature\[\d+\] = \{([^}]*)\};\n", re.MULTILINE)
+_DESCRIPTION = re.compile(r" kp_signature\[\d+\] = \{([^}]*)\}")
 # Classes that are one number. In a twin all but the 8-bit ones hold a double.
 _NUMBERS = {
     "__half": "float16",
@@ -80,13 +80,13 @@ def description_probe(cut: Cut) -> str:
     return f"__device__ kp::Writer<kp::Fields, {size}> kp_signature = {describe.replace('{}', size, 1)};"
 
 
-def take_types(ptx: str) -> tuple[str, list[CType]]:
-    """The PTX without the description, and the types of the parameters, then of the symbols."""
+def described_types(ptx: str) -> list[CType]:
+    """The types of the parameters, then of the symbols."""
     found = _DESCRIPTION.search(ptx)
     if found is None:  # all zeros, so there is no initialiser
-        return re.sub(r"^.* kp_signature\b.*\n", "", ptx, flags=re.MULTILINE), []
+        return []
     text = bytes(map(int, found[1].split(","))).partition(b"\0")[0].decode(errors="replace")
-    return ptx.replace(found[0], ""), [_type(item) for item in json.loads(f"[{text.rstrip(',')}]")]
+    return [_type(item) for item in json.loads(f"[{text.rstrip(',')}]")]
 
 
 def _type(item: Sequence[Any]) -> CType:

@@ -74,6 +74,13 @@ class Comparison:
             before, after, [(side, found) for side, lines in sides for found in skipped(side.unit, lines)]
         )
 
+    def changed_in(self, reached: Reached, pair: Pair) -> set[int]:
+        """The changed declarations that an instantiation names, by where they start."""
+        found = attempt(self.after.cut, reached.ref, self.options)
+        return (
+            {d.start for d in found[1].own} & pair.after.differing.keys() if found and pair.after else set()
+        )
+
     def examine(self, reached: Reached, pair: Pair) -> Result:
         """Compile both versions, and find out what became of the changed lines."""
         versions = (self.before, reached.before_ref or reached.ref), (self.after, reached.ref)

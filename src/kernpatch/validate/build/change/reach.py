@@ -184,10 +184,15 @@ def _examine(comparison: Comparison, kernel: _Kernel) -> None:
     """Keep the first few instantiations that the change alters, and any later one that compiles more of it."""
     tried: list[Result] = []
     compiled: set[Site] = set()
-    for reached in kernel.instances[:_MORE_INSTANCES]:
+    met: set[int] = set()
+    for reached in kernel.instances:
         dead = {found.site for result in tried for found in result.findings} - compiled
-        if len(kernel.results) >= _INSTANCES and not dead:
-            break
+        changed = comparison.changed_in(reached, kernel.pair) if len(kernel.instances) > 1 else set()
+        if changed <= met and (
+            len(tried) >= _MORE_INSTANCES or (len(kernel.results) >= _INSTANCES and not dead)
+        ):
+            continue
+        met |= changed
         tried.append(result := comparison.examine(reached, kernel.pair))
         if result.compiles and (
             result.compiled - compiled or (result.matters and len(kernel.results) < _INSTANCES)

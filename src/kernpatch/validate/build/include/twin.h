@@ -195,6 +195,21 @@ KP_TWIN T atomicAdd(T* p, kp::plain<T> value) {
   double* at = (double*)p;
   return kp::by_words(value, [&](double word) { return atomicAdd(at++, word); });
 }
+// A counter that is kept in a buffer of floats. The float with the counter's bits fits a double exactly.
+#define KP_COUNTER(name, next) \
+  template <class B, class V, kp::only<kp::integral<B>> = 0> \
+  __device__ B name(kp::Carrier<B, 4, 2, false>* p, V value) { \
+    unsigned long long seen = 0, expected; \
+    B old; \
+    do { \
+      expected = seen; \
+      old = __float_as_uint(__double2float_rz(__longlong_as_double(seen))); \
+      seen = atomicCAS(p->words, expected, __double_as_longlong(__uint_as_float(next))); \
+    } while (seen != expected); \
+    return old; \
+  }
+KP_COUNTER(atomicAdd, old + value)
+KP_COUNTER(atomicInc, old >= B(value) ? 0 : old + 1)
 template <class T, kp::only<kp::same<T, double>> = 0> __device__ T atomicExch(T* p, kp::plain<T> value) {
   return __longlong_as_double(atomicExch((unsigned long long*)p, __double_as_longlong(value)));
 }

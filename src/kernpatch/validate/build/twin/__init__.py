@@ -27,7 +27,7 @@ _CUDA_TYPE = re.compile(
 )
 # The double forms of these start from an estimate in float.
 _ESTIMATING = re.compile(r"r?cbrtf?|erff?|(__|h2?)?tanh(f|_approx)?|jnf?")
-_STILL_NARROW = r"cvt\.r\w+\.f32\.f64|\b(?:add|sub|mul|fma|div)(?:\.\w+)*\.(?:f32|b?f16)"
+_STILL_NARROW = r"cvt\.rn\.f32\.f64|\b(?:add|sub|mul|fma|div)(?:\.\w+)*\.(?:f32|b?f16)"
 
 
 def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
@@ -57,7 +57,7 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
         if error.kind != "compile":
             raise
         first = error.message.splitlines()[0]
-        if "kp::Carrier" in first:
+        if "kp::Carrier" in first or "atomicCAS" in first:
             raise BuildError(
                 "twin", f"it views floating-point memory as integers ({first.partition(': ')[0]})"
             ) from None

@@ -31,7 +31,7 @@ from kernpatch.validate.build.source.tokens import (
 )
 from kernpatch.validate.build.twin.casts import cast_at, casts, operand_end, root
 
-_CARRIER = re.compile(r"u?int[24]|float[24]|char|u?int8_t")
+_CARRIER = re.compile(r"u?int[24]?|float[24]|char|unsigned|u?int(8|32)_t")
 _BYTE = re.compile(r"\b(char|u?int8_t|byte)$")
 _SIZES = {"float": 4, "double": 8}
 
