@@ -8,6 +8,7 @@ from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.symbols import Symbols
 
 _TORCH_HEADER = re.compile(r'[<"](torch|ATen|c10|THC)/')
+_TORCH_NAME = re.compile(r"(?:at|torch|c10)::(?<!\wat::)\w")
 _NAME_PARTS = (
     "qualified_identifier",
     "template_function",
@@ -86,7 +87,9 @@ def body_code(function: Function) -> str:
 
 def uses_torch(project: Project, document: Document) -> bool:
     """Whether the file, or a header of the project's that it includes, is written against ATen."""
-    if re.search(r"\b(at|torch|c10)::\w", document.text(*document.span)):
+    if _TORCH_NAME.search(document.text(*document.span)) and _TORCH_NAME.search(
+        code_of(document, *document.span)
+    ):
         return True
     visible = project.index(Symbols).visible(document)
     return any(_TORCH_HEADER.match(include.name) for header in visible for include in header.includes)

@@ -17,7 +17,7 @@ from kernpatch import (
     add_import,
     insert_after,
 )
-from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.expressions import arguments, callee
 from kernpatch_codemods._checks.flow import following
 from kernpatch_codemods._checks.macros import Check, Checks
 from kernpatch_codemods._code import callers, calls, code_of, is_plain, launches, refusal, unseen
@@ -62,7 +62,8 @@ class CheckLaunches(Codemod):
 
     - No check is visible in the file.
     - A bare `cudaGetLastError();`, and the call or launch before it: it may clear an error on purpose.
-    - Calls whose errors are routine (`cudaStreamQuery`, `cudaEventQuery`, enabling peer access).
+    - An allocation whose pointer is tested next, and calls whose errors are routine
+      (`cudaStreamQuery`, `cudaEventQuery`, enabling peer access).
     - Device code, destructors and `noexcept` functions, where a check that throws or exits does not belong.
     """
 
@@ -154,8 +155,16 @@ class CheckLaunches(Codemod):
             if _BARE_READ.fullmatch(after.text):
                 raise CannotEdit("the `cudaGetLastError()` after it may be clearing its error on purpose")
             return
+        result = (
+            arguments(call)[0].text.rpartition("&")[2]
+            if name.startswith("cudaMalloc") and arguments(call)
+            else ""
+        )
+        tested = after.field("condition") if after and after.kind == "if_statement" else None
+        if result and tested and re.search(rf"\b{re.escape(result)}\b", tested.text):
+            raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
         check = self._choose(call, checks, launch=False)
-        if (macro or function) and (macro or function).name in (check.name, *check.reaches):  # type: ignore[union-attr]
+        if (around := macro or function) and around.name in (check.name, *check.reaches):
             return  # the check itself, or the clean-up that it calls
         statement = call.parent
         assert statement is not None

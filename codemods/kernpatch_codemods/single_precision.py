@@ -185,6 +185,8 @@ class _Expression:
         if not self.doubles and not renamed:
             return
         target = self._destination()
+        if self.doubles == [self.top] and (self.top.kind != "number_literal" or self._is_cast()):
+            return  # converted while compiling, and a suffix would not make it any plainer
         kinds = [kind for _, kind in self.others]
         if any(kind.is_float and kind.bits >= 64 for kind in (*kinds, target)):
             return  # wide on purpose
@@ -213,6 +215,11 @@ class _Expression:
             else "is a double's spelling"
         )
         yield Fix(tuple(edits), (document.site(first, f"{listed} {effect}"),))
+
+    def _is_cast(self) -> bool:
+        parent = self.top.parent
+        outer = parent.parent if parent and parent.kind == "argument_list" else parent
+        return outer is not None and self.types.cast_target(outer) is not None
 
     def _check(self, target: CType) -> None:
         for node, kind in self.others:

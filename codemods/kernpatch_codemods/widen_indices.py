@@ -108,7 +108,10 @@ def _is_root(function: Function, context: Context) -> bool:
     """A helper is worked on from its callers, which show what its parameters are."""
     if function.space == "kernel" or context.functions:
         return True
-    return "Idx" in function.body.text and not callers(context.project, function.node.document, function.name)
+    # With no caller in sight, only a block index shows that its pointers are not tiles of shared memory.
+    return "blockIdx" in function.body.text and not callers(
+        context.project, function.node.document, function.name
+    )
 
 
 def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:

@@ -127,6 +127,10 @@ class Frame:
                         return True
                     if verdict is None and found is not None:
                         pending.extend(frame.sources(value))
+                        if (
+                            name == "index" and value.kind == "subscript_expression"
+                        ):  # a row looked up by index
+                            pending.extend((frame, index) for index in indices(value))
             for frame, visited in seen:
                 frame._known[name, visited] = False
             return False
@@ -210,7 +214,9 @@ class Frame:
         elif node.kind in ("identifier", "qualified_identifier", "sizeof_expression"):
             fixed = node.kind != "identifier" or not self.types.lookup(node).variables
             return _TILE if fixed and not self.is_index(node) else math.inf
-        bounds = [frame.bound(source, depth) for frame, source in self.sources(node)]
+        clamp = f"min({node.text}," if variable else None  # `i = min(i, last)` never raises it
+        sources = [(f, s) for f, s in self.sources(node) if not (clamp and s.text.startswith(clamp))]
+        bounds = [frame.bound(source, depth) for frame, source in sources]
         smallest = node.kind == "call_expression" and callee(node).lower() == "min"
         return (min if smallest else max)(bounds, default=math.inf)
 

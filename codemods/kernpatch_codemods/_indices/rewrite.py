@@ -131,16 +131,18 @@ class Rewrite:
         self._check_signature(inner, function.node)
         document = function.node.document
         for other in callers(inner.types.symbols.project, document, function.name):
-            around = other.enclosing(
-                "argument_list", "initializer_list", "subscript_argument_list", "compound_statement"
-            )
-            if (
-                around
-                and around.kind in ("argument_list", "initializer_list")
-                and not frame.function.node.contains(other)
-            ):
-                reason = f"the result of `{function.name}` stays 32-bit: {other.document.path} passes it on"
-                raise Stuck(function.node, function.node, reason)
+            user = other.document.function_at(other.start)
+            if user is None:
+                raise Stuck(
+                    function.node, other, f"the result of `{function.name}` is also used outside a function"
+                )
+            if other is not call:  # every caller gets the wider value
+                self._calls.append(
+                    (
+                        frame if user is frame.function else Frame(frame.types_for(user), frame.types_for),
+                        other,
+                    )
+                )
         self._results[function.node] = None
         self._calls.append((frame, call))
         self._add(document.replace(written, self.spelling(document, kind.signed)), written)

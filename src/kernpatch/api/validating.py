@@ -60,12 +60,14 @@ def validate(
     recipe, changes = plan.recipe, plan.changes
     if not changes.files and not recipe.specs:
         return []
-    from kernpatch.validate import run
+    from kernpatch.validate.extra import validate_if_installed
 
     settings = settings_for(plan.repository, backend, progress)
     settings = replace(settings, allow=(*recipe.allow, *allow), shared=tuple(changes.shared))
     auto = recipe.auto or not recipe.specs
-    return run.validate(changes.before, changes.after, list(changes.files), recipe.specs, auto, settings)
+    return validate_if_installed(
+        changes.before, changes.after, list(changes.files), recipe.specs, auto, settings
+    )
 
 
 def failures(results: Sequence[KernelResult], strict: bool) -> list[str]:
@@ -115,10 +117,12 @@ def validate_change(
     )
     report.files = {path: change for path in changed if (change := _file_change(before, after, path))}
     if changed or specs:
-        from kernpatch.validate import run
+        from kernpatch.validate.extra import validate_if_installed
 
         settings = replace(settings_for(repository, backend, progress), allow=tuple(allow))
-        report.validation = run.validate(Project(before), Project(after), changed, specs, not specs, settings)
+        report.validation = validate_if_installed(
+            Project(before), Project(after), changed, specs, not specs, settings
+        )
         report.reject(failures(report.validation, strict))
     if notice := repository.unfinished():
         report.warnings.append(notice)

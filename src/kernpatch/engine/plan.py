@@ -61,6 +61,7 @@ class _Planner:
     declined: bool = False  # after a "no" in review, counts no longer describe the code
     ignored: dict[str, list[Span]] = field(default_factory=dict)  # for the step under way
     functions: dict[str, dict[int, str]] = field(default_factory=dict)  # likewise
+    changed: set[Site] = field(default_factory=set)  # likewise: two fixes may share a site in a helper
 
     def run(self, step: Step) -> bool:
         """Run one step. False if its edits cannot be made."""
@@ -71,7 +72,8 @@ class _Planner:
             p for p in self.selection.paths if any(map(step.covers, (p, *self.selection.links.get(p, ()))))
         ]
         scans = self.scan(step, paths, counting or bool(self.recipe.specs))
-        self.ignored, self.functions = {}, {found.path: found.functions for found in scans}
+        self.ignored, self.changed = {}, set()
+        self.functions = {found.path: found.functions for found in scans}
         outcomes = dict.fromkeys(outcome for found in scans for outcome in found.outcomes)
         fixes = [
             outcome for outcome in outcomes if self.record(step, outcome, tally) and isinstance(outcome, Fix)
@@ -138,8 +140,12 @@ class _Planner:
                 self.declined = True
                 result.skipped += self.refused(step, outcome, "declined in review")
                 return False
-            tally.changed += len(notes)
-            result.changes += notes
+            fresh = [
+                note for note, site in zip(notes, outcome.sites, strict=True) if site not in self.changed
+            ]
+            self.changed.update(outcome.sites)
+            tally.changed += len(fresh)
+            result.changes += fresh
             result.shared += outcome.shared
         elif isinstance(outcome, Finding):
             tally.findings += 1

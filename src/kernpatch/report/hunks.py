@@ -103,8 +103,8 @@ def _blocks(change: FileChange) -> Iterator[Block]:
 def _differing(
     old: Sequence[object], new: Sequence[object], limit: int = _MAX_ALIGNED
 ) -> list[tuple[int, int, int, int]]:
-    if len(old) == len(new) == 1:
-        return [(0, 1, 0, 1)] * (old != new)
+    if old == new:
+        return []
     if max(len(old), len(new)) > limit or (len(old) == len(new) and set(old).isdisjoint(new)):
         return [(0, len(old), 0, len(new))]
     from difflib import SequenceMatcher

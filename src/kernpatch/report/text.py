@@ -13,8 +13,8 @@ from kernpatch.report import wording
 from kernpatch.report.hunks import Hunk, Row, hunks, words
 from kernpatch.report.model import Report
 
-COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
-_RESULTS = {"passed": "green", "skipped": "yellow", "failed": "red"}
+_COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
+RESULT_COLOURS = {"passed": "green", "skipped": "yellow", "failed": "red"}
 _MARKS = {"-": "red", "+": "green"}
 
 
@@ -127,7 +127,7 @@ def _row(row: Row) -> str:
 
 
 def _kernel(report: Report, kernel: KernelResult, verbose: bool) -> Iterator[str]:
-    verdict = style(wording.verdict(kernel), fg=COLOURS[wording.tone(kernel)], bold=True)
+    verdict = style(wording.verdict(kernel), fg=_COLOURS[wording.tone(kernel)], bold=True)
     place = ", ".join(filter(None, (kernel.path, wording.setting(kernel))))
     yield f"  {verdict}  {style(kernel.kernel, bold=True)}  {style(place, dim=True)}"
     for name, before, after in wording.measures(kernel):
@@ -147,7 +147,7 @@ def _commands(report: Report, quiet: bool) -> Iterator[str]:
         took = f"{command.seconds:.1f} s" if command.seconds is not None else None
         warned = "on_failure: warn" if command.result == "failed" and not command.required else None
         detail = "; ".join(filter(None, (command.reason, warned, took)))
-        label = style(f"{command.result:<7}", fg=_RESULTS[command.result], bold=True)
+        label = style(f"{command.result:<7}", fg=RESULT_COLOURS[command.result], bold=True)
         yield f"  {label}  {command.name or command.run.strip()}  {style(f'({detail})', dim=True)}"
         if command.result == "failed":
             yield from (f"      {style('│', dim=True)} {line}" for line in command.tail.splitlines())

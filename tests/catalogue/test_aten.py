@@ -1,0 +1,92 @@
+import pytest
+
+from kernpatch.testing import assert_rewrites, assert_unchanged, run
+
+TORCH = "#include <torch/extension.h>\n#include <c10/cuda/CUDAGuard.h>\n#include <ATen/cuda/CUDAContext.h>\n"
+GUARD = "  const at::cuda::OptionalCUDAGuard device_guard(at::device_of(x));\n"
+CURRENT = "at::cuda::getCurrentCUDAStream()"
+
+
+def entry(body, parameters="torch::Tensor x"):
+    return f"{TORCH}void run({parameters}) {{\n{body}\n}}\n"
+
+
+@pytest.mark.parametrize(
+    "receiver",
+    ["x", "x.contiguous()", "list[0]", "bias.value()", "(*bias)", "(x + 1)", "at::empty_like(x)", "made"],
+)
+def test_data_becomes_data_ptr_on_tensors(receiver):
+    parameters = "const at::Tensor& x, std::vector<at::Tensor> list, c10::optional<at::Tensor> bias"
+    before = entry(f"  auto made = torch::zeros({{2}});  // é\n  use({receiver}.data<float>());", parameters)
+    assert_rewrites("aten-modernize", before, before.replace(".data<", ".data_ptr<"))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        entry("  use(v.data(), x.data());", "std::vector<float> v, torch::Tensor x"),
+        entry("  use(x.type(), x.device().type());\n  // AT_CHECK(x.type().is_cuda())"),
+        entry("  use(x.storage().data<float>());"),
+        TORCH
+        + "struct Tensor { template <class T> T* data(); };\nvoid f(Tensor t) { use(t.data<float>()); }\n",
+        "void f(Tensor t) { use(t.data<float>()); }\n",
+        "#ifndef TORCH_CHECK\n#define TORCH_CHECK(...) AT_CHECK(__VA_ARGS__)\n#endif\n",
+    ],
+)
+def test_what_is_no_deprecated_tensor_call_stays(code):
+    assert_unchanged("aten-modernize", code)
+
+
+def test_what_cannot_be_shown_is_refused():
+    assert_unchanged("aten-modernize", entry("  use(lookup(1).data<float>());"), refused="is a tensor")
+    assert_unchanged(
+        "aten-modernize", "#define AT_CHECK(c) assert(c)\nvoid f() { AT_CHECK(1); }\n", refused="its own"
+    )
+
+
+def test_thc_checks_bring_their_header():
+    text = run("aten-modernize", entry("  THCudaCheck(cudaGetLastError());")).text
+    assert "#include <c10/cuda/CUDAException.h>\nvoid" in text
+    assert "  C10_CUDA_CHECK(cudaGetLastError());" in text
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "wanted"),
+    [
+        ("", "g, b", f"g, b, 0, {CURRENT}"),
+        ("", "g, b, bytes", f"g, b, bytes, {CURRENT}"),
+        ("", "g, b, 0, 0", f"g, b, 0, {CURRENT}"),
+        (f"  auto s = {CURRENT};\n", "g, b", "g, b, 0, s"),
+        (f"  {{ auto gone = {CURRENT}; }}\n", "g, b", f"g, b, 0, {CURRENT}"),
+        ("", "g, b, 0, side", "g, b, 0, side"),
+    ],
+)
+def test_launches_get_a_guard_and_a_stream(declared, given, wanted):
+    body = declared + '  AT_DISPATCH(t, "k", [&] {{ k<<<{}>>>(x.data_ptr<float>()); }});'
+    body = body.replace(declared, declared.replace("{", "{{").replace("}", "}}"), 1)
+    assert_rewrites("torch-streams", entry(body.format(given)), entry(GUARD + body.format(wanted)))
+
+
+def test_the_guard_passes_over_a_tensor_that_is_read_on_the_host():
+    body = "  int n = count.item<int>();\n  k<<<n, 32, 0, s>>>(x.data_ptr<float>());"
+    assert GUARD in run("torch-streams", entry(body, "at::Tensor count, at::Tensor x")).text
+
+
+@pytest.mark.parametrize(
+    ("body", "parameters", "reason"),
+    [
+        ("  k<<<1, 1>>>(y);", "float* y, cudaStream_t a, cudaStream_t b", "several streams"),
+        ("  cudaMemset(y, 0, 4);\n  k<<<1, 1>>>(y);", "float* y", "`cudaMemset`"),
+        ("  auto f = [y] { k<<<1, 1>>>(y); };", "float* y, cudaStream_t s", "does not capture"),
+        ("  cudaStream_t s;\n  cudaStreamCreate(&s);\n  k<<<1, 1>>>(y);", "float* y", "other work"),
+        ("  k<<<1, 1, 0, s>>>(pack(a, b));", "at::Tensor a, at::Tensor b", "which tensor"),
+    ],
+)
+def test_stream_refusals(body, parameters, reason):
+    assert_unchanged("torch-streams", entry(body, parameters), refused=reason)
+
+
+def test_a_function_that_sets_its_device_gets_no_guard():
+    assert_unchanged(
+        "torch-streams", entry("  c10::cuda::CUDAGuard g(x.device());\n  k<<<1, 1, 0, s>>>(x.data_ptr());")
+    )

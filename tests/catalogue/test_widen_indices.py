@@ -1,0 +1,130 @@
+import pytest
+
+from kernpatch.testing import assert_rewrites, assert_unchanged, run
+from support.nvcc import compile_with_nvcc
+
+STEP = "widen-indices"
+HEAD = """#include <stdint.h>
+#include <stdio.h>
+struct Params { float* out; int stride; };
+__device__ float pick(int v) { return v; }
+__device__ float pick(float v) { return v; }
+__device__ void bump(int& v) { ++v; }
+"""
+ROW, WIDE_ROW = "int i = blockIdx.x * n;", "int64_t i = (int64_t)blockIdx.x * n;"
+
+
+def kernel(body, helper="", name="k"):
+    return (
+        f"{helper}__global__ void {name}(float* y, const int* ids, Params p, int n) {{\n  {body}  // é\n}}\n"
+    )
+
+
+CASES = [
+    ("y[blockIdx.x * n * n + 1] = 0;", "y[(int64_t)blockIdx.x * n * n + 1] = 0;"),
+    ("y[(size_t)(blockIdx.x * n)] = 0;", "y[(size_t)((int64_t)blockIdx.x * n)] = 0;"),
+    ("size_t i = n * blockIdx.y; y[i] = 0;", "size_t i = (int64_t)n * blockIdx.y; y[i] = 0;"),
+    ("int r = blockIdx.x; y += r * n; *y = 0;", "int r = blockIdx.x; y += (int64_t)r * n; *y = 0;"),
+    ("p.out[ids[blockIdx.x] * p.stride] = 0;", "p.out[(int64_t)ids[blockIdx.x] * p.stride] = 0;"),
+    (
+        "for (int i = blockIdx.x * blockDim.x; i < n; i += blockDim.x * gridDim.x) y[i] = 0;",
+        "for (int64_t i = (int64_t)blockIdx.x * blockDim.x; i < n; i += (int64_t)blockDim.x * gridDim.x) y[i] = 0;",
+    ),
+    (
+        "const int t = threadIdx.x, i = blockIdx.x * n, c = 2; y[i + t] = c;",
+        "const int t = threadIdx.x; const int64_t i = (int64_t)blockIdx.x * n; const int c = 2; y[i + t] = c;",
+    ),
+    (f"{ROW} y[min(i + 1, n - 1)] = 0;", f"{WIDE_ROW} y[min(i + 1, (int64_t)(n - 1))] = 0;"),
+    (f'{ROW} y[i] = pick(i); printf("%d", i);', f'{WIDE_ROW} y[i] = pick((int)i); printf("%d", (int)i);'),
+    (f"{ROW} auto j = i + 1; y[i] = max(j, n);", f"{WIDE_ROW} auto j = i + 1; y[i] = max(j, (int64_t)n);"),
+    (f"{ROW} int2 v{{i, 0}}; y[i] = v.x;", f"{WIDE_ROW} int2 v{{(int)i, 0}}; y[i] = v.x;"),
+    (
+        "y[threadIdx.x - 1 + blockIdx.x * n] = 0;",
+        "y[(int64_t)threadIdx.x - 1 + (int64_t)blockIdx.x * n] = 0;",
+    ),
+    (
+        "unsigned i = blockIdx.x * n - 1; if (i < n) y[i] = 0;",
+        "size_t i = (int64_t)blockIdx.x * n - 1; if (i < n) y[i] = 0;",
+    ),
+]
+
+
+@pytest.mark.parametrize(("before", "after"), CASES)
+def test_offsets_become_64_bit(before, after):
+    assert_rewrites({"codemod": STEP, "expect": {"min": 1}}, HEAD + kernel(before), HEAD + kernel(after))
+
+
+def test_the_results_compile(tmp_path):
+    code = HEAD + "".join(kernel(before, name=f"k{n}") for n, (before, _) in enumerate(CASES))
+    compile_with_nvcc(run(STEP, code).text, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "__shared__ float s[64]; s[threadIdx.x * n] = 0;",
+        "extern __shared__ float s[]; float* row = s + threadIdx.y * n; row[threadIdx.x * n] = 0;",
+        "y[threadIdx.y * blockDim.x + threadIdx.x] = blockIdx.x * n;",
+        "y[blockIdx.x * n % 64] = 0;",
+        "for (int j = 0; j < n; ++j) y[j * n] = 0;",
+        "y[(size_t)blockIdx.x * n * n] = 0;",
+    ],
+)
+def test_small_shared_and_wide_offsets_stay(body):
+    assert not assert_unchanged(STEP, HEAD + kernel(body)).skipped
+
+
+@pytest.mark.parametrize(("use", "reason"), [("int* q = &i;", "address"), ("bump(i);", "by reference")])
+def test_a_variable_that_escapes_is_refused(use, reason):
+    assert_unchanged(STEP, HEAD + kernel(f"{ROW} {use} y[i] = 0;"), refused=reason)
+
+
+def test_values_are_followed_into_and_out_of_helpers_in_a_header():
+    header = (
+        HEAD
+        + "__device__ int at(int r, int n) { return r * n; }\n__device__ void put(float* y, int i) { y[i] = 0; }\n"
+    )
+    wide = (
+        header.replace("int at", "int64_t at")
+        .replace("r * n", "(int64_t)r * n")
+        .replace("y, int i", "y, int64_t i")
+    )
+    user = (
+        '#include "h.cuh"\n'
+        + kernel("put(y, at(blockIdx.x, n));")
+        + kernel("put(y, at(blockIdx.y, n));", name="j")
+    )
+    result = assert_rewrites(STEP, {"h.cuh": header, "a.cu": user}, {"h.cuh": wide})
+    assert len(result.changes) == 3
+
+
+def test_a_helper_that_gets_shared_memory_stays():
+    helper = "__device__ void put(float* s, int n) { s[threadIdx.x * n] = 0; }\n"
+    assert_unchanged(STEP, HEAD + kernel("__shared__ float s[64]; put(s, n);", helper))
+
+
+def test_code_for_nvrtc_gets_long_long():
+    code = 'k = RawKernel("__global__ void k(float* y, int n) { y[blockIdx.x * n] = 0; }", "k")\n'
+    assert_rewrites(STEP, {"k.py": code}, {"k.py": code.replace("[block", "[(long long)block")})
+
+
+def triton(body):
+    return f"import triton.language as L\n\n@triton.jit\ndef k(x_ptr, n):\n    pid = L.program_id(axis=0)\n    {body}\n"
+
+
+def test_triton_program_ids():
+    code = triton("offsets = pid * n + L.arange(0, 8)\n    L.load(x_ptr + offsets)")
+    assert_rewrites(STEP, code, code.replace("axis=0)", "axis=0).to(L.int64)"), language="python")
+    for body in ("L.store(x_ptr + pid, pid * n)", "L.load(x_ptr + pid.to(L.int64) * n)"):
+        assert_unchanged(STEP, triton(body), language="python")
+    block = triton("L.make_block_ptr(x_ptr + pid * n, (n,), (1,), (pid * 8,), (8,), (0,))")
+    assert_unchanged(STEP, block, language="python", refused="must be 32-bit")
+    loop = triton("at = 0\n    for _ in range(n):\n        at += pid * n\n    L.load(x_ptr + at)")
+    assert_unchanged(STEP, loop, language="python", refused="change its type")
+
+
+@pytest.mark.gpu
+def test_a_buffer_past_two_to_the_31_elements_is_fixed(repo):
+    repo.copy_fixture("large-index")
+    report = repo.run("apply", "recipe.yaml", "--backend", "gpu", "--format", "json").json
+    assert (report["status"], report["validation"][0]["verdict"]) == ("applied", "fixed")
