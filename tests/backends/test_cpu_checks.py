@@ -56,13 +56,17 @@ FAULTY = {
         "atomically",
         "__shared__ int s[4]; y[t] = atomicAdd(&s[t % 4], 1); //!",
     ),
-    "lost barrier": ("race", r"/k.cu:\d", TREE.replace("__syncthreads();", "").replace("k];", "k]; //!")),
+    "lost barrier": (
+        "race",
+        "read at /k.cu:5",
+        TREE.replace("__syncthreads();", "").replace("x[i];", "x[i]; //!"),
+    ),
     "overwritten too early": (
         "race",
-        "thread .* read at /k.cu:3",
+        "thread 31 wrote at /k.cu:4",
         """__shared__ float s[64]; s[t] = x[t]; __syncthreads();
-        y[t] = s[n - 1 - t];
-        s[t] = -1; //!
+        y[t] = s[n - 1 - t]; //!
+        s[t] = -1;
         __syncthreads(); x[t] = s[n - 1];""",
     ),
     "a warp barrier is too narrow": (
@@ -173,6 +177,10 @@ CORRECT = {
     "waiting for later blocks": (
         """if (!t) { atomicAdd(y + 1, 1); while (((volatile float*)y)[1] < 4); atomicAdd(y, 1); }""",
         [4],
+    ),
+    "a long loop that polls": (
+        "if (!i) for (int k = 0; k < n << 13 && !((volatile float*)y)[1]; k++) y[2] = k;",
+        [0],
     ),
     "the active lanes": ("if (t % 4 == 0) y[i] = __popc(__activemask());", [8]),
     "a long loop": ("if (!i) { unsigned v = 1; while (v % (n << 14)) v = v * 5 + 1; y[0] = 1; }", [1]),

@@ -49,13 +49,11 @@ class Block:
     does_work: bool = False  # more than the tail that an early `return` may share
 
 
-def loop_check(steps: Sequence[Step], head: int, end: int) -> tuple[str, list[Register]]:
+def loop_check(steps: Sequence[Step], head: int, end: int) -> tuple[str, list[Register] | None]:
     """How the runtime may judge the loop `steps[head:end + 1]`, and the registers that hold its progress."""
     if end - head > _LONGEST_WATCHED_LOOP:
-        return "LOOP_POLLS", []
+        return "LOOP_POLLS", None
     body = steps[head : end + 1]
-    if any(step.polls for step in body):
-        return "LOOP_POLLS", []
     writers: dict[Register, list[Step]] = {}
     for step in body:
         for register in step.writes:
@@ -75,6 +73,8 @@ def loop_check(steps: Sequence[Step], head: int, end: int) -> tuple[str, list[Re
         for register, its in writers.items()
         if register.writes > 1 and (register.type[0] != "f" or deciding.intersection(its))
     ]
+    if any(step.polls for step in body):
+        return "LOOP_POLLS", state if len(state) <= _MOST_WATCHED_REGISTERS else None
     if any(step.external for step in deciding) or len(state) > _MOST_WATCHED_REGISTERS:
         return "LOOP_OPAQUE", []
     return "LOOP_WATCHED", state

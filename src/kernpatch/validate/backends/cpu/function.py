@@ -275,7 +275,9 @@ class FunctionTranslator:
         return code
 
 
-def _digest(registers: Sequence[Register]) -> str:
+def _digest(registers: Sequence[Register] | None) -> str:
+    if registers is None:
+        return "++t->clock"  # unknown progress counts as progress
     code = "0ull"
     for register in registers:
         bits = f"B{register.type[1:]}({register.c})" if register.type[0] == "f" else register.c

@@ -12,7 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernpatch.validate.backends.arena import Arena
-from kernpatch.validate.backends.cpu.layout import FIRST_VARIABLE, GRID_REGION, PARAM_REGION, REGION_SHIFT
+from kernpatch.validate.backends.cpu.layout import (
+    FIRST_VARIABLE,
+    GRID_REGION,
+    PARAM_REGION,
+    REGION_SHIFT,
+    RESERVED_SHARED,
+)
 from kernpatch.validate.backends.cpu.program import Program
 from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, Job, Region, Report, State
 from kernpatch.validate.backends.launching import argument_bytes, buffers_of, find_symbol
@@ -115,6 +121,8 @@ class Attempt:
             hit_count=len(program.blocks),
             site_count=len(program.sites),
         )
+        if RESERVED_SHARED in (starts := dict(layout.arrays)):
+            job.zeroed_start, job.zeroed_size = starts[RESERVED_SHARED], RESERVED_SHARED.size
         self._contents += [
             (0, bytes(job)),
             (job.regions, bytes(self.regions)),

@@ -18,6 +18,9 @@ MAX_VARIABLES = 30_000
 MAX_VARIABLE_BYTES = 1 << 32
 MAX_STATIC_SHARED = 1 << 20
 
+# The driver sets this aside for cooperative groups, and clears it.
+RESERVED_SHARED = Variable("shared", "reserved", "b8", 512, 16)
+
 _BYTE_OF = re.compile(r"(0[xX][fF]{2}(?:00){0,7})\s*\((.*)\)", re.S)
 
 

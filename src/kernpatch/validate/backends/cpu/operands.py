@@ -6,6 +6,7 @@ from kernpatch.validate.backends.cpu.layout import (
     GRID_REGION,
     PARAM_REGION,
     REGION_SHIFT,
+    RESERVED_SHARED,
     Layout,
     float_bits,
 )
@@ -46,8 +47,6 @@ SPECIAL_REGISTERS = {
     "%envreg2": "0",
     "WARP_SZ": "32",
 }
-# The shared memory that the driver sets aside for cooperative groups.
-_RESERVED_SHARED = Variable("shared", "reserved", "b8", 1024, 16)
 
 
 def c_type(type_: str) -> str:
@@ -132,7 +131,7 @@ class Operands:
         elif found is not None:
             value = _convert(self._address_of(found), "u128", wanted)
         elif operand.text == "%reserved_smem_offset_1":
-            value = _convert(self._address_of(_RESERVED_SHARED), "u128", wanted)
+            value = _convert(self._address_of(RESERVED_SHARED), "u128", wanted)
         elif operand.text in SPECIAL_REGISTERS:
             self.specials.add(operand.text)
             value = _convert(SPECIAL_REGISTERS[operand.text], "u128", wanted)

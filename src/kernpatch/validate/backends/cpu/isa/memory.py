@@ -181,7 +181,7 @@ def _atomic(context: Context, form: Form, operands: list[Operand]) -> str:
         f"do next = {f'B{bits}({new})' if is_float else new};"
         "while (!__atomic_compare_exchange_n(p, &old, next, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));"
     )
-    if swaps:  # perhaps a lock that another thread holds
+    if form.name == "atom" and (swaps or inputs == [0]):  # perhaps it waits for another thread
         code += f"if (next == old) kp_pause(t, {context.site}, at);"
     return code + (names.write(operands[0], f"b{bits}", "old") if form.name == "atom" else "")
 

@@ -18,7 +18,7 @@ static inline void start_on(Lane *lane, char *stack) {
     lane->stack = stack;
     lane->thread.stack_end = stack + job->stack / 2;
     lane->thread.depth = lane->thread.passed = lane->thread.clock = 0;
-    lane->horizon = lane->worker->block_start;
+    lane->horizon = lane->worker->block_start + 1;
     lane->copy_count = lane->watch.ticks = lane->watch.window = lane->polled = 0;
 }
 
@@ -85,7 +85,6 @@ u32 kp_pause(Thread *t, u32 site, u64 polled) {
     Lane *lane = (Lane *)t;
     Worker *w = lane->worker;
     if (!polled || polled != lane->polled) w->progress = 1;
-    else w->idle_polls++;
     lane->polled = polled;
     if (!(++w->ticks & 0xfff)) check_time(lane, site);
     wait_in(lane, &lane->warp->paused, site);
@@ -110,7 +109,11 @@ u64 kp_tick(u64 state, u32 site, u32 head_and_kind) {
     lane->worker->ticks += watch->window ? 1 : 64;
     if ((lane->worker->ticks & 0xfff) < (watch->window ? 1 : 64)) check_time(lane, site);
     if (!watch->window) {
-        if (kind == LOOP_POLLS) kp_pause(&lane->thread, site, 0);
+        if (kind == LOOP_POLLS) {
+            lane->worker->progress |= state != lane->poll_state;
+            lane->poll_state = state;
+            wait_in(lane, &lane->warp->paused, site);
+        }
         watch->ticks++;
         if (watch->ticks < 4 || watch->ticks & (watch->ticks - 1)) return FUEL;
         *watch = (Watch){.site = NO_SITE, .head = NO_SITE, .window = watch->ticks * 32, .ticks = watch->ticks};
@@ -269,9 +272,13 @@ static void start_block(Worker *w) {
     w->ctaid[1] = w->block / job->grid[0] % job->grid[1];
     w->ctaid[2] = w->block / job->grid[0] / job->grid[1];
     w->block_start = ++w->now;
-    w->acquired = w->idle_polls = 0;
+    w->now++; /* the driver's writes have the time before */
+    w->acquired = 0;
     __builtin_memset(w->arrivals, 0, sizeof w->arrivals);
     __builtin_memset(w->shared, 0xff, job->shared_bytes); /* NaN in every floating type */
+    __builtin_memset(w->shared + job->zeroed_start, 0, job->zeroed_size);
+    for (u64 at = 0; at < job->zeroed_size; at += 1 << job->shared_grain)
+        w->cells[(job->zeroed_start + at) >> job->shared_grain].write.time = w->block_start;
     for (u32 i = 0; i < w->warp_count; i++) {
         Warp *warp = &w->warps[i];
         u32 count = w->thread_count - 32 * i;
@@ -291,9 +298,9 @@ static void run_block(Worker *w) {
         }
         if (w->abandoned || !live_warps) return;
         if (!release_barriers(w, live_warps) && !ran) return report_deadlock(w);
-        if (w->progress) idle_passes = w->idle_polls = 0;
+        if (w->progress) idle_passes = 0;
         else if (job->together) usleep(50);
-        else if (++idle_passes > 1 << 13 && w->idle_polls > 1 << 21)
+        else if (++idle_passes > 16 * FUEL) /* long enough for a loop that counts to have ticked */
             return end_launch_at(w->current, (Report){ENDLESS_WAIT, .site = w->current->site});
     }
 }

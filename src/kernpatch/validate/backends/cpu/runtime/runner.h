@@ -33,6 +33,7 @@ typedef struct {
     u64 has_fence, has_swap;       /* what the kernel's text holds */
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
+    u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
     u64 retrack, finished, last_finish, spent, dynamic_high, report_count;
     Report reports[MAX_REPORTS];
 } Job;
@@ -53,7 +54,7 @@ typedef struct {
        of its warp, and of each lane. */
     u32 horizon, warp_horizon, seen[32];
     u32 site, mask, argument, barrier, count, how;
-    u64 barrier_bit, polled;
+    u64 barrier_bit, polled, poll_state;
     Collective *collective;
     Watch watch;
     Copy *copies;
@@ -76,7 +77,7 @@ struct Worker {
     u32 ctaid[3], thread_count, warp_count;
     u32 now, block_start;
     int has_turn, acquired, progress, abandoned;
-    u64 ticks, idle_polls;
+    u64 ticks;
     Lane *lanes, *current;
     Warp warps[32];
     u32 arrivals[16];
