@@ -1,19 +1,18 @@
 """How many of a repository's launches are traced, and how many planted faults `launch-contract` finds.
 
-    python benchmarks/launch_sites.py FOLDER [--plant COUNT]
+    python benchmarks/launch_sites.py FOLDER [--plant]
 
 Faults are planted in memory; the folder is only read.
 """
 
 import argparse
-import random
 import re
 import subprocess
 import time
 from collections import Counter
 from pathlib import Path
 
-from kernpatch import Context, Finding, Fix, Project, Remark
+from kernpatch import Context, Fix, Project
 from kernpatch.analysis.kernels import all_kernels
 from kernpatch.analysis.launches import host_files, kernels_of, launches_in
 from kernpatch.analysis.macros import Units
@@ -57,44 +56,52 @@ def survey(project):
     return counts
 
 
-def reports(project):
-    outcomes = (
-        outcome
-        for path in host_files(project)
-        for outcome in LaunchContract().run(project.document(path), Context(project))
-    )
-    return {outcome for outcome in outcomes if isinstance(outcome, Finding | Fix | Remark)}
+def reported(project):
+    """The places of every finding, fix and remark."""
+    places = set()
+    for path in host_files(project):
+        for outcome in LaunchContract().run(project.document(path), Context(project)):
+            site = outcome.sites[0] if isinstance(outcome, Fix) else outcome.site
+            places.add((site.path, site.offset))
+    return places
 
 
-def planted(project):
-    """Each fault that can be planted in the signature of a kernel that Rust or Python launches."""
-    launches = (launch for path in host_files(project) for launch in launches_in(project, path))
-    functions = {kernel.function for launch in launches for kernel in kernels_of(project, launch)}
-    lists = {function.parameters[0].parent for function in functions if function and function.parameters}
-    for node in sorted(lists, key=lambda node: (node.document.path, node.start)):
-        data = node.document.source.data
-        for fault, (pattern, replacement) in FAULTS.items():
-            text, count = re.subn(pattern, replacement, node.text, count=1)
-            if count:
-                yield fault, node, {node.document.path: data[: node.start] + text.encode() + data[node.end :]}
+def plant(project, pattern, replacement):
+    """Changes every kernel that Rust or Python launches. Gives the new files, and those launches."""
+    lists, touched = {}, []
+    for launch in (launch for path in host_files(project) for launch in launches_in(project, path)):
+        functions = (kernel.function for kernel in kernels_of(project, launch))
+        nodes = [function.parameters[0].parent for function in functions if function and function.parameters]
+        if nodes and all(re.search(pattern, node.text) for node in nodes):
+            lists.update(dict.fromkeys(nodes))
+            touched.append(launch)
+    files = {}
+    for node in sorted(lists, key=lambda node: -node.start):
+        data = files.get(node.document.path, node.document.source.data)
+        text = re.sub(pattern, replacement, node.text, count=1)
+        files[node.document.path] = data[: node.start] + text.encode() + data[node.end :]
+    return files, touched
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--plant", type=int, default=0, help="how many faults of each kind")
+    parser.add_argument("--plant", action="store_true")
     options = parser.parse_args()
     project = open_project(options.folder)
     if not options.plant:
         print(dict(survey(project)), f"{time.process_time():.1f} CPU seconds")
         return
-    known, faults = len(reports(project)), list(planted(project))
-    random.Random(0).shuffle(faults)
-    for kind in FAULTS:
-        sample = [(node, files) for fault, node, files in faults if fault == kind][: options.plant]
-        missed = [node for node, files in sample if len(reports(project.changed(files))) <= known]
-        places = " ".join(f"{node.document.path}:{node.line}" for node in missed)
-        print(f"{kind}: {len(sample) - len(missed)} of {len(sample)} found", places, flush=True)
+    for fault, change in FAULTS.items():
+        files, launches = plant(project, *change)
+        places, sites = reported(project.changed(files)), {launch.node for launch in launches}
+        found = set()
+        for launch in launches:
+            nodes = [launch.node, *(argument.node for argument in launch.arguments or () if argument.node)]
+            if any((node.document.path, node.start) in places for node in nodes):
+                found.add(launch.node)
+        missed = " ".join(sorted(f"{node.document.path}:{node.line}" for node in sites - found))
+        print(f"{fault}: reported at {len(found)} of {len(sites)} launch sites", missed, flush=True)
 
 
 if __name__ == "__main__":

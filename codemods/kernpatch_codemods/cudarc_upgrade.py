@@ -4,9 +4,9 @@ from functools import partial
 
 from kernpatch import Codemod, Context, Document, Edit, Example, Fix, Node, Outcome, Refusal, Remark, Site
 from kernpatch_codemods._cudarc.launch import LAUNCHES, to_builder, traced
-from kernpatch_codemods._cudarc.memory import COMMON, MOVED, RENAMED, move
+from kernpatch_codemods._cudarc.memory import COMMON, MOVED, RENAMED, move, to_stream
 from kernpatch_codemods._cudarc.modules import to_module
-from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, declaration, method_call
+from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, declaration
 
 # Methods of the old device that have no one counterpart.
 _GONE = {
@@ -15,7 +15,8 @@ _GONE = {
     "cu_primary_ctx": "it is now `cu_ctx`, and returns a value instead of a reference",
     "cu_device": "it now returns a value instead of a reference",
 }
-_LIBRARIES = ("CudaBlas", "CudaBlasLT", "CudaRng", "Cudnn")  # their `new` takes a stream now
+# Functions that took a device and now take a stream.
+_LIBRARIES = {"CudaBlas": "new", "CudaBlasLT": "new", "CudaRng": "new", "Cudnn": "new", "Comm": "from_rank"}
 
 
 class CudarcUpgrade(Codemod):
@@ -26,7 +27,7 @@ class CudarcUpgrade(Codemod):
       and so on. The deprecated `memcpy_stod` and `memcpy_dtov` are renamed too.
     - A launch with a tuple becomes `launch_builder` with one `arg` for each item.
     - `load_ptx` and `get_func` in one function become `load_module` and `load_function`.
-    - Forked streams and the handles of cuBLAS, cuRAND and cuDNN follow.
+    - Forked streams and the handles of cuBLAS, cuRAND, cuDNN and NCCL follow.
 
     A file's edits land together. Raise the version in `Cargo.toml` yourself; a remark reminds you. The code
     builds again once the refused sites are done by hand.
@@ -102,6 +103,7 @@ fn double(ptx: Ptx, host: &[f32]) -> Result<Vec<f32>, DriverError> {
         upgrade.modules()
         upgrade.memory()
         upgrade.names()
+        upgrade.libraries()
         upgrade.launches()
         yield from upgrade.refusals
         if upgrade.sites:
@@ -227,22 +229,18 @@ class _Upgrade:
                 and name.parent.kind in ("field_declaration", "parameter")
             ):
                 self.rename(name, "Arc<CudaStream>" if file.names("Arc") else "std::sync::Arc<CudaStream>")
-        for name in (name for library in _LIBRARIES for name in file.names(library)):
-            call = name.enclosing("call_expression")
-            if (
-                call
-                and call.children[0].text.endswith(f"{name.text}::new")
-                and call.children[0].contains(name)
-            ):
-                for argument in filter(file.is_device, call.children[-1].children):
-                    clone = method_call(argument)
-                    cloned = clone.name if clone and clone.name.text == "clone" else None
-                    edit = (
-                        self.document.replace(cloned, "default_stream")
-                        if cloned
-                        else self.document.insert(argument.end, ".default_stream()")
-                    )
-                    self.attempt(argument, f"`{name.text}::new` now takes a stream", partial(list, [edit]))
+
+    def libraries(self) -> None:
+        for name in (name for library in _LIBRARIES for name in self.file.names(library)):
+            call, maker = name.enclosing("call_expression"), f"{name.text}::{_LIBRARIES[name.text]}"
+            function = call.children[0] if call else None
+            if call is None or function is None or not function.contains(name):
+                continue
+            if function.text.endswith("Comm::from_devices") and self.old:
+                self.refuse(name, "`from_devices` now takes streams")
+            for device in call.children[-1].children if function.text.endswith(maker) else ():
+                if self.file.is_device(device):
+                    self.attempt(device, f"`{maker}` now takes a stream", partial(to_stream, device))
 
     def launches(self) -> None:
         for call in self.file.calls(*LAUNCHES):

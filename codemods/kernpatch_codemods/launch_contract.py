@@ -135,19 +135,29 @@ def _launch_outcomes(project: Project) -> Iterator[tuple[set[str], Outcome]]:
             if argument.node:
                 wanted[argument.node].update(types or [None])
     for pairs in sites.values():
-        seen: set[object] = set()
         paths = {path for launch, kernels in pairs for path in (*_paths(launch), *_homes(kernels))}
-        for launch, kernels in (pair for pair in pairs if pair[0].certain and pair[1]):
-            each = [{m.position: m for m in compare(launch, kernel)} for kernel in kernels]
+        judged = [(launch, kernels) for launch, kernels in pairs if launch.certain and kernels]
+        for outcome in _site_outcomes(judged, wanted):
+            related = outcome.related if isinstance(outcome, Finding) else ()
+            yield paths | {site.path for site in related}, outcome
+
+
+def _site_outcomes(
+    pairs: list[tuple[Launch, list[Kernel]]], wanted: dict[Node, set[object]]
+) -> Iterator[Outcome]:
+    """One outcome for each fault of a site, however many kernels it may launch."""
+    faults: dict[Mismatch | None, list[Outcome]] = defaultdict(list)
+    for launch, kernels in pairs:
+        each = [{m.position: m for m in compare(launch, kernel)} for kernel in kernels]
+        for position, mismatch in each[0].items():
             # A computed name may mean any of its kernels, so a fault must be one for all of them.
-            for position, mismatch in each[0].items():
-                if position not in seen and all(position in other for other in each):
-                    seen.add(position)
-                    for outcome in _report(launch, kernels[0], mismatch, wanted):
-                        yield paths, outcome
-            for finding in () if "shared" in seen else _no_bytes(launch, kernels):
-                seen.add("shared")
-                yield paths | {site.path for site in finding.related}, finding
+            if all(position in other for other in each):
+                faults[mismatch] += _report(launch, kernels[0], mismatch, wanted)
+        faults[None] += _no_bytes(launch, kernels)
+    for outcomes in filter(None, faults.values()):
+        related = (site for outcome in outcomes if isinstance(outcome, Finding) for site in outcome.related)
+        first = outcomes[0]
+        yield Finding(first.site, tuple(dict.fromkeys(related))) if isinstance(first, Finding) else first
 
 
 def _report(
@@ -158,7 +168,9 @@ def _report(
         count = f"{len(arguments)} argument{'' if len(arguments) == 1 else 's'}"
         message = f"`{kernel.name}` takes {len(kernel.parameters)} and gets {count}: {mismatch.effect}"
         names = ", ".join(parameter.name or parameter.spelling for parameter in kernel.parameters)
-        yield Finding(launch.document.site(launch.node, message), (kernel.site(f"it takes ({names})"),))
+        yield Finding(
+            launch.document.site(launch.node, message), (kernel.site(f"`{kernel.name}` takes ({names})"),)
+        )
         return
     argument, parameter = arguments[mismatch.position], kernel.parameters[mismatch.position]
     node = argument.node or launch.node

@@ -37,6 +37,7 @@ def test_examples():
         ("arena.alloc(1); dev.synchronize()?;", "arena.alloc(1); dev.synchronize()?;"),
         ("let dev = arena(); dev.alloc(1);", "let dev = arena(); dev.alloc(1);"),
         ("CudaBlas::new(dev.clone())?;", f"CudaBlas::new({STREAM})?;"),
+        ("Comm::from_rank(dev, 0, 2, id)?;", f"Comm::from_rank({STREAM}, 0, 2, id)?;"),
         ("CudaDevice::count()?;", "CudaDevice::device_count()?;"),
         ("assert!(dev.dtod_copy(a, x).is_ok());", f"assert!({STREAM}.memcpy_dtod(a, x).is_ok());"),
         (
@@ -78,6 +79,7 @@ def test_rewrites(before, after):
         ('dev.load_ptx(p, "m", &["k"])?; spawn(move || dev.get_func("m", "k"));', "looked up elsewhere"),
         ("CudaDevice::new_with_stream(0)?;", "new_stream"),
         ("let p = *x.device_ptr();", "guard"),
+        ("Comm::from_devices(all)?;", "takes streams"),
         ("dev.cu_stream();", "no stream"),
         ("other().alloc_zeros(1);", "is a device"),
     ],

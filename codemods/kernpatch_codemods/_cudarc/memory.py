@@ -43,6 +43,13 @@ def move(file: File, call: Call) -> list[Edit]:
     return edits
 
 
+def to_stream(device: Node) -> list[Edit]:
+    clone = method_call(device)
+    if clone and clone.name.text == "clone":
+        return [device.document.replace(clone.name, "default_stream")]
+    return [device.document.insert(device.end, ".default_stream()")]
+
+
 def _by_reference(argument: Node) -> list[Edit]:
     document, call = argument.document, method_call(argument)
     edits = [document.insert(argument.start, "&")]

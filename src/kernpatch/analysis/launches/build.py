@@ -104,7 +104,8 @@ def _string(term: Term, name: Name) -> str:
     if term.op == "concat":
         return "".join(_string(part, name) for part in term.args)
     if term.op == "if":
-        name.undecided = name.undecided or term.args[0]
+        if any(bare(leaf).op in ("text", "concat", "number") for leaf in _leaves(term)):
+            name.undecided = name.undecided or term.args[0]
     elif term.op == "text" or (term.op == "number" and isinstance(term.data, int)):
         name.node = name.node or term.node
         name.origins += (term.node,) if term.node else ()

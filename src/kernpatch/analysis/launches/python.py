@@ -226,8 +226,8 @@ class PythonFlow(Flow):
         if 0 in values and function.text in ("int", "float") and len(values) == 1:
             return Term("cast", None, (values[0],), node, _INT if function.text == "int" else _FLOAT)
         if 0 in values and library == "math" and name in ("sqrt", "log2", "ceil", "floor"):
-            kind = _INT if name in ("ceil", "floor") else _FLOAT
-            return Term("cast", None, (operator(name, values[0]),), node, kind)
+            whole = name in ("ceil", "floor")
+            return Term("cast", None, (operator(name, values[0]),), node, _INT if whole else _FLOAT)
         if 0 in values and function.text == "len":
             return Term("method", "len", (values[0],), node, _INT)
         if library == "cupy" and name.removesuffix("_like") in _ARRAYS:

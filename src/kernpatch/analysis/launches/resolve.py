@@ -208,6 +208,8 @@ class Resolver:
         return self.inside(summary, call).resolve(summary.variables.get(parameter.data, parameter))
 
     def _call(self, term: Term) -> Term:
+        if term.type is not None:  # a library's method, which the reader knew
+            return self._plain(term)
         operands = term.args[1:] if term.op == "call" else term.args
         written = str(term.args[0].data if term.op == "call" else term.data)
         name = re.split(r"::|\.", written)[-1].strip().lower()
