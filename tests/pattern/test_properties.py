@@ -175,7 +175,8 @@ WORDS = {
 TARGETS = {
     "cuda": "#define M(a) if (a) f(a, 1)\nfloat f(float a) {\n  if (a) f(a); else a = -a * f(); // c\n"
     "  for (;;) { f<<<1, a>>>(a[1], a.a); }\n  return a + 1;\n}\n",
-    "rust": "fn f(a: u8) -> u8 {\n  let a = f(a, 1)?;\n  if a < 1 { f(); } else { a.f() } // c\n  f!(-a * 1);\n  a + 1\n}\n",
+    "rust": "fn f(a: u8) -> u8 {\n  let a = f(a, 1)?;\n  if a < 1 { f(); } else { a.f() } // c\n"
+    "  f!(-a * 1);\n  a + 1\n}\n",
     "python": "@f\ndef f(a):\n  if a: f(a, a=1); a = -a\n  for a in f():  # c\n    a.f(a[1], 's')\n  return a + 1\n",
 }
 

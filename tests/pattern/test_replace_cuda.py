@@ -9,6 +9,9 @@ TWICE = "twice($X) ==> 2 * $X"
 WRAP = "cudaFree($P) ==> CHECK(cudaFree($P))"
 
 NAMES = [
+    ("0.5 ==> 1 / two", "y = -0.5 + 10.5 + 0.5;", "y = -(1 / two) + 10.5 + 1 / two;"),
+    ("static_assert($$$A) ==> ASSERT($$$A)", 'static_assert(a, "x");', 'ASSERT(a, "x");'),
+    ("asm volatile($$$A); ==> asm($$$A);", 'asm volatile("x" : "=r"(a));', 'asm("x" : "=r"(a));'),
     (EXPF, "y = expf(p) * expf(q);", "y = __expf(p) * __expf(q);"),
     (EXPF, "y = expf(expf(p));", "y = __expf(__expf(p));"),
     (EXPF, "y = ::expf(p) + std::expf(q) + cuda::std::expf(r);", "y = __expf(p) + __expf(q) + __expf(r);"),
@@ -51,6 +54,11 @@ NAMES = [
 ]
 
 COMMENTS = [
+    (
+        "if ($C) {\n  $$$A\n} else {\n  $$$B\n} ==> when ($C);\n$$$B\n$$$A",
+        "if (c) {\n    // about a\n    a(); // a\n} else {\n    b(); // b\n}",
+        "when (c);\nb(); // b\n// about a\na(); // a",
+    ),
     (EXPF, "y = expf(p); // expf(p) is slow", "y = __expf(p); // expf(p) is slow"),
     (EXPF, "y = expf(/* nats */ p);", "y = __expf(/* nats */ p);"),
     (EXPF, "y = expf /* a */ ( p // b\n);", "y = __expf /* a */ ( p // b\n);"),
@@ -152,6 +160,12 @@ IDEMPOTENT = [
 
 STATEMENTS = [
     (
+        "if ($C) $S ==> while ($C) $S",
+        "if (a &&\n      b) {\n    c();\n}",
+        "while (a &&\n      b) {\n    c();\n}",
+    ),
+    ("for (;;) $B ==> if (on) for (;;) $B", "#pragma unroll\nfor (;;) {}", Refused("needs a loop")),
+    (
         "float $V = 0.0f; ==> double $V = 0.0;",
         "float a = 0.0f;\nfloat b = 1.0f;",
         "double a = 0.0;\nfloat b = 1.0f;",
@@ -196,6 +210,12 @@ STATEMENTS = [
 ]
 
 FILES = [
+    (
+        "__launch_bounds__($N) ==> __launch_bounds__($N, 2)",
+        "__global__ void __launch_bounds__(32) k() {}\n",
+        "__global__ void __launch_bounds__(32, 2) k() {}\n",
+    ),
+    ("__align__($N) ==> alignas($N)", "struct __align__(16) S {};\n", "struct alignas(16) S {};\n"),
     (EXPF, "#define E(x) \\\n  expf(x)\n", "#define E(x) \\\n  __expf(x)\n"),
     (EXPF, "#define APPLY(expf, x) expf(x)\n", Refused("parameter of this macro")),
     (EXPF, "#define E(t, x) t##expf(x)\n", None),
@@ -218,7 +238,8 @@ FILES = [
     (
         "__global__ void $K($$$P) { $$$B } ==> __global__ void __launch_bounds__(256) $K($$$P) { $$$B }",
         "template <class T>\nstatic __global__ void k(T a,\n  int n)\n{\n  go();\n}\nvoid h() {}\n",
-        "template <class T>\nstatic __global__ void __launch_bounds__(256) k(T a,\n  int n)\n{\n  go();\n}\nvoid h() {}\n",
+        "template <class T>\nstatic __global__ void __launch_bounds__(256) k(T a,\n  int n)\n"
+        "{\n  go();\n}\nvoid h() {}\n",
     ),
     (
         "const float* $P ==> const float* __restrict__ $P",

@@ -6,6 +6,18 @@ TWICE = "twice($X) ==> 2 * $X"
 SUM = "numpy.sum($X) ==> numpy.nansum($X)"
 
 CASES = [
+    ("$X[$I] ==> $X.get($I)", "y = a[1:2]", Refused("needs one expression")),
+    ("$X[$I] ==> $X.get($I)", "a[1], b = c", Refused("assigned to")),
+    (
+        "k($G, ($$$A)) ==> launch($G, ($$$A))",
+        "k(g, (a,))\nk(g, (a, b))",
+        "launch(g, (a,))\nlaunch(g, (a, b))",
+    ),
+    (
+        "try:\n  $$$B\nexcept:\n  pass ==> with quiet():\n  $$$B",
+        "try:\n    a()  # a\nexcept:\n    pass",
+        "with quiet():\n    a()  # a",
+    ),
     ("f($X) ==> g($X)", "f(f(a))  # f(a)\na.f(1)\nh(f=1)", "g(g(a))  # f(a)\na.f(1)\nh(f=1)"),
     ("f($X) ==> g($X)", 'print(f"{f(a)} f(b)")', 'print(f"{g(a)} f(b)")'),
     ('f($X) ==> g($X, "a")', 'print(f"{f(a)}")', Refused("f-string")),
@@ -17,7 +29,8 @@ CASES = [
         "f(1, device=d, dtype=t)\nf(1)",
         "f(1, dtype=t).to(d)\nf(1)",
     ),
-    ("fp16=$X ==> half=$X", "f(a, fp16=True)", "f(a, half=True)"),
+    ("fp16=$X ==> half=$X", "fp16 = f(a, fp16=True)", "fp16 = f(a, half=True)"),
+    ("$V = zero() ==> $V = 0", "a = zero()\nf(b=zero())", "a = 0\nf(b=zero())"),
     ("f($$$A) ==> g($$$A, 0)", "f(a, b=1)", Refused("positional argument would follow")),
     ("f($$$A) ==> g($$$A, out=o)", "f(a, out=p)", Refused("`out=` twice")),
     (TWICE, "y = twice(x=1)", Refused("needs one expression")),

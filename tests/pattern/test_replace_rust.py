@@ -6,6 +6,23 @@ SYNC = "$D.sync() ==> $D.synchronize()"
 TWICE = "twice($X) ==> 2 * $X"
 
 CASES = [
+    ("step(); ==> a(); b();", "#[cfg(test)]\nstep();", Refused("only the first")),
+    (
+        "#[derive($$$A)] ==> #[derive($$$A, Clone)]",
+        "#[derive(Debug)]\nstruct S;",
+        "#[derive(Debug, Clone)]\nstruct S;",
+    ),
+    (
+        "launch($C, ($$$A)) ==> go($C, $$$A)",
+        "launch(c, (a, &b)); launch(c, (a,));",
+        "go(c, a, &b); go(c, a);",
+    ),
+    ("go($$$A) ==> launch(($$$A))", "go(a, b); go(a); go();", "launch((a, b)); launch((a,)); launch(());"),
+    (
+        "Device ==> Context",
+        "use a::Device;\nDevice::new(b::Device);",
+        "use a::Context;\nContext::new(b::Device);",
+    ),
     (SYNC, "assert!(dev.sync().is_ok());", "assert!(dev.synchronize().is_ok());"),
     (SYNC, "a.sync()\n    // wait\n    .sync()?;", "a.synchronize()\n    // wait\n    .synchronize()?;"),
     (SYNC, 'sync(); a.sync; a.sync(1); let s = "a.sync()";', None),

@@ -170,6 +170,46 @@ def test_text(keys, before, after):
     assert_rewrites({**keys, "expect": 1}, before, after)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "keys", "before", "after"),
+    [
+        (
+            "#define N $_",
+            {"replace": "#define N 512"},
+            "# define  N 256 // wide\n#define N2 1\n",
+            "#define N 512 // wide\n#define N2 1\n",
+        ),
+        (
+            "#define N $V",
+            {"replace": "#define N (2 * $V)"},
+            "#define N a + 1\n#define N(x) x\n",
+            "#define N (2 * (a + 1))\n#define N(x) x\n",
+        ),
+        (
+            "#include <old/$H>",
+            {"replace": "#include <new/$H>"},
+            "#include <old/a.h>\n/*\n#include <old/a.h>\n*/\n",
+            "#include <new/a.h>\n/*\n#include <old/a.h>\n*/\n",
+        ),
+        (
+            '#include "a.h"',
+            {"insert_after": '#include "b.h"'},
+            '#include "a.h" // a\n',
+            '#include "a.h" // a\n#include "b.h"\n',
+        ),
+        (
+            "#pragma unroll $$$",
+            {"replace": ""},
+            "#pragma unroll\n  #pragma unroll 4\n#pragma unrolled\n",
+            "#pragma unrolled\n",
+        ),
+        ("#pragma unroll", {"replace": ""}, "#pragma unroll 4\n", None),
+    ],
+)
+def test_directives(pattern, keys, before, after):
+    check(step("cuda", pattern, **keys), before, after, whole_file=True)
+
+
 def test_text_keeps_to_its_function_and_counts_embedded_code_once():
     code = "void a() { /* x */ }\nvoid b() { /* x */ }\n"
     rule = {"text": "/* x */", "replace": "/* y */", "expect": 1}
@@ -191,7 +231,8 @@ def test_text_keeps_to_its_function_and_counts_embedded_code_once():
         ({"match": "f($x)", "replace": ""}, "capitals"),
         ({"match": "f($$X)", "replace": ""}, "two dollar signs"),
         ({"match": "// note", "replace": ""}, "use `text`"),
-        ({"match": "#pragma unroll", "replace": ""}, "directive"),
+        ({"match": "#pragma unroll\nfor (;;) {}", "replace": ""}, "directive"),
+        ({"match": "#define A $X", "replace": "#define A $Y"}, "`$Y` is not captured"),
         ({"match": [], "replace": ""}, "empty"),
         ({"match": "f($X)", "replace": "g($X"}, "does not parse"),
         ({"match": "f($X)", "insert_after": "g(;"}, "does not parse"),

@@ -108,10 +108,10 @@ def _note_effects(template: Template, match: Match, known: dict[Node, Node | Non
 def _changes_nothing(template: Template, result: Rewrite) -> bool:
     """Whether it only copies its match, leaving aside the rewrites inside it."""
     document = result.match.node.document
+    if not result.all_kept:
+        return False
     if result.inner:
-        result = rewrite(template, result.match, []) if result.all_kept else result
-        if result.inner:
-            return False
+        result = rewrite(template, result.match, [])
     return joined(document, result.placed) == document.source.data[result.head : result.end]
 
 

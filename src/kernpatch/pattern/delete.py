@@ -21,18 +21,19 @@ from kernpatch.pattern.statements import (
 )
 from kernpatch.syntax.document import Document, Span
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
-_LISTS = frozenset(
+_LISTS = word_set(
     """argument_list initializer_list parameter_list template_argument_list template_parameter_list
     enumerator_list field_initializer_list lambda_capture_specifier kernel_call_syntax arguments parameters
     array_expression tuple_expression type_arguments type_parameters use_list token_tree enum_variant_list
     field_declaration_list match_block closure_parameters Call List Set Dict Tuple Parameters ClassDef Import
-    ImportFrom""".split()  # noqa: SIM905
+    ImportFrom"""
 )
-_OPTIONAL = frozenset(
+_OPTIONAL = word_set(
     """type_qualifier storage_class_specifier launch_bounds attribute_specifier attribute_declaration
     virtual_specifier mutable_specifier visibility_modifier attribute_item attribute_macro Decorator else_clause Else
-    __device__ __host__""".split()  # noqa: SIM905
+    __device__ __host__"""
 )
 
 

@@ -6,17 +6,18 @@ from functools import cache
 
 from kernpatch.pattern.macros import parameters_at
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
-_EFFECTS = frozenset(
+_EFFECTS = word_set(
     """assignment_expression update_expression new_expression delete_expression throw_statement
     gnu_asm_expression co_await_expression return_statement break_statement continue_statement goto_statement
     compound_assignment_expr try_expression await_expression return_expression break_expression
     continue_expression yield_expression Assign AugAssign AnnAssign NamedExpr Yield Await Return Raise Del Break
-    Continue""".split()  # noqa: SIM905
+    Continue"""
 )
-UNEVALUATED = frozenset(
+_UNEVALUATED = word_set(
     """lambda_expression function_definition sizeof_expression alignof_expression decltype closure_expression
-    function_item Lambda FunctionDef""".split()  # noqa: SIM905
+    function_item Lambda FunctionDef"""
 )
 _CALLS = ("call_expression", "macro_invocation", "Call")
 _MATH = (
@@ -58,7 +59,7 @@ def side_effect(node: Node, known: Mapping[Node, Node | None] = {}) -> Node | No
             return part
         elif parameters and part.kind == "identifier" and part.text in parameters:
             return part  # the macro's user may pass `i++`
-        elif part.kind not in UNEVALUATED:
+        elif part.kind not in _UNEVALUATED:
             stack.extend(reversed(part.children))
     return None
 

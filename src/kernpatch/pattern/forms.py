@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 from kernpatch.model.source import Language, Source, decode, encode
@@ -14,6 +15,7 @@ from kernpatch.pattern.statements import BLOCKS, is_statement, statements_in
 from kernpatch.pattern.view import core, dotted_name, is_leaf, kind_of, leaf_key, parts_of
 from kernpatch.syntax import parse
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 100
@@ -28,6 +30,8 @@ _CONTEXTS: dict[Language, list[tuple[Place, str, str]]] = {
         ("item", "void kp(\n", "\n);"),
         ("item", "using kp =\n", "\n;"),
         ("item", "int kp[] = {\n", "\n};"),
+        ("item", "struct ", " kp {};"),
+        ("item", "__global__ void\n", "\nkp() {}"),
     ],
     "rust": [
         ("expression", "fn kp() { (\n", "\n); }"),
@@ -49,22 +53,12 @@ _CONTEXTS: dict[Language, list[tuple[Place, str, str]]] = {
 }
 # tree-sitter reads a keyword as a name wherever the keyword itself cannot stand.
 _KEYWORDS = {
-    "cuda": {
-        "return",
-        "break",
-        "continue",
-        "if",
-        "else",
-        "for",
-        "while",
-        "do",
-        "switch",
-        "goto",
-        "throw",
-        "asm",
-    },
-    "rust": {"let", "fn", "use", "else", "impl", "struct", "mod", "pub", "in", "as", "mut"},
-    "python": set[str](),
+    "cuda": word_set(
+        "return break continue if else for while do switch goto throw asm static_assert __launch_bounds__ "
+        "alignas __attribute__ case"
+    ),
+    "rust": word_set("let fn use else impl struct mod in"),
+    "python": word_set(""),
 }
 LANGUAGE_NAMES = {"cuda": "CUDA C++", "rust": "Rust", "python": "Python"}
 
@@ -80,7 +74,6 @@ class Shape:
     key: str = ""  # a leaf's text
     hole: Hole | None = None
     regex: re.Pattern[str] | None = None  # a leaf with holes in it, such as `"$FORMAT"`
-    open_ended: bool = False  # a `$$$` is among its parts
 
 
 @dataclass(slots=True, eq=False)
@@ -113,10 +106,15 @@ def forms_of(language: Language, text: str) -> list[Form]:
     """The ways to read `text`, likeliest first; none if it does not parse."""
     if len(text) > MAX_LENGTH:
         raise PatternError(f"it is longer than the limit of {MAX_LENGTH} characters")
+    if language == "python" and re.match(r"\s*[a-zA-Z_]\w*=[^=\s]", text):
+        # Without spaces, `name=value` is a keyword argument.
+        return list(islice(each_form(language, text, "item"), 1)) or list(
+            islice(each_form(language, text), 1)
+        )
     forms: list[Form] = []
     for form in each_form(language, text):
         forms.append(form)
-        if form.place == "expression" or text.rstrip().endswith(";"):
+        if form.place == "expression" or language == "python" or text.rstrip().endswith(";"):
             break
     return forms
 
@@ -124,7 +122,11 @@ def forms_of(language: Language, text: str) -> list[Form]:
 def each_form(language: Language, text: str, *places: Place) -> Iterator[Form]:
     code = with_placeholders(tidy(text))
     for place, prefix, suffix in _CONTEXTS[language]:
-        if places and place not in places and language != "python":
+        if (
+            places
+            and place not in places
+            and (language, place, *places) != ("python", "statements", "expression")
+        ):
             continue
         endings = ("", ";") if place == "statements" and language != "python" else ("",)
         tries = ((spelt, holes, ending) for spelt, holes in spellings(language, code) for ending in endings)
@@ -227,8 +229,7 @@ class _Builder:
                 found.append(self.leaf(node))
             else:
                 parts = self.shapes(parts_of(node), depth + 1)
-                many = any(part.hole and part.hole.many for part in parts)
-                found.append(Shape(kind_of(node), node, parts, open_ended=many))
+                found.append(Shape(kind_of(node), node, parts))
         return found
 
     def hole(self, node: Node, siblings: Sequence[Node]) -> Shape | None:
@@ -243,6 +244,7 @@ class _Builder:
         statement = is_statement(node)
         token = self.add(node.start, max(node.end, hole.end), core(node), hole)
         self.form.tokens[token].statement = statement
+        self.done += hole.in_tuple
         return Shape("$", node, token=token, hole=hole)
 
     def leaf(self, node: Node) -> Shape:

@@ -7,9 +7,10 @@ from kernpatch.model.source import decode, encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Token
 from kernpatch.pattern.holes import PLACEHOLDER
-from kernpatch.pattern.layout import code_of, fit_macro, indent_unit, lex, line_start, map_lines
+from kernpatch.pattern.layout import code_of, fit_macro, indent_unit, lex, line_end, line_start, map_lines
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.rope import Piece, joined
+from kernpatch.pattern.statements import is_unbraced_slot
 from kernpatch.pattern.template import Step
 from kernpatch.syntax.document import Span
 
@@ -91,7 +92,13 @@ class Gaps:
         self.document = writer.document
         self.steps = steps
         self.tokens = tokens
-        self.spans = spans
+        self.spans = spans = list(spans)
+        self.with_comments: dict[
+            str, Span
+        ] = {}  # captured statements, with the comments that go where they go
+        for index, token in enumerate(tokens):
+            if token.statement and token.hole and (wider := self._take_comments(index, token.hole.name)):
+                self.with_comments[token.hole.name] = spans[index] = wider
         self.left = {
             index: self.document.text(spans[index - 1][1], spans[index][0])
             for index in range(1, len(spans))
@@ -110,6 +117,31 @@ class Gaps:
             if len(steps) != len(tokens) or not all(kept):
                 raise CannotEdit("the match is split by an `#if`")
         self.carried = self._carried_comments() if any("/*" in gap for gap in self.left.values()) else {}
+
+    def _take_comments(self, index: int, name: str) -> Span | None:
+        """The captured statements with the comment lines above them and the comment that ends their last line."""
+        document, steps, (start, end) = self.document, self.steps, self.spans[index]
+        uses = [n for n, step in enumerate(steps) if step.token.hole and step.token.hole.name == name]
+        unbraced = any(
+            is_unbraced_slot(t.node) for t in (self.tokens[index], *(steps[n].token for n in uses))
+        )
+        if not uses or unbraced or sum(t.hole is not None and t.hole.name == name for t in self.tokens) > 1:
+            return None
+        match = self.writer.match
+        starts_line = all(
+            "\n" in steps[n].gap if n else line_start(document, match.start) is not None for n in uses
+        )
+        ends_line = all(
+            "\n" in steps[n + 1].gap if n + 1 < len(steps) else line_end(document, match.end) is not None
+            for n in uses
+        )
+        if starts_line and index:
+            above = document.comments_in(self.spans[index - 1][1], start)
+            first = next((a for a, _ in above if a < start and line_start(document, a) is not None), start)
+            start = start if code_of(document.language, document.text(first, start)) else first
+        if ends_line and index + 1 < len(self.spans):
+            end = line_end(document, end) or end
+        return (start, end) if (start, end) != self.spans[index] else None
 
     def _carried_comments(self) -> dict[str, str]:
         """A comment such as `/*alpha=*/` goes with the capture after it, when that moves."""

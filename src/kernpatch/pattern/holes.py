@@ -22,6 +22,7 @@ class Hole(NamedTuple):
     many: bool
     start: int  # in bytes, with what was added to make it parse
     end: int
+    in_tuple: bool = False  # `($$$ITEMS)`, parsed with a comma after it
 
 
 def with_placeholders(text: str) -> str:
@@ -77,21 +78,27 @@ def spellings(language: Language, text: str) -> Iterator[tuple[str, list[Hole]]]
             spelt += text[done : word.start()]
             start = len(encode(spelt))
             spelt += spelling.replace("@", word.group())
-            holes.append(Hole(hole["name"], hole["count"] == "n", start, len(encode(spelt))))
+            in_tuple = spelling == "@,"
+            holes.append(
+                Hole(hole["name"], hole["count"] == "n", start, len(encode(spelt)) - in_tuple, in_tuple)
+            )
             done = word.end()
         yield spelt + text[done:], holes
 
 
 def _choices(language: Language, many: bool, before: list[str], after: str, apart: bool) -> tuple[str, ...]:
     previous = before[-1]
+    if many and (previous, after) == ("(", ")"):
+        if before[-2] in ("asm", "volatile", "__asm__", "__volatile__"):
+            return ('"@"',)
+        if language != "cuda" and before[-2] in ("", ",", "(", "[", "=", ":", "return", "in"):
+            return ("@,", "@")
     if language == "python":
         return ("@", "**@") if previous in ("{", ",") and after in (",", ")", "}") else ("@",)
     if many and before[-2:] == ["for", "("] and after == ")":
         return ("@;;",)
     starts = previous in _BEFORE_STATEMENT or bool(PLACEHOLDER.fullmatch(previous))
-    code_follows = (many or apart) and (
-        after[:1].isalpha() or after in ("_", "{", "*", "#") or after[:1] == "_"
-    )
+    code_follows = (many or apart) and (after[:1].isalpha() or after in ("_", "{", "*", "#"))
     if language == "cuda":
         ends = after in ("", "}", "else", "while") or code_follows
         return ("@;", "@") if starts and ends else ("@",)

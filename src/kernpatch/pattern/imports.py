@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from kernpatch.model.outcome import Edit
 from kernpatch.model.source import Language
@@ -227,6 +228,7 @@ def _require_free(name: str, path: str, visible: list[Binding]) -> None:
             raise CannotEdit(f"`{name}` already stands for `{other}` here, so `{path}` cannot be imported")
 
 
+@lru_cache(maxsize=1024)
 def python_bindings(text: str) -> list[Binding]:
     """The names that one import statement binds. `import a.b` gives `a.b` for `a.b`."""
     import ast

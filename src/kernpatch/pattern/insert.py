@@ -169,7 +169,7 @@ def already_beside(statement: Node, text: str, *, after: bool) -> Span | None:
         return statement.start, statement.start
     wanted, step = pieces(text), 1 if after else -1
     if "comment" in kinds:
-        first, last = _extent(statement, "") if after else (statement.start, statement.end)
+        first, last = extent(statement, "") if after else (statement.start, statement.end)
         reach = 4 * len(text) + 400
         if after:
             trailing = line_end(document, last) or last
@@ -193,7 +193,7 @@ def already_beside(statement: Node, text: str, *, after: bool) -> Span | None:
     return (min(run[0].start, run[-1].start), max(run[0].end, run[-1].end)) if whole else None
 
 
-def _extent(statement: Node, text: str) -> Span:
+def extent(statement: Node, text: str) -> Span:
     """The statement with the attributes and loop pragmas that must stay right before it, and a `struct`'s `;`."""
     document, start, end = statement.document, statement.start, statement.end
     data = document.source.data
@@ -217,7 +217,7 @@ def insert_beside(statement: Node, before: str | None, after: str | None) -> lis
         fit_macro(document, statement.start, as_statements(statement, t)) if t else ""
         for t in (before, after)
     )
-    span = _extent(statement, before or after)
+    span = extent(statement, before or after)
     if document.language == "python":
         return insert_in_python(statement, before, after)
     if is_decoration(document.language, f"{before}\n{after}"):

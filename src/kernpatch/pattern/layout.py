@@ -114,7 +114,7 @@ def indent_unit(place: Node) -> str:
         return below.group(1).decode()[len(outer) :]
     for node in place.ancestors():
         if node.parent is not None and node.kind in ("compound_statement", "block", "IndentedBlock"):
-            first = next(iter(node.children), None)
+            first = next((part for part in node.parts if part.named), None)
             around, inner = source.indent(node.parent.start), source.indent(first.start) if first else ""
             if len(inner) > len(around) and inner.startswith(around):
                 return inner[len(around) :]

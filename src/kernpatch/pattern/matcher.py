@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
 from kernpatch.model.source import encode
@@ -24,12 +24,15 @@ from kernpatch.pattern.view import (
 )
 from kernpatch.syntax.document import Document, Span
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
 MAX_STEPS = 300_000
+_NEAR_RUN = 32
 _DEFINITIONS = frozenset({"function_definition", "function_item", "FunctionDef", "struct_item", "ClassDef"})
-_MODIFIERS = frozenset(
-    """storage_class_specifier launch_bounds attribute_specifier attribute_declaration attribute_macro __global__ __device__
-    __host__ __forceinline__ __noinline__ visibility_modifier function_modifiers Decorator""".split()  # noqa: SIM905
+_MODIFIERS = word_set(
+    """storage_class_specifier launch_bounds attribute_specifier attribute_declaration attribute_macro
+    __global__ __device__
+    __host__ __forceinline__ __noinline__ visibility_modifier function_modifiers Decorator"""
 )
 
 
@@ -84,8 +87,7 @@ def match_at(
 
     Raises `CannotEdit` if there are too many ways to try.
     """
-    shapes, first = form.shapes, form.shapes[0]
-    many = any(shape.hole and shape.hole.many for shape in shapes)
+    shapes, first, bound = form.shapes, form.shapes[0], bound or {}
     if form.place == "statements":
         if (own := as_statement(node)) is not None and (own.start, own.end) == (node.start, node.end):
             node = own
@@ -93,30 +95,40 @@ def match_at(
             return None
     elif is_member(node) or (len(shapes) == 1 and core(node) is not node and node.kind != "type_qualifier"):
         return None
-    nodes: Sequence[Node] = (node,)
-    if len(shapes) > 1 or many:
-        if not (
-            first.hole or _Matcher(form, node, loose).run((shapes[:1], 0, nodes, 0, None), dict(bound or {}))
-        ):
-            return None
-        if (
-            first.hole
-            and first.hole.many
-            and any(is_statement(other) for other in islice(siblings(node, -1), 1))
-        ):
-            return None
-        run = run_from(node) if form.place == "statements" else _items_from(node)
-        nodes = list(run if many else islice(run, len(shapes)))
-    matcher = _Matcher(form, node, loose)
-    found = matcher.run((shapes, 0, nodes, 0, None), dict(bound or {}))
+    if (
+        node.kind == "number_literal"
+        and len(form.tokens) == 1
+        and node.text in (f"-{first.key}", f"+{first.key}")
+    ):
+        # The grammar takes the sign for part of the number.
+        return Match((node,), node.start + 1, node.end, dict(bound), form, [(node.start + 1, node.end)])
+    if len(shapes) == 1 and not _is_many(first):
+        return _match_nodes(form, (node,), bound, loose)
+    if _is_many(first) and any(is_statement(other) for other in islice(siblings(node, -1), 1)):
+        return None
+    if not (first.hole or _Matcher(form, node, loose).run((shapes[:1], 0, (node,), 0, None), dict(bound))):
+        return None
+    run = run_from(node) if form.place == "statements" else chain([node], siblings(node, 1))
+    if not any(map(_is_many, shapes)):
+        return _match_nodes(form, list(islice(run, len(shapes))), bound, loose)
+    near = list(islice(run, _NEAR_RUN))  # most runs are short, and a block can be very long
+    found = None if _is_many(shapes[-1]) else _match_nodes(form, near, bound, loose)
+    return found or _match_nodes(form, [*near, *run], bound, loose)
+
+
+def _is_many(shape: Shape) -> bool:
+    return shape.hole is not None and shape.hole.many
+
+
+def _match_nodes(
+    form: Form, nodes: Sequence[Node], bound: Mapping[str, Capture], loose: bool
+) -> Match | None:
+    matcher = _Matcher(form, nodes[0], loose)
+    found = matcher.run((form.shapes, 0, nodes, 0, None), dict(bound))
     spans = [span for span in matcher.spans if span is not None] if found else None
     if not found or not spans:
         return None
     return Match(nodes[: matcher.used], spans[0][0], spans[-1][1], found[0], form, matcher.spans)
-
-
-def _items_from(node: Node) -> list[Node]:
-    return [node, *islice(siblings(node, 1), 1000)]
 
 
 # Shapes from an index on, the nodes that they must match from an index on, and what is left to do after them.
@@ -232,9 +244,7 @@ class _Matcher:
             if found := self.take(work, i, j, i + 2, captures):
                 return found
         later = shapes[i + 1 :]
-        if not later or (
-            rest is not None and not any(s.key == ";" or (s.hole and s.hole.many) for s in later)
-        ):
+        if not later or (rest is not None and not any(s.key == ";" or _is_many(s) for s in later)):
             ends: Sequence[int] = [len(nodes) - len(later)]
         else:
             ends = range(j, len(nodes) + 1)

@@ -5,8 +5,9 @@ from kernpatch.pattern.beside import brace_places
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form
 from kernpatch.pattern.gaps import Writer
-from kernpatch.pattern.insert import require_statement_uses
+from kernpatch.pattern.insert import extent, require_statement_uses
 from kernpatch.pattern.layout import (
+    code_of,
     ends_in_comment,
     indent_unit,
     line_end,
@@ -16,11 +17,13 @@ from kernpatch.pattern.layout import (
 )
 from kernpatch.pattern.macros import in_macro_argument
 from kernpatch.pattern.matcher import Match
-from kernpatch.pattern.precedence import ATOM, place_of
+from kernpatch.pattern.precedence import ATOM, UNARY, Binding, place_of
 from kernpatch.pattern.render import Renderer, Rewrite, Speller
 from kernpatch.pattern.rope import joined
 from kernpatch.pattern.statements import (
+    LOOPS,
     as_statement,
+    attributes_of,
     before_else,
     block_of,
     gives_value,
@@ -35,6 +38,7 @@ from kernpatch.pattern.view import core, is_leaf
 from kernpatch.syntax.node import Node
 
 _NAMES_ONLY = ("declarator", "name", "pattern")
+_ASSIGNABLE = ("Name", "Attribute", "Subscript", "Tuple", "List", "Parenthesized")
 _BRACKETED = ("Parenthesized", "Arg", "SubscriptElement", "List", "Set", "Dict", "ListComp", "DictComp")
 
 
@@ -153,6 +157,8 @@ def _place_expression(writer: Writer, form: Form, result: Rewrite) -> None:
             raise CannotEdit("its comma would split an argument of the macro around it")
         wrap = True
     elif document.language == "python":
+        if root is not None and root.kind not in _ASSIGNABLE and _is_assigned(node):
+            raise CannotEdit("it is assigned to, and the replacement cannot be")
         wrap |= _check_python(writer, result)
     elif document.language == "rust" and node.parent is not None and node.parent.end == node.end:
         # `for` and `if` need no `;` as statements, but what replaces them may.
@@ -163,8 +169,14 @@ def _place_expression(writer: Writer, form: Form, result: Rewrite) -> None:
         result.before, result.after = [*result.before, b"("], [b")", *result.after]
 
 
+def _is_assigned(node: Node) -> bool:
+    while node.parent is not None and node.parent.kind in ("Element", "Tuple", "List", "Parenthesized"):
+        node = node.parent
+    return node.role == "target"
+
+
 def _fits(result: Rewrite, node: Node) -> bool:
-    place = place_of(node)
+    place = Binding(UNARY) if node.kind == "number_literal" and result.start > node.start else place_of(node)
     if node.kind == "field_expression":
         place = place._replace(quirks=place.quirks - {"field"})
     return result.binding.fits(place)
@@ -198,6 +210,10 @@ def _check_python(writer: Writer, result: Rewrite) -> bool:
 def _place_c(writer: Writer, result: Rewrite, statement: Node) -> None:
     document, last = writer.document, as_statement(result.match.nodes[-1]) or statement
     several = result.statements != 1
+    if statement.kind in LOOPS and extent(statement, "")[0] < statement.start:
+        first = code_of("cuda", decode(joined(document, result.pieces)[:400]))[:1]
+        if first not in (["for"], ["while"], ["do"], ["#"]):
+            raise CannotEdit("the `#pragma` above it needs a loop, and the template does not start with one")
     if lacks_semicolon(last):
         text = joined(document, result.pieces)
         declares = statement.kind == "declaration"
@@ -231,6 +247,8 @@ def _place_rust(writer: Writer, result: Rewrite, statement: Node) -> None:
     text = joined(writer.document, result.pieces)
     if gives_value(last) and (text.endswith(b";") or not result.statements) and b"return" not in text:
         raise CannotEdit("it gives its block's value, and the template gives none")
+    if result.statements != 1 and any(a.text.startswith("#[cfg(") for a in attributes_of(statement)):
+        raise CannotEdit("its `#[cfg]` would cover only the first of the template's statements")
     had_semicolon = writer.document.source.data[result.end - 1] == ord(";")
     ended = text.endswith(b";") or result.closed or ends_in_comment("rust", decode(text))
     if result.statements and not ended and (had_semicolon or not is_tail(last)):

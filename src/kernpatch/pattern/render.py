@@ -4,16 +4,14 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from kernpatch.model.source import decode
+from kernpatch.pattern.checks import check_argument_order, check_what_goes, protect_macro_arguments
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Token
 from kernpatch.pattern.gaps import Gaps, Writer
 from kernpatch.pattern.layout import loose
 from kernpatch.pattern.macros import (
     expanded_level,
-    parameters_at,
     require_whole_conditionals,
-    splits_at_commas,
 )
 from kernpatch.pattern.matcher import Capture, Match
 from kernpatch.pattern.precedence import LIST_ITEM, TIGHT, Binding, binding, place_of
@@ -30,13 +28,20 @@ from kernpatch.pattern.statements import (
     takes_else,
 )
 from kernpatch.pattern.template import Step, Template
-from kernpatch.pattern.view import core
+from kernpatch.pattern.view import PARENTHESES, core
 from kernpatch.syntax.node import Node
 
 MAX_GROWTH = 1 << 20
 _OPENERS = ("(", "[", "{", ",", "<", "<<<", "|")
 _CLOSERS = (")", "]", "}", ",", ">", ">>>", "|")
-_ONLY_IN_LISTS = ("Arg", "StarredElement", "DictElement", "parameter_pack_expansion", "initializer_list")
+_ONLY_IN_LISTS = (
+    "Arg",
+    "Slice",
+    "StarredElement",
+    "DictElement",
+    "parameter_pack_expansion",
+    "initializer_list",
+)
 Speller = Callable[[str, Match], str]
 
 
@@ -111,10 +116,10 @@ class Renderer:
             self.rendered.append(self.gaps.before(number) if number else b"")
             self.rendered.append(self.hole(number, step) if step.token.hole else self.literal(number, step))
         if self.language == "cuda":
-            self.check_what_goes()
-            self.protect_macro_arguments()
+            check_what_goes(self.match, steps, self.tokens, self.spans)
+            protect_macro_arguments(self.match, steps, self.rendered)
         elif self.language == "python":
-            self.check_argument_order()
+            check_argument_order(self.match, steps)
         result.pieces, result.inner = self.rendered, list(self.used)
         result.size += len(self.template.text)
         if self.quirks:
@@ -159,18 +164,30 @@ class Renderer:
         if step.origin is None:
             require_whole_conditionals(self.document, start, end)
         piece, whole = self.copy(start, end)
+        first, last = self.gaps.with_comments.get(name) or (start, end)
+        piece = [(first, start), piece] if first < start else piece
         statements = self.holds_statements(capture, token)
         if self.language == "python" and statements and number and "\n" not in step.gap:
             piece = self.open_suite(capture, piece)
-        elif self.document.source.data.find(b"\n", start, end) >= 0 or (whole and whole.statements):
-            piece = self.writer.shifted(piece, self.document.source.indent(start), self.writer.indent)
+        elif self.document.source.data.find(b"\n", first, end) >= 0 or (whole and whole.statements):
+            old, last_line = self.document.source.indent(start), self.document.source.indent(end - 1)
+            piece = self.writer.shifted(piece, old, self.writer.indent)
+            if (
+                last_line.startswith(old) and not statements
+            ):  # what follows goes on from the capture's last line
+                self.writer.indent += last_line[len(old) :]
+            elif not statements:
+                self.writer.indent = last_line
         if comment := self.gaps.carried.pop(name, None):
             piece = [self.writer.new(comment), piece]
         if statements:
-            return self.as_statements(number, capture, piece, whole)
+            return [self.as_statements(number, capture, piece, whole), (end, last) if end < last else b""]
         if not capture.parts:
             return piece
         piece = self.as_expression(number, name, capture, piece, whole)
+        kept = None if step.origin is None else self.tokens[step.origin].hole
+        if token.hole.in_tuple and len(capture.nodes) == 1 and not (kept and kept.in_tuple):
+            return [piece, b","]
         needs_semicolon = token.statement and token.text.endswith(";")
         return [piece, b";"] if needs_semicolon else piece
 
@@ -234,11 +251,8 @@ class Renderer:
     ) -> Piece:
         steps, token = self.steps, self.steps[number].token
         nodes = capture.nodes
-        listed = (number == 0 or steps[number - 1].token.text in _OPENERS) and (
-            number == len(steps) - 1 or steps[number + 1].token.text in _CLOSERS
-        )
         if len(nodes) != 1 or nodes[0].kind in _ONLY_IN_LISTS:
-            self.check_list(number, name, nodes, listed)
+            self.check_list(number, name, nodes)
             return piece
         node, place = nodes[0], place_of(token.node)
         own = whole.binding if whole else self.binding_of(node, place, len(steps) == 1)
@@ -284,24 +298,27 @@ class Renderer:
         index = next((i for i, span in enumerate(self.spans) if span[0] == capture.start), None)
         return (index is None or self.tokens[index].brackets > 0) and loose("python", capture.text, "\n")
 
-    def check_list(self, number: int, name: str, nodes: Sequence[Node], listed: bool) -> None:
-        step = self.steps[number]
+    def check_list(self, number: int, name: str, nodes: Sequence[Node]) -> None:
+        """Several items, `*args` or `key=value` can stand only in a list."""
+        steps, step = self.steps, self.steps[number]
+        if step.origin is not None and self.is_between_same(number):
+            return
         owner = step.token.node.parent
         while owner is not None and core(owner) is step.token.node:
             owner = owner.parent
         kind = owner.kind if owner else ""
-        if step.origin is not None and self.is_between_same(number):
-            return
-        if self.language == "python":
-            keywords = any(node.kind == "Arg" and node.parts[0].kind != "*" for node in nodes)
-            listed = (
-                listed and (kind in ("Call", "Arg", "ClassDef") or not keywords) and kind != "Parenthesized"
-            )
-        elif len(nodes) == 1 and kind in ("init_declarator", "assignment_expression", "return_statement"):
-            return
-        elif kind == "parenthesized_expression" and len(nodes) == 1:
-            listed = False
-        if not listed or (len(self.steps) == 1 and self.match.form.place != "item"):
+        if len(nodes) == 1 and kind in ("init_declarator", "assignment_expression", "return_statement"):
+            return  # `{1, 2}`
+        opened = number == 0 or steps[number - 1].token.text in _OPENERS
+        closed = number == len(steps) - 1 or steps[number + 1].token.text in _CLOSERS
+        keywords = any(node.kind == "Arg" and node.parts[0].kind != "*" for node in nodes)
+        if (
+            not (opened and closed)
+            or (len(steps) == 1 and self.match.form.place != "item")
+            or (kind in PARENTHESES and (len(nodes) == 1 or self.language != "cuda"))
+            or (keywords and kind not in ("Call", "Arg", "ClassDef"))
+            or (kind != "Subscript" and any(node.kind == "Slice" for node in nodes))
+        ):
             what = (
                 "several items" if len(nodes) > 1 else f"`{nodes[0].text[:40]}`" if nodes else "punctuation"
             )
@@ -313,66 +330,3 @@ class Renderer:
         assert step.origin is not None
         old, new = self.tokens[step.origin].node.parent, step.token.node.parent
         return old is not None and new is not None and old.kind == new.kind and len(self.steps) > 1
-
-    def check_what_goes(self) -> None:
-        parameters, kept = parameters_at(self.match.node), {step.origin for step in self.steps}
-        for index, token in enumerate(self.tokens):
-            if token.hole and index not in kept:
-                require_whole_conditionals(self.document, *self.spans[index])
-            elif token.text in parameters and index not in kept and token.node.kind != "field_identifier":
-                raise CannotEdit(f"`{token.text}` is a parameter of this macro and may stand for anything")
-
-    def protect_macro_arguments(self) -> None:
-        """Parenthesise an argument of a macro in the template if it now holds a bare comma."""
-        steps = self.steps
-        for number, step in reversed(list(enumerate(steps))):
-            call = step.token.node.parent
-            if (
-                step.token.node.role != "function"
-                or call is None
-                or step.token.hole
-                or step.origin is not None
-            ):
-                continue
-            for argument in call.parts[-1].children if splits_at_commas(self.document, call) else ():
-                inside = [i for i in range(number, len(steps)) if argument.contains(steps[i].token.node)]
-                if inside:
-                    self.protect(
-                        2 * inside[0] + 1, 2 * inside[-1] + 1, steps[inside[0]].token, step.token.text
-                    )
-
-    def protect(self, first: int, last: int, token: Token, macro: str) -> None:
-        nodes = self.match[token.hole.name].nodes if token.hole and first == last else []
-        if len(nodes) > 1:
-            if bare := next((node for node in nodes if loose("cuda", node.text, ",", "(")), None):
-                raise CannotEdit(
-                    f"the comma in `{bare.text[:40]}` would split an argument of the macro `{macro}`"
-                )
-        elif loose("cuda", decode(joined(self.document, self.rendered[first : last + 1])), ",", "("):
-            if nodes and ("type" in nodes[0].kind or nodes[0].kind == "initializer_list"):
-                raise CannotEdit(f"the comma in `{nodes[0].text[:40]}` would split an argument of `{macro}`")
-            self.rendered[first] = [b"(", self.rendered[first]]
-            self.rendered[last] = [self.rendered[last], b")"]
-
-    def check_argument_order(self) -> None:
-        """Captured keyword arguments must not come before positional ones, nor name one twice."""
-        calls: dict[Node, list[Node]] = {}
-        for step in self.steps:
-            node = step.token.node
-            argument = node.parent if node.parent is not None and node.parent.kind == "Arg" else node
-            if argument.kind == "Arg" and argument.parent is not None and argument.start == node.start:
-                hole = step.token.hole if node.role != "keyword" else None
-                calls.setdefault(argument.parent, []).extend(
-                    self.match[hole.name].nodes if hole else [argument]
-                )
-        for arguments in calls.values():
-            named: set[str] = set()
-            for argument in arguments:
-                star = argument.parts[0].kind if argument.kind == "Arg" else ""
-                keyword = argument.field("keyword") if argument.kind == "Arg" else None
-                if keyword is not None and keyword.text in named:
-                    raise CannotEdit(f"the call would get `{keyword.text}=` twice")
-                if keyword is not None or star == "**":
-                    named.add(keyword.text if keyword else "**")
-                elif named and (star != "*" or "**" in named):
-                    raise CannotEdit("a positional argument would follow a keyword argument")

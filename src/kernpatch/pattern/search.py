@@ -171,9 +171,7 @@ def _checked_forms(language: Language, text: str) -> list[Form]:
     if not code:
         raise PatternError("the pattern holds no code; to find a comment, use `text`")
     if language == "cuda" and re.search(r"(?m)^\s*#", text):
-        raise PatternError(
-            "a pattern cannot match a preprocessor directive; use `text`, or `import` to add one"
-        )
+        raise PatternError("a directive can be matched only alone, as a step's one `match`")
     forms = forms_of(language, text)
     if not forms:
         raise PatternError(

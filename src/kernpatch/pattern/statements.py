@@ -222,8 +222,10 @@ def before_else(statement: Node) -> bool:
 
 
 def ends_in_block(statement: Node) -> bool:
-    """Whether this Rust or Python statement ends with a body, as `if` and `for` do."""
+    """Whether this Rust or Python statement ends with a body or bracket of its own, as `if` and `#[inline]` do."""
     node = statement.parts[-1] if statement.kind == "expression_statement" else statement
+    if node.kind.endswith("attribute_item"):
+        return True
     return node.kind in RUST_BLOCK_LIKE or (
         node.field("body") is not None and node.kind != "struct_expression"
     )

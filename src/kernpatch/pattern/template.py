@@ -7,7 +7,6 @@ from functools import lru_cache
 from itertools import islice
 
 from kernpatch.model.source import Language
-from kernpatch.pattern.effects import UNEVALUATED
 from kernpatch.pattern.errors import PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, MAX_LENGTH, Form, Place, Shape, Token, each_form
 from kernpatch.pattern.holes import PLACEHOLDER, names_in, with_placeholders
@@ -16,6 +15,15 @@ from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.search import Pattern, shortened
 from kernpatch.pattern.statements import as_statement, is_statement, neighbours
 from kernpatch.syntax.node import Node
+
+_NOT_RUN_HERE = (
+    "sizeof_expression",
+    "alignof_expression",
+    "decltype",
+    "function_definition",
+    "function_item",
+    "FunctionDef",
+)
 
 
 @dataclass(slots=True)
@@ -150,7 +158,9 @@ def _evaluations(form: Form | None) -> Counter[str]:
         return counts
     start = form.shapes[0].node.start if form.shapes else 0
     for token in form.tokens:
-        if token.hole and not any(a.kind in UNEVALUATED and a.start >= start for a in token.node.ancestors()):
+        if token.hole and not any(
+            a.kind in _NOT_RUN_HERE and a.start >= start for a in token.node.ancestors()
+        ):
             counts[token.hole.name] += 1
     return counts
 

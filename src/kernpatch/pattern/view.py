@@ -115,7 +115,7 @@ def is_member(node: Node) -> bool:
         if owner.kind in ("template_function", "template_type"):
             return owner.role == "name" and is_member(owner)
         if owner.kind in ("qualified_identifier", "scoped_identifier", "scoped_type_identifier"):
-            return True
+            return owner.enclosing("use_declaration") is None  # there, it brings in the bare name
     return role in ("attr", "keyword") or node.kind == "field_identifier" or node.kind == "template_method"
 
 

@@ -1,5 +1,7 @@
 """Declarative recipe steps, as codemods."""
 
+import re
+
 from kernpatch.codemod import Codemod
 from kernpatch.model.errors import OptionError
 from kernpatch.steps.schema import PatternKeys
@@ -15,7 +17,11 @@ def build_step(keys: PatternKeys) -> Codemod:
     if keys.text is not None:
         from kernpatch.steps.text import TextStep
 
-        return TextStep(keys)
+        return TextStep(keys, keys.text)
+    if keys.language == "cuda" and isinstance(keys.match, str) and re.fullmatch(r"\s*#.*\s*", keys.match):
+        from kernpatch.steps.directive import DirectiveStep
+
+        return DirectiveStep(keys, keys.match.strip())
     from kernpatch.steps.match import MatchStep
 
     return MatchStep(keys)

@@ -15,7 +15,7 @@ from kernpatch.pattern.insert import already_beside, holder_of, insert_beside, i
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.render import Speller
 from kernpatch.pattern.search import Pattern, shortened
-from kernpatch.pattern.statements import block_of, is_statement
+from kernpatch.pattern.statements import block_of, is_statement, neighbours
 from kernpatch.pattern.template import Template
 from kernpatch.steps.schema import PatternKeys
 from kernpatch.syntax.node import Node
@@ -101,7 +101,7 @@ def _are_together(first: Node, second: Node) -> bool:
         return first.parent is second.parent
     block = block_of(first)
     needs_one = block is not None and block.kind in ("IndentedBlock", "case_statement", "macro_body")
-    return needs_one and is_statement(second) and block_of(second) is block
+    return needs_one and next(neighbours(first, 1), None) is second
 
 
 class Insert(Action):

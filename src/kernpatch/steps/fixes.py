@@ -82,4 +82,4 @@ def _imports(
         except CannotEdit as error:
             return error
         known[scope or module] = known[module]
-    return known[module]
+    return known.get(module, [])

@@ -8,12 +8,12 @@ from kernpatch.model.errors import OptionError
 from kernpatch.model.outcome import Edit, Finding, Outcome, Present, Refusal
 from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
-from kernpatch.pattern.layout import line_start, skip_blanks, skip_blanks_back
+from kernpatch.pattern.layout import line_end, line_start, skip_blanks, skip_blanks_back
 from kernpatch.pattern.search import shortened
 from kernpatch.steps.fixes import Change, as_fixes, imports_of
 from kernpatch.steps.schema import PatternKeys
 from kernpatch.steps.space import in_space
-from kernpatch.syntax.document import Document, Span, overlapping
+from kernpatch.syntax.document import Document, overlapping
 
 _RELATIONS = ("inside", "has", "followed_by", "preceded_by")
 
@@ -21,29 +21,37 @@ _RELATIONS = ("inside", "has", "followed_by", "preceded_by")
 class TextStep(Codemod):
     """Replace, report or count literal text. A line break in it matches either line ending."""
 
-    def __init__(self, keys: PatternKeys) -> None:
+    def __init__(self, keys: PatternKeys, text: str) -> None:
         super().__init__()
-        if not keys.text:
+        if not text:
             raise OptionError("`text` is empty; in YAML, quote text that starts with `#`", "text")
         for key in ("where", *_RELATIONS, *(f"not_{name}" for name in _RELATIONS)):
             if getattr(keys, key):
-                raise OptionError(f"`{key}` needs `match`; it cannot narrow `text`", key)
+                raise OptionError(f"`{key}` needs `match` with code; text and directives have no tree", key)
         if keys.import_ is not None and keys.language is None:
             raise OptionError("`import` needs `language`", "import")
         self.keys = keys
-        self.text = keys.text
-        self.name = shortened(keys.text)
+        self.text = text
+        self.name = shortened(text)
         self.languages = (keys.language,) if keys.language else ("cuda", "rust", "python")
         self.imports = imports_of(keys, keys.language) if keys.language else ""
         self.deletes = keys.replace == ""
         self.edits = (keys.replace, keys.insert_before, keys.insert_after) != (None, None, None)
-        self.regex = re.compile(_expression(keys.text))
-        self.result: re.Pattern[bytes] | None = None
+        self.regex = re.compile(_expression(text))
+        self.result: re.Pattern[bytes] | None = None  # what a finished site looks like
         if keys.replace:
             self.result = re.compile(_expression(keys.replace))
         elif self.edits and not self.deletes:
-            parts = (part.strip() for part in (keys.insert_before, keys.text, keys.insert_after) if part)
-            self.result = re.compile(rb"\s*".join(_expression(part, rb"[ \t]*") for part in parts))
+            parts = (part.strip() for part in (keys.insert_before, text, keys.insert_after) if part)
+            between = rb"\s*(?:(?://|# )[^\n]*\s*)??"
+            self.result = re.compile(between.join(_expression(part, rb"[ \t]*") for part in parts))
+
+    def is_real(self, document: Document, offset: int) -> bool:
+        """Whether what was found at `offset` is what the step looks for."""
+        return True
+
+    def filled(self, text: str, found: re.Match[bytes]) -> str:
+        return text
 
     def wants(self, data: bytes) -> bool:
         return any(regex is not None and regex.search(data) for regex in (self.regex, self.result))
@@ -51,77 +59,61 @@ class TextStep(Codemod):
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         if self.keys.language is None and document.language != document.source.language:
             return  # the file that holds this code has been searched as a whole
-        finished = self._find(self.result, document) if self.result and not self.keys.once else []
+        data, space = document.source.data, self.keys.space
+        finished = (
+            [found.span() for found in self.result.finditer(data, *document.span)] if self.result else []
+        )
         changes = []
-        for start, end in self._find(self.regex, document):
-            done = any(a <= start and end <= b for a, b in overlapping(finished, start, end))
+        for found in self.regex.finditer(data, *document.span):
+            start, end = found.span()
+            done = not self.keys.once and any(
+                a <= start and end <= b for a, b in overlapping(finished, start, end)
+            )
+            if done or not self.is_real(document, start) or not context.selects_at(document, start):
+                continue
             try:
-                if done or not self._selects(document, context, start):
+                if space and not in_space(document, start, space, edits=self.edits):
                     continue
             except CannotEdit as error:
                 yield Refusal(document.site(start, str(error)))
                 continue
-            site = document.site(start, self.keys.message or f"edit `{self.name}`")
+            message = self.keys.message
+            site = document.site(start, self.filled(message, found) if message else f"edit `{self.name}`")
             if self.edits or self.imports:
-                changes.append(
-                    Change(
-                        self._edits(document, start, end),
-                        [site],
-                        document.node_at(start) if self.imports else None,
-                    )
-                )
+                node = document.node_at(start) if self.imports else None
+                changes.append(Change(list(self._edits(document, found)), [site], node))
             else:
-                yield Present(site) if self.keys.message is None else Finding(site)
+                yield Present(site) if message is None else Finding(site)
         yield from as_fixes(document, changes, self.imports)
-        if context.counting and self.result:
-            starts = (start for start, _ in self._find(self.result, document))
-            yield from (
-                Present(document.site(s, "has the wanted form"))
-                for s in starts
-                if context.selects_at(document, s)
-            )
+        for start, _ in finished if context.counting else ():
+            if context.selects_at(document, start):
+                yield Present(document.site(start, "has the wanted form"))
 
-    @staticmethod
-    def _find(regex: re.Pattern[bytes], document: Document) -> list[Span]:
-        return [found.span() for found in regex.finditer(document.source.data, *document.span)]
+    def _edits(self, document: Document, found: re.Match[bytes]) -> Iterator[Edit]:
+        keys, source, (start, end) = self.keys, document.source, found.span()
 
-    def _selects(self, document: Document, context: Context, offset: int) -> bool:
-        space = self.keys.space
-        return context.selects_at(document, offset) and (
-            not space or in_space(document, offset, space, edits=self.edits)
-        )
-
-    def _edits(self, document: Document, start: int, end: int) -> list[Edit]:
-        keys, source = self.keys, document.source
-
-        def edit(start: int, end: int, text: str) -> Edit:
-            return Edit(
-                source.path,
-                start,
-                end,
-                encode(text.replace("\r\n", "\n")).replace(b"\n", source.newline(start)),
-            )
+        def edit(first: int, last: int, text: str) -> Edit:
+            data = encode(text.replace("\r\n", "\n")).replace(b"\n", source.newline(first))
+            return Edit(source.path, first, last, data)
 
         line, after = line_start(document, start), skip_blanks(source.data, end, b" \t\r")
         ends_line = source.data[after : after + 1] in (b"", b"\n") and not self.text.endswith("\n")
         if self.deletes and ends_line and line is not None:
-            return [edit(line, min(after + 1, len(source.data)), "")]
-        if self.deletes and ends_line:
-            return [edit(skip_blanks_back(source.data, start), end, "")]
-        if keys.replace is not None:
-            return [edit(start, end, keys.replace)]
-        edits, newline = [], f"\n{source.indent(start)}"
-        if text := keys.insert_before:
+            yield edit(line, min(after + 1, len(source.data)), "")
+        elif self.deletes and ends_line:
+            yield edit(skip_blanks_back(source.data, start), end, "")
+        elif keys.replace is not None:
+            yield edit(start, end, self.filled(keys.replace, found))
+        newline = f"\n{source.indent(start)}"
+        if text := self.filled(keys.insert_before or "", found):
             own_line = line is not None and not text.endswith((" ", "\t"))
-            edits.append(
-                edit(start, start, text.rstrip("\n").replace("\n", newline) + newline if own_line else text)
-            )
-        if text := keys.insert_after:
-            own_line = ends_line and not text.startswith((" ", "\t", "\n"))
-            edits.append(
-                edit(end, end, newline + text.rstrip("\n").replace("\n", newline) if own_line else text)
-            )
-        return edits
+            yield edit(start, start, text.rstrip("\n").replace("\n", newline) + newline if own_line else text)
+        if text := self.filled(keys.insert_after or "", found):
+            last = line_end(document, end) if line is not None and not self.text.endswith("\n") else None
+            if last is not None and not text.startswith((" ", "\t", "\n")):
+                yield edit(last, last, newline + text.rstrip("\n").replace("\n", newline))
+            else:
+                yield edit(end, end, text)
 
 
 def _expression(text: str, indentation: bytes = b"") -> bytes:
