@@ -206,7 +206,7 @@ def test_every_case_compiles_with_nvrtc(side):
     options = [b"-arch=compute_80", *(f"-I{folder}".encode() for folder in toolchain().include_dirs)]
     _, compiled = nvrtc.nvrtcCreateProgram(program(side).encode(), b"cases.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(compiled, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(compiled)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(compiled)[1])
     nvrtc.nvrtcGetProgramLog(compiled, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
 
