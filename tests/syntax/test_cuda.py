@@ -229,3 +229,9 @@ def test_an_error_stays_in_its_declaration():
 def test_scan():
     tokens = scan(b"k<<<1'0, .5e-3f>>>(u8\"a\\\"\", '\\'') \\\n a##b // c")
     assert " ".join(t.text for t in tokens) == "k <<< 1'0 , .5e-3f >>> ( u8\"a\\\"\" , '\\'' ) a ## b"
+
+
+def test_a_macro_with_a_built_in_type_as_its_argument_is_a_call():
+    code = b"INSTANTIATE(float);\nvoid prototype(float);\nvoid f() { LAUNCH(int64_t); }\n"
+    calls = parse(Source("a.cu", code, "cuda")).find("call_expression")
+    assert [call.text for call in calls] == ["INSTANTIATE(float)", "LAUNCH(int64_t)"]

@@ -68,6 +68,7 @@ def _tools() -> list[Tool]:
             compiler = None
     else:
         compiler = shutil.which("cc")
+    cuda = install_command(f"cuda{min(gpu.cuda[0], 13)}") if gpu else None
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     tools = [
         Tool("NVRTC", nvrtc, "compiles kernels", install_command("validate")),
@@ -78,9 +79,7 @@ def _tools() -> list[Tool]:
             f"{pip} nvidia-cuda-nvcc",
         ),
         Tool("C compiler", _version(compiler), "runs kernels on the CPU", _compiler_command()),
-        Tool(
-            "CuPy", _cupy(), "runs kernels on a GPU", gpu and install_command(f"cuda{min(gpu.cuda[0], 13)}")
-        ),
+        Tool("CuPy", _cupy(), "runs kernels on a GPU", cuda),
         Tool(
             "cargo",
             _version(shutil.which("cargo")),

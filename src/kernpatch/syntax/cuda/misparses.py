@@ -27,6 +27,7 @@ _TEMPLATED = rb"\s*+([\w:]++)(<)[^;(){}|=]{1,300}>[\s*&]*+\w++\s*+(?=[=;(\[])"
 _FIRST_TEMPLATED = re.compile(_TEMPLATED)
 _NEXT_TEMPLATED = re.compile(rb"[;{}]" + _TEMPLATED)
 _LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
+_BUILT_IN_ARGUMENT = re.compile(rb"\((?<=\w\()\s*+(float|double|bool|char|int|u?int\d+_t|size_t)\s*+\)\s*+;")
 _LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
 _SIGN = re.compile(rb"\s*[-+]")
 _ELSE = re.compile(rb"else\b")
@@ -60,6 +61,10 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
         less = tree.raw_at(found.start(2)).parent if found else None
         if found and less and less.type == "binary_expression":  # `tile<32> t = ...;` compares nothing
             yield Patch(found.start(1), found.start(1), b"const ")
+    for found in _BUILT_IN_ARGUMENT.finditer(flat, start, end):
+        around = tree.raw_at(found.start()).parent
+        if around and around.type == "parenthesized_declarator":  # `LAUNCH(float);` declares no variable
+            yield Patch(*found.span(1), b"a", "identifier")
     for found in _LESS.finditer(flat, start, end):
         if _is_comparison(tree, found.start()):
             yield Patch(*found.span(), b"<=", "<")
