@@ -52,7 +52,9 @@ def test_parameters_are_what_the_compiler_made_of_them():
         typedef unsigned short index_t;
         enum class Mode : unsigned char { a, b };
         struct Base { char tag; };
-        template <class T> struct View : Base { const T* __restrict__ data; int shape[2]; half2 pair; static const int s = 1; };
+        template <class T> struct View : Base {
+          const T* __restrict__ data; int shape[2]; half2 pair; static const int s = 1;
+        };
         __global__ void k(const __nv_bfloat16* __restrict__ x, index_t, Mode mode, View<double> view, float4* v,
                           void* raw, bool flag, size_t n, float rows[]) {}
         """)
@@ -92,7 +94,16 @@ def test_subnormals_are_flushed_only_when_asked():
 
 
 def test_machine_code_comes_with_registers_and_spills():
-    code = "__global__ void k(float* x) { float v[64]; \n#pragma unroll\n for (int i = 0; i < 64; ++i) v[i] = x[i]; __syncthreads();\n#pragma unroll\n for (int i = 0; i < 64; ++i) x[i] = v[63 - i]; }"
+    code = """
+        __global__ void k(float* x) {
+          float v[64];
+          #pragma unroll
+          for (int i = 0; i < 64; ++i) v[i] = x[i];
+          __syncthreads();
+          #pragma unroll
+          for (int i = 0; i < 64; ++i) x[i] = v[63 - i];
+        }
+        """
     roomy, tight = (build(code, machine_code=True, flags=flags) for flags in ((), ("-maxrregcount=24",)))
     assert roomy.cubin.startswith(b"\x7fELF") and roomy.registers > 64 and roomy.spill_bytes == 0
     assert tight.registers <= 24 and tight.spill_bytes > 0
@@ -193,7 +204,8 @@ def test_pytorch_and_standard_types_have_stand_ins():
         #include <ATen/ATen.h>
         #include <limits>
         template <class scalar_t> C10_LAUNCH_BOUNDS_1(256)
-        __global__ void k(torch::PackedTensorAccessor32<scalar_t, 2, torch::RestrictPtrTraits> x, scalar_t* out, int64_t n) {
+        __global__ void k(torch::PackedTensorAccessor32<scalar_t, 2, torch::RestrictPtrTraits> x,
+                          scalar_t* out, int64_t n) {
           at::acc_type<scalar_t, true> top = std::numeric_limits<float>::lowest();
           CUDA_KERNEL_LOOP(i, n) top = std::max<float>(top, x[i][0] * x[i][1] + 0.5f * __ldg(out));
           static_assert(std::is_same_v<decltype(top), float>);

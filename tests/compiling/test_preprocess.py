@@ -21,7 +21,8 @@ CASES = [
     "#define V (2)\n#define W(x) x\nV W(V) W(W)(3)",
     "#define L a /* one\ntwo */ b \\\r\n c // d\nL e",
     "#if defined(A) || (1 << 3) % 5 == 3 && !B\nyes\n#elif 1 / 0\nno\n#endif",
-    "#define HAS defined(Q)\n#define Q\n#if HAS && 'a' == 97 && 010 == 8 && -7 / 2 == -3 && (0 ? 1 : 0x10UL) == 16\nyes\n#endif",
+    "#define HAS defined(Q)\n#define Q\n#if HAS && 'a' == 97 && 010 == 8 && -7 / 2 == -3 && (0 "
+    "? 1 : 0x10UL) == 16\nyes\n#endif",
     "#if 0\n#if broken(\n#else\nno\n#endif\n#elif 0\nno\n#else\nyes\n#endif",
     "#define X 1\n#undef X\n#ifndef X\nX\n#endif\n#if __has_include(<no/such.h>)\nno\n#endif",
 ]

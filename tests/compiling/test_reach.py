@@ -1,5 +1,8 @@
+import numpy as np
 import pytest
 
+from kernpatch.validate.backends import open_backend
+from kernpatch.validate.backends.protocol import Buffer, Launch, Value
 from kernpatch.validate.build import BuildError, BuildOptions, KernelRef, changes, reach, same_code
 from support.building import builder
 
@@ -137,7 +140,9 @@ BRANCHES = """
       }
       x[1] = v;
     }
-    void run(float* x) { k<0><<<1, 1>>>(x); k<1><<<1, 1>>>(x); k<2><<<1, 1>>>(x); k<3><<<1, 1>>>(x); k<6><<<1, 1>>>(x); }
+    void run(float* x) {
+      k<0><<<1, 1>>>(x); k<1><<<1, 1>>>(x); k<2><<<1, 1>>>(x); k<3><<<1, 1>>>(x); k<6><<<1, 1>>>(x);
+    }
     """
 
 
@@ -158,7 +163,8 @@ def test_one_named_instantiation_answers_for_itself():
 
 def test_kernels_made_by_macros_name_the_lines_of_the_macro():
     files = {
-        "ops.cuh": "#define OP(name, T, f) \\\n__global__ void name##_k(T* x) { \\\n  T v = x[0]; \\\n  x[1] = f; \\\n}",
+        "ops.cuh": "#define OP(name, T, f) \\\n__global__ void name##_k(T* x) { \\\n  T v = "
+        "x[0]; \\\n  x[1] = f; \\\n}",
         "k.cu": '#include "ops.cuh"\nOP(neg, float, -v)\nOP(sq, int, v * v)',
     }
     found = reached(files, "x[1]", "x[2]")
@@ -231,3 +237,23 @@ def test_every_changed_function_that_is_a_template_argument_is_compiled():
     code += "void run(int* x) {" + "".join(f"k<f{n}><<<1, 1>>>(x);" for n in range(5)) + "}"
     found = reached(code, "100", "101")
     assert names(found) == [f"k<f{n}>" for n in range(5)] and not found.unreached
+
+
+@pytest.mark.parametrize(
+    "branch", ["if (n == 77) v = 3;", "if (n == 77) {\n v = 3;\n}", "if (n != 77) v += 1; else v = 3;"]
+)
+def test_a_traced_binary_shows_whether_a_branch_without_instructions_was_taken(branch):
+    code = f"__global__ void k(int* x, int n) {{\n int v = x[0];\n{branch}\n x[1] = v;\n}}"
+    (kernel,) = reach(*versions(code, "v = 3", "v = 4"), OPTIONS, trace=True).kernels
+    binary, (change,) = kernel.traced_after, kernel.after
+    backend = open_backend("cpu")
+    for n, taken in ((1, False), (77, True)):
+        arguments = [Buffer("x", np.zeros(2, np.int32)), Value(np.int32(n).tobytes())]
+        run = backend.run(Launch(binary.ptx, binary.entry, (1, 1, 1), (1, 1, 1), 0, arguments))
+        assert bool(change.evidence & run.executed) == taken == (run.buffers["x"][1] == 4)
+    backend.close()
+
+
+def test_a_statement_with_a_line_of_its_own_needs_no_trace():
+    (kernel,) = reach(*versions(SUM, "x[9]", "x[8]"), OPTIONS, trace=True).kernels
+    assert kernel.traced_after is None and evidence(kernel.after) == {8: [8]}

@@ -12,15 +12,21 @@ X = np.random.default_rng(1).uniform(0.5, 1.5, 256)
 PACKED = """
     template <class E> struct alignas(16) Packed {
       Packed() = default;
-      __device__ explicit Packed(int4 bits) { static_assert(sizeof(bits) == sizeof(items)); memcpy(&items, &bits, sizeof(bits)); }
+      __device__ explicit Packed(int4 bits) {
+        static_assert(sizeof(bits) == sizeof(items));
+        memcpy(&items, &bits, sizeof(bits));
+      }
       __device__ int4 bits() const { int4 b; memcpy(&b, &items, sizeof(b)); return b; }
       static constexpr int size = sizeof(int4) / sizeof(E);
       E items[size];
     };
-    template <class E> __device__ Packed<E> load(const E* p) { return Packed<E>{__ldcs(reinterpret_cast<const int4*>(p))}; }
+    template <class E> __device__ Packed<E> load(const E* p) {
+      return Packed<E>{__ldcs(reinterpret_cast<const int4*>(p))};
+    }
     template <class E> __device__ void store(E* p, Packed<E> v) { *reinterpret_cast<int4*>(p) = v.bits(); }
     """
-# Name: (what stands before the kernel, element type, body, the first outputs). One block of 32 threads; `t` is the thread.
+# Name: (what stands before the kernel, element type, body, the first outputs).
+# One block of 32 threads runs it, and `t` is the thread.
 FAITHFUL = {
     "math": (
         "",
@@ -38,7 +44,8 @@ FAITHFUL = {
     "packed": (
         PACKED,
         "__nv_bfloat16",
-        "auto v = load(x + t * Packed<T>::size); for (auto& e : v.items) e = (T)((float)e / 3); store(y + t * v.size, v);",
+        "auto v = load(x + t * Packed<T>::size); for (auto& e : v.items) e = (T)((float)e / "
+        "3); store(y + t * v.size, v);",
         X / 3,
     ),
     "vectors": (
@@ -65,7 +72,8 @@ FAITHFUL = {
     "overloads": (
         "__device__ double g(double v) { return -v; }\n__device__ float g(const float v) { return v / 3; }\n"
         "template <class U> struct Acc { using type = U; };\ntemplate <> struct Acc<float> { using type = float; };\n"
-        "template <> struct Acc<double> { using type = double; };\n__device__ int g(int* p) { return __float_as_int(*p); }",
+        "template <> struct Acc<double> { using type = double; };\n__device__ int g(int* p) { "
+        "return __float_as_int(*p); }",
         "float",
         "typename Acc<T>::type v = g(x[t]); if (std::is_same<T, double>::value) v = 0; y[t] = v;",
         X[:32] / 3,

@@ -13,7 +13,7 @@ from kernpatch.validate.build.ptx import same_code
 from kernpatch.validate.build.source.declarations import Declaration
 from kernpatch.validate.build.source.tokens import Tokens, words
 from kernpatch.validate.build.source.unit import Cut, Unit
-from kernpatch.validate.build.types import BuildError, BuildOptions, Change, KernelRef, Line, Reached
+from kernpatch.validate.build.types import Binary, BuildError, BuildOptions, Change, KernelRef, Line, Reached
 
 T = TypeVar("T")
 
@@ -54,7 +54,10 @@ class Result:
 
 
 class Comparison:
-    def __init__(self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions) -> None:
+    def __init__(
+        self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions, trace: bool
+    ) -> None:
+        self._trace = trace
         self.before, self.after, self.options = before, after, options
         self.paths: list[str] = []
         self._gone: list[Tokens] = []
@@ -92,16 +95,19 @@ class Comparison:
         old, new = (attempt(builder.compiled, ref, self.options) for builder, ref in versions)
         same = bool(old and new and same_code(old[2], new[2]))
         found: list[Sequence[Finding]] = []
+        traced: list[Binary | None] = []
         for built, side, opposite in ((new, pair.after, pair.before), (old, pair.before, pair.after)):
             changed = {d: side.changed(d, opposite) for d in built[1].own} if built and side else {}
-            found.append(Evidence(*built).findings(changed, same) if built and any(changed.values()) else ())
+            evidence = Evidence(*built, self._trace) if built and any(changed.values()) else None
+            found.append(evidence.findings(changed, same) if evidence else ())
+            traced.append(evidence.traced if evidence else None)
         after, before = (
             tuple(dict.fromkeys(Change(f.line, f.evidence) for f in findings if f.evidence is not None))
             for findings in found
         )
         covers = [d for cut, built in ((new_cut, new), (old_cut, old)) if cut and not built for d in cut.own]
         return Result(
-            replace(reached, after=after, before=before),
+            replace(reached, after=after, before=before, traced_after=traced[0], traced_before=traced[1]),
             [*found[0], *found[1]],
             same,
             bool(old or new),
@@ -122,10 +128,19 @@ def located(ref: KernelRef, unit: Unit, kernel: Declaration) -> Reached:
 
 
 def changes(
-    before: Builder, after: Builder, ref: KernelRef, options: BuildOptions, paths: Iterable[str]
+    before: Builder,
+    after: Builder,
+    ref: KernelRef,
+    options: BuildOptions,
+    paths: Iterable[str],
+    *,
+    trace: bool = False,
 ) -> Reached:
-    """What the change to `paths` means for one instantiation of a kernel."""
-    comparison = Comparison(before, after, paths, options)
+    """What the change to `paths` means for one instantiation of a kernel.
+
+    With `trace` the caller undertakes to run `traced_after` and `traced_before`, where the result has them.
+    """
+    comparison = Comparison(before, after, paths, options, trace)
     old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
     if not (latest := new or old):
         return Reached(ref, ref.path, 1)

@@ -4,101 +4,28 @@ Line information alone cannot tell: `float sum = 0;` has no instruction, and nei
 Where that is in doubt, the kernel is compiled once more with a mark before each changed statement.
 """
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from kernpatch.validate.build import ptx
+from kernpatch.validate.build.change.statements import Part, Statement, declared, mark_position, parts_of
 from kernpatch.validate.build.compile import Compiler
-from kernpatch.validate.build.source.declarations import Declaration, declared_name, declared_names
+from kernpatch.validate.build.source.declarations import Declaration
+from kernpatch.validate.build.source.headers import STAND_IN
 from kernpatch.validate.build.source.tokens import (
-    PRAGMA,
+    Token,
     Tokens,
     closing,
     lex,
     opening,
-    statements,
-    text_at,
     words,
 )
 from kernpatch.validate.build.source.unit import Cut
 from kernpatch.validate.build.types import Binary, BuildError, Line
 
+_MARKS = f"{STAND_IN}/marks"  # the file that marks seem to come from, one on each line
 _TELLING = 40  # tokens, which tell apart the statements on one line
-_HEADS = ("if", "for", "while", "switch", PRAGMA)
-_NO_DECLARATION = (*_HEADS, "return", "else", "case", "goto", "delete", "do", "}")
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A function, or a declaration that makes no code, at any depth of classes."""
-
-    top: Declaration
-    offset: int  # of its tokens in those of `top`
-    declaration: Declaration
-
-    @property
-    def tokens(self) -> Tokens:
-        return self.declaration.tokens
-
-    @property
-    def runs(self) -> bool:
-        function = self.declaration
-        return (
-            function.kind == "function" and function.body_at is not None and "constexpr" not in function.head
-        )
-
-    def in_members(self, at: int) -> bool:
-        """Whether `at` belongs to one of the members, which are parts of their own."""
-        found = self.declaration
-        return found.kind == "type" and "enum" not in found.head and at > (found.body_at or 0)
-
-    @cached_property
-    def spans(self) -> list[tuple[int, int]]:
-        return list(statements(self.tokens, (self.declaration.body_at or 0) + 1))
-
-    def statement(self, at: int) -> "_Statement":
-        """The statement that holds `at`, without the `if (...)` before it. The head stands for the function."""
-        body = self.declaration.body_at or 0
-        if at <= body or not self.spans:
-            return self.entry
-        start, end = self.spans[max(bisect_right(self.spans, at, key=lambda span: span[0]) - 1, 0)]
-        place = start
-        while place < end - 1:
-            text = self.tokens[place].text
-            if text in _HEADS:
-                after = closing(self.tokens, place + 1 + (text_at(self.tokens, place + 1) == "constexpr")) + 1
-            elif text in ("case", "default"):
-                after = next((i for i in range(place, end) if self.tokens[i].text == ":"), place) + 1
-            elif text == "else":
-                after = place + 1
-            else:
-                break
-            if at < after and text in _HEADS:
-                return _Statement(self, start, after)
-            place = after
-            start = start if text == PRAGMA else place
-        return _Statement(self, min(start, end - 1), end)
-
-    @property
-    def entry(self) -> "_Statement":
-        body = (self.declaration.body_at or 0) + 1
-        return _Statement(self, body, body)
-
-
-@dataclass(frozen=True)
-class _Statement:
-    part: _Part
-    start: int
-    end: int
-
-    @property
-    def tokens(self) -> Tokens:
-        return self.part.tokens[self.start : self.end]
-
-
 Site = tuple[Line, tuple[str, ...]]  # a line, and the words of one of the statements on it
 
 
@@ -113,22 +40,18 @@ class Finding:
         return self.site[0]
 
 
-def _parts(top: Declaration, declaration: Declaration, offset: int) -> Iterator[_Part]:
-    yield _Part(top, offset, declaration)
-    for member in declaration.members():
-        yield from _parts(top, member, offset + (declaration.body_at or 0) + 1 + member.start)
-
-
 class Evidence:
-    def __init__(self, compiler: Compiler, cut: Cut, binary: Binary) -> None:
-        self._compiler = replace(compiler, machine_code=False)
+    def __init__(self, compiler: Compiler, cut: Cut, binary: Binary, trace: bool) -> None:
+        self.traced: Binary | None = None
+        self._wants_trace = trace
+        self._compiler = compiler
         self._cut = cut
         self._compiled = ptx.places(binary)
-        self._parts = [part for top in cut.own for part in _parts(top, top, 0)]
+        self._parts = [part for top in cut.own for part in parts_of(top, top, 0)]
 
     def findings(self, changed: Mapping[Declaration, set[int]], same_code: bool) -> list[Finding]:
-        """One for each changed statement on each line. `same_code` says that the change left the PTX as it was."""
-        sites: dict[tuple[Line, Declaration, _Statement | _Part], set[_Statement]] = {}
+        """One for each changed statement on each line. `same_code` says that the PTX is as it was."""
+        sites: dict[tuple[Line, Declaration, Statement | Part], set[Statement]] = {}
         for top, positions in changed.items():
             parts = [part for part in self._parts if part.top is top]
             for at in sorted(positions):
@@ -140,11 +63,12 @@ class Evidence:
         wanted = {found for site in sites.values() for s in site for found in (s, s.part.entry)}
         doubtful = [s for s in wanted if same_code or not self._plainly_compiled(s)]
         live = wanted - set(doubtful) | self._marked(doubtful, same_code)
+        traceable = live & {holder for *_, holder in sites} if self._wants_trace and not same_code else ()
+        exact = self._trace(filter(self._is_hidden, traceable))
         findings = []
         for (line, top, holder), site in sites.items():
-            shown = frozenset(
-                place for statement in site & live for place in self._shown_by(statement, set())
-            )
+            places = ({exact[s]} if s in exact else self._shown_by(s, set()) for s in site & live)
+            shown = frozenset[Line]().union(*places)
             # Where the code did change, a declaration that nothing is seen to use may still be the cause.
             compiled = bool(site & live) or not (site or same_code)
             unused = not compiled and live.isdisjoint(s.part.entry for s in site) and not top.is_kernel
@@ -160,7 +84,7 @@ class Evidence:
     def _code(self, tokens: Tokens) -> set[Line]:
         return {token.place for token in tokens} & self._compiled
 
-    def _plainly_compiled(self, statement: _Statement) -> bool:
+    def _plainly_compiled(self, statement: Statement) -> bool:
         tokens = statement.part.tokens
         if statement.start == statement.end:
             return bool(self._code(tokens))
@@ -170,11 +94,11 @@ class Evidence:
         head = tokens[block].place
         return bool(self._code(tokens[block : closing(tokens, block)]) - {head})
 
-    def _uses(self, part: _Part, seen: set[_Part]) -> set[_Statement]:
+    def _uses(self, part: Part, seen: set[Part]) -> set[Statement]:
         """The statements that use a declaration, directly or through other declarations."""
         seen.add(part)
         names = set(part.declaration.names or part.top.names)
-        found: set[_Statement] = set()
+        found: set[Statement] = set()
         if not names.isdisjoint(words(self._cut.expression)):
             found.update(p.entry for p in self._parts if p.declaration is self._cut.kernel)
         for user in self._parts:
@@ -188,7 +112,7 @@ class Evidence:
             found = self._uses(next(p for p in self._parts if p.declaration is part.top), seen)
         return found
 
-    def _shown_by(self, statement: _Statement, seen: set[_Statement]) -> set[Line]:
+    def _shown_by(self, statement: Statement, seen: set[Statement]) -> set[Line]:
         """The statement's own lines, else those that use what it declares, else those of its block."""
         seen.add(statement)
         if own := self._code(statement.tokens) or self._readers(statement):
@@ -202,8 +126,8 @@ class Evidence:
         callers = self._uses(statement.part, set()) - seen
         return {place for caller in callers for place in self._shown_by(caller, seen)}
 
-    def _readers(self, statement: _Statement) -> set[Line]:
-        names = _declared(statement.tokens)
+    def _readers(self, statement: Statement) -> set[Line]:
+        names = declared(statement.tokens)
         part = statement.part
         end = closing(part.tokens, opening(part.tokens, statement.start))
         lines: set[Line] = set()
@@ -212,53 +136,55 @@ class Evidence:
             if statement.end <= start < end and not names.isdisjoint(words(tokens)):
                 code = self._code(tokens)
                 lines |= code
-                names |= set() if code else _declared(tokens)
+                names |= set() if code else declared(tokens)
         return lines
 
-    def _marked(self, doubtful: Sequence[_Statement], same_code: bool) -> set[_Statement]:
+    def _marked(self, doubtful: Iterable[Statement], same_code: bool) -> set[Statement]:
         """Those of the statements that the compiler keeps."""
-        marks: dict[Declaration, list[tuple[int, str]]] = defaultdict(list)
-        doubtful = sorted(doubtful, key=lambda s: (s.part.top.start, s.part.offset + s.start, s.end))
-        for number, statement in enumerate(doubtful):
-            at = _before(statement)
+        ordered = _in_order(doubtful)
+        if not ordered:
+            return set()
+        try:
+            binary = self._with_marks(ordered, machine_code=False)
+        except BuildError:
+            return {s for s in ordered if not same_code and self._code(s.part.tokens)}
+        return {ordered[int(number)] for number in ptx.marks(binary.ptx) if number.isdigit()}
+
+    def _is_hidden(self, statement: Statement) -> bool:
+        """Whether its line can count as executed though its condition never held."""
+        condition = statement.condition
+        if condition is None:
+            return False
+        return statement.tokens[0].place == condition.place or not (
+            self._code(statement.tokens) or self._plainly_compiled(statement)
+        )
+
+    def _trace(self, hidden: Iterable[Statement]) -> dict[Statement, Line]:
+        """Set `traced`, and say which of its lines stands for each statement."""
+        ordered = _in_order(hidden)
+        try:
+            self.traced = self._with_marks(ordered, machine_code=True) if ordered else None
+        except BuildError:
+            return {}
+        return {statement: (_MARKS, number) for number, statement in enumerate(ordered, 1)}
+
+    def _with_marks(self, ordered: Sequence[Statement], machine_code: bool) -> Binary:
+        marks: dict[Declaration, list[tuple[int, Tokens]]] = defaultdict(list)
+        for number, statement in enumerate(ordered):
+            at = mark_position(statement)
             call = f"kp::mark<{number}>()"
             whole = statement.part.tokens[at - 1].text in (";", "{", "}", ":")
-            marks[statement.part.top].append(
-                (statement.part.offset + at, f"{call};" if whole else f"if ({call}); else")
-            )
-        if not marks:
-            return set()
+            mark = lex(f"{call};" if whole else f"if ({call}); else", Token("", _MARKS, number + 1))
+            marks[statement.part.top].append((statement.part.offset + at, mark))
         marked = []
         for declaration in self._cut.declarations:
             tokens = list(declaration.tokens)
-            for at, text in sorted(marks.get(declaration, ()), reverse=True):
-                tokens[at:at] = lex(text, tokens[at])
+            for at, inserted in sorted(marks.get(declaration, ()), reverse=True):
+                tokens[at:at] = inserted
             marked.append(declaration.rewritten(tokens) if declaration in marks else declaration)
-        try:
-            binary = self._compiler.binary(replace(self._cut, declarations=marked))
-        except BuildError:
-            return {s for s in doubtful if not same_code and self._code(s.part.tokens)}
-        return {doubtful[int(number)] for number in ptx.marks(binary.ptx) if number.isdigit()}
+        compiler = replace(self._compiler, machine_code=machine_code)
+        return compiler.binary(replace(self._cut, declarations=marked))
 
 
-def _before(statement: _Statement) -> int:
-    """Where a mark for the statement can stand."""
-    tokens, at = statement.part.tokens, statement.start
-    if statement.start < statement.end:
-        if tokens[at].text == "}":  # nothing reaches the end of a block that returns
-            return opening(tokens, at) + 1
-        if tokens[at].text == "while" and text_at(tokens, (block := opening(tokens, at - 1)) - 1) == "do":
-            return block + 1 if tokens[at - 1].text == "}" else at
-    return at
-
-
-def _declared(tokens: Tokens) -> set[str]:
-    if not tokens or tokens[0].text in _NO_DECLARATION:
-        return set()
-    if tokens[0].text == "using":
-        return {text_at(tokens, 1)}
-    at = declared_name(tokens)
-    plain = at is not None and all(
-        token.text not in (".", "->", "+=", "-=", "*=", "/=") for token in tokens[:at]
-    )
-    return set(declared_names(tokens)) if plain else set()
+def _in_order(found: Iterable[Statement]) -> list[Statement]:
+    return sorted(found, key=lambda s: (s.part.top.start, s.part.offset + s.start, s.end))

@@ -46,9 +46,14 @@ def reach(
     paths: Iterable[str],
     options: BuildOptions,
     progress: Callable[[int, int], None] | None = None,
+    *,
+    trace: bool = False,
 ) -> Reach:
-    """Compiles each kernel that may be reached, on all cores. `progress` hears how many are done, of how many."""
-    comparison = Comparison(before, after, paths, options)
+    """Compiles each kernel that may be reached, on all cores.
+
+    `progress` hears how many are done, of how many. `trace` is as for `changes`.
+    """
+    comparison = Comparison(before, after, paths, options, trace)
     kernels: dict[tuple[str, str], _Kernel] = {}
     device_lines: dict[Line, str] = {}  # changed device code, with why it may be in no kernel
     for path in _units_to_read(before, after, comparison.paths):

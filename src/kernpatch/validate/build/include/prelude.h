@@ -37,7 +37,8 @@ template <class A, class... B> constexpr bool promoted = (floating<A> || integra
     ((floating<B> || integral<B>) && ...) && (integral<A> || !(same<A, B> && ...));
 template <class T> struct Tag {};
 template <int N> __device__ bool mark() {  // shows in the PTX if the statement after it is compiled
-  asm volatile("// kernpatch: %0" ::"n"(N));
+  int unused;
+  asm volatile("mov.u32 %0, %1; // kernpatch: %1" : "=r"(unused) : "n"(N));
   return false;
 }
 
