@@ -4,8 +4,8 @@ python benchmarks/strip_contiguous.py path/to/candle/candle-transformers [--miss
 """
 
 import argparse
+import os
 import re
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -40,11 +40,11 @@ def main() -> None:
         parser.error(f"there is no Rust or Python file in {arguments.folder}")
     stripped = {path: strip(text) for path, text in original.items()}
 
-    started = time.process_time()
+    started = sum(os.times()[:4])
     untouched = testing.run("insert-contiguous", original)
-    seconds = time.process_time() - started
+    seconds = sum(os.times()[:4]) - started
     restored = testing.run("insert-contiguous", {path: text for path, (text, _) in stripped.items()})
-    again = testing.run("insert-contiguous", restored.files)
+    again = testing.run("insert-contiguous", {n.path: restored.files[n.path] for n in restored.changes})
 
     proposed = {(note.path, note.line) for note in untouched.changes}
     counts: Counter[str] = Counter()

@@ -12,12 +12,17 @@ _RUST_VIEW = re.compile(
     rb"\.\s*(f_)?(t|tr|transpose|permute|narrow|chunk|split|unbind|select|slice|i|get_on_dim|expand|expand_as"
     rb"|broadcast_as|broadcast_left|unfold|cumsum|roll|slice_scatter|movedim|swapaxes|diagonal)\s*\("
 )
+_RUST_CONSUMER = re.compile(
+    rb"matmul|Linear|linear|QMatMul|softmax_last|_norm\b|rope|index_|embedding|gather|scatter|slice_set|Cache"
+    rb"|sort_last|flip|[cC]onv[12]d|flash_attn|view|safetensors|\.i\(&"
+)
 _PYTHON_VIEW = re.compile(
     rb"\.(m?T|mH)\b|\.(t|transpose|permute|swap\w+|move\w+|narrow|select|chunk|\w*split\w*|unbind|expand(_as)?"
     rb"|broadcast_to|unfold|diagonal|asfortranarray|flip\w*)\(|[\w)\]]\[[^\]\n]{0,80}(:[^\]\n]{0,80}[,:]|,[^\]\n]{0,80}:|\.\.\.)"
 )
 _PYTHON_CONSUMER = re.compile(
-    rb"\.view(_as|_as_complex)?\(|data_ptr|\]\s*\(|safetensors|Raw(Kernel|Module)|torch\.distributed"
+    rb"\.view(_as|_as_complex)?\(|data_ptr|safetensors\.torch|Raw(Kernel|Module)|\btriton\b|(?i:kernel)\w*\[|torch\.distributed"
+    rb"( as| import|\.(all_|broadcast|reduce|i?recv))|from torch import distributed"
 )
 _PYTHON_LIBRARY = re.compile(rb"(?m)^[ \t]*(import|from)\b.*\b(torch|triton|cupy)\b")
 _GRADIENT = re.compile(rb"def \w*backward\w*\(\s*ctx\b|@staticmethod[^:]*def backward\(")
@@ -164,7 +169,9 @@ torch::Tensor twice(const torch::Tensor& x) {
         settings = self.options
         if any(word.encode() in data for word in (*settings.names, *settings.words)):
             return True
-        if b"Tensor" in data and (b"data_ptr" in data or (b"fn " in data and _RUST_VIEW.search(data))):
+        if b"Tensor" in data and (
+            b"data_ptr" in data or (_RUST_VIEW.search(data) and _RUST_CONSUMER.search(data))
+        ):
             return True
         return _has_python_site(data, settings.reshape)
 

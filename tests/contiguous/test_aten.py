@@ -1,7 +1,7 @@
 import pytest
-from support.marked import STEP, cases, check
 
 from kernpatch import testing
+from support.marked import STEP, cases, check
 
 HEAD = """\
 #include <torch/extension.h>

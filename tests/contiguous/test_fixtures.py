@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from support import toolchains
 
 pytestmark = pytest.mark.toolchain

@@ -1,7 +1,7 @@
 import pytest
-from support.marked import STEP, cases, check
 
 from kernpatch import KernpatchError, testing
+from support.marked import STEP, cases, check
 
 RUST = "use candle_core::{Result, Tensor};\n"
 

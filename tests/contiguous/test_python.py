@@ -1,6 +1,7 @@
 from textwrap import indent
 
 import pytest
+
 from support.marked import cases, check
 
 BODIES = """
@@ -21,6 +22,8 @@ return x.transpose(0, 1).view(b, s, n, c // n)
 --- splitting the last dim of any shape
 y = x.transpose(0, 1)
 return y.view(*y.shape[:-1], n, d)
+--- splitting a slice of unknown rank
+return x[:, :, :c].view(x.shape[0], -1, n, d)
 --- splitting a chunk
 q, k, v = x.split([c, c, c], dim=-1)
 return q.view(-1, n, d), k.view(b, s, n, d)
@@ -147,6 +150,24 @@ class M:
 
     def __init__(self, w):
         self.wt = w.t()
+--- a field that is read twice
+class M:
+    def __init__(self, w):
+        self.wt = w.t()
+
+    def forward(self):
+        return self.wt⟦.contiguous()⟧.view(-1) + self.wt⟦.contiguous()⟧.view(-1)
+--- a caller that writes through a helper's result | writes to its memory
+def flat(x):
+    return x.t().view(-1)
+
+def clear(x):
+    flat(x).zero_()
+--- a table of functions is no kernel
+import triton
+
+def f(x, mode):
+    return handlers[mode](x.t(), torch.empty(3))
 --- a script
 x = torch.randn(3, 4)
 print(x.T⟦.contiguous()⟧.view(12))

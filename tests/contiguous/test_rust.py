@@ -1,7 +1,7 @@
 import pytest
-from support.marked import STEP, cases, check
 
 from kernpatch import testing
+from support.marked import STEP, cases, check
 
 CANDLE = "use candle_core::{IndexOp, Result, Tensor, D};\nuse candle_nn::{ops, Linear, Module};\n"
 HEAD = "fn f(x: &Tensor, w: &Tensor, l: &Linear, n: usize, c: bool) -> Result<Tensor> {\n"
@@ -189,6 +189,27 @@ pub fn d(x: &Tensor) -> Result<Tensor> { c(x) }
 --- a private helper has the rank that its callers give it
 fn product(x: &Tensor, w: &Tensor) -> Result<Tensor> { x.transpose(1, 2)?.matmul(w) }
 pub fn f(x: &Tensor, w: &Tensor) -> Result<Tensor> { product(&x.reshape((2, 3, 4))?, w) }
+--- a method of the file's own that is called apply
+struct Rope { cos: Tensor }
+impl Rope { fn apply(&self, x: &Tensor) -> Result<Tensor> { candle_nn::rotary_emb::rope(x, &self.cos, &self.cos) } }
+pub fn f(rope: &Rope, x: &Tensor) -> Result<Tensor> { rope.apply(&x.transpose(1, 2)?⟦.contiguous()?⟧) }
+--- a return that may be compiled out
+pub fn f(x: &Tensor) -> Result<Tensor> {
+    #[cfg(feature = "fast")]
+    return fast(x);
+    ops::softmax_last_dim(&x.t()?⟦.contiguous()?⟧)
+}
+--- a broadcast that the other operand shows to be of rank 4
+pub fn f(x: &Tensor, w: &Tensor) -> Result<Tensor> {
+    x.reshape((2, 3, 4, 5))?.matmul(&w.broadcast_left(2)?⟦.contiguous()?⟧)
+}
+--- candle's cache, and a crate's own
+use crate::pipeline::KvCache;
+pub fn f(ours: &mut KvCache, theirs: &mut candle_nn::kv_cache::KvCache, x: &Tensor) -> Result<()> {
+    ours.append(&x.t()?, x)?;
+    theirs.append(&x.t()?⟦.contiguous()?⟧, x)?;
+    Ok(())
+}
 --- recursion
 fn f(x: &Tensor, n: usize) -> Result<Tensor> { if n == 0 { Ok(x.clone()) } else { f(&x.t()?, n - 1) } }
 --- fields

@@ -10,9 +10,9 @@ import random
 import subprocess
 
 import pytest
-from support import toolchains
 
 from kernpatch import testing
+from support import toolchains
 
 pytestmark = pytest.mark.toolchain
 CHAINS = int(os.environ.get("KERNPATCH_CHAINS", "600"))
@@ -151,7 +151,8 @@ def result(source, n, shape):
         return globals()[f"f{{n}}"](torch.arange(float(math.prod(eval(shape, dict(sizes))))) / 50, **sizes)
     except (RuntimeError, ValueError, IndexError):
         return None
-rows = [[result(source, n, shape) for source in sources] for n, (shape, *sources) in enumerate(zip({shapes}, *{versions}))]
+chains = enumerate(zip({shapes}, *{versions}))
+rows = [[result(source, n, shape) for source in sources] for n, (shape, *sources) in chains]
 usable = lambda row: row[0] is not None and row[0].numel() > 0
 print(json.dumps([[usable(row) and y is not None and torch.allclose(y, row[0]) for y in row] for row in rows]))
 """)
@@ -170,7 +171,9 @@ fn counting(dims: &[usize]) -> Result<Tensor> {
     let count = dims.iter().product::<usize>() as u32;
     (Tensor::arange(0, count, &Device::Cpu)?.to_dtype(DType::F32)? / 50.0)?.reshape(dims)
 }
-fn partner(dims: &[usize]) -> Result<Tensor> { counting(&[&dims[..dims.len() - 2], &[dims[dims.len() - 1], 3]].concat()) }
+fn partner(dims: &[usize]) -> Result<Tensor> {
+    counting(&[&dims[..dims.len() - 2], &[dims[dims.len() - 1], 3]].concat())
+}
 fn head(dims: &[usize]) -> Result<Linear> { Ok(Linear::new(counting(&[3, dims[dims.len() - 1]])?, None)) }
 
 /// What cuBLAS asks of the last two dims, checked on the real strides. The CPU backend does not ask it.
@@ -185,7 +188,8 @@ fn main() {
         let row = [copied::ALL[n], original::ALL[n], patched::ALL[n]]
             .map(|f| std::panic::catch_unwind(|| f(4, 6, 5, 7).ok()?.flatten_all().ok()?.to_vec1::<f32>().ok()).ok()?);
         let same = |y: &Option<Vec<f32>>| match (y, &row[0]) {
-            (Some(y), Some(right)) => !y.is_empty() && y.iter().zip(right).all(|(p, q)| (p - q).abs() <= 1e-4 * q.abs() + 1e-6),
+            (Some(y), Some(right)) => !y.is_empty()
+                && y.iter().zip(right).all(|(p, q)| (p - q).abs() <= 1e-4 * q.abs() + 1e-6),
             _ => false,
         };
         println!("{:?}", row.each_ref().map(same));

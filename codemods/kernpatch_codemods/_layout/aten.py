@@ -9,11 +9,11 @@ from kernpatch import Document, Finding, Function, Node, Project
 from kernpatch_codemods._layout import rules, views
 from kernpatch_codemods._layout.aten_checks import Checks
 from kernpatch_codemods._layout.builder import Call
-from kernpatch_codemods._layout.flow import Walker
 from kernpatch_codemods._layout.graph import Facts, Need, Value, upstream
 from kernpatch_codemods._layout.pointers import Pointers, declared_name
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.tables import TORCH
+from kernpatch_codemods._layout.walker import Walker
 
 POINTER_WORDS = ("data_ptr", "const_data_ptr", "mutable_data_ptr")
 _TENSOR = re.compile(r"(const\s+)?(::)?((at|torch)::)?Tensor\b(\s+const)?\s*&{0,2}\s*\w+\s*(=.*)?", re.DOTALL)

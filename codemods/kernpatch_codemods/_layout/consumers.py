@@ -70,6 +70,13 @@ def _gemm_rule(b: Builder, call: Call, left: bool) -> rules.Rule:
         rule = rules.linear if shared else rules.gemm_left
 
     def accepts(layout: Layout) -> bool:
+        if (
+            layout.guess
+            and len(ranks) > 1
+            and layout.rank == 4
+            and layout.strides[0] == 0 < layout.strides[1]
+        ):
+            return True  # with nothing to tell the rank, what is spread over the batch is a weight matrix
         if call.name == "matmul":
             return (layout.guess > 0 and layout.rank not in ranks) or rule(layout)
         return layout.rank < min(ranks) or 1 in layout.sizes[:-2] or rule(layout)

@@ -125,13 +125,15 @@ class Planner:
 
     def written_through(self, need: Need) -> Node | None:
         """A write that must show in, or that goes through, the view that the consumer returns."""
-        if need.result is None:
-            return None
-        views = list(views_of(need.result))
-        last_use = max(view.time for view in views)
-        for time, node, sure in self.graph.writes_after(need.result):
-            if sure and (time < last_use or any(node.contains(view.node) for view in views)):
-                return node
+        twins = (other for twin in self.twins(need.value) for other in twin.needs if other.call is need.call)
+        for result in filter(None, (other.result for other in twins)):
+            views = list(views_of(result))
+            if writer := _writer(views):
+                return writer.call
+            last_use = max(view.time for view in views)
+            for time, node, sure in self.graph.writes_after(result):
+                if sure and (time < last_use or any(node.contains(view.node) for view in views)):
+                    return node
         return None
 
     # Choosing places
@@ -144,13 +146,7 @@ class Planner:
         if not self.selected(value) or self.write_after(value, surely=value.suspect):
             return False
         twins = [twin for twin in self.twins(value) if not twin.frame.discarded]
-        if any(
-            n.access != "read"
-            for twin in twins
-            for view in views_of(twin)
-            for n in view.needs
-            if n.value is view
-        ):
+        if any(_writer(views_of(twin)) for twin in twins):
             return False
         if value.suspect:
             return not value.facts.optional or need.named
@@ -190,10 +186,8 @@ class Planner:
         """Plans copies for `need`, or says why there can be none."""
         if write := self.written_through(need):
             return f"line {write.line} writes to its memory, and a copy would lose that"
-        origins, message = (
-            self.origins(need),
-            f"add `{self.speller.call_name(need.value)}`: {self.describe(need)}",
-        )
+        origins = self.origins(need)
+        message = f"add `{self.speller.call_name(need.value)}`: {self.describe(need)}"
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
         edits = {v: self.speller.at_source(v, need.named) for v in sites if self.usable(v, need)}
         sites = [site for site in edits if edits[site]]
@@ -268,6 +262,11 @@ class Planner:
                 yield Present(self.document.site(value.node, f"already contiguous for {consumer}"))
         for need in {need.call: need for need in self.failing if need.repairs}.values():
             yield Present(self.document.site(need.call, "already uses `reshape`"))
+
+
+def _writer(views: Iterable[Value]) -> Need | None:
+    """A consumer that writes, or may write, through one of `views`."""
+    return next((n for view in views for n in view.needs if n.value is view and n.access != "read"), None)
 
 
 def _short(value: Value) -> str:

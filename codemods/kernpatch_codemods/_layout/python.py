@@ -9,10 +9,9 @@ from kernpatch_codemods._layout.builder import Call, literal, members
 from kernpatch_codemods._layout.graph import Facts, Value
 from kernpatch_codemods._layout.python_calls import PythonCalls, owner
 from kernpatch_codemods._layout.python_kernels import decorators
+from kernpatch_codemods._layout.tables import words
 
-_SKIPPED = frozenset(
-    "ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Annotation".split()
-)
+_SKIPPED = words("ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Annotation")
 
 
 class PythonWalker(PythonCalls):

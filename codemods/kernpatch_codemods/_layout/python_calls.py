@@ -6,19 +6,17 @@ from collections.abc import Sequence
 from kernpatch import Document, Function, Node, Project
 from kernpatch_codemods._layout import consumers, rules, views
 from kernpatch_codemods._layout.builder import Call, flatten, members
-from kernpatch_codemods._layout.flow import Walker
 from kernpatch_codemods._layout.graph import Access, Facts, Need, Value, upstream
 from kernpatch_codemods._layout.python_kernels import Kernels, decorators
 from kernpatch_codemods._layout.settings import Settings
-from kernpatch_codemods._layout.tables import CUPY, TORCH, Library
+from kernpatch_codemods._layout.tables import CUPY, TORCH, Library, words
+from kernpatch_codemods._layout.walker import Walker
 
 _PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "strides"))
 _FOREIGN = frozenset(("jax", "tensorflow", "pandas", "paddle", "mlx", "xarray", "scipy", "mindspore", "PIL"))
 _EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
 _LOADERS = re.compile(r"cpp_extension::load(_inline)?$|Builder::(jit_)?load$|ctypes::CDLL$|LoadLibrary$")
-_HARMLESS = frozenset(
-    "print len isinstance type id str repr hash min max range format save_for_backward".split()
-)
+_HARMLESS = words("print len isinstance type id str repr hash min max range format save_for_backward")
 _TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
 
 
@@ -175,19 +173,11 @@ class PythonCalls(Walker):
             return self._through(
                 call, tables, "cupy" if self.library is CUPY or self.kernels.raw else "numpy"
             )
-        if facts.library is None and name in (
-            "split",
-            "copy",
-            "index_select",
-            "type",
-            "slice",
-            "select",
-            "i",
-        ):
-            if name != "split" or not any(
-                a.facts.number is not None or members(a) for a in call.arguments[1:]
-            ):
-                return None  # strings, lists and others have these too
+        sized = name == "split" and any(
+            a.facts.number is not None or members(a) for a in call.arguments[1:] or call.arguments
+        )
+        if facts.library is None and name in ("split", "copy", "type", "slice", "select", "i") and not sized:
+            return None  # strings, lists and others have these too
         if name == "reshape" and tables is TORCH and self.settings.reshape:
             self.graph.need(Need(receiver, "`reshape`", node, consumers.view_rule(self, call), repairs=True))
         return self._through(call, tables, facts.library)

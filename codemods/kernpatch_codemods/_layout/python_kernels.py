@@ -6,12 +6,13 @@ from functools import cached_property
 from kernpatch import Document, Function, Node, Project
 from kernpatch_codemods._layout.graph import Access
 from kernpatch_codemods._layout.pointers import Pointers, worst
+from kernpatch_codemods._layout.tables import words
 
 _STORES = re.compile(r"store|atomic_\w+")
 _LOADS = frozenset(("load", "gather"))
 # Calls whose result is still an address.
-_ADDRESSES = frozenset(
-    "make_block_ptr make_tensor_descriptor advance multiple_of max_contiguous where to cast reshape".split()
+_ADDRESSES = words(
+    "make_block_ptr make_tensor_descriptor advance multiple_of max_contiguous where to cast reshape"
 )
 
 

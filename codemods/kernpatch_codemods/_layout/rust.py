@@ -165,12 +165,22 @@ class RustWalker(RustCalls):
     # Statements
 
     def _block(self, node: Node) -> Value:
-        result = None
+        result, optional = None, False
         with self.scope():
             for child in node.children:
-                if not self.dead:
-                    result = self.evaluate(child)
-        closed = not node.children or node.children[-1].parts[-1:] and node.children[-1].parts[-1].kind == ";"
+                if self.dead or child.kind == "attribute_item":
+                    optional |= child.text.startswith("#[cfg(")
+                elif optional and child.kind != "let_declaration":
+                    # It may be compiled out, and then the statement before it is the last.
+                    earlier = result if result and result.facts.library else None
+                    value = self.branch(child, (partial(self.evaluate, child), lambda: None))
+                    result = self.either(child, filter(None, (earlier, value)))
+                    optional = False
+                else:
+                    result, optional = self.evaluate(child), False
+        closed = not node.children or (
+            node.children[-1].parts[-1:] and node.children[-1].parts[-1].kind == ";"
+        )
         return self.new(node) if closed or result is None else result
 
     def _let_declaration(self, node: Node) -> Value:

@@ -5,19 +5,19 @@ from abc import abstractmethod
 
 from kernpatch import Document, Node
 from kernpatch_codemods._layout.builder import Call, members
-from kernpatch_codemods._layout.flow import Walker
 from kernpatch_codemods._layout.graph import Facts, Value
 from kernpatch_codemods._layout.rust_names import Names, is_result, owner, returns, segments
 from kernpatch_codemods._layout.settings import Settings
-from kernpatch_codemods._layout.tables import CANDLE_FUNCTIONS, TORCH, lookup
+from kernpatch_codemods._layout.tables import CANDLE_FUNCTIONS, TORCH, lookup, words
+from kernpatch_codemods._layout.walker import Walker
 
-_WRAPPERS = frozenset("Option Box Arc Rc Result Mutex RwLock RefCell Cow".split())
+_WRAPPERS = words("Option Box Arc Rc Result Mutex RwLock RefCell Cow")
 _LISTS = frozenset(("Vec", "VecDeque"))
 _UNWRAPS = frozenset(("unwrap", "expect", "unwrap_or_else"))
 _ON_ERROR = frozenset(("map_err", "context", "with_context", "ok", "w", "bt"))
-_SAME = frozenset(
-    """clone cloned as_ref as_mut as_deref borrow borrow_mut to_owned into take lock iter iter_mut into_iter rev
-    collect as_slice to_vec as_tensor ok_or ok_or_else skip""".split()
+_SAME = words(
+    """clone cloned as_ref as_mut as_deref borrow borrow_mut to_owned into take lock iter iter_mut
+    into_iter rev collect as_slice to_vec as_tensor ok_or ok_or_else skip"""
 )
 _WRAPS = frozenset(("Ok", "Some", "Box::new", "Arc::new", "Rc::new"))
 _PLAIN_TENSOR = re.compile(r"(\w+::)*(\w*Result<\s*(\w+::)*Tensor\s*(,.*)?>|Tensor)", re.DOTALL)
@@ -156,7 +156,7 @@ class RustCalls(Walker):
         facts = receiver.facts
         if name in _UNWRAPS or name in _ON_ERROR:
             return self.unwrapped(node, receiver, fallible=name in _ON_ERROR and receiver.fallible)
-        if name in ("apply", "apply_t") and len(call.operands) > 1:
+        if name in ("apply", "apply_t") and len(call.operands) > 1 and not facts.type:
             forward = "forward" if name == "apply" else "forward_t"
             return self._method(
                 Call(node, forward, forward, [call.operands[1], receiver, *call.operands[2:]], True)
@@ -202,7 +202,9 @@ class RustCalls(Walker):
         short = "::".join(call.path.split("::")[-2:])
         if short not in self.library.consumers and short not in self.library.producers:
             return None
-        if call.path.partition("::")[0] in self.names.fields:
+        # A crate's own `Linear` or `QMatMul` wraps candle's. Its own cache is another thing altogether.
+        crate = call.path.partition("::")[0]
+        if crate in self.names.fields or (call.name == "append" and not crate.startswith("candle")):
             return None
         return self.wrapped(self.library_call(call, self.library))
 

@@ -1,6 +1,7 @@
 """Sizes and strides, and what views do to them. A size is a literal or one of `symbols`' primes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -192,7 +193,7 @@ def _regroup(dims: list[tuple[int, int]], sizes: list[int], grouping: Grouping) 
     renamed = []  # runs whose size has another name in the target
     for n, m in grouping:
         run, new, dims, sizes = dims[:n], sizes[:m], dims[n:], sizes[m:]
-        if any(outer[1] != inner[0] * inner[1] for outer, inner in zip(run, run[1:], strict=False)):
+        if any(outer[1] != inner[0] * inner[1] for outer, inner in pairwise(run)):
             return None
         step, old = run[-1][1] if run else 1, prod(size for size, _ in run)
         if step and old and old != prod(new):

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
 from kernpatch_codemods._layout.graph import Need, Value, bound_to, upstream
 from kernpatch_codemods._layout.rust_names import is_result, returns
+from kernpatch_codemods._layout.tables import words
 
 Edits = list[Edit] | None
-_POSTFIX = frozenset(
+_POSTFIX = words(
     """identifier self scoped_identifier call_expression field_expression try_expression index_expression
-    subscript_expression parenthesized_expression Name Call Attribute Subscript Parenthesized""".split()
+    subscript_expression parenthesized_expression Name Call Attribute Subscript Parenthesized"""
 )
 # A statement before one of these would run its operand at another time, or where its names mean nothing.
 _CONDITIONAL = frozenset(("IfExp", "BooleanOperation", "conditional_expression"))
@@ -219,37 +220,27 @@ class PythonSpeller(Speller):
     def call_name(self, value: Value) -> str:
         return "ascontiguousarray" if _is_array(value) else ".contiguous()"
 
-    def _module(self, value: Value) -> tuple[str, list[Edit]]:
-        """The file's name for CuPy or NumPy, and the import if it has none."""
+    def _with_module(self, value: Value, spell: Callable[[str], Edits]) -> Edits:
+        """`spell` gets the file's name for `ascontiguousarray`. The import is added if there is none."""
         module = "numpy" if _library(value) == "numpy" else "cupy"
-        found = re.search(
-            rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{module}(?:\s+as\s+(\w+))?\s*(?:$|[,#])",
-            self.document.code(),
-        )
-        return (
-            (found[1] or module, [])
-            if found
-            else (module, list(add_import(self.document, f"import {module}")))
-        )
+        imported = rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{module}(?:\s+as\s+(\w+))?\s*(?:$|[,#])"
+        found = re.search(imported, self.document.code())
+        edits = spell(f"{(found and found[1]) or module}.ascontiguousarray")
+        if found or not edits:
+            return edits
+        return _tried(lambda: add_import(self.document, f"import {module}", at=value.node) + edits)
 
     def append(self, value: Value) -> Edits:
-        node, document = value.node, self.document
+        node, insert = value.node, self.document.insert
         if not _is_array(value):
             return self.suffix(node, ".contiguous()")
-        module, imports = self._module(value)
-        return [
-            *imports,
-            document.insert(node.start, f"{module}.ascontiguousarray("),
-            document.insert(node.end, ")"),
-        ]
+        return self._with_module(value, lambda copy: [insert(node.start, f"{copy}("), insert(node.end, ")")])
 
     def rebind(self, value: Value) -> Edits:
         name = value.name
         if not _is_array(value):
             return _beside(value, f"{name} = {name}.contiguous()")
-        module, imports = self._module(value)
-        edits = _beside(value, f"{name} = {module}.ascontiguousarray({name})")
-        return [*imports, *edits] if edits else None
+        return self._with_module(value, lambda copy: _beside(value, f"{name} = {copy}({name})"))
 
     def at_consumer(self, need: Need) -> Edits:
         if need.named:

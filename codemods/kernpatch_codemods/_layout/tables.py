@@ -31,6 +31,10 @@ def lookup(table: Mapping[str, T], path: str) -> T | None:
     return table[path]
 
 
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _by_name(groups: Mapping[str, str]) -> dict[str, str]:
     return {name: kind for kind, names in groups.items() for name in names.split()}
 
@@ -111,8 +115,10 @@ CANDLE = Library(
         },
     },
     writers=dict.fromkeys(
-        """slice_set scatter_set scatter_add_set const_set zero_set one_set inplace_op1 inplace_op2 inplace_op3
-        Var::set""".split(),
+        words(
+            """slice_set scatter_set scatter_add_set const_set zero_set one_set inplace_op1 inplace_op2 inplace_op3
+        Var::set"""
+        ),
         (0,),
     ),
     modules={
@@ -125,8 +131,9 @@ CANDLE = Library(
 )
 
 # These are functions: a method of the same name belongs to something else.
-CANDLE_FUNCTIONS = frozenset(
-    "rope rope_i rope_thd rope_slow softmax softmax_last_dim log_softmax sigmoid flash_attn flash_attn_varlen".split()
+CANDLE_FUNCTIONS = words(
+    """rope rope_i rope_thd rope_slow softmax softmax_last_dim log_softmax sigmoid flash_attn
+    flash_attn_varlen"""
 )
 
 # From 0.11, slices of contiguous tensors are joined into a contiguous one.

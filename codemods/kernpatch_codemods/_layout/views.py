@@ -150,13 +150,13 @@ def expand(b: Builder, call: Call) -> Value:
         given = given[:1]  # tch's `implicit` follows
     if call.name == "expand_as" and given:
         given = [b.new(call.node, Facts(shape_of=(given[0], slice(None))))]
-    key, matrix = b.graph.clock, any(x.guess == x.rank == 2 for x in b.graph.layouts(call.operands[0]))
+    key = b.graph.clock
 
     def step(layout: Layout) -> Layout | None:
         sizes = b.shape(given, layout.guess)
         if call.name == "broadcast_left":
-            if matrix and layout.guess not in (0, 2):
-                return None  # it is mostly a weight that is spread over the batch
+            if layout.guess == 1:
+                return None  # what is spread over a batch is a matrix at least
             return layout.expand((*(sizes or [b.symbols.named(key)]), *layout.sizes))
         if sizes is None:
             grown = [b.symbols.named(key, i) if n == 1 else n for i, n in enumerate(layout.sizes)]
