@@ -232,6 +232,6 @@ def test_scan():
 
 
 def test_a_macro_with_a_built_in_type_as_its_argument_is_a_call():
-    code = b"INSTANTIATE(float);\nvoid prototype(float);\nvoid f() { LAUNCH(int64_t); }\n"
-    calls = parse(Source("a.cu", code, "cuda")).find("call_expression")
+    code = "INSTANTIATE(float);\nvoid prototype(float);\nvoid f() { LAUNCH(int64_t); }\n"
+    calls = document(code).find("call_expression")
     assert [call.text for call in calls] == ["INSTANTIATE(float)", "LAUNCH(int64_t)"]
