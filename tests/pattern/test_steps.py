@@ -86,6 +86,17 @@ def test_a_condition_can_capture():
     )
 
 
+@pytest.mark.parametrize(
+    ("language", "kind", "template", "before", "after"),
+    [
+        ("cuda", "while_statement", "tick(); $S", "if (a) while (b) {}", "if (a) { tick(); while (b) {} }"),
+        ("python", "While", "with t():\n    $S", "while b:\n    c()", "with t():\n    while b:\n        c()"),
+    ],
+)
+def test_any_statement_of_a_kind(language, kind, template, before, after):
+    check(step(language, f"$S ==> {template}", where={"S": {"kind": kind}}), before, after)
+
+
 def test_any_node_of_a_kind():
     rule = step("cuda", "$X ==> T($X)", where={"X": {"kind": "number_literal", "regex": r"\."}})
     check(rule, "y = 0.5 * x + 1;", "y = T(0.5) * x + 1;")
@@ -235,6 +246,7 @@ def test_text_keeps_to_its_function_and_counts_embedded_code_once():
         ({"match": "#define A $X", "replace": "#define A $Y"}, "`$Y` is not captured"),
         ({"match": [], "replace": ""}, "empty"),
         ({"match": "f($X)", "replace": "g($X"}, "does not parse"),
+        ({"match": "f", "replace": "g(("}, "does not parse"),
         ({"match": "f($X)", "insert_after": "g(;"}, "does not parse"),
         ({"match": "f($X)", "replace": "", "insert_after": "g();"}, "not both"),
         ({"match": "f($X)", "text": "f", "expect": 1}, "exactly one of"),

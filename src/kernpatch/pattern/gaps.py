@@ -254,7 +254,7 @@ class Gaps:
             moved = (
                 now != above
                 and old_indent.startswith(above)
-                and self.document.source.line(start) == source.line(self.spans[index - 1][0])
+                and source.line(start) == source.line(self.spans[index - 1][0])
             )
             writer.indent = now + old_indent[len(above) :] if moved else writer.extra + old_indent
         return writer.shifted(piece, old_indent, writer.indent)

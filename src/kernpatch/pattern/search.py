@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from kernpatch.model.source import Language, encode
@@ -11,12 +12,13 @@ from kernpatch.pattern.holes import names_in, readable
 from kernpatch.pattern.layout import code_of
 from kernpatch.pattern.matcher import Capture, Match, match_at
 from kernpatch.pattern.names import aliases
-from kernpatch.pattern.statements import BLOCKS, statement_of
+from kernpatch.pattern.statements import BLOCKS, PYTHON_BLOCKS, is_whole_statement, statement_of
 from kernpatch.pattern.view import kinds_like
 from kernpatch.syntax.document import Document, Span, overlapping
 from kernpatch.syntax.node import Node
 
 _MAX_OPEN_HOLES = 30
+_NO_CODE = PYTHON_BLOCKS | {"SimpleStatementLine"}
 _NEAR = 200  # damage this many bytes on, in the same statement, may be what spoilt a match
 
 
@@ -39,6 +41,11 @@ class Pattern:
         self._anchors = _literals(first.shapes[:1])[:4]
         self._reach = 2 * max(form.depth for form in self.forms) + 4
         roots = [form.shapes[0] for form in self.forms]
+        self._any_statement = None  # a lone `$X`, narrowed by `kind`, may be a statement
+        if first.place == "expression" and first.shapes[0].hole and not first.shapes[0].hole.many:
+            self._any_statement = Form(
+                "statements", first.shapes, [replace(first.tokens[0], statement=True)], depth=1
+            )
         self._kinds = None
         if all(shape.parts and shape.kind != "template_function" for shape in roots):
             self._kinds = frozenset(kind for shape in roots for kind in kinds_like(shape.kind))
@@ -56,6 +63,10 @@ class Pattern:
         self, node: Node, bound: Mapping[str, Capture] | None = None, *, loose: bool = False
     ) -> Match | None:
         """The match that is `node`, or starts with it. Holes named in `bound` must hold the same code again."""
+        if self._any_statement is not None and is_whole_statement(node):
+            return match_at(self._any_statement, node, bound, loose)
+        if node.kind in _NO_CODE:
+            return None
         if (self._kinds is None or node.kind in self._kinds) and node.parent is not None:
             for form in self.forms:
                 if found := match_at(form, node, bound, loose):

@@ -47,6 +47,17 @@ def is_statement(node: Node) -> bool:
     return is_unbraced_slot(node)
 
 
+def is_whole_statement(node: Node) -> bool:
+    """A statement that is more than an expression in a statement's place, such as a Rust block's value."""
+    if node.document.language == "python":
+        return is_statement(node) and node.kind != "Expr"
+    if node.kind == "expression_statement" and len(node.parts) == 1:
+        return False
+    return is_statement(node) and node.kind.endswith(
+        ("statement", "declaration", "definition", "_item", "_loop")
+    )
+
+
 def statement_of(node: Node) -> Node | None:
     """The innermost statement that is or holds `node`."""
     found: Node | None = node

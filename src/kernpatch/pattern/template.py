@@ -1,5 +1,6 @@
 """Templates, and which of their tokens are the pattern's own tokens, kept."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from kernpatch.pattern.search import Pattern, shortened
 from kernpatch.pattern.statements import as_statement, is_statement, neighbours
 from kernpatch.syntax.node import Node
 
+_QUALIFIERS = re.compile(r"""(?:[\w\s"*&]++(?:\((?:[^()]|\([^()]*\))*\))?)+""")
 _NOT_RUN_HERE = (
     "sizeof_expression",
     "alignof_expression",
@@ -70,8 +72,8 @@ class Template:
         for place in places:
             if found := self.form(place):
                 return found
-        if len(pattern.tokens) == 1 and not self.names:  # a keyword becomes `static inline`, say
-            return self._verbatim(pattern.tokens[0].node)
+        if len(pattern.tokens) == 1 and not self.names and _QUALIFIERS.fullmatch(self.text):
+            return self._verbatim(pattern.tokens[0].node)  # a keyword becomes `static inline`, say
         raise PatternError(f"`{shortened(self.text)}` does not parse as {LANGUAGE_NAMES[self.language]}")
 
     def _verbatim(self, node: Node) -> Form:
