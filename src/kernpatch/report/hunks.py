@@ -10,7 +10,7 @@ from kernpatch.engine.splice import FileChange
 
 _CONTEXT = 3
 _MAX_ALIGNED = 300  # lines or words; aligning is quadratic
-_WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
+_WORD = re.compile(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
 
 
 class Block(NamedTuple):

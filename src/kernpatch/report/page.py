@@ -1,5 +1,6 @@
 """The report as one self-contained HTML page. It has no script and loads nothing."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from itertools import groupby, zip_longest
@@ -25,8 +26,8 @@ def render_page(report: Report) -> str:
     body = [
         f"<h1>{title}</h1>",
         f'<p class="{_TONES.get(report.status, "good")}"><b>{escape(wording.summary(report))}</b></p>',
-        *(f'<p class="bad">{escape(error)}</p>' for error in report.errors),
-        *(f'<p class="doubt">{escape(warning)}</p>' for warning in report.warnings),
+        *(f'<p class="bad">{_prose(error)}</p>' for error in report.errors),
+        *(f'<p class="doubt">{_prose(warning)}</p>' for warning in report.warnings),
         _section("Validation", (_kernel(report, kernel) for kernel in report.validation)),
         _section("Verify", map(_command, report.verify)),
         _section("Findings", [_notes(report.findings)]),
@@ -46,6 +47,10 @@ def render_page(report: Report) -> str:
     )
 
 
+def _prose(message: str) -> str:
+    return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(message))
+
+
 def _section(title: str, parts: Iterable[str]) -> str:
     body = "\n".join(parts)
     return f"<h2>{title}</h2>\n{body}" if body else ""
@@ -60,7 +65,7 @@ def _notes(notes: Sequence[Note]) -> str:
     def item(note: Note) -> str:
         where = f" in <code>{escape(note.function)}</code>" if note.function else ""
         place = f"<code>{escape(note.path)}:{note.line}</code>{where}"
-        return f"{place}: {escape(note.message)} <small>{escape(note.step)}</small>{_notes(note.related)}"
+        return f"{place}: {_prose(note.message)} <small>{escape(note.step)}</small>{_notes(note.related)}"
 
     return _list(map(item, notes))
 
@@ -78,7 +83,7 @@ def _kernel(report: Report, kernel: KernelResult) -> str:
         f'<div class="card"><h3>{verdict} <code>{escape(kernel.kernel)}</code> <small>{place}</small></h3>'
         + "".join(texts)
         + (f'<div class="numbers">{numbers}</div>' if numbers else "")
-        + _list(f"<small>{escape(note)}</small>" for note in kernel.notes)
+        + _list(f"<small>{_prose(note)}</small>" for note in kernel.notes)
         + "</div>"
     )
 
