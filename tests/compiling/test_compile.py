@@ -281,3 +281,13 @@ def test_nvcc_compiles_what_needs_the_real_standard_library():
     binary = build(code, machine_code=True)
     assert "77" in binary.ptx and 4 in binary.lines["k.cu"] and binary.registers
     assert binary.parameters[1].type.fields[0].name == "by"
+
+
+def test_the_projects_own_names_win_over_ours():
+    code = """
+        namespace std { template <bool, class T = void> struct enable_if { using type = T; }; }
+        typedef long long int64_t;
+        constexpr int KP = 40, kp = 2;
+        __global__ void k(std::enable_if<false, int>::type* x, int64_t n) { *x = KP + kp; }
+        """
+    assert stored(build(code)) == [42]

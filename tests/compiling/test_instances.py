@@ -35,7 +35,8 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
             ["float, 4", "double, 4"],
         ),
         (
-            'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES_AND_HALF(t.scalar_type(), "f", [&] { k<scalar_t><<<1, 1>>>(0); }); }',
+            'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES_AND_HALF(t.scalar_type(), "f", '
+            "[&] { k<scalar_t><<<1, 1>>>(0); }); }",
             ["float, 2", "at::Half, 2"],
         ),
         ("namespace n { struct S {}; void f() { k<S><<<1, 1>>>(0); } }", ["n::S, 2"]),

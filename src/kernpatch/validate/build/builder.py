@@ -6,6 +6,7 @@ from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
 
+from kernpatch.analysis.kernels import all_kernels, find_kernels
 from kernpatch.model.errors import did_you_mean
 from kernpatch.model.source import encode
 from kernpatch.syntax.project import Project
@@ -101,15 +102,16 @@ class Builder:
     def find(self, name: str) -> list[str]:
         """The files that define the kernel `name`, or make it with a macro."""
         base = KernelRef("", name).base
-        bare = re.split(r"::", base.partition("#")[0])[-1]
+        bare = base.partition("#")[0].rpartition("::")[2]
         with self._lock:
-            files = kernel_files(self.project)
-            mention = [path for path in files if encode(bare) in (self.project.snapshot.read(path) or b"")]
-            # A macro may have pasted the name together.
-            for candidates in (mention, files):
-                if found := [path for path in candidates if self._defines(path, base)]:
-                    return found
-        return []
+            mention = (
+                p
+                for p in kernel_files(self.project)
+                if encode(bare) in (self.project.snapshot.read(p) or b"")
+            )
+            found = [path for path in mention if self._defines(path, base)]
+            # The name may be pasted together, or stand in an `#if` arm that only a spec's `defines` take.
+            return found or sorted({kernel.document.path for kernel in find_kernels(self.project, bare)})
 
     def _defines(self, path: str, name: str) -> bool:
         units = self._readable_units(path, BuildOptions())
@@ -118,10 +120,7 @@ class Builder:
     def names(self) -> list[str]:
         """Every kernel's name, for a "did you mean"."""
         with self._lock:
-            units = (
-                u for path in kernel_files(self.project) for u in self._readable_units(path, BuildOptions())
-            )
-            return sorted({name for unit in units for name in unit.kernels})
+            return sorted({kernel.name for kernel in all_kernels(self.project)})
 
     def kernels(self, path: str, options: BuildOptions) -> list[KernelRef]:
         """Every kernel that the file defines. A template comes with a few likely sets of arguments."""

@@ -35,7 +35,7 @@ def _includes(project: Project) -> Mapping[str, Sequence[tuple[str, str]]]:
 
 def includers(project: Project, *paths: str) -> list[str]:
     """The files that include any of `paths`, directly or not, the direct ones first."""
-    graph = project.index(_includes)
+    graph = project.index(_includes) if paths else {}
     found = dict.fromkeys(paths)
     queue = list(paths)
     for path in queue:

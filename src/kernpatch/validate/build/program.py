@@ -21,7 +21,7 @@ from kernpatch.validate.build.source.unit import Cut, Unit
 from kernpatch.validate.build.types import Line
 
 # A compiler turns a relative path into an absolute one, so it is given numbers instead.
-_NUMBERED = re.compile(r"/kernpatch/(\d+)")
+_NUMBERED = re.compile(r"(?<![\w./-])/kernpatch/(\d+)(?![\w./-])")
 _ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)((?:\n(?!\S).*)*)", re.MULTILINE)
 _SWITCHES = re.compile(r"NDEBUG|_*CUDA_NO_\w+")  # the project's macros that CUDA's headers look at
 _HALF_LIMITS = {
@@ -154,4 +154,4 @@ def _empty_namespaces(unit: Unit, declarations: Sequence[Declaration]) -> Iterab
 def _limits(names: frozenset[str]) -> str:
     halves = {kind: name for name, kind in _HALF_LIMITS.items() if name in names}
     lines = [f"KP_LIMITS_{kind}({name})" for kind, name in {"float64": "double", **halves}.items()]
-    return f"namespace kp {{ {' '.join(lines)} }}"
+    return f"namespace _kp {{ {' '.join(lines)} }}"

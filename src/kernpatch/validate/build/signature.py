@@ -18,8 +18,8 @@ _NUMBERS = {
     "__nv_bfloat16": "bfloat16",
     "c10::Half": "float16",
     "c10::BFloat16": "bfloat16",
-    "kp::Float16": "float16",
-    "kp::BFloat16": "bfloat16",
+    "_kp::Float16": "float16",
+    "_kp::BFloat16": "bfloat16",
     "__nv_fp8_e4m3": "float8_e4m3fn",
     "__nv_fp8_e5m2": "float8_e5m2",
 }
@@ -55,12 +55,12 @@ def symbol_names(variables: Iterable[Declaration]) -> list[str]:
 
 
 def fields_probe(cut: Cut) -> str:
-    """`kp::Fields`, which knows every name that a field can have in this cut."""
+    """`_kp::Fields`, which knows every name that a field can have in this cut."""
     names = dict.fromkeys(("x", "y", "z", "w", *_field_names(cut.declarations)))
     probes = "".join(f"KP_FIELD({number}, {name})\n" for number, name in enumerate(names))
     calls = "".join(f"try{number}<T>(v, 0);" for number in range(len(names)))
-    visit = f"template <class T, class V> static KP void visit(V& v) {{ {calls} }}"
-    return f"namespace kp {{ struct Fields {{\n{probes}{visit}\n}}; }}"
+    visit = f"template <class T, class V> static KP_FN void visit(V& v) {{ {calls} }}"
+    return f"namespace _kp {{ struct Fields {{\n{probes}{visit}\n}}; }}"
 
 
 def _field_names(declarations: Iterable[Declaration]) -> Iterator[str]:
@@ -73,11 +73,11 @@ def _field_names(declarations: Iterable[Declaration]) -> Iterator[str]:
 
 
 def description_probe(cut: Cut) -> str:
-    tags = [f"decltype(kp::pointer_to(&{spell(cut.expression)}))()"]
-    tags += [f"kp::Tag<decltype({name})>()" for name in symbol_names(symbols(cut))]
-    describe = f"kp::describe<kp::Fields, {{}}>({', '.join(tags)})"
+    tags = [f"decltype(_kp::pointer_to(&{spell(cut.expression)}))()"]
+    tags += [f"_kp::Tag<decltype({name})>()" for name in symbol_names(symbols(cut))]
+    describe = f"_kp::describe<_kp::Fields, {{}}>({', '.join(tags)})"
     size = describe.replace("{}", "0", 1) + ".size"
-    return f"__device__ kp::Writer<kp::Fields, {size}> kp_signature = {describe.replace('{}', size, 1)};"
+    return f"__device__ _kp::Writer<_kp::Fields, {size}> kp_signature = {describe.replace('{}', size, 1)};"
 
 
 def described_types(ptx: str) -> list[CType]:

@@ -172,7 +172,7 @@ class Evidence:
         marks: dict[Declaration, list[tuple[int, Tokens]]] = defaultdict(list)
         for number, statement in enumerate(ordered):
             at = mark_position(statement)
-            call = f"kp::mark<{number}>()"
+            call = f"_kp::mark<{number}>()"
             whole = statement.part.tokens[at - 1].text in (";", "{", "}", ":")
             mark = lex(f"{call};" if whole else f"if ({call}); else", Token("", _MARKS, number + 1))
             marks[statement.part.top].append((statement.part.offset + at, mark))

@@ -83,16 +83,15 @@ def reach(
 
 def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> list[str]:
     """The files to preprocess: the changed ones and their includers, less headers that a unit includes."""
-    found: dict[str, None] = {}
-    for project in (after.project, before.project):
-        with_kernels = kernel_files(project)
-        device = {*with_kernels, *includers(project, *with_kernels)}
-        device.update(path for path in paths if b"__device__" in (project.snapshot.read(path) or b""))
-        device.update(includers(project, *device & set(paths)))
-        for path in (*paths, *includers(project, *paths)):
-            if path in device and not compiled_with(project, path):
-                found[path] = None
-    return list(found)
+    project = after.project  # the files that did not change include the same in both versions
+    texts = {
+        path: b"".join(side.project.snapshot.read(path) or b"" for side in (before, after)) for path in paths
+    }
+    sources = [path for path, text in texts.items() if b"__device__" in text or b"__global__" in text]
+    sources = list({*sources, *kernel_files(project)}) if paths else []
+    device = {*sources, *includers(project, *sources)}
+    reached = (*paths, *includers(project, *paths))
+    return [path for path in reached if path in device and not compiled_with(project, path)]
 
 
 def _pairs(comparison: Comparison, path: str, device_lines: dict[Line, str]) -> Iterator[Pair]:

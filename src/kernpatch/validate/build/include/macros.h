@@ -11,10 +11,10 @@
 #define __typeof__ decltype
 #define _Static_assert static_assert
 
-#define INFINITY ((float)kp::infinity())
-#define NAN ((float)kp::nan())
+#define INFINITY ((float)_kp::infinity())
+#define NAN ((float)_kp::nan())
 #define HUGE_VALF INFINITY
-#define HUGE_VAL ((double)kp::infinity())
+#define HUGE_VAL ((double)_kp::infinity())
 #define __builtin_inff() INFINITY
 #define __builtin_huge_valf() INFINITY
 #define __builtin_nanf(tag) NAN

@@ -53,8 +53,8 @@ template <class T> T&& declval() noexcept;
 template <bool, class T = void> struct enable_if {};
 template <class T> struct enable_if<true, T> { using type = T; };
 template <bool C, class T = void> using enable_if_t = typename enable_if<C, T>::type;
-template <bool C, class A, class B> using conditional_t = kp::pick<C, A, B>;
-template <bool C, class A, class B> struct conditional { using type = kp::pick<C, A, B>; };
+template <bool C, class A, class B> using conditional_t = _kp::pick<C, A, B>;
+template <bool C, class A, class B> struct conditional { using type = _kp::pick<C, A, B>; };
 template <class T> struct remove_const { using type = T; };
 template <class T> struct remove_const<const T> { using type = T; };
 template <class T> struct remove_reference { using type = T; };
@@ -63,37 +63,37 @@ template <class T> struct remove_reference<T&&> { using type = T; };
 template <class T> struct remove_pointer { using type = T; };
 template <class T> struct remove_pointer<T*> { using type = T; };
 template <class T> struct remove_pointer<T* const> { using type = T; };
-template <class T> struct remove_cv { using type = kp::plain<T>; };
-template <class T> struct decay { using type = kp::plain<typename remove_reference<T>::type>; };
+template <class T> struct remove_cv { using type = _kp::plain<T>; };
+template <class T> struct decay { using type = _kp::plain<typename remove_reference<T>::type>; };
 template <class T, size_t N> struct decay<T (&)[N]> { using type = T*; };
 template <class T> using remove_const_t = typename remove_const<T>::type;
 template <class T> using remove_reference_t = typename remove_reference<T>::type;
 template <class T> using remove_pointer_t = typename remove_pointer<T>::type;
-template <class T> using remove_cv_t = kp::plain<T>;
-template <class T> using remove_cvref_t = kp::plain<remove_reference_t<T>>;
+template <class T> using remove_cv_t = _kp::plain<T>;
+template <class T> using remove_cvref_t = _kp::plain<remove_reference_t<T>>;
 template <class T> using decay_t = typename decay<T>::type;
 template <class A, class B> using common_type_t = decay_t<decltype(true ? declval<A>() : declval<B>())>;
 template <class A, class B> struct common_type { using type = common_type_t<A, B>; };
-template <class T> using make_unsigned_t = kp::pick<sizeof(T) == 1, uint8_t,
-    kp::pick<sizeof(T) == 2, uint16_t, kp::pick<sizeof(T) == 4, uint32_t, uint64_t>>>;
+template <class T> using make_unsigned_t = _kp::pick<sizeof(T) == 1, uint8_t,
+    _kp::pick<sizeof(T) == 2, uint16_t, _kp::pick<sizeof(T) == 4, uint32_t, uint64_t>>>;
 template <class T> struct make_unsigned { using type = make_unsigned_t<T>; };
 
 #define TRAIT(name, ...) \
   template <class T> constexpr bool name##_v = __VA_ARGS__; \
   template <class T> struct name : bool_constant<name##_v<T>> {};
-TRAIT(is_void, kp::same<kp::plain<T>, void>)
-TRAIT(is_floating_point, kp::floating<T>)
-TRAIT(is_integral, kp::integral<T>)
-TRAIT(is_arithmetic, kp::floating<T> || kp::integral<T>)
-TRAIT(is_unsigned, kp::integral<T> && kp::pick<kp::integral<T>, T, int>(-1) > 0)
+TRAIT(is_void, _kp::same<_kp::plain<T>, void>)
+TRAIT(is_floating_point, _kp::floating<T>)
+TRAIT(is_integral, _kp::integral<T>)
+TRAIT(is_arithmetic, _kp::floating<T> || _kp::integral<T>)
+TRAIT(is_unsigned, _kp::integral<T> && _kp::pick<_kp::integral<T>, T, int>(-1) > 0)
 TRAIT(is_signed, is_arithmetic_v<T> && !is_unsigned_v<T>)
-TRAIT(is_pointer, !kp::same<T, remove_pointer_t<T>>)
-TRAIT(is_const, kp::same<T, const T>)
+TRAIT(is_pointer, !_kp::same<T, remove_pointer_t<T>>)
+TRAIT(is_const, _kp::same<T, const T>)
 TRAIT(is_enum, __is_enum(T))
 TRAIT(is_class, __is_class(T))
 TRAIT(is_trivially_copyable, __is_trivially_copyable(T))
-template <class A, class B> constexpr bool is_same_v = kp::same<A, B>;
-template <class A, class B> struct is_same : bool_constant<kp::same<A, B>> {};
+template <class A, class B> constexpr bool is_same_v = _kp::same<A, B>;
+template <class A, class B> struct is_same : bool_constant<_kp::same<A, B>> {};
 template <class A, class B> constexpr bool is_base_of_v = __is_base_of(A, B);
 template <class A, class B> struct is_base_of : bool_constant<__is_base_of(A, B)> {};
 
@@ -119,7 +119,7 @@ template <class T, size_t N> struct array {
   constexpr const T* end() const { return items + N; }
 };
 
-template <class T> struct numeric_limits : kp::limits<kp::plain<T>> {};
+template <class T> struct numeric_limits : _kp::limits<_kp::plain<T>> {};
 }  // namespace std
 
 // PyTorch. Its half types compute in float and convert freely, unlike CUDA's.
@@ -131,18 +131,18 @@ namespace c10 {
     __device__ Name(float value) : native(narrow(value)) {} \
     __device__ Name(const Native& value) : native(value) {} \
     __device__ operator float() const { return widen(native); } \
-    template <class T, class = kp::only<kp::same<T, Native>>> __device__ operator T() const { return native; } \
+    template <class T, class = _kp::only<_kp::same<T, Native>>> __device__ operator T() const { return native; } \
     __device__ Name operator-() const { return -widen(native); } \
     OPERATOR(Name, +) OPERATOR(Name, -) OPERATOR(Name, *) OPERATOR(Name, /) \
     __device__ friend Name __ldg(const Name* p) { return *p; } \
   };
 #define OPERATOR(Name, op) \
-  template <class T, class = kp::only<kp::same<T, Name> || kp::integral<T>>> \
+  template <class T, class = _kp::only<_kp::same<T, Name> || _kp::integral<T>>> \
   __device__ friend Name operator op(Name a, T b) { return float(a) op float(b); } \
-  template <class T, kp::only<kp::floating<T>> = 0> \
+  template <class T, _kp::only<_kp::floating<T>> = 0> \
   __device__ friend T operator op(Name a, T b) { return float(a) op b; } \
-  template <class T, kp::only<kp::floating<T> || kp::integral<T>> = 0> \
-  __device__ friend kp::pick<kp::floating<T>, T, Name> operator op(T a, Name b) { return a op float(b); } \
+  template <class T, _kp::only<_kp::floating<T> || _kp::integral<T>> = 0> \
+  __device__ friend _kp::pick<_kp::floating<T>, T, Name> operator op(T a, Name b) { return a op float(b); } \
   __device__ Name& operator op##=(Name b) { return *this = float(*this) op float(b); }
 HALF(Half, __half, __float2half, __half2float)
 HALF(BFloat16, __nv_bfloat16, __float2bfloat16, __bfloat162float)
@@ -151,9 +151,9 @@ HALF(BFloat16, __nv_bfloat16, __float2bfloat16, __bfloat162float)
 namespace at {
 using c10::Half;
 using c10::BFloat16;
-template <class T> using opmath_type = kp::pick<__is_class(T), float, T>;
+template <class T> using opmath_type = _kp::pick<__is_class(T), float, T>;
 template <class T, bool on_gpu> using acc_type =
-    kp::pick<kp::integral<T> && !kp::same<T, bool>, int64_t, opmath_type<T>>;
+    _kp::pick<_kp::integral<T> && !_kp::same<T, bool>, int64_t, opmath_type<T>>;
 template <class T> constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
 
 template <class T> struct DefaultPtrTraits { using PtrType = T*; };
@@ -215,7 +215,7 @@ using at::TensorAccessor; using at::PackedTensorAccessor32; using at::PackedTens
 
 template <class T, class V> __device__ T gpuAtomicAdd(T* address, V value) {
   if constexpr (__is_class(T)) return atomicAdd(&address->native, T(value).native);
-  else if constexpr (kp::same<T, int64_t>) return atomicAdd((unsigned long long*)address, value);
+  else if constexpr (_kp::same<T, int64_t>) return atomicAdd((unsigned long long*)address, value);
   else return atomicAdd(address, T(value));
 }
 template <class T, class V> __device__ void gpuAtomicAddNoReturn(T* address, V value) {

@@ -8,9 +8,9 @@
 #define KP_REFUSE(reason) asm volatile("// kernpatch: no twin " reason)
 #define KP_BITS KP_REFUSE("it reads the bits of a floating-point value")
 
-namespace kp {
-template <class T, class = typename T::kp_twin> KP bool is_twin(int) { return true; }
-template <class T> KP bool is_twin(long) { return false; }
+namespace _kp {
+template <class T, class = typename T::kp_twin> KP_FN bool is_twin(int) { return true; }
+template <class T> KP_FN bool is_twin(long) { return false; }
 template <class T> constexpr bool twin = is_twin<plain<T>>(0);
 template <class T> constexpr bool number = floating<T> || integral<T> || __is_enum(T);
 struct Float16;
@@ -19,8 +19,8 @@ struct Other {};  // in `is_same<T, double>`, so that float does not pass for do
 
 #define KP_SAME(Name) template <class T, only<same<T, Name>> = 0>
 #define KP_OPERATOR(Name, op) \
-  KP_SAME(Name) friend KP Name operator op(T a, T b) { return Name(a.value op b.value); } \
-  KP Name& operator op##=(double b) { return value op##= b, *this; } \
+  KP_SAME(Name) friend KP_FN Name operator op(T a, T b) { return Name(a.value op b.value); } \
+  KP_FN Name& operator op##=(double b) { return value op##= b, *this; } \
   __device__ void operator op##=(double b) volatile { value = value op b; }
 #define KP_HALF(Name) \
   struct Name { \
@@ -28,14 +28,14 @@ struct Other {};  // in `is_same<T, double>`, so that float does not pass for do
     double value; \
     Name() = default; \
     template <class T, only<!same<T, Name>> = 0, class = decltype(static_cast<double>(*(T*)0))> \
-    KP Name(T from) : value(static_cast<double>(from)) {} \
+    KP_FN Name(T from) : value(static_cast<double>(from)) {} \
     template <class Raw, class = decltype(Raw::x), only<sizeof(Raw) == 2> = 0, class = typename Narrow<Raw>::type> \
     __device__ Name(Raw raw, int = 0) : value(float(typename Narrow<Raw>::type(raw))) {} \
     KP_SAME(Name) __device__ Name(const volatile T& from) : value(from.value) {} \
     KP_SAME(Name) __device__ void operator=(T from) volatile { value = from.value; } \
-    KP operator double() const { return value; } \
+    KP_FN operator double() const { return value; } \
     __device__ operator double() const volatile { return value; } \
-    KP Name operator-() const { return Name(-value); } \
+    KP_FN Name operator-() const { return Name(-value); } \
     KP_OPERATOR(Name, +) KP_OPERATOR(Name, -) KP_OPERATOR(Name, *) KP_OPERATOR(Name, /) \
   };
 template <class Raw> struct Narrow {};
@@ -57,12 +57,12 @@ template <class H> struct Pair {
   using kp_twin = void;
   H x, y;
 #define KP_PAIRED(op) \
-  friend KP Pair operator op(Pair a, Pair b) { return {a.x op b.x, a.y op b.y}; } \
-  friend KP Pair& operator op##=(Pair& a, Pair b) { return a = a op b; }
+  friend KP_FN Pair operator op(Pair a, Pair b) { return {a.x op b.x, a.y op b.y}; } \
+  friend KP_FN Pair& operator op##=(Pair& a, Pair b) { return a = a op b; }
   KP_PAIRED(+) KP_PAIRED(-) KP_PAIRED(*) KP_PAIRED(/)
-  friend KP Pair operator-(Pair a) { return {-a.x, -a.y}; }
+  friend KP_FN Pair operator-(Pair a) { return {-a.x, -a.y}; }
   Pair() = default;
-  KP Pair(H x, H y) : x(x), y(y) {}
+  KP_FN Pair(H x, H y) : x(x), y(y) {}
   template <class P, only<same<typename Narrow<P>::lane, H>> = 0>
   __device__ Pair(const P& from) : x(float(from.x)), y(float(from.y)) {}
 };
@@ -87,13 +87,13 @@ template <class B, int Bytes, int Scale, bool Pool> struct alignas(alignof(B) * 
 // How many times larger a type is than in the kernel itself; 0 if its parts differ.
 struct Scales {
   int common = -1;
-  template <class M> KP void field(const char*, unsigned long, Tag<M>) {
+  template <class M> KP_FN void field(const char*, unsigned long, Tag<M>) {
     const int one = of(Tag<plain<M>>());
     common = common < 0 || common == one ? one : 0;
   }
-  template <class T, unsigned long N> static KP int of(Tag<T[N]>) { return of(Tag<plain<T>>()); }
-  template <class B, int Bytes, int S, bool P> static KP int of(Tag<Carrier<B, Bytes, S, P>>) { return S; }
-  template <class T> static KP int of(Tag<T>) {
+  template <class T, unsigned long N> static KP_FN int of(Tag<T[N]>) { return of(Tag<plain<T>>()); }
+  template <class B, int Bytes, int S, bool P> static KP_FN int of(Tag<Carrier<B, Bytes, S, P>>) { return S; }
+  template <class T> static KP_FN int of(Tag<T>) {
     if constexpr (among<T, Float16, BFloat16>) return 4;
     else if constexpr (among<T, Float1, Float2, Float3, Float4>) return 2;
     else if constexpr (among<T, double2, double3>) return 1;
@@ -178,27 +178,27 @@ template <class T, class F> __device__ T by_words(T value, F move) {
   for (int i = 0; i < int(sizeof(T) / 8); ++i) ((double*)&value)[i] = move(((double*)&value)[i]);
   return value;
 }
-}  // namespace kp
+}  // namespace _kp
 
 // As templates, these give way to a project's own overloads.
-#define KP_TWIN template <class T, kp::only<kp::twin<T>> = 0> __device__
+#define KP_TWIN template <class T, _kp::only<_kp::twin<T>> = 0> __device__
 #define KP_LOAD(name) KP_TWIN T name(const T* p) { return *p; }
-#define KP_STORE(name) template <class T, class V, kp::only<kp::twin<T>> = 0> __device__ void name(T* p, V v) { *p = v; }
+#define KP_STORE(name) template <class T, class V, _kp::only<_kp::twin<T>> = 0> __device__ void name(T* p, V v) { *p = v; }
 #define KP_SHUFFLE(name) \
   KP_TWIN T name(unsigned mask, T value, int lane, int width = 32) { \
-    return kp::by_words(value, [=](double word) { return name(mask, word, lane, width); }); \
+    return _kp::by_words(value, [=](double word) { return name(mask, word, lane, width); }); \
   }
 KP_LOAD(__ldg) KP_LOAD(__ldcs) KP_LOAD(__ldca) KP_LOAD(__ldcg) KP_LOAD(__ldlu) KP_LOAD(__ldcv)
 KP_STORE(__stcs) KP_STORE(__stcg) KP_STORE(__stwb) KP_STORE(__stwt)
 KP_SHUFFLE(__shfl_sync) KP_SHUFFLE(__shfl_xor_sync) KP_SHUFFLE(__shfl_down_sync) KP_SHUFFLE(__shfl_up_sync)
-KP_TWIN T atomicAdd(T* p, kp::plain<T> value) {
+KP_TWIN T atomicAdd(T* p, _kp::plain<T> value) {
   double* at = (double*)p;
-  return kp::by_words(value, [&](double word) { return atomicAdd(at++, word); });
+  return _kp::by_words(value, [&](double word) { return atomicAdd(at++, word); });
 }
 // A counter that is kept in a buffer of floats. The float with the counter's bits fits a double exactly.
 #define KP_COUNTER(name, next) \
-  template <class B, class V, kp::only<kp::integral<B>> = 0> \
-  __device__ B name(kp::Carrier<B, 4, 2, false>* p, V value) { \
+  template <class B, class V, _kp::only<_kp::integral<B>> = 0> \
+  __device__ B name(_kp::Carrier<B, 4, 2, false>* p, V value) { \
     unsigned long long seen = 0, expected; \
     B old; \
     do { \
@@ -210,6 +210,6 @@ KP_TWIN T atomicAdd(T* p, kp::plain<T> value) {
   }
 KP_COUNTER(atomicAdd, old + value)
 KP_COUNTER(atomicInc, old >= B(value) ? 0 : old + 1)
-template <class T, kp::only<kp::same<T, double>> = 0> __device__ T atomicExch(T* p, kp::plain<T> value) {
+template <class T, _kp::only<_kp::same<T, double>> = 0> __device__ T atomicExch(T* p, _kp::plain<T> value) {
   return __longlong_as_double(atomicExch((unsigned long long*)p, __double_as_longlong(value)));
 }

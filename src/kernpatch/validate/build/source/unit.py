@@ -221,7 +221,8 @@ def with_stand_ins(cut: Cut) -> Cut:
                 d.rewritten(_without_cuda(d.tokens)) if "cuda::std" in d.uses else d for d in cut.declarations
             ]
             cut = replace(cut, declarations=plain)
-    own = {(*d.namespaces[-1:], name) for d in cut.declarations if d.kind != "using" for name in d.names}
+    primary = (d for d in cut.declarations if d.kind != "using" and text_at(d.tokens, d.name_at + 1) != "<")
+    own = {(*d.namespaces[-1:], name) for d in primary for name in d.names}
     declared = {key[-1] for key in own}
     opened = {d.name for d in cut.declarations if d.kind == "using"}
     opened.update(name for d in cut.declarations for name in (*d.namespaces, *_opened_within(d)))
@@ -230,7 +231,7 @@ def with_stand_ins(cut: Cut) -> Cut:
         qualifier, _, bare = name.rpartition("::")
         for found in index.get(bare):
             if qualifier in found.namespaces:
-                needed = (qualifier, bare) not in own or found.template is not None
+                needed = (qualifier, bare) not in own
             else:
                 needed = bare not in declared and opened.issuperset(found.namespaces)
             waiting += [found] * needed

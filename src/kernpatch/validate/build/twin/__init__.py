@@ -57,7 +57,7 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
         if error.kind != "compile":
             raise
         first = error.message.splitlines()[0]
-        if "kp::Carrier" in first or "atomicCAS" in first:
+        if "_kp::Carrier" in first or "atomicCAS" in first:
             raise BuildError(
                 "twin", f"it views floating-point memory as integers ({first.partition(': ')[0]})"
             ) from None

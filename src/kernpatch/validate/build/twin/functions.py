@@ -7,14 +7,14 @@ from kernpatch.validate.build.signature import TWIN_PREFIX
 from kernpatch.validate.build.source.tokens import word_set
 
 _TYPES = {
-    "kp::Float16": "half __half nv_half __nv_half",
-    "kp::BFloat16": "__nv_bfloat16 nv_bfloat16",
-    "kp::Pair<kp::Float16>": "half2 __half2 nv_half2 __nv_half2",
-    "kp::Pair<kp::BFloat16>": "__nv_bfloat162 nv_bfloat162",
-    "kp::Float1": "float1",
-    "kp::Float2": "float2",
-    "kp::Float3": "float3",
-    "kp::Float4": "float4",
+    "_kp::Float16": "half __half nv_half __nv_half",
+    "_kp::BFloat16": "__nv_bfloat16 nv_bfloat16",
+    "_kp::Pair<_kp::Float16>": "half2 __half2 nv_half2 __nv_half2",
+    "_kp::Pair<_kp::BFloat16>": "__nv_bfloat162 nv_bfloat162",
+    "_kp::Float1": "float1",
+    "_kp::Float2": "float2",
+    "_kp::Float3": "float3",
+    "_kp::Float4": "float4",
 }
 TYPES = {name: twin for twin, names in _TYPES.items() for name in names.split()}
 
@@ -60,7 +60,7 @@ _INTEGERS = {
     "short": "short",
     "ushort": "unsigned short",
 }
-_HALVES = {"half": "kp::Float16", "bfloat16": "kp::BFloat16"}
+_HALVES = {"half": "_kp::Float16", "bfloat16": "_kp::BFloat16"}
 
 Definition = tuple[str, str]  # a name, and C++ in which `@` stands for its new name
 
@@ -86,8 +86,8 @@ def _operands(formula: str, type_: str) -> str:
 
 def _floats() -> Iterator[Definition]:
     for name in _MATH:
-        code = f"template <class... A> __device__ auto @(A... a) -> decltype(::{name}(kp::argument(a)...))"
-        code += f" {{ return ::{name}(kp::argument(a)...); }}"
+        code = f"template <class... A> __device__ auto @(A... a) -> decltype(::{name}(_kp::argument(a)...))"
+        code += f" {{ return ::{name}(_kp::argument(a)...); }}"
         yield f"{name}f", code
         if name in _FAST:
             yield f"__{name}f", code
@@ -105,7 +105,7 @@ def _floats() -> Iterator[Definition]:
     for count in range(1, 5):
         fields = "xyzw"[:count]
         parameters = ", ".join(f"double {field}" for field in fields)
-        yield f"make_float{count}", _function(f"kp::Float{count}", parameters, f"{{{', '.join(fields)}}}")
+        yield f"make_float{count}", _function(f"_kp::Float{count}", parameters, f"{{{', '.join(fields)}}}")
 
 
 def _half_arithmetic() -> Iterator[Definition]:
@@ -131,12 +131,12 @@ def _half_arithmetic() -> Iterator[Definition]:
             if single:
                 # Deduced, so that an int or a float argument cannot make the two half types ambiguous.
                 rest = "".join(f", double {name}" for name in names[1:])
-                head = f"template <class H, kp::only<kp::same<H, {half}>> = 0> __device__ H @(H a{rest})"
+                head = f"template <class H, _kp::only<_kp::same<H, {half}>> = 0> __device__ H @(H a{rest})"
                 yield single, f"{head} {{ return {apply}({', '.join(names)}); }}"
             lanes = ", ".join(f"{apply}({', '.join(f'{name}.{lane}' for name in names)})" for lane in "xy")
             yield (
                 paired,
-                _function(f"kp::Pair<{half}>", _operands(formula, f"kp::Pair<{half}>"), f"{{{lanes}}}"),
+                _function(f"_kp::Pair<{half}>", _operands(formula, f"_kp::Pair<{half}>"), f"{{{lanes}}}"),
             )
     yield "__hadd", _function("int", "int a, int b", "__hadd(a, b)")
     for name, sign in _COMPARISONS.items():
@@ -159,15 +159,15 @@ def _conversions() -> Iterator[Definition]:
                 wide = target.replace("short", "int")
                 yield f"__{source}2{target}{mode}", _function(result, "double a", f"__double2{wide}{mode}(a)")
     for name, half in _HALVES.items():
-        pair = f"kp::Pair<{half}>"
+        pair = f"_kp::Pair<{half}>"
         forms = {
             f"make_{name}2": (pair, f"{half} a, {half} b", "{a, b}"),
             f"__halves2{name}2": (pair, f"{half} a, {half} b", "{a, b}"),
             f"__floats2{name}2_rn": (pair, "double a, double b", "{a, b}"),
             f"__float2{name}2_rn": (pair, "double a", "{a, a}"),
             f"__{name}2{name}2": (pair, f"{half} a", "{a, a}"),
-            f"__float22{name}2_rn": (pair, "kp::Float2 a", "{a.x, a.y}"),
-            f"__{name}22float2": ("kp::Float2", f"{pair} a", "{a.x, a.y}"),
+            f"__float22{name}2_rn": (pair, "_kp::Float2 a", "{a.x, a.y}"),
+            f"__{name}22float2": ("_kp::Float2", f"{pair} a", "{a.x, a.y}"),
         }
         yield from ((function, _function(*form)) for function, form in forms.items())
         yield "__lowhigh2highlow", _function(pair, f"{pair} a", "{a.y, a.x}")
@@ -186,18 +186,18 @@ def _bits() -> Iterator[Definition]:
         yield f"__float_as_{integer}", refusing.format(_INTEGERS[integer])
     # The exponent of a half is moved into a float's place, and its bias mended by the product.
     from_half = (
-        "(a & 0x8000 ? -1.0 : 1.0) * ((a & 0x7c00) == 0x7c00 ? (a & 0x3ff ? kp::nan() : kp::infinity())"
+        "(a & 0x8000 ? -1.0 : 1.0) * ((a & 0x7c00) == 0x7c00 ? (a & 0x3ff ? _kp::nan() : _kp::infinity())"
         " : __uint_as_float((a & 0x7fff) << 13) * 0x1p112)"
     )
     for integer in ("short", "ushort"):
-        yield f"__{integer}_as_half", _function("kp::Float16", "unsigned a", from_half)
+        yield f"__{integer}_as_half", _function("_kp::Float16", "unsigned a", from_half)
         yield (
             f"__{integer}_as_bfloat16",
-            _function("kp::BFloat16", "unsigned a", "double(__uint_as_float(a << 16))"),
+            _function("_kp::BFloat16", "unsigned a", "double(__uint_as_float(a << 16))"),
         )
         for half in _HALVES:
             yield f"__{half}_as_{integer}", refusing.format(_INTEGERS[integer])
     yield "nextafterf", refusing.format("double")
-    for name, value in (("INF", "kp::infinity()"), ("NAN", "kp::nan()"), ("ZERO", "0.0"), ("ONE", "1.0")):
-        for ending, half in (("FP16", "kp::Float16"), ("BF16", "kp::BFloat16")):
+    for name, value in (("INF", "_kp::infinity()"), ("NAN", "_kp::nan()"), ("ZERO", "0.0"), ("ONE", "1.0")):
+        for ending, half in (("FP16", "_kp::Float16"), ("BF16", "_kp::BFloat16")):
             yield f"CUDART_{name}_{ending}", f"#define @ {half}(double({value}))"

@@ -71,7 +71,7 @@ class Memory:
             only_cast = all(any(first <= place < last for _, first, last in cast) for place in uses)
             indexed = all(text_at(scope, i + 1) == "[" and text_at(scope, i - 1) != "&" for i in uses)
             if uses and (only_cast or (_BYTE.search(element) and not indexed)):
-                pool = f"extern __shared__ __align__(16) kp::carrier<{element}, {self._scale}, true>"
+                pool = f"extern __shared__ __align__(16) _kp::carrier<{element}, {self._scale}, true>"
                 tokens[start:at] = lex(pool, tokens[start])
             shared[name] = "shared_offset" if len(cast) == 1 else "shared"
         return tokens, shared
@@ -95,8 +95,8 @@ class Memory:
                 origin = shared.get(root(tokens, start), "anywhere")
                 if origin == "shared_offset" and {"+", "["}.isdisjoint(words(tokens[start:at])):
                     origin = "shared"
-                out += [*lex("kp::Cast<", token), *self._expressions(type_, shared)]
-                out += lex(f">::template of<kp::{origin}>(", token)
+                out += [*lex("_kp::Cast<", token), *self._expressions(type_, shared)]
+                out += lex(f">::template of<_kp::{origin}>(", token)
                 out += [*self._expressions(tokens[start:at], shared), tokens[at - 1].but(")")]
             else:
                 out.append(token)
@@ -110,10 +110,10 @@ class Memory:
         top = [inner[place].text for place in outermost(inner)]
         name = next((text for text in reversed(top) if is_name(text) and text not in QUALIFIERS), "")
         typed = (
-            name in TYPE_WORDS or top[0] in (*QUALIFIERS, "kp") or (self._is_type(name) and top[-1] != "(")
+            name in TYPE_WORDS or top[0] in (*QUALIFIERS, "_kp") or (self._is_type(name) and top[-1] != "(")
         )
         inside = [*inner] if typed else [*lex("decltype(", at), *inner, at.but(")")]
-        return [*lex("(kp::size<", at), *inside, *lex(">)", at)]
+        return [*lex("(_kp::size<", at), *inside, *lex(">)", at)]
 
 
 def _element(head: Tokens) -> str:
@@ -134,7 +134,7 @@ def _packed(tokens: list[Token], declaration: Declaration) -> list[Token]:
     if len(first) != 2 or first[0] not in ("class", "typename") or "memcpy" not in declaration.uses:
         return tokens
     wide = {
-        name: f"kp::carrier<{name}, kp::scale<{first[1]}>>" for name in ("int4", "uint4", "int2", "uint2")
+        name: f"_kp::carrier<{name}, _kp::scale<{first[1]}>>" for name in ("int4", "uint4", "int2", "uint2")
     }
     return [
         new for token in tokens for new in (lex(wide[token.text], token) if token.text in wide else [token])

@@ -11,8 +11,8 @@ REFUSAL = "no twin "  # as in include/twin.h
 _SUFFIXED = re.compile(
     r"((?:\d[\d']*\.[\d']*|\.\d[\d']*|\d[\d']*(?=[eE]))(?:[eE][+-]?\d+)?|0[xX].*[pP][+-]?\d+)[fF]"
 )
-_RENAMED = {"float": "double", "memcpy": "kp::copy", "memset": "kp::fill", "__builtin_memcpy": "kp::copy"}
-_RENAMED |= {"__pipeline_memcpy_async": "kp::copy", "__builtin_assume_aligned": "kp::aligned"}
+_RENAMED = {"float": "double", "memcpy": "_kp::copy", "memset": "_kp::fill", "__builtin_memcpy": "_kp::copy"}
+_RENAMED |= {"__pipeline_memcpy_async": "_kp::copy", "__builtin_assume_aligned": "_kp::aligned"}
 # Inline PTX that knows how wide a float is, or moves bytes that may be floats.
 _WIDTH_BOUND = re.compile(r'"[=+]?f"|\.(b?f16|f32|tf32)|\b(ld|st|cp|ldmatrix|stmatrix|w?g?mma|atom|red)\.')
 _APPROXIMATE = re.compile(
@@ -52,7 +52,7 @@ def widen(tokens: Tokens, absent: str | None) -> list[Token]:
                 at = end + 1
                 continue
         if text == absent and at < comparing:
-            out.append(token.but("kp::Other"))
+            out.append(token.but("_kp::Other"))
         elif text in _RENAMED and text_at(tokens, at - 1) not in (".", "->"):
             while text != "float" and text_at(out, len(out) - 1) in ("::", "std"):
                 out.pop()
