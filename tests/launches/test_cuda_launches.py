@@ -27,6 +27,7 @@ def one(body, top=""):
         ("enum { P = 3, Q };", "enum { R = Q * 2 }; int g = R;", "8"),
         ("int up(int a) { if (a % 2) return a + 1; return a; }", "int g = up(n);", "n + 1 if n % 2 else n"),
         ("void pick(int n, int& g) { g = n / 2; }", "int g = 0; pick(n, g);", "n // 2"),
+        ("struct P { int g; P(int a) : g(a + 1) {} };", "auto p = P{n}; int g = p.g;", "n + 1"),
         ("", "int g = 1; if (n > 9) g = 2;", "2 if n > 9 else 1"),
         ("", "int g = 1; { int g = 2; }", "1"),
         ("", "int g = n; g *= 2; g++;", "n * 2 + 1"),

@@ -153,7 +153,9 @@ class CudaExpressions(Flow):
         spelling = self.text(node.children[0])
         if spelling == "dim3":
             return dim3(items, node)
-        return self._cast(spelling, items[0], node) if c_type(spelling) and items else unknown(node)
+        if c_type(spelling) and items:
+            return self._cast(spelling, items[0], node)
+        return Term("call", None, (Term("name", spelling, (), node), *items), node)
 
     def on_parameter_pack_expansion(self, node: Node) -> Term:
         return Term("spread", None, (self.inner(node),), node)
