@@ -49,6 +49,22 @@ TREE = """
   for (int s = 64; s; s /= 2) { __syncthreads(); if (t < s) part[t] += part[t + s]; }
   if (!t) y[blockIdx.x] = part[0];
 """
+PRODUCT = """
+  float sum = 0;
+  for (int j = 0; j < n; ++j) sum += x[id / n * n + j] * x[j * n + id % n];
+  y[id] = sum;
+"""
+TILED = """
+  __shared__ float row[128];
+  float sum = 0;
+  for (int j = 0; j < n; j += 128) {
+    __syncthreads();
+    row[threadIdx.x] = x[id / n * n + j + threadIdx.x];
+    __syncthreads();
+    for (int c = 0; c < 128; ++c) sum += row[c] * x[(j + c) * n + id % n];
+  }
+  y[id] = sum;
+"""
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,7 @@ WORKLOADS = [
     Workload("attention, double", ATTENTION.replace("REAL", "double").replace("F(", "("), 4096, 512),
     Workload("row sums", ROW_SUM, 32768, 4096),
     Workload("tree reduction", TREE, 4096 * BLOCK, 4096, f"if (id < 4096) {{ {ROW_SUM} }}"),
+    Workload("tiled matrix product", TILED, 1 << 18, 512, PRODUCT),
     Workload("one element a thread", "y[id] = 2 * x[id % 4096] + 1;", 1 << 22, 0),
 ]
 PARAMETERS = "(const float* x, float* y, int n, int m)"

@@ -1,5 +1,6 @@
 """What the two backends must do alike."""
 
+import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -152,6 +153,9 @@ def test_only_the_gpu_gives_times(backend):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 14 << 30, reason="needs 16 GB of memory"
+)
 def test_a_buffer_past_two_to_the_32(backend):
     source = "KERNEL(unsigned char* y, long long i) { y[i] = y[i - 1] + 1; }"
     y = zeros(2**32 + 9, np.uint8)

@@ -160,7 +160,8 @@ CORRECT = {
     ),
     "compare and swap": (
         """int* p = (int*)y; int old = *p, seen;
-        do { seen = old; old = atomicCAS(p, seen, __float_as_int(__int_as_float(seen) + x[i])); } while (old != seen);""",
+        do { seen = old; old = atomicCAS(p, seen, __float_as_int(__int_as_float(seen) + x[i])); }
+        while (old != seen);""",
         [X.sum()],
     ),
     "a lock": (

@@ -67,8 +67,9 @@ def test_inline_assembly_may_repeat_its_labels_and_names():
         (".entry k() { .reg .b32 %r<999999999>; frobnicate.u32 %r5; }", None),
         (".entry k() { .reg .b32 r; add.magic.u32 r, r, r; }", None),
         (".address_size 32\n", "64-bit"),
+        (".global .b8 a" + " " * 100_000 + "b;", "cannot read"),  # once took cubic time
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_refusals(text, words):
     if words is None:

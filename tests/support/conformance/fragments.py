@@ -104,7 +104,8 @@ def _atomics():
             # Generic, as CUDA's headers write it. With `.shared`, driver 580 dropped the operand's upper half.
             space, at, opcode = "weak", "%here", opcode.replace(".shared", "")
         code = f".reg .b{bits} x<3>, old; " + "".join(f"cvt.u{bits}.u64 x{i}, %in{i};" for i in range(3))
-        code += f"""st.{space}.b{bits} [{at}], x0; {opcode} {"old," * (name == "atom")} [{at}], x1{", x2" * (operation == "cas")};
+        code += f"""st.{space}.b{bits} [{at}], x0;
+            {opcode} {"old," * (name == "atom")} [{at}], x1{", x2" * (operation == "cas")};
             ld.{space}.u{bits} %out, [{at}];"""
         if name == "atom" and type_ != "f64":
             code += f"cvt.u32.u{bits} %a, old; mix %a;"
@@ -146,6 +147,7 @@ def _warps():
         )
     for operation in ("add.s32", "min.s32", "max.s32", "min.u32", "max.u32", "and.b32", "or.b32", "xor.b32"):
         yield f"redux.{operation}", f"{halves} redux.sync.{operation} %a, %a, mask; mix %a;"
+    yield "elect", ".reg .pred p; griddepcontrol.wait; elect.sync %a|p, -1; @p add.u32 %a, %a, 64; mix %a;"
     yield "activemask", "nanosleep.u32 10; bar.warp.sync -1; activemask.b32 %a; mix %a;"
 
 
@@ -187,7 +189,8 @@ def _copies():
         yield (
             f"cp.async {size}{rest}",
             f""".reg .pred skip; setp.lt.s32 skip, %a, 0; {start}
-            cp.async.{"cg" if size == 16 else "ca"}.shared.global [%mine], [%slot+16], {size}{rest}; cp.async.wait_all; {read}""",
+            cp.async.{"cg" if size == 16 else "ca"}.shared.global [%mine], [%slot+16], {size}{rest};
+            cp.async.wait_all; {read}""",
         )
     yield (
         "cp.async groups",
@@ -208,7 +211,8 @@ def _control():
         """rem.u32 %a, %a, 3; LIST: .branchtargets ONE, TWO, THREE; brx.idx %a, LIST;
         ONE: mix %b; TWO: mix %c; THREE: mix %d;""",
     )
-    call = ".param .b32 given; .param .b32 got; and.b32 %a, %a, 7; st.param.b32 [given], %a; {}; ld.param.b32 %a, [got]; mix %a;"
+    call = """.param .b32 given; .param .b32 got; and.b32 %a, %a, 7; st.param.b32 [given], %a;
+        {}; ld.param.b32 %a, [got]; mix %a;"""
     yield "call", call.format("call (got), triangle, (given)")
     yield (
         "call indirect",
@@ -282,7 +286,8 @@ def _wmma():
         words, step = (8, 8) if type_ == "f64" else (16, 4)
         fill = "".join(f"st.shared.b{8 * step} [%mine+{step * i}], w{i};" for i in range(words))
         return f"""{{ {_random("w", words, type_)} {fill} }} bar.warp.sync -1; .reg .b{8 * step} {prefix}<{count}>;
-            wmma.load.{role}.sync.aligned.{rest}.shared.{type_} {_names(prefix, count)}, [%tile], {16 if type_ == "f64" else 32};
+            wmma.load.{role}.sync.aligned.{rest}.shared.{type_} {_names(prefix, count)}, [%tile],
+                {16 if type_ == "f64" else 32};
             bar.warp.sync -1;"""
 
     for number, (shape, (given, summed)) in enumerate(kinds):
@@ -313,5 +318,12 @@ def _matrices():
             opcode,
             f""".reg .b32 v<4>; {_FILL_MINE} bar.warp.sync -1; {opcode} {_names("v", count)}, [%mine+16];
             {_mix("v", count)}""",
+        )
+        opcode = opcode.replace("ldmatrix", "stmatrix")
+        yield (
+            opcode,
+            f"""{_random("v", 4, "s32")} {_FILL_MINE} bar.warp.sync -1;
+            {opcode} [%mine], {_names("v", count)};
+            bar.warp.sync -1; ld.shared.v4.b32 {_names("v", 4)}, [%mine]; {_mix("v", 4)}""",
         )
     yield "movmatrix", "movmatrix.sync.aligned.m8n8.trans.b16 %a, %a; mix %a;"

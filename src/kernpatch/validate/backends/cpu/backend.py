@@ -38,7 +38,7 @@ class CpuBackend:
         self.device = f"{platform.machine()} CPU, {self._workers} core{'s' * (self._workers > 1)}"
         self._compiler = Compiler(cache)
         self._prepared = lru_cache(maxsize=64)(self._prepare)
-        self._starting = threading.Thread(target=self._build_runner, daemon=True)
+        self._starting = threading.Thread(target=self._build_runner)
         self._starting.start()
 
     def _build_runner(self) -> None:

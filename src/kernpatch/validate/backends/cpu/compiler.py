@@ -58,20 +58,28 @@ def _processor_flags() -> tuple[str, ...]:
 @cache
 def _scratch() -> Path:
     folder, owner = tempfile.mkdtemp(prefix="kernpatch-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Path(folder)
+
+
+def _usable(folder: Path) -> Path | None:
+    """A cache that cannot be used only costs time."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+            return folder
+    return None
 
 
 class Compiler:
     def __init__(self, cache_folder: Path | None) -> None:
         self._command = [*find_compiler(), *_FLAGS, *_processor_flags()]
-        self._folder = _scratch()
-        if cache_folder is not None:
-            with suppress(OSError):  # a cache that cannot be used only costs time
-                folder = cache_folder.resolve() / "cpu"
-                folder.mkdir(parents=True, exist_ok=True)
-                if os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
-                    self._folder = folder
+        self._folder = (cache_folder and _usable(cache_folder.resolve() / "cpu")) or _scratch()
         identity = (
             self._command,
             os.stat(self._command[0]).st_mtime_ns,
@@ -95,7 +103,7 @@ class Compiler:
         target = self._folder / hashlib.sha256(self._salt + f"{flags}{source}".encode()).hexdigest()[:32]
         if target.exists():
             return target
-        partial, lock_path = target.with_suffix(".part"), target.with_suffix(".lock")
+        partial, lock_path = target.with_suffix(f".{os.getpid()}"), target.with_suffix(".lock")
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with open(lock_path, "w", encoding="utf-8") as lock:

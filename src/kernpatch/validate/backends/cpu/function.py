@@ -257,9 +257,8 @@ class FunctionTranslator:
                     frame = f"{item.c}, {item.c}_at, {size}"
         if total > MAX_LOCAL_BYTES:
             raise PtxError(f"a thread has more than {MAX_LOCAL_BYTES} bytes of local memory")
-        self._program.frame_bytes += (
-            total + 32 * len(self.operands.storage) + 32 * len(self.operands.registers)
-        )
+        spills = len(self.operands.storage) + len(self.operands.registers) + len(self._steps)
+        self._program.frame_bytes += total + 32 * spills
         return lines, frame
 
     def _with_jumps(self, step: Step, index: int) -> str:

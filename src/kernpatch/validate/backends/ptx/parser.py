@@ -36,7 +36,7 @@ _TOP = re.compile(
 )
 _BRACE = re.compile(r"[{}]")
 _HEADER = re.compile(
-    rf"\.(entry|func)\b\s*+(?:\.attribute\s*\([^)]*\)+\s*+)?(?:\(([^()]*+)\)\s*+)?({_ID})\s*+(?:\(([^()]*+)\))?(.*)",
+    rf"\.(entry|func)\b\s*+(?:\.attribute\s*+\([^)]{{0,99}}\)+\s*+)?(?:\(([^()]*+)\)\s*+)?({_ID})\s*+(?:\(([^()]*+)\))?(.*)",
     re.S,
 )
 _STATEMENT = re.compile(
@@ -44,12 +44,12 @@ _STATEMENT = re.compile(
     rf"|(\.[^;]*+);|(?:@\s*+(!?)\s*+({_ID})\s++)?([a-z][\w.:]*+(?:\s++\.[a-z][\w.:]*+)*+)([^;]*+);|;|\Z)"
 )
 _INLINED = re.compile(rf"inlined_at\s+{_N}\s+{_N}\s+{_N}")
-_WORD = re.compile(rf"\s*+\.(\w+)(?:(?<=align)\s+{_N}|(?<=attribute)\s*\([^)]*\)+)?")
-_DECLARATOR = re.compile(rf"\s*({_ID})\s*(?:<\s*{_N}\s*>)?((?:\s*\[\s*\d{{0,15}}\s*\])*)\s*")
+_WORD = re.compile(rf"\s*+\.(\w+)(?:(?<=align)\s+{_N}|(?<=attribute)\s*+\([^)]{{0,99}}\)+)?")
+_DECLARATOR = re.compile(rf"\s*+({_ID})\s*+(?:<\s*+{_N}\s*+>)?((?:\s*+\[\s*+\d{{0,15}}\s*+\])*)\s*+")
 _SPACES = ("reg", "param", "local", "shared", "const", "global")
 _PIECE = re.compile(r"\s*+(?:\[([^\]]*+)\]|([{(])([^})]*+)[})]|([^,]*+))\s*+(?:,|\Z)")
-_NAME = re.compile(rf"(!?)\s*({_ID}(?:\.\w+)?)\s*(?:\+\s*(-?\s*\w+)|(-\s*\w+))?")
-_INTEGER = re.compile(r"([-+]?)\s*(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})U?")
+_NAME = re.compile(rf"(!?)\s*+({_ID}(?:\.\w+)?)\s*+(?:\+\s*+(-?\s*+\w+)|(-\s*+\w+))?")
+_INTEGER = re.compile(r"([-+]?)\s*+(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[0-7]{0,22}|[1-9]\d{0,19})U?")
 _HEX_FLOAT = re.compile(r"(-?)0(?:[fF]([0-9a-fA-F]{8})|[dD]([0-9a-fA-F]{16}))")
 _DECIMAL = re.compile(r"-?(?:\d++\.\d*+|\.\d++|\d++(?=[eE]))(?:[eE][-+]?\d+)?")
 
@@ -143,7 +143,7 @@ def _declared(text: str, initialiser: str = "") -> Iterator[Variable]:
         if not (found := _DECLARATOR.fullmatch(part)):
             raise PtxError(f"cannot read the declaration `{_excerpt(text)}`")
         size = element
-        for length in re.findall(r"\[\s*(\d*)", found[3]):
+        for length in re.findall(r"\[\s*+(\d*)", found[3]):
             size = min(
                 size * (int(length) if length else initialiser.count(",") + bool(initialiser)), 1 << 60
             )

@@ -193,6 +193,7 @@ def _fence(context: Context, form: Form, operands: list[Operand]) -> str:
     return "__atomic_thread_fence(__ATOMIC_SEQ_CST);"
 
 
+@RULES.rule("griddepcontrol launch_dependents|wait", 0)  # there is only ever one grid
 @RULES.rule("prefetch|prefetchu global|local? L1|L2|L2::evict_last|L2::evict_normal", 1)
 def _hint(context: Context, form: Form, operands: list[Operand]) -> str:
     return ""

@@ -155,6 +155,20 @@ def _load_matrices(context: Context, form: Form, operands: list[Operand]) -> str
     )
 
 
+@RULES.rule(f"stmatrix sync aligned m8n8 x1|x2|x4 trans? {SHARED}? b16", 2)
+def _store_matrices(context: Context, form: Form, operands: list[Operand]) -> str:
+    context.uses("tensor.h")
+    context.stores("shared", 16)
+    count = int(form.pick("x1|x2|x4")[1])
+    words = [context.operands.read(item, "b32") for item in items(operands[1], count)]
+    row = f"{generic(context, form, operands[0])}, ((u64 *)t->out)[0], ((u64 *)t->out)[1]"
+    return (
+        meet(context, words, "collect_rows", argument=int("trans" in form))
+        + f"if (t->lane < {8 * count}) kp_store(t, {row}, {access(context, 16)});"
+        + meet(context, [], "0")
+    )
+
+
 @RULES.rule("movmatrix sync aligned m8n8 trans b16", 2)
 def _transpose(context: Context, form: Form, operands: list[Operand]) -> str:
     context.uses("tensor.h")

@@ -66,6 +66,13 @@ def _reduce(context: Context, form: Form, operands: list[Operand]) -> str:
     return meet(context, [value], f"reduce_{name}", mask) + _deliver(context, operands[0], "b32", "t->out[0]")
 
 
+@RULES.rule("elect sync", 2)
+def _elect(context: Context, form: Form, operands: list[Operand]) -> str:
+    code = meet(context, ["0"], "ballot", context.operands.read(operands[1], "b32"))
+    leader = "__builtin_ctz(t->out[1])"
+    return code + _deliver(context, operands[0], "b32", leader, f"t->lane == {leader}")
+
+
 @RULES.rule("activemask b32", 1)
 def _active_mask(context: Context, form: Form, operands: list[Operand]) -> str:
     context.depends_on_others()

@@ -138,7 +138,8 @@ static void order_lanes(Worker *w, Warp *warp, u32 mask) {
         return;
     }
     u32 seen[32] = {0};
-    EACH_LANE(i, mask) EACH_LANE(j, ~mask) seen[j] = MAX(seen[j], lane_of(warp, i)->seen[j]);
+    EACH_LANE(i, mask)
+        EACH_LANE(j, ~mask) seen[j] = MAX(seen[j], lane_of(warp, i)->seen[j]);
     EACH_LANE(i, mask) seen[i] = now;
     EACH_LANE(i, mask) __builtin_memcpy(lane_of(warp, i)->seen, seen, sizeof seen);
 }
@@ -178,7 +179,8 @@ static inline Lane *first_live(Warp *warp) { return lane_of(warp, __builtin_ctz(
 /* A warp arrives at a barrier when all its live lanes have. */
 static void arrive(Worker *w, Warp *warp) {
     Lane *first = first_live(warp);
-    EACH_LANE(i, warp->live) if (lane_of(warp, i)->barrier != first->barrier) return;
+    EACH_LANE(i, warp->live)
+        if (lane_of(warp, i)->barrier != first->barrier) return;
     w->arrivals[first->barrier] += 32;
     if ((first->how & BAR_OPERATION) == BAR_ARRIVE) warp->ready = warp->live, warp->at_barrier = 0;
     else warp->arrived = 1;
@@ -217,8 +219,8 @@ static void check_convergence(Worker *w, Lane *first) {
     for (Lane *lane = w->lanes; lane < w->lanes + w->thread_count; lane++) {
         int live = lane->warp->live >> lane->thread.lane & 1;
         if (live ? lane->site == first->site : !(lane->thread.passed & first->barrier_bit)) continue;
-        note(first, (Report){live ? SPLIT_BARRIER : SKIPPED_BARRIER, .site = first->site,
-                             .other_site = lane->site, .other_thread = lane->thread.index});
+        note(first, (Report){live ? SPLIT_BARRIER : SKIPPED_BARRIER, .site = first->site, .other_site = lane->site,
+                             .other_thread = lane->thread.index});
         return;
     }
 }
@@ -230,7 +232,8 @@ static void release_barrier(Worker *w, Lane *first) {
     for (u32 i = 0; i < w->warp_count; i++)
         warps |= (u32)(w->warps[i].arrived && first_live(&w->warps[i])->barrier == id) << i;
     if (operation != BAR_SYNC)
-        EACH_LANE(i, warps) EACH_LANE(j, w->warps[i].live) votes += lane_of(&w->warps[i], j)->argument, voters++;
+        EACH_LANE(i, warps)
+            EACH_LANE(j, w->warps[i].live) votes += lane_of(&w->warps[i], j)->argument, voters++;
     u32 result = operation == BAR_AND ? votes == voters : operation == BAR_OR ? votes > 0 : votes;
     EACH_LANE(i, warps) {
         Warp *warp = &w->warps[i];
@@ -245,8 +248,7 @@ static int release_barriers(Worker *w, u32 live_warps) {
     for (Warp *warp = w->warps; warp < w->warps + w->warp_count; warp++) {
         if (!warp->arrived) continue;
         Lane *first = first_live(warp);
-        u32 arrivals = w->arrivals[first->barrier];
-        if (arrivals >= (first->count ? first->count : 32 * live_warps) || arrivals == 32 * live_warps)
+        if (w->arrivals[first->barrier] >= (first->count ? first->count : 32 * live_warps))
             release_barrier(w, first), released = 1;
     }
     return released;

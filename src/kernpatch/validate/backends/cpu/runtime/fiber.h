@@ -2,7 +2,9 @@
 #ifdef X86_64_ASSEMBLY
 
 /* swapcontext makes a system call on each switch, which costs fifty times this. */
-typedef struct { void **top; } Context;
+typedef struct {
+    void **top;
+} Context;
 void switch_context(Context *from, Context *to) __attribute__((visibility("hidden")));
 __asm__(".text\n"
         "switch_context:\n"

@@ -20,7 +20,12 @@ typedef double f64;
 #define NORETURN __attribute__((noreturn))
 #define LIKELY(x) __builtin_expect(!!(x), 1)
 #define UNLIKELY(x) __builtin_expect(!!(x), 0)
-#define CAST(from, to, x) (((union { from a; to b; }){.a = (x)}).b)
+#define CAST(from, to, x) \
+    (((union { \
+         from a; \
+         to b; \
+     }){.a = (x)}) \
+         .b)
 #define F32(x) CAST(u32, f32, x)
 #define F64(x) CAST(u64, f64, x)
 #define B32(x) CAST(f32, u32, x)
@@ -42,13 +47,16 @@ enum { LOG_SIZE = 7, VOLATILE = 8, ACQUIRE = 16, MAY_BE_UNWRITTEN = 32, SWAP = 6
 enum { RN, RZ, RM, RP };
 enum { MAX_FRAMES = 128, SLOTS = 32 };
 
-typedef struct { u8 *data; u32 size; } Frame;
+typedef struct {
+    u8 *data;
+    u32 size;
+} Frame;
 
 typedef struct Thread {
     u32 tid[3], index, lane, depth;
     const u32 *ctaid;
-    u64 *hit;    /* how often each basic block ran */
-    u64 passed;  /* barriers that this thread can no longer reach */
+    u64 *hit;   /* how often each basic block ran */
+    u64 passed; /* barriers that this thread can no longer reach */
     u64 clock;
     char *stack_end;
     Frame *frames;
@@ -110,7 +118,9 @@ static inline const void *load_in(u64 host, u64 base, s32 offset, u32 access) {
     return (const u8 *)(LIKELY(host) ? host : kp_load_near(base, access, offset)) + offset;
 }
 
-static inline const void *load(u64 address, u32 access) { return load_in(span(address, 0, 0, access & LOG_SIZE), address, 0, access); }
+static inline const void *load(u64 address, u32 access) {
+    return load_in(span(address, 0, 0, access & LOG_SIZE), address, 0, access);
+}
 
 #if defined(__x86_64__) && defined(__ELF__) && !defined(PORTABLE)
 #define X86_64_ASSEMBLY
@@ -121,26 +131,45 @@ static inline const void *load(u64 address, u32 access) { return load_in(span(ad
     "push " #function "@GOTPCREL(%%rip); push %[value]; push %[first]; push %[second];" \
     "call *kp_preserving@GOTPCREL(%%rip); pop %[result];"
 
-#define RARELY(function, value_, first_, second_) ({ u64 result_; \
-    __asm__ volatile(HIDDEN_CALL(function) : [result] "=r"(result_) \
-        : [value] "r"((u64)(value_)), [first] "i"(first_), [second] "i"(second_) : "cc"); \
-    result_; })
+#define RARELY(function, value_, first_, second_) \
+    ({ \
+        u64 result_; \
+        __asm__ volatile(HIDDEN_CALL(function) \
+                         : [result] "=r"(result_) \
+                         : [value] "r"((u64)(value_)), [first] "i"(first_), [second] "i"(second_) \
+                         : "cc"); \
+        result_; \
+    })
 
 /* The three functions above again. As opaque instructions they also compile several times faster. */
-#define CHECKED(base, low, high, log, access, otherwise) ({ u64 host_, last_ = (base) + (high); \
-    __asm__ volatile("shr $48, %[result]; ror %[shift], %[last]; cmp %c[limits](%[machine], %[result], 8), %[last]; jae 1f;" \
-        "mov (%[machine], %[result], 8), %[result]; add %[value], %[result]; 2:\n" OUT_OF_LINE(otherwise) \
-        : [result] "=&r"(host_), [last] "+&r"(last_) \
-        : "0"((base) + (low)), [value] "r"(base), [machine] "r"(&kp), [first] "i"(access), [second] "i"(0), [shift] "i"(log), \
-          [limits] "i"(8 * REGIONS * (1 + (log))) : "cc"); \
-    host_; })
+#define CHECKED(base, low, high, log, access, otherwise) \
+    ({ \
+        u64 host_, last_ = (base) + (high); \
+        __asm__ volatile( \
+            "shr $48, %[result]; ror %[shift], %[last]; cmp %c[limits](%[machine], %[result], 8), %[last]; jae 1f;" \
+            "mov (%[machine], %[result], 8), %[result]; add %[value], %[result]; 2:\n" OUT_OF_LINE(otherwise) \
+            : [result] "=&r"(host_), [last] "+&r"(last_) \
+            : "0"((base) + (low)), [value] "r"(base), [machine] "r"(&kp), [first] "i"(access), [second] "i"(0), \
+              [shift] "i"(log), [limits] "i"(8 * REGIONS * (1 + (log))) \
+            : "cc"); \
+        host_; \
+    })
 #define OUT_OF_LINE(code) ".subsection 1\n 1:" code "jmp 2b\n .previous"
 #define SPAN(base, low, high, log) CHECKED((u64)(base), low, high, log, 0, "xor %k[result], %k[result];")
-#define LOAD(address, access) ({ u64 at_ = (address); CHECKED(at_, 0, 0, (access) & LOG_SIZE, access, HIDDEN_CALL(kp_load_near)); })
-#define LOAD_IN(host, base, offset, access) ({ u64 host_ = (host); \
-    __asm__ volatile("test %[result], %[result]; jz 1f; 2:\n" OUT_OF_LINE(HIDDEN_CALL(kp_load_near)) \
-        : [result] "+&r"(host_) : [value] "r"((u64)(base)), [first] "i"(access), [second] "i"(offset) : "cc"); \
-    host_ + (offset); })
+#define LOAD(address, access) \
+    ({ \
+        u64 at_ = (address); \
+        CHECKED(at_, 0, 0, (access) & LOG_SIZE, access, HIDDEN_CALL(kp_load_near)); \
+    })
+#define LOAD_IN(host, base, offset, access) \
+    ({ \
+        u64 host_ = (host); \
+        __asm__ volatile("test %[result], %[result]; jz 1f; 2:\n" OUT_OF_LINE(HIDDEN_CALL(kp_load_near)) \
+                         : [result] "+&r"(host_) \
+                         : [value] "r"((u64)(base)), [first] "i"(access), [second] "i"(offset) \
+                         : "cc"); \
+        host_ + (offset); \
+    })
 
 #else
 #define RARELY(function, value, first, second) function(value, first, second)
@@ -152,8 +181,13 @@ static inline const void *load(u64 address, u32 access) { return load_in(span(ad
 /* Local memory, most likely in the function's own frame. */
 #define LOCAL(address, access, write) IN_FRAME(address, access, write, FRAME)
 #define IN_FRAME(...) IN_FRAME_(__VA_ARGS__)
-#define IN_FRAME_(address, access, write, frame, start, size) ({ u32 at_ = (address); u64 offset_ = at_ - (u32)(start); \
-    LIKELY(ROTATED(offset_, (access) & LOG_SIZE) < (size) >> ((access) & LOG_SIZE)) ? (u8 *)(frame) + offset_ \
-        : (u8 *)RARELY(kp_local, at_, access, write); })
+#define IN_FRAME_(address, access, write, frame, start, size) \
+    ({ \
+        u32 at_ = (address); \
+        u64 offset_ = at_ - (u32)(start); \
+        LIKELY(ROTATED(offset_, (access) & LOG_SIZE) < (size) >> ((access) & LOG_SIZE)) \
+            ? (u8 *)(frame) + offset_ \
+            : (u8 *)RARELY(kp_local, at_, access, write); \
+    })
 
 #endif

@@ -19,8 +19,9 @@ static inline f64 relu(f64 x) { return x <= 0 ? 0 : x; }
 
 static inline f32 from_half(u16 h) {
     u32 rest = (u32)(h & 0x7fff) << 13;
-    u32 bits = rest >= 0x0f800000u ? rest | 0x7f800000u : rest >= 0x00800000u ? rest + 0x38000000u
-                                                                              : B32((h & 0x3ff) * 0x1p-24f);
+    u32 bits = rest >= 0x0f800000u   ? rest | 0x7f800000u
+               : rest >= 0x00800000u ? rest + 0x38000000u
+                                     : B32((h & 0x3ff) * 0x1p-24f);
     return F32(bits | (u32)(h & 0x8000) << 16);
 }
 INLINE f32 from_bfloat(u16 h) { return F32((u32)h << 16); }
@@ -38,14 +39,19 @@ static inline f32 round32(f64 x, int mode) {
 }
 
 /* `.ftz` flushes a result that reaches the smallest normal number only through a subnormal's coarser rounding. */
-#define UNLESS_TINY32(rounded, exact, mode) ({ f32 r_ = (rounded); \
-    UNLIKELY(__builtin_fabsf(r_) == 0x1p-126f) && __builtin_fabsf(round32(2 * (exact), mode)) < 0x1p-125f ? 0 * r_ : r_; })
+#define UNLESS_TINY32(rounded, exact, mode) \
+    ({ \
+        f32 r_ = (rounded); \
+        UNLIKELY(__builtin_fabsf(r_) == 0x1p-126f) && __builtin_fabsf(round32(2 * (exact), mode)) < 0x1p-125f ? 0 * r_ \
+                                                                                                              : r_; \
+    })
 static inline f64 unless_tiny16(f64 x) { return __builtin_fabs(x) < 0x1p-14 - 0x1p-26 ? 0 * x : x; }
 
 /* A conversion from double keeps the top of a NaN's payload. */
 static inline u16 narrow_double(f64 x, int format, int mode) {
     if (x == x) return kp_narrow(x, format, mode, 0);
-    return (B64(x) >> 48 & 0x8000) | (format == HALF ? 0x7e00 | (B64(x) >> 42 & 0x3ff) : 0x7fc0 | (B64(x) >> 45 & 0x7f));
+    return (B64(x) >> 48 & 0x8000) |
+           (format == HALF ? 0x7e00 | (B64(x) >> 42 & 0x3ff) : 0x7fc0 | (B64(x) >> 45 & 0x7f));
 }
 
 /* p + c, rounded to odd: rounding that again to a narrower type is the same as rounding once. */
@@ -71,7 +77,9 @@ static inline u32 to_tf32(f32 x, int mode, int ties_away) {
 
 /* A NaN loses to a number, and -0 is below +0. */
 #define EXTREME(name, T, BITS, FLOAT, wins, tie) \
-    INLINE T name(T a, T b) { return a wins b ? a : b wins a ? b : a == b ? FLOAT(BITS(a) tie BITS(b)) : b != b ? a : b; }
+    INLINE T name(T a, T b) { \
+        return a wins b ? a : b wins a ? b : a == b ? FLOAT(BITS(a) tie BITS(b)) : b != b ? a : b; \
+    }
 EXTREME(min32, f32, B32, F32, <, |)
 EXTREME(max32, f32, B32, F32, >, &)
 EXTREME(min64, f64, B64, F64, <, |)
@@ -91,8 +99,18 @@ static inline u64 to_unsigned(f64 x, int bits, u64 nan) {
 }
 
 /* `carry` is a local of every translated function. */
-#define ADD_CARRY(T, a, b, in) ({ u128 sum_ = (u128)(T)(a) + (T)(b) + (in); carry = sum_ >> 8 * sizeof(T); (T)sum_; })
-#define SUB_CARRY(T, a, b, in) ({ u128 rest_ = (u128)(T)(a) - (T)(b) - (in); carry = rest_ >> 127; (T)rest_; })
+#define ADD_CARRY(T, a, b, in) \
+    ({ \
+        u128 sum_ = (u128)(T)(a) + (T)(b) + (in); \
+        carry = sum_ >> 8 * sizeof(T); \
+        (T) sum_; \
+    })
+#define SUB_CARRY(T, a, b, in) \
+    ({ \
+        u128 rest_ = (u128)(T)(a) - (T)(b) - (in); \
+        carry = rest_ >> 127; \
+        (T) rest_; \
+    })
 
 static inline u64 low_bits(u32 count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 static inline u64 reverse_bits(u64 x, int bits) {

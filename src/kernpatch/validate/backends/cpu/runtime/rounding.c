@@ -4,8 +4,13 @@
 #include "kernel.h"
 
 u32 kp_narrow(f64 x, int format, int mode, int finite) {
-    static const struct { int fraction, bias, width; u32 largest; } formats[] = {
-        [HALF] = {10, 15, 16, 0x7bff}, [BFLOAT] = {7, 127, 16, 0x7f7f}, [E4M3] = {3, 7, 8, 0x7e}, [E5M2] = {2, 15, 8, 0x7b}};
+    static const struct {
+        int fraction, bias, width;
+        u32 largest;
+    } formats[] = {[HALF] = {10, 15, 16, 0x7bff},
+                   [BFLOAT] = {7, 127, 16, 0x7f7f},
+                   [E4M3] = {3, 7, 8, 0x7e},
+                   [E5M2] = {2, 15, 8, 0x7b}};
     int fraction = formats[format].fraction, bias = formats[format].bias;
     u32 largest = formats[format].largest, negative = B64(x) >> 63, sign_bit = 1u << (formats[format].width - 1);
     u32 sign = negative ? sign_bit : 0;

@@ -1,4 +1,5 @@
-/* runner KERNEL.so FD: runs the launch described in the shared file FD, with a thread for each worker. */
+/* runner KERNEL.so FD: runs the launch described in the shared file FD, with a thread for each worker.
+   It is compiled as one unit, which is quickest. */
 #define _XOPEN_SOURCE 700
 #define _DEFAULT_SOURCE
 #define _DARWIN_C_SOURCE
@@ -13,7 +14,9 @@
 enum { EXIT_NO_MEMORY = 3 };
 
 #include "block.c"
-#include "memory.c"
+#include "shared.c"
+#include "global.c"
+#include "generic.c"
 #include "rounding.c"
 
 static Worker *workers;
@@ -25,6 +28,15 @@ static pthread_cond_t chunk_done = PTHREAD_COND_INITIALIZER;
 static void *reserve(u64 bytes) {
     void *p = mmap(0, bytes + 64, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (p == MAP_FAILED) _exit(EXIT_NO_MEMORY);
+    return p;
+}
+
+/* For memory of which little is touched: a huge page would have to be cleared whole. */
+static void *reserve_sparse(u64 bytes) {
+    void *p = reserve(bytes);
+#ifdef MADV_NOHUGEPAGE
+    madvise(p, bytes, MADV_NOHUGEPAGE);
+#endif
     return p;
 }
 
@@ -45,7 +57,8 @@ static void record(Lane *lane, Report *report) {
     report->block = lane->worker->block, report->thread = lane->thread.index;
     pthread_mutex_lock(&lock);
     Report *slot = job->reports, *end = slot + job->report_count;
-    while (slot < end && !(report->fatal ? slot->fatal : slot->what == report->what && slot->site == report->site)) slot++;
+    while (slot < end && !(report->fatal ? slot->fatal : slot->what == report->what && slot->site == report->site))
+        slot++;
     if (slot < end ? report->block < slot->block : job->report_count < MAX_REPORTS - !report->fatal) {
         *slot = *report;
         job->report_count += slot == end;
@@ -107,11 +120,11 @@ static u64 cell_bytes(void) { return ((job->shared_bytes >> job->shared_grain) +
 static void equip(Worker *w) {
     u32 count = w->thread_count = kp.ntid[0] * kp.ntid[1] * kp.ntid[2];
     u64 stride = job->stack + 576; /* staggered, or the tops of all stacks would share their cache sets */
-    char *stacks = reserve(count * stride);
-    Frame *frames = reserve(count * MAX_FRAMES * sizeof(Frame));
+    char *stacks = reserve_sparse(count * stride);
+    Frame *frames = reserve_sparse(count * MAX_FRAMES * sizeof(Frame));
     w->warp_count = (count + 31) / 32;
     w->lanes = reserve(count * sizeof(Lane));
-    w->free_stacks = reserve(count * sizeof(char *));
+    w->free_stacks = reserve_sparse(count * sizeof(char *));
     w->shared = reserve(job->shared_bytes);
     w->cells = reserve(cell_bytes());
     w->hit = reserve(job->hit_count * sizeof(u64));
@@ -119,7 +132,11 @@ static void equip(Worker *w) {
     for (u32 i = 0; i < count; i++) {
         Lane *lane = &w->lanes[i];
         lane->thread = (Thread){{i % kp.ntid[0], i / kp.ntid[0] % kp.ntid[1], i / kp.ntid[0] / kp.ntid[1]},
-                                i, i % 32, .ctaid = w->ctaid, .hit = w->hit, .frames = frames + i * MAX_FRAMES};
+                                i,
+                                i % 32,
+                                .ctaid = w->ctaid,
+                                .hit = w->hit,
+                                .frames = frames + i * MAX_FRAMES};
         lane->worker = w, lane->warp = &w->warps[i / 32];
         lane->warp->lanes[i % 32] = &lane->thread;
         w->free_stacks[w->free_count++] = stacks + i * stride;
@@ -149,7 +166,8 @@ static void *work(void *argument) {
         __atomic_add_fetch(&job->finished, w->chunk_end - w->chunk_start, __ATOMIC_RELAXED);
         job->last_finish = time;
         if (getppid() != parent) _exit(1);
-        if (time > job->nanoseconds && w->block < end_block) end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE});
+        if (time > job->nanoseconds && w->block < end_block)
+            end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE});
         if (!job->together) size = time - before < 500000 ? size * 2 : (size + 1) / 2;
     }
     pthread_mutex_lock(&lock);
@@ -171,6 +189,7 @@ int main(int argc, char **argv) {
     for (int i = 0; i < 3; i++) kp.ntid[i] = job->block[i], kp.nctaid[i] = job->grid[i];
     kp.dynamic_shared = job->dynamic_shared;
     end_block = job->grid[0] * job->grid[1] * job->grid[2];
+    __builtin_memcpy(arrays + 1, arena + job->arrays, job->array_count * sizeof(Array));
     map_memory();
 
     workers = reserve(job->workers * sizeof(Worker));

@@ -4,7 +4,7 @@
 #include "kernel.h"
 #include "fiber.h"
 
-/* Region, Array, Report and Job mirror the structures in job.py. */
+/* Region, Array, Report and Job mirror the structures in structures.py. */
 enum { FRESH, READ_ONLY, TRACKED, UNTRACKED, CONSTANT, PROBED };
 typedef struct {
     u64 start, size, state;
@@ -13,11 +13,26 @@ typedef struct {
     u64 read_low, read_high, write_low, write_high, atomic;
 } Region;
 
-typedef struct { u64 start, size; } Array;
+typedef struct {
+    u64 start, size;
+} Array;
 
 enum {
-    OUT_OF_BOUNDS, MISALIGNED, READ_ONLY_WRITE, UNWRITTEN, RACE, SKIPPED_BARRIER, SPLIT_BARRIER, BAD_BARRIER,
-    DEADLOCK, NOT_IN_MASK, ENDLESS_LOOP, ENDLESS_WAIT, OUT_OF_TIME, ASSERTION, STOPPED
+    OUT_OF_BOUNDS,
+    MISALIGNED,
+    READ_ONLY_WRITE,
+    UNWRITTEN,
+    RACE,
+    SKIPPED_BARRIER,
+    SPLIT_BARRIER,
+    BAD_BARRIER,
+    DEADLOCK,
+    NOT_IN_MASK,
+    ENDLESS_LOOP,
+    ENDLESS_WAIT,
+    OUT_OF_TIME,
+    ASSERTION,
+    STOPPED
 };
 enum { READ, WRITE, UPDATE };
 typedef struct {
@@ -29,8 +44,8 @@ typedef struct {
 enum { MAX_REPORTS = 64, NO_SITE = (1 << 22) - 1 };
 typedef struct {
     u64 grid[3], block[3], dynamic_shared, workers, stack, nanoseconds;
-    u64 together;                  /* all blocks are resident at once */
-    u64 has_fence, has_swap;       /* what the kernel's text holds */
+    u64 together;                   /* all blocks are resident at once */
+    u64 has_fence, has_swap;        /* what the kernel's text holds */
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
     u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
@@ -38,8 +53,14 @@ typedef struct {
     Report reports[MAX_REPORTS];
 } Job;
 
-typedef struct { u64 low, high; u32 to, access, group; } Copy;
-typedef struct { u32 site, head, repeats, window; u64 state, ticks; } Watch;
+typedef struct {
+    u64 low, high;
+    u32 to, access, group;
+} Copy;
+typedef struct {
+    u32 site, head, repeats, window;
+    u64 state, ticks;
+} Watch;
 
 typedef struct Worker Worker;
 typedef struct Warp Warp;
@@ -69,8 +90,12 @@ struct Warp {
 
 /* The last write and reads of a few bytes. `origin` is the instruction for shared memory, else the block. */
 enum { PLAIN, IN_LOCKSTEP, ATOMIC, SAME_VALUE };
-typedef struct { u64 time : 30, kind : 2, thread : 10, origin : 22; } Stamp;
-typedef struct { Stamp write, read, earlier_read; } Cell;
+typedef struct {
+    u64 time : 30, kind : 2, thread : 10, origin : 22;
+} Stamp;
+typedef struct {
+    Stamp write, read, earlier_read;
+} Cell;
 
 struct Worker {
     u64 block, chunk_start, chunk_end;

@@ -1,8 +1,22 @@
 /* Matrix fragments. Sums are exact and rounded once; the ISA leaves a tensor core's rounding open. */
 #include "warp.h"
 
-enum { F16_ELEMENT, BF16_ELEMENT, TF32_ELEMENT, F32_ELEMENT, F64_ELEMENT, S32_ELEMENT, S8_ELEMENT, U8_ELEMENT, S4_ELEMENT, U4_ELEMENT };
-typedef struct { char role; u32 type, bits, rows, columns, elements; } Matrix;
+enum {
+    F16_ELEMENT,
+    BF16_ELEMENT,
+    TF32_ELEMENT,
+    F32_ELEMENT,
+    F64_ELEMENT,
+    S32_ELEMENT,
+    S8_ELEMENT,
+    U8_ELEMENT,
+    S4_ELEMENT,
+    U4_ELEMENT
+};
+typedef struct {
+    char role;
+    u32 type, bits, rows, columns, elements;
+} Matrix;
 
 /* Which element, counted along the rows, a lane holds at `index`. A matrix is cut into tiles of eight
    lines; four lanes share a line. The ISA gives this for mma, and wmma uses it where it fits. */
@@ -33,18 +47,21 @@ static inline f64 element(const Matrix *m, const u32 *words, u32 index) {
 static inline void gather(f64 *whole, const Matrix *m, Thread *const *lanes, u32 mask, u32 slot) {
     __builtin_memset(whole, 0, m->rows * m->columns * sizeof(f64));
     EACH_LANE(lane, mask)
-        for (u32 i = 0; i < m->rows * m->columns / 32; i++) whole[position(m, lane, i)] = element(m, lanes[lane]->in + slot, i);
+        for (u32 i = 0; i < m->rows * m->columns / 32; i++)
+            whole[position(m, lane, i)] = element(m, lanes[lane]->in + slot, i);
 }
 
 COLLECTIVE(multiply) {
     const Matrix *shapes = *(const Matrix **)&lanes[__builtin_ctz(mask)]->in[24], *d = &shapes[3];
     f64 a[1024], b[512], c[256];
-    gather(a, &shapes[0], lanes, mask, 0), gather(b, &shapes[1], lanes, mask, 8), gather(c, &shapes[2], lanes, mask, 16);
+    gather(a, &shapes[0], lanes, mask, 0), gather(b, &shapes[1], lanes, mask, 8),
+        gather(c, &shapes[2], lanes, mask, 16);
     u32 depth = shapes[0].columns, width = d->columns;
     for (u32 row = 0; row < d->rows; row++)
         for (u32 k = 0; k < depth; k++)
             for (u32 column = 0; column < width; column++)
-                c[row * width + column] = __builtin_fma(a[row * depth + k], b[k * width + column], c[row * width + column]);
+                c[row * width + column] =
+                    __builtin_fma(a[row * depth + k], b[k * width + column], c[row * width + column]);
     EACH_LANE(lane, mask)
         for (u32 i = 0; i < d->elements; i++) {
             f64 sum = c[position(d, lane, i)];
@@ -61,14 +78,17 @@ static inline u64 element_address(const Matrix *m, u32 lane, u32 index, u64 base
     return base + (by_rows ? row * stride + column : column * stride + row) * (m->bits / 8);
 }
 
-static __attribute__((noinline, unused)) void load_fragment(Thread *t, Matrix m, void *words, u64 base, u32 stride, int by_rows, u32 access) {
+static __attribute__((noinline, unused)) void load_fragment(Thread *t, Matrix m, void *words, u64 base, u32 stride,
+                                                            int by_rows, u32 access) {
     kp_meet(t, ~0u, 0, 0, access >> SITE_SHIFT);
     for (u32 i = 0, size = m.bits / 8; i < m.elements; i++)
-        __builtin_memcpy((u8 *)words + i * size, load(element_address(&m, t->lane, i, base, stride, by_rows), access), size);
+        __builtin_memcpy((u8 *)words + i * size, load(element_address(&m, t->lane, i, base, stride, by_rows), access),
+                         size);
     kp_meet(t, ~0u, 0, 0, access >> SITE_SHIFT);
 }
 
-static __attribute__((noinline, unused)) void store_fragment(Thread *t, Matrix m, void *words, u64 base, u32 stride, int by_rows, u32 access) {
+static __attribute__((noinline, unused)) void store_fragment(Thread *t, Matrix m, void *words, u64 base, u32 stride,
+                                                             int by_rows, u32 access) {
     kp_meet(t, ~0u, 0, 0, access >> SITE_SHIFT);
     for (u32 i = 0, size = m.bits / 8; i < m.elements; i++) {
         u64 value = 0;
@@ -88,9 +108,19 @@ COLLECTIVE(deal_rows) {
     EACH_LANE(lane, mask)
         for (u32 i = 0; i < argument / 2; i++) {
             u32 line = lane / 4, along = lane % 4 * 2;
-            lanes[lane]->out[i] = argument & 1
-                ? half_of(lanes, mask, 8 * i + along, line) | half_of(lanes, mask, 8 * i + along + 1, line) << 16
-                : half_of(lanes, mask, 8 * i + line, along) | half_of(lanes, mask, 8 * i + line, along + 1) << 16;
+            lanes[lane]->out[i] =
+                argument & 1
+                    ? half_of(lanes, mask, 8 * i + along, line) | half_of(lanes, mask, 8 * i + along + 1, line) << 16
+                    : half_of(lanes, mask, 8 * i + line, along) | half_of(lanes, mask, 8 * i + line, along + 1) << 16;
+        }
+}
+
+/* The reverse: each lane gets the row that it is to store. */
+COLLECTIVE(collect_rows) {
+    EACH_LANE(lane, mask)
+        for (u32 i = 0; i < 8; i++) {
+            u32 line = argument ? i : lane % 8, along = argument ? lane % 8 : i;
+            ((u16 *)lanes[lane]->out)[i] = half_of(lanes, mask, 4 * line + along / 2, lane / 8 * 2 + along % 2);
         }
 }
 

@@ -3,7 +3,8 @@
 #define WARP_H
 #include "kernel.h"
 
-#define EACH_LANE(lane, mask) for (u32 left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
+#define EACH_LANE(lane, mask) \
+    for (u32 left_ = (mask), lane; left_ && (lane = __builtin_ctz(left_), 1); left_ &= left_ - 1)
 #define COLLECTIVE(name) static inline void name(Thread *const *lanes, u32 mask, u32 argument)
 
 enum { SHFL_UP, SHFL_DOWN, SHFL_BFLY, SHFL_IDX };
@@ -12,8 +13,10 @@ COLLECTIVE(shuffle) {
         Thread *t = lanes[lane];
         s32 b = t->in[1] & 31, segment = t->in[2] >> 8 & 31;
         s32 first = lane & segment, last = first | (t->in[2] & 31 & ~segment);
-        s32 from = argument == SHFL_UP ? lane - b : argument == SHFL_DOWN ? lane + b
-                 : argument == SHFL_BFLY ? lane ^ b : (u32)(first | (b & ~segment));
+        s32 from = argument == SHFL_UP     ? lane - b
+                   : argument == SHFL_DOWN ? lane + b
+                   : argument == SHFL_BFLY ? lane ^ b
+                                           : (u32)(first | (b & ~segment));
         t->out[1] = argument == SHFL_UP ? from >= last : from <= last;
         if (!t->out[1]) from = lane;
         t->out[0] = mask >> from & 1 ? lanes[from]->in[0] : 0; /* undefined for an absent lane */
@@ -35,12 +38,17 @@ COLLECTIVE(match) {
     }
 }
 
-#define REDUCTION(name, T, combined) COLLECTIVE(name) { \
-    T a = lanes[__builtin_ctz(mask)]->in[0]; \
-    EACH_LANE(lane, mask & (mask - 1)) { T b = lanes[lane]->in[0]; a = combined; } \
-    EACH_LANE(lane, mask) lanes[lane]->out[0] = a; }
+#define REDUCTION(name, T, combined) \
+    COLLECTIVE(name) { \
+        T a = lanes[__builtin_ctz(mask)]->in[0]; \
+        EACH_LANE(lane, mask & (mask - 1)) { \
+            T b = lanes[lane]->in[0]; \
+            a = combined; \
+        } \
+        EACH_LANE(lane, mask) lanes[lane]->out[0] = a; \
+    }
 REDUCTION(reduce_add, u32, a + b)
-REDUCTION(reduce_and, u32, a & b)
+REDUCTION(reduce_and, u32, a &b)
 REDUCTION(reduce_or, u32, a | b)
 REDUCTION(reduce_xor, u32, a ^ b)
 REDUCTION(reduce_min_u32, u32, MIN(a, b))
@@ -49,7 +57,9 @@ REDUCTION(reduce_min_s32, s32, MIN(a, b))
 REDUCTION(reduce_max_s32, s32, MAX(a, b))
 
 /* The 64 bits of an mbarrier are opaque to a kernel. */
-typedef struct { u64 pending : 20, expected : 20, : 23, phase : 1; } Mbarrier;
+typedef struct {
+    u64 pending : 20, expected : 20, : 23, phase : 1;
+} Mbarrier;
 
 static inline u64 mbarrier_arrive(Mbarrier *m, u32 count, int drop) {
     Mbarrier before = *m;

@@ -1,0 +1,125 @@
+/* Global and constant memory: bounds, races, what was written, and probing. */
+#include "access.h"
+
+Machine kp;
+
+typedef struct {
+    u8 *data;
+    Stamp *writes, *reads;
+    u64 filled;
+    int was_read;
+} Shadow;
+
+static Region *regions;
+static Shadow *shadows;
+static pthread_mutex_t region_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void allow_fast_reads(u64 index, u64 size) {
+    for (int log = 0; log < 5; log++) kp.limit[log][index] = ((index << REGION_SHIFT) + size) >> log;
+}
+
+static void start_tracking(u64 index) {
+    u64 bytes = ((regions[index].size >> job->global_grain) + 1) * sizeof(Stamp);
+    shadows[index].writes = reserve(bytes), shadows[index].reads = reserve(bytes);
+}
+
+/* Reads of a buffer that nobody writes cannot race, so they go unrecorded. If a write follows after all,
+   the caller starts again with that buffer tracked from the first access. */
+static COLD void first_use(u64 index, u32 how) {
+    Region *region = &regions[index];
+    pthread_mutex_lock(&region_lock);
+    if (region->state == FRESH) {
+        if (how == READ) allow_fast_reads(index, region->size);
+        else start_tracking(index);
+        __atomic_store_n(&region->state, how == READ ? READ_ONLY : TRACKED, __ATOMIC_RELEASE);
+    } else if (region->state == READ_ONLY && how != READ) {
+        job->retrack = index;
+        _exit(0);
+    }
+    pthread_mutex_unlock(&region_lock);
+}
+
+static void probe(u64 index, u64 offset, u64 end, u32 how) {
+    Region *region = &regions[index];
+    Shadow *shadow = &shadows[index];
+    if (job->together) pthread_mutex_lock(&region_lock); /* any other probe has one worker */
+    while (region->period && shadow->filled < end) {
+        u64 at = shadow->filled % region->period;
+        u64 count = MIN(MIN(region->period - at, 1 << 16), region->size - shadow->filled);
+        __builtin_memcpy(shadow->data + shadow->filled, arena + region->start + at, count);
+        shadow->filled += count;
+    }
+    if (how != WRITE) region->read_low = MIN(region->read_low, offset), region->read_high = MAX(region->read_high, end);
+    if (how != READ)
+        region->write_low = MIN(region->write_low, offset), region->write_high = MAX(region->write_high, end);
+    region->atomic |= how == UPDATE;
+    if (how == READ && !region->read_low) allow_fast_reads(index, region->read_high);
+    if (job->together) pthread_mutex_unlock(&region_lock);
+}
+
+static __attribute__((noinline)) void global_conflict(Lane *lane, Stamp s, int wrote, u64 address, u32 access,
+                                                      u32 how) {
+    int same_block = s.origin == (lane->worker->block & NO_SITE);
+    u32 kind = how == UPDATE ? ATOMIC : access & VOLATILE ? IN_LOCKSTEP : PLAIN;
+    if (same_block ? ordered(lane, s) : lane->worker->acquired) return;
+    if (may_meet(lane, s, kind, same_block)) return;
+    /* Peeking at a value that others update atomically is common, and meant. */
+    if (how == READ ? s.kind == SAME_VALUE || s.kind == ATOMIC : how == UPDATE && !wrote) return;
+    note(lane,
+         (Report){RACE, .site = SITE(access), .address = address, .size = SIZE(access), .detail = how,
+                  .other_site = NO_SITE, .other_block = s.origin, .other_thread = s.thread, .other_wrote = wrote});
+}
+
+INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 access, u32 how, int same) {
+    u32 kind = same ? SAME_VALUE : how == UPDATE ? ATOMIC : access & VOLATILE ? IN_LOCKSTEP : PLAIN;
+    Stamp mine = stamp(lane, kind, lane->worker->block);
+    u64 last = (offset + SIZE(access) - 1) >> job->global_grain;
+    if (how == READ && !shadow->was_read) shadow->was_read = 1;
+    for (u64 i = offset >> job->global_grain; i <= last; i++) {
+        Stamp write = shadow->writes[i]; /* a stamp is one word, so other workers never see half of one */
+        if (how != READ) shadow->writes[i] = mine;
+        if (same) continue;
+        if (write.time) global_conflict(lane, write, 1, address, access, how);
+        if (!shadow->was_read) continue;
+        Stamp read = shadow->reads[i];
+        if (how != READ && read.time) global_conflict(lane, read, 0, address, access, how);
+        if (how == READ && (!read.time || (read.origin == mine.origin && ordered(lane, read)))) shadow->reads[i] = mine;
+    }
+}
+
+INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u64 high) {
+    u64 index = address >> REGION_SHIFT, offset = address - (index << REGION_SHIFT);
+    if (UNLIKELY(index >= job->region_count)) bad_access(lane, OUT_OF_BOUNDS, address, access, how);
+    Region *region = &regions[index];
+    check_range(lane, address, offset, region->size, access, how);
+    if (UNLIKELY(how == UPDATE || access & VOLATILE)) {
+        take_turn(lane->worker);
+        if (how != UPDATE) kp_pause(&lane->thread, SITE(access), how == READ ? address : 0);
+        if (how != WRITE) acquire(lane, access);
+    }
+    u8 *p = shadows[index].data + offset;
+    if (UNLIKELY(region->state == FRESH || (region->state == READ_ONLY && how != READ))) first_use(index, how);
+    u64 state = __atomic_load_n(&region->state, __ATOMIC_ACQUIRE);
+    if (UNLIKELY(state == READ_ONLY && how != READ)) first_use(index, how);
+    if (state == TRACKED)
+        track(lane, &shadows[index], address, offset, access, how, how == WRITE && holds(p, low, high, access));
+    else if (state == PROBED) probe(index, offset, offset + SIZE(access), how);
+    else if (state == CONSTANT && how != READ) bad_access(lane, READ_ONLY_WRITE, address, access, how);
+    if (how != READ && region->marks)
+        for (u64 i = offset >> region->mark_shift; i <= (offset + SIZE(access) - 1) >> region->mark_shift; i++)
+            arena[region->marks + i] = 1;
+    return p;
+}
+
+static void map_memory(void) {
+    regions = (Region *)(arena + job->regions);
+    shadows = reserve(job->region_count * sizeof(Shadow));
+    for (u64 i = 0; i < job->region_count; i++) {
+        Region *region = &regions[i];
+        shadows[i].data = region->state == PROBED ? reserve(region->size) : arena + region->start;
+        kp.delta[i] = (u64)shadows[i].data - (i << REGION_SHIFT);
+        if (region->state == TRACKED) start_tracking(i);
+        if (region->state == UNTRACKED || region->state == CONSTANT) allow_fast_reads(i, region->size);
+    }
+    kp.params = shadows[PARAM_REGION].data;
+}
