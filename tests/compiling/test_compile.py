@@ -248,7 +248,8 @@ def test_find_sees_kernels_whose_names_a_macro_pastes():
 
 
 def test_source_is_the_preprocessed_cut():
-    code = "#define N 64\nint host() { return 1; }\n__global__ void __launch_bounds__(N) k(int n) {\n  assert(n % N == 0);\n}"
+    code = "#define N 64\nint host() { return 1; }\n"
+    code += "__global__ void __launch_bounds__(N) k(int n) {\n  assert(n % N == 0);\n}"
     text = builder(code).source(KernelRef("k.cu", "k"), OPTIONS)
     assert text == "__global__ void __launch_bounds__(64) k(int n) {\nassert(n % 64 == 0);\n}\n"
 

@@ -34,6 +34,12 @@ FAITHFUL = {
         "float exp = __expf(x[t]); y[t] = __fdividef(exp, sqrtf(x[t])) + __fmaf_rn(0.1f, powf(x[t], 3), tanhf(1));",
         np.exp(X[:32]) / np.sqrt(X[:32]) + 0.1 * X[:32] ** 3 + np.tanh(1),
     ),
+    "a method named like a function": (
+        "struct M { __device__ float sqrt(float v) { return sqrtf(v) + 1; } };",
+        "float",
+        "y[t] = M().sqrt(x[t]) * logf(t + 1);",
+        (np.sqrt(X[:32]) + 1) * np.log(np.arange(1, 33)),
+    ),
     "halves": (
         "",
         "half",

@@ -30,7 +30,7 @@ _HALF_LIMITS = {
     "__nv_bfloat16": "bfloat16",
     "nv_bfloat16": "bfloat16",
 }
-_PROMOTING = word_set(
+PROMOTING = word_set(
     "acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 fabs fdim floor fma fmax fmin fmod hypot "
     "isfinite isinf isnan lgamma log log10 log1p log2 pow remainder round sin sinh sqrt tan tanh tgamma trunc"
 )
@@ -73,7 +73,7 @@ class Program:
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
         head += [libraries.includes(cut.uses, outside), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
-        head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & _PROMOTING)]
+        head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
         head.append(_limits(cut.uses) if preamble is None else preamble)
         head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
         probe = lex(signature.description_probe(cut), cut.kernel.at)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from kernpatch.validate.build.builder import Builder
@@ -92,7 +93,11 @@ class Comparison:
         reached = replace(reached, uncompiled=tuple(pair.skipped_in(old_cut, new_cut)))
         if reached.status != "changed":
             return Result(reached, covers=new_cut.own if new_cut else ())
-        old, new = (attempt(builder.compiled, ref, self.options) for builder, ref in versions)
+        # With machine code, since a report gives registers and asking later would compile again.
+        old, new = (
+            attempt(partial(builder.compiled, machine_code=True), ref, self.options)
+            for builder, ref in versions
+        )
         same = bool(old and new and same_code(old[2], new[2]))
         found: list[Sequence[Finding]] = []
         traced: list[Binary | None] = []

@@ -12,7 +12,7 @@ from kernpatch.validate.build.source.tokens import Token, words
 from kernpatch.validate.build.source.unit import Cut
 from kernpatch.validate.build.twin.functions import TYPES, definitions
 from kernpatch.validate.build.twin.memory import Memory
-from kernpatch.validate.build.twin.numbers import REFUSAL, refusal, widen
+from kernpatch.validate.build.twin.numbers import REFUSAL, plain_forms, refusal, widen
 from kernpatch.validate.build.twin.overloads import merge
 from kernpatch.validate.build.twin.unions import is_packed_block, mixed_union
 from kernpatch.validate.build.types import Binary, BuildError, CType
@@ -43,7 +43,8 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
     double = 2 if "float64" not in dtypes else 0 if "float32" in dtypes else 1
     scale = 4 if halves else 2
     untyped = any(scalar.kind == "pointer" for scalar in scalars)
-    names = sorted(cut.uses & definitions().keys())
+    wide = _widened(cut, original, scale, double, untyped)
+    names = sorted(name for name in cut.uses & definitions().keys() if TWIN_PREFIX + name in wide.uses)
     preamble = [
         f"#define KP_DOUBLE {double}",
         f"#define KP_DOUBLE_LIMITS KP_LIMITS_float{64 if double == 1 else 32}",
@@ -52,7 +53,7 @@ def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
         *(definitions()[name] for name in names),
     ]
     try:
-        twin = compiler.binary(_widened(cut, original, scale, double, untyped), "\n".join(preamble))
+        twin = compiler.binary(wide, "\n".join(preamble))
     except BuildError as error:
         if error.kind != "compile":
             raise
@@ -88,6 +89,7 @@ def _widened(cut: Cut, original: Binary, scale: int, double: int, untyped: bool)
         return name in types or name in TYPES or _CUDA_TYPE.fullmatch(name) is not None
 
     absent = {2: "double", 1: "float"}.get(double)
+    plain = plain_forms(cut)
     merged = merge(cut.declarations, ptx.places(original))
     memory = Memory(merged, scale, is_type)
     found = []
@@ -96,8 +98,8 @@ def _widened(cut: Cut, original: Binary, scale: int, double: int, untyped: bool)
             found.append(_stored_narrow(declaration, cut))
             continue
         tokens = _guarded(declaration, memory.rewrite(declaration))
-        found.append(declaration.rewritten(widen(tokens, absent)))
-    return Cut(cut.kernel, widen(cut.expression, None), found)
+        found.append(declaration.rewritten(widen(tokens, absent, plain)))
+    return Cut(cut.kernel, widen(cut.expression, None, {}), found)
 
 
 def _stored_narrow(block: Declaration, cut: Cut) -> Declaration:

@@ -1,10 +1,14 @@
 """A declaration's types, literals, math calls and inline PTX, widened."""
 
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 
+from kernpatch.validate.build.program import PROMOTING
 from kernpatch.validate.build.ptx import mark
 from kernpatch.validate.build.signature import TWIN_PREFIX
 from kernpatch.validate.build.source.tokens import Token, Tokens, closing, closing_angle, lex, spell, text_at
+from kernpatch.validate.build.source.unit import Cut
 from kernpatch.validate.build.twin.functions import definitions
 
 REFUSAL = "no twin "  # as in include/twin.h
@@ -31,7 +35,24 @@ def refusal(reason: str, at: Token) -> list[Token]:
     return lex(mark(REFUSAL + reason), at)
 
 
-def widen(tokens: Tokens, absent: str | None) -> list[Token]:
+def plain_forms(cut: Cut) -> dict[str, str]:
+    """`expf` and `__expf` to `exp`, where that name can mean nothing else.
+
+    The twins of two versions that differ only in precision are then one text, and are compiled once.
+    """
+    taken = set()
+    waiting = list(cut.own)
+    while waiting:
+        declaration = waiting.pop()
+        taken.update(declaration.names)
+        waiting += declaration.members()
+    for declaration in cut.own:
+        taken.update(name.text for name, after in pairwise(declaration.tokens) if after.text != "(")
+    forms = {form: name for name in PROMOTING - taken for form in (f"{name}f", f"__{name}f")}
+    return {form: name for form, name in forms.items() if form in definitions() and form not in taken}
+
+
+def widen(tokens: Tokens, absent: str | None, plain: Mapping[str, str]) -> list[Token]:
     """`absent` is "float" or "double", if the kernel was given no such type.
 
     Literals lose their `f` and so mean what they say, whichever of the two versions had one.
@@ -58,7 +79,7 @@ def widen(tokens: Tokens, absent: str | None) -> list[Token]:
                 out.pop()
             out.append(token.but(_RENAMED[text]))
         elif text in replaced:
-            out.append(token.but(TWIN_PREFIX + text))
+            out.append(token.but(plain.get(text, TWIN_PREFIX + text)))
         elif (text[0].isdigit() or text[0] == ".") and (literal := _SUFFIXED.fullmatch(text)):
             out.append(token.but(literal[1]))
         else:
@@ -73,7 +94,7 @@ def _assembly(operands: Tokens, at: Token) -> list[Token] | None:
     if (found := _APPROXIMATE.fullmatch(text)) and found[1] in _EXACT:
         function = _EXACT[found[1]]
         return widen(
-            lex(f"({found[2]}) = {'::' * function.isalnum()}{function}(double({found[3]}))", at), None
+            lex(f"({found[2]}) = {'::' * function.isalnum()}{function}(double({found[3]}))", at), None, {}
         )
     if _WIDTH_BOUND.search(text):
         return refusal("it has inline PTX that depends on the width of its data", at)[:-1]
