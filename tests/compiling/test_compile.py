@@ -292,3 +292,9 @@ def test_the_projects_own_names_win_over_ours():
         __global__ void k(std::enable_if<false, int>::type* x, int64_t n) { *x = KP + kp; }
         """
     assert stored(build(code)) == [42]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("k<flaot>", '"flaot" is undefined'), ("k<3>", "do not fit")])
+def test_bad_template_arguments_are_named(name, cause):
+    message = failure("template <class T> __global__ void k(T* x) {}", name).message
+    assert cause in message and "_kp" not in message

@@ -61,6 +61,12 @@ FAITHFUL = {
         "uint4 raw = ((const uint4*)x)[32 + t]; ((uint4*)y)[32 + t] = raw;",
         np.concatenate([X[:128] / np.tile([1, 1, 1, 3], 32), X[128:]]),
     ),
+    "pointer aliases": (
+        "typedef int4* Out;\nusing In = const int4*;",
+        "float",
+        "((Out)y)[t] = In(x)[t];",
+        X[:128],
+    ),
     "byte strides": (
         "",
         "float",

@@ -22,6 +22,10 @@ _BROKEN = "broken "
 _UNKNOWN_NAME = re.compile(
     r"is undefined|has no member|must be a class or namespace|is not a template|type name"
 )
+# Errors that follow from another: an unknown type in the first parameter, a kernel that cannot be named.
+_CONSEQUENCE = re.compile(
+    r'does not apply here|incomplete type "void"|_kp::(pointer_to|describe|Writer)|__nv_name_map'
+)
 _CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
 
 
@@ -130,8 +134,10 @@ class Compiler:
         return replace(cut, declarations=kept) if changes else None
 
     def _failure(self, errors: Sequence[Error], log: str) -> BuildError:
-        # This is how an unknown type in the first parameter begins to show.
-        errors = [error for error in errors if "does not apply here" not in error.message] or errors
+        causes = [error for error in errors if not _CONSEQUENCE.search(str(error))]
+        if errors and not causes and "_kp::pointer_to" in errors[0].message:
+            causes = [replace(errors[0], message="the template arguments do not fit this kernel")]
+        errors = causes or errors
         lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or log.strip().splitlines()[:_SHOWN]
         if any(_UNKNOWN_NAME.search(line) for line in lines):
             lines += self.unit.preprocessed.errors[:1]

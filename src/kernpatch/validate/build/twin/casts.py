@@ -2,12 +2,15 @@
 
 from kernpatch.validate.build.source.declarations import QUALIFIERS
 from kernpatch.validate.build.source.tokens import (
+    Token,
     Tokens,
     closing,
     closing_angle,
     inside_angles,
     is_name,
+    lex,
     outermost,
+    statements,
     text_at,
 )
 
@@ -77,3 +80,31 @@ def root(tokens: Tokens, at: int) -> str:
         cast = cast_at(tokens, at)
         at = cast[1] if cast else at + 1
     return text_at(tokens, at)
+
+
+def pointer_aliases(tokens: Tokens) -> set[str]:
+    """The names from `typedef int4* P;` and `using P = int4*;`."""
+    names = set()
+    for start, end in statements(tokens):
+        texts = [t.text for t in tokens[start:end] if t.text not in QUALIFIERS or t.text == "typedef"]
+        if "typedef" in texts and texts[-3:-2] == ["*"]:
+            names.add(texts[-2])
+        elif texts[0] == "using" and texts[-2:] == ["*", ";"]:
+            names.add(texts[1])
+    return names
+
+
+def with_named_casts(tokens: Tokens, aliases: set[str]) -> list[Token]:
+    """`(P)x` and `P(x)` as `reinterpret_cast<P>(x)`, where `P` is a pointer type."""
+    out = list(tokens)
+    for at in range(len(out) - 2, 0, -1):
+        if out[at].text not in aliases:
+            continue
+        cast, before, after = lex(f"reinterpret_cast<{out[at].text}>", out[at]), out[at - 1], out[at + 1]
+        if after.text == "(" and not is_name(before.text) and before.text not in (";", "{", "}", "::"):
+            out[at : at + 1] = cast
+        elif (before.text, after.text) == ("(", ")") and text_at(out, at - 2) != "sizeof":
+            if is_name(text_at(out, at + 2)) or text_at(out, at + 2) in ("(", "&", "*"):
+                end = operand_end(out, at + 2)
+                out[at - 1 : end] = [*cast, before, *out[at + 2 : end], after]
+    return out

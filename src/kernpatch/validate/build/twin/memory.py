@@ -29,7 +29,14 @@ from kernpatch.validate.build.source.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.build.twin.casts import cast_at, casts, operand_end, root
+from kernpatch.validate.build.twin.casts import (
+    cast_at,
+    casts,
+    operand_end,
+    pointer_aliases,
+    root,
+    with_named_casts,
+)
 
 _CARRIER = re.compile(r"u?int[24]?|float[24]|char|unsigned|u?int(8|32)_t")
 _BYTE = re.compile(r"\b(char|u?int8_t|byte)$")
@@ -45,6 +52,7 @@ class Memory:
         self._shared = {d.name for d in found if d.kind == "variable" and {"extern", "__shared__"} <= d.head}
         self._names = Counter(d.name for d in found)
         self._all = [token for d in found if d.name not in self._shared for token in d.tokens]
+        self._aliases = pointer_aliases(self._all)
 
     def rewrite(self, declaration: Declaration) -> list[Token]:
         tokens, shared = self._pools(declaration)
@@ -56,7 +64,7 @@ class Memory:
 
     def _pools(self, declaration: Declaration) -> tuple[list[Token], dict[str, str]]:
         """Shared memory that is only ever cast becomes a pool, with room for any type at any offset."""
-        tokens = list(declaration.tokens)
+        tokens = with_named_casts(declaration.tokens, self._aliases)
         shared = dict.fromkeys(self._shared, "shared")
         for start, end in reversed(list(statements(tokens)) if "__shared__" in declaration.uses else []):
             texts = words(tokens[start:end])
