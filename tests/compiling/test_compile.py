@@ -298,3 +298,13 @@ def test_the_projects_own_names_win_over_ours():
 def test_bad_template_arguments_are_named(name, cause):
     message = failure("template <class T> __global__ void k(T* x) {}", name).message
     assert cause in message and "_kp" not in message
+
+
+def test_a_broken_specialisation_is_not_passed_over_for_the_primary():
+    code = """
+        #include <vendor.h>
+        template <class T> struct Step { static __device__ T of(T v) { return v; } };
+        template <> struct Step<int> { static __device__ int of(int v) { return v + tpyo; } };
+        __global__ void k(int* x) { *x = Step<int>::of(*x); }
+        """
+    assert failure(code).message.startswith('k.cu:3: identifier "tpyo"')

@@ -217,3 +217,7 @@ def test_structs_and_symbols_are_widened_but_packed_blocks_are_not():
         ("n", 8, "int32"),
     ]
     assert twin.symbols[0].type.size == 16 and ", 34" in twin.ptx
+
+
+def test_a_files_name_is_no_instruction():
+    assert ".f64" in build({"mma.cu": kernel("y[t] = x[t] / 3;")}, path="mma.cu", twin=True).ptx

@@ -116,21 +116,24 @@ class Compiler:
             if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
                 continue
             for holder in holders:
-                if holder.kind == "function" and not (
-                    twin or self.unit.missing or "constexpr" in holder.head
-                ):
+                if holder.kind != "function":
+                    # With all of its name, or the kernel might quietly get another specialisation.
+                    changes |= {d: None for d in cut.own if d is holder or (d.name and d.name == holder.name)}
+                elif "constexpr" in holder.head:
+                    changes |= {d: None for d in cut.own if d.name == holder.name}
+                elif not (twin or self.unit.missing):
                     return None  # it is wrong whether or not this kernel calls it
-                in_body = holder.body_at is not None and error.place >= holder.tokens[holder.body_at].place
-                if holder.kind == "function" and in_body and "// kernpatch" not in spell(holder.tokens):
+                elif (
+                    holder.body_at is None
+                    or error.place < holder.tokens[holder.body_at].place
+                    or _is_stub(holder)
+                ):
+                    changes[holder] = None  # its parameters are of types that the kernel cannot have
+                elif holder not in changes:
                     body = lex(f"{{ {ptx.mark(f'{_BROKEN}{len(set_aside)}')} }}", holder.at)
-                    head = [token for token in holder.tokens[: holder.body_at] if token.text != "constexpr"]
-                    device = lex("__device__", head[holder.name_at - 1]) * ("__device__" not in holder.head)
-                    head[holder.name_at - 1 : holder.name_at - 1] = device * (holder.template is None)
-                    changes.setdefault(holder, holder.rewritten([*head, *body]))
+                    changes[holder] = holder.rewritten([*holder.tokens[: holder.body_at], *body])
                     set_aside.append(error)
-                else:
-                    changes[holder] = None
-        kept = [found for d in cut.declarations if (found := changes.get(d, d))]
+        kept = [found for d in cut.declarations if (found := d if d.is_kernel else changes.get(d, d))]
         return replace(cut, declarations=kept) if changes else None
 
     def _failure(self, errors: Sequence[Error], log: str) -> BuildError:
@@ -167,6 +170,10 @@ class Compiler:
         }
         registers, spills = resources(output.log, entry)
         return Binary(text, entry, tuple(parameters), own, 1, output.cubin, registers, spills, tuple(symbols))
+
+
+def _is_stub(function: Declaration) -> bool:
+    return any(ptx.marks(token.text) and _BROKEN in token.text for token in function.tokens)
 
 
 def _label(text: str, name: str) -> str:

@@ -64,9 +64,14 @@ def same_code(a: Binary, b: Binary) -> bool:
     return _code(a) == _code(b)
 
 
+def instructions(binary: Binary) -> str:
+    """The PTX without comments and line information."""
+    return _NOT_CODE.sub("", binary.ptx)
+
+
 def _code(binary: Binary) -> list[str]:
     numbers: dict[str, int] = {}
-    text = _NOT_CODE.sub("", binary.ptx)
+    text = instructions(binary)
     return _MANGLED.sub(lambda name: f"_Z{numbers.setdefault(name[0], len(numbers))}", text).split()
 
 

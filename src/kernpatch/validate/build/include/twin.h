@@ -72,7 +72,8 @@ struct Float3 { using kp_twin = void; double x, y, z; };
 struct Float4 { using kp_twin = void; double x, y, z, w; };
 
 // A `B` that only moves floating-point data around. Zero is the one value that means the same in both.
-template <class B, int Bytes, int Scale, bool Pool> struct alignas(alignof(B) * Scale < 8 ? alignof(B) * Scale : 8) Carrier {
+template <class B, int Bytes, int Scale, bool Pool>
+struct alignas(alignof(B) * Scale < 8 ? alignof(B) * Scale : 8) Carrier {
   using kp_twin = void;
   using Word = pick<Bytes * Scale % 8 == 0, unsigned long long, char>;
   Word words[Bytes * Scale / sizeof(Word)];
@@ -117,7 +118,8 @@ template <class B, int Bytes, int S, bool P> struct Carried<Carrier<B, Bytes, S,
   using type = B;
   static constexpr bool pool = P;
 };
-template <class T> constexpr bool is_vector = among<T, int2, int4, uint2, uint4, Float2, Float4, double2, longlong2, ulonglong2>;
+template <class T> constexpr bool is_vector =
+    among<T, int2, int4, uint2, uint4, Float2, Float4, double2, longlong2, ulonglong2>;
 template <class T> constexpr bool is_byte = among<T, char, signed char, unsigned char>;
 template <class Like, class T> using like = pick<same<Like, const Like>, const T, T>;
 
@@ -127,12 +129,14 @@ template <class To, Origin From = anywhere, class S> __device__ auto cast_pointe
   constexpr bool pool = Carried<plain<S>>::pool;
   if constexpr (among<To, void, plain<S>>) return (To*)p;
   else if constexpr (among<S, void>) {
-    if constexpr (scale<To> != 1 || !KP_UNTYPED) KP_REFUSE("it casts an untyped pointer, whose data cannot be widened");
+    if constexpr (scale<To> != 1 || !KP_UNTYPED)
+      KP_REFUSE("it casts an untyped pointer, whose data cannot be widened");
     return (To*)p;
   } else if constexpr (pool && is_byte<D>) return (like<To, carrier<D, scale<S>, true>>*)p;
   else if constexpr (pool && (scale<To> != 1 || !is_vector<D>)) return (To*)p;
   else if constexpr (scale<S> == scale<To> && scale<S> != 0) return (To*)p;
-  else if constexpr (From != anywhere && !is_vector<D> && !is_byte<D> && (scale<To> < scale<S> || From == shared_offset))
+  else if constexpr (From != anywhere && !is_vector<D> && !is_byte<D> &&
+                     (scale<To> < scale<S> || From == shared_offset))
     return (To*)p;
   else if constexpr (scale<S> > scale<To> && scale<To> != 0 && !pool) return (like<To, carrier<D, scale<S>>>*)p;
   else {
@@ -166,9 +170,13 @@ template <class T, class S> __device__ void* copy(T* to, const S* from, unsigned
   }
 }
 template <class T> __device__ void* fill(T* to, int value, unsigned long bytes) {
-  if constexpr (among<T, void>) KP_REFUSE("it fills untyped memory");
-  else if (value && scale<T> != 1) KP_BITS;
-  return memset((void*)to, value, bytes * (scale<pick<among<T, void>, char, T>> ? scale<pick<among<T, void>, char, T>> : 1));
+  if constexpr (among<T, void>) {
+    KP_REFUSE("it fills untyped memory");
+    return to;
+  } else {
+    if (value && scale<T> != 1) KP_BITS;
+    return memset((void*)to, value, bytes * (scale<T> ? scale<T> : 1));
+  }
 }
 
 template <class T> __device__ T* aligned(T* pointer, int) { return pointer; }
@@ -183,7 +191,8 @@ template <class T, class F> __device__ T by_words(T value, F move) {
 // As templates, these give way to a project's own overloads.
 #define KP_TWIN template <class T, _kp::only<_kp::twin<T>> = 0> __device__
 #define KP_LOAD(name) KP_TWIN T name(const T* p) { return *p; }
-#define KP_STORE(name) template <class T, class V, _kp::only<_kp::twin<T>> = 0> __device__ void name(T* p, V v) { *p = v; }
+#define KP_STORE(name) \
+  template <class T, class V, _kp::only<_kp::twin<T>> = 0> __device__ void name(T* p, V v) { *p = v; }
 #define KP_SHUFFLE(name) \
   KP_TWIN T name(unsigned mask, T value, int lane, int width = 32) { \
     return _kp::by_words(value, [=](double word) { return name(mask, word, lane, width); }); \

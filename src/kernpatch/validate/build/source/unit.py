@@ -9,7 +9,13 @@ from functools import cache, cached_property
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build.source.declarations import ACCESS, Declaration, declarations, names_used
+from kernpatch.validate.build.source.declarations import (
+    ACCESS,
+    CLASS_KEYS,
+    Declaration,
+    declarations,
+    names_used,
+)
 from kernpatch.validate.build.source.headers import STAND_IN, Headers, bundled
 from kernpatch.validate.build.source.macros import Macro
 from kernpatch.validate.build.source.preprocess import Preprocessed, preprocess
@@ -195,16 +201,15 @@ class Unit:
                 if member.kind != "function" or self.usable(member) or _shapes_the_class(member)
             ]
             opened = declaration.with_members(kept)
-            key = next(at for at in range(declaration.name_at, -1, -1) if opened.tokens[at].text in _KEYS)
+            key = next(
+                at for at in range(declaration.name_at, -1, -1) if opened.tokens[at].text in CLASS_KEYS
+            )
             tokens = [
                 t.but("struct") if at == key and t.text == "class" else t
                 for at, t in enumerate(opened.tokens)
             ]
             self._cut_forms[declaration] = replace(opened, tokens=tokens)
         return self._cut_forms.get(declaration, declaration)
-
-
-_KEYS = ("struct", "class", "union")
 
 
 def _shapes_the_class(method: Declaration) -> bool:

@@ -32,12 +32,13 @@ _STILL_NARROW = r"cvt\.rn\.f32\.f64|\b(?:add|sub|mul|fma|div)(?:\.\w+)*\.(?:f32|
 
 def build_twin(compiler: Compiler, cut: Cut, original: Binary) -> Binary:
     """Raises `BuildError("twin")`, with the reason, where the result might compute something else."""
+    code = ptx.instructions(original)
     for pattern, reason in _UNWIDENED.items():
-        if re.search(pattern, original.ptx):
+        if re.search(pattern, code):
             raise BuildError("twin", reason)
     scalars = list(leaves(_types(original)))
     dtypes = {scalar.dtype for scalar in scalars}
-    halves = not dtypes.isdisjoint(("float16", "bfloat16")) or re.search(r"\.b?f16", original.ptx) is not None
+    halves = not dtypes.isdisjoint(("float16", "bfloat16")) or re.search(r"\.b?f16", code) is not None
     if not halves and "float32" not in dtypes and not _narrow_in(cut, original):
         raise BuildError("twin", "it has no floating type narrower than double")
     double = 2 if "float64" not in dtypes else 0 if "float32" in dtypes else 1
