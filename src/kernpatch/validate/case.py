@@ -22,6 +22,7 @@ class Evidence:
     """What the runs of a kernel have seen, over all its cases."""
 
     wrote: bool = False
+    wrong: bool = False  # a case was `different` or `fault`, so that errors no longer decide anything
     executed: dict[Version, set[Line]] = field(default_factory=lambda: {"before": set(), "after": set()})
     unchecked: list[str] = field(default_factory=list)  # cases that ran on the GPU alone
     original_faults: dict[Fault, str] = field(default_factory=dict)  # with the case that showed each
@@ -69,12 +70,15 @@ class _Case:
                 checked = self.first.before.executed is not None
                 self._try(Trial(self.bench, self.plan, Draw(family), checked))
         scaled = len(families) == 1 and not is_random(self.plan.after)
-        for family in families:
+        for family in () if self.evidence.wrong or self.plan.degenerate else families:
             for seed in range(1, MAX_RUNS):
                 if self._settled(family, seed) or not self._go_on():
                     break
                 self._try(Trial(self.bench, self.plan, Draw(family, seed, scaled), check=False))
         verdict, reason, shown = self._verdict()
+        self.evidence.wrong |= verdict in ("fault", "different") and not (
+            self.plan.expect or self.plan.reference
+        )
         before, after = (shown.before.measures, shown.after.measures) if shown else (Measures(), Measures())
         if not (self.first.before.faults or self.first.after.faults):
             before = replace(before, time_ms=self.first.time("before"))
@@ -147,7 +151,7 @@ class _Case:
             changed = [name for name in planes if not measure.same(planes[name], trial.inputs[name])]
             if changed:
                 evidence.wrote = trial.huge or any(
-                    not np.isnan(planes[name][measure.differs(planes[name], trial.inputs[name])]).all()
+                    np.isfinite(planes[name][measure.differs(planes[name], trial.inputs[name])]).any()
                     for name in changed
                 )
             else:
@@ -262,7 +266,7 @@ class _Case:
         for (family, name), it in self.accuracy.items():
             if it.spoiled:
                 return "regressed", _with_family(f"there is a new NaN or Inf: {it.spoiled}", family), usual
-            if family != "constant" and it.regressed and "twins" not in found:
+            if family != "constant" and it.regressed and "twins" not in found and not self.plan.degenerate:
                 change = f"from {it.before.ulp:.3g} to {it.after.ulp:.3g} ULP"
                 return (
                     "regressed",
@@ -273,7 +277,7 @@ class _Case:
             return "fixed", found["fixed"], usual
         if "compared" not in found:
             return "inconclusive", found["unclear"], usual
-        if better := [it for it in main.values() if it.improved]:
+        if better := [it for it in main.values() if it.improved and not self.plan.degenerate]:
             return "improved", None, max(better, key=lambda it: it.before.relative)
         for (family, name), it in self.accuracy.items():
             if it.cured and family != "constant":

@@ -12,8 +12,9 @@ from kernpatch.validate.backends.protocol import Line, Unsupported
 from kernpatch.validate.case import Evidence, Judged, judge_case
 from kernpatch.validate.layout import Unplannable
 from kernpatch.validate.machine import describe
+from kernpatch.validate.narrowing import narrowed
 from kernpatch.validate.prepare import Decided, Preparation
-from kernpatch.validate.target import blaming
+from kernpatch.validate.target import Target, blaming
 from kernpatch.validate.trial import Version
 
 
@@ -112,12 +113,20 @@ def _run(work: Preparation, result: KernelResult) -> Row:
     if not evidence.wrote and not work.unchanged:
         result = doubt(
             result,
-            "neither version writes any output but NaN; "
+            "neither version writes a finite output; "
             "a spec would have to state `args` and a launch that make it work",
         )
     if work.relaunched and (problem := pairing.other_buffers(versions.before, work.sites)):
         result = doubt(result, problem)
+    if not work.unchanged and (narrowing := _narrowing(work.target)):
+        result = doubt(result, f"{narrowing}, and no run can show that its values always fit")
     return _with_lines(work, result, evidence)
+
+
+def _narrowing(target: Target) -> str | None:
+    versions = (target.change.before, target.before_ref), (target.change.after, target.ref)
+    old, new = (f"{ref.name}\n{builder.source(ref, target.options)}" for builder, ref in versions)
+    return narrowed(old, new)
 
 
 def _combine(result: KernelResult, cases: Sequence[Judged]) -> KernelResult:
@@ -179,7 +188,7 @@ def _with_lines(work: Preparation, result: KernelResult, evidence: Evidence) -> 
     if missed and evidence.unchecked and result.verdict != "identical":
         # The changed bits show that the change ran, though not that every line of it did.
         return Row(replace(result, notes=(*result.notes, f"not seen to run: {spell_lines(missed)}")))
-    return Row(result, frozenset(ran), frozenset(missed))
+    return Row(result, frozenset(ran - missed), frozenset(missed))
 
 
 def _notes(work: Preparation, cases: Sequence[Judged], evidence: Evidence) -> tuple[str, ...]:

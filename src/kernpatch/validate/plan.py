@@ -72,6 +72,7 @@ class Plan:
     reference: str | None = None
     tolerance: Tolerance | None = None
     inferred: bool = False
+    degenerate: bool = False  # its errors say little, as those of a variance of one value; larger cases do
 
     @property
     def size(self) -> int:

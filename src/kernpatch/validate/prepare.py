@@ -15,8 +15,9 @@ from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import Verdict
 from kernpatch.recipe.spec import Entry, LaunchKeys
 from kernpatch.validate import pairing
+from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.build import Binary, BuildError
-from kernpatch.validate.infer.complete import NotInferred, Request, complete
+from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.entry import Unlaunchable
 from kernpatch.validate.infer.sites import Site, plain_name, sites_of
 from kernpatch.validate.inputs import Draw
@@ -29,6 +30,7 @@ from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Target, blaming
 from kernpatch.validate.trial import VERSIONS, Bench, Trial, Version
 
+_FEW = 4  # elements
 _THREADS_A_SECOND = {False: 2e8, True: 2e11}  # of an empty kernel on a CPU and a GPU: no real one is faster
 
 
@@ -60,6 +62,7 @@ class Preparation:
         self.entry = target.entry
         self.folder = target.spec.file.parent if target.spec else Path()
         self.notes: list[str] = []
+        self.faults: dict[str, Fault] = {}  # of the original, in inferred cases that were not kept
         self.inferred: dict[str, Any] | None = None
         self._binaries = {version: pool.submit(self._build, version) for version in ("before", "after")}
         self._twins: dict[Version, Future[Program | BuildError]] = {}
@@ -120,6 +123,9 @@ class Preparation:
             )
             return Versions(after, after, reason, {})
         before = Program(old)
+        if not before.same_code(after):  # traced code shows whether the body of a one-line `if` ran
+            reached = self.target.reached
+            before, after = Program(reached.traced_before or old), Program(reached.traced_after or new)
         # Sites are read only where they can matter: they cost more than a compile.
         moved = self.relaunched or [p.name for p in old.parameters] != [p.name for p in new.parameters]
         names = pairing.new_names(before, after, self.sites if moved else (), self._stated)
@@ -139,6 +145,11 @@ class Preparation:
     def unchanged(self) -> bool:
         """The same code, launched in the same way."""
         return self.versions.before is self.versions.after and not self.relaunched
+
+    @property
+    def guessed(self) -> bool:
+        """Whether inference had no launch site to go by."""
+        return GUESSED in self.notes or not self.sites
 
     def start_twins(self) -> None:
         """Build and translate all four programs side by side."""
@@ -237,7 +248,9 @@ class Preparation:
         entry = msgspec.structs.replace(entry, kernel=self.target.ref.name, file=self.target.ref.path)
         wanted = [change.evidence for change in self.target.reached.after if change.evidence]
         sites = [Site(site.after, site.after) for site in self.sites] if versions.alone else self.sites
-        request = Request(entry, self.folder, versions.before, versions.after, sites, wanted)
+        source = self.target.change.after.source(self.target.ref, self.target.options)
+        request = Request(entry, self.folder, versions.before, versions.after, source, sites, wanted)
+        self.faults = request.faults
         now = time.monotonic()
         try:
             keys, notes = complete(request, cpu, now + (deadline - now) / 2)
@@ -267,7 +280,8 @@ class Preparation:
             before = after if self.unchanged or versions.alone else plan.before
             plans.append(replace(plan, before=before, after=after, inferred=inferred))
             self._check_budget(plans[-1])
-        return plans
+        longest = max(plan.size for plan in plans)
+        return [replace(plan, degenerate=plan.size <= _FEW < longest) for plan in plans]
 
     def _check_budget(self, plan: Plan) -> None:
         settings = self.settings

@@ -40,7 +40,7 @@ def validate(
             for work in stated:
                 work.check()
             others, unreached = unnamed(change, options, targets) if auto and changed else ([], [])
-            rows = judge_all(stated, others, machine, settings, pool)
+            rows = judge_all(stated, others, machine, settings)
     finally:
         machine.close()
     targets += others

@@ -51,7 +51,9 @@ class Target:
     @cached_property
     def reached(self) -> Reached:
         change = self.change
-        return self.known or changes(change.before, change.after, self.ref, self.options, change.paths)
+        return self.known or changes(
+            change.before, change.after, self.ref, self.options, change.paths, trace=True
+        )
 
     @property
     def before_ref(self) -> KernelRef:
@@ -122,7 +124,7 @@ def unnamed(
     change: Change, options: BuildOptions, taken: Sequence[Target]
 ) -> tuple[list[Target], list[Unreached]]:
     """The kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
-    found = reach(change.before, change.after, change.paths, options)
+    found = reach(change.before, change.after, change.paths, options, trace=True)
     targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
         ref = KernelRef(kernel.document.path, kernel.qualified)

@@ -1,14 +1,25 @@
 """Judge many kernels at once, and report progress."""
 
+import multiprocessing
 import os
-from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
 
+from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.kernel import Row, judge_kernel
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.prepare import Preparation
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Target
+
+T = TypeVar("T")
+_FORK_FROM = 6  # kernels; fewer gain more from sharing one process's compiles
+_inherited: Callable[[int], Any]  # in a worker process: its job
 
 
 def cores() -> int:
@@ -16,28 +27,73 @@ def cores() -> int:
 
 
 def judge_all(
-    stated: Sequence[Preparation],
-    others: Sequence[Target],
-    machine: Machine,
-    settings: Settings,
-    pool: Executor,
+    stated: Sequence[Preparation], others: Sequence[Target], machine: Machine, settings: Settings
 ) -> list[Row]:
-    """The rows, in the order given. `pool` is for compiles, which the judging threads wait on."""
+    """The rows, in the order given."""
+
+    def judge(index: int) -> Row:
+        if index < len(stated):
+            return judge_kernel(stated[index])
+        with ThreadPoolExecutor(4) as compiles:
+            return judge_kernel(Preparation(others[index - len(stated)], machine, settings, compiles))
+
     names = [target.ref.name for target in (*(work.target for work in stated), *others)]
-    progress = settings.progress or (lambda done, total, name: None)
-    judges = ThreadPoolExecutor(cores())
+    return share_out(judge, names, machine, settings, len(stated))
+
+
+def share_out(
+    job: Callable[[int], T], names: Sequence[str], machine: Machine, settings: Settings, begun: int = 0
+) -> list[T]:
+    """Do `job` for the index of each name. The first `begun` have work under way in this process."""
+    rows: dict[int, T] = {}
+
+    def report() -> None:
+        if settings.progress and names:
+            current = next((name for index, name in enumerate(names) if index not in rows), names[-1])
+            settings.progress(len(rows), len(names), current)
+
+    # Much of inference is Python, which threads cannot share out. A GPU's one worker cannot be forked.
+    fork = len(names) - begun >= _FORK_FROM and cores() > 1 and not machine.on_gpu and sys.platform == "linux"
+    split = begun if fork else len(names)
+    report()
+    for batch in (_in_threads(job, range(split)), _in_processes(job, range(split, len(names)))):
+        for index, row in batch:
+            rows[index] = row
+            report()
+    return [rows[index] for index in range(len(names))]
+
+
+def _in_threads(job: Callable[[int], T], indices: range) -> Iterator[tuple[int, T]]:
+    yield from _collect(ThreadPoolExecutor(cores()), job, indices)
+
+
+def _in_processes(job: Callable[[int], T], indices: range) -> Iterator[tuple[int, T]]:
+    if indices:
+        context = multiprocessing.get_context("fork")  # a project's readers cannot be pickled
+        try:
+            yield from _collect(
+                ProcessPoolExecutor(min(cores(), len(indices)), context, _inherit, (job,)), _work, indices
+            )
+        except BrokenProcessPool:
+            raise KernpatchError("a validation process was killed, perhaps for lack of memory") from None
+
+
+def _inherit(job: Callable[[int], Any]) -> None:
+    global _inherited
+    _inherited = job
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # the parent reports an interruption
+
+
+def _work(index: int) -> Any:
+    return _inherited(index)
+
+
+def _collect(executor: Executor, job: Callable[[int], T], indices: range) -> Iterator[tuple[int, T]]:
     try:
-        futures = [judges.submit(judge_kernel, work) for work in stated]
-        futures += [
-            judges.submit(lambda target: judge_kernel(Preparation(target, machine, settings, pool)), target)
-            for target in others
-        ]
-        waiting = dict(zip(futures, names, strict=True))
-        progress(0, len(names), next(iter(names), ""))
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # idle threads at a fork
+            futures = {executor.submit(job, index): index for index in indices}
         for future in as_completed(futures):
-            future.result()
-            name = waiting.pop(future)
-            progress(len(names) - len(waiting), len(names), next(iter(waiting.values()), name))
-        return [future.result() for future in futures]
+            yield futures[future], future.result()
     finally:
-        judges.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)

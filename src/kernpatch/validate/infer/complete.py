@@ -1,7 +1,7 @@
 """From no spec, or part of one, to an entry that states every case."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import msgspec
 from kernpatch.recipe import expression
 from kernpatch.recipe.spec import Case, Entry
 from kernpatch.validate.backends.cpu.backend import CpuBackend
-from kernpatch.validate.backends.protocol import Line
+from kernpatch.validate.backends.protocol import Fault, Line
 from kernpatch.validate.infer import geometry as geometries
 from kernpatch.validate.infer.entry import Keys, cases_for, hoist
 from kernpatch.validate.infer.geometry import Geometry, Variable, variables_in
@@ -23,6 +23,7 @@ from kernpatch.validate.program import Program
 from kernpatch.validate.trial import Version
 
 _MOST_SITES = 4
+GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"
 
 
 class NotInferred(Exception):
@@ -35,8 +36,10 @@ class Request:
     folder: Path
     before: Program
     after: Program
+    source: str  # of the kernel and what it calls
     sites: Sequence[Site]
     wanted: Sequence[frozenset[Line]] = ()  # for each change, the lines of which one should run
+    faults: dict[str, Fault] = field(default_factory=dict)  # is given those of the original, by case
 
 
 def complete(request: Request, cpu: CpuBackend, deadline: float) -> tuple[Keys, list[str]]:
@@ -62,6 +65,7 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> tuple[Keys, 
                 n for i in range(len(names) + 1) if (n := f"{label} #{i + 1}" if i else label) not in names
             )
             cases.append(_merged(own, keys))
+        request.faults.update(search.dropped)
         if search.dropped:
             dropped, fault = "; ".join(search.dropped), next(iter(search.dropped.values()))
             notes.append(
@@ -107,7 +111,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
         assert geometry.site is not None
         if search.found and not geometry.site.changed and _covered(search.found, request):
             break
-        fixed = _bound(geometry, said)
+        fixed = _bound(geometry, said).dividing(request.source)
         start = search.start([fixed], pinned=stated or geometry.site.changed)
         if geometry.site.changed and not (start := start or search.fallback()):
             raise NotInferred(
@@ -116,24 +120,27 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
         if start:
             search.vary(start) if vary else search.found.append(Found("default", start))
         if not geometry.site.changed and (not start or (vary and not stated and not fixed.named("size"))):
-            loose = _bound(geometries.loosened(geometry, request.before), said)
+            loose = _bound(geometries.loosened(geometry, request.before), said).dividing(request.source)
             if (not start or loose.named("size")) and (other := search.start([loose], stated)):
                 search.vary(other) if vary else search.found.append(Found("default", other))
                 start = other
         if start:
             notes.append(f"the launch is inferred from {geometry.site.place}")
     if not search.found and not search.fallback():
-        guesses = [_bound(geometry, said) for geometry in geometries.guessed(request.before)]
+        guesses = [
+            _bound(geometry, said).dividing(request.source) for geometry in geometries.guessed(request.before)
+        ]
         if start := search.start(guesses[: 1 if said.block else None], stated):
             search.vary(start) if vary else search.found.append(Found("default", start))
             if vary and said.block is None:
                 search.other_blocks(start, guesses)
             if said.block is None or said.grid is None:
-                notes.append("no launch site gave a usable launch, so it is guessed from the kernel's code")
+                notes.append(GUESSED)
     if not search.found:
         if not (start := search.fallback()):
             if prober.unsupported:
                 raise prober.unsupported
+            request.faults.update({"the first tried": search.fault} if search.fault else {})
             cause = (
                 f"it faults: {describe(search.fault)}"
                 if search.fault

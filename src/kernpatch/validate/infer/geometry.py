@@ -68,6 +68,7 @@ class Geometry:
     site: Site | None = None
     exact: bool = False  # the site's own grid and arguments
     aliases: Mapping[str, str] = field(default_factory=dict)  # variables that the patch renamed
+    wishes: tuple[str, ...] = ()  # conditions that the kernel probably counts on
 
     def named(self, *roles: Role) -> list[str]:
         return [name for name, variable in self.variables.items() if variable.role in roles]
@@ -81,6 +82,20 @@ class Geometry:
     def violations(self, values: Mapping[str, Number]) -> int:
         values = self.complete(values)
         return sum(not _holds(condition, values) for condition in self.conditions)
+
+    def distance(self, values: Mapping[str, Number]) -> int:
+        """How far from what is needed, and then from what is wished for."""
+        unmet = sum(not _holds(wish, self.complete(values)) for wish in self.wishes)
+        return self.violations(values) * (len(self.wishes) + 1) + unmet
+
+    def dividing(self, source: str) -> "Geometry":
+        """Where the kernel divides one parameter by another, as in `C / NH`, wish for a whole quotient."""
+        scalars = self.before.scalars
+        pairs = dict.fromkeys(re.findall(r"(?<![\w.])(\w+) ?/ ?(\w+)\b", source))
+        texts = [(scalars[a], scalars[b]) for a, b in pairs if a in scalars and b in scalars]
+        sizes = set(self.named("size"))
+        wishes = (f"({a}) % ({b}) == 0 and ({a}) > ({b})" for a, b in texts if sizes & set(variables_in(a)))
+        return replace(self, wishes=tuple(wishes))
 
 
 def _holds(condition: str, values: Mapping[str, Number]) -> bool:

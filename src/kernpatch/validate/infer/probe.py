@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe.expression import Number
@@ -15,6 +17,7 @@ from kernpatch.validate.backends.protocol import Dim3, Fault, Line, Unsupported
 from kernpatch.validate.infer.geometry import Formulas, Geometry, thread_limit
 from kernpatch.validate.inputs import Draw, make_inputs
 from kernpatch.validate.layout import is_float, layout_of
+from kernpatch.validate.measure import differs, wide
 from kernpatch.validate.plan import Given, Side, layouts_of, make_side, sized
 from kernpatch.validate.program import Program
 from kernpatch.validate.trial import Version
@@ -58,6 +61,10 @@ class Footprint:
     executed: frozenset[Line]
     faults: tuple[Fault, ...]
     work: int
+
+    @property
+    def stopped(self) -> bool:
+        return any(fault.fatal for fault in self.faults)
 
     @property
     def shape(self) -> tuple[object, ...]:
@@ -135,7 +142,7 @@ class Prober:
         grid = [1, 1, 1]
         found = self._run(point, version, (1, 1, 1))
         for axis, name in enumerate("xyz"):
-            if found and self.programs[version].uses(rf"%ctaid\.{name}"):
+            if found and not found.stopped and self.programs[version].uses(rf"%ctaid\.{name}"):
                 found = self._cover(found, version, grid, axis)
         return found
 
@@ -150,7 +157,7 @@ class Prober:
         key = id(point.geometry), axis
         if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
             some, more = run(23), run(41)
-            if some is None or more is None:
+            if some is None or more is None or more.stopped:
                 return run(_FREE_GRID[axis])
             self._unguarded[key] = some.extents != more.extents
         if self._unguarded[key]:
@@ -203,6 +210,20 @@ class Prober:
         if key not in self._patterns:
             self._patterns = {key: make_inputs(side, layouts, Draw("positive"))}
         return self._patterns[key]
+
+    def is_telling(self, footprint: Footprint) -> bool:
+        """Whether most of the original's outputs are finite, and some are not zero."""
+        program, side = self.programs["before"], footprint.side
+        buffers = {
+            name: replace(it, shape=(footprint.extents.get(name, it.count),)) if it.data is None else it
+            for name, it in side.buffers.items()
+        }
+        side = replace(side, buffers=buffers)
+        inputs = make_inputs(side, layouts_of((program.slots, side)), Draw("positive"))
+        run = self.cpu.run(program.launch(side, inputs, GENEROUS.seconds))
+        planes = program.outputs(side, run)
+        values = np.concatenate([wide(data[differs(data, inputs[name])]) for name, data in planes.items()])
+        return bool(values.any()) and bool(np.isfinite(values).mean() > 0.9)
 
     def fits(self, footprint: Footprint) -> bool:
         """Whether the kernel stays within the shapes that the spec gives."""

@@ -13,7 +13,7 @@ from kernpatch.validate.infer.geometry import Geometry
 from kernpatch.validate.infer.probe import GENEROUS, SMALL, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
-_LONG = (4099, 4096, 1031, 1024, 259, 256, 67, 64, 32)
+_LONG = ((67, 64), (259, 256), (1031, 1024), (4099, 4096))  # odd, or failing that round
 _POOL = (1, 2, 3, 4, 8, 16, 32, 37, 64, 96, 128, 256, 512, 1024)
 _INDICES = "(i * 7 + i // 5 + 1) % 3"
 _POSITIVE = "2 + (i * 7 + i // 5) % 3"
@@ -42,17 +42,20 @@ class Search:
 
         With `pinned`, a launch that has no free size is tried however large it is.
         """
+        dull: list[Footprint] = []  # those that write only zeros, NaN or Inf are a last choice
         for rung in zip(*(self._ladder(geometry, pinned) for geometry in geometries), strict=False):
             for point in filter(None, rung):
                 for candidate in self._with_fills(point):
                     footprint = self.prober.probe(candidate)
-                    if footprint and self._good_start(footprint):
-                        return self._free_data(footprint)
-                    if footprint is None or self.prober.expired:
+                    if footprint is None:
                         break
-            if self.prober.expired:
+                    if self._good_start(footprint):
+                        if self.prober.is_telling(footprint):
+                            return self._free_data(footprint)
+                        dull.append(footprint)
+            if self.prober.expired or len(dull) > 8:
                 break
-        return None
+        return self._free_data(max(dull, key=lambda it: len(it.executed))) if dull else None
 
     def fallback(self) -> Footprint | None:
         """A start at which the original races, or overruns the shapes given: the patch may mend that."""
@@ -125,11 +128,9 @@ class Search:
         sizes = geometry.named("size")
         self.found.append(Found(_label(point, sizes), start))
         for name in _by_promise(sizes)[:_MOST_GROWN]:
-            self._first(
-                [name], (point.where({name: length}) for length in _LONG if length > point.values[name])
-            )
+            self._grow(start, name)
         if len(sizes) > 1:
-            grown = ({name: base + 2 * i for i, name in enumerate(sizes)} for base in (1031, 131, 33, 13))
+            grown = ({name: base + 2 * i for i, name in enumerate(sizes)} for base in (131, 33, 13, 5))
             self._first(sizes, map(point.where, grown))
         if sizes:
             units = (unit for unit in (1024, 256, 128, 64, 32, 16, 8) if unit ** len(sizes) <= 1 << 16)
@@ -138,7 +139,7 @@ class Search:
         for name in _by_promise(sizes)[: 2 * self.edges]:
             self._first([name], [point.where({name: 0})])
         # Branches often depend on lengths too, so the other choices are tried where most lines ran.
-        rich = max(self.found, key=lambda found: (len(found.footprint.executed), -found.footprint.work))
+        rich = max(self.found, key=lambda found: len(found.footprint.executed))
         point = rich.footprint.point if rich.footprint.point.geometry is geometry else point
         for name in geometry.named("flag", "rank", "block"):
             variable = geometry.variables[name]
@@ -154,6 +155,37 @@ class Search:
                 self._keep(
                     f"{name}={fill}", replace(point, fills={**point.fills, name: fill}), for_lines=True
                 )
+
+    def _grow(self, start: Footprint, name: str) -> None:
+        """Make one size as long as the budget allows, with the others made small where that is needed."""
+        point = start.point
+        bases = [point.values]
+        for least in (2, 1):
+            bases.append({size: min(point.values[size], least) for size in point.geometry.named("size")})
+        best, earlier, fault = None, start, None
+        for lengths in _LONG:
+            if lengths[-1] <= point.values[name]:
+                continue
+            if best and best.work**2 > earlier.work * point.budget.work:  # the next step would cost too much
+                bases = bases[1:]
+            longer = None
+            while bases and not longer:
+                for length in lengths:
+                    footprint = self.prober.probe(_repaired(point.where({**bases[0], name: length}), name))
+                    if footprint is None:
+                        break
+                    if self._acceptable(footprint):
+                        longer = footprint
+                        break
+                    if footprint.faults and not fault:
+                        self.dropped[f"{name}={length}"] = fault = footprint.faults[0]
+                if longer is None and footprint is not None:
+                    break  # it faults at this length, but may not at the next
+                bases = bases if longer else bases[1:]
+            if longer and (best is None or len(longer.executed) >= len(best.executed)):
+                earlier, best = best or start, longer
+        if best and best.shape != start.shape:
+            self.found.append(Found(f"{name}={best.point.values[name]}", best))
 
     def other_blocks(self, start: Footprint, geometries: Iterable[Geometry]) -> None:
         for geometry in geometries:
@@ -193,7 +225,11 @@ class Search:
             point = footprint.point
             fresh = self._random(point.geometry, rng)
             values = {name: value for name, value in fresh.items() if rng.random() < 0.5}
-            values |= {name: rng.choice(_LONG) for name in point.geometry.named("size") if rng.random() < 0.1}
+            values |= {
+                name: rng.choice(rng.choice(_LONG))
+                for name in point.geometry.named("size")
+                if rng.random() < 0.1
+            }
             values |= {
                 name: rng.choice((0, 1, -1)) for name in point.geometry.named("size") if rng.random() < 0.05
             }
@@ -206,7 +242,8 @@ class Search:
     def _first(self, names: Sequence[str], points: Iterable[Point]) -> None:
         """Keep the first of `points` that works."""
         fault = None
-        for point in map(_repaired, points):
+        for wanted in points:
+            point = _repaired(wanted) if wanted.geometry.violations(wanted.values) else wanted
             footprint = self.prober.probe(point)
             if footprint and self._acceptable(footprint):
                 if all(footprint.shape != found.footprint.shape for found in self.found):
@@ -248,20 +285,20 @@ def _label(point: Point, names: Sequence[str]) -> str:
     return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "") or "default"
 
 
-def _repaired(point: Point) -> Point:
+def _repaired(point: Point, keep: str = "") -> Point:
     """The nearest point that meets the asserts and guards around the launch, if one is found."""
     geometry = point.geometry
     numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
-    while broken := geometry.violations(point.values):
+    while broken := geometry.distance(point.values):
         moves = (
             (
-                geometry.violations({**point.values, name: value}),
+                geometry.distance({**point.values, name: value}),
                 abs(value - now) / (abs(now) + 1),
                 name,
                 value,
             )
             for name, now in point.values.items()
-            if geometry.variables[name].role != "fixed"
+            if geometry.variables[name].role != "fixed" and name != keep
             for value in _near(now, numbers, point.values, geometry.variables[name].choices)
         )
         best = min(moves, default=None)
@@ -276,6 +313,7 @@ def _near(
 ) -> set[Number]:
     units = {*numbers, *(int(value) for value in values.values()), 4, 8, 32, 128, 256} - {0}
     multiples = {-(-int(now) // unit) * unit for unit in units}
+    multiples |= {3 * int(value) for value in values.values()}
     return {*choices, *multiples, *units, *(number + step for number in numbers for step in (-1, 0, 1))} - {
         -1
     }
