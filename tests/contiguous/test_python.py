@@ -46,6 +46,9 @@ return x.unsqueeze(1).expand(b, n, c)⟦.contiguous()⟧.view(-1, c)
 --- an elementwise op keeps a permutation
 y = x.T⟦.contiguous()⟧
 return torch.relu(y * 2).view(-1)
+--- so does a comparison
+correct = x.topk(n).indices.t().eq(b)
+return correct[:d]⟦.contiguous()⟧.view(-1)
 --- an elementwise op closes gaps
 return (x[:, :d] * 2).view(-1), x[:, :d].clone().view(-1)
 --- clone to the contiguous format
@@ -333,6 +336,35 @@ def test_an_address_gets_a_named_copy():
     before = "return lib.total(x.t().data_ptr(), n)\n"
     after = "x_contig = x.t().contiguous()\nreturn lib.total(x_contig.data_ptr(), n)\n"
     testing.assert_rewrites("insert-contiguous", HEAD + body(before), HEAD + body(after), language="python")
+
+
+def test_an_extension_is_known_by_its_setup_file_and_a_python_module_is_none():
+    code = """\
+import torch, {0}
+def backward(ctx, grad):
+    ⟦grad = grad.contiguous()
+    ⟧return {0}.run(grad)
+"""
+    setup = {"setup.py": 'setup(ext_modules=[CUDAExtension("fused", ["fused.cu"])])\n'}
+    check("python", code.format("fused"), others=setup)
+    unchanged = code.replace("⟦grad = grad.contiguous()\n    ⟧", "")
+    check("python", unchanged.format("einops"), others=setup)
+    check("python", unchanged.format("my_ops"), others={"my_ops.py": "def run(x): ...\n"})
+
+
+def test_a_kernel_from_a_module_in_a_field():
+    code = """\
+from cupy import RawModule⟦
+import cupy⟧
+
+class Scale:
+    def __init__(self, source):
+        self.kernel = RawModule(code=source).get_function("scale")
+
+    def run(self, a, out):
+        self.kernel((1,), (32,), args=(⟦cupy.ascontiguousarray(⟧a[::2]⟦)⟧, out))
+"""
+    check("python", code, others={"k.cu": "__global__ void scale(const float* a, float* b) { *b = *a; }\n"})
 
 
 def test_a_file_without_torch_is_left_alone():

@@ -1,6 +1,11 @@
+import os
+import re
+import subprocess
+
 import pytest
 
 from kernpatch import testing
+from support import toolchains
 from support.marked import STEP, cases, check
 
 CANDLE = "use candle_core::{IndexOp, Result, Tensor, D};\nuse candle_nn::{ops, Linear, Module};\n"
@@ -316,3 +321,27 @@ def test_a_very_long_sum_is_refused_and_the_rest_is_fixed():
     result = testing.run(STEP, code, language="rust")
     assert len(result.changes) == 1
     assert [note.message for note in result.skipped] == ["`g` is nested too deeply to follow"]
+
+
+@pytest.mark.toolchain
+def test_the_patched_cases_compile_against_candle(repo):
+    stubs = """
+    use candle_core::DType;
+    use candle_nn::VarBuilder;
+    type PyResult<T> = std::result::Result<T, String>;
+    fn wrap_err(error: candle_core::Error) -> String { error.to_string() }
+    fn cached() -> Option<Tensor> { None }
+    """
+    texts = [f"{HEAD}{case.values[0]}}}" for case in cases(BODIES)] + [
+        case.values[0] for case in cases(FILES)
+    ]
+    patched = [re.sub("[⟦⟧]", "", text) for text in texts if "⟦" in text and "crate::" not in text]
+    modules = "".join(f"mod case{n} {{ {CANDLE}{stubs}{text} }}\n" for n, text in enumerate(patched))
+    repo.copy_fixture("candle-linear")
+    repo.write("examples/cases.rs", f"#![allow(warnings)]\nfn main() {{}}\n{modules}")
+    command = ["cargo", "build", "--quiet", "--locked", "--example", "cases"]
+    environment = os.environ | toolchains.cargo_environment()
+    done = subprocess.run(
+        command, cwd=repo.root, env=environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr

@@ -155,7 +155,7 @@ class Flow(Builder, ABC):
         facts.fields = facts.fields or {}
         if name not in facts.fields:
             stored = self._stored.get((facts.type or "", name), [])
-            if any(value.facts.library or members(value) for value in stored):
+            if any(v.facts.library or v.facts.kernel is not None or members(v) for v in stored):
                 facts.fields[name] = self.either(self.frame.function.node, stored[:8])
             else:
                 facts.fields[name] = declared() if declared else self.new(node)

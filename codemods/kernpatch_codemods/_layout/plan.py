@@ -243,6 +243,8 @@ class Planner:
         if need.access != "read":
             does = "writes" if need.access == "write" else "may write"
             reason = f"it {does} through `{_short(need.value)}`, and the write would land in a copy"
+            if need.access == "unknown":
+                reason += "; if it only reads, name the tensor under `variables`"
         site = self.document.site(need.value.node, f"{self.describe(need)}; not copied, as {reason}")
         if reason is None:
             return Refusal(

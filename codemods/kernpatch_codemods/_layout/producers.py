@@ -209,6 +209,8 @@ def through_first(b: Builder, call: Call) -> Value:
 def rotate(b: Builder, call: Call, lenient: bool = False) -> Value:
     """candle's `roll` joins two slices."""
     key, dim = b.graph.clock, literal(call.get(2)) or 0
+    if all(x.axis(dim) is not None and x.sizes[dim] == 1 for x in b.graph.layouts(call.operands[0])):
+        return views.same(b, call)
     part = b.each(
         call.node,
         call.operands[0],

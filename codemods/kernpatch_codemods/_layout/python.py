@@ -100,7 +100,9 @@ class PythonWalker(PythonCalls):
 
     def _module(self, node: Node) -> Value:
         self._other(node)
-        self.globals = {v.name: v for v in self.graph.bindings if v.frame is self.frame}
+        self.globals = {
+            v.name: self.variable(v.name) or v for v in self.graph.bindings if v.frame is self.frame
+        }
         return self.new(node)
 
     def _name(self, node: Node) -> Value:

@@ -208,7 +208,8 @@ class PythonCalls(Walker):
         if path.startswith("torch::ops::") and "::aten::" not in path:
             return None
         if library in ("torch", "cupy", "numpy") or path.startswith("safetensors::"):
-            if call.name.endswith("_") and call.operands:
+            inplace = "inplace" in call.keywords and call.keywords["inplace"].node.text != "False"
+            if (call.name.endswith("_") or inplace) and call.operands:
                 self.graph.write(call.operands[0], node)
             if library == "numpy":
                 call.path = path.replace("numpy::", "cupy::", 1)
@@ -259,11 +260,12 @@ class PythonCalls(Walker):
             return True
         if "::" in call.path and not call.method:
             module = call.path.rpartition("::")[0].replace("::", ".")
-            return (
-                bool(_EXTENSION.search(module))
-                and not self.kernels.is_python(module)
-                and not call.name[0].isupper()
+            named = (
+                _EXTENSION.search(module)
+                or re.search(r"backward|bwd", call.name)
+                or self.kernels.is_built(module)
             )
+            return bool(named) and not call.name[0].isupper() and not self.kernels.is_python(module)
         # A module that is loaded later, into a global.
         holder = callee.children[0].text if callee.kind == "Attribute" else ""
         return (

@@ -38,6 +38,12 @@ class Kernels:
             f"/{path}".endswith((f"{end}.py", f"{end}/__init__.py")) for path in self.project.snapshot.paths
         )
 
+    def is_built(self, module: str) -> bool:
+        """Whether a `setup.py` of the repository builds an extension of this name."""
+        declared = re.compile(rf"""Extension\(\s*(name\s*=\s*)?["']{re.escape(module)}["']""".encode())
+        paths = (path for path in self.project.snapshot.paths if path.rpartition("/")[2] == "setup.py")
+        return any((d := self.project.document(path)) and declared.search(d.source.data) for path in paths)
+
     @staticmethod
     def is_triton(function: Function) -> bool:
         return any(name in ("jit", "triton.jit") for name in decorators(function))

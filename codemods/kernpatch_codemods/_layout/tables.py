@@ -180,7 +180,7 @@ TORCH = Library(
             "reshape": "view view_as flat_view reshape reshape_as flatten unflatten",
             "copy": "contiguous",
             "elementwise": """clone copy add sub mul div neg abs exp log sqrt rsqrt sin cos tanh sigmoid relu gelu
-                silu pow square clamp dropout""",
+                silu pow square clamp dropout eq ne lt le gt ge""",
             "like": "empty_like zeros_like ones_like full_like rand_like randn_like",
             "allocate": "torch::empty torch::zeros torch::ones new_empty new_zeros new_ones",
             "same-shape": "softmax log_softmax layer_norm cumsum masked_fill contiguous_like",
