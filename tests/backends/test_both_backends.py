@@ -1,6 +1,7 @@
 """What the two backends must do alike."""
 
 import os
+import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -118,6 +119,12 @@ def test_large_dynamic_shared_memory(backend):
     }"""
     y = clean(backend, launch(source, shared=60_000, y=zeros(32, np.int32), n=15_000))["y"]
     assert y.tolist() == list(range(14_999, 14_967, -1))
+
+
+def test_ptx_from_a_newer_toolkit_and_a_folder_with_any_name(backend):
+    given = scale()
+    ptx = re.sub(r"\.version \S+", ".version 99.0", given.ptx).replace("/k.cu", "/mój dom/k.cu")
+    assert clean(backend, replace(given, ptx=ptx))["y"].all()
 
 
 def test_subnormals_are_kept(backend):

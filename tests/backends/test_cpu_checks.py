@@ -69,6 +69,14 @@ FAULTY = {
         s[t] = -1;
         __syncthreads(); x[t] = s[n - 1];""",
     ),
+    "overwritten by the last of many readers": (
+        "race",
+        "read at /k.cu:3",
+        """__shared__ float s[64]; s[t] = x[t]; __syncthreads();
+        y[t] = s[n - 64]; __syncwarp();
+        if (t == 63) s[0] = -1; //!
+        __syncthreads(); x[t] = s[n - 1];""",
+    ),
     "a warp barrier is too narrow": (
         "race",
         "wrote",
@@ -223,6 +231,11 @@ def test_an_unknown_instruction_matters_only_if_reached(cpu):
         cpu.run(kernel(body, n=3))
 
 
+def test_textures_are_named(cpu):
+    with pytest.raises(Unsupported, match=r"`tex\.1d[.\w]*` at /k\.cu:2$"):
+        cpu.run(kernel("y[t] = tex1Dfetch<float>(n, t);"))
+
+
 def test_a_launch_that_is_only_too_large_is_no_hang(cpu):
     with pytest.raises(Unsupported, match="too slow"):
         cpu.run(kernel("if (!n) y[0] = 1;", grid=2**31 - 1, seconds=0.1))
@@ -275,3 +288,12 @@ def test_probing_learns_sizes(cpu):
     assert [(fault.kind, fault.buffer) for fault in cpu.probe(given, budget=1 << 20).faults] == [
         ("bounds", "x")
     ]
+
+
+def test_probing_far_into_a_buffer_takes_little_memory(cpu):
+    source = "KERNEL(const int* x, char* y, long long i) { y[x[i] + x[0]] = 1; }"
+    probe = cpu.probe(
+        launch(source, block=1, x=np.int32([1, 20, 300]), y=zeros(1), i=np.int64(2**33)), budget=2**36
+    )
+    assert probe.extents["x"].size == 2**35 + 4
+    assert probe.extents["y"].written == range(301, 302)

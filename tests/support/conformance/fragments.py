@@ -100,10 +100,10 @@ def _atomics():
     ):
         bits = 32 if type_.endswith("x2") else int(type_[-2:])
         opcode = f"{name}.{space}.{operation}.{type_}"
-        if space == "shared" and type_.endswith("x2"):
-            # Generic, as CUDA's headers write it. With `.shared`, driver 580 dropped the operand's upper half.
-            space, at, opcode = "weak", "%here", opcode.replace(".shared", "")
         code = f".reg .b{bits} x<3>, old; " + "".join(f"cvt.u{bits}.u64 x{i}, %in{i};" for i in range(3))
+        if type_.endswith("x2"):
+            # Given the low word of a 64-bit register, driver 580's code adds only one half in shared memory.
+            code += "st.volatile.global.b32 [%slot+8], x1; ld.volatile.global.b32 x1, [%slot+8];"
         code += f"""st.{space}.b{bits} [{at}], x0;
             {opcode} {"old," * (name == "atom")} [{at}], x1{", x2" * (operation == "cas")};
             ld.{space}.u{bits} %out, [{at}];"""

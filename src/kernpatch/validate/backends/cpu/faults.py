@@ -77,7 +77,7 @@ def _message(attempt: Attempt, report: Report, place: _Place) -> tuple[FaultKind
             raise Unsupported(f"the CPU backend cannot run {instruction}{_at(attempt, report.site)}")
         return _STOPS[report.detail]
     if what == What.OUT_OF_TIME:
-        return "hang", _out_of_time(attempt)
+        return "hang", _out_of_time(attempt, report)
     elsewhere = f"{other} waits{_at(attempt, report.other_site) or ' elsewhere'}"
     if what == What.DEADLOCK:
         awaited = f"the lanes {report.detail:#010x} of its warp" if report.detail else "a barrier"
@@ -99,10 +99,10 @@ def _message(attempt: Attempt, report: Report, place: _Place) -> tuple[FaultKind
     return messages[what]
 
 
-def _out_of_time(attempt: Attempt) -> str:
+def _out_of_time(attempt: Attempt, report: Report) -> str:
     """A launch whose blocks still finish is too large, which is no fault of the kernel."""
     job, seconds = attempt.job, attempt.launch.seconds
-    if job.finished >= 2 * job.workers and job.last_finish > job.nanoseconds * 3 // 4:
+    if report.detail:
         blocks = prod(attempt.launch.grid)
         raise Unsupported(f"too slow on the CPU: {job.finished} of {blocks} blocks ran in {seconds:g} s")
     return f"still running after {seconds:g} s"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kernpatch.validate.backends.cpu.flow import Block, Load, Step, barriers_passed, loop_check
-from kernpatch.validate.backends.cpu.isa import find_rule
+from kernpatch.validate.backends.cpu.isa import NAMES, find_rule
 from kernpatch.validate.backends.cpu.layout import FUNCTION_REGION, REGION_SHIFT
 from kernpatch.validate.backends.cpu.loads import PLACEHOLDER, spell_out_loads
 from kernpatch.validate.backends.cpu.operands import Operands, Register, Storage
@@ -142,7 +142,7 @@ class FunctionTranslator:
                 self._program.rules.add(found[0])
                 return code
         except PtxError as error:
-            reason = f" ({error})"
+            reason = f" ({error})" if instruction.opcode.partition(".")[0] in NAMES else ""
         self._program.unsupported[self.site] = f"`{instruction.opcode}`{reason}"
         return f"kp_stop(t, STOP_UNSUPPORTED, {self.site});"
 

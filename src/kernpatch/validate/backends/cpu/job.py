@@ -114,7 +114,7 @@ class Attempt:
             global_grain=program.narrowest_store["global"].bit_length() - 1,
             regions=arena.allocate(ctypes.sizeof(self.regions)),
             region_count=len(self.regions),
-            arrays=arena.allocate(16 * len(arrays)),
+            arrays=arena.allocate(24 * len(arrays)),
             array_count=len(arrays),
             shared_bytes=layout.dynamic_start + self.dynamic_shared,
             hits=arena.allocate(8 * len(program.blocks)),
@@ -126,7 +126,7 @@ class Attempt:
         self._contents += [
             (0, bytes(job)),
             (job.regions, bytes(self.regions)),
-            (job.arrays, b"".join(struct.pack("<QQ", *array) for array in arrays)),
+            (job.arrays, b"".join(struct.pack("<QQQ", *array, 0) for array in arrays)),
         ]
         return job
 
@@ -151,6 +151,8 @@ class Attempt:
             raise Unsupported("the CPU runner ran out of memory")
         if status > 0:
             raise Unsupported(f"the CPU runner failed: {log}")
+        if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            raise Unsupported("the CPU runner was interrupted")
         if status < 0:
             return Fault("crash", f"the kernel crashed the CPU runner ({signal.strsignal(-status)})")
         return None

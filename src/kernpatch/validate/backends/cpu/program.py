@@ -9,7 +9,9 @@ from kernpatch.validate.backends.cpu.layout import Layout
 from kernpatch.validate.backends.protocol import Line
 from kernpatch.validate.backends.ptx.model import Function
 
-_TOOLKIT = re.compile(r"/nvidia/\w+/include/|/cuda[-\d.]*/(?:targets/[^/]+/)?include/|/cccl/|^/usr/include/")
+_TOOLKIT = re.compile(
+    r"/nvidia/\w+/include/|/cuda[-\d.]*/(?:targets/[^/]+/)?include/|/cccl/|^/usr/include/|__nv_nvrtc_"
+)
 
 
 class Site(NamedTuple):

@@ -44,6 +44,6 @@ class Job(ctypes.Structure):
             "dynamic_shared workers stack nanoseconds together has_fence has_swap shared_grain global_grain"
         ),
         *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
-        *_words("zeroed_start zeroed_size retrack finished last_finish spent dynamic_high report_count"),
+        *_words("zeroed_start zeroed_size retrack finished spent dynamic_high report_count"),
         ("reports", Report * 64),
     ]

@@ -35,7 +35,8 @@ class Kernel:
     def __init__(self, ptx: str, entry: str, cubin: bytes | None) -> None:
         cooperative = "%envreg1" in ptx  # where a cooperative launch tells the grid to synchronise
         failure: Exception | None = None
-        for suffix, code in ((".cubin", cubin), (".ptx", _for_driver(ptx).encode())):
+        # The driver takes only ASCII, which the paths in `.file` lines may not be.
+        for suffix, code in ((".cubin", cubin), (".ptx", _for_driver(ptx).encode("ascii", "replace"))):
             if code is None:
                 continue
             with tempfile.NamedTemporaryFile(suffix=suffix) as file:

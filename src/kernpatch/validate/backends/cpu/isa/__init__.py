@@ -19,6 +19,7 @@ RULES: list[Rule] = [
     for part in (integer, floating, convert, compare, memory, warp, tensor, control)
     for rule in part.RULES
 ]
+NAMES = frozenset(name for rule in RULES for name in rule.names)
 
 
 @lru_cache(maxsize=4096)

@@ -228,6 +228,7 @@ static void check_convergence(Worker *w, Lane *first) {
 static void release_barrier(Worker *w, Lane *first) {
     u32 id = first->barrier, operation = first->how & BAR_OPERATION, now = ++w->now, votes = 0, voters = 0;
     u32 warps = 0;
+    if (!first->count) w->last_barrier = now;
     if (!first->count && first->how & BAR_ALIGNED) check_convergence(w, first);
     for (u32 i = 0; i < w->warp_count; i++)
         warps |= (u32)(w->warps[i].arrived && first_live(&w->warps[i])->barrier == id) << i;
@@ -273,7 +274,7 @@ static void start_block(Worker *w) {
     w->ctaid[0] = w->block % job->grid[0];
     w->ctaid[1] = w->block / job->grid[0] % job->grid[1];
     w->ctaid[2] = w->block / job->grid[0] / job->grid[1];
-    w->block_start = ++w->now;
+    w->block_start = w->last_barrier = ++w->now;
     w->now++; /* the driver's writes have the time before */
     w->acquired = 0;
     __builtin_memset(w->arrivals, 0, sizeof w->arrivals);

@@ -6,7 +6,8 @@ Machine kp;
 typedef struct {
     u8 *data;
     Stamp *writes, *reads;
-    u64 filled;
+    u8 *is_filled; /* by chunk */
+    u64 filled;    /* all bytes before this one */
     int was_read;
 } Shadow;
 
@@ -39,21 +40,28 @@ static COLD void first_use(u64 index, u32 how) {
     pthread_mutex_unlock(&region_lock);
 }
 
+/* A probed region is filled piece by piece, so that a far access costs no more than a near one. */
+enum { CHUNK = 1 << 14 };
+static void fill_chunk(Region *region, Shadow *shadow, u64 chunk) {
+    u64 end = MIN((chunk + 1) * CHUNK, region->size);
+    for (u64 at = chunk * CHUNK, count; region->period && at < end; at += count) {
+        count = MIN(region->period - at % region->period, end - at);
+        __builtin_memcpy(shadow->data + at, arena + region->start + at % region->period, count);
+    }
+    shadow->is_filled[chunk] = 1;
+    while (shadow->is_filled[shadow->filled / CHUNK]) shadow->filled += CHUNK;
+}
+
 static void probe(u64 index, u64 offset, u64 end, u32 how) {
     Region *region = &regions[index];
     Shadow *shadow = &shadows[index];
     if (job->together) pthread_mutex_lock(&region_lock); /* any other probe has one worker */
-    while (region->period && shadow->filled < end) {
-        u64 at = shadow->filled % region->period;
-        u64 count = MIN(MIN(region->period - at, 1 << 16), region->size - shadow->filled);
-        __builtin_memcpy(shadow->data + shadow->filled, arena + region->start + at, count);
-        shadow->filled += count;
-    }
+    if (!shadow->is_filled[offset / CHUNK]) fill_chunk(region, shadow, offset / CHUNK);
     if (how != WRITE) region->read_low = MIN(region->read_low, offset), region->read_high = MAX(region->read_high, end);
     if (how != READ)
         region->write_low = MIN(region->write_low, offset), region->write_high = MAX(region->write_high, end);
     region->atomic |= how == UPDATE;
-    if (how == READ && !region->read_low) allow_fast_reads(index, region->read_high);
+    if (how == READ && !region->read_low) allow_fast_reads(index, MIN(region->read_high, shadow->filled));
     if (job->together) pthread_mutex_unlock(&region_lock);
 }
 
@@ -116,7 +124,8 @@ static void map_memory(void) {
     shadows = reserve(job->region_count * sizeof(Shadow));
     for (u64 i = 0; i < job->region_count; i++) {
         Region *region = &regions[i];
-        shadows[i].data = region->state == PROBED ? reserve(region->size) : arena + region->start;
+        shadows[i].data = region->state == PROBED ? reserve_sparse(region->size) : arena + region->start;
+        if (region->state == PROBED) shadows[i].is_filled = reserve_sparse(region->size / CHUNK + 2);
         kp.delta[i] = (u64)shadows[i].data - (i << REGION_SHIFT);
         if (region->state == TRACKED) start_tracking(i);
         if (region->state == UNTRACKED || region->state == CONSTANT) allow_fast_reads(i, region->size);

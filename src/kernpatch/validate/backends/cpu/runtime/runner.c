@@ -50,7 +50,9 @@ static u64 cpu_time(void) {
 static void check_time(Lane *lane, u32 site) {
     if (getppid() != parent) _exit(1);
     if (lane->worker->block >= __atomic_load_n(&end_block, __ATOMIC_RELAXED)) abandon(lane);
-    if (cpu_time() > job->nanoseconds) fail(lane, (Report){OUT_OF_TIME, .site = site});
+    u64 time = cpu_time();
+    int moving = time - lane->worker->chunk_time < 2 * lane->worker->longest_chunk;
+    if (time > job->nanoseconds) fail(lane, (Report){OUT_OF_TIME, .site = site, .detail = moving});
 }
 
 static void record(Lane *lane, Report *report) {
@@ -156,19 +158,19 @@ static void *work(void *argument) {
     equip(w);
     u64 time = cpu_time();
     for (u64 size = 1; next_chunk(w, size);) {
+        w->chunk_time = time;
         for (w->block = w->chunk_start; w->block < w->chunk_end && !w->abandoned; w->block++) {
             if (w->now >> 29) restart_clock(w);
             run_block(w);
         }
-        u64 before = time;
         time = cpu_time();
         if (w->abandoned) continue;
         __atomic_add_fetch(&job->finished, w->chunk_end - w->chunk_start, __ATOMIC_RELAXED);
-        job->last_finish = time;
+        w->longest_chunk = MAX(w->longest_chunk, time - w->chunk_time);
         if (getppid() != parent) _exit(1);
-        if (time > job->nanoseconds && w->block < end_block)
-            end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE});
-        if (!job->together) size = time - before < 500000 ? size * 2 : (size + 1) / 2;
+        if (time > job->nanoseconds && !job->together && next_block < end_block)
+            end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE, .detail = 1});
+        if (!job->together) size = time - w->chunk_time < 500000 ? size * 2 : (size + 1) / 2;
     }
     pthread_mutex_lock(&lock);
     for (u64 i = 0; i < job->hit_count; i++) ((u64 *)(arena + job->hits))[i] += w->hit[i];
@@ -201,5 +203,6 @@ int main(int argc, char **argv) {
         if (pthread_create(&threads[i], &small, work, &workers[i])) return EXIT_NO_MEMORY;
     work(workers);
     for (u64 i = 1; i < job->workers; i++) pthread_join(threads[i], 0);
+    job->dynamic_high = arrays[1].reached;
     return 0;
 }

@@ -14,7 +14,7 @@ typedef struct {
 } Region;
 
 typedef struct {
-    u64 start, size;
+    u64 start, size, reached;
 } Array;
 
 enum {
@@ -49,7 +49,7 @@ typedef struct {
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
     u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
-    u64 retrack, finished, last_finish, spent, dynamic_high, report_count;
+    u64 retrack, finished, spent, dynamic_high, report_count;
     Report reports[MAX_REPORTS];
 } Job;
 
@@ -95,14 +95,15 @@ typedef struct {
 } Stamp;
 typedef struct {
     Stamp write, read, earlier_read;
+    u64 settled;
 } Cell;
 
 struct Worker {
     u64 block, chunk_start, chunk_end;
     u32 ctaid[3], thread_count, warp_count;
-    u32 now, block_start;
+    u32 now, block_start, last_barrier; /* of the whole block */
     int has_turn, acquired, progress, abandoned;
-    u64 ticks;
+    u64 ticks, chunk_time, longest_chunk;
     Lane *lanes, *current;
     Warp warps[32];
     u32 arrivals[16];
@@ -119,6 +120,7 @@ static u8 *arena;
 static void (*kernel)(Thread *);
 
 static void *reserve(u64 bytes);
+static void *reserve_sparse(u64 bytes);
 static u64 cpu_time(void);
 static void take_turn(Worker *);
 static void check_time(Lane *, u32 site);

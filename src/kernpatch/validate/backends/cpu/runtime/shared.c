@@ -18,8 +18,8 @@ INLINE u32 shared_offset(Lane *lane, u32 address, u32 access, u32 how) {
     Array *array = &arrays[address >> WINDOW_SHIFT];
     u32 offset = (address & ((1 << WINDOW_SHIFT) - 1)) - WINDOW_MIDDLE;
     check_range(lane, SHARED_BASE | address, (u64)offset - array->start, array->size, access, how);
-    if (UNLIKELY(array == &arrays[1] && offset - array->start + SIZE(access) > job->dynamic_high))
-        job->dynamic_high = offset - array->start + SIZE(access); /* read after a probe, which has one worker */
+    u64 end = offset - array->start + SIZE(access);
+    if (UNLIKELY(end > array->reached)) array->reached = end; /* exact with one worker, as in a probe */
     return offset;
 }
 
@@ -34,28 +34,54 @@ static COLD void unwritten(Lane *lane, u32 address, u32 access, u32 how) {
                         .detail = how});
 }
 
-const void *kp_load_shared(Thread *t, u32 address, u32 access) {
-    Lane *lane = (Lane *)t;
+/* A cell is settled when two recorded reads already stand for every further one: of the same warp, or of
+   any, until the next write or synchronisation. */
+#define SETTLED_FOR_ALL(w) ((u64)(w)->now << 6 | 63)
+#define SETTLED_FOR_WARP(w, t) ((u64)(w)->now << 6 | (t)->index / 32)
+
+/* Of many readers, keep the last and one more, from another warp if there is one. */
+INLINE void record_read(Lane *lane, Cell *cell, Stamp mine) {
+    Worker *w = lane->worker;
+    Stamp last = cell->read, earlier = cell->earlier_read;
+    if (last.thread != mine.thread && last.time >= lane->horizon &&
+        (!same_warp(lane, last) || earlier.time < lane->horizon || same_warp(lane, earlier)))
+        cell->earlier_read = earlier = last;
+    cell->read = mine;
+    if (earlier.time == w->now && earlier.thread != mine.thread && mine.kind == PLAIN && earlier.kind == PLAIN &&
+        cell->write.time >= w->block_start && cell->write.time < w->last_barrier)
+        cell->settled = same_warp(lane, earlier) ? SETTLED_FOR_WARP(w, &lane->thread) : SETTLED_FOR_ALL(w);
+}
+
+static __attribute__((noinline)) const void *load_with_care(Lane *lane, u32 address, u32 access) {
     Worker *w = lane->worker;
     u32 offset = shared_offset(lane, address, access, READ), written = 0;
-    if (UNLIKELY(access & VOLATILE)) kp_pause(t, SITE(access), SHARED_BASE | address), acquire(lane, access);
+    if (access & VOLATILE) kp_pause(&lane->thread, SITE(access), SHARED_BASE | address), acquire(lane, access);
     Stamp mine = stamp(lane, access & VOLATILE ? IN_LOCKSTEP : PLAIN, SITE(access));
     EACH_CELL(cell, w, offset, access) {
         written |= cell->write.time >= w->block_start;
-        if (UNLIKELY(!ordered(lane, cell->write))) shared_conflict(lane, cell->write, 1, address, access, READ);
-        /* Of many readers, keep the last and one more, from another warp if there is one. */
-        Stamp last = cell->read;
-        if (last.thread != t->index && last.time >= lane->horizon &&
-            (!same_warp(lane, last) || cell->earlier_read.time < lane->horizon || same_warp(lane, cell->earlier_read)))
-            cell->earlier_read = last;
-        cell->read = mine;
+        if (!ordered(lane, cell->write)) shared_conflict(lane, cell->write, 1, address, access, READ);
+        record_read(lane, cell, mine);
     }
     /* A vector load may take in padding, so one written part is enough. */
-    if (UNLIKELY(!written)) unwritten(lane, address, access, READ);
+    if (!written) unwritten(lane, address, access, READ);
+    return w->shared + offset;
+}
+
+const void *kp_load_shared(Thread *t, u32 address, u32 access) {
+    Worker *w = ((Lane *)t)->worker;
+    u32 offset = (address & ((1 << WINDOW_SHIFT) - 1)) - WINDOW_MIDDLE, size = SIZE(access);
+    Array *array = &arrays[address >> WINDOW_SHIFT];
+    if ((u64)(u32)(offset - array->start) + size > array->reached || (address & (size - 1)) | (access & VOLATILE))
+        return load_with_care((Lane *)t, address, access);
+    EACH_CELL(cell, w, offset, access) {
+        if (cell->settled != SETTLED_FOR_ALL(w) && cell->settled != SETTLED_FOR_WARP(w, t))
+            return load_with_care((Lane *)t, address, access);
+    }
     return w->shared + offset;
 }
 
 INLINE void check_shared_write(Lane *lane, Cell *cell, u32 address, u32 access, u32 how) {
+    cell->settled = 0;
     if (UNLIKELY(!ordered(lane, cell->write))) shared_conflict(lane, cell->write, 1, address, access, how);
     if (UNLIKELY(!ordered(lane, cell->read))) shared_conflict(lane, cell->read, 0, address, access, how);
     if (UNLIKELY(!ordered(lane, cell->earlier_read)))
