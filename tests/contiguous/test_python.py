@@ -210,6 +210,12 @@ class F(torch.autograd.Function):
     def backward(ctx, grad):
         ext.scale(grad, 2.0)
         return grad
+--- an operator that is written in Python
+@torch.library.custom_op("ours::scale", mutates_args=())
+def scale(x): ...
+
+def scale_backward(ctx, grad):
+    return torch.ops.ours.scale(grad)
 --- another backward
 class Engine:
     def backward(self, loss):

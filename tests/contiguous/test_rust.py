@@ -120,6 +120,10 @@ ops::softmax_last_dim(&y)
 let y = x.t()?;
 let y = if y.is_contiguous() { y } else { y.contiguous()? };
 ops::softmax_last_dim(&y)
+--- a view that is meant to be strided
+let y = x.t()?;
+assert!(!y.is_contiguous());
+ops::softmax_last_dim(&y⟦.contiguous()?⟧)
 --- the next turn of a loop
 let mut y = x.clone();
 for _ in 0..n { y = ops::softmax_last_dim(&y)?.t()?⟦.contiguous()?⟧; }

@@ -243,6 +243,7 @@ def pointer(b: Builder, call: Call) -> Value:
 
 
 def check(b: Builder, call: Call) -> Value:
+    call.operands[0].escapes = True  # the code looks at its layout, so a copy at its source would show
     return b.new(call.node, Facts(checks=((call.operands[0], True),)))
 
 

@@ -256,7 +256,9 @@ class PythonCalls(Walker):
         )
 
     def _is_extension(self, call: Call, callee: Node, base: Value) -> bool:
-        if base.facts.type == "extension" or call.path.startswith("torch::ops::"):
+        if call.path.startswith("torch::ops::"):
+            return not self.kernels.is_python_operator("::".join(call.path.split("::")[2:4]))
+        if base.facts.type == "extension":
             return True
         if "::" in call.path and not call.method:
             module = call.path.rpartition("::")[0].replace("::", ".")

@@ -38,6 +38,11 @@ class Kernels:
             f"/{path}".endswith((f"{end}.py", f"{end}/__init__.py")) for path in self.project.snapshot.paths
         )
 
+    def is_python_operator(self, name: str) -> bool:
+        """Whether the operator `namespace::name` is defined by `torch.library.custom_op`."""
+        defined = re.compile(rf"""custom_op\(\s*["']{re.escape(name)}["']""".encode())
+        return any(defined.search(source.data) for source in self.project.sources(name))
+
     def is_built(self, module: str) -> bool:
         """Whether a `setup.py` of the repository builds an extension of this name."""
         declared = re.compile(rf"""Extension\(\s*(name\s*=\s*)?["']{re.escape(module)}["']""".encode())
