@@ -1,10 +1,14 @@
 """The commands, put together."""
 
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from kernpatch.cli import backups, doctor, patching, recipes, validating
+from kernpatch.cli.parameters import Option, declared
 from kernpatch.version import VERSION
 
 app = typer.Typer(
@@ -38,8 +42,23 @@ def kernpatch(
     """
 
 
+def _add(command: Callable[..., None], name: str | None = None) -> None:
+    """Register `command`, with Typer's declarations in place of those from `parameters`."""
+    signature = inspect.signature(command)
+    parameters = dict(signature.parameters)
+    for key, kind, own in declared(command):
+        make: Callable[..., Any] = typer.Option if isinstance(own, Option) else typer.Argument
+        parameters[key] = parameters[key].replace(
+            annotation=Annotated[kind, make(*own.flags, **own.settings)]
+        )
+    wrapper: Any = wraps(command)(lambda **values: command(**values))
+    wrapper.__signature__ = signature.replace(parameters=list(parameters.values()))
+    wrapper.__annotations__ = {key: parameter.annotation for key, parameter in parameters.items()}
+    app.command(name)(wrapper)
+
+
 for command in (patching.apply, patching.check, validating.validate, backups.undo, backups.history):
-    app.command()(command)
-app.command("list")(recipes.list_recipes)
+    _add(command)
+_add(recipes.list_recipes, "list")
 for helper in (recipes.explain, recipes.new, recipes.test, recipes.tree, recipes.schema, doctor.doctor):
-    app.command()(helper)
+    _add(helper)

@@ -4,8 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
-from typer import Option
-
+from kernpatch.cli.parameters import Option
 from kernpatch.model.errors import KernpatchError, did_you_mean
 from kernpatch.model.verdict import BackendName, Verdict
 

@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-import typer
-
 from kernpatch.cli.options import Format
 from kernpatch.model.errors import KernpatchError
+from kernpatch.report.style import style
 
 if TYPE_CHECKING:
     from kernpatch.api import Progress, Report
@@ -42,7 +41,7 @@ def show(text: str, stream: TextIO | None = None) -> None:
 
 
 def say(text: str, label: str | None = None) -> None:
-    prefix = typer.style(f"{label}: ", fg="red" if label == "error" else "yellow", bold=True) if label else ""
+    prefix = style(f"{label}: ", fg="red" if label == "error" else "yellow", bold=True) if label else ""
     show(prefix + text, sys.stderr)
 
 

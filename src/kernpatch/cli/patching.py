@@ -6,11 +6,10 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
-
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
 from kernpatch.cli.output import check_destination, emit, progress_bar
+from kernpatch.cli.parameters import Argument, Option
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
 
@@ -104,7 +103,7 @@ def apply(
     form = form or (Format.diff if dry_run and not hook and not sys.stdout.isatty() else Format.text)
     emit(report, form, page, quiet=quiet, verbose=verbose, diffs=not interactive)
     # pre-commit hides what a passing hook prints.
-    raise Exit(report.exit_code or int(hook and bool(report.files or report.findings)))
+    sys.exit(report.exit_code or int(hook and bool(report.files or report.findings)))
 
 
 def check(
@@ -152,7 +151,7 @@ def check(
         verbose=verbose,
         diffs=sys.stdout.isatty() and not hook,
     )
-    raise Exit(report.exit_code)
+    sys.exit(report.exit_code)
 
 
 def _in_hook(flag: bool, paths: list[str]) -> bool:

@@ -1,16 +1,14 @@
 """`kernpatch: ignore` comments."""
 
-import re
 from collections.abc import Collection
 
+from kernpatch.model.regex import regex
 from kernpatch.syntax.document import Document, Span
 
-_DIRECTIVE = re.compile(rb"kernpatch:[ \t]*ignore(-file)?(?:[ \t]*\[([^\]\n]*)\])?(?![\w-])")
-_NOT_ATTACHED = re.compile(
-    rb"[ \t]*(\r?\n|\Z|#[ \t]*(include|pragma[ \t]+once|ifndef)|use |import |from |\"\"\")"
-)
-_CODE = re.compile(rb"[^\s\xef\xbb\xbf]")
-_PUNCTUATION = re.compile(rb"[()\[\]\n]")
+_DIRECTIVE = regex(rb"kernpatch:[ \t]*ignore(-file)?(?:[ \t]*\[([^\]\n]*)\])?(?![\w-])")
+_NOT_ATTACHED = regex(rb"[ \t]*(\r?\n|\Z|#[ \t]*(include|pragma[ \t]+once|ifndef)|use |import |from |\"\"\")")
+_CODE = regex(rb"[^\s\xef\xbb\xbf]")
+_PUNCTUATION = regex(rb"[()\[\]\n]")
 
 
 def ignored_spans(document: Document, names: Collection[str]) -> list[Span]:

@@ -1,12 +1,12 @@
 """Templates, and which of their tokens are the pattern's own tokens, kept."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 
+from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, MAX_LENGTH, Form, Place, Shape, Token, each_form
@@ -17,7 +17,7 @@ from kernpatch.pattern.search import Pattern, shortened
 from kernpatch.pattern.statements import as_statement, is_statement, neighbours
 from kernpatch.syntax.node import Node
 
-_QUALIFIERS = re.compile(r"""(?:[\w\s"*&]++(?:\((?:[^()]|\([^()]*\))*\))?)+""")
+_QUALIFIERS = regex(r"""(?:[\w\s"*&]++(?:\((?:[^()]|\([^()]*\))*\))?)+""")
 _NOT_RUN_HERE = (
     "sizeof_expression",
     "alignof_expression",

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernpatch.engine.splice import FileChange
+from kernpatch.model.regex import regex
 
 _CONTEXT = 3
 _MAX_ALIGNED = 300  # lines or words; aligning is quadratic
-_WORD = re.compile(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
+_WORD = regex(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
 
 
 class Block(NamedTuple):

@@ -4,14 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from typer import style
-
 from kernpatch.engine.changeset import Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.verdict import KernelResult
 from kernpatch.report import wording
 from kernpatch.report.hunks import Hunk, Row, hunks, words
 from kernpatch.report.model import Report
+from kernpatch.report.style import style
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
 RESULT_COLOURS = {"passed": "green", "skipped": "yellow", "failed": "red"}
@@ -120,9 +119,7 @@ def _row(row: Row) -> str:
     if row.mark == " ":
         return f"  {words(row)[0][0]}"
     colour = _MARKS[row.mark]
-    pieces = (
-        style(text, fg=colour, bold=changed or None, reverse=changed or None) for text, changed in words(row)
-    )
+    pieces = (style(text, fg=colour, bold=changed, reverse=changed) for text, changed in words(row))
     return style(f"{row.mark} ", fg=colour) + "".join(pieces)
 
 

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernpatch.model.regex import regex
+
 COMMENT = rb"//[^\n\\]*+(?:\\(?:\r?\n)?[^\n\\]*+)*+|/\*[^*]*+(?:\*(?!/)[^*]*+)*+(?:\*/)?"
-_TOKEN = re.compile(
+_TOKEN = regex(
     rb"(?P<comment>" + COMMENT + rb")"
     rb'|(?P<string>(?:u8|[uUL])?(?:R"(?P<tag>[^\s()\\"]{0,16})\(.*?(?:\)(?P=tag)"|\Z)|"(?:[^"\\\n]|\\\r?.)*+"))'
     rb"|(?P<char>(?:u8|[uUL])?'(?:[^'\\\n]|\\.){1,12}+')"

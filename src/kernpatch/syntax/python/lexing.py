@@ -4,11 +4,12 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
+from kernpatch.model.regex import regex
 from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span
 
 _ASCII = bytes(range(128)) + b"z" * 128
-_LEXEME = re.compile(
+_LEXEME = regex(
     rb"#[^\r\n]*+"
     rb'|"""(?:[^"\\]++|\\.|"(?!""))*+"""'
     rb"|'''(?:[^'\\]++|\\.|'(?!''))*+'''"
@@ -16,8 +17,8 @@ _LEXEME = re.compile(
     rb"|'(?:[^'\\\n]++|\\\r?.)*+'?",
     re.DOTALL,
 )
-_CLAUSE = re.compile(rb"(?:else|elif|except|finally)\b")
-_DEFINITION = re.compile(rb"(?:def|class|async def)\s")
+_CLAUSE = regex(rb"(?:else|elif|except|finally)\b")
+_DEFINITION = regex(rb"(?:def|class|async def)\s")
 
 
 class Lexed(NamedTuple):
