@@ -120,7 +120,7 @@ def test_workers_give_the_result_of_the_plain_path(here, monkeypatch):
     for n in range(12):
         here.write(f"k{n}.cu", "".join(kernel(f"k{i}") for i in range(n + 1)))
     plain = api.plan("r.yaml")
-    monkeypatch.setattr("kernpatch.engine.parallel._WORTH_FORKING", 1)
+    monkeypatch.setattr("kernpatch.engine.scanner._WORTH_FORKING", 1)
     forked = api.plan("r.yaml")
     assert len(plain.changes.changes) == 78
     assert (api.diff(forked), forked.changes.changes) == (api.diff(plain), plain.changes.changes)
@@ -147,3 +147,8 @@ def test_a_codemod_that_breaks_on_one_file_refuses_only_that_file(here):
     assert list(changes.files) == ["a.cu"]
     assert [(note.path, "IndexError" in note.message) for note in changes.skipped] == [("empty.cu", True)]
     assert not (here.root / "mods/__pycache__").exists()
+
+
+def test_a_second_run_passes_where_some_sites_were_right_from_the_start():
+    before = kernel(body="y[0] = expf(y[1]) + __expf(y[2]);")
+    testing.assert_rewrites({**EXP, "expect": 1}, before, before.replace("= expf", "= __expf"))

@@ -1,6 +1,5 @@
 """Judging a change: a plan's, or one that anybody made."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,16 +17,17 @@ from kernpatch.syntax.project import Project
 from kernpatch.workspace.state import state_folder
 
 if TYPE_CHECKING:
-    from kernpatch.recipe.spec import Spec
     from kernpatch.validate.settings import Settings
 
 
-def settings_for(repository: Repository, backend: BackendName, progress: Progress | None) -> "Settings":
+def settings_for(
+    repository: Repository, backend: BackendName, progress: Progress | None, *, cached: bool = True
+) -> "Settings":
     from kernpatch.validate.settings import Settings
 
     config = repository.config
     try:
-        cache = state_folder(repository.root, "cache")
+        cache = state_folder(repository.root, "cache") if cached else None
     except KernpatchError:
         cache = None  # a read-only checkout can still be validated
     defines = (
@@ -95,7 +95,7 @@ def validate_change(
 
     With `spec`, its kernels are run as it says. Without, the kernels that the change reaches are inferred.
     """
-    from kernpatch.recipe.load import load_specs
+    from kernpatch.recipe.sections import load_specs
 
     if against is not None and patch is not None:
         raise KernpatchError("give --against or --patch, not both")
@@ -108,7 +108,12 @@ def validate_change(
 
         before, after, changed = apply_patch(after, Path(patch))
     else:
-        before, changed = _earlier(after, str(against or "HEAD"), list(named) if paths else [], specs)
+        from kernpatch.workspace.versions import earlier_version
+
+        in_spec = [each.entry.file for each in specs]
+        before, changed = earlier_version(
+            after, str(against or "HEAD"), list(named) if paths else [], in_spec
+        )
     if paths or patch is None:
         changed = [p for p in changed if p in named or (after.read(p) is None and not paths)]
     changed = [path for path in changed if after.language(path)]
@@ -127,73 +132,6 @@ def validate_change(
     if notice := repository.unfinished():
         report.warnings.append(notice)
     return report
-
-
-def _earlier(
-    current: Snapshot, against: str, named: Sequence[str], specs: "Sequence[Spec]"
-) -> tuple[Snapshot, list[str]]:
-    """The version to compare with, and the paths that differ."""
-    old: dict[str, bytes | None]
-    if os.path.isdir(against):
-        from kernpatch.workspace.discover import disk_snapshot
-
-        other = disk_snapshot(Path(against).resolve(), current.extensions)
-        prefix = _copied_folder(current, other)
-        mine = [p.removeprefix(prefix) for p in current.paths if p.startswith(prefix)]
-        paths = [
-            p
-            for p in {*mine, *other.paths}
-            if current.language(p) and not (current.root / prefix / p).is_relative_to(other.root)
-        ]
-        # As with an untracked file, a header that the copy lacks serves both versions.
-        old = {
-            prefix + p: other.read(p)
-            for p in paths
-            if other.read(p) is not None or b"__global__" in (current.read(prefix + p) or b"")
-        }
-    elif os.path.exists(against):
-        try:
-            old = {_counterpart(current, Path(against), named, specs): Path(against).read_bytes()}
-        except OSError as error:
-            raise KernpatchError(f"cannot read {against}: {error.strerror}") from error
-    else:
-        from kernpatch.workspace import git
-
-        try:
-            return git.snapshot_at(current, git.resolve(current.root, against))
-        except KernpatchError as error:
-            raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
-    return current.changed(old), sorted(path for path, data in old.items() if data != current.read(path))
-
-
-def _copied_folder(current: Snapshot, other: Snapshot) -> str:
-    """The folder that `other` is a copy of: the one with most of its files, the root if in doubt."""
-    from collections import Counter
-
-    theirs = set(other.paths)
-    votes: Counter[str] = Counter()
-    for path in current.paths:
-        if not (current.root / path).is_relative_to(other.root):
-            parts = path.split("/")
-            votes.update(
-                path.removesuffix(tail) for n in range(len(parts)) if (tail := "/".join(parts[n:])) in theirs
-            )
-    if not votes:
-        raise KernpatchError(f"--against {other.root} has no file in common with {current.root}")
-    return max(votes, key=lambda folder: (votes[folder], -len(folder)))
-
-
-def _counterpart(current: Snapshot, old: Path, named: Sequence[str], specs: "Sequence[Spec]") -> str:
-    """The file of the tree that `old` is an earlier version of."""
-    sources = [p for p in named or current.paths if current.language(p) and current.root / p != old.resolve()]
-    in_spec = [path for path in sources if any(spec.entry.file == path for spec in specs)]
-    alike = [path for path in sources if Path(path).name.split(".")[0] == old.name.split(".")[0]]
-    for candidates in (sources, in_spec, alike, [path for path in alike if Path(path).name in old.name]):
-        if len(candidates) == 1:
-            return candidates[0]
-    raise KernpatchError(
-        f"name the one file that {old} is an earlier version of: kernpatch validate FILE --against {old}"
-    )
 
 
 def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:

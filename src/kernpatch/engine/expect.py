@@ -24,8 +24,9 @@ def missed(
     refused, present = sum(t.refused for t in mine), sum(tallies[s].present for s in steps if not s.asserts)
     covered = [path for path in paths if any(step.covers(path) for step in steps)]
     if not found and not refused and not all(step.asserts for step in steps):
+        # More than expected is no fault here: some may have had the wanted form from the start.
         deleted = all(step.codemod.deletes for step in steps) and covered
-        if (present and expectation.met_by(present)) or (
+        if (present and present >= expectation.least) or (
             deleted and not missing_functions(steps[0], project, covered)
         ):
             for tally in mine:

@@ -1,0 +1,72 @@
+"""The earlier version that `validate --against` names: a git revision, a file or a folder."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from kernpatch.model.errors import KernpatchError
+from kernpatch.model.snapshot import Snapshot
+from kernpatch.workspace import git
+from kernpatch.workspace.discover import disk_snapshot
+
+
+def earlier_version(
+    current: Snapshot, against: str, named: Sequence[str], in_spec: Collection[str | None]
+) -> tuple[Snapshot, list[str]]:
+    """The version to compare with, and the paths that differ."""
+    old: dict[str, bytes | None]
+    if os.path.isdir(against):
+        other = disk_snapshot(Path(against).resolve(), current.extensions)
+        prefix = _copied_folder(current, other)
+        mine = [p.removeprefix(prefix) for p in current.paths if p.startswith(prefix)]
+        paths = [
+            p
+            for p in {*mine, *other.paths}
+            if current.language(p) and not (current.root / prefix / p).is_relative_to(other.root)
+        ]
+        # As with an untracked file, a header that the copy lacks serves both versions.
+        old = {
+            prefix + p: other.read(p)
+            for p in paths
+            if other.read(p) is not None or b"__global__" in (current.read(prefix + p) or b"")
+        }
+    elif os.path.exists(against):
+        try:
+            old = {_counterpart(current, Path(against), named, in_spec): Path(against).read_bytes()}
+        except OSError as error:
+            raise KernpatchError(f"cannot read {against}: {error.strerror}") from error
+    else:
+        try:
+            return git.snapshot_at(current, git.resolve(current.root, against))
+        except KernpatchError as error:
+            raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
+    return current.changed(old), sorted(path for path, data in old.items() if data != current.read(path))
+
+
+def _copied_folder(current: Snapshot, other: Snapshot) -> str:
+    """The folder that `other` is a copy of: the one with most of its files, the root if in doubt."""
+    theirs = set(other.paths)
+    votes: Counter[str] = Counter()
+    for path in current.paths:
+        if not (current.root / path).is_relative_to(other.root):
+            parts = path.split("/")
+            votes.update(
+                path.removesuffix(tail) for n in range(len(parts)) if (tail := "/".join(parts[n:])) in theirs
+            )
+    if not votes:
+        raise KernpatchError(f"--against {other.root} has no file in common with {current.root}")
+    return max(votes, key=lambda folder: (votes[folder], -len(folder)))
+
+
+def _counterpart(current: Snapshot, old: Path, named: Sequence[str], in_spec: Collection[str | None]) -> str:
+    """The file of the tree that `old` is an earlier version of."""
+    sources = [p for p in named or current.paths if current.language(p) and current.root / p != old.resolve()]
+    stated = [path for path in sources if path in in_spec]
+    alike = [path for path in sources if Path(path).name.split(".")[0] == old.name.split(".")[0]]
+    for candidates in (sources, stated, alike, [path for path in alike if Path(path).name in old.name]):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise KernpatchError(
+        f"name the one file that {old} is an earlier version of: kernpatch validate FILE --against {old}"
+    )
