@@ -115,7 +115,7 @@ class FunctionTranslator:
         self.site = len(program.sites)
         if self.site == MAX_INSTRUCTIONS:
             raise PtxError(f"the kernel has more than {MAX_INSTRUCTIONS} instructions")
-        program.sites.append(Site(instruction.opcode, self._lines))
+        program.sites.append(Site(self._lines))
         step = Step(self.site)
         self._steps.append(step)
         block.steps.append(step)
@@ -194,7 +194,6 @@ class FunctionTranslator:
             raise PtxError("its arguments are not in parameter memory")
         passed = "".join(f", {item.c}" for item in storage)
         callee = self.operands.find(target.text) if isinstance(target, Name) else None
-        self.uses("calls")
         if not isinstance(callee, Function):
             address = self.operands.read(target, "u64")
             pointer = f"callee(t, {address}, {len(storage)}, {self.site})"
@@ -204,8 +203,8 @@ class FunctionTranslator:
             if count != len(storage):
                 raise PtxError(f"to `{callee.name}`, which is defined elsewhere")
             return code.format(storage[0].c, site=self.site)
-        sizes = [parameter.size for parameter in (*callee.results, *callee.parameters)]
-        if callee.is_entry or len(sizes) != len(storage):
+        wanted = [parameter.size for parameter in (*callee.results, *callee.parameters)]
+        if callee.is_entry or wanted != [item.variable.size for item in storage]:
             raise PtxError(f"its arguments do not fit `{callee.name}`")
         return f"{c_name(self._program, callee)}(t{passed});"
 

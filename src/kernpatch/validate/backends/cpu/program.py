@@ -17,7 +17,6 @@ _TOOLKIT = re.compile(
 class Site(NamedTuple):
     """An instruction."""
 
-    opcode: str
     lines: tuple[Line, ...]  # its line, then the calls through which it was inlined
 
     @property

@@ -54,7 +54,7 @@ class Context(Protocol):
     in_library: bool  # it comes from CUB, which reads unwritten shared memory on purpose
 
     def uses(self, feature: str) -> None:
-        """`fence`, `swap`, or a header of the runtime."""
+        """`fence`, `swap`, `grid`, or a header of the runtime."""
 
     def depends_on_others(self, polls: bool = False) -> None:
         """The instruction's result comes from memory or other threads; it `polls` if it can await them."""
