@@ -101,10 +101,10 @@ def with_named_casts(tokens: Tokens, aliases: set[str]) -> list[Token]:
         if out[at].text not in aliases:
             continue
         cast, before, after = lex(f"reinterpret_cast<{out[at].text}>", out[at]), out[at - 1], out[at + 1]
+        operand = is_name(text_at(out, at + 2)) or text_at(out, at + 2) in ("(", "&", "*")
         if after.text == "(" and not is_name(before.text) and before.text not in (";", "{", "}", "::"):
             out[at : at + 1] = cast
-        elif (before.text, after.text) == ("(", ")") and text_at(out, at - 2) != "sizeof":
-            if is_name(text_at(out, at + 2)) or text_at(out, at + 2) in ("(", "&", "*"):
-                end = operand_end(out, at + 2)
-                out[at - 1 : end] = [*cast, before, *out[at + 2 : end], after]
+        elif (before.text, after.text) == ("(", ")") and operand and text_at(out, at - 2) != "sizeof":
+            end = operand_end(out, at + 2)
+            out[at - 1 : end] = [*cast, before, *out[at + 2 : end], after]
     return out

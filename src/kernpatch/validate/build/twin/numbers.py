@@ -40,7 +40,7 @@ def plain_forms(cut: Cut) -> dict[str, str]:
 
     The twins of two versions that differ only in precision are then one text, and are compiled once.
     """
-    taken = set()
+    taken: set[str] = set()
     waiting = list(cut.own)
     while waiting:
         declaration = waiting.pop()
