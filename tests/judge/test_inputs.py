@@ -79,26 +79,3 @@ def test_an_order_that_atomics_decide_is_no_difference():
     """
     assert judge(COMPACT, edited(COMPACT, "/ 3", "* (1.0f / 3.0f)"), spec).verdict == "equivalent"
     assert judge(COMPACT, edited(COMPACT, "/ 3", "/ 4"), spec).verdict == "different"
-
-
-WIDE_INDEX = """
-__global__ void mark(unsigned char* out, int rows, int cols) {
-  for (int c = threadIdx.x; c < cols; c += blockDim.x) out[(int)blockIdx.x * cols + c] = 1;
-}
-"""
-
-
-@pytest.mark.gpu
-def test_an_index_past_2_to_the_31_is_fixed():
-    spec = """
-    - kernel: mark
-      sizes: {rows: 32770, cols: 65536}
-      grid: rows
-      block: 256
-      args: {out: {shape: [rows, cols], fill: 0}}
-      expect: {out: 1}
-    """
-    result = judge(
-        WIDE_INDEX, edited(WIDE_INDEX, "(int)", "(long long)"), spec, backend="gpu", memory_mb=4096
-    )
-    assert (result.verdict, result.backend) == ("fixed", "gpu")

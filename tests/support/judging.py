@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 
 from kernpatch.model.snapshot import Snapshot
-from kernpatch.recipe.load import load_specs
+from kernpatch.recipe.sections import load_specs
 from kernpatch.syntax.project import Project
 from kernpatch.validate.run import validate
 from kernpatch.validate.settings import Settings

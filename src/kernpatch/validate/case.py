@@ -25,6 +25,7 @@ class Evidence:
     wrong: bool = False  # a case was `different` or `fault`, so that errors no longer decide anything
     executed: dict[Version, set[Line]] = field(default_factory=lambda: {"before": set(), "after": set()})
     unchecked: list[str] = field(default_factory=list)  # cases that ran on the GPU alone
+    both_race: set[str | None] = field(default_factory=set)  # the buffers on which both versions do
     original_faults: dict[Fault, str] = field(default_factory=dict)  # with the case that showed each
 
 
@@ -35,6 +36,7 @@ class Judged:
     meets_claims: bool  # it has an `expect` or a `reference`, and the patched version meets them
     cut_short: bool = False
     hung: bool = False
+    fault: Fault | None = None  # behind a verdict of `fault` or `fixed`
 
 
 def judge_case(bench: Bench, plan: Plan, evidence: Evidence, deadline: float) -> Judged:
@@ -52,6 +54,7 @@ class _Case:
         self.evidence = evidence
         self.deadline = deadline
         self.found: dict[str, str] = {}  # the first reason for each kind of finding
+        self.faults: dict[str, Fault] = {}
         self.accuracy: dict[tuple[Family, str], Accuracy] = {}
         self.scales: dict[str, float] = {}
         self.references: set[str] = set()
@@ -89,6 +92,7 @@ class _Case:
             bool(self.plan.expect or self.plan.reference) and "miss" not in self.found,
             self.cut_short,
             self.hung,
+            self.faults.get(verdict),
         )
 
     def _families(self) -> tuple[Family, ...]:
@@ -165,7 +169,10 @@ class _Case:
         # A fault that stopped the original may hide any other, so only one that ran to its end clears it.
         finished = not any(fault.fatal for fault in old)
         added = [fault for fault in new if finished and fault.kind not in {other.kind for other in old}]
+        racing = ({fault.buffer for fault in faults if fault.kind == "race"} for faults in (old, new))
+        self.evidence.both_race |= next(racing) & next(racing)
         if added:
+            self.faults.setdefault("fault", added[0])
             self._note("fault", trial, describe(added[0]))
         elif new:
             self._note("unclear", trial, f"both versions fault: {describe(old[0])}")
@@ -179,6 +186,7 @@ class _Case:
         elif missed := compare.miss(trial, "after"):
             self._note("miss", trial, missed)
         else:
+            self.faults.setdefault("fixed", old[0])
             self._note("fixed", trial, f"the original faults: {describe(old[0])}")
 
     def _claims(self, trial: Trial) -> bool:

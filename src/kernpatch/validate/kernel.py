@@ -94,6 +94,7 @@ def _run(work: Preparation, result: KernelResult) -> Row:
         cases.append(
             judge_case(work.bench, plan, evidence, now + (deadline - now) * 1.5 / (len(plans) - index + 0.5))
         )
+    cases = [_unless_both_race(case, evidence) for case in cases]
     result = replace(
         _combine(result, cases),
         backend=backend.name,
@@ -127,6 +128,15 @@ def _narrowing(target: Target) -> str | None:
     versions = (target.change.before, target.before_ref), (target.change.after, target.ref)
     old, new = (f"{ref.name}\n{builder.source(ref, target.options)}" for builder, ref in versions)
     return narrowed(old, new)
+
+
+def _unless_both_race(case: Judged, evidence: Evidence) -> Judged:
+    """Two writes of one value are no race, so that a race which both versions have can hide in one of them."""
+    fault = case.fault
+    if fault and fault.kind == "race" and fault.buffer in evidence.both_race - {None, "shared"}:
+        reason = f"both versions fault: {describe(fault)}"
+        return replace(case, result=replace(case.result, verdict="inconclusive", reason=reason))
+    return case
 
 
 def _combine(result: KernelResult, cases: Sequence[Judged]) -> KernelResult:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,10 @@ from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.build import Binary, BuildError
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.entry import Unlaunchable
-from kernpatch.validate.infer.sites import Site, plain_name, sites_of
+from kernpatch.validate.infer.sites import Site, plain_name
 from kernpatch.validate.inputs import Draw
 from kernpatch.validate.layout import Unplannable
+from kernpatch.validate.lazy import lazy
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.oracle import Oracle
 from kernpatch.validate.plan import Plan, cases_of, given, make_plans
@@ -87,25 +87,20 @@ class Preparation:
     def has_claims(self) -> bool:
         return any(case.expect or case.reference for case in (self.entry, *self.entry.cases))
 
-    @cached_property
+    @lazy
     def _stated(self) -> set[str]:
         return {name.partition(".")[0] for layer in _layers(self.entry) for name in layer.args}
 
-    @cached_property
+    @property
     def sites(self) -> list[Site]:
-        target = self.target
-        projects = target.change.before.project, target.change.after.project
-        return sites_of(*projects, target.reached.defined_in, target.before_ref, target.ref)
+        return self.target.sites
 
-    @cached_property
+    @lazy
     def relaunched(self) -> bool:
         """Whether a launch site gives the kernel something else than it did."""
-        change = self.target.change
-        sources = (change.after.project.snapshot.source(path) for path in change.paths)
-        possible = self.target.reached.launch_changed or any(it and it.language != "cuda" for it in sources)
-        return possible and any(site.changed for site in self.sites)
+        return self.target.host_changed and any(site.changed for site in self.sites)
 
-    @cached_property
+    @lazy
     def versions(self) -> Versions:
         old, new = (self._binaries[version].result() for version in ("before", "after"))
         if isinstance(new, BuildError):
@@ -167,7 +162,7 @@ class Preparation:
             return built
         return Program(built).renamed(self.versions.names.get(version, {}))
 
-    @cached_property
+    @lazy
     def bench(self) -> Bench:
         self.start_twins()
         twins: dict[Version, Program] = {}
@@ -185,14 +180,14 @@ class Preparation:
 
     twin_problem = "the twin does not compute what the kernel does"
 
-    @cached_property
+    @lazy
     def oracles(self) -> dict[str, Oracle]:
         references = {case.reference for case in (self.entry, *self.entry.cases) if case.reference}
         return {
             reference: Oracle(reference, self.folder, self.versions.after.slots) for reference in references
         }
 
-    @cached_property
+    @lazy
     def complete(self) -> bool:
         """Whether the spec leaves nothing to infer."""
         versions = self.versions
@@ -221,7 +216,7 @@ class Preparation:
         except (Decided, Unplannable):
             return  # these are verdicts, and are raised again when the kernel's turn comes
 
-    @cached_property
+    @lazy
     def _stated_plans(self) -> list[Plan]:
         return self._plans(self.entry, inferred=False)
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from kernpatch.validate.backends.protocol import Buffer, Launch, Run, Value
 from kernpatch.validate.build import same_code
 from kernpatch.validate.build.types import Binary
 from kernpatch.validate.layout import Array, Planes, Slot, layout_of, slots_of
+from kernpatch.validate.lazy import lazy
 from kernpatch.validate.plan import Side
 
 
@@ -18,7 +18,7 @@ from kernpatch.validate.plan import Side
 class Program:
     binary: Binary
 
-    @cached_property
+    @lazy
     def slots(self) -> Mapping[str, Slot]:
         return slots_of(self.binary.parameters, self.binary.symbols)
 
@@ -30,7 +30,7 @@ class Program:
     def dynamic_shared(self) -> bool:
         return self.uses(r"\.extern\s+\.shared")
 
-    @cached_property
+    @lazy
     def takes_tickets(self) -> bool:
         """Whether it uses what an atomic counter returns, so that scheduling decides where results land."""
         tickets = re.findall(r"\batom\.[\w.]*(?:add|inc)\.[us]\d+\s+(%\w+)", self.binary.ptx)

@@ -79,7 +79,7 @@ def _unreached(project: Project, code: Unreached) -> KernelResult:
     document, line = project.document(code.path), min(code.lines)
     name = code.path.rpartition("/")[2]
     if document and line <= len(starts := document.source.line_starts):
-        text = document.source.data[starts[line - 1] : (starts[line:] or [None])[0]]
+        text = document.source.data[starts[line - 1] :].partition(b"\n")[0]
         function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
         name = function.name if function else name
     lines = spell_lines([(code.path, number) for number in code.lines])

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
 from kernpatch.recipe.expression import ExpressionError
@@ -20,7 +19,8 @@ from kernpatch.validate.build import (
     changes,
     reach,
 )
-from kernpatch.validate.infer.sites import relaunched
+from kernpatch.validate.infer.sites import Site, relaunched, sites_of
+from kernpatch.validate.lazy import lazy
 from kernpatch.validate.settings import Settings
 
 
@@ -48,7 +48,7 @@ class Target:
     spec: Spec | None = None
     known: Reached | None = None
 
-    @cached_property
+    @lazy
     def reached(self) -> Reached:
         change = self.change
         return self.known or changes(
@@ -59,6 +59,19 @@ class Target:
     def before_ref(self) -> KernelRef:
         """Another instantiation, where the change is to the template arguments of a launch."""
         return (self.known and self.known.before_ref) or self.ref
+
+    @property
+    def host_changed(self) -> bool:
+        """Whether the change may have touched a launch site."""
+        sources = (self.change.after.project.snapshot.source(path) for path in self.change.paths)
+        moved = self.reached.launch_changed or self.before_ref != self.ref
+        return moved or any(source and source.language != "cuda" for source in sources)
+
+    @lazy
+    def sites(self) -> list[Site]:
+        after = self.change.after.project
+        before = self.change.before.project if self.host_changed else after
+        return sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
 
     @property
     def entry(self) -> Entry:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ from kernpatch.validate import measure
 from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.inputs import Draw, compute, make_inputs
 from kernpatch.validate.layout import Array, Planes, Unplannable, dtype_of, is_float, layout_of
+from kernpatch.validate.lazy import lazy
 from kernpatch.validate.machine import Machine, Result
 from kernpatch.validate.oracle import Oracle
 from kernpatch.validate.plan import Plan, Side
@@ -34,7 +34,7 @@ class Bench:
     twins: Mapping[Version, Program] = field(default_factory=dict)
     oracles: Mapping[str, Oracle] = field(default_factory=dict)
 
-    @cached_property
+    @lazy
     def same_twins(self) -> bool:
         return len(self.twins) == 2 and self.twins["before"].same_code(self.twins["after"])
 
@@ -48,11 +48,11 @@ class Trial:
         self._twins: dict[Version, Planes | None] = {}
         self._written: dict[str, Array] = {}
 
-    @cached_property
+    @lazy
     def inputs(self) -> Planes:
         return make_inputs(self.plan.after, self.plan.layouts, self.draw)
 
-    @cached_property
+    @lazy
     def _original_inputs(self) -> Planes:
         plan = self.plan
         alike = plan.before.buffers == plan.after.buffers and plan.before.sizes == plan.after.sizes
@@ -76,11 +76,11 @@ class Trial:
         seconds = self.before.seconds
         return max(min(3.0, self.limit), min(100 * seconds, self.limit), min(4 * seconds, 2 * self.limit))
 
-    @cached_property
+    @lazy
     def before(self) -> Result:
         return self.bench.machine.run(self.bench.before, *self._launch("before"), self.limit, self.check)
 
-    @cached_property
+    @lazy
     def after(self) -> Result:
         bench = self.bench
         if bench.before is bench.after and self.plan.before == self.plan.after:
@@ -101,7 +101,7 @@ class Trial:
         program = self.bench.before if version == "before" else self.bench.after
         return self.bench.machine.time(program, *self._launch(version), self.limit)
 
-    @cached_property
+    @lazy
     def huge(self) -> bool:
         """Too large to hold in float64: it is only compared, piece by piece."""
         values = sum(data.size for data in self.inputs.values())
@@ -130,12 +130,12 @@ class Trial:
             return None
         return None if result.faults else result.planes
 
-    @cached_property
+    @lazy
     def oracle(self) -> Planes:
         reference = self.plan.reference
         return self.bench.oracles[reference](self.plan.after, self.inputs) if reference else {}
 
-    @cached_property
+    @lazy
     def expected(self) -> Planes:
         side, planes = self.plan.after, {}
         for name, contents in self.plan.expect.items():
@@ -147,7 +147,7 @@ class Trial:
             )
         return planes
 
-    @cached_property
+    @lazy
     def outputs(self) -> list[str]:
         """The planes that both versions have and that one of them changed."""
         before, after = self.before.planes, self.after.planes

@@ -38,6 +38,8 @@ def judge_all(
             return judge_kernel(Preparation(others[index - len(stated)], machine, settings, compiles))
 
     names = [target.ref.name for target in (*(work.target for work in stated), *others)]
+    for target in others[:1]:
+        _ = target.sites  # reads the host code once, not once in each process
     return share_out(judge, names, machine, settings, len(stated))
 
 

@@ -139,7 +139,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
     if not search.found:
         if not (start := search.fallback()):
             if prober.unsupported:
-                raise prober.unsupported
+                raise prober.unsupported[0]
             request.faults.update({"the first tried": search.fault} if search.fault else {})
             cause = (
                 f"it faults: {describe(search.fault)}"

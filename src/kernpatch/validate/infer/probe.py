@@ -90,7 +90,7 @@ class Prober:
         self.deadline = deadline
         self.obstacle = ""  # why the first point that failed did
         self.last_problem = ""
-        self.unsupported: Unsupported | None = None
+        self.unsupported: list[Unsupported] = []
         self._patterns: dict[object, Any] = {}
         self._unguarded: dict[tuple[int, int], bool] = {}
 
@@ -181,7 +181,7 @@ class Prober:
         try:
             seen = self.cpu.probe(program.launch(side, self._inputs(side, layouts), budget.seconds))
         except Unsupported as problem:  # too slow at these sizes, or an unknown instruction on this path
-            self.unsupported = problem
+            self.unsupported.append(problem)
             return None
         written = {name: len(extent.written) for name, extent in seen.extents.items()}
         extents = {name: -(-extent.size // layouts[name][0].size) for name, extent in seen.extents.items()}

@@ -13,6 +13,7 @@ from kernpatch.validate.infer.geometry import Geometry
 from kernpatch.validate.infer.probe import GENEROUS, SMALL, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
+_FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
 _LONG = ((67, 64), (259, 256), (1031, 1024), (4099, 4096))  # odd, or failing that round
 _POOL = (1, 2, 3, 4, 8, 16, 32, 37, 64, 96, 128, 256, 512, 1024)
 _INDICES = "(i * 7 + i // 5 + 1) % 3"
@@ -53,7 +54,7 @@ class Search:
                         if self.prober.is_telling(footprint):
                             return self._free_data(footprint)
                         dull.append(footprint)
-            if self.prober.expired or len(dull) > 8:
+            if self.prober.expired or len(dull) > 8 or len(self.prober.unsupported) > 8:
                 break
         return self._free_data(max(dull, key=lambda it: len(it.executed))) if dull else None
 
@@ -77,13 +78,15 @@ class Search:
             name: it.choices[0] for name, it in geometry.variables.items() if it.choices and name not in sizes
         }
         rungs: list[dict[str, Number]] = [{name: _ODD[i % len(_ODD)] for i, name in enumerate(sizes)}]
+        rungs.insert(len(sizes) < 4, {name: _FEW[i % len(_FEW)] for i, name in enumerate(sizes)})
         for unit in (8, 32, 128, 256, 1024):
             rungs.append(dict.fromkeys(sizes, unit))
             rungs += [{name: unit if name in sizes[-last:] else 4 for name in sizes} for last in (1, 2)]
+        rungs += [dict.fromkeys(sizes, 4) | dict.fromkeys(sizes[:first], 256) for first in (1, 2)]
         rungs.append({name: min(geometry.variables[name].choices or (2,)) for name in sizes})
         for index in (1, 2, 3):
             other = {name: geometry.variables[name].choices[: index + 1][-1] for name in blocks}
-            rungs.insert(2 * index - 1, rungs[0 if index < 3 else 5] | other)
+            rungs.insert(2 * index - 1, rungs[0 if index < 3 else 7] | other)
         rng = random.Random(0)
         rungs += [self._random(geometry, rng) for _ in range(12)]
         seen = []
@@ -160,8 +163,12 @@ class Search:
         """Make one size as long as the budget allows, with the others made small where that is needed."""
         point = start.point
         bases = [point.values]
-        for least in (2, 1):
-            bases.append({size: min(point.values[size], least) for size in point.geometry.named("size")})
+        for least in (4, 2, 1):
+            lean = {
+                size: min(point.values[size], least) for size in point.geometry.named("size") if size != name
+            }
+            if any(value != bases[-1][size] for size, value in lean.items()):
+                bases.append(lean)
         best, earlier, fault = None, start, None
         for lengths in _LONG:
             if lengths[-1] <= point.values[name]:

@@ -1,5 +1,6 @@
 """A kernel's launch sites before and after a change, in pairs."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Launch, kernels_of, launches_in, launches_of
 from kernpatch.syntax.project import Project
 from kernpatch.validate.build.types import KernelRef
+
+_INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,8 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
 
 def sites_of(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> list[Site]:
     """The changed ones come first. `path` is the file that defines the kernel."""
-    sites = _pair(_launches(before, path, old), _launches(after, path, new))
+    with _INDEX:
+        sites = _pair(_launches(before, path, old), _launches(after, path, new))
     return sorted(sites, key=lambda site: not site.changed)
 
 
