@@ -6,6 +6,7 @@ report = api.apply(planned)
 """
 
 from kernpatch.api.applying import apply, check, diff, history, prune, undo
+from kernpatch.api.auditing import audit
 from kernpatch.api.planning import Plan, plan
 from kernpatch.api.repository import Progress, Repository
 from kernpatch.api.validating import validate, validate_change
@@ -17,6 +18,7 @@ __all__ = [
     "Report",
     "Repository",
     "apply",
+    "audit",
     "check",
     "diff",
     "history",

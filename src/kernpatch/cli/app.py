@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernpatch.cli import backups, doctor, patching, recipes, validating
+from kernpatch.cli import auditing, backups, doctor, patching, recipes, validating
 from kernpatch.cli.parameters import Option, declared
 from kernpatch.version import VERSION
 
@@ -59,6 +59,7 @@ def _add(command: Callable[..., None], name: str | None = None) -> None:
 
 for command in (patching.apply, patching.check, validating.validate, backups.undo, backups.history):
     _add(command)
+_add(auditing.audit)
 _add(recipes.list_recipes, "list")
 for helper in (recipes.explain, recipes.new, recipes.test, recipes.tree, recipes.schema, doctor.doctor):
     _add(helper)

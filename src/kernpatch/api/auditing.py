@@ -1,0 +1,95 @@
+"""Finding the kernels that need work."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernpatch.api.planning import plan
+from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.engine.changeset import ChangeSet
+from kernpatch.model.errors import KernpatchError
+from kernpatch.model.verdict import BackendName
+from kernpatch.workspace.config import find_root
+
+if TYPE_CHECKING:
+    from kernpatch.report.audit import Audit
+    from kernpatch.validate.audit.results import AuditedKernel
+
+_WIDENING = "widen-accumulators"
+
+
+def audit(
+    paths: Paths = (),
+    *,
+    spec: str | Path | None = None,
+    root: str | Path | Repository | None = None,
+    settings: Mapping[str, Any] | None = None,
+    backend: BackendName = "auto",
+    seconds: float | None = None,
+    progress: Progress | None = None,
+) -> "Audit":
+    """Measure each kernel under `paths` against its high-precision twin, as it is and widened in memory.
+
+    With `spec`, its kernels are run as it says. `settings` are those of `widen-accumulators`, and `seconds`
+    is the time budget of one kernel.
+    """
+    from kernpatch.recipe.sections import load_specs
+    from kernpatch.report.audit import Audit
+    from kernpatch.validate.extra import missing_extra
+    from kernpatch.validate.settings import Settings
+
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise KernpatchError(f"--seconds takes a positive number, not {seconds:g}")
+    if reason := missing_extra():
+        raise KernpatchError(reason)
+    from kernpatch.validate.audit.run import audit as run
+
+    repository = root if isinstance(root, Repository) else Repository(root)
+    specs = load_specs(Path(spec)) if spec is not None else []
+    widening = plan(_WIDENING, paths, root=repository, settings=settings).changes
+    config = repository.config
+    defines = config.defines
+    how = Settings(  # with no cache, which would be a folder in the tree
+        backend=backend,
+        include_dirs=tuple(config.include_dirs),
+        defines=tuple(defines if isinstance(defines, list) else (f"{k}={v}" for k, v in defines.items())),
+        shared=tuple(widening.shared),
+        memory_mb=config.memory_mb or Settings.memory_mb,
+        seconds=seconds or config.seconds or Settings.seconds,
+        progress=progress,
+    )
+    found = repository.sources(paths)
+    kernels = run(widening, list(found.paths), specs, how)
+    files = sorted({path for kernel in kernels if kernel.gains for path in kernel.widened_files})
+    warnings = [f"{path} was not read: {reason}" for path, reason in found.skipped.items()]
+    warnings += [f"{_WIDENING}: {error}" for error in widening.errors]
+    chosen = {**(settings or {}), **_spared(widening, kernels, files)}
+    command = _command(repository, files, chosen) if files and not widening.errors else None
+    return Audit(kernels, command, warnings)
+
+
+def _spared(widening: ChangeSet, kernels: "Sequence[AuditedKernel]", files: list[str]) -> dict[str, Any]:
+    """The setting that leaves out the functions which only kernels that gain nothing use."""
+    wanted = {name for kernel in kernels if kernel.gains for name in kernel.widened_functions}
+    idle = {name for kernel in kernels for name in kernel.widened_functions} - wanted
+    changed = {note.function or "" for note in widening.changes if note.path in files}
+    return {"function": sorted(changed - idle)} if changed & idle and "" not in changed else {}
+
+
+def _command(repository: Repository, files: list[str], settings: Mapping[str, Any]) -> str:
+    """What makes the same widening in these files, when typed in the current folder."""
+
+    def spelled(path: Path) -> str:
+        near = Path.cwd().is_relative_to(repository.root) or path.is_relative_to(Path.cwd())
+        text = os.path.relpath(path) if near else str(path)
+        return f"./{text}" if text.startswith("-") else text
+
+    words = ["kernpatch", "apply", _WIDENING, *(spelled(repository.root / path) for path in files)]
+    for key, value in settings.items():
+        text = ",".join(value) if isinstance(value, list | tuple) else value
+        words += ["--set", f"{key}={str(text).lower() if isinstance(text, bool) else text}"]
+    if repository.root != find_root(None):
+        words += ["--root", spelled(repository.root)]
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""Measure kernels as they are: their error, what widening would leave of it, and their faults."""

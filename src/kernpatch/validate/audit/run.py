@@ -1,0 +1,97 @@
+"""Find the kernels to audit, and audit them on all cores."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from kernpatch.analysis.kernels import kernels_in
+from kernpatch.engine.changeset import ChangeSet
+from kernpatch.recipe.spec import Spec
+from kernpatch.validate.audit.kernel import audit_kernel
+from kernpatch.validate.audit.results import AuditedKernel
+from kernpatch.validate.build import BuildError, BuildOptions, KernelRef, Reached
+from kernpatch.validate.build.change.compare import located
+from kernpatch.validate.build.files import kernel_files
+from kernpatch.validate.machine import Machine
+from kernpatch.validate.prepare import Preparation
+from kernpatch.validate.settings import Settings
+from kernpatch.validate.target import Change, Target, named
+from kernpatch.validate.workers import share_out
+
+
+def audit(
+    widening: ChangeSet, paths: Sequence[str], specs: Sequence[Spec], settings: Settings
+) -> list[AuditedKernel]:
+    """The kernels defined in `paths`, or those of them that `specs` name, the largest error first."""
+    change = Change.of(widening.before, widening.after, list(widening.files), settings)
+    machine = Machine(settings)
+    try:
+        options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
+        found = _stated(change, specs, options, paths) if specs else _defined(change, options, paths)
+        items = list(found)
+        targets = [item for item in items if isinstance(item, Target)]
+        with ThreadPoolExecutor(4) as compiles:
+            for target in targets if specs else ():
+                Preparation(target, machine, settings, compiles).check()
+
+        def one(index: int) -> AuditedKernel:
+            with ThreadPoolExecutor(4) as compiles:
+                row = audit_kernel(targets[index], machine, settings, compiles)
+            return replace(row, widened_functions=_functions(widening, targets[index], row.widened_files))
+
+        rows = share_out(one, [target.ref.name for target in targets], machine, settings)
+    finally:
+        machine.close()
+    rows += [item for item in items if isinstance(item, AuditedKernel)]
+    return sorted(rows, key=lambda row: (row.now.ulp is None, -(row.now.ulp or 0), row.path, row.line))
+
+
+def _functions(widening: ChangeSet, target: Target, files: Sequence[str]) -> tuple[str, ...]:
+    """The widened functions that the kernel is or calls."""
+    words = set(re.findall(r"\w+", target.change.before.source(target.ref, target.options))) if files else ()
+    names = {note.function for note in widening.changes if note.function and note.path in files}
+    return tuple(sorted(name for name in names if name.rpartition("::")[2] in words))
+
+
+def _stated(
+    change: Change, specs: Sequence[Spec], options: BuildOptions, paths: Sequence[str]
+) -> Iterator[Target]:
+    wanted = set(paths)
+    for spec in specs:
+        for target in map(_located, named(change, spec, options)):
+            if wanted & {target.reached.defined_in, target.ref.path}:
+                yield target
+
+
+def _defined(change: Change, options: BuildOptions, paths: Sequence[str]) -> Iterator[Target | AuditedKernel]:
+    """A target for each kernel that is compiled, and a row with the reason for each that is not."""
+    builder = change.before
+    for path in sorted(set(kernel_files(builder.project)) & set(paths)):
+        written = kernels_in(builder.project, path)
+        try:
+            refs = builder.kernels(path, options)
+        except BuildError as error:
+            reason = f"its file cannot be preprocessed: {error}"
+            yield from (
+                AuditedKernel(path, it.name, it.document.source.line(it.offset), reason=reason)
+                for it in written
+            )
+            continue
+        yield from (_located(Target(change, ref, options)) for ref in refs)
+        seen = {ref.base.partition("#")[0].rpartition("::")[2] for ref in refs}
+        # An `#if` hides the others. Building one says which.
+        for kernel in {it.name: it for it in written if it.name not in seen}.values():
+            ref = KernelRef(path, kernel.qualified)
+            line = kernel.document.source.line(kernel.offset)
+            yield Target(change, ref, options, known=Reached(ref, path, line))
+
+
+def _located(target: Target) -> Target:
+    """An audit needs no evidence that the widened lines ran, so it is spared looking for them."""
+    try:
+        unit, cut = target.change.before.cut(target.ref, target.options)
+        known = located(target.ref, unit, cut.kernel)
+    except BuildError:
+        known = Reached(target.ref, target.ref.path, 1)
+    return replace(target, known=replace(known, launch_changed=bool(target.change.paths)))
