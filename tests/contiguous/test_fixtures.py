@@ -12,6 +12,8 @@ pytestmark = pytest.mark.toolchain
 def apply_twice(repo, fixture, environment):
     """Returns the logs of the first run."""
     repo.copy_fixture(fixture)
+    for path in repo.files():
+        (repo.root / path).touch()  # or cargo takes an earlier run's build, in the shared folder, for current
     first = repo.run("apply", "recipe.yaml", "--format", "json", env=environment)
     assert (first.code, first.json["status"]) == (0, "applied"), first.err
     assert first.json["verify"][0]["result"] == "passed"
