@@ -36,6 +36,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         (STEP + "    replace: g($X)\n    expect: {min: 3, max: 1}\n", 5, "larger than"),
         (STEP + "    replace: g($X)\n    files: ../*.cu\n", 5, "below the root"),
         (STEP, 2, "does nothing"),
+        (STEP.replace("cuda", "CUDA"), 2, "did you mean `cuda`?"),
+        ("name:\xa0x\n" + STEP, 1, "no-break space"),
         (STEP.replace("cuda", "cudda"), 2, "did you mean `cuda`?"),
         ("steps:\n  - text: a\n    replace: b\n", 2, "needs `expect`"),
         ("steps:\n  - codemd: x\n", 2, "did you mean `codemod`?"),

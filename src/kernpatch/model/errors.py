@@ -32,7 +32,8 @@ class OptionError(KernpatchError):
 def nearest(word: str, choices: Iterable[str], count: int = 1, cutoff: float = 0.6) -> list[str]:
     from difflib import get_close_matches
 
-    return get_close_matches(word, sorted(set(choices)), n=count, cutoff=cutoff)
+    folded = {choice.lower(): choice for choice in sorted(choices) if choice != word}
+    return [folded[close] for close in get_close_matches(word.lower(), folded, n=count, cutoff=cutoff)]
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -163,6 +163,8 @@ class _Builder:
         cause = f"invalid YAML: {error.problem}" + (f" {error.context}" if error.context else "")
         if re.match(r"[ -]*\t", text):
             return self.error(line, "invalid YAML: indent with spaces, not tabs")
+        if odd := next((n for n in (line, line - 1) if n and "\xa0" in self.lines[n - 1]), None):
+            return self.error(odd, "invalid YAML: this line has a no-break space; use a plain one")
         if "escape" in cause:
             return self.error(line, f"{cause}; use single quotes around a backslash")
         return self.error(line, cause + ("" if "block" in cause else f"; {QUOTE_HINT}"))
