@@ -162,7 +162,7 @@ def _integers(family: Family, count: int, dtype: DType, bound: int, rng: Generat
     if dtype.kind == "b":
         return rng.integers(0, 2, count)
     if family == "normal":
-        return rng.integers(0, min(bound, 128 if dtype.itemsize == 1 else 1 << 15), count)
+        return rng.integers(0, min(bound, 64 if dtype.itemsize == 1 else 1 << 15), count)
     if dtype.itemsize == 1:
         # Without bit 6, bytes that are read as floating-point numbers are finite.
         return rng.integers(0, 256, count) & (0xFF if family == "large" else 0xBF)

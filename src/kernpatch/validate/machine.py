@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kernpatch.validate.backends import open_backend
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import Backend, Fault, Line, Run, Unsupported
@@ -71,7 +73,7 @@ class Machine:
                 seen = None
             if seen and any(fault.kind == "hang" for fault in seen.faults):
                 seen = None  # too long for the CPU; the GPU's own limit finds a real hang
-        if seen and seen.faults:
+        if seen and _real_faults(seen):
             run = seen
         elif self.on_gpu:
             with self._gpu:
@@ -80,14 +82,16 @@ class Machine:
             run = self.backend.run(launch)
         seen = seen or run
         stored = any(mask.any() for mask in (seen.written or {}).values())
-        return Result(program.outputs(side, run), run.faults, seen.executed, stored, run.seconds or 0.0)
+        return Result(
+            program.outputs(side, run), _real_faults(run), seen.executed, stored, run.seconds or 0.0
+        )
 
     def run_twin(self, program: Program, side: Side, inputs: Planes, seconds: float) -> Result:
         """A twin may need more registers or shared memory than a GPU has. The CPU has no such limits."""
         result = self.run(program, side, inputs, seconds)
         if self.cpu and any(fault.kind == "launch" for fault in result.faults):
             run = self.cpu.run(replace(program.launch(side, inputs, seconds), limit_shared=False))
-            return Result(program.outputs(side, run), run.faults)
+            return Result(program.outputs(side, run), _real_faults(run))
         return result
 
     def prepare(self, program: Program, checked: bool) -> None:
@@ -107,6 +111,18 @@ class Machine:
         for backend in {self.backend, self.cpu}:
             if backend:
                 backend.close()
+
+
+def _real_faults(run: Run) -> list[Fault]:
+    """Threads may store one value together. Where that value is NaN, its bits can differ and mean nothing."""
+
+    def stores_nan(fault: Fault) -> bool:
+        data = run.buffers.get(fault.buffer or "")
+        if fault.kind != "race" or data is None or fault.offset is None:
+            return False
+        return bool(np.isnan(data[fault.offset // data.itemsize :][:1]).any())
+
+    return [fault for fault in run.faults if not stores_nan(fault)]
 
 
 def describe(fault: Fault) -> str:

@@ -89,10 +89,13 @@ class Geometry:
         return self.violations(values) * (len(self.wishes) + 1) + unmet
 
     def dividing(self, source: str) -> "Geometry":
-        """Where the kernel divides one parameter by another, as in `C / NH`, wish for a whole quotient."""
+        """Where the kernel or its host divides one size by another, as in `C / NH`, wish for no rest."""
         scalars = self.before.scalars
         pairs = dict.fromkeys(re.findall(r"(?<![\w.])(\w+) ?/ ?(\w+)\b", source))
         texts = [(scalars[a], scalars[b]) for a, b in pairs if a in scalars and b in scalars]
+        texts += re.findall(
+            r"(?<![*/] )\b([A-Za-z_]\w*) // ([A-Za-z_]\w*)\b(?!\()", " , ".join(self.before.texts)
+        )
         sizes = set(self.named("size"))
         wishes = (f"({a}) % ({b}) == 0 and ({a}) > ({b})" for a, b in texts if sizes & set(variables_in(a)))
         return replace(self, wishes=tuple(wishes))

@@ -249,8 +249,7 @@ class Search:
     def _first(self, names: Sequence[str], points: Iterable[Point]) -> None:
         """Keep the first of `points` that works."""
         fault = None
-        for wanted in points:
-            point = _repaired(wanted) if wanted.geometry.violations(wanted.values) else wanted
+        for point in (it for wanted in points for it in _as_is_then_repaired(wanted)):
             footprint = self.prober.probe(point)
             if footprint and self._acceptable(footprint):
                 if all(footprint.shape != found.footprint.shape for found in self.found):
@@ -290,6 +289,12 @@ def _by_promise(sizes: Sequence[str]) -> list[str]:
 def _label(point: Point, names: Sequence[str]) -> str:
     shown = [f"{name}={point.values[name]}" for name in names]
     return ", ".join(shown[:6]) + (", ..." if len(shown) > 6 else "") or "default"
+
+
+def _as_is_then_repaired(point: Point) -> Iterator[Point]:
+    yield point
+    if point.geometry.distance(point.values):
+        yield _repaired(point)
 
 
 def _repaired(point: Point, keep: str = "") -> Point:
