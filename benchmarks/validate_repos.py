@@ -23,7 +23,7 @@ from kernpatch import api
 from kernpatch.model.verdict import UNPROVEN, KernelResult
 from kernpatch.recipe.spec import Entry, Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build import BuildOptions, flags, toolchain
+from kernpatch.validate.build import Builder, BuildOptions, flags, toolchain
 from kernpatch.validate.run import validate
 from kernpatch.validate.settings import Settings
 
@@ -36,6 +36,14 @@ def processor_seconds() -> float:
 def planned(arguments: argparse.Namespace) -> api.Plan:
     os.chdir(arguments.folder)
     return api.plan(arguments.recipe, arguments.paths, root=arguments.root)
+
+
+def sampled(project: Project, paths: list[str], count: int) -> list[Spec]:
+    """Entries that only name a kernel, for some of those in the changed `.cu` files."""
+    builder = Builder(project)
+    refs = [ref for path in paths if path.endswith(".cu") for ref in builder.kernels(path, BuildOptions())]
+    random.Random(0).shuffle(refs)
+    return [Spec(Entry(kernel=ref.name, file=ref.path), Path(ref.path), 1) for ref in refs[:count]]
 
 
 def time_one(arguments: argparse.Namespace) -> None:
@@ -76,6 +84,7 @@ def main() -> None:
     parser.add_argument("--backend", default="cpu", choices=("cpu", "gpu"))
     parser.add_argument("--cache", type=lambda text: Path(text).resolve(), help="keep compiled code here")
     parser.add_argument("--seconds", type=float, default=Settings.seconds, help="the budget for each kernel")
+    parser.add_argument("--sample", type=int, default=0, metavar="N", help="try only N random kernels")
     parser.add_argument("--time", type=int, default=0, metavar="N")
     parser.add_argument("--json", type=lambda text: Path(text).resolve(), help="write every result here")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
@@ -86,7 +95,10 @@ def main() -> None:
     changes = planned(arguments).changes
     settings = Settings(arguments.backend, cache=arguments.cache, seconds=arguments.seconds)
     start, used = time.monotonic(), processor_seconds()
-    results = validate(changes.before, changes.after, list(changes.files), [], True, settings)
+    specs = sampled(changes.after, list(changes.files), arguments.sample) if arguments.sample else []
+    results = validate(changes.before, changes.after, list(changes.files), specs, not specs, settings)
+    if specs:  # a sampled kernel that the recipe left alone is identical without a run
+        results = [result for result in results if result.cases or result.verdict != "identical"]
     wall, used = time.monotonic() - start, processor_seconds() - used
     for result in results:
         reason = f": {result.reason.splitlines()[0]}" if result.reason else ""

@@ -15,6 +15,8 @@ from kernpatch.validate.plan import Plan
 from kernpatch.validate.trial import VERSIONS, Bench, Trial, Version
 
 SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
+_SHORT = 1024  # elements; among more, the two largest are never far apart
+_SCATTERED_DRAWS = 6
 
 
 @dataclass
@@ -72,6 +74,11 @@ class _Case:
             if self._go_on():
                 checked = self.first.before.executed is not None
                 self._try(Trial(self.bench, self.plan, Draw(family), checked))
+        # A maximum that misses some elements cancels out of a softmax, until a missed one is far the largest.
+        if len(families) > 1 and self.plan.size <= _SHORT and not (self.same_bits or self.evidence.wrong):
+            for seed in range(_SCATTERED_DRAWS):
+                if self._go_on():
+                    self._try(Trial(self.bench, self.plan, Draw("scattered", seed), check=False))
         scaled = len(families) == 1 and not is_random(self.plan.after)
         for family in () if self.evidence.wrong or self.plan.degenerate else families:
             for seed in range(1, MAX_RUNS):
@@ -274,7 +281,12 @@ class _Case:
         for (family, name), it in self.accuracy.items():
             if it.spoiled:
                 return "regressed", _with_family(f"there is a new NaN or Inf: {it.spoiled}", family), usual
-            if family != "constant" and it.regressed and "twins" not in found and not self.plan.degenerate:
+            if (
+                family not in ("constant", "scattered")
+                and it.regressed
+                and "twins" not in found
+                and not self.plan.degenerate
+            ):
                 change = f"from {it.before.ulp:.3g} to {it.after.ulp:.3g} ULP"
                 return (
                     "regressed",

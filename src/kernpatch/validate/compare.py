@@ -81,7 +81,7 @@ def twin_is_near(trial: Trial, version: Version, name: str) -> bool:
         coarsest = max(
             (float(float_info(x.dtype).eps) for x in trial.inputs.values() if is_float(x.dtype)), default=0
         )
-        if error.relative <= min(max(0.01, 64 * coarsest), 0.25):
+        if error.relative <= min(max(0.01, 64 * coarsest), 0.25) or (is_float(got.dtype) and error.ulp <= 1):
             return True
     return False
 

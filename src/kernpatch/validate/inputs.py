@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.random import Generator
@@ -15,7 +15,7 @@ from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.layout import Array, DType, Layout, Planes, float_info, is_float
 from kernpatch.validate.plan import Contents, Side
 
-Family = Literal["normal", "positive", "cancelling", "constant", "large"]
+Family = Literal["normal", "positive", "cancelling", "constant", "large", "scattered"]
 FAMILIES: tuple[Family, ...] = ("normal", "positive", "cancelling", "constant", "large")
 CHUNK = 1 << 20  # long arrays are worked on in pieces, so that temporaries stay small
 
@@ -45,7 +45,8 @@ class Draw:
         return self.family not in ("normal", "positive")
 
     def generator(self, name: str) -> Generator:
-        return np.random.default_rng([FAMILIES.index(self.family), self.seed, zlib.crc32(name.encode())])
+        family = get_args(Family).index(self.family)
+        return np.random.default_rng([family, self.seed, zlib.crc32(name.encode())])
 
 
 def is_random(side: Side) -> bool:
@@ -145,7 +146,9 @@ def _choose(dtypes: list[DType], count: int, bound: int, draw: Draw, rng: Genera
 def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
     if family == "positive":
         return rng.uniform(2**-6, 1, count)
-    if family == "large":
+    if family == "scattered" and dtype.itemsize >= 4:
+        return rng.uniform(-1000, 1000, count)  # neighbours in size are further apart than expf can bridge
+    if family in ("large", "scattered"):
         limit = min(120, float(float_info(dtype).max))  # expf overflows past 88.7
         return rng.uniform(-limit, limit, count)
     values = rng.standard_normal(count)

@@ -155,7 +155,7 @@ def _combine(result: KernelResult, cases: Sequence[Judged]) -> KernelResult:
     shown = (
         deciding[0]
         if first in (*FAILING, "fixed")
-        else max(deciding, key=lambda it: (it.result.before.error is not None, it.result.size))
+        else max(deciding, key=lambda it: (bool(it.result.before.error), it.result.size))
     )
     reason = shown.result.reason and f"case `{shown.result.name}`: {shown.result.reason}"
     return replace(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
 from kernpatch.recipe.expression import ExpressionError
@@ -24,6 +25,13 @@ from kernpatch.validate.lazy import lazy
 from kernpatch.validate.settings import Settings
 
 
+class _Builder(Builder):
+    """Every kernel's registers are reported, so its first compile goes on to machine code."""
+
+    def compiled(self, ref: KernelRef, options: BuildOptions, *, machine_code: bool = True) -> Any:
+        return super().compiled(ref, options, machine_code=True)
+
+
 @dataclass(frozen=True)
 class Change:
     """Two versions of a repository."""
@@ -34,8 +42,8 @@ class Change:
 
     @classmethod
     def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
-        new = Builder(after, settings.cache)
-        return cls(Builder(before, settings.cache) if paths else new, new, paths)
+        new = _Builder(after, settings.cache)
+        return cls(_Builder(before, settings.cache) if paths else new, new, paths)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Budget:
 
 
 SMALL = Budget(1 << 17, 1 << 21, 12_000_000, 0.25)
+LARGE = Budget(1 << 20, 1 << 24, 500_000_000, 2.0)  # for a kernel that is costly at any size
 GENEROUS = Budget(1 << 26, 1 << 25, 1 << 40, 10.0)  # for sizes that the user or a changed site fixes
 
 
@@ -90,6 +91,7 @@ class Prober:
         self.deadline = deadline
         self.obstacle = ""  # why the first point that failed did
         self.last_problem = ""
+        self.costly = 0  # how many points were
         self.unsupported: list[Unsupported] = []
         self._patterns: dict[object, Any] = {}
         self._unguarded: dict[tuple[int, int], bool] = {}
@@ -109,6 +111,8 @@ class Prober:
                 if not slot.is_buffer:
                     value = evaluate(formulas.scalars[name], values)
                     args[name] = value if is_float(slot.dtype) else int(value)
+                    if slot.dtype.kind in "iu" and slot.dtype.itemsize == 1:
+                        args[name] = min(args[name], 127)
                     if name in said.args or name in said.sizes:
                         args[name] = said.args.get(name, name)
                     continue
@@ -180,8 +184,11 @@ class Prober:
         unknown_shared = point.geometry.before.shared is None and self.said[version].shared is None
         try:
             seen = self.cpu.probe(program.launch(side, self._inputs(side, layouts), budget.seconds))
-        except Unsupported as problem:  # too slow at these sizes, or an unknown instruction on this path
-            self.unsupported.append(problem)
+        except Unsupported as problem:
+            if "too slow" in str(problem):
+                self._too_costly()
+            else:
+                self.unsupported.append(problem)  # another path may do without that instruction
             return None
         written = {name: len(extent.written) for name, extent in seen.extents.items()}
         extents = {name: -(-extent.size // layouts[name][0].size) for name, extent in seen.extents.items()}
@@ -197,7 +204,7 @@ class Prober:
             or sum(extents.values()) > budget.elements
             or side.shared > 96 << 10
         ):
-            self._blocked("it needs too much time or memory at the sizes tried")
+            self._too_costly()
             return None
         if any(fault.kind == "hang" for fault in faults):
             self._blocked("it does not end at the sizes tried")
@@ -244,6 +251,10 @@ class Prober:
                 if len(planes) == 1 and planes[0].dtype.kind in "iu":
                     names.append(name)
         return names
+
+    def _too_costly(self) -> None:
+        self.costly += 1
+        self._blocked("it needs too much time or memory at the sizes tried")
 
     def _blocked(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason

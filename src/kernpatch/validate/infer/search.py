@@ -10,7 +10,7 @@ from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.protocol import Fault, Line
 from kernpatch.validate.case import SURVIVABLE
 from kernpatch.validate.infer.geometry import Geometry
-from kernpatch.validate.infer.probe import GENEROUS, SMALL, Footprint, Point, Prober
+from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
@@ -44,6 +44,7 @@ class Search:
         With `pinned`, a launch that has no free size is tried however large it is.
         """
         dull: list[Footprint] = []  # those that write only zeros, NaN or Inf are a last choice
+        costly = self.prober.costly
         for rung in zip(*(self._ladder(geometry, pinned) for geometry in geometries), strict=False):
             for point in filter(None, rung):
                 for candidate in self._with_fills(point):
@@ -52,10 +53,17 @@ class Search:
                         break
                     if self._good_start(footprint):
                         if self.prober.is_telling(footprint):
-                            return self._free_data(footprint)
+                            return self._free_data(self._distinct(footprint))
                         dull.append(footprint)
             if self.prober.expired or len(dull) > 8 or len(self.prober.unsupported) > 8:
                 break
+            if self.prober.costly > costly + 8 * len(geometries):
+                break
+        if not dull and self.prober.costly > costly:
+            least = next(filter(None, self._ladder(geometries[0], pinned)))
+            least = replace(least.where(dict.fromkeys(geometries[0].named("size"), 2)), budget=LARGE)
+            footprint = self.prober.probe(next(self._with_fills(_repaired(least))))
+            dull += [footprint] if footprint and self._good_start(footprint) else []
         return self._free_data(max(dull, key=lambda it: len(it.executed))) if dull else None
 
     def fallback(self) -> Footprint | None:
@@ -112,6 +120,30 @@ class Search:
         for fill in (0, 1) if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
 
+    def _distinct(self, start: Footprint) -> Footprint:
+        """Give each size a value of its own, so that taking one for another shows."""
+        sizes = start.point.geometry.named("size")
+        for name in sizes[:_MOST_GROWN]:
+            now = start.point.values[name]
+            others = {start.point.values[other] for other in sizes if other != name}
+            unused = [
+                value for value in (*_ODD, now // 2, 2 * now, 3 * now) if value > 1 and value not in others
+            ]
+            for value in (unused[:1] + unused[-3:]) * (now in others):
+                point = start.point.where({name: value})
+                if point.geometry.distance(point.values) > point.geometry.distance(start.point.values):
+                    continue
+                found = self.prober.probe(point)
+                if (
+                    found
+                    and not found.faults
+                    and self.prober.fits(found)
+                    and found.executed >= start.executed
+                ):
+                    start = found
+                    break
+        return start
+
     def _free_data(self, start: Footprint) -> Footprint:
         """An integer buffer whose values move no access is data, and is left to the input families."""
         for name in start.point.fills:
@@ -130,6 +162,8 @@ class Search:
         point, geometry = start.point, start.point.geometry
         sizes = geometry.named("size")
         self.found.append(Found(_label(point, sizes), start))
+        if point.budget is LARGE:
+            return
         for name in _by_promise(sizes)[:_MOST_GROWN]:
             self._grow(start, name)
         if len(sizes) > 1:
@@ -223,7 +257,7 @@ class Search:
                     self.found.append(
                         Found(_label(point, point.geometry.named("size", "flag", "rank")), original)
                     )
-            if not missing() or self.prober.expired:
+            if not missing() or self.prober.expired or point.budget is LARGE:
                 return
 
     def _wander(self, rng: random.Random) -> Iterator[Point]:
