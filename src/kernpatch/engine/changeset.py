@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.outcome import SharedScale
 from kernpatch.syntax.project import Project
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(Struct, frozen=True):
     """A message about a place, in the lines of the file as it was before the run."""
 
     path: str

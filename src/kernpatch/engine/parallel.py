@@ -1,47 +1,146 @@
-"""Work over many files on all cores."""
+"""Work over many files on all cores.
 
+Workers are forked once and last for the whole recipe. A file goes back to the worker that had it before,
+which still has its trees. `concurrent.futures` offers neither, and is slow to import.
+"""
+
+import gc
 import os
+import pickle
+import select
 import signal
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, BinaryIO, Generic, NoReturn, TypeVar
 
 from kernpatch.model.errors import KernpatchError
 
-T = TypeVar("T")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
-_WORTH_FORKING = 300_000  # bytes of source; below this, starting workers costs more than it saves
-_work: Callable[[str], Any]
+_BATCH = 40_000  # bytes of source in one request
 
 
-def over_files(work: Callable[[str], T], paths: Sequence[str], size: int) -> Iterator[T]:
-    """`work` on each path, in order. Workers are forked, so only the results are pickled."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
-    workers = min(cores, len(paths), 1 + size // _WORTH_FORKING)
-    # A fork copies no thread but the locks that they hold.
-    if workers < 2 or any(
-        not t.daemon and t is not threading.current_thread() for t in threading.enumerate()
-    ):
-        yield from map(work, paths)
-        return
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
+class _Worker:
+    def __init__(self, pid: int, requests: BinaryIO, replies: BinaryIO) -> None:
+        self.pid = pid
+        self.requests = requests
+        self.replies = replies
+        self.queue: deque[str] = deque()  # largest first
+        self.load = 0  # bytes in the queue
 
-    pool = ProcessPoolExecutor(workers, get_context("fork"), _start, (work,))
+
+class Workers(Generic[Job, Result]):
+    """Processes that each call `start(job)` for every job, and what that returns on their share of its files."""
+
+    def __init__(self, start: Callable[[Job], Callable[[str], Result]], count: int) -> None:
+        self._workers: list[_Worker] = []
+        self._owners: dict[str, _Worker] = {}
+        try:
+            for _ in range(count):
+                self._workers.append(self._fork(start))
+        except BaseException:
+            self.close()
+            raise
+
+    def __len__(self) -> int:
+        return len(self._workers)
+
+    def run(self, job: Job, sizes: Mapping[str, int]) -> Iterator[Result]:
+        """The result for each file of `sizes`, in no order."""
+        for path in sorted(sizes, key=lambda path: -sizes[path]):
+            worker = self._owners.get(path) or min(self._workers, key=lambda worker: worker.load)
+            worker.queue.append(path)
+            worker.load += sizes[path]
+        busy, waiting = {}, select.poll()
+        for worker in self._workers:
+            _send(worker.requests, (job, self._batch(worker, sizes)))
+            busy[worker.replies.fileno()] = worker
+            waiting.register(worker.replies, select.POLLIN)
+        while busy:
+            for descriptor, _ in waiting.poll():
+                worker = busy[descriptor]
+                results = _receive(worker.replies)
+                if isinstance(results, BaseException):
+                    raise results
+                if batch := self._batch(worker, sizes):
+                    _send(worker.requests, (None, batch))
+                else:
+                    waiting.unregister(descriptor)
+                    del busy[descriptor]
+                yield from results
+
+    def close(self) -> None:
+        for worker in self._workers:
+            os.kill(worker.pid, signal.SIGKILL)  # it holds nothing that needs saving
+        for worker in self._workers:
+            worker.replies.close()
+            with suppress(OSError):
+                worker.requests.close()
+            with suppress(ChildProcessError):
+                os.waitpid(worker.pid, 0)
+        self._workers = []
+
+    def _batch(self, worker: _Worker, sizes: Mapping[str, int]) -> list[str]:
+        """The next files from its own queue, or else from the longest."""
+        giver = (
+            worker if worker.queue else max(self._workers, key=lambda other: (other.load, len(other.queue)))
+        )
+        batch, rest = [], giver.load - _BATCH
+        while giver.queue and giver.load > rest:
+            batch.append(path := giver.queue.popleft())
+            giver.load -= sizes[path]
+            self._owners[path] = worker
+        return batch
+
+    def _fork(self, start: Callable[[Job], Callable[[str], Result]]) -> _Worker:
+        requests, replies = os.pipe(), os.pipe()
+        if pid := os.fork():
+            os.close(requests[0])
+            os.close(replies[1])
+            return _Worker(pid, os.fdopen(requests[1], "wb"), os.fdopen(replies[0], "rb"))
+        try:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+            # With only the parent at the other end of its pipes, a worker ends when the parent does.
+            others = [pipe.fileno() for other in self._workers for pipe in (other.requests, other.replies)]
+            for descriptor in (requests[1], replies[0], *others):
+                os.close(descriptor)
+            gc.freeze()  # a collection would copy every page that is shared with the parent
+            gc.disable()  # the work knows best when it has left garbage
+            _serve(start, os.fdopen(requests[0], "rb"), os.fdopen(replies[1], "wb"))
+        finally:
+            os._exit(1)
+
+
+def _serve(start: Callable[[Any], Callable[[str], Any]], requests: BinaryIO, replies: BinaryIO) -> NoReturn:
+    while True:
+        job, paths = _receive(requests)
+        try:
+            if job is not None:
+                work = start(job)
+            _send(replies, [work(path) for path in paths])
+        except Exception as error:
+            from traceback import format_exc
+
+            error.add_note(f"In a worker process:\n{format_exc()}")
+            _send(replies, error)
+
+
+def _send(pipe: BinaryIO, message: object) -> None:
     try:
-        yield from pool.map(_call, paths, chunksize=max(1, len(paths) // (workers * 16)))
-    except BrokenProcessPool as error:
-        raise KernpatchError("a worker process died, most likely for lack of memory") from error
-    finally:
-        pool.shutdown(cancel_futures=True)
+        pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        pipe.flush()
+    except BrokenPipeError as error:
+        raise _died() from error
 
 
-def _start(work: Callable[[str], Any]) -> None:
-    global _work
-    _work = work
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+def _receive(pipe: BinaryIO) -> Any:
+    try:
+        return pickle.load(pipe)
+    except (EOFError, pickle.UnpicklingError) as error:
+        raise _died() from error
 
 
-def _call(path: str) -> Any:
-    return _work(path)
+def _died() -> KernpatchError:
+    return KernpatchError("a worker process died, most likely for lack of memory")

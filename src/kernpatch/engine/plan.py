@@ -1,17 +1,16 @@
 """Running a recipe's steps, in memory, each on the result of the one before."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 
-from kernpatch.codemod import Context
 from kernpatch.engine.changeset import ChangeSet, Note, Tally
 from kernpatch.engine.expect import missed, missing_functions
 from kernpatch.engine.ignores import ignored_spans
-from kernpatch.engine.parallel import over_files
-from kernpatch.engine.scan import Scan, damage, edits_of, scan, sites_of
+from kernpatch.engine.scan import Scan, damage, edits_of, sites_of
+from kernpatch.engine.scanner import Scanner
 from kernpatch.engine.splice import Conflict, FileChange, ordered
-from kernpatch.model.outcome import Finding, Fix, Outcome, Present, Refusal, Site
+from kernpatch.model.outcome import Edit, Finding, Fix, Outcome, Present, Refusal, Site
 from kernpatch.model.source import Source, decode
 from kernpatch.recipe.model import Globs, Recipe, Step
 from kernpatch.syntax.document import Span
@@ -42,10 +41,11 @@ def plan(
     contain: bool = True,
 ) -> ChangeSet:
     """What `recipe` does to `project`. With `errors` in the result, none of it may be written."""
-    planner = _Planner(recipe, selection, ChangeSet(project, project), review, progress, contain)
-    for step in recipe.steps:
-        if not planner.run(step):
-            break
+    with closing(Scanner(recipe.steps, project, contain=contain)) as scanner:
+        planner = _Planner(recipe, selection, ChangeSet(project, project), review, progress, scanner)
+        for step in recipe.steps:
+            if not planner.run(step):
+                break
     return planner.finish()
 
 
@@ -56,7 +56,7 @@ class _Planner:
     result: ChangeSet
     review: Review | None
     progress: Callable[[int, int, str], None] | None
-    contain: bool
+    scanner: Scanner
     tallies: dict[Step, Tally] = field(default_factory=dict)
     declined: bool = False  # after a "no" in review, counts no longer describe the code
     ignored: dict[str, list[Span]] = field(default_factory=dict)  # for the step under way
@@ -92,22 +92,20 @@ class _Planner:
 
     def scan(self, step: Step, paths: Sequence[str], counting: bool) -> list[Scan]:
         project, languages = self.result.after, step.codemod.languages
-        wanted, size = [], 0
+        sizes = {}
         for path in paths:
             if "cuda" in languages or project.snapshot.language(path) in languages:  # any file may embed CUDA
                 data = project.snapshot.read(path)
                 if data is None:
                     self.result.skipped.append(Note(path, 1, step.name, "the file could not be read"))
                 elif step.codemod.wants(data) or b"\0" in data[:8000]:  # UTF-16 hides every trigger
-                    wanted.append(path)
-                    size += len(data)
-        context = Context(project, step.functions, counting)
-        scans = []
-        for found in over_files(partial(scan, step, context, contain=self.contain), wanted, size):
-            scans.append(found)
+                    sizes[path] = len(data)
+        scans = {}
+        for found in self.scanner.scans(step, sizes, counting=counting):
+            scans[found.path] = found
             if self.progress:
-                self.progress(len(scans), len(wanted), step.name)
-        return scans
+                self.progress(len(scans), len(sizes), step.name)
+        return [scans[path] for path in sizes]
 
     def explain_silence(self, step: Step, paths: Sequence[str]) -> None:
         """A step that finds nothing because of a typo must not look like a clean run."""
@@ -224,7 +222,7 @@ class _Planner:
             changes.append(FileChange(now, now.data).edited(ordered(edits)))
         return changes
 
-    def land(self, step: Step, fixes: Sequence[Fix], sound: Mapping[str, bytes | None]) -> bool:
+    def land(self, step: Step, fixes: Sequence[Fix], sound: Mapping[str, list[Edit]]) -> bool:
         edited: dict[str, FileChange] = {}
         for path, wanted in edits_of(fixes).items():
             try:
@@ -239,10 +237,7 @@ class _Planner:
             change = edited[path] = self.change(path).edited(edits)
             document = self.result.after.document(path)
             assert document is not None
-            if (
-                change.after != sound.get(path)
-                and (offset := damage(document, change.after, edits)) is not None
-            ):
+            if edits != sound.get(path) and (offset := damage(document, change.after, edits)) is not None:
                 line = change.before.line(change.original_offset(offset))
                 text = decode(change.after[change.after.rfind(b"\n", 0, offset) + 1 :].partition(b"\n")[0])
                 cause = f"`{step.name}` would leave code that does not parse: {text.strip()[:120]}"
@@ -252,9 +247,8 @@ class _Planner:
             return False
         if edited:
             self.result.files.update(edited)
-            self.result.after = self.result.after.changed(
-                {path: change.after for path, change in edited.items()}
-            )
+            self.scanner.rewrite({path: change.after for path, change in edited.items()})
+            self.result.after = self.scanner.project
         return True
 
     def finish(self) -> ChangeSet:

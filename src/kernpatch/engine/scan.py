@@ -19,7 +19,9 @@ class Scan:
     path: str
     outcomes: list[Outcome] = field(default_factory=list)
     functions: dict[int, str] = field(default_factory=dict)  # the function at each site, by offset
-    sound: bytes | None = None  # the file with all its fixes, if that is known to parse no worse
+    sound: list[Edit] = field(
+        default_factory=list
+    )  # all its edits, if with them it is known to parse no worse
 
 
 def sites_of(outcome: Outcome) -> tuple[Site, ...]:
@@ -84,7 +86,6 @@ def _scan(step: Step, context: Context, document: Document) -> Scan:
             edits = ordered(own)
         except Conflict:
             return result  # reported once the step's fixes are put together
-        after = splice(document.source.data, edits)
-        if damage(document, after, edits) is None:
-            result.sound = after
+        if damage(document, splice(document.source.data, edits), edits) is None:
+            result.sound = edits
     return result

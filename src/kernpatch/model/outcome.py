@@ -1,14 +1,14 @@
 """What a codemod says about code. Offsets count bytes of the source that the step was given."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 # "numerics" changes results on purpose; "unsafe" may change behaviour in cases the codemod cannot see.
 Safety = Literal["safe", "numerics", "unsafe"]
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class Edit:
+class Edit(Struct, frozen=True, order=True):
     """Replace the bytes from `start` to `end`. An insertion has `start == end`.
 
     The same edit in two fixes lands once, so each fix can add the `#include` that it needs.
@@ -20,8 +20,7 @@ class Edit:
     text: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(Struct, frozen=True):
     """A place in a file, and what there is to say about it."""
 
     path: str
@@ -29,16 +28,14 @@ class Site:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class SharedScale:
+class SharedScale(Struct, frozen=True):
     """A kernel needs `factor` times the dynamic shared memory that its validation spec gives."""
 
     kernel: str
     factor: int
 
 
-@dataclass(frozen=True, slots=True)
-class Fix:
+class Fix(Struct, frozen=True):
     """Edits that land together, across files too. Each site is one change in reports and for `expect`."""
 
     edits: tuple[Edit, ...]
@@ -46,30 +43,26 @@ class Fix:
     shared: tuple[SharedScale, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
+class Finding(Struct, frozen=True):
     """A fault that the user has to fix. It makes `check` exit with 1."""
 
     site: Site
     related: tuple[Site, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     """A site left alone. The message is the reason."""
 
     site: Site
 
 
-@dataclass(frozen=True, slots=True)
-class Remark:
+class Remark(Struct, frozen=True):
     """Something worth knowing that is no fault, such as a helper that narrows a widened value again."""
 
     site: Site
 
 
-@dataclass(frozen=True, slots=True)
-class Present:
+class Present(Struct, frozen=True):
     """A site that has the wanted form already. `expect` counts these on a second run and in assertions."""
 
     site: Site

@@ -1,10 +1,13 @@
 """A source file as bytes. Every offset in kernpatch counts these bytes, a BOM included."""
 
 import re
+from array import array
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
+from itertools import accumulate
 from typing import Literal
 
 Language = Literal["cuda", "rust", "python"]
@@ -34,8 +37,8 @@ class Source:
     language: Language
 
     @cached_property
-    def line_starts(self) -> list[int]:
-        return [0, *(found.end() for found in re.finditer(b"\n", self.data))]
+    def line_starts(self) -> Sequence[int]:
+        return array("L", accumulate(map(len, BytesIO(self.data + b" ")), initial=0))[:-1]
 
     def line(self, offset: int) -> int:
         """The line that holds `offset`, counted from 1."""

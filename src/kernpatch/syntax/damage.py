@@ -5,8 +5,13 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from kernpatch.model.outcome import Edit
+from kernpatch.model.regex import regex
 from kernpatch.syntax.document import Document, merged, overlapping
 from kernpatch.syntax.node import Span
+
+# What bears on more than the grammar: on comments, strings, directives and macros, or on where a file is cut.
+_STRUCTURAL = regex(rb"""[^ -~]|[{};"'#\\$]|!(?!=)|=>|\b(?:else|while|catch)\b""")
+_LEXICAL = regex(rb"""//|/\*|\*/|["'#\\]""")
 
 
 def new_damage(before: Document, after: Document, edits: Iterable[Edit]) -> int | None:
@@ -26,7 +31,10 @@ def new_damage(before: Document, after: Document, edits: Iterable[Edit]) -> int 
             return ordered[index].end if side else ordered[index].start
         return offset - shifts[index + 1]
 
-    broken = _damage(after, written)
+    harmless = _harmless(before, ordered)
+    broken = _damage(
+        after, [span for span, edit in zip(written, ordered, strict=True) if edit not in harmless]
+    )
     if not broken:
         return None
     was = [(old(start, 0), old(end, 1)) for start, end in broken]
@@ -42,7 +50,41 @@ def new_damage(before: Document, after: Document, edits: Iterable[Edit]) -> int 
     return None
 
 
+def _harmless(document: Document, edits: Sequence[Edit]) -> set[Edit]:
+    """Edits that stay inside a statement, in a piece that parses with them. These need no new document."""
+    if document.language == "python":
+        return set()
+    from kernpatch.syntax.treesitter import SitterNode, Tree
+
+    data = document.source.data
+    pieces: dict[Tree, list[Edit]] = {}
+    for edit in edits:
+        start, end = edit.start, edit.end
+        old = data[start:end]
+        if not start or _STRUCTURAL.search(old) or _STRUCTURAL.search(edit.text):
+            return set()
+        if _LEXICAL.search(data[start - 1 : start] + edit.text + data[end : end + 1]):
+            return set()
+        if start == end:  # an insertion goes with the token beside it
+            start, end = (start, end + 1) if data[start - 1 : start].isspace() else (start - 1, end)
+        node = document.node_at(start, end)
+        if not isinstance(node, SitterNode) or node.tree.masked.at(start, end) != data[start:end]:
+            return set()
+        pieces.setdefault(node.tree, []).append(edit)
+    return {
+        edit for tree, own in pieces.items() if _balanced(data, own) and tree.parses_with(own) for edit in own
+    }
+
+
+def _balanced(data: bytes, edits: Sequence[Edit]) -> bool:
+    """Whether the edits leave as many brackets open as before, or they could close the piece's context."""
+    old, new = b"".join(data[e.start : e.end] for e in edits), b"".join(e.text for e in edits)
+    return all(old.count(a) - old.count(b) == new.count(a) - new.count(b) for a, b in (b"()", b"[]"))
+
+
 def _damage(document: Document, places: Sequence[Span]) -> list[Span]:
+    if not places:
+        return []
     places = merged(places)
     spans: set[Span] = set()
     for part in (document, *document.embedded):

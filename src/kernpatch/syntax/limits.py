@@ -36,7 +36,7 @@ def unreadable(source: Source) -> str | None:
         return f"it is larger than the limit of {limit >> 20} MB for {source.language} files"
     if b"\n" not in data and data.count(b"\r") > 1:
         return "its lines end in a bare carriage return; save it with LF or CRLF"
-    if len(data.translate(None, _NO_BRACKETS)) > MAX_NESTING and _nesting(data) > MAX_NESTING:
+    if len(brackets := data.translate(None, _NO_BRACKETS)) > MAX_NESTING and _nesting(brackets) > MAX_NESTING:
         return f"its brackets nest deeper than the limit of {MAX_NESTING}"
     return None
 

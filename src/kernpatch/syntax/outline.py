@@ -10,9 +10,10 @@ from kernpatch.syntax.node import Built, Span
 from kernpatch.syntax.pieces import BLOCK, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
 
-_BRACE = regex(rb"[{}]")
 _STOP = regex(rb"[;{}]")
 _CODE = regex(rb"\S")
+_ROUND = bytes.maketrans(b"[]", b"()")
+_NO_BRACKETS = bytes(set(range(256)) - set(b"()[]"))
 _BODIES = ("declaration_list", "field_declaration_list", BLOCK)
 _LONG_BLOCK = 600  # bytes; each parse has a fixed cost, so shorter blocks are parsed whole
 _STATEMENTS = 250  # and short statements in groups of this size
@@ -48,8 +49,8 @@ class Outline(ABC):
         """The partner of each opening brace, and the braces without one."""
         flat = self.masked.flat
         closing, opened, strays = {}, [], []
-        for found in _BRACE.finditer(flat):
-            at = found.start()
+        at, find = -1, flat.replace(b"}", b"{").find  # many times faster than a regular expression
+        while (at := find(123, at + 1)) >= 0:
             if flat[at] == 123:
                 opened.append(at)
             elif opened:
@@ -60,21 +61,23 @@ class Outline(ABC):
 
     def _cut(self, start: int, end: int) -> list[Span]:
         flat, closing = self.masked.flat, self._braces[0]
+        next_code, next_stop, goes_on = _CODE.search, _STOP.search, self.AFTER_SEMICOLON.match
         pieces = []
-        while first := _CODE.search(flat, start, end):
+        while first := next_code(flat, start, end):
             start = at = first.start()
             depth, longest = 0, _LONG_BLOCK
-            while stop := _STOP.search(flat, at, end):
+            while stop := next_stop(flat, at, end):
                 here = stop.start()
                 before = flat[at:here]
-                depth += before.count(b"(") + before.count(b"[") - before.count(b")") - before.count(b"]")
+                if brackets := before.translate(_ROUND, _NO_BRACKETS):
+                    depth += 2 * brackets.count(40) - len(brackets)
                 at = here + 1
-                if flat[here] == 125:  # a `}` too many
-                    break
                 if flat[here] == 59:
-                    if depth <= 0 and not self.AFTER_SEMICOLON.match(flat, at, end):
+                    if depth <= 0 and not goes_on(flat, at, end):
                         break
                     continue
+                if flat[here] == 125:  # a `}` too many
+                    break
                 header = depth <= 0 and self.HEADER.search(before[-_HEADER:])
                 if here not in closing:
                     at = at if header else flat.find(b"\n}", at, end) + 2

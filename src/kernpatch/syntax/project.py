@@ -1,4 +1,4 @@
-"""A repository's documents, parsed on demand and at most once."""
+"""A repository's documents, parsed on demand and kept while memory allows."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
@@ -52,6 +52,13 @@ class Project:
         if build not in self._indexes:
             self._indexes[build] = build(self)
         return cast(T, self._indexes[build])
+
+    def release(self) -> None:
+        """Let go of all documents, and of the indexes that are classes, which fill up as they are asked."""
+        self._documents = {}
+        self._indexes = {
+            build: index for build, index in self._indexes.items() if not isinstance(build, type)
+        }
 
     def changed(self, files: dict[str, bytes]) -> "Project":
         """The project after some files were rewritten. The others keep their trees."""

@@ -9,21 +9,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
+from operator import itemgetter
+from threading import get_ident
 from typing import TYPE_CHECKING, NamedTuple
 
 import tree_sitter
 
+from kernpatch.model.outcome import Edit
 from kernpatch.syntax.node import Node, Span, holder
 
 if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
 
+_END = itemgetter(1)
+_FEW_EDITS = 32  # with more, parsing afresh is faster than updating a tree
 _SMALL = 160  # bytes: a node this short is damaged as a whole when a token is missing from it
 
 
 @cache
 def grammar(language: str) -> tree_sitter.Language:
     return tree_sitter.Language(import_module(f"tree_sitter_{language}").language())
+
+
+@cache
+def _parser(language: str, thread: int) -> tree_sitter.Parser:
+    return tree_sitter.Parser(grammar(language))
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,10 @@ class Masked:
     escapes: Mapping[int, int] = field(
         default_factory=dict
     )  # in the file: a character, where its escape starts
+
+    def at(self, start: int, end: int) -> bytes:
+        """What the parser sees of the file's `start:end`."""
+        return self.flat[start - self.origin : end - self.origin]
 
     def place(self, start: int, end: int) -> Span:
         start, end = start + self.origin, end + self.origin
@@ -51,13 +65,29 @@ class Patch(NamedTuple):
     kind: str | None = None  # what the node in that place really is
 
 
+def _first_to_last(patch: Patch) -> tuple[int, bool, int]:
+    return patch.start, patch.end > patch.start, -patch.end
+
+
 class Tree:
     """The parse of `start:end` of a masked copy, between `before` and `after`.
 
     Of patches that overlap, the first counts.
     """
 
-    __slots__ = ("_raw_ends", "_raw_starts", "_spans", "_start", "inner", "masked", "patches", "raw")
+    __slots__ = (
+        "_end",
+        "_raw_ends",
+        "_raw_starts",
+        "_spans",
+        "_start",
+        "_text",
+        "_tree",
+        "inner",
+        "masked",
+        "patches",
+        "raw",
+    )
 
     def __init__(
         self,
@@ -71,26 +101,54 @@ class Tree:
         self.masked = masked
         self.inner: Node | None = None  # a body that is parsed apart
         self.patches: list[Patch] = []
-        self._start = start
+        self._start, self._end = start, end
         self._spans: list[Span] = []  # of the patches that move what follows them
         self._raw_starts: list[int] = []
         self._raw_ends: list[int] = []
-        ordered = sorted(patches, key=lambda patch: (patch.start, patch.end > patch.start, -patch.end))
-        chunks, at, size = [], start, 0
+        ordered = sorted(patches, key=_first_to_last)
+        chunks: list[bytes] = []
+        at, size = start, 0
         for patch in (Patch(start, start, before), *ordered, Patch(end, end, after)):
-            if at <= patch.start and patch.end <= end and patch.text:
-                chunks += [masked.flat[at : patch.start], patch.text]
-                size += patch.start - at
-                if len(patch.text) != patch.end - patch.start:
-                    self._spans.append((patch.start, patch.end))
+            low, high, text, _ = patch
+            if text and at <= low and high <= end:
+                chunks += (masked.flat[at:low], text)
+                size += low - at
+                if len(text) != high - low:
+                    self._spans.append((low, high))
                     self._raw_starts.append(size)
-                    self._raw_ends.append(size + len(patch.text))
-                size += len(patch.text)
-                at = patch.end
+                    self._raw_ends.append(size + len(text))
+                size += len(text)
+                at = high
                 self.patches.append(patch)
         chunks.append(masked.flat[at:end])
-        parser = tree_sitter.Parser(grammar(masked.document.language))
-        self.raw = parser.parse(b"".join(chunks)).root_node
+        self._text = b"".join(chunks)
+        self._tree = _parser(masked.document.language, get_ident()).parse(self._text)
+        self.raw = self._tree.root_node
+
+    def parses_with(self, edits: Sequence[Edit]) -> bool:
+        """Whether it is free of errors after `edits`, which are in order. False if that is not simple to tell."""
+        masked, text = self.masked, self._text
+        inner = (patch for patch in self.patches if self._start < patch.end and patch.start < self._end)
+        if masked.escapes or self.raw.has_error or any(patch.kind or b";" in patch.text for patch in inner):
+            return False  # a mask may not fit the new code
+        chunks: list[bytes] = []
+        tree, done = self._tree.copy(), len(text)
+        for edit in reversed(edits):
+            start, end = edit.start - masked.origin, edit.end - masked.origin
+            low = self._forth(start)
+            high, new = low + end - start, low + len(edit.text)
+            left, right = start > self._start, end < self._end
+            if text[low - left : high + right] != masked.flat[start - left : end + right]:
+                return False
+            chunks += (text[high:done], edit.text)
+            done = low
+            if len(edits) <= _FEW_EDITS:
+                tree.edit(low, high, new, (0, low), (0, high), (0, new))  # neither grammar looks at columns
+        text = b"".join([text[:done], *reversed(chunks)])
+        parser = _parser(masked.document.language, get_ident())
+        return not (
+            parser.parse(text, tree) if len(edits) <= _FEW_EDITS else parser.parse(text)
+        ).root_node.has_error
 
     def local(self, raw: tree_sitter.Node) -> Span:
         """The place of `raw` in the masked copy."""
@@ -110,9 +168,12 @@ class Tree:
 
     def raw_at(self, offset: int) -> tree_sitter.Node:
         """The token that the parser saw at `offset` of the masked copy."""
-        index = bisect_right(self._spans, offset, key=lambda span: span[1]) - 1
-        at = offset - self._start if index < 0 else self._raw_ends[index] + offset - self._spans[index][1]
+        at = self._forth(offset)
         return self.raw.descendant_for_byte_range(at, at + 1) or self.raw
+
+    def _forth(self, offset: int) -> int:
+        index = bisect_right(self._spans, offset, key=_END) - 1
+        return offset - self._start if index < 0 else self._raw_ends[index] + offset - self._spans[index][1]
 
     def errors(self) -> list[Span]:
         """What could not be parsed, as places in the masked copy."""
@@ -137,31 +198,26 @@ class Tree:
         """What stands directly below `raw`, or at the top."""
         if raw is None and self.raw.is_error:  # the parser gave up on the whole
             return [SitterNode(self, self.raw, *self.masked.place(*self.local(self.raw)), parent, None)]
-        nodes: list[Node] = []
         raw = raw or self.raw
-        shift = self._shift(raw)
-        cursor = raw.walk()
-        more = cursor.goto_first_child()
-        while more and (child := cursor.node):
-            if shift is None:
-                start, end = self.masked.place(*self.local(child))
-                start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
+        nodes: list[Node] = []
+        spans, starts, ends, masked = self._spans, self._raw_starts, self._raw_ends, self.masked
+        low = high = shift = 0  # between `low` and `high` lies no patch, so that offsets only shift
+        for number, child in enumerate(raw.children):
+            start, end = child.byte_range
+            if end > high and not masked.escapes:
+                index = bisect_right(ends, start)
+                low = ends[index - 1] if index else 0
+                high = starts[index] if index < len(starts) else len(self._text)
+                shift = masked.origin + (spans[index - 1][1] - low if index else self._start)
+            if low <= start and end <= high:
+                start += shift
+                end += shift
             else:
-                start, end = child.start_byte + shift, child.end_byte + shift
+                start, end = masked.place(*self.local(child))
+                start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             if start < end:
-                nodes.append(SitterNode(self, child, start, end, parent, cursor.field_name))
-            more = cursor.goto_next_sibling()
+                nodes.append(SitterNode(self, child, start, end, parent, raw.field_name_for_child(number)))
         return nodes
-
-    def _shift(self, raw: tree_sitter.Node) -> int | None:
-        """What to add to every offset in `raw`, unless a patch or an escape lies inside it."""
-        start, end = raw.byte_range
-        index = bisect_left(self._raw_starts, end) - 1
-        if self.masked.escapes or (index >= 0 and start < self._raw_ends[index]):
-            return None
-        return self.masked.origin + (
-            self._start if index < 0 else self._spans[index][1] - self._raw_ends[index]
-        )
 
 
 class SitterNode(Node):

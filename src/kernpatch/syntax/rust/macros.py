@@ -7,7 +7,8 @@ from kernpatch.model.regex import regex
 from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
 
-_OPENING = regex(rb"(?:!|=>)\s*+[(\[{]")
+_CALL = regex(rb"!\s*+[(\[{]")
+_CALL_OR_RULE = regex(rb"(?:!|=>)\s*+[(\[{]")
 _SEPARATORS = (",", ";", "=>"), (":", "=", "%")
 _REPETITION = regex(rb"\$\(|\(|\)(?:\s*+[,;|]?\s*+[*+?])?")
 _STATIC_REF = regex(rb"static\s+(ref)\b")
@@ -26,7 +27,8 @@ def open_macros(masked: Masked, nodes: Sequence[Node], start: int, end: int) -> 
     """Turn the token trees under `nodes` into code. Returns the calls that stay tokens."""
     opaque: list[Span] = []
     around: list[Node] = []
-    for found in _OPENING.finditer(masked.flat, start, end):
+    opening = _CALL if masked.flat.find(b"macro_rules", start, end) < 0 else _CALL_OR_RULE
+    for found in opening.finditer(masked.flat, start, end):
         while around and around[-1].end < found.end():
             around.pop()
         token = smallest(around[-1:] or nodes, found.end() - 1, found.end())
