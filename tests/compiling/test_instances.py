@@ -39,6 +39,10 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
             "[&] { k<scalar_t><<<1, 1>>>(0); }); }",
             ["float, 2", "at::Half, 2"],
         ),
+        (
+            "void f() { constexpr size_t d = 64, n = std::max(16 / sizeof(half), d / 32); k<int, n><<<1, 1>>>(0); }",
+            ["int, 8"],
+        ),
         ("namespace n { struct S {}; void f() { k<S><<<1, 1>>>(0); } }", ["n::S, 2"]),
     ],
 )

@@ -30,11 +30,15 @@ _KNOWN = re.compile(
 )
 _INDEX_TYPE = re.compile(r"(?i).*(index|idx|offset|size|count).*|I|Int")
 _GUESSES = {
+    "^n?dims?$|axis|mode|rank": "1",
     "warp": "32",
     "block|thread|^nt$|^bs$": "128",
     "vec|unroll|ilp|pack|item|per_|stage": "4",
     "": "32",
 }
+_SIZES = {"float": 4, "double": 8, "int": 4, "half": 2, "__half": 2, "__nv_bfloat16": 2, "nv_bfloat16": 2}
+_SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(_SIZES)}) ?\)")
+_INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
 
 Binding = Mapping[str, str]  # template parameter -> argument
 
@@ -155,6 +159,8 @@ class _Search:
 
     def _resolve(self, tokens: Tokens, scope: Tokens, at: int, outer: Binding, depth: int = 0) -> list[str]:
         """What an argument, written at `scope[at]`, can be in words that hold outside that function."""
+        if "..." in words(tokens):
+            return []
         parts: list[list[str]] = []
         for place, token in enumerate(tokens):
             text = token.text
@@ -179,9 +185,19 @@ class _Search:
 
 
 def _simplified(text: str) -> str:
+    """A number where it can be worked out: apart from its declaration, `std::max(a, b)` may not compile."""
     tokens = lex(text)
-    value = evaluate(words(tokens)) if len(tokens) > 1 else None
+    folded, count = _SIZEOF.sub(lambda found: str(_SIZES[found[1]]), spell(tokens)), 1
+    while count:
+        folded, count = _INNERMOST.subn(_fold, folded, count=1)
+    value = evaluate(words(lex(folded))) if len(tokens) > 1 else None
     return spell(tokens) if value is None else str(value)
+
+
+def _fold(call: re.Match[str]) -> str:
+    values = [evaluate(words(lex(part))) for part in call[2].split(",")]
+    known = [value for value in values if value is not None]
+    return " ? " if len(known) < len(values) else f" {(min if call[1] == 'min' else max)(known)} "
 
 
 def _dispatched(scope: Tokens, at: int) -> list[str]:
