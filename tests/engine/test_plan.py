@@ -152,3 +152,14 @@ def test_a_codemod_that_breaks_on_one_file_refuses_only_that_file(here):
 def test_a_second_run_passes_where_some_sites_were_right_from_the_start():
     before = kernel(body="y[0] = expf(y[1]) + __expf(y[2]);")
     testing.assert_rewrites({**EXP, "expect": 1}, before, before.replace("= expf", "= __expf"))
+
+
+def test_a_second_run_passes_despite_a_lasting_refusal_until_the_files_or_the_step_change(here):
+    recipe = "steps:\n  - {language: cuda, match: sq($X), replace: $X * $X, expect: 1}\n"
+    here.write("r.yaml", recipe)
+    here.write("a.cu", kernel(body="y[0] = sq(y[1]) + sq(*y++);"))
+    assert [api.apply(api.plan("r.yaml")).status for _ in range(2)] == ["applied", "clean"]
+    here.write("other.yaml", recipe.replace("$X * $X", "$X + $X"))
+    assert "1 refused" in api.plan("other.yaml").changes.errors[0]
+    here.write("a.cu", here.read("a.cu") + "// edited\n")
+    assert "1 refused" in api.plan("r.yaml").changes.errors[0]

@@ -144,7 +144,7 @@ def _land(
         from kernpatch.workspace.verify import Verifier
 
         verifier = Verifier(root, list(files), lambda text: progress(0, 0, text) if progress else None)
-    write = transaction.Transaction(root, plan.recipe.name, files)
+    write = transaction.Transaction(root, plan.recipe.name, files, plan.met)
     with transaction.interruptible():
         early = _run_before(verifier, commands) if verifier and files else {}
         if any(result.fails(report.strict) for result in early.values()):

@@ -1,6 +1,6 @@
 """From a recipe and paths to a change set."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from kernpatch.api.repository import Paths, Progress, Repository
 from kernpatch.engine import plan as engine
 from kernpatch.engine.changeset import ChangeSet, Note
 from kernpatch.model.errors import KernpatchError
-from kernpatch.recipe.model import Recipe
+from kernpatch.recipe.model import Expectation, Recipe
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.discover import NOT_SOURCE, Found
+from kernpatch.workspace.journal import Journal
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Plan:
     repository: Repository
     recipe: Recipe
     changes: ChangeSet
+    met: Sequence[str] = ()  # the keys of the expectations that were checked
 
 
 def plan(
@@ -62,7 +64,8 @@ def plan(
             changes.skipped.append(Note(path, 1, loaded.name, reason))
     if not found.paths and not found.skipped and not hook and not changes.warnings and loaded.steps:
         changes.warnings.append("no source file was found")
-    return Plan(repository, loaded, changes)
+    checked = not hook and since is None and review is None
+    return Plan(repository, loaded, changes, [each.key for each in loaded.expectations if checked])
 
 
 def _load(repository: Repository, recipe: str | Path | None, settings: Mapping[str, Any] | None) -> Recipe:
@@ -78,7 +81,12 @@ def _load(repository: Repository, recipe: str | Path | None, settings: Mapping[s
 
 
 def _selection(repository: Repository, found: Found, *, expects: bool) -> engine.Selection:
-    return engine.Selection(list(found.paths), found.paths, closed=repository.excluded, expects=expects)
+    def met_before(expectation: Expectation) -> bool:
+        return Journal(repository.root).still_applied(expectation.key)
+
+    return engine.Selection(
+        list(found.paths), found.paths, closed=repository.excluded, expects=expects, met_before=met_before
+    )
 
 
 def _counted_over(

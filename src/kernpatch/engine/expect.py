@@ -1,7 +1,7 @@
 """Whether steps changed as many sites as their recipe expects."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kernpatch.codemod import Context
 from kernpatch.engine.changeset import Tally
@@ -15,7 +15,11 @@ _FEW_FILES = 20  # up to this many are all parsed for their function names
 
 
 def missed(
-    expectation: Expectation, tallies: Mapping[Step, Tally], project: Project, paths: Sequence[str]
+    expectation: Expectation,
+    tallies: Mapping[Step, Tally],
+    project: Project,
+    paths: Sequence[str],
+    met_before: Callable[[Expectation], bool],
 ) -> str | None:
     """What was wanted and found, if the expectation is not met. Marks the steps that are applied already."""
     steps = expectation.steps
@@ -23,12 +27,12 @@ def missed(
     found = sum(t.changed + t.findings for t in mine) + sum(tallies[s].present for s in steps if s.asserts)
     refused, present = sum(t.refused for t in mine), sum(tallies[s].present for s in steps if not s.asserts)
     covered = [path for path in paths if any(step.covers(path) for step in steps)]
-    if not found and not refused and not all(step.asserts for step in steps):
+    if not found and not all(step.asserts for step in steps):
         # More than expected is no fault here: some may have had the wanted form from the start.
-        deleted = all(step.codemod.deletes for step in steps) and covered
-        if (present and present >= expectation.least) or (
-            deleted and not missing_functions(steps[0], project, covered)
-        ):
+        there = present and present >= expectation.least
+        deletes = covered and all(step.codemod.deletes for step in steps)
+        shown = not refused and (there or (deletes and not missing_functions(steps[0], project, covered)))
+        if shown or met_before(expectation):
             for tally in mine:
                 tally.already_applied = True
             return None

@@ -12,7 +12,7 @@ from kernpatch.engine.scanner import Scanner
 from kernpatch.engine.splice import Conflict, FileChange, ordered
 from kernpatch.model.outcome import Edit, Finding, Fix, Outcome, Present, Refusal, Site
 from kernpatch.model.source import Source, decode
-from kernpatch.recipe.model import Globs, Recipe, Step
+from kernpatch.recipe.model import Expectation, Globs, Recipe, Step
 from kernpatch.syntax.document import Span
 from kernpatch.syntax.project import Project
 
@@ -29,6 +29,9 @@ class Selection:
     lines: Mapping[str, Collection[int]] | None = None  # only sites on these lines
     closed: Globs = field(default_factory=Globs)  # excluded: not even a fix that spans files may edit it
     expects: bool = True  # False when this is too small a part of the code to check `expect`
+    # Whether an earlier run met this and its result is untouched. The code alone cannot show that where a
+    # refusal remains, or where a later step rewrote the result.
+    met_before: Callable[[Expectation], bool] = lambda expectation: False
 
 
 def plan(
@@ -85,7 +88,9 @@ class _Planner:
             return False
         for expectation in expected if counting and not self.declined else ():
             if expectation.steps[-1] is step and (
-                miss := missed(expectation, self.tallies, project, self.selection.paths)
+                miss := missed(
+                    expectation, self.tallies, project, self.selection.paths, self.selection.met_before
+                )
             ):
                 self.result.errors.append(miss)
         return True

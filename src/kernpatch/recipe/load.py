@@ -155,7 +155,9 @@ class Loader:
             if wanted.max is not None and wanted.min > wanted.max:
                 raise scope.error(line, "`expect`: `min` is larger than `max`")
             name, steps = keys.name or part.name, tuple(part.steps)
-            part.expectations.append(Expectation(name, steps, wanted.min, wanted.max, f"{scope.file}:{line}"))
+            key = repr((keys, [(step.functions, step.globs, step.codemod.options) for step in steps]))
+            origin = f"{scope.file}:{line}"
+            part.expectations.append(Expectation(name, steps, wanted.min, wanted.max, origin, key))
         return part
 
     def _named(self, keys: NamedStep, node: Yaml, scope: Scope) -> Recipe:

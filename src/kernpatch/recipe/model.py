@@ -55,6 +55,7 @@ class Expectation:
     least: int
     most: int | None
     origin: str  # file:line
+    key: str  # all that the step says, by which a later run knows it again
 
     def met_by(self, count: int) -> bool:
         return count >= self.least and (self.most is None or count <= self.most)

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from kernpatch.model.errors import KernpatchError, did_you_mean
-from kernpatch.model.source import decode, encode
+from kernpatch.model.source import encode
 from kernpatch.workspace.discover import inside
 from kernpatch.workspace.files import replace_file, sync_folder, write_new
 from kernpatch.workspace.state import state_folder, state_path
@@ -35,6 +36,7 @@ class Run(msgspec.Struct):
     state: State
     files: list[Entry]
     rescue: bool = False  # it holds the edits that an undo overwrote; only undone when named
+    expectations: list[str] = []  # SHA-256 of each step with an `expect`
 
     @property
     def unfinished(self) -> bool:
@@ -81,6 +83,20 @@ class Journal:
         runs = map(self.read, reversed(self.ids()))
         return next((r for r in runs if not r.rescue and r.state not in ("undone", "rolled-back")), None)
 
+    def still_applied(self, expectation: str) -> bool:
+        """Whether a run met this expectation, and every file is still as that run left it."""
+
+        def untouched(entry: Entry) -> bool:
+            path = self.root / entry.path
+            return path.is_file() and digest(path.read_bytes()) == entry.after
+
+        for run_id in reversed(self.ids()):
+            with suppress(KernpatchError):  # a damaged journal vouches for nothing
+                run = self.read(run_id)
+                if run.state == "applied" and digest(encode(expectation)) in run.expectations:
+                    return all(map(untouched, run.files))
+        return False
+
     def unfinished(self) -> Run | None:
         """A run that was cut short. A marker names it, so that no command has to read every journal."""
         try:
@@ -89,7 +105,14 @@ class Journal:
             return None
         return run if run_id in self.ids() and (run := self.read(run_id)).unfinished else None
 
-    def begin(self, recipe: str, files: Mapping[str, tuple[bytes, bytes]], *, rescue: bool = False) -> Run:
+    def begin(
+        self,
+        recipe: str,
+        files: Mapping[str, tuple[bytes, bytes]],
+        expectations: Sequence[str] = (),
+        *,
+        rescue: bool = False,
+    ) -> Run:
         """Back up each file's old bytes and record the run. No file may be written before this returns."""
         from datetime import datetime
         from shutil import rmtree
@@ -107,7 +130,8 @@ class Journal:
             for folder in (backups, *backups.parents[1:4]):
                 sync_folder(folder)
             time = datetime.now().astimezone().isoformat(timespec="seconds")
-            run = Run(VERSION, run_id, time, decode(encode(recipe)), "writing", entries, rescue)
+            met = [digest(encode(key)) for key in expectations]
+            run = Run(VERSION, run_id, time, recipe, "writing", entries, rescue, met)
             self.record(run, "applied" if rescue else "writing")
         except BaseException:
             rmtree(backups.parent, ignore_errors=True)

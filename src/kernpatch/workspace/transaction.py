@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,10 +72,11 @@ class Transaction:
     """Writes on entry. On exit the files stay if `keep` was called, and are rolled back otherwise,
     also after an error, Ctrl-C or SIGTERM."""
 
-    def __init__(self, root: Path, recipe: str, files: Files) -> None:
+    def __init__(self, root: Path, recipe: str, files: Files, expectations: Sequence[str]) -> None:
         self.root = root
         self.recipe = recipe
         self.files = files
+        self.expectations = expectations
         self.journal = Journal(root)
         self.run: Run | None = None
         self.rescue: Run | None = None
@@ -108,7 +109,7 @@ class Transaction:
         if not self.files:
             return
         check_writable(self.root, self.files)
-        self.run = self.journal.begin(self.recipe, self.files)
+        self.run = self.journal.begin(self.recipe, self.files, self.expectations)
         for path, (before, after) in self.files.items():
             _check_unchanged(self.root, path, before)
             self._written.append(path)
