@@ -9,7 +9,14 @@ from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
 from kernpatch.pattern.names import means
-from kernpatch.pattern.statements import as_statement, is_statement, lacks_semicolon, run_from, siblings
+from kernpatch.pattern.statements import (
+    as_statement,
+    block_of,
+    is_statement,
+    lacks_semicolon,
+    run_from,
+    siblings,
+)
 from kernpatch.pattern.view import (
     PARENTHESES,
     core,
@@ -106,14 +113,38 @@ def match_at(
         return _match_nodes(form, (node,), bound, loose)
     if _is_many(first) and any(is_statement(other) for other in islice(siblings(node, -1), 1)):
         return None
-    if not (first.hole or _Matcher(form, node, loose).run((shapes[:1], 0, (node,), 0, None), dict(bound))):
+    opening = (
+        (dict(bound),)
+        if first.hole
+        else _Matcher(form, node, loose).run((shapes[:1], 0, (node,), 0, None), dict(bound))
+    )
+    if not opening:
         return None
     run = run_from(node) if form.place == "statements" else chain([node], siblings(node, 1))
     if not any(map(_is_many, shapes)):
         return _match_nodes(form, list(islice(run, len(shapes))), bound, loose)
+    if not _may_go_on(form, node, opening[0]):
+        return None
     near = list(islice(run, _NEAR_RUN))  # most runs are short, and a block can be very long
     found = None if _is_many(shapes[-1]) else _match_nodes(form, near, bound, loose)
     return found or _match_nodes(form, [*near, *run], bound, loose)
+
+
+def _may_go_on(form: Form, node: Node, captures: Mapping[str, Capture]) -> bool:
+    """False if the rest of the block lacks a word that the run needs. Each start would walk all of it to fail."""
+    block = block_of(node)
+    if block is None or form.shapes[0].hole:
+        return True
+    data, stack = node.document.source.data, list(form.shapes[1:])
+    while stack:
+        shape = stack.pop()
+        stack += shape.parts
+        word = shape.key if shape.kind == "leaf" and shape.regex is None else ""
+        if shape.hole and shape.hole.name[0] != "_" and shape.hole.name in captures:
+            word = captures[shape.hole.name].text
+        if word.isidentifier() and data.find(encode(word), node.end, block.end) < 0:
+            return False
+    return True
 
 
 def _is_many(shape: Shape) -> bool:

@@ -1,0 +1,109 @@
+"""Whatever saves time must give the result of the plain path."""
+
+import os
+import random
+import re
+
+import pytest
+
+from kernpatch import Edit, KernpatchError, Pattern, Source, api, parse
+from kernpatch.engine.parallel import Workers
+from kernpatch.engine.scan import damage
+from kernpatch.engine.splice import splice
+from kernpatch.report.data import as_data
+from kernpatch.syntax import damage as damage_module
+from support.cli import CHECKOUT
+
+RECIPE = """
+steps:
+  - {language: cuda, match: expf($X), replace: __expf($X)}
+  - {language: cuda, match: __expf($X), replace: exp2f($X * 1.442695f)}
+  - recipe: widen-accumulators
+  - recipe: widen-indices
+  - recipe: single-precision
+  - recipe: launch-contract
+  - {language: cuda, match: threadIdx.x, message: a lane}
+  - {language: rust, match: Ok($X), replace: Result::Ok($X)}
+"""
+
+
+def outcome():
+    plan = api.plan("r.yaml")
+    return api.diff(plan), as_data(api.check(plan))
+
+
+def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
+    for name in ("attention", "drift", "large-index", "cudarc-old"):
+        here.copy_fixture(name)
+    here.write("r.yaml", RECIPE)
+    with monkeypatch.context() as plain:
+        plain.setattr("kernpatch.Codemod.wants", lambda self, data: True)
+        plain.setattr("kernpatch.Pattern.may_match", lambda self, data: True)
+        plain.setattr("kernpatch.syntax.damage._harmless", lambda document, edits: set())
+        wanted = outcome()
+    assert len(wanted[1]["files"]) >= 4 and wanted[1]["findings"]
+    assert outcome() == wanted
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(3), raising=False)
+    monkeypatch.setattr("kernpatch.engine.scanner._WORTH_FORKING", 1)
+    assert outcome() == wanted
+    monkeypatch.setattr("kernpatch.engine.scanner._KEPT", 0)
+    monkeypatch.setattr("kernpatch.engine.scanner._KEPT_EACH", 0)
+    assert outcome() == wanted
+
+
+def random_edits(data, chance):
+    texts = [
+        b"",
+        b"x",
+        b"f(",
+        b")",
+        b"(a + b)",
+        b" * ",
+        b",",
+        b"float ",
+        b"<",
+        b"]",
+        b"/",
+        b"if ",
+        b".y",
+        b"=",
+        b"?",
+    ]
+    tokens = [found.span() for found in re.finditer(rb"\w+|\S", data)]
+    first = chance.randrange(len(tokens))
+    for start, end in tokens[first : first + 2 * chance.choice((1, 1, 2)) : 2]:
+        yield Edit("a", *chance.choice([(start, end), (start, start), (end, end)]), chance.choice(texts))
+
+
+@pytest.mark.parametrize(
+    ("path", "language"), [("attention/kernels/attention.cu", "cuda"), ("drift/src/lib.rs", "rust")]
+)
+def test_an_edit_that_passes_for_harmless_passes_the_whole_check(path, language, monkeypatch):
+    document = parse(Source("a", (CHECKOUT / "fixtures" / path).read_bytes(), language))
+    chance, data = random.Random(1), document.source.data
+    cases = [list(random_edits(data, chance)) for _ in range(500)]
+    passed = [edits for edits in cases if damage_module._harmless(document, edits) == set(edits)]
+    assert 25 < len(passed) < 350
+    monkeypatch.setattr(damage_module, "_harmless", lambda document, edits: set())
+    assert [edits for edits in passed if damage(document, splice(data, edits), edits) is not None] == []
+
+
+def test_a_run_that_cannot_end_is_not_walked_from_every_start(monkeypatch):
+    body = "".join(f"open(p{n}_);\n" for n in range(300)) + "close(p298_);"
+    document = parse(Source("a.cu", f"void f() {{\n{body}\n}}".encode(), "cuda"))
+    monkeypatch.setattr("kernpatch.pattern.matcher.MAX_STEPS", 10)
+    found = Pattern("cuda", "open($P); $$$BETWEEN; close($P);").search(document)
+    assert ([match["P"].text for match in found.matches], found.unseen) == (["p298_"], [])
+
+
+@pytest.mark.parametrize(
+    ("work", "error", "words"),
+    [(int, ValueError, "invalid literal"), (lambda path: os._exit(9), KernpatchError, "died")],
+)
+def test_a_worker_that_fails_ends_the_run(work, error, words):
+    workers = Workers(lambda job: work, 2)
+    try:
+        with pytest.raises(error, match=words):
+            list(workers.run("job", {"a": 1, "b": 0}))
+    finally:
+        workers.close()
