@@ -125,6 +125,7 @@ FILES = {
         ("cols: cols", "cols: 2 ** 31", "does not fit"),
         ("out: {shape: rows}", "out: 3", "is a pointer"),
         ("cols: 1000", "cols: 10 ** 9", "memory budget"),
+        ("1000}\n  grid: ceil_div(rows, 32)", "10 ** 9}", "memory budget"),
         ("ceil_div(rows, 32)", "[2 ** 30, 60000]", "time budget"),
         ("block: 32", "block: [64, 64]", "no GPU runs the block"),
         ("block: 32", "block: 32\n  expect: {out: [1, 2]}", "has 2 values, but `out` holds 37"),
@@ -143,7 +144,7 @@ FILES = {
 def test_a_spec_that_cannot_work_is_an_error_with_its_place(old, new, cause):
     with pytest.raises(RecipeError, match=cause) as raised:
         judge(ROW_SUM, WIDE, edited(ROW_SUM_SPEC, old, new), files=FILES)
-    assert str(raised.value).startswith("spec.yaml:2: ")
+    assert "spec.yaml:2: " in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ class _Case:
                 checked = self.first.before.executed is not None
                 self._try(Trial(self.bench, self.plan, Draw(family), checked))
         # A maximum that misses some elements cancels out of a softmax, until a missed one is far the largest.
-        if len(families) > 1 and self.plan.size <= _SHORT and not (self.same_bits or self.evidence.wrong):
+        if len(families) > 2 and self.plan.size <= _SHORT and not (self.same_bits or self.evidence.wrong):
             for seed in range(_SCATTERED_DRAWS):
                 if self._go_on():
                     self._try(Trial(self.bench, self.plan, Draw("scattered", seed), check=False))
@@ -108,6 +108,8 @@ class _Case:
         first, second = self.first, self.second
         if not free or not self._go_on():
             return FAMILIES[:1]
+        if self.plan.degenerate:
+            return FAMILIES[:2]
         if first.before.faults or first.after.faults or not set(free) <= set(first.outputs):
             return FAMILIES
         alike = not second.before.faults and all(

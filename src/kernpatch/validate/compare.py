@@ -35,11 +35,11 @@ def miss(trial: Trial, version: Version) -> str | None:
 def _first_miss(trial: Trial, version: Version, name: str, wanted: Array, exact: bool) -> int | None:
     got = trial.result(version).planes[name]
     stress, given = trial.draw.stress, trial.plan.tolerance
+    if given and not stress:
+        return measure.first_outside(got, wanted, given)
     if is_float(got.dtype) and not trial.huge:
         rounded = wide(wanted).astype(got.dtype)  # nothing can be nearer, and it is infinite past the range
         wanted = np.where(measure.differs(got, rounded), wanted, wide(got))
-    if given and not stress:
-        return measure.first_outside(got, wanted, given)
     tolerance = measure.fitting(got.dtype, trial.plan.size, wanted, floor=1e-7)
     if given:
         tolerance = Tolerance(max(tolerance.rtol, given.rtol), max(tolerance.atol, given.atol))

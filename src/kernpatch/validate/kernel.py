@@ -117,6 +117,8 @@ def _run(work: Preparation, result: KernelResult) -> Row:
             "neither version writes a finite output; "
             "a spec would have to state `args` and a launch that make it work",
         )
+    if work.doubt:
+        result = doubt(result, work.doubt)
     if work.relaunched and (problem := pairing.other_buffers(versions.before, work.sites)):
         result = doubt(result, problem)
     if not work.unchanged and (narrowing := _narrowing(work.target)):

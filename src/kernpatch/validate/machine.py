@@ -88,15 +88,16 @@ class Machine:
 
     def run_twin(self, program: Program, side: Side, inputs: Planes, seconds: float) -> Result:
         """A twin may need more registers or shared memory than a GPU has. The CPU has no such limits."""
-        result = self.run(program, side, inputs, seconds)
-        if self.cpu and any(fault.kind == "launch" for fault in result.faults):
-            run = self.cpu.run(replace(program.launch(side, inputs, seconds), limit_shared=False))
-            return Result(program.outputs(side, run), _real_faults(run))
-        return result
+        if not self.cpu or not side.threads or (self.on_gpu and program.binary.cubin):
+            result = self.run(program, side, inputs, seconds)
+            if not self.cpu or not any(fault.kind == "launch" for fault in result.faults):
+                return result
+        run = self.cpu.run(replace(program.launch(side, inputs, seconds), limit_shared=False))
+        return Result(program.outputs(side, run), _real_faults(run))
 
-    def prepare(self, program: Program, checked: bool) -> None:
+    def prepare(self, program: Program) -> None:
         """Translate ahead of the first run, which raises what goes wrong here again."""
-        for backend in {self.backend, self.cpu if checked else None}:
+        for backend in {self.backend, self.cpu}:
             with suppress(Unsupported):
                 if backend:
                     backend.prepare(program.binary.ptx, program.binary.entry)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.recipe import expression
-from kernpatch.recipe.expression import Number
+from kernpatch.recipe.expression import ExpressionError, Number
 from kernpatch.recipe.spec import BUFFER_KEYS, Case, Entry, LaunchKeys, Tolerance, is_buffer
 from kernpatch.validate.backends.protocol import Dim3
 from kernpatch.validate.datafile import read_array
@@ -248,6 +249,24 @@ def make_side(said: Given, slots: Slots, others: Slots, folder: Path) -> Side:
     if problem := launch_problem(grid, block, shared):
         raise OptionError(problem)
     return Side(grid, block, shared, scalars, buffers, sizes)
+
+
+def stated_bytes(said: Given, slots: Slots, folder: Path) -> int:
+    """The bytes of the buffers whose lengths a partial spec decides. Raises `OptionError` as planning does."""
+    values, total = resolve_sizes(said.sizes), 0
+    for name, value in said.args.items():
+        with suppress(ExpressionError):  # it reads a scalar that is yet to be inferred
+            if not slots[name].is_buffer:
+                values.setdefault(name, _scalar(slots[name], None, value, values))
+    for name, value in said.args.items():
+        with suppress(ExpressionError):
+            if slots[name].is_buffer and value is not None and sized(value):
+                contents = _contents(slots[name], value, values, folder)
+                total += contents.count * layout_of(slots[name], contents.dtype).size
+    with suppress(ExpressionError):
+        if problem := launch_problem(dim3(said.grid or 1, values), dim3(said.block or 1, values), 0):
+            raise OptionError(problem)
+    return total
 
 
 def dim3(value: Any, values: Mapping[str, Number]) -> Dim3:

@@ -24,7 +24,7 @@ from kernpatch.validate.layout import Unplannable
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.oracle import Oracle
-from kernpatch.validate.plan import Plan, cases_of, given, make_plans
+from kernpatch.validate.plan import Plan, cases_of, given, make_plans, stated_bytes
 from kernpatch.validate.program import Program
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Target, blaming
@@ -62,12 +62,14 @@ class Preparation:
         self.entry = target.entry
         self.folder = target.spec.file.parent if target.spec else Path()
         self.notes: list[str] = []
+        self.doubt: str | None = None  # what keeps the cases from showing a pass
         self.faults: dict[str, Fault] = {}  # of the original, in inferred cases that were not kept
+        self.twin_problem = "the twin does not compute what the kernel does"
         self.inferred: dict[str, Any] | None = None
         self._binaries = {version: pool.submit(self._build, version) for version in ("before", "after")}
         self._twins: dict[Version, Future[Program | BuildError]] = {}
 
-    def _build(self, version: str, twin: bool = False) -> Binary | BuildError:
+    def _build(self, version: str, twin: bool = False, machine_code: bool = True) -> Binary | BuildError:
         target = self.target
         builder, ref = (
             (target.change.before, target.before_ref)
@@ -75,7 +77,7 @@ class Preparation:
             else (target.change.after, target.ref)
         )
         try:
-            return builder.build(ref, target.options, twin=twin, machine_code=not twin or self.machine.on_gpu)
+            return builder.build(ref, target.options, twin=twin, machine_code=machine_code)
         except BuildError as error:
             return error
 
@@ -154,10 +156,12 @@ class Preparation:
         for version in VERSIONS[bool(versions.alone) :]:
             self._twins[version] = self.pool.submit(self._twin, version)
         for program in {versions.before, versions.after}:
-            self.pool.submit(self.machine.prepare, program, checked=True)
+            self.pool.submit(self.machine.prepare, program)
 
     def _twin(self, version: Version) -> Program | BuildError:
-        built = self._build(version, twin=True)
+        built = self._build(version, twin=True, machine_code=self.machine.on_gpu)
+        if isinstance(built, BuildError) and self.machine.on_gpu:  # its shared arrays may fit only the CPU
+            built = self._build(version, twin=True, machine_code=False)
         if isinstance(built, BuildError):
             return built
         return Program(built).renamed(self.versions.names.get(version, {}))
@@ -177,8 +181,6 @@ class Preparation:
         return Bench(
             self.machine, self.settings, self.versions.before, self.versions.after, twins, self.oracles
         )
-
-    twin_problem = "the twin does not compute what the kernel does"
 
     @lazy
     def oracles(self) -> dict[str, Oracle]:
@@ -209,6 +211,10 @@ class Preparation:
                 bench = Bench(
                     self.machine, self.settings, self.versions.before, self.versions.after, {}, self.oracles
                 )
+                slots = self.versions.after.slots
+                for case in () if self.complete else cases_of(self.entry):
+                    said = given(self.entry, case, slots, False, {**self.versions.before.slots, **slots})
+                    self._check_memory(case.name or "default", stated_bytes(said, slots, self.folder))
                 for plan in self._stated_plans if self.complete else ():
                     trial = Trial(bench, plan, Draw())
                     if plan.size <= 1 << 24:
@@ -231,9 +237,12 @@ class Preparation:
             and self._shared_factor == 1
             and not any(c.before for c in (self.entry, *self.entry.cases))
         ):
-            return plans + self._infer(
-                Entry(kernel=self.target.ref.name, file=self.target.ref.path), deadline
-            )
+            try:
+                return plans + self._infer(Entry(kernel=self.target.ref.name), deadline)
+            except Decided as decided:
+                if decided.verdict == "fault":
+                    raise
+                self.doubt = f"the spec does not cover the changed launch site, and {decided.reason}"
         return plans
 
     def _infer(self, entry: Entry, deadline: float) -> list[Plan]:
@@ -278,13 +287,16 @@ class Preparation:
         longest = max(plan.size for plan in plans)
         return [replace(plan, degenerate=plan.size <= _FEW < longest) for plan in plans]
 
+    def _check_memory(self, case: str, needed: int) -> None:
+        if needed > self.settings.memory_mb << 20:
+            raise OptionError(
+                f"the case `{case}` needs {needed >> 20:,} MB for its buffers, "
+                f"past the memory budget of {self.settings.memory_mb:,} MB (`memory_mb`)"
+            )
+
     def _check_budget(self, plan: Plan) -> None:
         settings = self.settings
-        if plan.bytes > settings.memory_mb << 20:
-            raise OptionError(
-                f"the case `{plan.name}` needs {plan.bytes >> 20:,} MB for its buffers, "
-                f"past the memory budget of {settings.memory_mb:,} MB (`memory_mb`)"
-            )
+        self._check_memory(plan.name, plan.bytes)
         threads = max(plan.before.threads, plan.after.threads)
         if threads > settings.seconds * _THREADS_A_SECOND[self.machine.on_gpu or not self.machine.backend]:
             raise OptionError(

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
 from kernpatch.recipe.expression import ExpressionError
+from kernpatch.recipe.scope import shown
 from kernpatch.recipe.spec import Entry, Spec, architecture
 from kernpatch.syntax.project import Project
 from kernpatch.validate.build import (
@@ -94,7 +95,7 @@ def blaming(spec: Spec | None) -> Iterator[None]:
     except (OptionError, ExpressionError) as error:
         if spec is None:
             raise
-        raise RecipeError(spec.file.name, spec.line, f"{spec.entry.kernel}: {error}") from None
+        raise RecipeError(shown(spec.file), spec.line, f"{spec.entry.kernel}: {error}") from None
 
 
 def named(change: Change, spec: Spec, options: BuildOptions) -> list[Target]:

@@ -118,11 +118,11 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
                 f"no sizes were found for the launch at {geometry.site.place}; {_wanted(request, said)}"
             )
         if start:
-            search.vary(start) if vary else search.found.append(Found("default", start))
+            search.take(start, vary)
         if not geometry.site.changed and (not start or (vary and not stated and not fixed.named("size"))):
             loose = _bound(geometries.loosened(geometry, request.before), said).dividing(request.source)
             if (not start or loose.named("size")) and (other := search.start([loose], stated)):
-                search.vary(other) if vary else search.found.append(Found("default", other))
+                search.take(other, vary)
                 start = other
         if start:
             notes.append(f"the launch is inferred from {geometry.site.place}")
@@ -131,7 +131,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             _bound(geometry, said).dividing(request.source) for geometry in geometries.guessed(request.before)
         ]
         if start := search.start(guesses[: 1 if said.block else None], stated):
-            search.vary(start) if vary else search.found.append(Found("default", start))
+            search.take(start, vary)
             if vary and said.block is None:
                 search.other_blocks(start, guesses)
             if said.block is None or said.grid is None:
@@ -149,7 +149,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"no launch was found in which the original works ({cause}); {_wanted(request, said)}"
             )
-        search.vary(start) if vary else search.found.append(Found("default", start))
+        search.take(start, vary)
     if vary:
         search.reach(request.wanted)
 

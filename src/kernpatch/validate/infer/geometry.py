@@ -113,7 +113,7 @@ def _variable_for(slot: Slot) -> str:
     return f"{name}_" if name in ("i", *RANDOM) or iskeyword(name) else name
 
 
-def _formulas(launch: Launch, program: Program) -> Formulas | None:
+def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | None:
     if launch.block is None:
         return None
     scalars = {name: _variable_for(slot) for name, slot in program.slots.items() if not slot.is_buffer}
@@ -136,6 +136,8 @@ def _formulas(launch: Launch, program: Program) -> Formulas | None:
     formulas = Formulas(
         grid, (x, y, z), launch.shared.text if launch.shared else None, scalars, frozenset(nulls)
     )
+    if changed:
+        return formulas
     # A grid or a shared size that shares no variable with the rest says nothing about it.
     tied = set(variables_in(*scalars.values(), x, y, z))
     if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
@@ -152,7 +154,7 @@ def _formulas(launch: Launch, program: Program) -> Formulas | None:
 
 def from_site(site: Site, before: Program, after: Program, name: str) -> Geometry | None:
     """None if the site's block, or the change made to the site, is not understood."""
-    old, new = _formulas(site.before, before), _formulas(site.after, after)
+    old, new = _formulas(site.before, before, site.changed), _formulas(site.after, after, site.changed)
     if old is None or new is None:
         return None
     gone = [variable for variable in variables_in(*old.texts) if variable not in variables_in(*new.texts)]

@@ -157,12 +157,12 @@ class Search:
                     )
         return start
 
-    def vary(self, start: Footprint) -> None:
-        """Cases around `start`: long, aligned, one and zero, and whatever else reaches new lines."""
+    def take(self, start: Footprint, vary: bool) -> None:
+        """Keep `start`, and with `vary` cases around it: long, aligned, one and zero, and what reaches new lines."""
         point, geometry = start.point, start.point.geometry
         sizes = geometry.named("size")
         self.found.append(Found(_label(point, sizes), start))
-        if point.budget is LARGE:
+        if not vary or point.budget is LARGE:
             return
         for name in _by_promise(sizes)[:_MOST_GROWN]:
             self._grow(start, name)
