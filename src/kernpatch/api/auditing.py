@@ -3,11 +3,13 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernpatch.api.planning import plan
 from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.api.validating import settings_for
 from kernpatch.engine.changeset import ChangeSet
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.verdict import BackendName
@@ -38,7 +40,6 @@ def audit(
     from kernpatch.recipe.sections import load_specs
     from kernpatch.report.audit import Audit
     from kernpatch.validate.extra import missing_extra
-    from kernpatch.validate.settings import Settings
 
     if seconds is not None and not 0 < seconds < float("inf"):
         raise KernpatchError(f"--seconds takes a positive number, not {seconds:g}")
@@ -49,17 +50,8 @@ def audit(
     repository = root if isinstance(root, Repository) else Repository(root)
     specs = load_specs(Path(spec)) if spec is not None else []
     widening = plan(_WIDENING, paths, root=repository, settings=settings).changes
-    config = repository.config
-    defines = config.defines
-    how = Settings(  # with no cache, which would be a folder in the tree
-        backend=backend,
-        include_dirs=tuple(config.include_dirs),
-        defines=tuple(defines if isinstance(defines, list) else (f"{k}={v}" for k, v in defines.items())),
-        shared=tuple(widening.shared),
-        memory_mb=config.memory_mb or Settings.memory_mb,
-        seconds=seconds or config.seconds or Settings.seconds,
-        progress=progress,
-    )
+    how = settings_for(repository, backend, progress, cached=False)
+    how = replace(how, shared=tuple(widening.shared), seconds=seconds or how.seconds)
     found = repository.sources(paths)
     kernels = run(widening, list(found.paths), specs, how)
     files = sorted({path for kernel in kernels if kernel.gains for path in kernel.widened_files})

@@ -9,7 +9,7 @@ from kernpatch.model.verdict import Measures
 from kernpatch.report.data import VERSION, finite
 from kernpatch.report.style import style
 from kernpatch.report.wording import counted
-from kernpatch.validate.audit.results import AuditedKernel, Origin
+from kernpatch.validate.audit.results import AuditedKernel, Hazard, Origin
 
 _DOUBTS: dict[Origin, str] = {
     "stated": "with the spec's launch",
@@ -94,11 +94,18 @@ def _ranking(kernels: Sequence[AuditedKernel]) -> Iterator[str]:
 
 
 def _faults(kernels: Sequence[AuditedKernel]) -> Iterator[str]:
-    found = [(hazard, kernel) for kernel in kernels for hazard in kernel.hazards]
-    for hazard, kernel in sorted(found, key=lambda pair: list(_DOUBTS).index(pair[0].launch)):
+    """The instantiations of a template fault in one place, which is shown once. The surest come first."""
+    places: dict[tuple[int, str, int, str], tuple[Hazard, list[str]]] = {}
+    for kernel in kernels:
+        for it in kernel.hazards:
+            key = list(_DOUBTS).index(it.launch), it.path, it.line, it.kind
+            places.setdefault(key, (it, []))[1].append(kernel.kernel)
+    for key in sorted(places):
+        hazard, (name, *others) = places[key]
         kind = style(hazard.kind, fg="red" if hazard.launch == "stated" else "yellow", bold=True)
-        yield f"  {style(f'{hazard.path}:{hazard.line}:', bold=True)} {kind} in {kernel.kernel}: {hazard.message}"
-        yield style(f"      case `{hazard.case}`, {_DOUBTS[hazard.launch]}", dim=True)
+        yield f"  {style(f'{hazard.path}:{hazard.line}:', bold=True)} {kind} in {name}: {hazard.message}"
+        also = f"; also in {', '.join(others)}" if others else ""
+        yield style(f"      case `{hazard.case}`, {_DOUBTS[hazard.launch]}{also}", dim=True)
 
 
 def _reasons(kernels: Sequence[AuditedKernel], status: str) -> Iterator[str]:
@@ -118,7 +125,7 @@ def _summary(kernels: Sequence[AuditedKernel]) -> str:
     if not kernels:
         return style("No kernel was found.", fg="yellow", bold=True)
     words = {"measured": "measured", "unmeasured": "ran but not measured", "skipped": "not run"}
-    counts = Counter(kernel.status for kernel in kernels)
+    counts = Counter[str](kernel.status for kernel in kernels)
     parts = [f"{counts[status]} {word}" for status, word in words.items() if counts[status]]
     faulty = sum(bool(kernel.hazards) for kernel in kernels)
     return style(

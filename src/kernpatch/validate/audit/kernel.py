@@ -48,6 +48,8 @@ def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Exe
             row = audit.run()
     except Decided as decided:
         row = replace(row, reason=decided.reason)
+        if time.monotonic() > audit.deadline - settings.seconds / 2:  # inference has half of the budget
+            notes.append("time ran out, so a larger `--seconds` may help")
     except (Unsupported, Unplannable, OptionError) as problem:
         row = replace(row, reason=str(problem))
     for case, fault in audit.work.faults.items():
@@ -76,7 +78,7 @@ class _Audit:
         ran = 0
         for index, plan in enumerate(plans):
             if ran and time.monotonic() > self.deadline:
-                self.notes.append(f"not run, for lack of time: {', '.join(it.name for it in plans[index:])}")
+                self.notes.append(f"not run, for lack of time: {'; '.join(it.name for it in plans[index:])}")
                 break
             try:
                 found += self._case(plan)
