@@ -9,6 +9,11 @@ class New:
     header: str | None = None
     call: bool = False  # `text` is a template for the whole call, with {0}, {1} for its arguments
 
+    @property
+    def reorders(self) -> bool:
+        """Whether the call's arguments move or are repeated."""
+        return self.call and not self.text.endswith("({0}, {1})")
+
 
 _FUNCTIONAL, _PTX = "<cuda/std/functional>", "<cuda/ptx>"
 _FUNCTORS = {
@@ -30,6 +35,7 @@ PORTABLE: dict[str, New] = {
     "cub::TransformInputIterator": New(
         "thrust::transform_iterator", "<thrust/iterator/transform_iterator.h>"
     ),
+    "cub::DiscardOutputIterator": New("thrust::discard_iterator", "<thrust/iterator/discard_iterator.h>"),
     "cub::Int2Type": New("::cuda::std::integral_constant", "<cuda/std/type_traits>"),
     "cub::CTA_SYNC": New("__syncthreads"),
     "cub::CTA_SYNC_AND": New("__syncthreads_and"),
@@ -57,6 +63,12 @@ PORTABLE: dict[str, New] = {
     "THRUST_HOST_BACKEND": New("THRUST_HOST_SYSTEM"),
     "cub::Max": New("thrust::maximum<void>", "<thrust/functional.h>"),
     "cub::Min": New("thrust::minimum<void>", "<thrust/functional.h>"),
+}
+
+# hipCUB has no `cuda::std`, but Thrust has these on both sides.
+WITH_HIP: dict[str, New] = {
+    **{old: new for old, new in PORTABLE.items() if "cuda::" not in new.text},
+    **{f"cub::{old}": New(f"thrust::{new}<void>", "<thrust/functional.h>") for old, new in _FUNCTORS.items()},
 }
 
 _CEIL_DIV = New("::cuda::ceil_div", "<cuda/cmath>")
@@ -88,6 +100,7 @@ HEADERS = {
     "cub/iterator/counting_input_iterator.cuh": "<thrust/iterator/counting_iterator.h>",
     "cub/iterator/constant_input_iterator.cuh": "<thrust/iterator/constant_iterator.h>",
     "cub/iterator/transform_input_iterator.cuh": "<thrust/iterator/transform_iterator.h>",
+    "cub/iterator/discard_output_iterator.cuh": "<thrust/iterator/discard_iterator.h>",
     "thrust/optional.h": "<cuda/std/optional>",
     "thrust/limits.h": "<cuda/std/limits>",
 }

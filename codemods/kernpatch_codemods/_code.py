@@ -1,12 +1,15 @@
 """Questions about C++ code that several codemods ask."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-from kernpatch import CannotEdit, Document, Function, Macro, Node, Project, Refusal
+from kernpatch import Arm, CannotEdit, Conditional, Document, Function, Macro, Node, Project, Refusal
 from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.symbols import Symbols
 
+_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\\\r?\n', re.DOTALL)
 _TORCH_HEADER = re.compile(r'[<"](torch|ATen|c10|THC)/')
 _TORCH_NAME = re.compile(r"(?:at|torch|c10)::(?<!\wat::)\w")
 _NAME_PARTS = (
@@ -74,11 +77,17 @@ def code_of(document: Document, start: int, end: int) -> str:
     return _NOT_CODE.sub(" ", document.text(start, end))
 
 
-_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\\\r?\n', re.DOTALL)
-
-
 def macro_code(macro: Macro) -> str:
     return code_of(macro.body.document, *macro.body_span).strip() if macro.body else ""
+
+
+def unit_of(project: Project, document: Document) -> Unit:
+    """The file's macros and headers, read without parsing."""
+    return project.index(Units).of(document)
+
+
+def define_code(define: Define) -> str:
+    return _NOT_CODE.sub(" ", define.unit.data[define.start : define.end].decode(errors="replace")).strip()
 
 
 def body_code(function: Function) -> str:
@@ -87,23 +96,48 @@ def body_code(function: Function) -> str:
 
 def uses_torch(project: Project, document: Document) -> bool:
     """Whether the file, or a header of the project's that it includes, is written against ATen."""
-    if _TORCH_NAME.search(document.text(*document.span)) and _TORCH_NAME.search(
-        code_of(document, *document.span)
-    ):
+    text = document.text(*document.span)
+    if _TORCH_NAME.search(text) and _TORCH_NAME.search(_NOT_CODE.sub(" ", text)):
         return True
     visible = project.index(Symbols).visible(document)
     return any(_TORCH_HEADER.match(include.name) for header in visible for include in header.includes)
 
 
-def conditions_around(document: Document, offset: int) -> Iterator[tuple[str, str]]:
-    """For each `#if` around `offset`: the conditions of all its arms, and the code of its other arms."""
+def arms_around(document: Document, offset: int) -> Iterator[tuple[Conditional, Arm]]:
+    """Each `#if` around `offset`, with the arm that holds it."""
     for conditional in document.conditionals:
         if conditional.span[0] <= offset < conditional.span[1]:
-            others = [arm.body for arm in conditional.arms if not arm.body[0] <= offset < arm.body[1]]
-            yield (
-                " ".join(arm.condition for arm in conditional.arms),
-                " ".join(document.text(*b) for b in others),
-            )
+            yield from ((conditional, a) for a in conditional.arms if a.body[0] <= offset < a.body[1])
+
+
+def conditions_of(conditional: Conditional) -> str:
+    return " ".join(arm.condition for arm in conditional.arms).strip()
+
+
+def loop_macro(block: Node) -> Node | None:
+    """The `KERNEL_LOOP(i, n)` of `KERNEL_LOOP(i, n) { ... }`, which parses as a call and then a block."""
+    if block.kind != "compound_statement" or block.parent is None:
+        return None
+    siblings = block.parent.parts
+    at = bisect_left(siblings, block.start, key=lambda node: node.start)
+    head = siblings[at - 1] if at else None
+    if head is None or head.kind != "expression_statement" or not head.text.endswith(")"):
+        return None
+    call = head.children[0]
+    return call if call.kind == "call_expression" and re.search("(?i)loop|for", callee(call)) else None
+
+
+def in_macro_argument(node: Node) -> bool:
+    """Whether a comma at `node` may split the argument of a macro."""
+    holder = node.enclosing("argument_list", "parenthesized_expression", "parameter_list")
+    call = holder.parent if holder and holder.kind == "argument_list" else None
+    return call is not None and callee(call).isupper()
+
+
+def shown(node: Node) -> str:
+    """Its text, for a message."""
+    text = " ".join(node.text.replace("\\", " ").split())
+    return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def refusal(place: Node, error: CannotEdit) -> Refusal:

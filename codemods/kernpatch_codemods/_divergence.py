@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from kernpatch import Node, Project
+from kernpatch import Macro, Node, Project
 from kernpatch.analysis.constants import constant
-from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, operator
 from kernpatch.analysis.scopes import LOOPS
-from kernpatch.analysis.types import Types
-from kernpatch_codemods._code import body_code, callers, macro_code
+from kernpatch.analysis.symbols import owner
+from kernpatch.analysis.types import Types, template_parameters
+from kernpatch_codemods._code import body_code, callers, loop_macro, macro_code
 
 _WARP = 32
 _PER_THREAD = re.compile(
@@ -17,6 +18,7 @@ _PER_THREAD = re.compile(
 )
 _VOTES = re.compile(r"__(any|all|ballot|syncthreads_(and|or|count))(_sync)?")
 _JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
+_SAME_FOR_ALL = ("warpSize", "blockDim", "blockIdx", "gridDim")
 _MAX_CALLERS = 4  # levels
 
 
@@ -27,6 +29,7 @@ class Divergence:
         self.project = project
         self._types: dict[Node, Types] = {}
         self._varying: dict[Variable, bool] = {}
+        self._expanding: set[tuple[Macro, str]] = set()
 
     def cause(self, node: Node, levels: int = _MAX_CALLERS) -> Node | None:
         """A condition that lets only some threads of a warp reach `node`, here or in a caller."""
@@ -36,14 +39,9 @@ class Divergence:
         for place in (node, *jumps):
             if found := next((c for c in _conditions(place) if self.varies(c)), None):
                 return found
-        name = (
-            function.name
-            if function and function.space != "kernel"
-            else macro.name
-            if macro and not function
-            else None
-        )
-        for call in callers(self.project, document, name) if name and levels else ():
+        around = function or macro
+        called = around is not None and levels > 0 and not (function and function.space == "kernel")
+        for call in callers(self.project, document, around.name) if around and called else ():
             if found := self.cause(call, levels - 1):
                 return found
         return None
@@ -56,7 +54,7 @@ class Divergence:
             node = pending.pop()
             if types and self._same_for_the_warp(node, types):
                 continue
-            if node.kind == "call_expression" and _VOTES.fullmatch(callee(node)):
+            if node.kind == "call_expression" and (_VOTES.fullmatch(callee(node)) or _is_broadcast(node)):
                 continue
             variable = types.scopes.variable(node) if types else None
             if variable and types:
@@ -76,21 +74,41 @@ class Divergence:
     def _name_varies(self, name: Node, types: Types | None) -> bool:
         if _PER_THREAD.search(name.text):
             return True
-        if types is None:  # in a macro, whose arguments are not known
-            return not name.text.isupper() and name.text not in (
-                "warpSize",
-                "blockDim",
-                "blockIdx",
-                "x",
-                "y",
-                "z",
-            )
+        if name.text in _SAME_FOR_ALL or name.text in template_parameters(name):
+            return False
+        value = name.kind == "identifier" and name.role not in ("function", "name", "scope")
+        if types is None:
+            macro = name.document.macro_at(name.start)
+            return value and (macro is None or self._varies_in_macro(name.text, macro))
         meanings = types.lookup(name)
+        members = [
+            v for v in meanings.variables if owner(v.node) and not v.specifiers & {"static", "constexpr"}
+        ]
+        if value and (members or not (meanings or re.match("[A-Z]|k[A-Z]", name.text))):
+            return True  # each thread has its own object; an unknown name may come from a loop macro
         bodies = [
             *map(macro_code, meanings.macros),
             *(body_code(f.function) for f in meanings.functions if f.function),
         ]
         return any(_PER_THREAD.search(body) for body in bodies)
+
+    def _varies_in_macro(self, name: str, macro: Macro) -> bool:
+        """Follows a parameter to the macro's uses, and a local of the macro's to its values."""
+        if (macro, name) in self._expanding or macro.body is None:
+            return False
+        values: list[Node] = []
+        if name in (parameters := list(macro.parameters or ())):
+            for use in callers(self.project, macro.body.document, macro.name):
+                values += arguments(use)[parameters.index(name) :][:1]
+        elif any(node.children[0].text == name for node in macro.body.find("init_declarator")):
+            settings = macro.body.find("init_declarator", "assignment_expression")
+            values = [node.children[-1] for node in settings if node.children[0].text == name]
+        if not values:
+            return not name.isupper() or name in parameters
+        self._expanding.add((macro, name))
+        varies = any(map(self.varies, values))
+        self._expanding.remove((macro, name))
+        return varies
 
     def _variable_varies(self, variable: Variable, types: Types) -> bool:
         if variable not in self._varying:
@@ -103,14 +121,8 @@ class Divergence:
         return self._varying[variable]
 
     def _defined_per_thread(self, variable: Variable, types: Types) -> bool:
-        function = types.function
-        if variable.is_parameter and function.space != "kernel":
-            if variable.declaration not in function.parameters:
-                return True
-            position = list(function.parameters).index(variable.declaration)
-            given = (arguments(call) for call in callers(self.project, function.node.document, function.name))
-            if any(self.varies(values[position]) for values in given if position < len(values)):
-                return True
+        if variable.is_parameter and self._passed_per_thread(variable, types):
+            return True
         if "__shared__" in variable.specifiers:
             return False
         for definition in types.scopes.definitions(variable):
@@ -121,7 +133,17 @@ class Divergence:
             ]
             if any(map(self.varies, [*filter(None, [definition.value]), *inside])):
                 return True
-        return any(use.access == "address" and not use.depth for use in variable.uses)
+        return any(_may_be_written(use, types) for use in variable.uses)
+
+    def _passed_per_thread(self, parameter: Variable, types: Types) -> bool:
+        function = types.function
+        if parameter.declaration not in function.parameters:
+            return True  # a lambda's
+        if function.space == "kernel":
+            return False
+        position = list(function.parameters).index(parameter.declaration)
+        given = [arguments(call) for call in callers(self.project, function.node.document, function.name)]
+        return not given or any(self.varies(value) for values in given for value in values[position:][:1])
 
     def _same_for_the_warp(self, node: Node, types: Types) -> bool:
         """`threadIdx.x / 32`, `threadIdx.x >> 5`, `threadIdx.x < 64`."""
@@ -130,12 +152,34 @@ class Divergence:
             node.kind != "binary_expression"
             or left is None
             or right is None
-            or op not in ("/", ">>", "<", ">=")
+            or op not in ("/", ">>", "<", ">=", "<=", ">")
         ):
             return False
         value = _WARP if bare(right).text == "warpSize" else constant(right, types)
-        whole = value is not None and (value >= 5 if op == ">>" else value > 0 and value % _WARP == 0)
+        if value is None:
+            return False
+        value += op in ("<=", ">")
+        whole = value >= 5 if op == ">>" else value > 0 and value % _WARP == 0
         return whole and _is_thread_number(left, types)
+
+
+def _is_broadcast(call: Node) -> bool:
+    """A shuffle that reads one fixed lane of the whole warp."""
+    lane = arguments(call)[{"__shfl": 1, "__shfl_sync": 2}.get(callee(call), len(arguments(call))) :]
+    return len(lane) == 1 and lane[0].kind == "number_literal"
+
+
+def _may_be_written(use: Use, types: Types) -> bool:
+    """Out of sight: through its address, by inline PTX, or by a call."""
+    parent = use.node.parent
+    if parent is None or use.depth:
+        return False
+    if parent.kind == "argument_list" and parent.parent and not use.variable.is_parameter:
+        position = parent.children.index(use.node)
+        wanted = [p for f in types.symbols.callees(parent.parent) for p in f.parameters[position:][:1]]
+        unset = not types.scopes.definitions(use.variable)
+        return unset or any(p.reference and "const" not in p.specifiers for p in wanted)
+    return use.access == "address" or parent.kind == "gnu_asm_output_operand"
 
 
 def _is_thread_number(node: Node, types: Types, depth: int = 0) -> bool:
@@ -154,7 +198,7 @@ def _is_thread_number(node: Node, types: Types, depth: int = 0) -> bool:
 def _conditions(node: Node) -> Iterator[Node]:
     """The conditions that decide whether, and how often, `node` runs."""
     for outer in node.ancestors():
-        condition = outer.field("condition")
+        condition = outer.field("condition") or loop_macro(outer)
         if outer.kind == "binary_expression" and operator(outer) in ("&&", "||") and node.role == "right":
             yield outer.children[0]
         elif (

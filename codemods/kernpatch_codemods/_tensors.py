@@ -3,22 +3,24 @@
 import re
 from typing import Literal
 
-from kernpatch import Node, Project
+from kernpatch import Macro, Node, Project
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import bare, callee, last_name, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator, template_arguments
 from kernpatch.analysis.scopes import Scopes
 from kernpatch.analysis.symbols import Symbols
+from kernpatch_codemods._code import callers
 
 Kind = Literal["tensor", "holder", "other", "unknown"]  # a holder is a vector, optional or pointer of tensors
 
 _TENSOR = r"(?:(?:at|torch|torch::autograd)::)?(?:Tensor|TensorBase|Variable)"
 _HOLDS = re.compile(r"\b(TensorList|variable_list|tensor_list)\b|<.*\b(Tensor|Variable)\b")
 _NOT_TENSORS = re.compile(
-    r"sizes?|strides?|dim|numel|item|options|device|dtype|type|layout|data|.*data_ptr|.*accessor\d*|is_.*"
-    r"|scalar_type|element_size|get_device|defined|storage.*|ndimension|nbytes|get[A-Z].*|[A-Z].*"
+    r"sizes?|strides?|dim|numel|item|options|device|dtype|type|layout|.*data_ptr|.*accessor\d*|is_.*"
+    r"|scalar_type|element_size|get_device|defined|storage.*|ndimension|nbytes|get[A-Z].*|[A-Z].+"
 )
 _ELEMENTS = ("value", "at", "front", "back", "value_or")
-_SEVERAL = ("split", "chunk", "unbind", "meshgrid", "get_saved_variables")
+_SEVERAL = ("split", "chunk", "unbind", "meshgrid", "sort", "topk", "get_saved_variables")
+_FACTORY = re.compile(r"(empty|zeros|ones|full|randn?)_like")  # found through their argument, without `at::`
 _MAX_DEPTH = 30
 
 
@@ -38,6 +40,8 @@ class Tensors:
         if written is None or written.kind == "placeholder_type_specifier":
             if source := variable.declaration.field("right"):  # a range-for
                 return "tensor" if self.of(source, depth + 1) == "holder" else "unknown"
+            if (source := variable.declarator.field("value")) and variable.value is None:  # `auto [a, b] =`
+                return "tensor" if self.of(source, depth + 1) in ("holder", "tensor") else "unknown"
             return self.of(variable.value, depth + 1) if variable.value else "unknown"
         kind = self._named(written)
         return "holder" if kind == "tensor" and variable.depth else kind
@@ -58,11 +62,30 @@ class Tensors:
         if scopes and (variable := scopes.variable(node)):
             return self.of_variable(variable, depth)
         macro, name = node.document.macro_at(node.start), last_name(node)
-        if name is None or (macro and node.text in (macro.parameters or ())):
+        if name is None:
+            return "unknown"
+        if (
+            macro
+            and node.kind == "identifier"
+            and (uses := callers(self.symbols.project, node.document, macro.name))
+        ):
+            return _agreed([self._at_use(node.text, macro, use, depth + 1) for use in uses])
+        if macro and node.text in (macro.parameters or ()):
             return "unknown"
         return _agreed(
             [self.of_variable(v, depth + 1) for v in self.symbols.lookup(node.document, name.text).variables]
         )
+
+    def _at_use(self, name: str, macro: Macro, use: Node, depth: int) -> Kind:
+        """What a name in a macro's body stands for where the macro is used."""
+        given = dict(zip(macro.parameters or (), arguments(use), strict=False))
+        if name in given:
+            return self.of(given[name], depth + _MAX_DEPTH // 4)
+        scopes = self.scopes(use)
+        earlier = (
+            [v for v in scopes.variables if v.name == name and v.node.start < use.start] if scopes else []
+        )
+        return _agreed([self.of_variable(variable, depth) for variable in earlier])
 
     def _call(self, call: Node, depth: int) -> Kind:
         function, name = call.field("function"), callee(call)
@@ -75,8 +98,13 @@ class Tensors:
             ours = receiver in ("tensor", "holder")
         else:
             ours = re.match(r"(::)?(at|torch)::(?!cuda::)", function.text) is not None
+            first = next(iter(arguments(call)), None)
+            if first and (_FACTORY.fullmatch(name) or function.text.startswith("std::get<")):
+                return "tensor" if self.of(first, depth) in ("tensor", "holder") else "unknown"
         if name in _SEVERAL and (ours or name == _SEVERAL[-1]):
             return "holder"
+        if ours and name == "data" and template_arguments(last_name(function)):
+            return "other"
         if ours:
             return "other" if _NOT_TENSORS.fullmatch(name) else "tensor"
         return _agreed([self.of_variable(f.declarator, depth) for f in self.symbols.callees(call)])

@@ -6,18 +6,29 @@ from kernpatch import (
     Codemod,
     Context,
     Document,
+    Edit,
     Example,
     Fix,
     Node,
     Outcome,
     Present,
-    Refusal,
     Remark,
     add_import,
 )
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import call_of, calls, is_plain, macro_code, refusal, unseen, uses_torch
+from kernpatch_codemods._code import (
+    arms_around,
+    call_of,
+    calls,
+    conditions_of,
+    is_plain,
+    macro_code,
+    refusal,
+    shown,
+    unseen,
+    uses_torch,
+)
 from kernpatch_codemods._tensors import Tensors
 
 _RENAMED = {
@@ -29,6 +40,8 @@ _RENAMED = {
 }
 _OF_TYPE = {"is_cuda": "is_cuda", "is_sparse": "is_sparse", "scalarType": "scalar_type"}
 _DEPRECATED = re.compile(rb"(?:\.|->)\s*(?:template\s+)?(?:type\s*\(\s*\)|data\s*<)")
+_BY_VERSION = re.compile(r"TORCH\w*VERSION|VERSION_[GL][ET]|OLD\w*TORCH")
+_MAX_WRAPPERS = 4
 _TODAY = ("data_ptr", "scalar_type", "is_cuda", *(name for name, _ in _RENAMED.values()))
 
 
@@ -40,17 +53,18 @@ class AtenModernize(Codemod):
     | `AT_CHECK` | `TORCH_CHECK` |
     | `THCudaCheck`, `THCudaCheckWarn` | `C10_CUDA_CHECK`, `C10_CUDA_CHECK_WARN` |
     | `THCublasCheck`, `THCusparseCheck` | `TORCH_CUDABLAS_CHECK`, `TORCH_CUDASPARSE_CHECK` |
-    | `x.type()` in an `AT_DISPATCH_` macro, `x.type().scalarType()` | `x.scalar_type()` |
+    | `x.type()` in an `AT_DISPATCH_` macro or one that wraps it, `x.type().scalarType()` | `x.scalar_type()` |
     | `x.type().is_cuda()` | `x.is_cuda()` |
     | `x.data<T>()` | `x.data_ptr<T>()` |
 
-    Methods change only on tensors: the receiver is followed through `auto`, ATen calls, vectors, optionals and
-    struct fields.
+    Methods change only on tensors: the receiver is followed through `auto`, ATen calls, vectors, optionals, tuples,
+    struct fields and the uses of a macro.
 
     ## Refusals
 
     - `.data<T>()` on something that cannot be shown to be a tensor.
     - A macro that the project defines for itself under the old name.
+    - Code under an `#if` that tests PyTorch's version.
     """
 
     name = "aten-modernize"
@@ -96,7 +110,10 @@ void scale(torch::Tensor x) {
             torch, tensors = uses_torch(context.project, document), Tensors(context.project)
             yield from unseen(document, old if torch else ())
             for call in calls(document, "type", "data"):
-                yield from _method(call, tensors, torch)
+                try:
+                    yield from _method(call, tensors, torch=torch)
+                except CannotEdit as error:
+                    yield refusal(last_name(call.field("function")) or call, error)
 
 
 def _rename(call: Node, symbols: Symbols) -> Iterator[Outcome]:
@@ -108,42 +125,61 @@ def _rename(call: Node, symbols: Symbols) -> Iterator[Outcome]:
     own = symbols.lookup(document, old)
     if own.functions or any(new not in macro_code(macro) for macro in own.macros):
         raise CannotEdit(f"the project defines its own `{old}`")
-    edits = [document.replace(name, new), *(add_import(document, include, at=call) if include else ())]
-    yield Fix(tuple(edits), (document.site(call, f"`{old}` was removed from PyTorch: now `{new}`"),))
+    header = add_import(document, include, at=call) if include else []
+    yield _fix(name, name, new, f"`{old}` was removed from PyTorch: now `{new}`", *header)
 
 
-def _method(call: Node, tensors: Tensors, torch: bool) -> Iterator[Outcome]:
-    document, member = call.document, call.field("function")
+def _method(call: Node, tensors: Tensors, *, torch: bool) -> Iterator[Outcome]:
+    member = call.field("function")
     name = last_name(member)
     if member is None or name is None or member.kind != "field_expression" or arguments(call):
+        return
+    if name.text == "data" and not (torch and template_arguments(name)):
         return
     kind = tensors.of(member.children[0])
     if kind == "other" or (kind == "holder" and operator(member) == "."):
         return
-    if name.text == "data":
-        if not template_arguments(name) or not torch:
-            return
-        if kind == "unknown":
-            yield Refusal(document.site(name, f"cannot show that `{member.children[0].text}` is a tensor"))
-        else:
-            yield Fix(
-                (document.replace(name, "data_ptr"),),
-                (document.site(name, "`data<T>()` is deprecated: now `data_ptr<T>()`"),),
-            )
-        return
-    # What follows `.type()` here exists only in ATen, so a macro's parameter can be taken for a tensor.
-    outer = call.parent
+    if name.text == "type":
+        yield from _type(call, name, tensors.symbols, torch=torch)
+    elif kind == "unknown":
+        raise CannotEdit(f"cannot show that `{shown(member.children[0])}` is a tensor")
+    else:
+        yield _fix(name, name, "data_ptr", "`data<T>()` is deprecated: now `data_ptr<T>()`")
+
+
+def _type(call: Node, name: Node, symbols: Symbols, *, torch: bool) -> Iterator[Outcome]:
+    """What stands around `.type()` here exists only in ATen, so an unknown receiver is taken for a tensor."""
+    document, outer = call.document, call.parent
     after = last_name(outer) if outer and outer.kind == "field_expression" else None
     if after and after.text in _OF_TYPE and call_of(after) and (torch or document.macro_at(call.start)):
         if not document.comments_in(name.start, after.end):
             new = _OF_TYPE[after.text]
-            message = f"`type()` is deprecated: now `{new}()`"
-            yield Fix((document.edit(name.start, after.end, new),), (document.site(name, message),))
+            yield _fix(name, after, new, f"`type()` is deprecated: now `{new}()`")
     elif (
         outer
         and outer.parent
         and outer.kind == "argument_list"
-        and callee(outer.parent).startswith("AT_DISPATCH_")
+        and _dispatches_on(outer.parent, call, symbols)
     ):
-        message = "dispatch on `type()` is deprecated: now `scalar_type()`"
-        yield Fix((document.replace(name, "scalar_type"),), (document.site(name, message),))
+        yield _fix(name, name, "scalar_type", "dispatch on `type()` is deprecated: now `scalar_type()`")
+
+
+def _dispatches_on(call: Node, argument: Node, symbols: Symbols, depth: int = 0) -> bool:
+    """Whether `call` is ATen's dispatch macro, or one of the project's that only hands `argument` on to it."""
+    if callee(call).startswith("AT_DISPATCH_"):
+        return True
+    position, verdicts = arguments(call).index(argument), []
+    for macro in symbols.macros(call.document, callee(call)) if depth < _MAX_WRAPPERS else ():
+        parameter = (macro.parameters or ())[position : position + 1]
+        for use in (n for n in macro.body.find("identifier") if n.text in parameter) if macro.body else ():
+            inner = use.parent.parent if use.parent and use.parent.kind == "argument_list" else None
+            verdicts.append(inner is not None and _dispatches_on(inner, use, symbols, depth + 1))
+    return bool(verdicts) and all(verdicts)
+
+
+def _fix(first: Node, last: Node, text: str, message: str, *more: Edit) -> Fix:
+    document = first.document
+    for conditional, _ in arms_around(document, first.start):
+        if _BY_VERSION.search(conditions := conditions_of(conditional)):
+            raise CannotEdit(f"it stands under `#if {conditions}`, for a particular release")
+    return Fix((document.edit(first.start, last.end, text), *more), (document.site(first, message),))

@@ -19,15 +19,11 @@ from kernpatch import (
 )
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch_codemods._checks.flow import following
-from kernpatch_codemods._checks.macros import Check, Checks
-from kernpatch_codemods._code import callers, calls, code_of, is_plain, launches, refusal, unseen
+from kernpatch_codemods._checks.macros import LAST_ERROR, RUNTIME_CALL, Check, Checks
+from kernpatch_codemods._code import call_of, callers, code_of, is_plain, launches, name_at, refusal, unseen
 
-_RUNTIME_CALL = re.compile(
-    rb"\bcuda(?:Malloc|Free|Mem(?:cpy|set|Get|Pool|Prefetch|Advise|Range)|Device[A-Z]|Stream[A-Z]|Event[A-Z]"
-    rb"|[SG]etDevice|GetSymbol|GetLastError|PeekAtLastError|Func[SG]et|Graph|Host(?:Alloc|Reg|Unreg|Get)|Launch"
-    rb"|Occupancy|Ipc|(?:Unb|B)indTexture|(?:Create|Destroy)(?:Texture|Surface)Object|PointerGet|Profiler"
-    rb"|Thread(?:Sync|Exit)|(?:Driver|Runtime)GetVersion)\w*"
-)
+_CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
+_MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
 _ROUTINE_ERRORS = (
     "cudaStreamQuery",
     "cudaEventQuery",
@@ -35,7 +31,9 @@ _ROUTINE_ERRORS = (
     "cudaDeviceDisablePeerAccess",
 )
 _BARE_READ = re.compile(r"(\(\s*void\s*\))?\s*cuda(GetLastError|PeekAtLastError)\s*\(\s*\)\s*;?\s*")
-_NO_CHECK = "no error-check macro is defined or included here; name one with the option `macro`"
+_NO_CHECK = (
+    "no error-check macro is within reach of this file; name one with the options `macro` and `include`"
+)
 _MACRO = "#define CUDA_CHECK(call) report((call), __FILE__, __LINE__)\nvoid report(cudaError_t, const char*, int);\n"
 
 
@@ -46,8 +44,10 @@ class CheckLaunches(Codemod):
     `MACRO(cudaGetLastError());` after a launch and wraps calls such as `cudaMemcpy(...);`.
 
     It uses the check that the file uses most, else one that the file defines or includes, else PyTorch's
-    `C10_CUDA_CHECK` in a file written against ATen. A macro made for launches is preferred after them. One that
-    returns from its caller is used only in functions that use it already.
+    `C10_CUDA_CHECK` in a file written against ATen. Failing those, it includes a header of the project's that
+    has one, if that lies beside the file or its other headers, needs no further library and redefines nothing.
+    A macro made for launches is preferred after them. One that returns from its caller is used only in functions
+    that use it already or have the same result type.
 
     A launch counts as checked if the last error is read before the next launch, also after the `if`, `switch` or
     dispatch macro around it.
@@ -60,9 +60,10 @@ class CheckLaunches(Codemod):
 
     ## Refusals
 
-    - No check is visible in the file.
+    - No check is within reach. None is made up: whether to exit, throw or log is the project's decision.
+    - A call that names a variable of the macro's own, or that an `#if` splits.
     - A bare `cudaGetLastError();`, and the call or launch before it: it may clear an error on purpose.
-    - An allocation whose pointer is tested next, and calls whose errors are routine
+    - An allocation or device count whose result is tested next, and calls whose errors are routine
       (`cudaStreamQuery`, `cudaEventQuery`, enabling peer access).
     - Device code, destructors and `noexcept` functions, where a check that throws or exits does not belong.
     """
@@ -100,30 +101,22 @@ class CheckLaunches(Codemod):
             raise OptionError("`macro` is the bare name of a macro or function that takes a status", "macro")
 
     def wants(self, data: bytes) -> bool:
-        return b"<<<" in data or (
-            self.options.statuses and b"cuda" in data and bool(_RUNTIME_CALL.search(data))
-        )
+        return b"<<<" in data or (self.options.statuses and _CALLED.search(data) is not None)
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        names = {name.decode() for name in _RUNTIME_CALL.findall(document.source.data, *document.span)}
-        found = list(calls(document, *names)) if self.options.statuses else []
-        started = [call for call, _ in launches(document)]
         yield from unseen(document, document.find_words("<<<"))
-        bare = [call for call in found if _is_statement(call) and is_plain(call)]
-        if context.counting:
-            wrapped = (
-                c for c in found if c.parent and c.parent.kind == "argument_list" and "Error" not in callee(c)
-            )
-            yield from (Present(document.site(call, "its status is checked")) for call in wrapped)
-        if not started and not bare:
-            return
+        sites = [(call, self._launch) for call, _ in launches(document)]
+        for call in _runtime_calls(document, wrapped_too=context.counting) if self.options.statuses else ():
+            if _is_statement(call):
+                sites.append((call, self._status))
+            elif call.parent and call.parent.kind == "argument_list" and callee(call) not in LAST_ERROR:
+                yield Present(document.site(call, "its status is checked"))
         checks = Checks(document, context.project)
-        for call in (*started, *bare):
-            if context.selects_at(document, call.start):
-                try:
-                    yield from self._launch(call, checks) if call in started else self._status(call, checks)
-                except CannotEdit as error:
-                    yield refusal(call, error)
+        for call, mend in sites:
+            try:
+                yield from mend(call, checks) if context.selects_at(document, call.start) else ()
+            except CannotEdit as error:
+                yield refusal(call, error)
 
     def _launch(self, call: Node, checks: Checks) -> Iterator[Outcome]:
         document = call.document
@@ -132,54 +125,34 @@ class CheckLaunches(Codemod):
         if _is_checked(call, checks) or (uses and all(_is_checked(use, checks) for use in uses)):
             yield Present(document.site(call, "the launch is checked"))
             return
-        if not _is_statement(call):
+        whole = _with_dispatch(call)
+        if not _is_statement(whole):
             raise CannotEdit("the launch is part of a larger expression")
-        if call.parent and call.parent.kind == "macro_body" and not all(map(_is_statement, uses)):
+        if _is_whole_macro(whole) and not all(_is_statement(use) for use in uses):
             raise CannotEdit("the macro that launches it is used inside an expression")
-        check = self._choose(call, checks, launch=True)
+        check = self._choose(whole, checks, launch=True)
         text = check.launch or f"{check.name}(cudaGetLastError())"
-        edits = [*insert_after(call, f"{text};"), *self._include(call, check)]
+        edits = [*insert_after(whole, f"{text};"), *_include(call, check)]
         yield Fix(tuple(edits), (document.site(call, f"a failed launch would go unnoticed: added `{text}`"),))
 
     def _status(self, call: Node, checks: Checks) -> Iterator[Outcome]:
         document, name = call.document, callee(call)
-        macro, function = document.macro_at(call.start), document.function_at(call.start)
-        own = checks.symbols.lookup(document, name)
-        if own.functions or (macro and call.parent and call.parent.kind == "macro_body"):
-            return  # the project's own function, or a macro whose value its users may check
-        if name in ("cudaGetLastError", "cudaPeekAtLastError"):
-            raise CannotEdit(f"a bare `{name}()` may be clearing an error on purpose")
-        if name in _ROUTINE_ERRORS:
-            raise CannotEdit(f"`{name}` returns errors in normal use")
-        if (after := next(following(call), None)) and re.search("cuda(GetLast|PeekAtLast)Error", after.text):
-            if _BARE_READ.fullmatch(after.text):
-                raise CannotEdit("the `cudaGetLastError()` after it may be clearing its error on purpose")
+        if _is_whole_macro(call) or checks.symbols.lookup(document, name).functions:
+            return  # a macro whose value its users may check, or the project's own function
+        if not _is_lost(call):
             return
-        result = (
-            arguments(call)[0].text.rpartition("&")[2]
-            if name.startswith("cudaMalloc") and arguments(call)
-            else ""
-        )
-        tested = after.field("condition") if after and after.kind == "if_statement" else None
-        if result and tested and re.search(rf"\b{re.escape(result)}\b", tested.text):
-            raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
         check = self._choose(call, checks, launch=False)
-        if (around := macro or function) and around.name in (check.name, *check.reaches):
+        around = document.macro_at(call.start) or document.function_at(call.start)
+        if not check.takes_status or (around and around.name in (check.name, *check.reaches)):
             return  # the check itself, or the clean-up that it calls
-        statement = call.parent
-        assert statement is not None
-        unbraced = (
-            statement.role in ("consequence", "body")
-            or getattr(statement.parent, "kind", "") == "else_clause"
-        )
-        braces = check.needs_braces and unbraced
-        edits = [
-            document.insert(call.start, "{ " * braces + f"{check.name}("),
-            document.insert(call.end, ")"),
-        ]
-        edits += [document.insert(statement.end, " }")] * braces
+        if hidden := check.hides & {node.text for node in call.find("identifier")}:
+            raise CannotEdit(
+                f"`{check.name}` has a variable `{min(hidden)}` of its own, which would hide this one"
+            )
+        if document.directives_in(call.start, call.end) and not document.macro_at(call.start):
+            raise CannotEdit("a directive stands in the call, and may not stand in a macro's argument")
         message = f"the status of `{name}` was thrown away: wrapped in `{check.name}`"
-        yield Fix((*edits, *self._include(call, check)), (document.site(call, message),))
+        yield Fix((*_wrap(call, check), *_include(call, check)), (document.site(call, message),))
 
     def _choose(self, call: Node, checks: Checks, *, launch: bool) -> Check:
         document = call.document
@@ -191,17 +164,74 @@ class CheckLaunches(Codemod):
             raise CannotEdit("it is in a destructor or a noexcept function, where a check must not throw")
         if self.options.macro:
             return checks.named(self.options.macro, self.options.include)
-        check = (checks.after_launch(call) if launch else None) or checks.best(call)
-        if check is None:
-            raise CannotEdit(_NO_CHECK)
-        return check
+        if check := checks.best(call, launch=launch):
+            return check
+        raise CannotEdit(_NO_CHECK)
 
-    @staticmethod
-    def _include(call: Node, check: Check) -> list[Edit]:
-        header = check.include
-        if header and not header.startswith("#"):
-            header = f"#include {header}" if header[0] in '<"' else f'#include "{header}"'
-        return add_import(call.document, header, at=call) if header else []
+
+def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
+    """Most calls are plainly arguments or values, and their functions need not be parsed."""
+    data = document.source.data
+    for found in _CALLED.finditer(data, *document.span):
+        start = found.start()
+        if wrapped_too or not data[max(0, start - 2) : start].rstrip(b" ").endswith((b"(", b"=")):
+            name = name_at(document, start)
+            if name and (call := call_of(name)) and is_plain(call):
+                yield call
+
+
+def _is_lost(call: Node) -> bool:
+    """Whether nothing reads the status that `call` drops. Raises `CannotEdit` if that may be on purpose."""
+    name, after = callee(call), next(following(call), None)
+    if name in LAST_ERROR:
+        raise CannotEdit(f"a bare `{name}()` may be clearing an error on purpose")
+    if name in _ROUTINE_ERRORS:
+        raise CannotEdit(f"`{name}` returns errors in normal use")
+    if after is None:
+        return True
+    if _BARE_READ.fullmatch(after.text):
+        raise CannotEdit("the `cudaGetLastError()` after it may be clearing its error on purpose")
+    if name.startswith(_MAY_BE_PROBES) and (given := arguments(call)):
+        result = given[0].text.rpartition("&")[2].strip("() ")
+        tested = after.field("condition") if after.kind == "if_statement" else None
+        tested = after if after.kind == "return_statement" and name == "cudaGetDeviceCount" else tested
+        if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
+            raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
+    return not any(word in after.text.partition("<<<")[0] for word in LAST_ERROR)
+
+
+def _wrap(call: Node, check: Check) -> list[Edit]:
+    document, statement = call.document, call.parent
+    assert statement is not None
+    unbraced = (
+        statement.role in ("consequence", "body") or getattr(statement.parent, "kind", "") == "else_clause"
+    )
+    if not (check.needs_braces and unbraced):
+        return [document.insert(call.start, f"{check.name}("), document.insert(call.end, ")")]
+    closing = document.insert(call.end, ")"), document.insert(statement.end, " }")
+    return [document.insert(call.start, f"{{ {check.name}("), *closing]
+
+
+def _include(call: Node, check: Check) -> list[Edit]:
+    header = check.include
+    if header and header[0] not in '#<"':
+        header = f'"{header}"'
+    return add_import(call.document, header, at=call) if header else []
+
+
+def _with_dispatch(launch: Node) -> Node:
+    """The launch, or the `DISPATCH(type, k<T><<<g, b>>>(x))` that takes it as an argument."""
+    node = launch
+    while (holder := node.parent) and holder.kind in ("argument_list", "parenthesized_expression"):
+        outer = holder.parent if holder.kind == "argument_list" else holder
+        if outer is None or (outer is not holder and not callee(outer).isupper()):
+            break
+        node = outer
+    return node
+
+
+def _is_whole_macro(call: Node) -> bool:
+    return call.parent is not None and call.parent.kind == "macro_body"
 
 
 def _is_statement(call: Node) -> bool:

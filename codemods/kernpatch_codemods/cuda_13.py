@@ -14,21 +14,26 @@ from kernpatch import (
     Options,
     Outcome,
     Present,
-    Refusal,
     add_import,
     has_side_effects,
 )
-from kernpatch.analysis.expressions import arguments, is_primary, last_name, template_arguments
+from kernpatch.analysis.expressions import arguments, callee, is_primary, last_name, template_arguments
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._cccl import ADVICE, BASES, HEADERS, PORTABLE, RECENT, New
-from kernpatch_codemods._code import call_of, conditions_around, name_at, refusal, unseen
+from kernpatch_codemods._cccl import ADVICE, BASES, HEADERS, PORTABLE, RECENT, WITH_HIP, New
+from kernpatch_codemods._code import arms_around, call_of, in_macro_argument, name_at, refusal, unseen
+from kernpatch_codemods._targets import excludes_cuda_13, excludes_hip
 
-_NAMES = {*PORTABLE, *RECENT, *ADVICE}
-_GUARD = re.compile(r"(CUB|CCCL|THRUST|CUDA|CUDART)_\w*VERSION|__CUDACC_VER|HIP|ROCM")
-_HIP_ALIAS = re.compile(rb"namespace\s+cub\s*=\s*hipcub|#\s*define\s+cub\s+hipcub")
-_NEW_NAMES = re.compile(
-    "|".join(sorted({re.escape(n.text) for n in (*PORTABLE.values(), *RECENT.values()) if "::" in n.text}))
-)
+_NEWEST = PORTABLE | RECENT
+_NAMES = {*_NEWEST, *ADVICE}
+_WORDS = {name.rpartition("::")[2] for name in _NAMES}
+_OPENED = re.compile(rb"using\s+namespace\s+(?:::)?(cub|thrust)\s*;")
+_SCOPED = re.compile(rb"(?<![\w:>])(?:::)?(cub|thrust)\s*::\s*$")
+_LOOK_BACK = 60  # bytes
+_NEW_NAMES = {
+    new.text for new in (*WITH_HIP.values(), *PORTABLE.values(), *RECENT.values()) if "::" in new.text
+}
+_ARGUMENTS = {"TransformInputIterator": 3, "DiscardOutputIterator": 0}  # those that the replacement has too
+_ARGUMENTS |= dict.fromkeys(("Int2Type", "FpLimits", "CountingInputIterator", "ConstantInputIterator"), 1)
 _LIMITS = {"Max": "max", "Lowest": "lowest"}
 _CUB = "#include <cub/cub.cuh>\n"
 _REDUCE = "__device__ float top(Reduce& block, float v) {{ return block.Reduce(v, {}()); }}\n"
@@ -42,19 +47,21 @@ class Cuda13(Codemod):
     `binary_function` bases; and the headers that went with them. Names that are gone with no mechanical replacement
     are findings that say what to use.
 
+    Code that is also built against hipCUB gets Thrust's spellings, which both sides have.
+
     ## Options
 
     - `cuda12` (default false): use only spellings that CUDA 12.0 has too. Without it, the result needs CUDA 12.9.
 
     ## Refusals
 
-    - Code under an `#if` that tests a toolkit's version or HIP, and files in which `cub` stands for hipCUB.
-    - With `cuda12`, names whose replacement is too new.
+    - `#if` arms that CUDA 13 does not compile.
+    - With `cuda12` or beside hipCUB, names whose replacement the other side lacks.
     - A rewrite that would repeat or reorder an argument with side effects.
     """
 
     name = "cuda-13"
-    triggers = ("cub", "thrust", "CUB_", "THRUST_")
+    triggers = ("cub::", "cub/", "cub;", "thrust", "CUB_", "THRUST_")
     examples = (
         Example(
             before=_CUB + _REDUCE.format("cub::Max"),
@@ -75,81 +82,79 @@ class Cuda13(Codemod):
     class Options(Options, frozen=True):
         cuda12: bool = False
 
-    def wants(self, data: bytes) -> bool:
-        return (
-            re.search(rb"\b(cub|thrust)\b|CUB_|THRUST_", data) is not None if super().wants(data) else False
-        )
-
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        symbols, text = context.project.index(Symbols), document.text(*document.span)
-        opened = re.findall(r"using\s+namespace\s+(?:::)?(cub|thrust)\s*;", text)
-        offsets = document.find_words(*{name.rpartition("::")[2] for name in _NAMES})
-        if not opened:
-            before = re.compile(rb"(cub|thrust)\s*::\s*$")
-            data = document.source.data
-            offsets = [
-                at
-                for at in offsets
-                if data.startswith((b"CUB_", b"THRUST_", b"CUDA_CUB"), at)
-                or before.search(data[max(0, at - 20) : at])
-            ]
+        data, symbols = document.source.data, context.project.index(Symbols)
+        opened = [name.decode() for name in _OPENED.findall(data, *document.span)]
+        offsets = [
+            at
+            for at in document.find_words(*_WORDS)
+            if opened or data.startswith((b"CUB_", b"THRUST_", b"CUDA_CUB"), at) or _scope_before(data, at)
+        ]
         yield from unseen(document, offsets)
         for offset in offsets:
             name = name_at(document, offset) or document.node_at(offset)
             if name and name.start == offset and (found := _resolve(name, opened, symbols)):
                 try:
-                    yield from self._rewrite(name, *found, symbols)
+                    yield self._rewrite(name, *found, symbols)
                 except CannotEdit as error:
                     yield refusal(name, error)
+        yield from self._headers(document)
+        if context.counting:
+            yield from (Present(document.site(at, "up to date")) for at in document.find_words(*_NEW_NAMES))
+
+    def _headers(self, document: Document) -> Iterator[Fix]:
         for include in document.includes:
             new, start = HEADERS.get(include.name[1:-1]), include.span[0]
             if (
                 new
                 and not (self.options.cuda12 and "optional" in new)
-                and not _reason_to_keep(document, start, symbols)
+                and not excludes_cuda_13(document, start)
             ):
                 at = document.source.data.index(include.name.encode(), start)
-                yield Fix(
-                    (document.edit(at, at + len(include.name), new),),
-                    (document.site(at, f"CCCL 3 has no {include.name}"),),
-                )
-        if context.counting:
-            places = re.finditer(_NEW_NAMES.pattern.encode(), document.source.data)
-            yield from (Present(document.site(found.start(), "up to date")) for found in places)
+                edit = document.edit(at, at + len(include.name), new)
+                yield Fix((edit,), (document.site(at, f"CCCL 3 has no {include.name}"),))
 
-    def _rewrite(self, name: Node, old: str, start: int, symbols: Symbols) -> Iterator[Outcome]:
-        document = name.document
-        new = PORTABLE.get(old) if self.options.cuda12 else RECENT.get(old) or PORTABLE.get(old)
-        if reason := _reason_to_keep(document, start, symbols):
-            yield Refusal(document.site(start, reason))
-        elif old in BASES and (edit := _drop_base(name)):
-            yield Fix(
-                (edit,), (document.site(start, f"CCCL 3 removed `{old}`; a function object needs no base"),)
+    def _rewrite(self, name: Node, old: str, start: int, symbols: Symbols) -> Outcome:
+        document, message = name.document, f"CCCL 3 removed `{old}`"
+        if condition := excludes_cuda_13(document, start):
+            raise CannotEdit(f"CUDA 13 does not compile it, because of `{condition}`")
+        if old in BASES and (edit := _drop_base(name)):
+            return Fix((edit,), (document.site(start, f"{message}; a function object needs no base"),))
+        if old in ADVICE:
+            return Finding(document.site(start, f"{message}: {ADVICE[old]}"))
+        with_hip = any(b"hipcub" in header.source.data for header in symbols.visible(document))
+        with_hip = with_hip and not excludes_hip(document, start)
+        table = WITH_HIP if with_hip else PORTABLE if self.options.cuda12 else _NEWEST
+        if (new := table.get(old)) is None:
+            raise CannotEdit(
+                f"{'hipCUB' if with_hip else 'CUDA 12.0'} lacks the replacement, `{_NEWEST[old].text}`"
             )
-        elif old in ADVICE:
-            yield Finding(document.site(start, f"CCCL 3 removed `{old}`: {ADVICE[old]}"))
-        elif new is None:
-            raise CannotEdit(f"CUDA 12.0 lacks the replacement for `{old}`, `{RECENT[old].text}`")
-        else:
-            edits = (
-                _call(name, start, new)
-                if new.call
-                else [document.edit(start, name.end, new.text), *_adjust(name, old)]
+        _check_not_nested(name, table)
+        edits = _call(name, start, new) if new.call else [_rename(name, start, new), *_adjust(name, old)]
+        return Fix((*edits, *_include(name, new, with_hip=with_hip)), (document.site(start, message),))
+
+
+def _check_not_nested(name: Node, table: dict[str, New]) -> None:
+    """A call whose arguments are rewritten is refused, and a second run must not find it plain."""
+    for call in name.ancestors():
+        outer = callee(call) if call.kind == "call_expression" and call is not call_of(name) else ""
+        if (new := table.get(outer) or table.get(f"cub::{outer}")) and new.reorders:
+            raise CannotEdit(
+                f"it is an argument of `{outer}`, whose arguments would be repeated or reordered"
             )
-            if new.header and not any(
-                HEADERS.get(include.name[1:-1]) == new.header for include in document.includes
-            ):
-                edits += add_import(document, f"#include {new.header}", at=name)
-            yield Fix(tuple(edits), (document.site(start, f"CCCL 3 removed `{old}`"),))
+
+
+def _scope_before(data: bytes, offset: int) -> re.Match[bytes] | None:
+    return _SCOPED.search(data, max(0, offset - _LOOK_BACK), offset)
 
 
 def _resolve(name: Node, opened: list[str], symbols: Symbols) -> tuple[str, int] | None:
     """The removed name that `name` stands for, and where its spelling starts."""
     data, word = name.document.source.data, name.text
-    lead = max(0, name.start - 60)
-    if scoped := re.search(rb"(?<![\w:>])(?:::)?(cub|thrust)\s*::\s*$", data[lead : name.start]):
+    lead = max(0, name.start - _LOOK_BACK)
+    if scoped := _scope_before(data, name.start):
         full = f"{scoped[1].decode()}::{word}"
-        return (full, lead + scoped.start()) if full in _NAMES else None
+        return (full, scoped.start()) if full in _NAMES else None
     if re.search(rb"(::|\.|->)\s*$", data[lead : name.start]) or name.kind == "field_identifier":
         return None
     # Under `using namespace`, only a type or a capitalised call is sure not to be a local or a standard name.
@@ -163,13 +168,28 @@ def _resolve(name: Node, opened: list[str], symbols: Symbols) -> tuple[str, int]
     return None if shadowed else (full_name, name.start)
 
 
-def _reason_to_keep(document: Document, offset: int, symbols: Symbols) -> str | None:
-    for conditions, _ in conditions_around(document, offset):
-        if _GUARD.search(conditions):
-            return f"it stands under `#if {conditions.strip()}`, for a particular toolkit"
-    if any(_HIP_ALIAS.search(header.source.data) for header in symbols.visible(document)):
-        return "`cub` also stands for hipCUB here, which has no `cuda::std`"
-    return None
+def _rename(name: Node, start: int, new: New) -> Edit:
+    if name.enclosing("using_declaration") is None:
+        return name.document.edit(start, name.end, new.text)
+    if not new.text.endswith(">"):
+        raise CannotEdit("a `using` declaration brings it in, and its uses would all have to change")
+    return name.document.edit(start, name.end, f"{name.text} = {new.text}")
+
+
+def _include(name: Node, new: New, *, with_hip: bool) -> list[Edit]:
+    """Where an `#if` guards CUB's own header, the new one goes beside it."""
+    document = name.document
+    names = {HEADERS.get(include.name[1:-1], include.name) for include in document.includes}
+    if new.header is None or names & {new.header} - {include.name for include in document.includes}:
+        return []
+    own = next(
+        (i for i in document.includes if i.name[1:].startswith("cub/") and i.span[0] < name.start), None
+    )
+    guards = [arm.condition for _, arm in arms_around(document, own.span[0])] if own else []
+    if own is None or with_hip or not re.search("HIP|ROCM|CUB|VERSION", " ".join(guards)):
+        return add_import(document, f"#include {new.header}", at=name)
+    indent = document.source.indent(own.span[0])
+    return [] if new.header in names else [document.insert(own.span[0], f"#include {new.header}\n{indent}")]
 
 
 def _call(name: Node, start: int, new: New) -> list[Edit]:
@@ -177,14 +197,8 @@ def _call(name: Node, start: int, new: New) -> list[Edit]:
     given = arguments(call) if call else []
     if call is None or len(given) != 2:
         raise CannotEdit(f"`{name.text}` is not called with two arguments here")
-    if (
-        new.text.count("{0}") == new.text.count("{1}") == 1
-        and new.text.index("{0}") < new.text.index("{1}")
-        and "::" in new.text
-    ):
-        return [
-            document.edit(start, name.end, new.text.rpartition("(")[0].format())
-        ]  # the arguments stay in place
+    if not new.reorders:
+        return [document.edit(start, name.end, new.text.rpartition("(")[0].format())]
     nested = any(word in argument.text for argument in given for word in ("cub::", "CUB_", "thrust::"))
     if nested or any(map(has_side_effects, given)) or document.comments_in(call.start, call.end):
         raise CannotEdit("its arguments would be repeated or reordered, and they are not plain values")
@@ -198,24 +212,21 @@ def _call(name: Node, start: int, new: New) -> list[Edit]:
 def _adjust(name: Node, old: str) -> list[Edit]:
     """Edits to the template arguments and members of a type whose replacement has other ones."""
     document, given = name.document, template_arguments(name)
-    counts = {"cub::TransformInputIterator": 3, "cub::Int2Type": 1, "cub::FpLimits": 1}
-    counts |= dict.fromkeys(("cub::CountingInputIterator", "cub::ConstantInputIterator"), 1)
-    if old in counts and len(given) != counts[old]:
+    if len(given) != _ARGUMENTS.get(name.text, len(given)):
         raise CannotEdit(f"`{old}` has other template arguments here than its replacement takes")
     if old == "cub::TransformInputIterator":  # <Value, Op, Input> becomes <Op, Input, Reference, Value>
-        if "cub::" in given[0].text:
-            raise CannotEdit("its value type is itself one of CUB's")
+        if "cub::" in given[0].text or in_macro_argument(name):
+            raise CannotEdit("its value type cannot be repeated here")
         value = given[0].text
         return [
             document.edit(given[0].start, given[1].start, ""),
             document.insert(given[2].end, f", {value}, {value}"),
         ]
     if old == "cub::Int2Type":
-        if re.match(
-            rb"\s*::\s*VALUE",
-            document.source.data[name.parent.end : name.parent.end + 20] if name.parent else b"",
-        ):
+        if document.find_words("VALUE"):
             raise CannotEdit("its member `VALUE` is `value` in the replacement")
+        if in_macro_argument(name):
+            raise CannotEdit("its replacement has a comma, which would split the macro's argument")
         return [document.insert(given[0].start, "int, ")]
     if old == "cub::FpLimits":
         outer = name.enclosing("qualified_identifier")

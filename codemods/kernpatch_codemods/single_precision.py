@@ -1,6 +1,9 @@
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from math import prod
 
 from kernpatch import (
     CannotEdit,
@@ -13,6 +16,7 @@ from kernpatch import (
     Node,
     Outcome,
     Present,
+    Project,
     Refusal,
 )
 from kernpatch.analysis import mathlib
@@ -20,10 +24,18 @@ from kernpatch.analysis.ctype import BOOL, DOUBLE, FLOAT, UNKNOWN, CType, litera
 from kernpatch.analysis.declarations import declared
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
 from kernpatch.analysis.types import COMPARISONS, Types
-from kernpatch_codemods._code import is_plain
+from kernpatch_codemods._code import define_code, is_plain, name_at, shown, unit_of
 
 _ARITHMETIC = ("+", "-", "*", "/")
 _SMALLEST, _LARGEST = 1.1754944e-38, 3.4028235e38  # normal floats
+_ROUNDERS = (2.0**52, 1.5 * 2.0**52)  # adding one rounds a double to an integer
+_ANY_NUMBERS = {"min": 2, "max": 2, "abs": 1}  # overloaded for integers too, and with no `f` form
+_DEVICE_CODE = re.compile(rb"__global__|__device__|_DEVICE\b|\bDEVICE_|DINLINE|_HD\b|HOSTDEVICE")
+# A literal with a point or exponent and no suffix, a call, or a name in capitals.
+_CANDIDATE = re.compile(
+    rb"(?<![\w.])(?:(?P<literal>\d[\d']*+\.[\d']*+(?:[eE][-+]?\d++)?+|\.\d++(?:[eE][-+]?\d++)?+|\d++[eE][-+]?\d++)(?!\w)"
+    rb"|(?P<call>[a-z]\w++)(?=\s*\()|(?P<constant>[A-Z][A-Z\d_]++)(?![\w(]))"
+)
 
 
 class SinglePrecision(Codemod):
@@ -35,6 +47,7 @@ class SinglePrecision(Codemod):
 
     An expression changes as a whole, and only if its other operands are floats or integers. One that has a
     `double` variable or cast in it, or whose result is kept as a double, was widened on purpose and stays.
+    So do expressions of constants alone, which the compiler computes.
 
     It trades accuracy for speed, so `regressed` is allowed; the report shows error and time before and after.
 
@@ -42,11 +55,11 @@ class SinglePrecision(Codemod):
 
     - An operand or the destination has a template type that may be double, or a type that cannot be found.
     - The value goes to a function whose parameter type is not known to be float.
-    - A literal lies outside the range of float.
+    - A literal needs a double: it lies outside the range of float, is an integer that float cannot hold, would
+      vanish beside another (`1.0 - 1e-9`), is tested for equality, or rounds by being added (2^52).
     """
 
     name = "single-precision"
-    triggers = ("__global__", "__device__")
     safety = "numerics"
     allow = ("regressed",)
     examples = (
@@ -65,36 +78,44 @@ class SinglePrecision(Codemod):
         ),
     )
 
+    def wants(self, data: bytes) -> bool:
+        return _DEVICE_CODE.search(data) is not None
+
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        for function in (
-            document.functions_with("__global__", "__device__")
-            if not context.functions
-            else document.functions
-        ):
-            if not context.selects(function) or not (
-                function.on_device or "__device__" in function.body.text
-            ):
-                continue
-            candidates = [n for n in function.body.find("number_literal", "identifier") if _may_be_double(n)]
-            types = Types(function, context.project) if candidates else None
-            seen: set[Node] = set()
-            for node in candidates:
-                if types and node not in seen and document.on_device(node.start):
-                    expression = _Expression(_top(node, types), types)
-                    seen.update(expression.visited)
-                    yield from expression.outcomes()
-            if context.counting:
-                floats = (n for n in function.body.find("number_literal") if literal_type(n.text) == FLOAT)
-                yield from (Present(document.site(node, "a float literal")) for node in floats)
+        types_for = cache(lambda function: Types(function, context.project))
+        seen: set[Node] = set()
+        for node in _candidates(document, context.project):
+            function = document.function_at(node.start)
+            if node not in seen and function and context.selects(function) and document.on_device(node.start):
+                types = types_for(function)
+                expression = _Expression(_top(node, types), types)
+                seen.update(expression.visited)
+                yield from expression.outcomes()
+        for function in document.functions if context.counting else ():
+            literals = function.body.find("number_literal") if function.on_device else ()
+            yield from (
+                Present(document.site(n, "a float literal"))
+                for n in literals
+                if literal_type(n.text) == FLOAT
+            )
 
 
-def _may_be_double(node: Node) -> bool:
-    text = node.text
-    if node.kind == "number_literal":
-        return literal_type(text) == DOUBLE
-    return (
-        text in mathlib.BY_DOUBLE if node.role in ("function", "name") else text.isupper() and len(text) > 1
-    )
+def _candidates(document: Document, project: Project) -> Iterator[Node]:
+    """Literals, functions and constants that may be double. Only their functions are parsed."""
+    macros = unit_of(project, document).macros
+    for found in _CANDIDATE.finditer(document.source.data, *document.span):
+        word = found[0].decode()
+        if found["literal"]:
+            node = document.node_at(found.start())
+            if node and node.kind == "number_literal":
+                yield node
+        elif (
+            word in mathlib.BY_DOUBLE
+            if found["call"]
+            else word.startswith("M_")
+            or any(re.search(r"\d\.|\.\d|\de", define_code(m)) for m in macros.get(word, ()))
+        ) and (name := name_at(document, found.start())):
+            yield name
 
 
 def _math(call: Node, types: Types) -> mathlib.Math | None:
@@ -104,13 +125,12 @@ def _math(call: Node, types: Types) -> mathlib.Math | None:
         return None
     if not (is_plain(call) or function.text.startswith(("std::", "cuda::std::"))) or name.startswith("__"):
         return None
-    math = mathlib.Math(name, name, 2) if name in ("min", "max") else mathlib.BY_DOUBLE.get(name)
-    own = (
-        math
-        and name not in ("min", "max")
-        and (types.lookup(function).macros or types.scopes.variable(function))
-    )
-    return None if own or (math and math.returns) else math
+    if name in _ANY_NUMBERS:
+        return mathlib.Math(name, name, _ANY_NUMBERS[name])
+    math = mathlib.BY_DOUBLE.get(name)
+    if math is None or math.returns or types.lookup(function).macros or types.scopes.variable(function):
+        return None
+    return math
 
 
 def _operands(node: Node, types: Types) -> list[Node]:
@@ -181,7 +201,7 @@ class _Expression:
 
     def outcomes(self) -> Iterator[Outcome]:
         document = self.top.document
-        renamed = [call for call in self.calls if is_plain(call) and callee(call) not in ("min", "max")]
+        renamed = [call for call in self.calls if is_plain(call) and callee(call) not in _ANY_NUMBERS]
         if not self.doubles and not renamed:
             return
         target = self._destination()
@@ -192,8 +212,11 @@ class _Expression:
             return  # wide on purpose
         if FLOAT not in kinds and target != FLOAT and all(kind.is_integer for kind in kinds):
             return  # no float is involved: a constant, or integer arithmetic that needs the 53 bits
+        if self._is_folded():
+            return  # computed while compiling, at no cost and to the last bit
         try:
-            self._check(target)
+            self._check_types(target)
+            self._check_values()
         except CannotEdit as error:
             # A call on floats alone picks the float overload already, so nothing is left undone.
             if self.doubles:
@@ -216,35 +239,49 @@ class _Expression:
         )
         yield Fix(tuple(edits), (document.site(first, f"{listed} {effect}"),))
 
+    def _is_folded(self) -> bool:
+        """Arithmetic on constants alone, unless `*=` or its kin bring in a variable."""
+        updates = self.top.parent is not None and operator(self.top.parent) not in ("", "=")
+        constant = all(node.kind == "number_literal" for node, _ in self.others)
+        return (
+            constant
+            and not updates
+            and self.top not in self.doubles
+            and self.top.kind != "conditional_expression"
+        )
+
     def _is_cast(self) -> bool:
         parent = self.top.parent
         outer = parent.parent if parent and parent.kind == "argument_list" else parent
         return outer is not None and self.types.cast_target(outer) is not None
 
-    def _check(self, target: CType) -> None:
+    def _check_types(self, target: CType) -> None:
         for node, kind in self.others:
             if kind.kind == "generic" and not (
                 kind.choices and all(c == FLOAT or c.is_integer for c in kind.choices)
             ):
-                raise CannotEdit(f"`{node.text[:40]}` has the type `{kind.name}`, which may be double")
+                raise CannotEdit(f"`{shown(node)}` has the type `{kind.name}`, which may be double")
             if kind.kind != "generic" and kind != FLOAT and not kind.is_integer:
-                raise CannotEdit(f"cannot show that `{node.text[:40]}` is a float")
+                raise CannotEdit(f"cannot show that `{shown(node)}` is a float")
         if target.kind == "generic" and not (target.choices and DOUBLE not in target.choices):
             raise CannotEdit(f"the result is kept as `{target.name}`, which may be double")
         if target.kind in ("unknown", "record", "void"):
             raise CannotEdit("cannot show that the result is used as a float")
         for call in self.calls:
             mixed = any(self.types.of(argument).is_integer for argument in arguments(call))
-            if mixed and (not is_plain(call) or callee(call) in ("min", "max")):
-                raise CannotEdit(f"`{call.text[:40]}` mixes integers with floating values")
+            if mixed and (not is_plain(call) or callee(call) in _ANY_NUMBERS):
+                raise CannotEdit(f"`{shown(call)}` mixes integers with floating values")
+
+    def _check_values(self) -> None:
         for node in self.doubles:
-            text = node.text.replace("'", "").replace(" ", "")
             if node.kind == "number_literal":
-                value = abs(float.fromhex(text) if "x" in text.lower() else float(text))
-                if value and not _SMALLEST <= value <= _LARGEST:
-                    raise CannotEdit(f"`{node.text}` lies outside the range of float")
+                if reason := _needs_double(node):
+                    raise CannotEdit(f"`{node.text}` {reason}")
             elif any(not _is_plain_constant(macro.body) for macro in self.types.lookup(node).macros):
                 raise CannotEdit(f"`{node.text}` is not a plain constant in the range of float")
+        values = [abs(_value(node)) for node in self.doubles if node.kind == "number_literal"]
+        if prod(value for value in values if value > 1) > _LARGEST:
+            raise CannotEdit("the product of its literals lies outside the range of float")
 
     @staticmethod
     def _narrowed(node: Node) -> Edit:
@@ -294,6 +331,36 @@ class _Expression:
             if position < len(f.parameters)
         }
         return wanted.pop() if len(wanted) == 1 else UNKNOWN
+
+
+def _value(literal: Node) -> float:
+    text = re.sub(r"['\s]", "", literal.text)
+    return float.fromhex(text) if "x" in text.lower() else float(text)
+
+
+def _rounded(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def _needs_double(literal: Node) -> str | None:
+    value, parent = abs(_value(literal)), literal.parent
+    if value and not _SMALLEST <= value <= _LARGEST:
+        return "lies outside the range of float"
+    op = operator(parent) if parent else ""
+    if value in _ROUNDERS and op in ("+", "-"):
+        return "rounds a double by being added to it"
+    if _rounded(value) != value and "e" not in literal.text.lower() and _rounded(value).is_integer():
+        return f"would become {_rounded(value):.0f} as a float"
+    if _rounded(value) != value and op in ("==", "!="):
+        return "is tested for equality, and no float is equal to it"
+    pair = (
+        [abs(_value(n)) for n in parent.children if literal_type(n.text) == DOUBLE and n.kind == literal.kind]
+        if parent and op in ("+", "-")
+        else []
+    )
+    if len(pair) == 2 and 0 < value < max(pair) * 2**-24:
+        return "would vanish beside the other literal"
+    return None
 
 
 def _is_plain_constant(body: Node | None) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, Outcome, Present, Refusal
 from kernpatch.analysis.expressions import arguments, callee, last_name
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import calls, conditions_around, is_plain, unseen
+from kernpatch_codemods._code import arms_around, calls, conditions_of, is_plain, shown, unseen
 from kernpatch_codemods._divergence import Divergence
 
 _LEGACY = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__any", "__all", "__ballot")
@@ -20,7 +20,8 @@ class WarpSync(Codemod):
 
     Under a condition, loop bound or early exit that depends on the thread, here or in a caller, a full mask is
     wrong. That is a finding: only the author knows which threads take part. Conditions that are the same for a
-    whole warp (`threadIdx.x < 32`, `threadIdx.x / 32 == 0`) do not count.
+    whole warp (`threadIdx.x < 32`, `threadIdx.x / 32 == 0`) do not count. One that cannot be followed, such as a
+    member or a parameter of a helper with no caller in sight, does.
 
     ## Refusals
 
@@ -66,10 +67,8 @@ class WarpSync(Codemod):
             if reason := _reason_to_keep(call, context.project.index(Symbols)):
                 yield Refusal(document.site(call, reason))
             elif cause := divergence.cause(call):
-                message = (
-                    f"`{name.text}` needs a mask of the threads that reach it; a full mask would be wrong"
-                )
-                why = cause.document.site(cause, f"`{' '.join(cause.text.split())}` differs within a warp")
+                message = f"`{name.text}` needs a mask of the threads that reach it; a full mask may be wrong"
+                why = cause.document.site(cause, f"`{shown(cause)}` may differ within a warp")
                 yield Finding(document.site(call, message), (why,))
             else:
                 edits = document.insert(name.end, "_sync"), document.insert(given[0].start, "0xffffffff, ")
@@ -80,9 +79,12 @@ def _reason_to_keep(call: Node, symbols: Symbols) -> str | None:
     document, name = call.document, callee(call)
     if document.path.endswith((".hip", ".maca", ".mu")):
         return "this vendor's warps may not have 32 threads"
-    for conditions, other_arms in conditions_around(document, call.start):
-        if f"{name}_sync" in other_arms or _OTHER_TARGETS.search(conditions):
-            return f"it stands under `#if {conditions.strip()}`, for another vendor or an old toolkit"
+    for conditional, own_arm in arms_around(document, call.start):
+        others = (document.text(*arm.body) for arm in conditional.arms if arm is not own_arm)
+        if _OTHER_TARGETS.search(conditions := conditions_of(conditional)) or any(
+            f"{name}_sync" in o for o in others
+        ):
+            return f"it stands under `#if {conditions}`, for another vendor or an old toolkit"
     around = document.macro_at(call.start) or document.function_at(call.start)
     own = symbols.lookup(document, name)
     if own.macros or (own.functions and not symbols.lookup(document, f"{name}_sync").functions):

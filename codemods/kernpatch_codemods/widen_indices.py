@@ -18,13 +18,19 @@ from kernpatch import (
     add_import,
 )
 from kernpatch.analysis.symbols import Symbols
-from kernpatch.analysis.types import Types
 from kernpatch_codemods._code import callers, refusal
-from kernpatch_codemods._indices.flow import Frame
-from kernpatch_codemods._indices.rewrite import Rewrite, Stuck
+from kernpatch_codemods._indices.flow import is_large
+from kernpatch_codemods._indices.frame import Bodies, Frame
+from kernpatch_codemods._indices.pointers import offsets
+from kernpatch_codemods._indices.rewrite import Rewrite
 from kernpatch_codemods._indices.triton import widen_program_ids
+from kernpatch_codemods._indices.uses import Stuck
 
-_STDINT = re.compile(rb"\bint64_t\b|include\s*<(stdint\.h|cstdint)>")
+_STDINT = re.compile(
+    rb'int64_t\b|include\s*[<"](stdint\.h|cstdint|c?inttypes|(torch|ATen|c10|cutlass|cute)/)'
+)
+_INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
+_LOADS_NVRTC = re.compile(rb"(?i)nvrtc|compile_ptx|RawModule|RawKernel")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -42,18 +48,23 @@ class WidenIndices(Codemod):
     `threadIdx.x * 4`. Kernel parameters never change: a count passed as `int` still limits the kernel. Code that
     NVRTC compiles gets `long long`, since it has no `<stdint.h>`.
 
-    In Triton kernels, a `tl.program_id` that is multiplied into a pointer gets `.to(tl.int64)`.
+    Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
+    unsigned `width`, which also turns a negative `i` away.
+
+    In Triton kernels, a `tl.program_id` that is multiplied into a pointer gets `.to(tl.int64)`. Where another use
+    needs it in 32 bits, the factor is converted instead.
 
     ## Refusals
 
     - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
-    - A helper that is overloaded, virtual or declared apart from its definition.
-    - A program id that also goes into `make_block_ptr` offsets, or would change a variable's type in a loop.
+    - A helper that is overloaded, virtual, used as a function pointer or declared apart from its definition.
+    - A Triton product that also goes into the offsets of a block pointer or descriptor, or would change a
+      variable's type in a loop or branch.
     """
 
     name = "widen-indices"
     languages = ("cuda", "python")
-    triggers = ("Idx", "program_id")
+    triggers = ("__global__", *_INDEX_WORDS, "program_id")
     examples = (
         Example(
             before="""\
@@ -87,19 +98,21 @@ __global__ void first(const float* x, float* y, int cols) {
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         if document.language == "python":
-            for function in (
-                document.functions_with("program_id") if b"program_id" in document.source.data else ()
-            ):
-                yield from widen_program_ids(document, function)
+            if b"program_id" in document.source.data:
+                for function in document.functions_with("program_id"):
+                    yield from widen_program_ids(function)
             return
         project = context.project
-        types_for = cache(lambda function: Types(function, project))
         spelling = cache(lambda place, signed: _spelling(place, signed, project))
-        for function in document.functions:
+        functions = (
+            document.functions if context.functions else document.functions_with("__global__", *_INDEX_WORDS)
+        )
+        for function in functions:
             if function.on_device and context.selects(function) and _is_root(function, context):
-                frame = Frame(types_for(function), types_for)
                 try:
-                    yield from _widen(frame, Rewrite(spelling, set()), project)
+                    yield from _widen(
+                        Frame(function, project.index(Bodies)), Rewrite(spelling, set()), project
+                    )
                 except CannotEdit as error:
                     yield refusal(function.node, error)
 
@@ -115,11 +128,11 @@ def _is_root(function: Function, context: Context) -> bool:
 
 
 def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
-    offsets = [(inner, offset) for inner, offset in frame.offsets() if inner.is_large(offset)]
+    large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
     refusals: list[Refusal] = []
     while True:
         try:
-            for inner, offset in offsets:
+            for inner, offset in large:
                 rewrite.need(inner, offset)
             rewrite.finish()
             break
@@ -136,26 +149,33 @@ def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome
             if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(document, project):
                 includes += add_import(document, "#include <stdint.h>", at=place)
         yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
-    elif offsets and not refusals:
-        yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in offsets)
+    elif large and not refusals:
+        yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
 
 
 def _has_stdint(document: Document, project: Project) -> bool:
-    return any(
-        _STDINT.search(header.source.data, *header.span)
-        for header in project.index(Symbols).visible(document)
+    headers = project.index(Symbols).visible(document)
+    return project.index(Bodies).once(
+        "stdint",
+        document,
+        lambda: any(_STDINT.search(header.source.data, *header.span) for header in headers),
     )
 
 
 def _spelling(document: Document, signed: bool, project: Project) -> str:
     if not signed:
         return "size_t"
-    embedded = document.source.language != "cuda"
-    name = document.path.rpartition("/")[2]
-    loaders = (
-        project.sources(name) if not embedded and not any("<" in i.name for i in document.includes) else ()
+    return (
+        "long long" if not _has_stdint(document, project) and _is_for_nvrtc(document, project) else "int64_t"
     )
-    by_nvrtc = embedded or any(
-        re.search(rb"(?i)nvrtc|compile_ptx|RawModule|RawKernel", s.data) for s in loaders
+
+
+def _is_for_nvrtc(document: Document, project: Project) -> bool:
+    """Code in a string, or a file without system headers that code which runs NVRTC names."""
+    if document.source.language != "cuda":
+        return True
+    if any(include.name.startswith("<") for include in document.includes):
+        return False
+    return any(
+        _LOADS_NVRTC.search(source.data) for source in project.sources(document.path.rpartition("/")[2])
     )
-    return "long long" if by_nvrtc and not _has_stdint(document, project) else "int64_t"

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from kernpatch.pattern.replace import replace as replace
     from kernpatch.pattern.search import Pattern as Pattern
     from kernpatch.syntax import parse as parse
+    from kernpatch.syntax.document import Arm as Arm
+    from kernpatch.syntax.document import Conditional as Conditional
     from kernpatch.syntax.document import Document as Document
     from kernpatch.syntax.document import Function as Function
     from kernpatch.syntax.document import Macro as Macro
@@ -57,7 +59,7 @@ _EXPORTS = {
     "pattern.replace": "replace",
     "pattern.search": "Pattern",
     "syntax": "parse",
-    "syntax.document": "Document Function Macro",
+    "syntax.document": "Arm Conditional Document Function Macro",
     "syntax.node": "Node",
     "syntax.project": "Project",
 }

@@ -13,7 +13,18 @@ def entry(body, parameters="torch::Tensor x"):
 
 @pytest.mark.parametrize(
     "receiver",
-    ["x", "x.contiguous()", "list[0]", "bias.value()", "(*bias)", "(x + 1)", "at::empty_like(x)", "made"],
+    [
+        "x",
+        "x.contiguous()",
+        "list[0]",
+        "bias.value()",
+        "(*bias)",
+        "(x + 1)",
+        "at::empty_like(x)",
+        "zeros_like(x)",
+        "std::get<0>(x.sort())",
+        "made",
+    ],
 )
 def test_data_becomes_data_ptr_on_tensors(receiver):
     parameters = "const at::Tensor& x, std::vector<at::Tensor> list, c10::optional<at::Tensor> bias"
@@ -30,6 +41,8 @@ def test_data_becomes_data_ptr_on_tensors(receiver):
         TORCH
         + "struct Tensor { template <class T> T* data(); };\nvoid f(Tensor t) { use(t.data<float>()); }\n",
         "void f(Tensor t) { use(t.data<float>()); }\n",
+        TORCH + "#define BY_NAME(T, ...) log(T.toString())\nvoid f(at::Tensor x) { BY_NAME(x.type(), 1); }\n",
+        entry("#if TORCH_VERSION_MINOR < 2\n  use(x.data<float>());\n#endif"),
         "#ifndef TORCH_CHECK\n#define TORCH_CHECK(...) AT_CHECK(__VA_ARGS__)\n#endif\n",
     ],
 )
@@ -76,7 +89,21 @@ def test_the_guard_passes_over_a_tensor_that_is_read_on_the_host():
     ("body", "parameters", "reason"),
     [
         ("  k<<<1, 1>>>(y);", "float* y, cudaStream_t a, cudaStream_t b", "several streams"),
-        ("  cudaMemset(y, 0, 4);\n  k<<<1, 1>>>(y);", "float* y", "`cudaMemset`"),
+        ("  k<<<1, 1>>>(y);\n  cudaMemcpy(h, y, 4, cudaMemcpyDeviceToHost);", "float* y", "`cudaMemcpy`"),
+        (
+            "  k<<<1, 1>>>(y);\n  cub::DeviceScan::InclusiveSum(t, b, y, y, 9);",
+            "float* y",
+            "`cub::DeviceScan",
+        ),
+        (
+            "  clear(y);\n  k<<<1, 1>>>(y);\n}\nvoid clear(float* y) {\n  cudaMemset(y, 0, 4);",
+            "float* y",
+            "in `clear`",
+        ),
+        ("  k<<<1, 1>>>(y);", "float* y, void* stream", "may be the stream"),
+        ("  auto side = at::cuda::getStreamFromPool();\n  k<<<1, 1>>>(y);", "float* y", "other work"),
+        ("  x = x.cuda();\n  k<<<1, 1, 0, s>>>(x.data_ptr());", "at::Tensor x", "which tensor"),
+        ("  if (x.is_cuda()) k<<<1, 1, 0, s>>>(x.data_ptr());", "at::Tensor x", "also takes CPU tensors"),
         ("  auto f = [y] { k<<<1, 1>>>(y); };", "float* y, cudaStream_t s", "does not capture"),
         ("  cudaStream_t s;\n  cudaStreamCreate(&s);\n  k<<<1, 1>>>(y);", "float* y", "other work"),
         ("  k<<<1, 1, 0, s>>>(pack(a, b));", "at::Tensor a, at::Tensor b", "which tensor"),
@@ -90,3 +117,53 @@ def test_a_function_that_sets_its_device_gets_no_guard():
     assert_unchanged(
         "torch-streams", entry("  c10::cuda::CUDAGuard g(x.device());\n  k<<<1, 1, 0, s>>>(x.data_ptr());")
     )
+
+
+def test_tensors_and_dispatch_are_followed_through_the_projects_macros():
+    code = TORCH + '#define FLOATS(T, ...) AT_DISPATCH_FLOATING_TYPES(T, "k", __VA_ARGS__)\n'
+    code += "#define GO(t) use(t.data<float>(), y.data<float>())\n"
+    code += "void f(at::Tensor x, at::Tensor y) { FLOATS(x.type(), [&] { GO(x); }); }\n"
+    assert_rewrites(
+        "aten-modernize", code, code.replace(".data<", ".data_ptr<").replace(".type", ".scalar_type")
+    )
+
+
+LAUNCH = "k<<<1, 1, 0, s>>>(x.data_ptr());"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"  if (!x.is_cuda()) return on_cpu(x);\n@  {LAUNCH}",
+        f"  if (x.is_cuda()) {{\n@  {LAUNCH}\n  }} else {{\n  on_cpu(x);\n  }}",
+        f"  CHECK_INPUT(x);\n@  CHECK_LAUNCH(({LAUNCH[:-1]}));",
+        f"  CHECK_INPUT(x);\n@  CUDA_CHECK(cudaMalloc(&p, 4));\n  {LAUNCH}",
+    ],
+)
+def test_the_guard_comes_after_the_cpu_path_and_before_any_gpu_work(body):
+    assert_rewrites("torch-streams", entry(body.replace("@", "")), entry(body.replace("@", GUARD)))
+
+
+def test_fills_and_asynchronous_copies_move_with_the_launch():
+    body = "  cudaMemset{}(y, 0, 4{s});\n  k<<<1, 1{}>>>(y);\n  cudaMemcpyAsync(h, y, 4, kind{s});"
+    before, after = body.format("", "", s=""), body.format("Async", ", 0, s", s=", s")
+    assert_rewrites("torch-streams", *(entry(code, "float* y, cudaStream_t s") for code in (before, after)))
+
+
+def test_a_binding_that_calls_a_launcher_gets_the_guard_if_it_is_built_with_cuda():
+    launcher = "void start(float* y, cudaStream_t s) { k<<<1, 1, 0, s>>>(y); }\n"
+    body = "  start(x.data_ptr<float>(), s);"
+    assert_rewrites("torch-streams", {"k.cu": launcher, "b.cpp": entry(body)}, {"b.cpp": entry(GUARD + body)})
+    plain = entry(body).replace(TORCH, "#include <torch/extension.h>\n")
+    assert_unchanged("torch-streams", {"k.cu": launcher, "b.cpp": plain}, refused="without CUDA")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        entry(f"  done.block({CURRENT});\n  keep(x);"),
+        entry(f"  {LAUNCH}") + f"void outer(at::Tensor x) {{\n{GUARD}  run(x);\n}}\n",
+    ],
+)
+def test_a_function_that_only_waits_or_is_called_under_a_guard_gets_none(code):
+    assert_unchanged("torch-streams", code)

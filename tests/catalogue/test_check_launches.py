@@ -27,6 +27,7 @@ def host(body, head=MACRO):
             "  if (n)\n    k<<<1, n>>>(y);\n  else\n    stop();",
             f"  if (n) {{\n    k<<<1, n>>>(y);\n    {LAST}\n  }} else\n    stop();",
         ),
+        ("  DISPATCH(T, k<T><<<1, n>>>(y));", f"  DISPATCH(T, k<T><<<1, n>>>(y));\n  {LAST}"),
         ("  if (n) cudaFree(y); else stop();", "  if (n) CHECK(cudaFree(y)); else stop();"),
     ],
 )
@@ -39,6 +40,7 @@ def test_checks_are_added(before, after):
     [
         f"  switch (n) {{ case 1: a<<<1, n>>>(y); break; default: b<<<1, n>>>(y); }}\n  {LAST}",
         f'  AT_DISPATCH(t, "k", [&] {{ k<<<1, n>>>(y); }});\n  {LAST}',
+        f"#if A\n  a<<<1, n>>>(y);\n#else\n  b<<<1, n>>>(y);\n#endif\n  {LAST}",
         "  k<<<1, n>>>(y);\n  cudaError_t e = cudaPeekAtLastError();",
         "  (void)cudaFree(y);\n  auto e = cudaFree(y);\n  pool.cudaFree(y);\n  // cudaFree(y);",
     ],
@@ -62,6 +64,15 @@ def test_what_is_checked_or_discarded_on_purpose_stays(body):
         ),
         (host("  cudaFree(y);", "#define CHECK_CUDA(x) TORCH_CHECK(x.is_cuda())\n"), "no error"),
         (host("  k<<<1, n>>>(y);\n  cudaGetLastError();"), "on purpose"),
+        (host("  cudaFree(y);", "#define CHECK(x) assert((x) == cudaSuccess)\n"), "no error"),
+        (host("  cudaFree(y);", f"#ifdef DEBUG\n{MACRO}#endif\n"), "no error"),
+        (
+            host("  cudaFree(y);", "void a() { puts(cudaGetErrorString(e)); keep(cudaFree(p)); }\n"),
+            "no error",
+        ),
+        (host("  cudaEventRecord(e);"), "variable `e` of its own"),
+        (host("  cudaMemset(y, 0,\n#if A\n  4 *\n#endif\n  n);"), "directive"),
+        (host("  cudaGetDeviceCount(&n);\n  if (n == 0) return;"), "handles a failure"),
         (host("  cudaStreamQuery(0);"), "normal use"),
         (host("  cudaMalloc(&y, n);\n  if (!y) shrink();"), "handles a failure"),
         (MACRO + "struct A { float* y; ~A() { cudaFree(y); } };\n", "destructor"),
@@ -101,3 +112,61 @@ def test_an_option_overrides_and_expect_passes_twice():
     step = {"codemod": STEP, "with": {"macro": "OK", "include": "ok.h"}, "expect": 1}
     after = host("  OK(cudaFree(y));", '#include "ok.h"\n\n' + MACRO)
     assert_rewrites(step, host("  cudaFree(y);"), after)
+
+
+def test_a_vendors_alias_is_no_check():
+    head = "#define cudaGetLastError hipGetLastError\n#define LAST_ERROR() cudaGetLastError()\n" + MACRO
+    assert_rewrites(STEP, host("  k<<<1, n>>>(y);", head), host(f"  k<<<1, n>>>(y);\n  {LAST}", head))
+
+
+@pytest.mark.parametrize(
+    ("head", "name"),
+    [
+        (
+            "inline void checkCuda(cudaError_t r) { if (r != cudaSuccess) puts(cudaGetErrorString(r)); }\n",
+            "checkCuda",
+        ),
+        ("void first() { gpu::check(cudaSetDevice(0)); }\n", "gpu::check"),
+    ],
+)
+def test_a_function_serves_as_the_check(head, name):
+    assert_rewrites(STEP, host("  cudaFree(y);", head), host(f"  {name}(cudaFree(y));", head))
+
+
+def test_a_macro_that_returns_goes_only_where_its_result_fits():
+    head = "#define TRY(x) do { cudaError_t e = (x); if (e != cudaSuccess) return e; } while (0)\n"
+    head += "cudaError_t a() { TRY(cudaFree(p)); each([&] { cudaFree(q); }); return cudaSuccess; }\n"
+    code = host("  cudaFree(y);", head + "cudaError_t b() { cudaFree(r); return cudaSuccess; }\n")
+    assert len(assert_rewrites(STEP, code, code.replace("cudaFree(r)", "TRY(cudaFree(r))")).skipped) == 2
+
+
+HEADER = "#pragma once\n#include <cstdlib>\n" + MACRO
+
+
+@pytest.mark.parametrize("options", [{}, {"macro": "CHECK"}])
+def test_a_header_within_reach_is_included(options):
+    head = '#include "lib/types.h"\n'
+    files = {"inc/lib/check.h": HEADER, "inc/lib/types.h": "", "src/a.cu": host("  cudaFree(y);", head)}
+    after = host("  CHECK(cudaFree(y));", head + '#include "lib/check.h"\n')
+    assert_rewrites(STEP, files, {"src/a.cu": after}, **options)
+
+
+@pytest.mark.parametrize(
+    ("path", "header"),
+    [
+        ("other/check.h", HEADER),
+        ("check.h", MACRO),
+        ("check.h", HEADER + "#include <nccl.h>\n"),
+        ("check.h", HEADER + "int devices() { return 1; }\n"),
+        ("check.h", HEADER + "inline void run(float*, int) {}\n"),
+    ],
+)
+def test_a_header_that_might_break_the_build_is_not(path, header):
+    assert_unchanged(STEP, {path: header, "a.cu": host("  cudaFree(y);", "")}, refused="within reach")
+
+
+def test_the_option_may_name_a_macro_for_launches():
+    after = host("  k<<<1, n>>>(y);\n  C10_CUDA_KERNEL_LAUNCH_CHECK();\n  cudaFree(y);")
+    assert_rewrites(
+        STEP, host("  k<<<1, n>>>(y);\n  cudaFree(y);"), after, macro="C10_CUDA_KERNEL_LAUNCH_CHECK"
+    )

@@ -11,7 +11,9 @@ PORTABLE = """#include <cub/block/block_reduce.cuh>
 #include <cub/iterator/counting_input_iterator.cuh>
 #include <cub/iterator/transform_input_iterator.cuh>
 #include <cub/iterator/constant_input_iterator.cuh>
+#include <cub/iterator/discard_output_iterator.cuh>
 #include <thrust/functional.h>
+using cub::Difference;
 struct Half : public thrust::unary_function<int, float> {  // é
   __host__ __device__ float operator()(int v) const { return v * 0.5f; }
 };
@@ -26,6 +28,7 @@ __global__ void k(float* y, int n, unsigned m) {
   y[1] = Reduce(room).Reduce(y[2], ::cub::Sum()) + cub::Min()(y[3], y[4]) + *cub::ConstantInputIterator<int>(n);
   y[2] = CUB_MAX(n, m) + CUB_QUOTIENT_CEILING(n + 1, 4) + CUB_ROUND_UP_NEAREST(n, 4) + pick(cub::Int2Type<2>());
   y[3] = cub::WARP_BALLOT(n > 1, m) + cub::Equality()(n, 2);
+  *cub::DiscardOutputIterator<>() = Difference()(n, 1);
   cub::Swap(y[4], y[5]);
 }
 """
@@ -55,7 +58,7 @@ def test_the_result_compiles_with_cccl_3(tmp_path, code, cuda12):
 @pytest.mark.toolchain
 def test_with_the_option_the_result_compiles_with_cccl_2_as_well(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", tmp_path / "old"]
-    subprocess.run([*pip, "nvidia-cuda-cccl-cu12==12.4.127"], check=True)
+    subprocess.run([*pip, "nvidia-cuda-cccl-cu12==12.6.77"], check=True)
     old = [
         "-I",
         tmp_path / "old/nvidia/cuda_cccl/include",
@@ -91,8 +94,39 @@ def test_look_alikes_stay(code):
 
 
 def test_refusals_and_findings():
-    assert_unchanged(STEP, "namespace cub = hipcub;\nusing Add = cub::Sum;\n", refused="hipCUB")
+    assert_unchanged(STEP, "namespace cub = hipcub;\nusing Two = cub::Int2Type<2>;\n", refused="hipCUB")
+    assert_unchanged(STEP, "void f() { RUN(cub::Int2Type<2>()); }\n", refused="comma")
+    assert_unchanged(STEP, "using cub::CountingInputIterator;\n", refused="`using` declaration")
+    assert_unchanged(STEP, "int f() { return CUB_MAX(CUB_MIN(a, b), c); }\n", cuda12=True, refused="repeated")
     assert_unchanged(STEP, "int f() { return cub::LaneId(); }\n", cuda12=True, refused="CUDA 12.0 lacks")
     assert_unchanged(STEP, "int f() { return CUB_MAX(i++, 2); }\n", cuda12=True, refused="repeated")
     (finding,) = assert_unchanged(STEP, "cub::GridBarrier barrier;\n").findings
     assert "cooperative groups" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("opening", "compiled"),
+    [
+        ("#if CUDART_VERSION >= 11070", True),
+        ("#if !defined(USE_HIP) && defined(FAST)", True),
+        ("#ifdef USE_ROCM\n#else", True),
+        ("#if defined(FAST) && __CUDACC_VER_MAJOR__ < 13", False),
+        ("#if CUB_VERSION >= 200800\n#else", False),
+        ("#ifdef __HIP_PLATFORM_AMD__", False),
+    ],
+)
+def test_only_arms_that_cuda_13_compiles_change(opening, compiled):
+    code = f"#include <cuda/std/functional>\n{opening}\nusing Add = cub::Sum;\n#endif\n"
+    assert_rewrites(STEP, code, code.replace("cub::Sum", "::cuda::std::plus<>") if compiled else code)
+
+
+def test_code_shared_with_hipcub_gets_thrusts_names_and_cudas_own_arm_a_guarded_header():
+    text = rewritten(
+        "#ifndef USE_ROCM\n#include <cub/cub.cuh>\nusing Top = cub::Max;\n#else\n#include <hipcub/hipcub.hpp>\n#endif\n"
+        "using Add = cub::Sum;\n"
+    )
+    assert (
+        "#ifndef USE_ROCM\n#include <cuda/functional>\n#include <cub/cub.cuh>\nusing Top = ::cuda::maximum<>;"
+        in text
+    )
+    assert "using Add = thrust::plus<void>;" in text

@@ -18,6 +18,7 @@ def kernel(body):
         ("y[0] = std::exp(x * -0.5) + pow(x, 2.0);", "y[0] = std::exp(x * -0.5f) + powf(x, 2.0f);"),
         ("y[0] = x > 0.1 ? x : 0.0;", "y[0] = x > 0.1f ? x : 0.0f;"),
         ("y[0] *= 2.0 * M_PI + EPS;", "y[0] *= 2.0f * (float)M_PI + (float)EPS;"),
+        ("y[0] = abs(x - .5);", "y[0] = abs(x - .5f);"),
         ("y[0] = tanhf(0.79 * x);", "y[0] = tanhf(0.79f * x);"),
         ("atomicAdd(y, max(x, 0.0));", "atomicAdd(y, max(x, 0.0f));"),
     ],
@@ -34,6 +35,7 @@ def test_stray_doubles_go(before, after):
         "y[0] = (double)x * 0.1;",
         "n = n * 0.1;",
         "T zero = 0.0;",
+        "y[0] = sqrt(2.0 / M_PI);",
         "y[0] = float(M_PI) + float(0.1);",
         'printf("%f", x * 0.1);',
     ],
@@ -50,6 +52,11 @@ def test_doubles_that_are_meant_stay(body):
         ("y[0] = mystery(x) * 0.1;", "is a float"),
         ("mystery(x * 0.1);", "used as a float"),
         ("auto a = x * 0.1;", None),
+        ("y[0] = (x + 6755399441055744.0) - 6755399441055744.0;", "rounds a double"),
+        ("y[0] = x * (1.0 - 1e-9);", "vanish"),
+        ("n = x * 2147483647.0;", "would become 2147483648"),
+        ("y[0] = x == 0.1;", "equality"),
+        ("y[0] = x * 1e30 * 1e30;", "product of its literals"),
         ("y[0] = x + 1e-60;", "range of float"),
     ],
 )
@@ -59,3 +66,9 @@ def test_refusals(body, reason):
 
 def test_host_code_stays():
     assert_unchanged(STEP, "float half(float x) { return x * 0.5; }\n" + kernel(""))
+
+
+@pytest.mark.parametrize("head", ["C10_DEVICE", "#define DEV __device__ inline\nDEV"])
+def test_a_macro_may_mark_device_code(head):
+    code = f"{head} float half(float x) {{ return x * 0.5; }}\n"
+    assert_rewrites(STEP, code, code.replace("0.5", "0.5f"))

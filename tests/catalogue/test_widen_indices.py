@@ -9,6 +9,9 @@ HEAD = """#include <stdint.h>
 struct Params { float* out; int stride; };
 __device__ float pick(int v) { return v; }
 __device__ float pick(float v) { return v; }
+#define AT(r, c, stride) ((r) * (stride) + (c))
+#define KERNEL_LOOP(i, n) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
+__device__ unsigned high(unsigned v) { return (__umulhi(v, 7u) + v) >> 3; }
 __device__ void bump(int& v) { ++v; }
 """
 ROW, WIDE_ROW = "int i = blockIdx.x * n;", "int64_t i = (int64_t)blockIdx.x * n;"
@@ -46,6 +49,23 @@ CASES = [
         "unsigned i = blockIdx.x * n - 1; if (i < n) y[i] = 0;",
         "size_t i = (int64_t)blockIdx.x * n - 1; if (i < n) y[i] = 0;",
     ),
+    ("int i = blockIdx.x; i *= n; y[i] = 0;", "int64_t i = blockIdx.x; i *= n; y[i] = 0;"),
+    ("auto i = blockIdx.x; i *= n; y[i] = 0;", "size_t i = blockIdx.x; i *= n; y[i] = 0;"),
+    (
+        "int i = blockIdx.x * n - 1; if (i < blockDim.x) y[i] = 0;",
+        "int64_t i = (int64_t)blockIdx.x * n - 1; if (i < (size_t)blockDim.x) y[i] = 0;",
+    ),
+    (
+        "unsigned i = blockIdx.x * n; y[i] = (i * 2654435761u) >> 16;",
+        "size_t i = (int64_t)blockIdx.x * n; y[i] = ((unsigned)i * 2654435761u) >> 16;",
+    ),
+    (
+        "for (int i = blockIdx.x * n, j = 0; j < n; ++j, ++i) y[i] = pick(j);",
+        "for (int64_t i = (int64_t)blockIdx.x * n, j = 0; j < n; ++j, ++i) y[i] = pick((int)j);",
+    ),
+    ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
+    ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
+    (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),
 ]
 
 
@@ -66,6 +86,10 @@ def test_the_results_compile(tmp_path):
         "extern __shared__ float s[]; float* row = s + threadIdx.y * n; row[threadIdx.x * n] = 0;",
         "y[threadIdx.y * blockDim.x + threadIdx.x] = blockIdx.x * n;",
         "y[blockIdx.x * n % 64] = 0;",
+        "y[(blockIdx.x * 2654435761u) >> 20] = 0;",
+        "y[AT(threadIdx.y, 1, 32)] = 0;",
+        "extern __shared__ char s[]; void* v = s; ((float*)v)[threadIdx.x * n] = 0;",
+        "auto tile = cg::this_thread_block(); y[tile.thread_rank() * 4] = 0;",
         "for (int j = 0; j < n; ++j) y[j * n] = 0;",
         "y[(size_t)blockIdx.x * n * n] = 0;",
     ],
@@ -117,10 +141,65 @@ def test_triton_program_ids():
     assert_rewrites(STEP, code, code.replace("axis=0)", "axis=0).to(L.int64)"), language="python")
     for body in ("L.store(x_ptr + pid, pid * n)", "L.load(x_ptr + pid.to(L.int64) * n)"):
         assert_unchanged(STEP, triton(body), language="python")
-    block = triton("L.make_block_ptr(x_ptr + pid * n, (n,), (1,), (pid * 8,), (8,), (0,))")
-    assert_unchanged(STEP, block, language="python", refused="must be 32-bit")
+    block = triton("L.make_block_ptr(x_ptr, (n,), (1,), (pid * 8,), (8,), (0,))\n    L.load(x_ptr + pid)")
+    assert_unchanged(STEP, block, language="python")
+    both = triton(
+        "at = pid * n\n    L.load(x_ptr + at)\n    L.make_block_ptr(x_ptr, (n,), (1,), (at,), (8,), (0,))"
+    )
+    assert_unchanged(STEP, both, language="python", refused="must be 32-bit")
     loop = triton("at = 0\n    for _ in range(n):\n        at += pid * n\n    L.load(x_ptr + at)")
     assert_unchanged(STEP, loop, language="python", refused="change its type")
+
+
+@pytest.mark.parametrize(
+    ("body", "old", "new"),
+    [
+        (
+            "L.make_block_ptr(x_ptr + pid * n, (n,), (1,), (pid * 8,), (8,), (0,))",
+            "pid * n",
+            "pid.to(L.int64) * n",
+        ),
+        ("L.store(x_ptr + pid * n, table.load([pid * 8, 0]))", "pid * n", "pid.to(L.int64) * n"),
+        (
+            "end = pid + 1\n    if n > 0:\n        end = n\n    L.store(x_ptr + pid * n, end)",
+            "pid * n",
+            "pid.to(L.int64) * n",
+        ),
+        (
+            "a, b = L.program_id(1), L.program_id(2)\n    L.load(x_ptr + a * n + b)",
+            "id(1)",
+            "id(1).to(L.int64)",
+        ),
+        ("for _ in range(n):\n        x_ptr += pid * n\n        L.load(x_ptr)", "=0)", "=0).to(L.int64)"),
+    ],
+)
+def test_triton_converts_only_what_may_be_64_bit(body, old, new):
+    assert_rewrites(STEP, triton(body), triton(body).replace(old, new), language="python")
+
+
+@pytest.mark.parametrize("earlier", ["pid = pid.to(L.int64)", "n = L.cast(n, L.int64)"])
+def test_a_triton_product_that_is_wide_already_stays(earlier):
+    assert_unchanged(STEP, triton(f"{earlier}\n    L.load(x_ptr + pid * n)"), language="python")
+
+
+def test_a_helper_that_is_a_template_argument_keeps_its_signature():
+    helper = "__device__ void put(float* y, int i) { y[i] = 0; }\nusing Op = Apply<put>;\n"
+    assert_unchanged(STEP, HEAD + kernel("put(y, blockIdx.x * n);", helper), refused="function pointer")
+
+
+def test_the_pointers_of_a_templates_params_are_global():
+    code = (
+        HEAD
+        + "template <class P> __global__ void k(P p) { *((float*)p.x_ptr + blockIdx.x * p.pitch) = 0; }\n"
+    )
+    assert_rewrites(STEP, code, code.replace("+ blockIdx.x * p.", "+ (int64_t)blockIdx.x * p."))
+    assert_unchanged(STEP, "struct Real { void* x_ptr; int64_t pitch; };\n" + code)
+
+
+def test_a_templates_index_type_is_kept_and_its_first_product_cast():
+    code = HEAD + "template <class index_t> __global__ void k(float* y, int n) {\n"
+    code += "  index_t row = blockIdx.y * n;\n  y[row * n] = 0;\n}\n"
+    assert_rewrites(STEP, code, code.replace("= blockIdx.y", "= (int64_t)blockIdx.y"))
 
 
 @pytest.mark.gpu

@@ -2,22 +2,34 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from kernpatch import Document, Function, Macro, Node, Project
-from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import body_code, code_of, macro_code, uses_torch
+from kernpatch import Document, Node, Project
+from kernpatch.analysis.macros import Define
+from kernpatch.analysis.symbols import Symbols, owner
+from kernpatch_codemods._checks import shapes
+from kernpatch_codemods._checks.headers import Headers
+from kernpatch_codemods._code import arms_around, calls, code_of, define_code, unit_of, uses_torch
 
-_LAST_ERROR = {"cudaGetLastError", "cudaPeekAtLastError", "hipGetLastError"}
-_LIBRARY_READERS = {"C10_CUDA_KERNEL_LAUNCH_CHECK", "getLastCudaError", "printLastCudaError"}
-_STATUS = {"cudaSuccess", "cudaGetErrorString", "cudaGetErrorName", "cudaError_t", "cudaError"}
-_WRAPPED = re.compile(
-    r"(?:^|[;{}]|\belse\b|\)|:)\s*(\w+)\s*\(\s*cuda[A-Z]\w+\s*\((?:[^();]|\([^();]*\))*\)\s*\)\s*;"
+RUNTIME_CALL = (
+    r"cuda(?:Malloc|Free|Mem(?:cpy|set|Get|Pool|Prefetch|Advise|Range)|Device[A-Z]|Stream[A-Z]|Event[A-Z]"
+    r"|[SG]etDevice|GetSymbol|GetLastError|PeekAtLastError|Func[SG]et|Graph|Host(?:Alloc|Reg|Unreg|Get)|Launch"
+    r"|Occupancy|Ipc|(?:Unb|B)indTexture|(?:Create|Destroy)(?:Texture|Surface)Object|PointerGet|Profiler"
+    r"|Thread(?:Sync|Exit)|(?:Driver|Runtime)GetVersion)[A-Za-z0-9]*"
 )
-_NOT_CHECKS = {"if", "while", "switch", "return", "assert", "sizeof", "cudaGetErrorString", "void", "printf"}
-_ONE_STATEMENT = re.compile(r"do\b.*\bwhile\s*\([^()]*\)|[\w:(][^;{}]*", re.DOTALL)
-_TORCH_INCLUDE = "#include <c10/cuda/CUDAException.h>"
-_CHECK_WORD = re.compile("(?i)check|err|assert|handle|sync|post|safe")
+LAST_ERROR = frozenset({"cudaGetLastError", "cudaPeekAtLastError", "hipGetLastError"})
+_TORCH_LAUNCH = "C10_CUDA_KERNEL_LAUNCH_CHECK"
+_LIBRARY_READERS = {_TORCH_LAUNCH, "getLastCudaError", "printLastCudaError"}
+_STATUS = {"cudaSuccess", "cudaGetErrorString", "cudaGetErrorName", "cudaError_t", "cudaError"}
+_STATUS |= {"C10_CUDA_CHECK", "AT_CUDA_CHECK"}
+_PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
+_WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
+_CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
+_CHECK_WORD = re.compile("(?i)che?c?k|err|assert|handle|sync|post|safe")
+_OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
+_KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "printf", "fprintf", "exit", "assert")
 _MAX_CHECK_LENGTH = 4000  # characters; a longer function does something else
 _DEPTH = 3  # of macros and functions that call each other
 
@@ -27,9 +39,14 @@ class Check:
     name: str
     include: str | None = None
     launch: str | None = None  # its form after a launch, if that is not `name(cudaGetLastError())`
+    takes_status: bool = True
     needs_braces: bool = False  # it does not expand to one statement, so `if (a) X(); else` would break
-    jumps: bool = False  # it returns or has a goto, which suits only some functions
+    local: bool = False  # it returns, jumps or is a method, which suits only some functions
+    hides: frozenset[str] = frozenset()  # its own variables, which its argument must not name
     reaches: frozenset[str] = frozenset()  # the names that its expansion uses
+
+
+_TORCH = Check("C10_CUDA_CHECK", "<c10/cuda/CUDAException.h>", f"{_TORCH_LAUNCH}()")
 
 
 class Checks:
@@ -39,148 +56,184 @@ class Checks:
         self.document = document
         self.project = project
         self.symbols = project.index(Symbols)
+        self._unit = unit_of(project, document)
         self._reached: dict[tuple[str, int], frozenset[str]] = {}
-        self._code = code_of(document, *document.span)
-        self._used = Counter(name for name in _WRAPPED.findall(self._code) if name not in _NOT_CHECKS)
-        self._macros = [m for header in self.symbols.visible(document) for m in header.macros]
 
     def reads_last_error(self, code: str) -> bool:
         """Whether running `code` reads the last error, itself or through a checking macro or function."""
         for name in set(re.findall(r"\b[A-Za-z_]\w*", code)):
-            if name in _LAST_ERROR or name in _LIBRARY_READERS:
+            if name in LAST_ERROR or name in _LIBRARY_READERS:
                 return True
             looks_like_check = _CHECK_WORD.search(name) or name.isupper()
-            if looks_like_check and (reached := self._reaches(name)) & _LAST_ERROR and "<<<" not in reached:
+            if looks_like_check and (reached := self._reaches(name)) & LAST_ERROR and "<<<" not in reached:
                 return True
         return False
 
     def named(self, name: str, include: str | None) -> Check:
         """The check that the user chose."""
-        macro = next((m for m in self._macros if m.name == name), None)
-        braces = macro is not None and not _is_one_statement(macro)
-        return Check(name, include, needs_braces=braces, reaches=self._reaches(name))
+        macros = self._unit.macros.get(name, [])
+        if name == _TORCH_LAUNCH or (macros and macros[0].parameters == ()):
+            return Check(name, include, f"{name}()", takes_status=False)
+        if not macros and not include and not self._unit.holds(name):
+            known = (check for check in (*self._elsewhere, _TORCH) if check.name == name)
+            return replace(next(known, Check(name)), launch=None)
+        return replace(self._described(name), include=include)
 
-    def best(self, place: Node) -> Check | None:
-        """The check that this file uses most, else one that it can see, else PyTorch's."""
-        function = self.document.function_at(place.start)
-        candidates = [name for name, _ in self._used.most_common()]
-        candidates += sorted({m.name for m in self._macros if len(m.parameters or ()) == 1}, key=_preference)
-        for name in dict.fromkeys(candidates):
-            check = self._usable(name, place)
-            if check and (not check.jumps or (function and _mentions(function, name))):
+    def best(self, place: Node, *, launch: bool) -> Check | None:
+        """The check that this file uses most, else one that it sees, PyTorch's, or one from another header."""
+        if launch and _TORCH_LAUNCH in self._code:
+            return replace(_TORCH, include=None)
+        for check in (*(self._for_launches if launch else ()), *self._for_statuses):
+            if self._is_defined(check.name, place) and (not check.local or self._suits(check, place)):
                 return check
-        if uses_torch(self.project, self.document):
-            return Check("C10_CUDA_CHECK", _TORCH_INCLUDE, "C10_CUDA_KERNEL_LAUNCH_CHECK()")
-        return None
+        return _TORCH if self._is_torch else next(iter(self._elsewhere), None)
 
-    def after_launch(self, place: Node) -> Check | None:
-        """A macro of the project's that is made for the line after a launch."""
-        if "C10_CUDA_KERNEL_LAUNCH_CHECK" in self._code:
-            return Check("C10_CUDA_CHECK", None, "C10_CUDA_KERNEL_LAUNCH_CHECK()")
-        for macro in self._macros:
-            code, reached = macro_code(macro), self._reaches(macro.name) if not macro.parameters else set()
-            fits = (
-                reached & _LAST_ERROR and not reached & {"<<<", "cudaDeviceSynchronize"} and not _jumps(code)
-            )
+    @cached_property
+    def _code(self) -> str:
+        return code_of(self.document, *self.document.span)
+
+    @cached_property
+    def _is_torch(self) -> bool:
+        return uses_torch(self.project, self.document)
+
+    @cached_property
+    def _used(self) -> list[str]:
+        """What the file wraps around its statuses, the commonest first."""
+        return [name for name, _ in Counter(_WRAPPED.findall(self._code)).most_common()]
+
+    @cached_property
+    def _for_statuses(self) -> list[Check]:
+        used = [name for name in self._used if self._is_used_as_check(name)]
+        unused = sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
+        found = dict.fromkeys((*used, *unused))
+        return [self._described(n) for n in found if all(map(shapes.runs_argument_once, self._macros(n)))]
+
+    @cached_property
+    def _for_launches(self) -> list[Check]:
+        """Macros that are made for the line after a launch."""
+        found = []
+        for name, macros in self._unit.macros.items():
+            if macros[0].parameters or not _CHECK_WORD.search(name):
+                continue
+            reached = self._reaches(name)
+            plain = all(shapes.is_one_statement(m) and not shapes.leans_on_caller(m) for m in macros)
             if (
-                fits
-                and code.strip(" ;()") not in _LAST_ERROR
-                and _is_one_statement(macro)
-                and self._before(macro, place)
+                reached & LAST_ERROR
+                and reached & _STATUS
+                and not reached & {"<<<", "cudaDeviceSynchronize"}
+                and plain
             ):
-                return Check(macro.name, None, macro.name + ("" if macro.parameters is None else "()"))
-        return None
+                call = name if macros[0].parameters is None else f"{name}()"
+                found.append(Check(name, launch=call, takes_status=False))
+        return found
 
-    def _usable(self, name: str, place: Node) -> Check | None:
-        macros = [m for m in self._macros if m.name == name]
-        reached = self._reaches(name)
-        if not macros:
-            # A function, or a library's macro: its use in this file shows that it takes a status.
-            first = self._first_declared(name)
-            return Check(name, reaches=reached) if first is not None and first < place.start else None
-        if not any(self._before(m, place) for m in macros) or not all(map(_takes_a_call, macros)):
-            return None
-        checks_cuda = (
-            reached & _STATUS or re.search(r"(?i)^check_?cuda_?err", name) or reached & {"C10_CUDA_CHECK"}
-        )
-        foreign = re.search("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver", name)
-        if name not in self._used and (not checks_cuda or foreign or reached & {*_LAST_ERROR, "<<<"}):
-            return None
-        if name not in self._used and not any(self._tests_its_argument(m) for m in macros):
-            return None
-        braces = not all(map(_is_one_statement, macros))
-        return Check(
-            name, needs_braces=braces, jumps=any(_jumps(macro_code(m)) for m in macros), reaches=reached
-        )
-
-    def _tests_its_argument(self, macro: Macro) -> bool:
-        """Whether the argument is the status, and not a pointer to free or a message to print."""
-        value = rf"\(*\s*{(macro.parameters or [''])[0]}\s*\)*"
-        code = macro_code(macro)
-        if re.search(rf"(cudaError(_t)?|auto)\s+\w+\s*[={{(]\s*{value}|{value}\s*[!=]=\s*cudaSuccess", code):
-            return True
-        passed = re.search(rf"(\w+)\s*\(\s*{value}\s*[,)]", code)
-        return (
-            passed is not None
-            and not re.match("cuda[A-Z](?!heck|ssert)", passed[1])
-            and passed[1] not in _NOT_CHECKS
-        )
-
-    def _first_declared(self, name: str) -> int | None:
-        """Where a function becomes usable in this file: at its start, if a header declares it."""
-        found = self.symbols.lookup(self.document, name).functions
-        places = [
-            f.declarator.node.start if f.declarator.node.document is self.document else -1 for f in found
+    @cached_property
+    def _elsewhere(self) -> list[Check]:
+        """Checks in headers that the file could include. Embedded code has no include path."""
+        headers = () if self._unit.embedded else self.project.index(Headers).addable(self.document)
+        return [
+            replace(check, include=name)
+            for header, name in headers
+            for check in Checks(header, self.project)._for_statuses
+            if not check.local and unit_of(self.project, header).defines.get(check.name)
         ]
-        return min(places, default=-1)
 
-    def _before(self, macro: Macro, place: Node) -> bool:
-        """Whether `macro` is defined where `place` is expanded."""
-        if macro.body is not None and macro.body.document is not self.document:
-            return True
-        outer = self.document.macro_at(place.start)
-        uses = [at for at in self.document.find_words(outer.name) if at >= outer.span[1]] if outer else []
-        return macro.span[0] < min(uses, default=place.start)
+    def _macros(self, name: str) -> list[Define]:
+        return self._unit.macros.get(name, [])
+
+    def _is_used_as_check(self, name: str) -> bool:
+        if name in ("assert", "cudaGetErrorString", "cudaGetErrorName"):
+            return False
+        return bool(_CHECK_WORD.search(name) or name.isupper() or self._reaches(name, _DEPTH - 1) & _STATUS)
+
+    def _unused(self) -> Iterator[str]:
+        """The visible macros and functions that test a status of the runtime's."""
+        for name, macros in self._unit.macros.items():
+            if len(macros[0].parameters or ()) != 1 or _OTHER_LIBRARY.search(name):
+                continue
+            reached = self._reaches(name) if all(map(shapes.takes_a_status, macros)) else frozenset()
+            if (reached & _STATUS and not reached & {*LAST_ERROR, "<<<"}) or name == "checkCudaErrors":
+                yield name
+        for unit in (unit for unit in self._unit.visible if unit.holds("cudaSuccess")):
+            for found in _CHECK_FUNCTION.finditer(unit.data):
+                function = unit.document.function_at(found.start())
+                if (
+                    function
+                    and function.name == function.qualified
+                    and re.search("(?i)che?c?k", function.name)
+                ):
+                    yield function.name
+
+    def _described(self, name: str) -> Check:
+        macros = self._macros(name)
+        functions = [] if macros else self.symbols.lookup(self.document, name).functions
+        return Check(
+            name,
+            needs_braces=not all(map(shapes.is_one_statement, macros)),
+            local=any(map(shapes.leans_on_caller, macros))
+            or any(owner(f.declarator.node) for f in functions),
+            hides=frozenset().union(*map(shapes.locals_of, macros)),
+            reaches=self._reaches(name),
+        )
+
+    def _suits(self, check: Check, place: Node) -> bool:
+        """Whether the function or lambda around `place` uses `check`, or returns what one of its users does."""
+        own = _callable(place)
+        users = {_callable(call) for call in calls(self.document, check.name)}
+        only_returns = "return" in check.reaches and "goto" not in check.reaches
+        results = {_result(user) for user in users} - {None} if only_returns else set()
+        return own is not None and (own in users or _result(own) in results)
+
+    def _is_defined(self, name: str, place: Node) -> bool:
+        """Whether `name` can be used where `place` is expanded."""
+        document = self.document
+        outer = document.macro_at(place.start)
+        uses = [at for at in document.find_words(outer.name) if at >= outer.span[1]] if outer else []
+        at = min(uses, default=place.start)
+        if macros := self._macros(name):
+            return any(m.unit is not self._unit or (m.start < at and self._covers(m, at)) for m in macros)
+        # A function, or a library's macro, which the file's own uses show to exist.
+        declared = [f.declarator.node for f in self.symbols.lookup(document, name).functions]
+        return not declared or any(node.document is not document or node.start < at for node in declared)
+
+    def _covers(self, macro: Define, offset: int) -> bool:
+        """False if only an `#if` arm that does not hold `offset` defines it."""
+        return all(
+            arm.body[0] <= offset < arm.body[1]
+            or macro.name in arm.condition
+            or len(self._macros(macro.name)) >= len(whole.arms) > 1
+            for whole, arm in arms_around(self.document, macro.start)
+        )
 
     def _reaches(self, name: str, depth: int = _DEPTH) -> frozenset[str]:
         """The words in the macro or function `name`, and in those that it calls."""
         if (name, depth) not in self._reached:
-            bodies = [macro_code(macro) for macro in self.symbols.macros(self.document, name)]
-            if not bodies and (depth == _DEPTH - 1 or _CHECK_WORD.search(name)):
-                found = self.symbols.lookup(self.document, name).functions
-                bodies = [
-                    text for f in found if len(text := f.declarator.declaration.text) < _MAX_CHECK_LENGTH
-                ]
+            bodies = [define_code(macro) for macro in self._macros(name)]
+            if (
+                not bodies
+                and not re.fullmatch(RUNTIME_CALL, name)
+                and (depth == _DEPTH - 1 or _CHECK_WORD.search(name))
+            ):
+                found = (f.declarator.declaration for f in self.symbols.lookup(self.document, name).functions)
+                bodies = [node.text for node in found if node.end - node.start < _MAX_CHECK_LENGTH]
             code = " ".join(bodies)
             words = set(re.findall(r"<<<|\b[A-Za-z_]\w*", code))
-            for called in set(re.findall(r"\b(\w+)\s*\(", code)) - {name} if depth else ():
+            for called in set(re.findall(r"\b(\w+)\s*\(", code)) - {name, *_KEYWORDS} if depth else ():
                 words |= self._reaches(called, depth - 1)
             self._reached[name, depth] = frozenset(words)
         return self._reached[name, depth]
 
 
-def _preference(name: str) -> tuple[bool, int, str]:
-    return "check" not in name.lower(), len(name), name
+def _callable(node: Node) -> Node | None:
+    return node.enclosing("lambda_expression", "function_definition")
 
 
-def _mentions(function: Function, name: str) -> bool:
-    return re.search(rf"\b{name}\s*\(", body_code(function)) is not None
-
-
-def _jumps(code: str) -> bool:
-    return re.search(r"\b(return|goto)\b", code) is not None
-
-
-def _is_one_statement(macro: Macro) -> bool:
-    code = macro_code(macro)
-    return _ONE_STATEMENT.fullmatch(code) is not None and not re.match(r"if\b", code)
-
-
-def _takes_a_call(macro: Macro) -> bool:
-    """Whether it runs its argument once, and declares nothing that a second use would declare again."""
-    if len(macro.parameters or ()) != 1 or not macro.parameters:
-        return False
-    code = macro_code(macro)
-    parameter = "__VA_ARGS__" if macro.parameters[0] == "..." else macro.parameters[0]
-    runs = len(re.findall(rf"(?<![#\w]){parameter}\b", re.sub(r"#\s+", "#", code)))
-    return runs == 1 and not re.match(r"(const\s+)?(cudaError(_t)?|auto)\s", code)
+def _result(function: Node | None) -> str | None:
+    """A function's result type as written, if that says all about it."""
+    declarator = function.field("declarator") if function else None
+    written = (
+        function.field("type")
+        if function and declarator and declarator.kind == "function_declarator"
+        else None
+    )
+    return written.text if written and written.text != "auto" else None

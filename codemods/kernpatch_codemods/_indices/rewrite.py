@@ -4,28 +4,20 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kernpatch import Document, Edit, Node, Refusal, Site
-from kernpatch.analysis.ctype import CType
+from kernpatch import Document, Edit, Node, Site
 from kernpatch.analysis.declarations import Variable, declared
-from kernpatch.analysis.expressions import arguments, bare, callee, is_primary, operator
+from kernpatch.analysis.expressions import arguments, callee, is_primary, operator
 from kernpatch.analysis.types import COMPARISONS
-from kernpatch_codemods._code import callers, macro_code
-from kernpatch_codemods._indices.flow import EXTREMES, Frame, factors, terms
+from kernpatch_codemods._code import callers, shown
+from kernpatch_codemods._indices import uses
+from kernpatch_codemods._indices.flow import is_large, is_risky_product, macro_factors
+from kernpatch_codemods._indices.frame import EXTREMES, Frame, factors, terms
+from kernpatch_codemods._indices.uses import Stuck
 
 Spelling = Callable[[Document, bool], str]  # the 64-bit type's name in a file: signed, or not
+Value = tuple[Frame, Node]
 
-_PASSES_ON = ("parenthesized_expression", "binary_expression", "unary_expression", "conditional_expression")
-# These take any integer, or pick their overload by another argument.
-_TOLERANT = re.compile(r"assert|curand_init|atomic[A-Z]\w*|make_\w+\d|__shfl\w*|__builtin_\w+|[a-z0-9]+f")
-
-
-class Stuck(Exception):
-    """A variable or function result that has to stay 32-bit."""
-
-    def __init__(self, subject: object, place: Node, reason: str) -> None:
-        super().__init__(reason)
-        self.subject = subject
-        self.refusal = Refusal(place.document.site(place, reason))
+_INDEX_TYPE = re.compile("(?i)ind(ex|ice)|idx|offset")
 
 
 @dataclass
@@ -40,11 +32,11 @@ class Rewrite:
     touched: dict[Document, Node] = field(default_factory=dict)
     _cast: set[Node] = field(default_factory=set)
     _wide: dict[Variable, Frame] = field(default_factory=dict)
-    _results: dict[Node, None] = field(default_factory=dict)  # functions whose result type changes
+    _results: set[Node] = field(default_factory=set)  # functions whose result type changes
     _seen: set[tuple[Frame, object]] = field(default_factory=set)
-    _products: list[tuple[Frame, Node]] = field(default_factory=list)
-    _sums: list[tuple[Frame, Node]] = field(default_factory=list)
-    _calls: list[tuple[Frame, Node]] = field(default_factory=list)
+    _products: list[Value] = field(default_factory=list)
+    _sums: list[Value] = field(default_factory=list)
+    _calls: list[Value] = field(default_factory=list)  # those whose value gets wider
 
     def need(self, start: Frame, offset: Node) -> None:
         """Follow an offset back to the products that it is made from, widening what lies between."""
@@ -52,125 +44,130 @@ class Rewrite:
         while pending:
             frame, node = pending.pop()
             variable = frame.types.scopes.variable(node)
-            if (frame, variable or node) in self._seen or not frame.is_large(node):
-                continue
-            self._seen.add((frame, variable or node))
-            sources = frame.sources(node)
-            if variable:
-                if variable in self.frozen or not self._widen_variable(frame, variable):
-                    continue
-            elif node.kind == "binary_expression" and operator(node) in ("*", "+", "-"):
-                multiplies = operator(node) == "*"
-                (self._products if multiplies else self._sums).append((frame, node))
-                sources = [(frame, part) for part in (factors if multiplies else terms)(node)]
-            elif (inner := _helper(frame, node)) and not self._widen_result(frame, node, inner):
-                continue
-            pending += sources
+            if (frame, variable or node) not in self._seen and is_large(frame, node):
+                self._seen.add((frame, variable or node))
+                pending += self._widen(frame, node, variable)
 
     def finish(self) -> None:
         """Once the variables are settled: cast the products, then mend what the wider values reach."""
         for frame, product in sorted(self._products, key=lambda item: item[1].end - item[1].start):
             parts = factors(product)
-            if frame.is_risky_product(product) and not any(self._is_wide(frame, part) for part in parts[:2]):
-                self._prefix(frame, parts[0], f"`{_shown(product)}` can pass 2^31: its first factor is cast")
+            if is_risky_product(frame, product) and not any(self._is_wide(frame, p) for p in parts[:2]):
+                self._prefix(frame, parts[0])
+                self._note(parts[0], f"`{shown(product)}` can pass 2^31: its first factor is cast")
+        for frame, call in self._calls:
+            for factor in (f for f in macro_factors(frame, call) if not self._is_wide(frame, f)):
+                self._prefix(frame, factor)
+                self._note(factor, f"`{shown(call)}` can pass 2^31: the index is cast")
         for frame, node in (*self._products, *self._sums):
             parts = (factors if operator(node) == "*" else terms)(node)
-            if any(map(self._changes, [frame] * len(parts), parts)):
+            if any(self._changes(frame, part) for part in parts):
                 self._keep_signs(frame, node, parts)
         pending = [(frame, use.node) for variable, frame in self._wide.items() for use in variable.uses]
-        pending += self._calls
-        pending += [(frame, bare(node)) for frame, node in self._products if self._changes(frame, node)]
+        pending += [value for value in (*self._calls, *self._products) if self._changes(*value)]
         while pending:
             pending += self._mend(*pending.pop())
         for declaration in dict.fromkeys(variable.declaration for variable in self._wide):
             self._retype(declaration)
 
-    def _widen_variable(self, frame: Frame, variable: Variable) -> bool:
-        kind, written = frame.types.of_variable(variable), variable.type_node
-        if kind.is_integer and kind.bits == 64:
-            return True
-        name = f"`{variable.name}`"
-        if written is None or not kind.is_integer or kind.bits != 32:
-            if kind.kind == "generic" and re.search("(?i)ind(ex|ice)|idx|offset", kind.name):
-                return False  # the caller chooses its width
-            raise Stuck(
-                variable,
-                variable.node,
-                f"{name} has a type that cannot be replaced: `{written and written.text}`",
-            )
-        if variable.is_parameter and frame.caller is None:
-            raise Stuck(variable, variable.node, f"{name} is a parameter that callers elsewhere depend on")
-        if variable.reference or frame.types.scopes.escapes(variable) or "__shared__" in variable.specifiers:
-            raise Stuck(
-                variable,
-                variable.node,
-                f"{name} stays 32-bit: it is shared, a reference, or its address is taken",
-            )
-        if variable.is_parameter:
-            self._check_signature(frame, variable)
-        if variable not in self._wide:
-            self._wide.update(dict.fromkeys(variable.twins, frame))
-            self._note(variable.node, f"{name} holds an offset into global memory")
-        return True
+    def _widen(self, frame: Frame, node: Node, variable: Variable | None) -> list[Value]:
+        """Gives the values to go on with."""
+        if variable:
+            if variable in self.frozen:
+                return []
+            self._widen_variable(frame, variable)
+        elif node.kind == "binary_expression" and operator(node) in ("*", "+", "-"):
+            multiplies = operator(node) == "*"
+            (self._products if multiplies else self._sums).append((frame, node))
+            return [(frame, part) for part in (factors if multiplies else terms)(node)]
+        elif macro_factors(frame, node):
+            self._calls.append((frame, node))
+            return [(frame, given) for given in arguments(node)]
+        elif (inner := frame.producer(node)) and not self._widen_result(frame, node, inner):
+            return []
+        return frame.sources(node)
 
-    def _check_signature(self, frame: Frame, subject: object) -> None:
-        function = frame.function
-        head = function.node.document.text(function.node.start, function.body.start)
-        overloads = frame.types.symbols.lookup(function.node.document, function.name).functions
-        if len(overloads) > 1 or re.search(r"\b(virtual|override)\b|template\s*<\s*>", head):
-            reason = f"`{function.name}` is overloaded, virtual or declared apart, so its signature stays"
-            raise Stuck(subject, function.node, reason)
+    def _widen_variable(self, frame: Frame, variable: Variable) -> None:
+        kind, written, name = frame.types.of_variable(variable), variable.type_node, f"`{variable.name}`"
+        follows = written is not None and written.text == "auto" and not kind.is_integer
+        if kind.bits == 64 or kind.kind == "generic" or follows or variable in self._wide:
+            return  # the width of a template's type is its user's choice
+        problem = None
+        if written is None or not kind.is_integer or kind.bits != 32:
+            problem = f"has a type that cannot be replaced: `{written and written.text}`"
+        elif variable.is_parameter and frame.caller is None:
+            problem = "is a parameter that callers elsewhere depend on"
+        elif (
+            variable.reference or frame.types.scopes.escapes(variable) or "__shared__" in variable.specifiers
+        ):
+            problem = "stays 32-bit: it is shared, a reference, or its address is taken"
+        if problem:
+            raise Stuck(variable, variable.node, f"{name} {problem}")
+        if variable.is_parameter:
+            uses.check_signature(frame, variable)
+        self._wide.update(dict.fromkeys(variable.twins, frame))
+        self._note(variable.node, f"{name} holds an offset into global memory")
+        if not _can_split(frame, variable.declaration):
+            self._widen_siblings(frame, variable)
+
+    def _widen_siblings(self, frame: Frame, variable: Variable) -> None:
+        names = (frame.types.scopes.variable(other.node) for other in declared(variable.declaration))
+        for sibling in filter(None, names):
+            if sibling.depth or sibling in self.frozen:
+                reason = f"`{variable.name}` shares its declaration, which cannot be split here"
+                raise Stuck(variable, variable.node, reason)
+            self._widen_variable(frame, sibling)
 
     def _widen_result(self, frame: Frame, call: Node, inner: Frame) -> bool:
         function, kind = inner.function, frame.types.of(call)
-        written = function.node.field("type")
-        if kind.bits == 64:
+        written, document = function.node.field("type"), function.node.document
+        if kind.bits == 64 or function.node in self._results:
             return True
-        if function.node in self.frozen or written is None:
+        if function.node in self.frozen or written is None or not inner.types.named(written).is_integer:
             return False
-        self._check_signature(inner, function.node)
-        document = function.node.document
-        for other in callers(inner.types.symbols.project, document, function.name):
+        uses.check_signature(inner, function.node)
+        for other in callers(frame.bodies.project, document, function.name):  # each gets the wider value
             user = other.document.function_at(other.start)
             if user is None:
                 raise Stuck(
                     function.node, other, f"the result of `{function.name}` is also used outside a function"
                 )
-            if other is not call:  # every caller gets the wider value
-                self._calls.append(
-                    (
-                        frame if user is frame.function else Frame(frame.types_for(user), frame.types_for),
-                        other,
-                    )
-                )
-        self._results[function.node] = None
-        self._calls.append((frame, call))
+            self._calls.append((frame if user is frame.function else Frame(user, frame.bodies), other))
+        self._results.add(function.node)
         self._add(document.replace(written, self.spelling(document, kind.signed)), written)
         self._note(written, f"`{function.name}` returns an offset into global memory")
         return True
 
     def _width(self, frame: Frame, node: Node) -> tuple[bool, bool]:
         """Whether the value is 64-bit after the edits, and whether it is the edits that make it so."""
-        wide = changed = False
+        changed = False
         pending = [node]
         while pending:
             node = pending.pop()
-            variable, kind = frame.types.scopes.variable(node), frame.types.of(node)
-            inner = _helper(frame, node)
-            if kind.is_integer and kind.bits == 64:
+            variable, kind, inner = (
+                frame.types.scopes.variable(node),
+                frame.type_of(node),
+                frame.producer(node),
+            )
+            chosen = (
+                kind.kind == "generic"
+                and node.kind != "subscript_expression"
+                and _INDEX_TYPE.search(kind.name)
+            )
+            if (kind.is_integer and kind.bits == 64) or (chosen and not kind.choices):
                 return True, False
             if (
                 node in self._cast
                 or variable in self._wide
                 or (inner and inner.function.node in self._results)
             ):
-                wide = changed = True
-            elif node.kind in _PASSES_ON and _passes_on(node):
+                changed = True
+            elif uses.passes_on(node):
                 parts = [child for child in node.children if child.role != "condition"]
                 pending += parts[:1] if operator(node) in ("<<", ">>") else parts
-            elif node.kind == "call_expression" and callee(node) in EXTREMES:
+            elif node.kind == "call_expression" and (callee(node) in EXTREMES or macro_factors(frame, node)):
                 pending += arguments(node)
-        return wide, changed
+        return changed, changed
 
     def _is_wide(self, frame: Frame, node: Node) -> bool:
         return self._width(frame, node)[0]
@@ -178,114 +175,98 @@ class Rewrite:
     def _changes(self, frame: Frame, node: Node) -> bool:
         return self._width(frame, node)[1]
 
-    def _prefix(self, frame: Frame, node: Node, message: str | None) -> None:
+    def _prefix(self, frame: Frame, node: Node) -> None:
         """Cast the leftmost operand, which widens all the arithmetic that follows it."""
-        first = node
-        while first.kind == "binary_expression" or (
-            first.kind == "parenthesized_expression" and _may_wrap(frame, first)
+        while node.kind == "binary_expression" or (
+            node.kind == "parenthesized_expression" and uses.may_wrap(frame, node)
         ):
-            first = first.children[0]
-        if first not in self._cast:
-            self._cast.add(first)
-            self._add(first.document.insert(first.start, f"({self.spelling(first.document, True)})"), first)
-        if message:
-            self._note(node, message)
+            node = node.children[0]
+        self._cast.add(node)
+        self._add(node.document.insert(node.start, f"({self.spelling(node.document, True)})"), node)
 
     def _keep_signs(self, frame: Frame, node: Node, parts: list[Node]) -> None:
         """`threadIdx.x - 1` wraps to 2^32 - 1, which only a 32-bit sum turns back into -1."""
         narrow = next(index for index, part in enumerate(parts) if self._is_wide(frame, part))
-        lead = parts[1].parent if narrow > 1 and operator(node) != "*" else None
-        while lead is not None and lead.parent is not None and lead.end < parts[narrow - 1].end:
-            lead = lead.parent
+        lead = parts[narrow - 1].parent if narrow > 1 and operator(node) != "*" else None
         for part in (*parts, *([lead] if lead else [])):
-            if not self._is_wide(frame, part) and _may_wrap(frame, part):
-                self._prefix(frame, part, None)
+            if not self._is_wide(frame, part) and uses.may_wrap(frame, part):
+                self._prefix(frame, part)
 
-    def _mend(self, frame: Frame, node: Node) -> list[tuple[Frame, Node]]:
-        """Keep the code around a value that is now wider compiling. Gives more values that are wider by it."""
-        top = node
-        while (
-            top.parent
-            and top.parent.kind in _PASSES_ON
-            and top.role != "condition"
-            and _passes_on(top.parent)
-        ):
-            top = top.parent
-        parent, types = top.parent, frame.types
-        if parent is None or not types.of(top).is_integer or types.of(top).bits == 64:
+    def _mend(self, frame: Frame, node: Node) -> list[Value]:
+        """Keep the code around a value that is now wider as it was. Gives more values that are wider by it."""
+        top, types = uses.widest(node), frame.types
+        parent, kind = top.parent, types.of(top)
+        if parent is None or kind.depth or kind.kind not in ("integer", "unknown") or kind.bits == 64:
             return []
-        variable = types.scopes.variable(node)
-        if parent.kind == "init_declarator" and parent.parent:
-            target = next((v for v in declared(parent.parent) if v.declarator is parent), None)
-            target = target and types.scopes.variable(target.node)
-            if target and target not in self._wide and target.type_node and target.type_node.text == "auto":
-                self._wide[target] = frame
-                return [(frame, use.node) for use in target.uses]
         call = parent.parent if parent.kind == "argument_list" else None
-        if call is not None and call.kind == "call_expression" and callee(call) in EXTREMES:
+        if uses.is_hashed(frame, node):
+            self._narrow(frame, node)
+        elif parent.kind == "init_declarator":
+            return self._follow_auto(frame, parent)
+        elif operator(parent) in COMPARISONS:
+            self._compare_unsigned(frame, parent, top)
+        elif call is not None and call.kind == "call_expression" and callee(call) in EXTREMES:
             return self._match(frame, call)
-        if parent.kind == "gnu_asm_output_operand":
-            raise Stuck(variable, node, f"`{node.text}` is written by inline PTX")
-        picky = "asm" in parent.kind or (
-            parent.kind == "initializer_list" and all(v.value is not parent for v in self._wide)
-        )
-        if parent.kind == "cast_expression" or (call is not None and types.cast_target(call) is not None):
-            picky = not (types.cast_target(call or parent) or CType("unknown")).is_builtin
-        elif call is not None:
-            picky = self._is_picky(frame, call, top, variable)
-        if picky:
-            self._wrap(top, "int" if types.of(top).signed else "unsigned")
+        elif parent.kind == "gnu_asm_output_operand":
+            raise Stuck(types.scopes.variable(node), node, f"`{node.text}` is written by inline PTX")
+        elif kind.is_integer and self._is_picky(frame, top, parent, call):
+            self._narrow(frame, top)
         return []
 
-    def _is_picky(self, frame: Frame, call: Node, value: Node, variable: Variable | None) -> bool:
-        """Whether a 64-bit argument could pick another overload, fail to deduce or be misread."""
-        if call.kind != "call_expression":
-            return not any(v.value is value.parent for v in self._wide)  # a constructor
-        name, position = callee(call), arguments(call).index(value)
-        found = frame.types.symbols.callees(call)
-        wanted = [f.parameters[position] for f in found if position < len(f.parameters)]
+    def _follow_auto(self, frame: Frame, declarator: Node) -> list[Value]:
+        target = frame.types.scopes.variable(declarator.children[0])
         if (
-            any(p.reference and "const" not in p.specifiers for p in wanted)
-            and variable
-            and value.kind == "identifier"
+            target is None
+            or target in self._wide
+            or target.type_node is None
+            or target.type_node.text != "auto"
         ):
-            raise Stuck(variable, value, f"`{variable.name}` is passed to `{name}` by reference")
-        kinds = {frame.types.of_variable(parameter) for parameter in wanted}
-        if len(kinds) == 1 and len(wanted) == len(found):
-            kind = kinds.pop()
-            alone = all(
-                sum(frame.types.of_variable(p).element == kind for p in f.parameters) == 1 for f in found
-            )
-            return not (kind.is_builtin or (kind.kind == "generic" and alone))
-        if macros := frame.types.symbols.macros(call.document, name):
-            assigns = any(re.search(r"[^=!<>]=[^=]|\+\+|--", macro_code(macro)) for macro in macros)
-            if assigns and variable and value.kind == "identifier":
-                raise Stuck(variable, value, f"the macro `{name}` may assign to `{variable.name}`")
-            return any(re.search(r"\w\s*\(", macro_code(macro)) for macro in macros)
-        if name in ("swap", "tie") and variable:
-            raise Stuck(variable, value, f"`{variable.name}` is passed to `{name}` by reference")
-        return bool(found) or not _TOLERANT.fullmatch(name) or name.endswith("printf")
+            return []
+        self._wide[target] = frame
+        return [(frame, use.node) for use in target.uses]
 
-    def _match(self, frame: Frame, call: Node) -> list[tuple[Frame, Node]]:
+    def _is_picky(self, frame: Frame, value: Node, parent: Node, call: Node | None) -> bool:
+        if (target := frame.types.cast_target(call or parent)) is not None:
+            return not (target.is_builtin or target.depth or _INDEX_TYPE.search(target.name))
+        if call is not None and call.kind == "call_expression":
+            return not macro_factors(frame, call) and uses.is_picky(frame, call, value)
+        if (
+            call is not None or parent.kind == "initializer_list"
+        ):  # a constructor, or braces that must not narrow
+            return all(variable.value is not parent for variable in self._wide)
+        return "asm" in parent.kind
+
+    def _compare_unsigned(self, frame: Frame, comparison: Node, value: Node) -> None:
+        """`i < width` with an unsigned `width` turns a negative `i` away too. A signed 64-bit test would not."""
+        other = next(child for child in comparison.children if child is not value)
+        kinds = frame.types.of(value), frame.types.of(other)
+        unsigned = all(k.is_integer and k.bits <= 32 for k in kinds) and any(
+            k.bits == 32 and not k.signed for k in kinds
+        )
+        if unsigned and not self._is_size(frame, comparison) and uses.may_be_negative(frame, value):
+            self._wrap(other, "size_t")
+
+    def _match(self, frame: Frame, call: Node) -> list[Value]:
         """`min` and `max` have no overload for operands of different widths."""
         if (frame, (call, "matched")) in self._seen:
             return []
         self._seen.add((frame, (call, "matched")))
-        function = call.field("function")
+        wide, function = self.spelling(call.document, True), call.field("function")
         if function and (explicit := next(function.find("template_argument_list"), None)):
-            self._add(call.document.replace(explicit, f"<{self.spelling(call.document, True)}>"), call)
-            return [(frame, call)]
-        for argument in arguments(call):
-            unsigned = any(
-                not frame.types.of_variable(use.variable).signed
-                and use.variable in self._wide
-                and use.variable.type_node.text != "auto"
-                for use in frame.types.scopes.uses_in(argument)
-                if use.variable.type_node
-            )
-            if unsigned or not self._is_wide(frame, argument):
-                self._wrap(argument, self.spelling(call.document, True))
+            self._add(call.document.replace(explicit, f"<{wide}>"), call)
+        else:
+            for argument in arguments(call):
+                if self._is_size(frame, argument) or not self._changes(frame, argument):
+                    self._wrap(argument, wide)
         return [(frame, call)]
+
+    def _is_size(self, frame: Frame, node: Node) -> bool:
+        """Whether it names a variable that becomes `size_t`."""
+        variables = (use.variable for use in frame.types.scopes.uses_in(node) if use.variable in self._wide)
+        return any(not frame.types.of_variable(v).signed and not _stays_auto(frame, v) for v in variables)
+
+    def _narrow(self, frame: Frame, node: Node) -> None:
+        self._wrap(node, "int" if frame.types.of(node).signed else "unsigned")
 
     def _wrap(self, node: Node, name: str) -> None:
         document = node.document
@@ -297,44 +278,25 @@ class Rewrite:
 
     def _retype(self, declaration: Node) -> None:
         document, written = declaration.document, declaration.field("type")
-        wide = {v.declarator: (v, frame) for v, frame in self._wide.items() if v.declaration is declaration}
-        variable, frame = next(iter(wide.values()))
+        wide = {v.declarator: (frame, v) for v, frame in self._wide.items() if v.declaration is declaration}
+        frame, variable = next(iter(wide.values()))
+        if written is None or _stays_auto(frame, variable):
+            return
+        new = self.spelling(document, frame.types.of_variable(variable).signed)
         declarators = declaration.fields("declarator")
-        assert written is not None
-        signed = frame.types.of_variable(variable).signed
-        if (
-            written.text == "auto"
-            and len(declarators) == 1
-            and (signed or "-" not in variable.declarator.text)
-        ):
-            return  # it follows its initialiser
-        new = self.spelling(document, signed)
-        if len(wide) < len(declarators):
-            in_header = declaration.parent is not None and declaration.parent.kind != "compound_statement"
-            if in_header or frame.caller is not None:
-                raise Stuck(
-                    variable,
-                    variable.node,
-                    f"`{variable.name}` shares its declaration, which cannot be split here",
-                )
-            lead = (
-                document.text(declaration.start, written.start),
-                document.text(written.end, declarators[0].start),
-            )
-            commas = [part for part in declaration.parts if part.kind == ","]
-            for comma, before, after in zip(commas, declarators, declarators[1:], strict=False):
-                if (before in wide) != (after in wide):
-                    name = new if after in wide else written.text
-                    spaced = document.text(comma.end, after.start)
-                    self._add(document.replace(comma, ";"), comma)
-                    self._add(
-                        document.insert(
-                            after.start, f"{'' if spaced else ' '}{lead[0]}{name}{lead[1] or ' '}"
-                        ),
-                        after,
-                    )
         if declarators[0] in wide:
             self._add(document.replace(written, new), written)
+        lead, trail = (
+            document.text(declaration.start, written.start),
+            document.text(written.end, declarators[0].start),
+        )
+        commas = [part for part in declaration.parts if part.kind == ","]
+        for comma, before, after in zip(commas, declarators, declarators[1:], strict=False):
+            if (before in wide) != (after in wide):
+                gap = "" if comma.end < after.start else " "
+                head = f"{gap}{lead}{new if after in wide else written.text}{trail or ' '}"
+                self._add(document.replace(comma, ";"), comma)
+                self._add(document.insert(after.start, head), after)
 
     def _add(self, edit: Edit, place: Node) -> None:
         self.edits[edit] = None
@@ -344,33 +306,17 @@ class Rewrite:
         self.sites[place.document.site(place, message)] = None
 
 
-def _helper(frame: Frame, node: Node) -> Frame | None:
-    return frame.enter(node) if node.kind == "call_expression" and callee(node) not in EXTREMES else None
+def _can_split(frame: Frame, declaration: Node) -> bool:
+    """Not in a loop's head, nor in a helper, which another kernel's fix might split differently."""
+    in_block = declaration.parent is not None and declaration.parent.kind == "compound_statement"
+    return in_block and frame.caller is None
 
 
-def _shown(node: Node) -> str:
-    text = " ".join(node.text.replace("\\", " ").split())
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def _passes_on(node: Node) -> bool:
-    return operator(node) not in (*COMPARISONS, "&&", "||", "!")
-
-
-def _may_wrap(frame: Frame, node: Node) -> bool:
-    """Whether it is an unsigned 32-bit sum that may stand for a negative number."""
-    node, kind = bare(node), frame.types.of(node)
-    if (
-        node.kind != "binary_expression"
-        or operator(node) not in ("+", "-", "*")
-        or kind.signed
-        or kind.bits != 32
-    ):
-        return False
-    parts = terms(node) if operator(node) != "*" else factors(node)
-    variables = (frame.types.scopes.variable(bare(part)) for part in parts)
-    negative = any(
-        v and any(d.value and "-" in d.value.text for d in frame.types.scopes.definitions(v))
-        for v in variables
+def _stays_auto(frame: Frame, variable: Variable) -> bool:
+    """`auto` follows its initialiser, unless that would give a sign to a difference that had none."""
+    alone = len(variable.declaration.fields("declarator")) == 1
+    safe = frame.types.of_variable(variable).signed or "-" not in variable.declarator.text
+    scaled = any(d.operator != "=" or d.use for d in frame.types.scopes.definitions(variable))
+    return (
+        variable.type_node is not None and variable.type_node.text == "auto" and alone and safe and not scaled
     )
-    return negative or "-" in node.text.replace("->", "")

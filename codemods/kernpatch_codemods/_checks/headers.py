@@ -1,0 +1,87 @@
+"""The project's headers that a file does not include, but safely could."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from kernpatch import Document, Project
+from kernpatch.analysis.macros import Unit
+from kernpatch.analysis.symbols import Symbols
+from kernpatch_codemods._code import unit_of
+
+_GUARDED = re.compile(rb"\s*#\s*(pragma\s+once|ifndef\s+(\w+)\s*#\s*define\s+\2\b)")
+_EVERYWHERE = re.compile(r"\w+|(std\w+|assert|math|string|float|limits|cuda(_runtime\w*|_[bf]\w+16)?)\.h")
+_TYPE_NAME = re.compile(rb"\b(?:struct|class|enum|union|using)\s+(\w+)\s*[:{=]|\btypedef\b[^;{]*\b(\w+)\s*;")
+_CONSTANT = re.compile(rb"^(?:static\s+|inline\s+)*const(?:expr)?\s[\w\s:]*?(\w+)\s*=", re.MULTILINE)
+
+
+class Headers:
+    """Get a project's instance with `project.index(Headers)`."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+
+    def addable(self, document: Document) -> Iterator[tuple[Document, str]]:
+        """Headers that may hold a check, nearest first, each with the name by which `document` finds it."""
+        unit = unit_of(self.project, document)
+        for header in sorted(
+            self._with_checks, key=lambda h: -len(posixpath.commonprefix([h.path, document.path]))
+        ):
+            added = unit_of(self.project, header)
+            if added not in unit.visible and (name := _spelling(added, unit)) and self._fits(added, unit):
+                yield header, f'"{name}"'
+
+    @cached_property
+    def _with_checks(self) -> list[Document]:
+        paths = (path for path in self.project.snapshot.paths if path.endswith((".h", ".cuh", ".hpp")))
+        found = (
+            self.project.document(p)
+            for p in paths
+            if b"cudaSuccess" in (self.project.snapshot.read(p) or b"")
+        )
+        return [d for d in found if d and _GUARDED.match(unit_of(self.project, d).data)]
+
+    def _fits(self, header: Unit, unit: Unit) -> bool:
+        """Whether it needs no library that the file lacks, and defines nothing a second time."""
+        new = [part for part in header.visible if part not in unit.visible]
+        present = {include.name for part in unit.visible for include in part.document.includes}
+        for part in new:
+            for include in part.document.includes:
+                own = unit.units.header(include.name[1:-1], part.document.path)
+                if include.name not in present and not _EVERYWHERE.fullmatch(include.name[1:-1]) and not own:
+                    return False
+        symbols = self.project.index(Symbols)
+        return unit not in new and not any(
+            _defines_for_the_linker(part.document)
+            or any(symbols.lookup(unit.document, n) for n in _names(part))
+            for part in new
+        )
+
+
+def _spelling(header: Unit, unit: Unit) -> str | None:
+    """Its name if it lies beside the file, or beside a header that the file includes."""
+    folder, name = posixpath.split(header.document.path)
+    if folder == posixpath.dirname(unit.document.path):
+        return name
+    for include in unit.document.includes:
+        known = unit.units.header(include.name[1:-1], unit.document.path)
+        if known and posixpath.dirname(known.document.path) == folder:
+            return posixpath.join(posixpath.dirname(include.name[1:-1]), name)
+    return None
+
+
+def _names(header: Unit) -> set[str]:
+    types = (b"".join(groups) for groups in _TYPE_NAME.findall(header.code))
+    declared = {name.decode() for name in (*types, *_CONSTANT.findall(header.code))}
+    return {*header.defines, *declared, *(function.name for function in header.document.functions)}
+
+
+def _defines_for_the_linker(header: Document) -> bool:
+    """A function that is not inline, which a second file would define again."""
+    return any(
+        not function.template
+        and not function.node.enclosing("field_declaration_list")
+        and not re.search("(?i)inline|static|constexpr", function.node.text.partition("(")[0])
+        for function in header.functions
+    )

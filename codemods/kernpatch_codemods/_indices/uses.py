@@ -1,0 +1,134 @@
+"""What the code around a 32-bit value would do with a 64-bit one."""
+
+import re
+
+from kernpatch import Node, Refusal
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, bare, callee, operator
+from kernpatch.analysis.types import COMPARISONS
+from kernpatch_codemods._code import macro_code
+from kernpatch_codemods._indices.flow import scrambles
+from kernpatch_codemods._indices.frame import Frame, factors, terms
+
+_ARITHMETIC = ("parenthesized_expression", "binary_expression", "unary_expression", "conditional_expression")
+# These take any integer, or pick their overload by another argument.
+_TOLERANT = re.compile(r"assert|curand_init|atomic[A-Z]\w*|make_\w+\d|__shfl\w*|__builtin_\w+|[a-z0-9]+f")
+
+
+class Stuck(Exception):
+    """A variable or function result that has to stay 32-bit."""
+
+    def __init__(self, subject: object, place: Node, reason: str) -> None:
+        super().__init__(reason)
+        self.subject = subject
+        self.refusal = Refusal(place.document.site(place, reason))
+
+
+def passes_on(node: Node) -> bool:
+    """Whether its width follows that of its operands."""
+    return node.kind in _ARITHMETIC and operator(node) not in (*COMPARISONS, "&&", "||", "!")
+
+
+def widest(node: Node) -> Node:
+    """The largest expression that gets wider with `node`."""
+    while node.parent and node.role != "condition" and passes_on(node.parent):
+        node = node.parent
+    return node
+
+
+def is_hashed(frame: Frame, node: Node) -> bool:
+    """Whether the arithmetic around `node` counts on losing the bits past 32."""
+    top = widest(node)
+    for outer in node.ancestors() if top is not node else ():
+        op = operator(outer)
+        if op == "*" and any(map(scrambles, outer.children)):
+            return True
+        if op in (">>", "/", "%") and node.role == "left" and operator(bare(node)) in ("<<", "~"):
+            return not frame.types.of(node).signed
+        if outer is top:
+            break
+        node = outer
+    return False
+
+
+def may_be_negative(frame: Frame, node: Node) -> bool:
+    """Whether it, or a variable that it names, holds a subtraction."""
+    scopes = frame.types.scopes
+    values = [d.value for use in scopes.uses_in(node) for d in scopes.definitions(use.variable) if d.value]
+    return any("-" in value.text.replace("->", "") for value in (node, *values))
+
+
+def may_wrap(frame: Frame, node: Node) -> bool:
+    """Whether it is an unsigned 32-bit sum that may stand for a negative number."""
+    node, kind = bare(node), frame.types.of(node)
+    if (
+        node.kind != "binary_expression"
+        or operator(node) not in ("+", "-", "*")
+        or kind.signed
+        or kind.bits != 32
+    ):
+        return False
+    parts = terms(node) if operator(node) != "*" else factors(node)
+    names = (bare(part) for part in parts if bare(part).kind == "identifier")
+    return "-" in node.text.replace("->", "") or any(may_be_negative(frame, name) for name in names)
+
+
+def is_picky(frame: Frame, call: Node, value: Node) -> bool:
+    """Whether a 64-bit argument could pick another overload, fail to deduce or be misread.
+
+    Raises `Stuck` if it is a variable that the call may write.
+    """
+    types, name, position = frame.types, callee(call), arguments(call).index(value)
+    variable = types.scopes.variable(value)
+    found = types.symbols.callees(call)
+    wanted = [f.parameters[position] for f in found if position < len(f.parameters)]
+    if variable and (name in ("swap", "tie") or any(map(_is_output, wanted))):
+        raise Stuck(variable, value, f"`{variable.name}` is passed to `{name}` by reference")
+    kinds = {types.of_variable(parameter) for parameter in wanted}
+    if len(kinds) == 1 and len(wanted) == len(found):
+        kind = kinds.pop()
+        alone = all(sum(types.of_variable(p).element == kind for p in f.parameters) == 1 for f in found)
+        return not (kind.is_builtin or (kind.kind == "generic" and alone))
+    if bodies := [macro_code(macro) for macro in types.symbols.macros(call.document, name)]:
+        if variable and any(re.search(r"[^=!<>]=[^=]|\+\+|--", body) for body in bodies):
+            raise Stuck(variable, value, f"the macro `{name}` may assign to `{variable.name}`")
+        return any(re.search(r"\w\s*\(", body) for body in bodies)
+    return bool(found) or not _TOLERANT.fullmatch(name) or name.endswith("printf")
+
+
+def check_signature(frame: Frame, subject: object) -> None:
+    """Raises `Stuck` if other code depends on the exact type of the frame's function."""
+    function, symbols = frame.function, frame.types.symbols
+    document, name = function.node.document, function.name
+    head = document.text(function.node.start, function.body.start)
+    if len(symbols.lookup(document, name).functions) > 1 or re.search(
+        r"\b(virtual|override)\b|template\s*<\s*>", head
+    ):
+        raise Stuck(
+            subject,
+            function.node,
+            f"`{name}` is overloaded, virtual or declared apart, so its signature stays",
+        )
+    if frame.bodies.once("named", function, lambda: _is_named_as_value(frame)):
+        raise Stuck(
+            subject, function.node, f"`{name}` is also used as a function pointer, so its signature stays"
+        )
+
+
+def _is_named_as_value(frame: Frame) -> bool:
+    symbols, home, name = frame.types.symbols, frame.function.node.document, frame.function.name
+    uncalled = re.compile(rf"{re.escape(name)}\s*(<[^<>()]*>\s*)?[,;>)}}]".encode())
+    for document in symbols.project.documents("cuda", name):
+        for offset in document.find_words(name):
+            if uncalled.match(document.source.data, offset) and home in symbols.visible(document):
+                node, user = document.node_at(offset), document.function_at(offset)
+                local = node and user and frame.bodies.types(user).scopes.variable(node)
+                if node and node.start == offset and node.kind != "field_identifier" and not local:
+                    return True
+    return False
+
+
+def _is_output(parameter: Variable) -> bool:
+    return (
+        parameter.reference and "const" not in parameter.specifiers and "&&" not in parameter.declarator.text
+    )

@@ -1,0 +1,188 @@
+"""Which functions need a device guard, on which tensor, and where it goes."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from kernpatch import (
+    CannotEdit,
+    Document,
+    Fix,
+    Function,
+    Node,
+    Outcome,
+    Present,
+    Project,
+    add_import,
+    insert_before,
+)
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.symbols import Symbols
+from kernpatch_codemods._code import arms_around, body_code, calls, is_plain, unit_of
+from kernpatch_codemods._tensors import Tensors
+
+STARTS_WORK = ("<<<", "getCurrentCUDAStream")
+_GUARDED = re.compile(r"(?i)(cuda|device|hip|gpu)\w*guard|set_?device\s*\(")
+_ARGUMENT_CHECK = re.compile(r"\w*(CHECK|ASSERT)\w*\s*\(|(\w+_)?(check|assert)([A-Z_]\w*)?\s*\(|using\b")
+_CUDA_CALL = re.compile(r"\bcu(da|blas)[A-Z]|cuda::")
+_DEVICE_TEST = re.compile(r"\b(is_cuda|is_cpu|kCUDA|kCPU|DeviceType)\b")
+_CUDA_HEADER = re.compile(r'[<"]((ATen|c10)/cuda/|cuda(_runtime\w*)?\.h)')
+_ON_HOST = (
+    r"\b{0}\s*\.\s*(item|accessor|is_pinned|cuda)\b|CHECK_CPU\s*\(\s*{0}\b|CHECK\s*\(\s*{0}\.(device\(\)\.)?is_cpu"
+    r"|\b{0}\s*\.\s*to\s*\([^;]*(CUDA|device)|cudaMemcpy\w*\s*\([^;]*\b{0}\s*\.[^;]*Host"
+    r"|\?[^;:,]*\b{0}\s*\.\s*data"  # one that may be a placeholder
+)
+_SIGNS = (  # of being on the GPU, the surest first
+    r"CHECK_(CUDA|INPUT|DEVICE)\w*\s*\(\s*{0}\b|\b{0}\s*(\.\s*(type|device)\s*\(\s*\))?\s*\.\s*is_cuda",
+    r"<<<[^;]*\b{0}\s*\.\s*(template\s+)?(\w*data|packed_accessor)",
+    r"\b{0}\s*\.\s*(template\s+)?(\w*data_ptr|data|packed_accessor\w*|options|contiguous)\b|_like\s*\(\s*{0}\b",
+)
+
+
+class Launchers:
+    """The project's functions that launch kernels on plain pointers, and so cannot set the device themselves."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._known: dict[str, bool] = {}
+
+    def __contains__(self, name: str) -> bool:
+        if name not in self._known:
+            word = name.encode()
+            holders = (d for d in self._launching if word in d.source.data)
+            found = (f for d in holders for f in self.project.index(Symbols).lookup(d, name).functions)
+            self._known[name] = any(f.function and self._launches(f.function) for f in found)
+        return self._known[name]
+
+    @cached_property
+    def _launching(self) -> list[Document]:
+        return list(self.project.documents("cuda", "<<<"))
+
+    def _launches(self, function: Function) -> bool:
+        macros = unit_of(self.project, function.node.document).macros_with("<<<")
+        code = body_code(function)
+        starts = "<<<" in code or not macros.isdisjoint(re.findall(r"\w+", code))
+        return (
+            starts and not _GUARDED.search(code) and not any("Tensor" in p.text for p in function.parameters)
+        )
+
+
+def guard(function: Function, project: Project, tensors: Tensors) -> Iterator[Outcome]:
+    """Raises `CannotEdit`."""
+    document, scopes = function.node.document, tensors.scopes(function.body)
+    assert scopes is not None
+    given = [
+        v
+        for v in scopes.variables
+        if v.declaration in function.parameters and tensors.of_variable(v) == "tensor"
+    ]
+    if not given or not (work := _work(function, project)):
+        return
+    code = body_code(function)
+    if _GUARDED.search(code) or _callers_guard(function):
+        yield Present(document.site(function.node, "the device is set"))
+        return
+    launches = any(callee(call) != "getCurrentCUDAStream" for call in work)
+    if not launches and not re.search(r"[.>]\s*(template\s+)?\w*data", code):
+        return  # it only orders streams, maybe for a tensor that is not on the GPU
+    tensor = _device_tensor(given, code)
+    if tensor is None:
+        raise CannotEdit("no device guard added: cannot tell which tensor is on the GPU")
+    first = _place(function, work)
+    if not _is_built_with_cuda(document, work[0], project):
+        raise CannotEdit("no device guard added: this file may also be built without CUDA")
+    line = f"const at::cuda::OptionalCUDAGuard device_guard(at::device_of({tensor.name}));"
+    edits = [*insert_before(first, line), *add_import(document, "#include <c10/cuda/CUDAGuard.h>", at=first)]
+    message = f"the work would go to the current device, not that of `{tensor.name}`: added a device guard"
+    yield Fix(tuple(edits), (document.site(first, message),))
+
+
+def _work(function: Function, project: Project) -> list[Node]:
+    """The calls that launch kernels or ask for the stream, themselves or through a macro or a launcher."""
+    macros = unit_of(project, function.node.document).macros_with(*STARTS_WORK)
+    found = []
+    for call in function.body.find("call_expression"):
+        name = callee(call)
+        direct = (
+            name in macros or name in STARTS_WORK or any(p.kind == "kernel_call_syntax" for p in call.parts)
+        )
+        passes = (
+            not direct
+            and name
+            and not name.isupper()
+            and is_plain(call)
+            and re.search(r"[.>]data", call.text)
+        )
+        if direct or (passes and name in project.index(Launchers)):
+            found.append(call)
+    return found
+
+
+def _callers_guard(function: Function) -> bool:
+    document = function.node.document
+    users = [document.function_at(call.start) for call in calls(document, function.name)]
+    return bool(users) and all(user and _GUARDED.search(body_code(user)) for user in users)
+
+
+def _device_tensor(given: list[Variable], code: str) -> Variable | None:
+    """The parameter with the best sign of being on the GPU. One that is read on the host is passed over."""
+    possible = [
+        v
+        for v in given
+        if not re.search("(?i)(^|_)(cpu|host)(_|$)", v.name) and not re.search(_ON_HOST.format(v.name), code)
+    ]
+    for sign, candidates in zip(_SIGNS, (given, possible, possible), strict=True):
+        if found := next((v for v in candidates if re.search(sign.format(v.name), code)), None):
+            return found
+    return possible[0] if len(given) == len(possible) == 1 else None
+
+
+def _place(function: Function, work: list[Node]) -> Node:
+    """The statement before which the guard goes: past argument checks, and past a path for CPU tensors,
+    on which the guard would throw."""
+    block, start = function.body, function.body.start
+    for test in function.body.find("if_statement"):
+        if (
+            not _DEVICE_TEST.search(getattr(test.field("condition"), "text", ""))
+            or test.start > work[-1].start
+        ):
+            continue
+        if test.end <= work[0].start:
+            start = test.end if test.parent is block and re.search(r"\breturn\b", test.text) else start
+            continue
+        arms = (arm for arm in test.find("compound_statement") if all(map(arm.contains, work)))
+        if (inner := next(arms, None)) is None:
+            raise CannotEdit(
+                "no device guard added: it also takes CPU tensors, and no block holds all its GPU work"
+            )
+        block, start = inner, inner.start
+    statements = [s for s in block.children if s.start >= start]
+    first = next(s for s in statements if s.end > work[0].start or not _is_argument_check(s))
+    if block.document.directives_in(start, first.start):
+        first = statements[0]
+    if any(arm.body[0] > start for _, arm in arms_around(block.document, first.start)):
+        raise CannotEdit("no device guard added: the function starts with an `#if`")
+    return first
+
+
+def _is_argument_check(statement: Node) -> bool:
+    return _ARGUMENT_CHECK.match(statement.text) is not None and not _CUDA_CALL.search(statement.text)
+
+
+def _is_built_with_cuda(document: Document, work: Node, project: Project) -> bool:
+    if document.path.endswith((".cu", ".cuh")):
+        return True
+    if any(
+        re.search("CUDA|GPU", arm.condition) and arm.keyword != "ifndef"
+        for _, arm in arms_around(document, work.start)
+    ):
+        return False
+    if project.index(Symbols).lookup(document, "getCurrentCUDAStream").functions:
+        return False  # a stand-in, for another vendor
+    headers = project.index(Symbols).visible(document)
+    return callee(work) not in project.index(Launchers) or any(
+        _CUDA_HEADER.match(include.name) and include.depth <= (header is not document)
+        for header in headers
+        for include in header.includes
+    )

@@ -1,0 +1,141 @@
+"""Moving a function's work off the default stream."""
+
+import re
+from collections.abc import Iterator
+
+from kernpatch import CannotEdit, Edit, Function, Node
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, callee, last_name
+from kernpatch.analysis.scopes import Scopes
+from kernpatch.analysis.symbols import Symbols, owner
+from kernpatch_codemods._code import body_code, calls
+
+CURRENT = "at::cuda::getCurrentCUDAStream()"
+_DEFAULT = ("0", "NULL", "nullptr", "cudaStreamDefault", "cudaStreamLegacy")
+# Runtime calls that take a stream, and its position.
+_STREAM_AT = {"cudaMemsetAsync": 3, "cudaMemcpyAsync": 4, "cudaEventRecord": 1, "cudaStreamSynchronize": 0}
+_SYNCHRONOUS = re.compile(r"cudaMem(cpy|set)(2D|3D|ToSymbol|FromSymbol)?")
+_ALGORITHM = re.compile(r"(::)?(thrust::(?!cuda::|make_|get\b)\w+(?<!_ptr)(?<!_cast)|cub::Device\w+::\w+)")
+
+
+def is_default(stream: list[Node]) -> bool:
+    """Whether the stream argument, if there is one, names the default stream."""
+    return not stream or stream[0].text in _DEFAULT
+
+
+def choose(place: Node, scopes: Scopes | None, *, torch: bool) -> str | None:
+    """The stream for work at `place`. None where nothing shows that the default stream is wrong."""
+    streams = [v for v in scopes.variables if _is_stream(v) and _in_scope(v, place)] if scopes else []
+    if not torch and not any(variable.is_parameter for variable in streams):
+        return None
+    names = list(dict.fromkeys(variable.name for variable in streams))
+    if len(names) > 1:
+        raise CannotEdit(f"several streams are in scope: {', '.join(names)}")
+    if streams and not streams[0].is_parameter:
+        value = streams[0].value
+        if value is None or value.text in _DEFAULT or re.search("FromPool|Default", value.text):
+            raise CannotEdit(f"`{names[0]}` is chosen in this function, maybe for other work")
+    return names[0] if names else CURRENT
+
+
+def check_no_other_stream(function: Function, scopes: Scopes, symbols: Symbols) -> None:
+    """Raises `CannotEdit` if the function has a stream of its own in a form that `choose` does not see."""
+    for variable in scopes.variables:
+        if variable.is_parameter and re.fullmatch(r"(?i)\w*stream(_ptr|_)?", variable.name):
+            raise CannotEdit(f"`{variable.name}` may be the stream to use, but is no `cudaStream_t`")
+    home = owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2]
+    for name in ("stream", "stream_", "_stream", "m_stream") if home else ():
+        if any(owner(v.node) == home for v in symbols.lookup(function.node.document, name).variables):
+            raise CannotEdit(f"the member `{name}` may be the stream to use")
+
+
+def companions(function: Function, symbols: Symbols) -> list[Node]:
+    """The function's copies and fills on the default stream, which have to move with its launches.
+
+    Raises `CannotEdit` if such work cannot move, or stands in a function that this one calls or is called by.
+    """
+    document = function.node.document
+    found = list(_on_default_stream(function))
+    if fixed := next((call for call in found if not _can_move(call)), None):
+        raise CannotEdit(f"`{_name(fixed)}` in this function runs on the default stream; move both together")
+    near = [document.function_at(call.start) for call in calls(document, function.name)]
+    for call in function.body.find("call_expression"):
+        if callee(call) in _local_functions(function):
+            near += [f.function for f in symbols.callees(call)]
+    for other in (f for f in near if f and f is not function and "<<<" not in body_code(f)):
+        if work := next(_on_default_stream(other), None):
+            raise CannotEdit(
+                f"`{_name(work)}` in `{other.name}` runs on the default stream; move both together"
+            )
+    return found
+
+
+def move_launch(configuration: Node, stream: str) -> Edit:
+    document, given = configuration.document, configuration.children
+    if len(given) > 3:
+        return document.replace(given[3], stream)
+    return document.insert(given[-1].end, ", 0" * (len(given) == 2) + f", {stream}")
+
+
+def move_call(call: Node, stream: str) -> Iterator[Edit]:
+    document, given, name = call.document, arguments(call), last_name(call.field("function"))
+    assert name is not None
+    if name.text not in _STREAM_AT:
+        yield document.insert(name.end, "Async")
+    named = given[_STREAM_AT.get(name.text, len(given)) :]
+    yield document.replace(named[0], stream) if named else document.insert(given[-1].end, f", {stream}")
+
+
+def _local_functions(function: Function) -> set[str]:
+    return {
+        f.name for f in function.node.document.functions_with("cudaMemset", "cudaMemcpy", "thrust", "cub")
+    }
+
+
+def _on_default_stream(function: Function) -> Iterator[Node]:
+    for call in function.body.find("call_expression") if not function.on_device else ():
+        name, given = callee(call), arguments(call)
+        if name in _STREAM_AT:
+            default = is_default(given[_STREAM_AT[name] :])
+        elif _ALGORITHM.fullmatch(_name(call)):
+            default = len(given) > 1 and not re.search(
+                r"(?i)\.on\s*\(|policy|stream|thrust::(host|seq)", call.text
+            )
+            default = (
+                default and name not in ("max", "min", "swap") and not call.document.on_device(call.start)
+            )
+        else:
+            default = _SYNCHRONOUS.fullmatch(name) is not None
+        if default and given:
+            yield call
+
+
+def _can_move(call: Node) -> bool:
+    """The host waits for none of these, so their `Async` forms do the same."""
+    name = callee(call)
+    on_device = name == "cudaMemcpy" and arguments(call)[-1].text == "cudaMemcpyDeviceToDevice"
+    short = len(arguments(call)) < _STREAM_AT.get(name, 0)  # a copy's direction may be left out, too
+    return (name in _STREAM_AT or name == "cudaMemset" or on_device) and not short
+
+
+def _name(call: Node) -> str:
+    return getattr(call.field("function"), "text", "").partition("<")[0]
+
+
+def _is_stream(variable: Variable) -> bool:
+    written = variable.type_node.text if variable.type_node else ""
+    value = variable.value.text if variable.value and written == "auto" else ""
+    made = re.match(r"[\w:.>()-]*[sS]tream(FromPool)?\s*\(", value)
+    return not variable.depth and bool(made or re.search(r"(cudaStream_t|\bCUDAStream)$", written))
+
+
+def _in_scope(variable: Variable, place: Node) -> bool:
+    scope = variable.node.enclosing("compound_statement", "lambda_expression", "function_definition")
+    if variable.node.start > place.start or scope is None or not scope.contains(place):
+        return False
+    lambdas = (
+        n for n in place.ancestors() if n.kind == "lambda_expression" and not n.contains(variable.node)
+    )
+    if not all(re.match(rf"\[\s*([&=]\s*[,\]]|[^\]]*\b{variable.name}\b)", outer.text) for outer in lambdas):
+        raise CannotEdit(f"the lambda around it does not capture `{variable.name}`")
+    return True
