@@ -97,7 +97,7 @@ class Bench:
         process, peak = self.start(command, folder), 0
         while process.poll() is None:
             peak = max(peak, resident(process.pid))
-            time.sleep(0.01)
+            time.sleep(0.02)
         self.finish(process)
         return peak / 1e6
 

@@ -1,9 +1,11 @@
 """From a recipe and paths to a change set."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from kernpatch.api.repository import Paths, Progress, Repository
 from kernpatch.engine import plan as engine
@@ -15,8 +17,7 @@ from kernpatch.workspace.discover import NOT_SOURCE, Found
 from kernpatch.workspace.journal import Journal
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """What a recipe would do. Nothing has been written."""
 
     repository: Repository

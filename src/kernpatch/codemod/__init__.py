@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
-import msgspec
+from msgspec import Struct
 
 from kernpatch.model.outcome import Outcome, Safety
 from kernpatch.model.source import Language
@@ -15,11 +14,11 @@ from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
 
 
-class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Options(Struct, frozen=True, forbid_unknown_fields=True):
     """The base of a codemod's options: the keys under `with`, as typed fields with defaults."""
 
 
-class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Example(Struct, frozen=True, forbid_unknown_fields=True):
     """Code with its wanted result (`before` and `after`), or a near miss (`unchanged`)."""
 
     language: Language = "cuda"
@@ -31,8 +30,7 @@ class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     set: dict[str, Any] = {}  # as `--set`: `function`, or options
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     project: Project
     functions: tuple[str, ...] = ()  # the step's `function`: names and globs
     counting: bool = False  # `expect` will be checked, so `Present` sites are worth finding

@@ -1,6 +1,6 @@
 """What a recipe would do to a repository."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -33,16 +33,15 @@ class Tally:
     already_applied: bool = False
 
 
-@dataclass
-class ChangeSet:
+class ChangeSet(Struct):
     before: Project
     after: Project
-    files: dict[str, FileChange] = field(default_factory=dict)
-    changes: list[Note] = field(default_factory=list)
-    findings: list[Note] = field(default_factory=list)
-    skipped: list[Note] = field(default_factory=list)
-    remarks: list[Note] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # why none of it may land
-    tallies: list[Tally] = field(default_factory=list)
-    shared: list[SharedScale] = field(default_factory=list)
+    files: dict[str, FileChange] = {}
+    changes: list[Note] = []
+    findings: list[Note] = []
+    skipped: list[Note] = []
+    remarks: list[Note] = []
+    warnings: list[str] = []
+    errors: list[str] = []  # why none of it may land
+    tallies: list[Tally] = []
+    shared: list[SharedScale] = []

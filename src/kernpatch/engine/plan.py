@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernpatch.engine.changeset import ChangeSet, Note, Tally
 from kernpatch.engine.expect import missed, missing_functions
@@ -20,14 +21,13 @@ from kernpatch.syntax.project import Project
 Review = Callable[[Sequence[Note], Sequence[FileChange]], bool]
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     """The part of a repository that a run works on."""
 
     paths: Sequence[str]
-    links: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names that lead to a path
+    links: Mapping[str, Sequence[str]] = {}  # other names that lead to a path
     lines: Mapping[str, Collection[int]] | None = None  # only sites on these lines
-    closed: Globs = field(default_factory=Globs)  # excluded: not even a fix that spans files may edit it
+    closed: Globs = Globs()  # excluded: not even a fix that spans files may edit it
     expects: bool = True  # False when this is too small a part of the code to check `expect`
     # Whether an earlier run met this and its result is untouched. The code alone cannot show that where a
     # refusal remains, or where a later step rewrote the result.
@@ -52,19 +52,18 @@ def plan(
     return planner.finish()
 
 
-@dataclass
-class _Planner:
+class _Planner(Struct):
     recipe: Recipe
     selection: Selection
     result: ChangeSet
     review: Review | None
     progress: Callable[[int, int, str], None] | None
     scanner: Scanner
-    tallies: dict[Step, Tally] = field(default_factory=dict)
+    tallies: dict[Step, Tally] = {}
     declined: bool = False  # after a "no" in review, counts no longer describe the code
-    ignored: dict[str, list[Span]] = field(default_factory=dict)  # for the step under way
-    functions: dict[str, dict[int, str]] = field(default_factory=dict)  # likewise
-    changed: set[Site] = field(default_factory=set)  # likewise: two fixes may share a site in a helper
+    ignored: dict[str, list[Span]] = {}  # for the step under way
+    functions: dict[str, dict[int, str]] = {}  # likewise
+    changed: set[Site] = set()  # likewise: two fixes may share a site in a helper
 
     def run(self, step: Step) -> bool:
         """Run one step. False if its edits cannot be made."""

@@ -1,7 +1,8 @@
 """One step on one file. This is the part of a run that worker processes do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernpatch.codemod import Context
 from kernpatch.engine.splice import Conflict, ordered, splice
@@ -14,14 +15,11 @@ from kernpatch.syntax.damage import new_damage
 from kernpatch.syntax.document import Document
 
 
-@dataclass
-class Scan:
+class Scan(Struct):
     path: str
-    outcomes: list[Outcome] = field(default_factory=list)
-    functions: dict[int, str] = field(default_factory=dict)  # the function at each site, by offset
-    sound: list[Edit] = field(
-        default_factory=list
-    )  # all its edits, if with them it is known to parse no worse
+    outcomes: list[Outcome] = []
+    functions: dict[int, str] = {}  # the function at each site, by offset
+    sound: list[Edit] = []  # all its edits, if with them it is known to parse no worse
 
 
 def sites_of(outcome: Outcome) -> tuple[Site, ...]:

@@ -2,9 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from kernpatch.model.outcome import Edit
 from kernpatch.model.source import Source
@@ -48,8 +49,7 @@ def splice(data: bytes, edits: Sequence[Edit]) -> bytes:
     return b"".join(parts)
 
 
-@dataclass(frozen=True)
-class FileChange:
+class FileChange(Struct, frozen=True):
     """A file before the run and now. Outside `regions`, the two are the same."""
 
     before: Source

@@ -4,11 +4,12 @@ import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
 from itertools import accumulate
 from typing import Literal
+
+from msgspec import Struct
 
 Language = Literal["cuda", "rust", "python"]
 
@@ -30,8 +31,7 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True, dict=True):
     path: str  # relative to the root, with forward slashes
     data: bytes
     language: Language

@@ -1,9 +1,10 @@
 """Comparing one form of a pattern with the code at one node."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
@@ -64,8 +65,7 @@ class Capture(NamedTuple):
         return self.document.text(self.start, self.end)
 
 
-@dataclass(slots=True, eq=False)
-class Match:
+class Match(Struct, eq=False):
     """A place where a pattern fits. `match["X"]` is what `$X` stands for."""
 
     nodes: Sequence[Node]  # one, or a run of statements

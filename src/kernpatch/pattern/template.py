@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+
+from msgspec import Struct
 
 from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
@@ -28,8 +29,7 @@ _NOT_RUN_HERE = (
 )
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """One token of the output."""
 
     token: Token

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from kernpatch.codemod import Codemod, Example
 from kernpatch.model.verdict import Verdict
 from kernpatch.recipe.schema import Command
@@ -13,8 +15,7 @@ if TYPE_CHECKING:
     from kernpatch.recipe.spec import Spec
 
 
-@dataclass(frozen=True)
-class Globs:
+class Globs(Struct, frozen=True, dict=True):
     """`files` and `exclude`, in the syntax of .gitignore."""
 
     files: tuple[str, ...] = ()
@@ -48,8 +49,7 @@ class Step:
         return all(globs.covers(path) for globs in self.globs)
 
 
-@dataclass(frozen=True)
-class Expectation:
+class Expectation(Struct, frozen=True):
     name: str
     steps: tuple[Step, ...]  # several for an included recipe
     least: int

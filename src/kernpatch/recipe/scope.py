@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from kernpatch.model.errors import KernpatchError, OptionError, RecipeError
 from kernpatch.recipe.convert import convert
 from kernpatch.recipe.model import Globs
@@ -22,8 +24,7 @@ def shown(path: Path) -> str:
     return str(path) if relative.startswith("..") else relative
 
 
-@dataclass
-class Setting:
+class Setting(Struct):
     """An option from `--set` or from the `with` of an including step."""
 
     value: Yaml

@@ -5,11 +5,11 @@ Whether `0.0` or `no` is a number, a boolean or a piece of code depends on the k
 
 import codecs
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError, RecipeError
 from kernpatch.model.regex import regex
@@ -23,12 +23,11 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _DIRECTIVE = regex(r"\s*#(\[|\s*(include|pragma|define|undef|if|ifdef|ifndef|error)\b)")
 
 
-@dataclass
-class Yaml:
+class Yaml(Struct):
     value: "str | list[Yaml] | dict[str, Yaml]"
     line: int
     plain: bool = False  # a scalar without quotes
-    key_lines: dict[str, int] = field(default_factory=dict)
+    key_lines: dict[str, int] = {}
     size: int = 1
     depth: int = 1
 

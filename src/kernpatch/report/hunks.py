@@ -3,8 +3,9 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.regex import regex
@@ -31,8 +32,7 @@ class Row(NamedTuple):
     partner: bytes | None = None  # the line that it replaced, or that replaced it
 
 
-@dataclass
-class Hunk:
+class Hunk(Struct):
     old_start: int  # from 0
     new_start: int
     rows: list[Row]

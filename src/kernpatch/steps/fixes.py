@@ -1,7 +1,8 @@
 """Turning a step's changes into fixes that do not overlap, each with the imports that it needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from kernpatch.model.outcome import Edit, Fix, Outcome, Refusal, Site
 from kernpatch.model.source import Language
@@ -13,8 +14,7 @@ from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     edits: list[Edit]
     sites: list[Site]
     node: Node | None = None  # the code that needs the step's imports

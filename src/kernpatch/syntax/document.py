@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from msgspec import Struct
+
 from kernpatch.model.outcome import Edit, Site
 from kernpatch.model.source import Language, Source, decode, encode
 from kernpatch.syntax.node import Node
@@ -14,8 +16,7 @@ from kernpatch.syntax.node import Span as Span
 from kernpatch.syntax.pieces import Container, Parsed
 
 
-@dataclass(frozen=True, eq=False)
-class Function:
+class Function(Struct, frozen=True, eq=False):
     """A function or method with a body."""
 
     name: str
@@ -51,8 +52,7 @@ class Macro:
         return next(iter(self.parsed.nodes), None)
 
 
-@dataclass(frozen=True)
-class Include:
+class Include(Struct, frozen=True):
     """An `#include`."""
 
     name: str  # as written, with its brackets or quotes: `<cuda_fp16.h>`
@@ -60,8 +60,7 @@ class Include:
     depth: int  # how many `#if`s are open around it, an include guard too
 
 
-@dataclass(frozen=True)
-class Arm:
+class Arm(Struct, frozen=True):
     """One branch of an `#if`."""
 
     keyword: str  # if, ifdef, ifndef, elif or else
@@ -70,8 +69,7 @@ class Arm:
     body: Span  # from the end of this directive to the start of the next
 
 
-@dataclass(frozen=True)
-class Conditional:
+class Conditional(Struct, frozen=True):
     """An `#if` with all of its arms."""
 
     span: Span  # from `#if` to the end of `#endif`

@@ -6,7 +6,6 @@ what a patch only inserted has no width there and is left out of the tree.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
 from operator import itemgetter
@@ -14,6 +13,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, NamedTuple
 
 import tree_sitter
+from msgspec import Struct
 
 from kernpatch.model.outcome import Edit
 from kernpatch.syntax.node import Node, Span, holder
@@ -36,16 +36,13 @@ def _parser(language: str, thread: int) -> tree_sitter.Parser:
     return tree_sitter.Parser(grammar(language))
 
 
-@dataclass(frozen=True)
-class Masked:
+class Masked(Struct, frozen=True):
     """A document's code without comments, directives and the contents of strings, byte for byte."""
 
     document: "Document"
     flat: bytes
     origin: int = 0  # where `flat` starts in the file
-    escapes: Mapping[int, int] = field(
-        default_factory=dict
-    )  # in the file: a character, where its escape starts
+    escapes: Mapping[int, int] = {}  # in the file: a character, where its escape starts
 
     def at(self, start: int, end: int) -> bytes:
         """What the parser sees of the file's `start:end`."""

@@ -1,10 +1,12 @@
 """Which files a run sees."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError, did_you_mean
 from kernpatch.model.snapshot import Snapshot
@@ -23,26 +25,27 @@ NOT_SOURCE = "not a known kind of source file; map its extension under `extensio
 _Rules = tuple[tuple[str, Any], ...]  # each .gitignore in force: its folder, and its patterns
 
 
-@dataclass
-class Found:
-    paths: dict[str, list[str]] = field(default_factory=dict)  # real paths, with the links that lead there
-    skipped: dict[str, str] = field(default_factory=dict)  # by path: why it is left out
+class Found(Struct):
+    paths: dict[str, list[str]] = {}  # real paths, with the links that lead there
+    skipped: dict[str, str] = {}  # by path: why it is left out
 
 
 def disk_snapshot(root: Path, extensions: Mapping[str, Language], also: Iterable[str] = ()) -> Snapshot:
     """The working tree. `also` lists files that were named, and so belong to it even if ignored."""
+    folder = str(root)
 
     def read(path: str) -> bytes | None:
-        full = os.path.join(root, path)
+        full = os.path.join(folder, path)
         try:
-            if not os.path.isfile(full):  # opening a pipe would block
+            status = os.stat(full)
+            if not stat.S_ISREG(status.st_mode):  # opening a pipe would block
                 return None
-            with open(full, "rb") as file:
+            with open(full, "rb", buffering=0) as file:
                 # Of an oversized source, only enough to see that it is past the limit.
                 language = language_of(path, extensions)
-                oversized = language and os.fstat(file.fileno()).st_size > MAX_BYTES[language]
+                oversized = language and status.st_size > MAX_BYTES[language]
                 return file.read(MAX_BYTES[language] + 1 if language and oversized else -1)
-        except OSError:
+        except (OSError, ValueError):  # the latter for a NUL in the name
             return None
 
     def paths() -> set[str]:

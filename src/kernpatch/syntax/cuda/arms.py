@@ -5,9 +5,10 @@ the rest are parsed in further views of the file, each with another choice of ar
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.lexing import Directive
@@ -25,8 +26,7 @@ _NEAR = 400  # bytes searched for the code beside a directive, at a time
 _MAX_DEPTH = 64
 
 
-@dataclass(eq=False)
-class Branch:
+class Branch(Struct, eq=False):
     directive: Directive
     end: int
     outer: "Branch | None"
@@ -37,15 +37,14 @@ class Branch:
         return self.directive.end
 
 
-@dataclass(eq=False)
-class Group:
+class Group(Struct, eq=False):
     """An `#if` up to its `#endif`."""
 
     branches: list[Branch]
     end: int
     exclusive: bool = False
     default: Branch | None = None
-    shown: list[Branch | None] = field(default_factory=list)  # by view
+    shown: list[Branch | None] = []  # by view
 
 
 class Stretch(NamedTuple):
