@@ -68,7 +68,7 @@ WRONG = {
     ],
     "wrong index": [
         (_INDEX, r"\1[\2 + 1]"),
-        (_INDEX, r"\1[(\2) / 2]"),
+        (rf"(?!\w+\[0\]){_INDEX}", r"\1[(\2) / 2]"),
         (r"\b(threadIdx|blockIdx)\.y", r"\1.x"),
         (r"(?<=\* )cols(?= \+)", "(cols - 1)"),
         (r"(?<=\w) % (?=\w)", " / "),
