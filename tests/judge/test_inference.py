@@ -40,10 +40,12 @@ def test_the_launch_site_gives_the_spec_and_it_loads_again():
         ("int c = 0; c < cols; ++c", "int c = cols - 1; c >= 0; --c", "equivalent"),
     ],
 )
+@pytest.mark.slow
 def test_edits_are_judged_with_and_without_a_launch_site(source, old, new, verdict):
     assert judge(source, edited(source, old, new)).verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_guard_that_the_patch_adds_is_a_fix():
     assert judge(edited(LAUNCHED, "if (row >= rows) return;", ""), LAUNCHED).verdict == "fixed"
 
@@ -54,6 +56,7 @@ def test_each_version_has_its_own_launch():
     assert judge(TREE, edited(wide, "sizeof(float)", "sizeof(double)")).verdict == "improved"
 
 
+@pytest.mark.slow
 def test_a_change_to_the_launch_alone_is_judged():
     assert judge(LAUNCHED, edited(LAUNCHED, "(rows + 63) / 64", "rows / 64")).verdict == "different"
     assert judge(LAUNCHED, edited(LAUNCHED, "63) / 64, 64", "31) / 32, 32")).verdict == "identical"
@@ -61,6 +64,7 @@ def test_a_change_to_the_launch_alone_is_judged():
     assert judge(LAUNCHED, edited(LAUNCHED, "out, rows, cols);", "out, cols, rows);")).fails(strict=False)
 
 
+@pytest.mark.slow
 def test_a_partial_spec_is_completed():
     result = judge(
         LAUNCHED, edited(LAUNCHED, *WIDEN), "- {kernel: row_sum, args: {cols: 777, x: {fill: uniform}}}"
@@ -121,3 +125,14 @@ def test_code_in_no_kernel_is_inconclusive():
     assert [(row.kernel, row.verdict) for row in judge_all(before, edited(before, "* 2", "* 3"))] == [
         ("twice", "inconclusive")
     ]
+
+
+@pytest.mark.slow
+def test_many_kernels_are_shared_out_with_progress():
+    before = "".join(f"__global__ void k{i}(int* x) {{ x[threadIdx.x] += 1; }}\n" for i in range(6))
+    seen = []
+    rows = judge_all(
+        before, edited(before, "+= 1", "+= 2"), progress=lambda done, total, _: seen.append((done, total))
+    )
+    assert [(row.kernel, row.verdict) for row in rows] == [(f"k{i}", "different") for i in range(6)]
+    assert seen == [(done, 6) for done in range(7)]

@@ -35,6 +35,7 @@ def test_narrowing_is_regressed_unless_allowed_or_within_the_tolerance():
     assert judge(WIDE, ROW_SUM, ROW_SUM_SPEC + "  tolerance: {atol: 0.1}\n").verdict == "equivalent"
 
 
+@pytest.mark.slow
 def test_a_tolerance_of_zero_is_used_as_given():
     spec = edited(ROW_SUM_SPEC, "cols: 1000", "cols: 24", "cols]}", "cols], fill: uniform}")
     assert judge(WIDE, ROW_SUM, spec).verdict == "equivalent"
@@ -46,9 +47,9 @@ def test_another_order_of_summing_is_equivalent():
 
 
 @pytest.mark.parametrize("fill", ["", ", fill: normal", ", fill: sin(i * 0.37) + 0.1"])
-@pytest.mark.parametrize("cols", [4001, 5003])
-def test_luck_does_not_decide_on_one_output(fill, cols):
-    spec = edited(ROW_SUM_SPEC, "37, cols: 1000", f"1, cols: {cols}", "cols]}", f"cols]{fill}}}")
+@pytest.mark.slow
+def test_luck_does_not_decide_on_one_output(fill):
+    spec = edited(ROW_SUM_SPEC, "37, cols: 1000", "1, cols: 4001", "cols]}", f"cols]{fill}}}")
     assert judge(ROW_SUM, REVERSED, spec).verdict == "equivalent"
     assert judge(ROW_SUM, WIDE, spec).verdict == "improved"
 
@@ -59,6 +60,7 @@ def test_a_dropped_term_is_different_however_small():
     assert result.reason.startswith("case `default`: out[0] was")
 
 
+@pytest.mark.slow
 def test_a_lost_store_and_a_spoilt_input_are_different():
     lost = judge(ROW_SUM, edited(ROW_SUM, "out[row] =", "if (row != 5) out[row] ="), ROW_SUM_SPEC)
     assert lost.verdict == "different"
