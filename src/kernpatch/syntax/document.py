@@ -201,7 +201,7 @@ class Document(ABC):
         return decode(self.source.data)
 
     def text(self, start: int, end: int) -> str:
-        return decode(self.source.data[start:end])
+        return self.source.data[start:end].decode("utf-8", "surrogateescape")
 
     def find(self, *kinds: str) -> Iterator[Node]:
         for root in self.roots:

@@ -18,6 +18,8 @@ class Project:
         self.snapshot = snapshot
         self._documents: dict[str, Document | None] = {}
         self._indexes: dict[Callable[[Project], Any], Any] = {}
+        self._texts: dict[str, bytes] = {}
+        self._holders: dict[str, list[str]] = {}  # the paths that hold a word
 
     def document(self, path: str) -> Document | None:
         if path not in self._documents:
@@ -27,11 +29,18 @@ class Project:
 
     def sources(self, *words: str) -> Iterator[Source]:
         """The source files that hold any of `words`, or all of them. Nothing is parsed."""
-        wanted = [encode(word) for word in words]
-        for path in self.snapshot.paths:
-            document = self.document(path)
-            if document and (not wanted or any(word in document.source.data for word in wanted)):
+        for path in sorted({path for word in words or [""] for path in self._holding(word)}):
+            if document := self.document(path):
                 yield document.source
+
+    def _holding(self, word: str) -> list[str]:
+        if not self._texts:
+            sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
+            self._texts = {source.path: source.data for source in sources}
+        if word not in self._holders:
+            wanted = encode(word)
+            self._holders[word] = [path for path, data in self._texts.items() if wanted in data]
+        return self._holders[word]
 
     def documents(self, language: Language, *words: str) -> Iterator[Document]:
         """The documents in `language`, embedded ones too, of the files that hold any of `words`."""

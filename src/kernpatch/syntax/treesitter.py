@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from operator import itemgetter
+from sys import intern
 from threading import get_ident
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -227,12 +228,12 @@ class SitterNode(Node):
         self, tree: Tree, raw: tree_sitter.Node, start: int, end: int, parent: Node, role: str | None
     ) -> None:
         self.document = tree.masked.document
-        self.kind = raw.type
+        self.kind = intern(raw.type)  # shared, it costs no memory and compares at once
         self.start = start
         self.end = end
         self.parent = parent
         self.named = raw.is_named
-        self.role = role
+        self.role = role and intern(role)
         self.tree = tree
         self.raw = raw
         self._parts: list[Node] | None = None
