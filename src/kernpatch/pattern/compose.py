@@ -1,7 +1,8 @@
 """Rewriting all the matches in a document: nested ones from the inside out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernpatch.model.outcome import Edit
 from kernpatch.pattern.effects import side_effect
@@ -15,13 +16,10 @@ from kernpatch.pattern.template import Template, changed_counts
 from kernpatch.syntax.node import Node
 
 
-@dataclass
-class Composition:
-    changes: list[tuple[list[Edit], list[Match]]] = field(
-        default_factory=list
-    )  # edits, and the matches they serve
-    conflicts: list[tuple[list[Edit], list[Match]]] = field(default_factory=list)  # their edits overlap
-    refused: list[tuple[Match, str]] = field(default_factory=list)
+class Composition(Struct):
+    changes: list[tuple[list[Edit], list[Match]]] = []  # edits, and the matches they serve
+    conflicts: list[tuple[list[Edit], list[Match]]] = []  # their edits overlap
+    refused: list[tuple[Match, str]] = []
 
 
 def compose(
@@ -80,10 +78,23 @@ def require_same_effects(template: Template | None, match: Match, known: dict[No
         _require_pure(match, name, f"the {'template' if template else 'deletion'} {verb}", known)
 
 
-def require_repeatable(template: Template, match: Match) -> None:
-    """Refuse to insert code that evaluates a capture with side effects again."""
+def require_repeatable(template: Template, match: Match, holder: Node) -> None:
+    """Refuse to insert code beside `holder` that evaluates a capture with side effects again, or unguarded."""
     for name in changed_counts(None, template.form("statements")):
         _require_pure(match, name, "the inserted code repeats", {})
+        if _is_guarded(match.node, holder):
+            raise CannotEdit(f"it runs only under a condition, and the inserted `${name}` would always run")
+
+
+def _is_guarded(node: Node, holder: Node) -> bool:
+    while node is not holder and (parent := node.parent) is not None:
+        if parent.kind in ("conditional_expression", "IfExp") and node.role not in ("condition", "test"):
+            return True
+        short = parent.kind in ("binary_expression", "BooleanOperation") and node.role == "right"
+        if short and parent.parts[1].text in ("&&", "||", "and", "or"):
+            return True
+        node = parent
+    return False
 
 
 def _require_pure(match: Match, name: str, deed: str, known: dict[Node, Node | None]) -> None:

@@ -28,7 +28,7 @@ _PURE_FUNCTIONS = {
     "cuda": rf"(?:__)?[fhlu]{{0,3}}2?(?:{_MATH}|l?l?rint|mod|ma|dim|ldexp|saturate|divide|add|sub|mul|div|rcp|neg"
     r"|popc|clz|ffs|brev|mulhi|mul24)(?:f|l|ll|2)?(?:_r[nzud])?|__(?:\w+_as_\w+|ldg|\w*(?:half|float|bfloat16)\w*)"
     r"|make_\w+[1-4]|(?:static|reinterpret|const|bit)_cast|strlen|strn?cmp|dim3|half|size_t|u?int\d+_t"
-    r"|(?i:ceil_?div|div_?up|min|max)",
+    r"|\w+GetError(?:String|Name)|(?i:ceil_?div|div_?up|min|max)",
     "rust": rf"{_MATH}|Some|Ok|Err|from|size_of|align_of|null|null_mut|cfg|concat|stringify|line|file",
     "python": rf"{_MATH}|len|int|float|bool|str|range|isinstance|type|hasattr|getattr|divmod|cdiv|prod",
 }

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Literal
+
+from msgspec import Struct
 
 from kernpatch.model.source import Language, Source, decode, encode
 from kernpatch.pattern.errors import PatternError
@@ -63,8 +64,7 @@ _KEYWORDS = {
 LANGUAGE_NAMES = {"cuda": "CUDA C++", "rust": "Rust", "python": "Python"}
 
 
-@dataclass(slots=True, eq=False)
-class Shape:
+class Shape(Struct, eq=False):
     """A node of a pattern: a hole, a leaf, or something with parts."""
 
     kind: str
@@ -76,8 +76,7 @@ class Shape:
     regex: re.Pattern[str] | None = None  # a leaf with holes in it, such as `"$FORMAT"`
 
 
-@dataclass(slots=True, eq=False)
-class Token:
+class Token(Struct, eq=False):
     text: str
     gap: str  # the white space and comments before it
     node: Node
@@ -86,13 +85,12 @@ class Token:
     brackets: int = 0  # how many are open around it
 
 
-@dataclass(eq=False)
-class Form:
+class Form(Struct, eq=False, dict=True):
     """One way to read a fragment."""
 
     place: Place
-    shapes: list[Shape] = field(default_factory=list)
-    tokens: list[Token] = field(default_factory=list)
+    shapes: list[Shape] = []
+    tokens: list[Token] = []
     tail: str = ""  # comments after the last token
     depth: int = 0
 
@@ -192,6 +190,9 @@ def _nodes_within(root: Node, start: int, end: int) -> list[Node]:
 
 def _is_unfinished(statement: Node) -> bool:
     """A C statement without its `;`, which the parser lets pass as a macro."""
+    types = (statement, *(part for part in statement.parts[-2:-1] if part.role == "type"))
+    if any(node.kind in ("sized_type_specifier", "primitive_type") for node in types):
+        return True  # `long long` is a type, though the parser takes `long long;`
     if statement.document.language != "cuda" or statement.kind.endswith("_specifier"):
         return False
     return not statement.text.endswith((";", "}", ":"))

@@ -165,7 +165,7 @@ class Gaps:
         ):
             return self._take(step.slot, previous, step)
         for index in (None if previous.origin is None else previous.origin + 1, step.origin):
-            if index is not None and self._moves(index, step):
+            if index is not None and self._moves(index, previous, step):
                 return self._take(index, previous, step)
         if step.gap == " " and previous.token.text == "," and self._has_an_item_a_line(number):
             return self.writer.new(f"\n{self.writer.indent}")
@@ -194,9 +194,14 @@ class Gaps:
         if "\n" in step.gap and "\n" not in gap:
             return "\n" in written and not self._adds_lines()
         both_kept = previous.origin is not None and step.origin is not None
-        return both_kept or bool(written) == bool(step.gap) or bool(gap.strip(" "))
+        old, new = (
+            (self.tokens[index - 1].text, self.tokens[index].text),
+            (previous.token.text, step.token.text),
+        )
+        same_style = bool(written) == bool(step.gap) and ("," in old) == ("," in new)
+        return both_kept or same_style or bool(gap.strip(" "))
 
-    def _moves(self, index: int, step: Step) -> bool:
+    def _moves(self, index: int, previous: Step, step: Step) -> bool:
         """Whether a gap that holds a comment or line break can stay with one of its two tokens."""
         gap = self.left.get(index, "")
         if not gap.strip(" \t") or not self._fits(index, step):
@@ -207,7 +212,10 @@ class Gaps:
             return False
         if "\n" in step.gap or "\n" not in gap:
             return ("\n" in gap) == ("\n" in step.gap) and bool(step.gap) == bool(self.tokens[index].gap)
+        owners = (token.node.parent for token in (self.tokens[index - 1], previous.token))
+        other_list = self.tokens[index - 1].text == "," and len({n.kind for n in owners if n}) > 1
         opens = self.tokens[index - 1].text in ("(", "[") or self.tokens[index].text in (")", "]", ".")
+        opens |= other_list
         if opens and not lex(self.document.language, gap, "comment"):
             return self.tokens[index].text == "." == step.token.text
         return bool(step.gap) == bool(self.tokens[index].gap)

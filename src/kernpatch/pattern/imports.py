@@ -187,10 +187,10 @@ def _is_module(node: Node) -> bool:
 def _uses_in(scopes: list[Node]) -> list[Binding]:
     uses = (item for scope in scopes for item in scope.parts if item.kind == "use_declaration")
     certain = (use for use in uses if not any("cfg(test)" in a.text for a in attributes_of(use)))
-    return [binding for use in certain for binding in _rust_bindings(use.text)]
+    return [binding for use in certain for binding in rust_bindings(use.text)]
 
 
-def _rust_bindings(text: str) -> Iterator[Binding]:
+def rust_bindings(text: str) -> Iterator[Binding]:
     words = code_of("rust", text)
     prefixes: list[list[str]] = [[]]
     path: list[str] = []
@@ -211,7 +211,7 @@ def _rust_bindings(text: str) -> Iterator[Binding]:
 
 
 def _missing_uses(line: str, visible: list[Binding]) -> list[str]:
-    wanted, missing = list(_rust_bindings(line)), []
+    wanted, missing = list(rust_bindings(line)), []
     for name, path in wanted:
         parent, _, last = path.rpartition("::")
         if (name, path) in visible or (name in (last, "_") and ("*", f"{parent}::*") in visible):

@@ -21,13 +21,13 @@ from kernpatch.pattern.statements import (
     LOOPS,
     as_statement,
     attributes_of,
+    executed_beside,
     gives_value,
     is_statement,
     is_tail,
     is_unbraced_slot,
     is_whole_macro,
     lacks_semicolon,
-    neighbours,
     siblings,
 )
 from kernpatch.syntax.document import Span
@@ -55,6 +55,7 @@ _HEADED = LOOPS | {
 }
 _DEFINITIONS = ("function_definition", "function_item", "FunctionDef")
 _DECLARES = regex(r"(?:^|[;}])\s*(?!return|else|goto|delete|throw)[\w:]+(?:<[^;]*>)?[\s*&]+[\w\s*&]+[=({;\[]")
+_UNROLL = regex(r"#[ \t]*pragma[ \t]+(?:no)?unroll\b[^\r\n/]*")
 _LOOP_PRAGMA = regex(rb"[ \t]*(?:#[ \t]*pragma[ \t]+(?:unroll|nounroll|omp|acc|GCC|clang|ivdep)\b|_Pragma\b)")
 
 
@@ -162,7 +163,11 @@ def already_beside(statement: Node, text: str, *, after: bool) -> Span | None:
             "".join(one.group().split()) for one in found if one.lastgroup in kinds and one.group() != ";"
         ]
 
-    if text.startswith("@") and any(pieces(d.text) == pieces(text) for d in statement.fields("decorators")):
+    if text.startswith(("@", "#[")):
+        marks = (*statement.fields("decorators"), *attributes_of(statement))
+        if any(pieces(mark.text) == pieces(text) for mark in marks):
+            return statement.start, statement.start
+    if not after and text.split() == ["#pragma", "unroll"] and _unrolling(statement):
         return statement.start, statement.start
     wanted, step = pieces(text), 1 if after else -1
     if "comment" in kinds:
@@ -177,7 +182,7 @@ def already_beside(statement: Node, text: str, *, after: bool) -> Span | None:
         return (first, first) if pieces(document.text(start, first))[-len(wanted) :] == wanted else None
     run: list[Node] = []
     found: list[str] = []
-    for node in islice(neighbours(statement, step), len(wanted) + 8):
+    for node in islice(executed_beside(statement, step), len(wanted) + 8):
         if node.kind != "attribute_item":
             run.append(node)
             found += pieces(node.text)[::step]
@@ -188,6 +193,12 @@ def already_beside(statement: Node, text: str, *, after: bool) -> Span | None:
         return None
     whole = len(found) == len(wanted) or "#" in text
     return (min(run[0].start, run[-1].start), max(run[0].end, run[-1].end)) if whole else None
+
+
+def _unrolling(statement: Node) -> str | None:
+    """The `#pragma unroll` above a loop. A loop can have only one."""
+    found = _UNROLL.search(statement.document.text(extent(statement, "")[0], statement.start))
+    return found and found.group().strip(" \\")
 
 
 def extent(statement: Node, text: str) -> Span:
@@ -210,6 +221,8 @@ def extent(statement: Node, text: str) -> Span:
 def insert_beside(statement: Node, before: str | None, after: str | None) -> list[Edit]:
     """Edits that put code on either side of `statement`, with one pair of braces if it needs them."""
     document = statement.document
+    if before and _UNROLL.match(before) and (pragma := _unrolling(statement)):
+        raise CannotEdit(f"the loop has `{pragma}` already")
     before, after = (
         fit_macro(document, statement.start, as_statements(statement, t)) if t else ""
         for t in (before, after)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
+from kernpatch.pattern.leeway import DECLARATORS, MODIFIERS, may_omit, takes_declarator, trimmed
 from kernpatch.pattern.names import means
 from kernpatch.pattern.statements import (
     as_statement,
@@ -32,16 +33,9 @@ from kernpatch.pattern.view import (
 )
 from kernpatch.syntax.document import Document, Span
 from kernpatch.syntax.node import Node
-from kernpatch.syntax.tokens import word_set
 
 MAX_STEPS = 300_000
 _NEAR_RUN = 32
-_DEFINITIONS = frozenset({"function_definition", "function_item", "FunctionDef", "struct_item", "ClassDef"})
-_MODIFIERS = word_set(
-    """storage_class_specifier launch_bounds attribute_specifier attribute_declaration attribute_macro
-    __global__ __device__
-    __host__ __forceinline__ __noinline__ visibility_modifier function_modifiers Decorator"""
-)
 
 
 class Capture(NamedTuple):
@@ -88,9 +82,14 @@ class Match(Struct, eq=False):
 
 
 def match_at(
-    form: Form, node: Node, bound: Mapping[str, Capture] | None = None, loose: bool = False
+    form: Form,
+    node: Node,
+    bound: Mapping[str, Capture] | None = None,
+    loose: bool = False,
+    lenient: bool = False,
 ) -> Match | None:
-    """The match that starts with `node`. `loose` lets the code have parentheses that the pattern lacks.
+    """The match that starts with `node`. `loose` lets the code have parentheses that the pattern lacks,
+    and `lenient`, for a pattern of one node, optional parts such as `const` or an `else`.
 
     Raises `CannotEdit` if there are too many ways to try.
     """
@@ -110,7 +109,7 @@ def match_at(
         # The grammar takes the sign for part of the number.
         return Match((node,), node.start + 1, node.end, dict(bound), form, [(node.start + 1, node.end)])
     if len(shapes) == 1 and not _is_many(first):
-        return _match_nodes(form, (node,), bound, loose)
+        return _match_nodes(form, (node,), bound, loose, lenient)
     if _is_many(first) and any(is_statement(other) for other in islice(siblings(node, -1), 1)):
         return None
     opening = (
@@ -152,9 +151,9 @@ def _is_many(shape: Shape) -> bool:
 
 
 def _match_nodes(
-    form: Form, nodes: Sequence[Node], bound: Mapping[str, Capture], loose: bool
+    form: Form, nodes: Sequence[Node], bound: Mapping[str, Capture], loose: bool, lenient: bool = False
 ) -> Match | None:
-    matcher = _Matcher(form, nodes[0], loose)
+    matcher = _Matcher(form, nodes[0], loose, lenient)
     found = matcher.run((form.shapes, 0, nodes, 0, None), dict(bound))
     spans = [span for span in matcher.spans if span is not None] if found else None
     if not found or not spans:
@@ -169,10 +168,11 @@ Work = tuple[Sequence[Shape], int, Sequence[Node], int, Any]
 class _Matcher:
     """Walks both trees without recursion; only a `$$$` whose length is open branches."""
 
-    __slots__ = ("document", "loose", "spans", "steps", "used")
+    __slots__ = ("document", "lenient", "loose", "spans", "steps", "used")
 
-    def __init__(self, form: Form, node: Node, loose: bool) -> None:
+    def __init__(self, form: Form, node: Node, loose: bool, lenient: bool = False) -> None:
         self.document = node.document
+        self.lenient = lenient
         self.loose = loose
         self.spans: list[Span | None] = [None] * len(form.tokens)
         self.steps = 0
@@ -199,11 +199,13 @@ class _Matcher:
                 work = (shapes, i + 1, nodes, j, rest)
                 continue
             node = nodes[j]
-            if node.kind in _MODIFIERS and shape.key != node.kind and self.skips(shape, node):
+            if node.kind in MODIFIERS and shape.key != node.kind and may_omit(shape, node):
                 work = (shapes, i, nodes, j + 1, rest)
                 continue
             work = (shapes, i + 1, nodes, j + 1, rest)
             if shape.hole is not None:
+                if node.kind in DECLARATORS and not takes_declarator(shape, node, self.lenient):
+                    return None
                 end = node.end
                 if node.role == "initializer" and node.kind == "declaration" and shapes[i + 1].key == ";":
                     end = node.parts[-2].end  # in `for ($INIT; ...)`, a declaration holds its own `;`
@@ -216,8 +218,16 @@ class _Matcher:
             if self.loose and shape.kind not in PARENTHESES:
                 node = without_parentheses(node)
             start = node.start
-            if node.kind == "qualified_identifier" and shape.kind != node.kind:
-                node = without_std(node) or node
+            if node.kind == "qualified_identifier":
+                if shape.kind != node.kind:
+                    node = without_std(node) or node
+                elif node.parts[0].kind == "::" and shape.parts[0].key != "::":
+                    node = node.parts[1]  # `::cub::Sum` is `cub::Sum`
+            elif self.lenient and node.kind == "generic_function" and shape.kind != node.kind:
+                node = node.parts[0]
+            elif self.lenient and shape.kind == "field_initializer" and not node.parts:
+                work = (shape.parts[::2], 0, (node, node), 0, work)  # `a` is short for `a: a`
+                continue
             if shape.token >= 0:
                 if not self.leaf(shape, node, captures):
                     return None
@@ -233,7 +243,8 @@ class _Matcher:
             elif start != node.start:
                 return self.qualified(shape, node, start, work, captures)
             else:
-                work = (shape.parts, 0, parts_of(node), 0, work)
+                parts = trimmed(shape, node, self.fits) if self.lenient else parts_of(node)
+                work = (shape.parts, 0, parts, 0, work)
         return (captures,)
 
     def qualified(
@@ -259,11 +270,8 @@ class _Matcher:
             self.spans[shape.token] = None
         return allowed
 
-    def skips(self, shape: Shape, node: Node) -> bool:
-        """A pattern for a definition need not name `static`, `pub` or decorators."""
-        if node.parent is None or node.parent.kind not in _DEFINITIONS:
-            return False
-        return core(node).text != shape.key and shape.kind != node.kind
+    def fits(self, shape: Shape, node: Node) -> bool:
+        return self.run(((shape,), 0, (node,), 0, None), {}) is not None
 
     def branch(self, work: Work, captures: dict[str, Capture]) -> tuple[dict[str, Capture]] | None:
         """Try each length for a `$$$`, shortest first."""

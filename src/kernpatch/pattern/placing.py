@@ -60,9 +60,11 @@ def rewrite(template: Template, match: Match, nested: list[Rewrite], spell: Spel
     if orphans:
         _add_comments(writer, result, orphans, statement is not None)
     if statement is not None:
-        {"cuda": _place_c, "rust": _place_rust, "python": _place_python}[template.language](
-            writer, result, statement
-        )
+        _require_same_definition(form, match)
+        if template.language == "cuda":
+            _place_c(writer, form, result, statement)
+        else:
+            (_place_rust if template.language == "rust" else _place_python)(writer, result, statement)
     elif result.statements is not None and _is_rust_value(form, match):
         result.before, result.after = [b"{ "], [b" }"]
     elif match.form.place == "statements":
@@ -207,7 +209,24 @@ def _check_python(writer: Writer, result: Rewrite) -> bool:
     return loose("python", text.lstrip(), "\n") and not _in_brackets(node) and not text.startswith("#")
 
 
-def _place_c(writer: Writer, result: Rewrite, statement: Node) -> None:
+def _require_same_definition(form: Form, match: Match) -> None:
+    """What a definition's pattern left out, such as `static` or `pub`, stays before the template's first token."""
+    old, new = match.form.shapes[0], form.shapes[0] if form.shapes else None
+    if match.start > match.node.start and old.parts and (new is None or new.kind != old.kind):
+        left = " ".join(match.node.document.text(match.node.start, match.start).split())
+        raise CannotEdit(f"`{left[:40]}` would stand before the template, which starts with something else")
+
+
+def _declares_under_case(form: Form, match: Match) -> bool:
+    """A jump to a later `case` may not cross a new declaration."""
+    statement = as_statement(match.node)
+    if statement is None or statement.parent is None or statement.parent.kind != "case_statement":
+        return False
+    declares = any(shape.kind == "declaration" for shape in form.shapes)
+    return declares and not any(node.kind == "declaration" for node in match.nodes)
+
+
+def _place_c(writer: Writer, form: Form, result: Rewrite, statement: Node) -> None:
     document, last = writer.document, as_statement(result.match.nodes[-1]) or statement
     several = result.statements != 1
     if statement.kind in LOOPS and extent(statement, "")[0] < statement.start:
@@ -223,7 +242,9 @@ def _place_c(writer: Writer, result: Rewrite, statement: Node) -> None:
             result.before, result.after = [writer.new("do { ")], [writer.new(" } while (0)")]
         else:
             result.pieces = [text.removesuffix(b";")]
-    elif is_whole_macro(statement) and several and statement.kind.endswith("_statement"):
+    elif (
+        is_whole_macro(statement) and several and statement.kind.endswith("_statement")
+    ) or _declares_under_case(form, result.match):
         result.before, result.after = [writer.new("{ ")], [writer.new(" }")]
     elif is_unbraced_slot(statement) and (several or (result.takes_else and before_else(statement))):
         braces = brace_places(statement, statement.start)

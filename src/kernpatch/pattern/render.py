@@ -2,13 +2,15 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernpatch.pattern.checks import check_argument_order, check_what_goes, protect_macro_arguments
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Token
 from kernpatch.pattern.gaps import Gaps, Writer
 from kernpatch.pattern.layout import loose
+from kernpatch.pattern.leeway import DECLARATORS
 from kernpatch.pattern.macros import (
     expanded_level,
     require_whole_conditionals,
@@ -45,25 +47,24 @@ _ONLY_IN_LISTS = (
 Speller = Callable[[str, Match], str]
 
 
-@dataclass(eq=False)
-class Rewrite:
+class Rewrite(Struct, eq=False):
     """A match and what takes its place."""
 
     match: Match
     start: int
     end: int
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[Piece] = []
     binding: Binding = TIGHT
     statements: int | None = None  # how many it is, if it is statements
     takes_else: bool = False
     closed: bool = False  # it ends in a block, as `if` and `for` do
     all_kept: bool = False  # the template has the pattern's tokens and no others
     size: int = 0
-    inner: list["Rewrite"] = field(default_factory=list)  # the rewrites composed into it
+    inner: list["Rewrite"] = []  # the rewrites composed into it
     # What its place adds: parentheses or braces. They may start earlier, at `head`.
     head: int = 0
-    before: list[Piece] = field(default_factory=list)
-    after: list[Piece] = field(default_factory=list)
+    before: list[Piece] = []
+    after: list[Piece] = []
 
     @property
     def placed(self) -> list[Piece]:
@@ -251,6 +252,8 @@ class Renderer:
     ) -> Piece:
         steps, token = self.steps, self.steps[number].token
         nodes = capture.nodes
+        if len(nodes) == 1 and nodes[0].kind in DECLARATORS and token.node.role != "declarator":
+            raise CannotEdit(f"`${name}` is `{nodes[0].text[:40]}`, but the template needs a name there")
         if len(nodes) != 1 or nodes[0].kind in _ONLY_IN_LISTS:
             self.check_list(number, name, nodes)
             return piece

@@ -1,9 +1,10 @@
 """Finding a pattern's matches in a document, parsing as little of it as possible."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import CannotEdit, PatternError
@@ -60,7 +61,12 @@ class Pattern:
         return all(needle in data for needle in self._needles)
 
     def match(
-        self, node: Node, bound: Mapping[str, Capture] | None = None, *, loose: bool = False
+        self,
+        node: Node,
+        bound: Mapping[str, Capture] | None = None,
+        *,
+        loose: bool = False,
+        lenient: bool = False,
     ) -> Match | None:
         """The match that is `node`, or starts with it. Holes named in `bound` must hold the same code again."""
         if self._any_statement is not None and is_whole_statement(node):
@@ -69,7 +75,7 @@ class Pattern:
             return None
         if (self._kinds is None or node.kind in self._kinds) and node.parent is not None:
             for form in self.forms:
-                if found := match_at(form, node, bound, loose):
+                if found := match_at(form, node, bound, loose, lenient):
                     return found
         return None
 
@@ -84,6 +90,23 @@ class Pattern:
         data = document.source.data
         if document.language != self.language or not self.may_match(data):
             return Search([], [])
+        anchor, offsets, nodes = self._anchored(document)
+        found = self._try_all(nodes, lambda node: self.match(node, loose=loose))
+        unread = (
+            self._unread(document, offsets, found.matches)
+            if anchor
+            else [start for start, _ in document.unparsed]
+        )
+        found.unseen.extend((offset, "the code here could not be parsed") for offset in unread)
+        return found
+
+    def candidates(self, document: Document) -> Iterable[Node]:
+        """The nodes that a search tries."""
+        return self._anchored(document)[2]
+
+    def _anchored(self, document: Document) -> tuple[str | None, Sequence[int], Iterable[Node]]:
+        """The rarest token, where it stands, and the nodes around those places."""
+        data = document.source.data
         anchor = min(
             self._anchors or self.literals[:4], key=lambda word: data.count(encode(word)), default=None
         )
@@ -95,14 +118,7 @@ class Pattern:
             nodes = self._around(document, offsets)
         else:
             nodes = (node for root in document.roots_with(anchor, *other_names) for node in root.walk())
-        found = self._try_all(nodes, lambda node: self.match(node, loose=loose))
-        unread = (
-            self._unread(document, offsets, found.matches)
-            if anchor
-            else [start for start, _ in document.unparsed]
-        )
-        found.unseen.extend((offset, "the code here could not be parsed") for offset in unread)
-        return found
+        return anchor, offsets, nodes
 
     def _around(self, document: Document, offsets: Iterable[int]) -> Iterator[Node]:
         """The nodes that are close enough above one of `offsets` to be a match."""

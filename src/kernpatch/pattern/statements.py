@@ -20,6 +20,7 @@ LOOPS = frozenset(
     | {"for_expression", "while_expression", "loop_expression"}
 )
 _CONTROL = LOOPS | {"if_statement", "else_clause", "switch_statement", "labeled_statement"}
+_OTHER_ARM = regex(rb"\n[ \t]*#[ \t]*el")
 _CONDITIONAL = regex(rb"\n[ \t]*#[ \t]*(?:if|el|endif)")
 
 
@@ -115,6 +116,30 @@ def neighbours(statement: Node, step: int) -> Iterator[Node]:
                 yield from part.children[::step]
             elif is_statement(part):
                 yield part
+
+
+def executed_beside(statement: Node, step: int) -> Iterator[Node]:
+    """The `neighbours` that are compiled with `statement`: not those in another arm of its `#if`, nor a bare `;`."""
+    document, near = statement.document, statement
+    other_arms: list[tuple[int, int]] | None = None
+    for other in neighbours(statement, step):
+        gap = (near.end, other.start) if step > 0 else (other.end, near.start)
+        if (
+            other_arms is None
+            and document.language == "cuda"
+            and _OTHER_ARM.search(document.source.data, *gap)
+        ):
+            other_arms = [
+                arm.body
+                for conditional in document.conditionals
+                if conditional.span[0] <= statement.start < conditional.span[1]
+                for arm in conditional.arms
+                if not arm.body[0] <= statement.start < arm.body[1]
+            ]
+        near = other
+        empty = other.end - other.start == 1 and other.text == ";"
+        if not empty and not any(start <= other.start < end for start, end in other_arms or ()):
+            yield other
 
 
 def run_from(statement: Node) -> Iterator[Node]:

@@ -126,6 +126,14 @@ class Template:
                     return True
         return False
 
+    def computes_within(self, match: Match) -> bool:
+        """Whether it only puts an operator beside a capture, as `f($X * 2)` does. Any code may look like that."""
+        form = self.form_for(match.form, match.node)
+        owners = (token.node.parent for token in form.tokens if token.hole)
+        return [shape.kind for shape in form.shapes] == [shape.kind for shape in match.form.shapes] and any(
+            owner is not None and owner.kind in ("binary_expression", "BinaryOperation") for owner in owners
+        )
+
     def _surrounds(self, match: Match) -> bool:
         document, word = match.node.document, match.text
         head, found, tail = self.text.partition(word)

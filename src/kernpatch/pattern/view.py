@@ -108,8 +108,13 @@ def dotted_name(node: Node) -> str | None:
 
 
 def is_member(node: Node) -> bool:
-    """Whether `node` only means something with what precedes it: the `f` of `a.f`, `ns::f` or `g(f=1)`."""
-    role = node.role
+    """Whether `node` only means something with what precedes it: the `f` of `a.f`, `ns::f` or `g(f=1)`.
+
+    So does one word of `unsigned long`, and the `volatile` of an `asm`.
+    """
+    role, parent = node.role, node.parent
+    if parent is not None and parent.kind in ("sized_type_specifier", "gnu_asm_qualifier"):
+        return parent.kind == "gnu_asm_qualifier" or len(parent.parts) > 1
     if role == "name" and node.parent is not None:
         owner = node.parent
         if owner.kind in ("template_function", "template_type"):

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernpatch.model.outcome import Edit
 from kernpatch.pattern.compose import compose, require_repeatable, require_same_effects
@@ -23,11 +24,11 @@ from kernpatch.syntax.node import Node
 Found = Sequence[tuple[Pattern, Match]]
 
 
-@dataclass
-class Result:
-    changes: list[tuple[list[Edit], list[Match]]] = field(default_factory=list)  # in source order
-    refused: list[tuple[Match, str]] = field(default_factory=list)
-    present: list[Match] = field(default_factory=list)
+class Result(Struct):
+    changes: list[tuple[list[Edit], list[Match]]] = []  # in source order
+    refused: list[tuple[Match, str]] = []
+    present: list[Match] = []
+    doubtful: list[Match] = []  # in the template's form, perhaps by chance
 
 
 class Action(ABC):
@@ -57,11 +58,14 @@ class Replace(Action):
         self.deletes = not self.results
 
     def apply(self, found: Found) -> Result:
-        matches = [
-            match for pattern, match in found if self.once or not self.template.is_applied(pattern, match)
-        ]
+        matches, doubtful = [], []
+        for pattern, match in found:
+            if self.once or not self.template.is_applied(pattern, match):
+                matches.append(match)
+            elif self.template.computes_within(match):
+                doubtful.append(match)
         done = compose(self.template, matches, allow_effects=self.allow_effects, spell=self.spell)
-        return Result(done.conflicts or done.changes, done.refused)
+        return Result(done.conflicts or done.changes, done.refused, doubtful=doubtful)
 
 
 class Delete(Action):
@@ -75,7 +79,7 @@ class Delete(Action):
             try:
                 if not self.allow_effects:
                     require_same_effects(None, match, {})
-                nodes = [deletable(node) for node in match.nodes if node.named]
+                nodes = [deletable(node) for node in match.nodes if node.kind != ","]
             except CannotEdit as error:
                 result.refused.append((match, str(error)))
                 continue
@@ -148,11 +152,14 @@ class Insert(Action):
         self._edit(groups, result)
         return result
 
+    def can_fill(self, match: Match) -> bool:
+        return all(name in match.captures for template, _ in self.sides for name in template.names)
+
     def _insertions(self, match: Match) -> Iterator[tuple[Node, bool, str]]:
         for template, after in self.sides:
             holder = holder_of(match.nodes[-1 if after else 0], after=after)
             if not self.allow_effects:
-                require_repeatable(template, match)
+                require_repeatable(template, match, holder)
             plain = not template.names and self.spell is None
             yield (
                 holder,

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import compress, islice
+
+from msgspec import Struct
 
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import PatternError
 from kernpatch.pattern.matcher import Capture, Match
 from kernpatch.pattern.search import Pattern
-from kernpatch.pattern.statements import BLOCKS, is_statement, neighbours, statement_of
+from kernpatch.pattern.statements import BLOCKS, executed_beside, is_statement, neighbours, statement_of
 from kernpatch.pattern.view import core
 from kernpatch.steps.kinds import node_kinds
 from kernpatch.steps.schema import Condition, PatternKeys, Rule
@@ -19,6 +20,15 @@ from kernpatch.syntax.node import Node
 
 Captures = dict[str, Capture]
 Key = tuple[str | int, ...]
+_FRAMES = (
+    "if_statement",
+    "if_expression",
+    "If",
+    "function_definition",
+    "function_item",
+    "FunctionDef",
+    "impl_item",
+)
 _MAX_DEPTH = 30
 _RUN_REACH = 200  # how many statements back a run that holds a match may start
 
@@ -32,13 +42,13 @@ def blaming(*key: str | int) -> Iterator[None]:
         raise OptionError(str(error), *key) from None
 
 
-@dataclass(frozen=True)
-class Test:
+class Test(Struct, frozen=True):
     """A condition on a piece of code. If it holds, it has added the captures in `binds`."""
 
     holds: Callable[[Capture, Captures], bool]
     binds: frozenset[str] = frozenset()
     runs: tuple[Pattern, ...] = ()  # its patterns of several statements
+    frames: tuple[Pattern, ...] = ()  # its patterns of an `if` or a function
 
     def first(self, nodes: Iterable[Node], captures: Captures) -> bool:
         return any(
@@ -47,7 +57,7 @@ class Test:
 
 
 def compile_test(language: Language, condition: Condition, key: Key) -> Test:
-    if len(key) > 2 * _MAX_DEPTH:
+    if sum(isinstance(part, str) for part in key) > _MAX_DEPTH:
         raise OptionError(f"conditions nest deeper than the limit of {_MAX_DEPTH}", *key[:1])
     if isinstance(condition, str):
         with blaming(*key):
@@ -111,7 +121,8 @@ def _matches(pattern: Pattern) -> Test:
         return found is not None
 
     is_run = pattern.forms[0].place == "statements" and len(pattern.forms[0].shapes) > 1
-    return Test(_each(test).holds, pattern.names, (pattern,) if is_run else ())
+    is_frame = not is_run and pattern.forms[0].shapes[0].kind in _FRAMES
+    return Test(_each(test).holds, pattern.names, (pattern,) * is_run, (pattern,) * is_frame)
 
 
 def _any(tests: list[Test], key: Key) -> Test:
@@ -121,6 +132,7 @@ def _any(tests: list[Test], key: Key) -> Test:
         lambda code, captures: any(test.holds(code, captures) for test in tests),
         frozenset.intersection(*(test.binds for test in tests)),
         tuple(run for test in tests for run in test.runs),
+        tuple(frame for test in tests for frame in test.frames),
     )
 
 
@@ -157,6 +169,12 @@ def _inside(test: Test) -> Test:
         node = code.parts[0] if code.parts else code.document.node_at(code.start)
         if node is None:
             return False
+        for frame in test.frames:  # it is inside `if (a) { $$$ }` whether or not an `else` follows
+            for outer in node.ancestors():
+                found = frame.match(outer, captures, lenient=True)
+                if found and found.start <= code.start and code.end <= found.end and found.node is not node:
+                    captures.update((name, found[name]) for name in frame.names)
+                    return True
         if not test.runs:
             return test.first(node.ancestors(), captures)
         statements = (outer for outer in (node, *node.ancestors()) if is_statement(outer))
@@ -176,7 +194,7 @@ def _beside(test: Test, step: int) -> Test:
 
     def holds(code: Capture, captures: Captures) -> bool:
         statement = statement_of(code.parts[-1 if step > 0 else 0])
-        others = neighbours(statement, step) if statement else ()
+        others = executed_beside(statement, step) if statement else ()
         stack = [*islice((other for other in others if other.kind != "attribute_item"), 1)]
         while stack:
             if test.first([node := stack.pop()], captures):

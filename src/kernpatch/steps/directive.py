@@ -62,10 +62,14 @@ def _regex(text: str) -> re.Pattern[bytes]:
         pieces, previous = [], ""
         for word in code_of("cuda", line) or [line.strip()]:
             if re.fullmatch(r"\w\w", previous[-1:] + word[:1]):  # two words need a blank, unless one is empty
-                pieces.append(rb"\b" + _BLANK + b"*" if word.startswith("kpn_") else _BLANK + b"+")
+                pieces.append(rb"\b(?!\()" + _BLANK + b"*" if word.startswith("kpn_") else _BLANK + b"+")
             elif previous:
                 pieces.append(_BLANK + b"*")
             pieces.append(_word(word, seen))
+            if previous == "define":  # the name ends at its parameters, and a value stands apart from it
+                pieces[-1] = (
+                    pieces[-1] if word.startswith("kpn_") else pieces[-1].replace(_ANY, rb"\w") + rb"\b"
+                )
             previous = word
         lines.append(b"".join(pieces))
     return re.compile(rb"[ \t]*(?://[^\n]*)?\s+".join(lines) + _END)

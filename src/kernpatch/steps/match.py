@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from kernpatch.codemod import Codemod, Context
 from kernpatch.model.errors import OptionError, did_you_mean
-from kernpatch.model.outcome import Finding, Outcome, Present, Refusal, Site
-from kernpatch.model.source import Language
+from kernpatch.model.outcome import Finding, Outcome, Present, Refusal, Remark, Site
+from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.fill import fill_message
 from kernpatch.pattern.holes import names_in
 from kernpatch.pattern.imports import python_bindings
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.names import spelling
+from kernpatch.pattern.near import in_directives, near_misses, only_the_name
 from kernpatch.pattern.search import Pattern, shortened
+from kernpatch.pattern.statements import statement_of
 from kernpatch.pattern.template import Template
 from kernpatch.steps.actions import Action, Delete, Insert, Replace, check_insertion
 from kernpatch.steps.conditions import Conditions, blaming
@@ -20,6 +22,7 @@ from kernpatch.steps.fixes import Change, as_fixes, imports_of
 from kernpatch.steps.schema import PatternKeys
 from kernpatch.steps.space import in_space
 from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
 
 
 class MatchStep(Codemod):
@@ -40,18 +43,13 @@ class MatchStep(Codemod):
             keys, keys.language, frozenset().union(*(p.names for p in self.patterns))
         )
         self.imports = imports_of(keys, keys.language)
-        self.imported = (
-            {
-                name.partition(".")[0]
-                for line in self.imports.splitlines()
-                for name, _ in python_bindings(line)
-            }
-            if keys.language == "python"
-            else set()
-        )
+        lines = self.imports.splitlines() if keys.language == "python" else []
+        self.imported = [binding for line in lines for binding in python_bindings(line)]
         self.action = self._action()
         self.deletes = self.action is not None and self.action.deletes
-        self.searched = [*self.patterns, *(self.action.results if self.action else ())]
+        self.acts = self.action is not None or keys.message is not None
+        results = self.action.results if self.action else ()
+        self.searched = [*self.patterns, *(own for own in results if not self._is_wanted(own))]
         if keys.message is not None:
             with blaming("message"):
                 self._require_bound([name for name in names_in(keys.message) if name != "_"], "message")
@@ -85,25 +83,51 @@ class MatchStep(Codemod):
                     raise OptionError(f"`${name}` is not captured by `{shortened(pattern.text)}`{hint}", key)
 
     def _spell(self, name: str, match: Match) -> str:
-        if name.partition(".")[0] in self.imported:
+        if any(alias.partition(".")[0] == name.partition(".")[0] for alias, _ in self.imported):
             return name
+        for alias, path in self.imported:
+            if "." in name and f"{name}.".startswith(f"{path}."):
+                return alias + name[len(path) :]
         return spelling(name, match.node, {token.text.partition(".")[0] for token in match.form.tokens})
+
+    def _is_wanted(self, result: Pattern) -> bool:
+        """Whether each file that holds `result` passes for a pattern anyway, as `__expf` does for `expf`."""
+        return any(pattern.may_match(encode("\n".join(result.literals))) for pattern in self.patterns)
 
     def wants(self, data: bytes) -> bool:
         return any(pattern.may_match(data) for pattern in self.searched)
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         found: dict[tuple[int, int], tuple[Pattern, Match]] = {}
+        near: dict[Node, Match] = {}
+        passed: list[tuple[Pattern, Match]] = []  # matches that a condition turned down
         for pattern in self.patterns:
             matches, unseen = pattern.search(document)
             yield from (Refusal(document.site(*place)) for place in unseen)
+            for match in near_misses(pattern, document, matches) if self.acts else ():
+                if isinstance(self.action, Delete) and (name := only_the_name(match)):
+                    matches.append(name)
+                else:
+                    near[match.node] = match
+            for offset in in_directives(pattern, document) if self.action else ():
+                if self.conditions.empty and not self.keys.space and context.selects_at(document, offset):
+                    yield _doubt(context, document.site(offset, "it stands in a directive; use `text` there"))
             for match in matches:
                 try:
                     if (match.start, -match.end) not in found and self._selects(match, context):
                         found[match.start, -match.end] = pattern, match
+                    elif context.counting and (match.start, -match.end) not in found:
+                        passed.append((pattern, match))
                 except CannotEdit as error:
                     yield Refusal(document.site(match.start, str(error)))
         ordered = [found[key] for key in sorted(found)]
+        if near:
+            yield from self._near(context, near, [match for _, match in ordered])
+        if passed and isinstance(self.action, Insert):
+            # What a first run inserted may be the very thing that `not_followed_by` rules out.
+            earlier = [(p, m) for p, m in passed if self._is_counted(m, context) and self.action.can_fill(m)]
+            for match in self.action.apply(earlier).present:
+                yield Present(document.site(match.start, f"has the wanted form, up to offset {match.end}"))
         if self.action is not None:
             yield from self._edit(document, context, self.action, ordered)
         elif self.imports:
@@ -111,6 +135,22 @@ class MatchStep(Codemod):
         else:
             outcome = Present if self.keys.message is None else Finding
             yield from (outcome(self._site(match, "matches")) for _, match in ordered)
+
+    def _near(self, context: Context, near: dict[Node, Match], matches: list[Match]) -> Iterator[Outcome]:
+        """The near misses that no pattern of the step matches, and that are not its own results."""
+        matched = {statement_of(m.node) if m.node.kind == "ImportAlias" else m.node for m in matches}
+        results = self.action.results if self.action else ()
+        for node, match in near.items():
+            try:
+                done = node in matched or any(own.match(node, loose=True) for own in results)
+                if done or not self._selects(match, context):
+                    continue
+            except CannotEdit:
+                continue
+            reason = (
+                f"`{shortened(node.text)}` is close to the pattern; if it is meant too, add a pattern for it"
+            )
+            yield _doubt(context, node.document.site(node.start, reason))
 
     def _selects(self, match: Match, context: Context, rewritten: bool = False) -> bool:
         document = match.node.document
@@ -134,6 +174,11 @@ class MatchStep(Codemod):
     ) -> Iterator[Outcome]:
         result = action.apply(found)
         yield from (Refusal(document.site(match.start, reason)) for match, reason in result.refused)
+        for match in result.doubtful:
+            site = document.site(
+                match.start, "it looks like the step's own result; `once: true` changes it too"
+            )
+            yield _doubt(context, site) if result.changes else Remark(site)
         changes = [
             Change(edits, [self._site(match, action.summary) for match in matches], matches[0].node)
             for edits, matches in result.changes
@@ -158,6 +203,11 @@ class MatchStep(Codemod):
             yield from list(as_fixes(document, [Change([], [site], match.node)], self.imports)) or [
                 Present(site)
             ]
+
+
+def _doubt(context: Context, site: Site) -> Outcome:
+    """A site that may have been meant. Where `expect` says how many were, it must not fail a second run."""
+    return Remark(site) if context.counting else Refusal(site)
 
 
 def _patterns(keys: PatternKeys, language: Language) -> list[Pattern]:

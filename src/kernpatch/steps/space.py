@@ -5,7 +5,10 @@ from functools import lru_cache
 
 from kernpatch.model.regex import regex
 from kernpatch.pattern.errors import CannotEdit
+from kernpatch.pattern.macros import definitions
+from kernpatch.pattern.statements import statement_of
 from kernpatch.syntax.document import Document, Macro
+from kernpatch.syntax.node import Node
 
 _DEVICE_PASS = regex(r"(?:defined\W*)?__CUDA_ARCH__\b[^|]*")
 _SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".hip", ".maca", ".mu", ".rs", ".py")
@@ -19,6 +22,8 @@ def in_space(document: Document, offset: int, wanted: str, *, edits: bool) -> bo
     other = "host" if wanted == "device" else "device"
     if document.function_at(offset) is None and (macro := document.macro_at(offset)):
         raise CannotEdit(f"the macro `{macro.name}` may be used in {other} code too")
+    if document.function_at(offset) is None and (call := _invocation(document, offset)):
+        raise CannotEdit(f"the macro `{call.parts[0].text}` may put it in {other} code")
     if edits:
         raise CannotEdit(f"this `__host__ __device__` function is {other} code too")
     return True
@@ -28,8 +33,13 @@ def _spaces(document: Document, offset: int, depth: int) -> frozenset[str]:
     function = document.function_at(offset)
     if function is None and (macro := document.macro_at(offset)) and not document.on_device(offset):
         return _macro_spaces(document, macro, depth)
+    if function is None and (call := _invocation(document, offset)) and not document.on_device(offset):
+        return _argument_spaces(call, offset, depth)
     if function is None or function.space != "both":
-        return frozenset({"device" if document.on_device(offset) else "host"})
+        if not document.on_device(offset):
+            return frozenset({"host"})
+        if (function and function.on_device) or not _in_lambda_for_both(document, offset):
+            return frozenset({"device"})
     for conditional in document.conditionals:
         first = conditional.arms[0]
         if conditional.span[0] <= offset < conditional.span[1] and _DEVICE_PASS.fullmatch(
@@ -39,6 +49,40 @@ def _spaces(document: Document, offset: int, depth: int) -> frozenset[str]:
             if in_first or re.search(r"__\W*$", first.condition):
                 return frozenset({"device" if in_first == (first.keyword != "ifndef") else "host"})
     return frozenset({"device", "host"})
+
+
+def _in_lambda_for_both(document: Document, offset: int) -> bool:
+    node = document.node_at(offset)
+    lambdas = (outer for outer in (node.ancestors() if node else ()) if outer.kind == "lambda_expression")
+    return any(
+        part.kind == "attribute_macro" and "host" in part.text.lower()
+        for one in lambdas
+        for part in one.parts
+    )
+
+
+def _invocation(document: Document, offset: int) -> Node | None:
+    """The macro whose arguments hold `offset`, where it stands outside every function."""
+    node = document.node_at(offset)
+    statement = statement_of(node) if node else None
+    call = statement.parts[0] if statement and statement.kind == "expression_statement" else None
+    return call if call and call.kind == "call_expression" and offset > call.parts[-1].start else None
+
+
+def _argument_spaces(call: Node, offset: int, depth: int) -> frozenset[str]:
+    """Where the macro's body uses the argument at `offset`."""
+    document = call.document
+    index = sum(argument.end <= offset for argument in call.parts[-1].children)
+    uses = [
+        at
+        for macro in definitions(document, call.parts[0].text)
+        for name in (macro.parameters or ())[index : index + 1]
+        for at in document.find_words(name)
+        if macro.body_span[0] <= at < macro.body_span[1]
+    ]
+    if depth > 4 or not uses:
+        return frozenset({"device", "host"})
+    return frozenset().union(*(_spaces(document, at, depth + 1) for at in uses))
 
 
 @lru_cache(maxsize=64)

@@ -102,6 +102,8 @@ class TextStep(Codemod):
             yield edit(line, min(after + 1, len(source.data)), "")
         elif self.deletes and ends_line:
             yield edit(skip_blanks_back(source.data, start), end, "")
+        elif self.deletes and line is not None and source.data.startswith((b"//", b"/*"), after):
+            yield edit(start, after, "")
         elif keys.replace is not None:
             yield edit(start, end, self.filled(keys.replace, found))
         newline = f"\n{source.indent(start)}"
