@@ -14,18 +14,24 @@ _RUST_VIEW = re.compile(
 )
 _RUST_CONSUMER = re.compile(
     rb"matmul|Linear|linear|QMatMul|softmax_last|_norm\b|rope|index_|embedding|gather|scatter|slice_set|Cache"
-    rb"|sort_last|flip|[cC]onv[12]d|flash_attn|view|safetensors|\.i\(&"
+    rb"|sort_last|flip|[cC]onv[12]d|flash_attn|view|safetensors|\.i\(&|\.(forward|apply|step)\(|cache|Embedding"
 )
 _PYTHON_VIEW = re.compile(
     rb"\.(m?T|mH)\b|\.(t|transpose|permute|swap\w+|move\w+|narrow|select|chunk|\w*split\w*|unbind|expand(_as)?"
-    rb"|broadcast_to|unfold|diagonal|asfortranarray|flip\w*)\(|[\w)\]]\[[^\]\n]{0,80}(:[^\]\n]{0,80}[,:]|,[^\]\n]{0,80}:|\.\.\.)"
+    rb"|broadcast_to|unfold|diagonal|asfortranarray|flip\w*|einsum|meshgrid|inv(erse)?|cholesky)\("
+    rb"|rearrange\(|channels_last|order=|\.(real|imag)\b|[\w)\]]\[[^\]\n]{0,80}(:[^\]\n]{0,80}[,:]|,[^\]\n]{0,80}:|\.\.\.)"
 )
 _PYTHON_CONSUMER = re.compile(
-    rb"\.view(_as|_as_complex)?\(|data_ptr|safetensors\.torch|Raw(Kernel|Module)|\btriton\b|(?i:kernel)\w*\[|torch\.distributed"
-    rb"( as| import|\.(all_|broadcast|reduce|i?recv))|from torch import distributed"
+    rb"\.view(_as|_as_complex)?\(|data_ptr|safetensors|save_file|cupy|RawKernel|\btriton\b|(?i:kernel)\w*\[|grid\]\("
+    rb"|torch\.distributed( as| import|\.(all_|broadcast|reduce|i?recv))|from torch import distributed"
 )
+_PYTHON_WORDS = b"torch triton cupy .view .reshape data_ptr save_file RawKernel ]( backward(".split()
+_NOT_PYTHON = re.compile(rb"(?m)^(#include|#pragma|use \w+::)")
 _PYTHON_LIBRARY = re.compile(rb"(?m)^[ \t]*(import|from)\b.*\b(torch|triton|cupy)\b")
-_GRADIENT = re.compile(rb"def \w*backward\w*\(\s*ctx\b|@staticmethod[^:]*def backward\(")
+_OTHER_LIBRARY = re.compile(
+    rb"(?m)^[ \t]*(import|from)\b.*\b(numpy|jax|tensorflow|pandas|paddle|mlx|mindspore|xarray)\b|def view\("
+)
+_GRADIENT = re.compile(rb"def \w*backward\w*\(\s*ctx\b|Function\b[\w, .]*\):(?s:.*?)def backward\(")
 
 
 class InsertContiguous(Codemod):
@@ -169,9 +175,9 @@ torch::Tensor twice(const torch::Tensor& x) {
         settings = self.options
         if any(word.encode() in data for word in (*settings.names, *settings.words)):
             return True
-        if b"Tensor" in data and (
-            b"data_ptr" in data or (_RUST_VIEW.search(data) and _RUST_CONSUMER.search(data))
-        ):
+        if b"Tensor" in data and (b"data_ptr" in data or b".data<" in data):
+            return True
+        if b"fn " in data and _RUST_VIEW.search(data) and _RUST_CONSUMER.search(data):
             return True
         return _has_python_site(data, settings.reshape)
 
@@ -204,7 +210,11 @@ torch::Tensor twice(const torch::Tensor& x) {
 
 
 def _has_python_site(data: bytes, reshape: bool) -> bool:
-    if b"import " not in data or not _PYTHON_LIBRARY.search(data):
+    if not any(word in data for word in _PYTHON_WORDS):
+        return False
+    # Code that only gets tensors need not import their library.
+    imported = b"import " in data and _PYTHON_LIBRARY.search(data)
+    if not imported and (_NOT_PYTHON.search(data) or _OTHER_LIBRARY.search(data)):
         return False
     consumer = _PYTHON_CONSUMER.search(data) or (reshape and b".reshape" in data)
     return bool(_GRADIENT.search(data) or (consumer and _PYTHON_VIEW.search(data)))

@@ -75,8 +75,7 @@ void f(const float* x, const torch::Tensor& out) { copy<<<1, 32>>>(nullptr, out.
 --- an input that another call may write | may write
 void f(torch::Tensor x, float* out) {
     elsewhere(x.data_ptr<float>());
-    ⟦auto x_contig = x.contiguous();
-    ⟧launch(x⟦_contig⟧.data_ptr<float>(), out, 4);
+    launch(x.data_ptr<float>(), out, 4);
 }
 --- a function that cannot be seen | may write
 void f(torch::Tensor x) { elsewhere(x.data_ptr<float>()); }

@@ -109,3 +109,8 @@ def test_wrappers_are_left_alone():
 def test_reminds_of_the_version(version, count):
     result = run(STEP, {"Cargo.toml": f"[dependencies]\ncudarc = {version}\n", "src/a.rs": old("")})
     assert len(result.remarks) == count
+
+
+def test_candles_device_is_known_without_its_import():
+    code = 'fn f(dev: &CudaDevice) { dev.htod_sync_copy(&v); dev.get_or_load_func("a", kernels::A); }\n'
+    assert_unchanged(STEP, code, refused="may be a wrapper")

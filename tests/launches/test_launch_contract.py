@@ -161,7 +161,7 @@ def test_unknown_name():
 @pytest.mark.parametrize(
     "files",
     [
-        {"a.rs": rust([], name='"from_a_library"')},
+        {"a.rs": rust([], 'let ptx = Ptx::from_file("vendor.ptx");', name='"from_a_library"')},
         {"a.rs": rust([], name='"scales"'), "built.ptx": ".entry scales("},
         {"a.rs": rust([], name='"scales"'), "more.cu": "#include <ops.h>\nDEFINE_OP(float, scales)\n"},
         {"a.rs": rust([], name='&format!("{prefix}")')},
@@ -170,6 +170,33 @@ def test_unknown_name():
 )
 def test_a_name_that_may_come_from_elsewhere(files):
     assert not findings({"k.cu": kernel(""), **files})
+
+
+def test_unknown_name_that_resembles_none():
+    (finding,) = findings({"k.cu": kernel(""), "a.rs": rust([], name='"normalize"')})
+    assert finding.message == "no kernel is named `normalize`"
+
+
+def cupy(body, imports="import cupy as cp\n"):
+    source = kernel("float* x, float by")
+    return {"a.py": f'{imports}k = cp.RawKernel("""{source}""", "scale")\n{body}\n'}
+
+
+@pytest.mark.parametrize("made", ["cp.arange(4)", "cp.random.rand(4)", "cp.linspace(0, 1, 4)"])
+def test_cupy_arrays_are_64_bit_by_default(made):
+    (finding,) = findings(cupy(f"k((1,), (1,), ({made}, cp.float32(1)))"))
+    assert "reinterpreted" in finding.message
+    assert not findings(cupy(f"k((1,), (1,), ({made[:-1]}, dtype=cp.float32), cp.float32(1)))"))
+
+
+def test_an_annotation_gives_the_type_of_a_python_number():
+    launch = "def run(x, by: float):\n    k((1,), (1,), (x, {}))"
+    assert_rewrites(STEP, cupy(launch.format("by")), cupy(launch.format("cp.float32(by)")))
+
+
+def test_cupy_without_its_import():
+    (finding,) = findings(cupy("k((1,), (1,), (x,))", imports=""))
+    assert "takes 2 and gets 1" in finding.message
 
 
 def test_old_cudarc_finds_only_listed_names():
@@ -205,7 +232,7 @@ def test_missing_extern_c():
         ("int size = n ? n : blockDim.x; if (size > 32) s[0] = 1;", 0),
         ("if (n) { work(); return; } s[0] = 1;", 0),
         ("store_if<32>(s);", 0),
-        ("unknown(s);", 0),
+        ("unknown(s);", 1),
     ],
 )
 def test_no_shared_bytes(body, count):

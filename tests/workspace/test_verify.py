@@ -130,3 +130,11 @@ def test_a_signal_rolls_back_and_ends_the_commands_children(repo, number):
     assert b"Traceback" not in process.communicate()[1]
     assert (process.returncode, repo.read("a.cu")) == (130, kernel())
     assert not is_running(int(repo.read("pid")))
+
+
+def test_an_applied_recipe_verifies_the_files_that_hold_its_fix(here):
+    here.write("a.cu", kernel())
+    here.write("b.cu", kernel("other", "y[0] = 1;"))
+    here.write("r.yaml", FAST_EXP + """    expect: 1\nverify:\n  - run: test "$*" = a.cu\n""")
+    assert results(api.apply(api.plan("r.yaml"))) == ("applied", ["passed"])
+    assert results(api.apply(api.plan("r.yaml")))[1] == ["passed"]

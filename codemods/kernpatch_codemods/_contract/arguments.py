@@ -11,7 +11,14 @@ from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.analysis.scalars import DataType
 
 _NUMPY = {"i": "int", "u": "uint", "f": "float"}
-_RUST_ATOMS = ("identifier", "field_expression", "call_expression", "index_expression", "unary_expression")
+_RUST_ATOMS = (
+    "identifier",
+    "field_expression",
+    "call_expression",
+    "index_expression",
+    "unary_expression",
+    "boolean_literal",
+)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import cached_property
 
-from kernpatch import Finding, Fix, Outcome, Project, Site
+from kernpatch import Finding, Fix, Outcome, Project, Site, Source
 from kernpatch.analysis.kernels import Kernel, all_kernels, kernels_in
 from kernpatch.analysis.launches import Load, host_files, in_module, kernels_of, loads_in
 from kernpatch.analysis.macros import Units
@@ -14,6 +14,9 @@ from kernpatch.analysis.macros import Units
 _BINARIES = (".ptx", ".cubin", ".fatbin")
 # Source that is put together at run time can define any name.
 _GENERATED = re.compile(rb"\.(?:replace|format|substitute|render)\(|[\"']-D")
+_OTHER_SOURCE = re.compile(
+    rb"\.(?:ptx|cubin|fatbin)\b|from_(?:file|binary)|get_or_load|compile_ptx|read_to_string|kernels?::|\bimport\b"
+)
 _WRAPPED = re.compile(rb'extern\s*\\?"C\\?"\s*\{+\s*(?:#\s*include|\\n|["\'{%])')
 _SPECIFIERS = re.compile(r"(?:__global__|void|__launch_bounds__\s*\([^()]*\)|\s)+")
 
@@ -107,6 +110,7 @@ class Loading:
         at_home = (
             close
             or candidates is not self._kernels
+            or (candidates and not self._names_other_source(load))
             or any(
                 re.search(rb"\b%s\.(?:cu|ptx)\b" % re.escape(file.encode()), host.source.data)
                 for file in files
@@ -122,6 +126,17 @@ class Loading:
             kernel.site(f"did you mean `{kernel.name}`?") for kernel in candidates if kernel.name in close
         )
         return Finding(_site(load, f"no kernel is named `{name}`"), related[:1])
+
+    def _names_other_source(self, load: Load) -> bool:
+        """Whether the host file, or the repository, shows a way to get kernels that are not indexed."""
+        return bool(
+            _OTHER_SOURCE.search(load.node.document.source.data)
+            or any(builds_source(self.project, s.path) for s in self._hosts_of_source)
+        )
+
+    @cached_property
+    def _hosts_of_source(self) -> list[Source]:
+        return [source for source in self.project.sources("__global__") if source.language != "cuda"]
 
     def _may_exist(self, load: Load, stem: str) -> bool:
         snapshot, host = self.project.snapshot, load.node.document

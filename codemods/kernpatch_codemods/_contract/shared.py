@@ -61,6 +61,8 @@ class _Walk:
                 and "_cast" not in outer.parent.children[0].text
             ):
                 callees = self._functions(outer.parent.children[0].text.partition("<")[0].rpartition("::")[2])
+                if not callees:  # a library's: it gets the array to use it
+                    return inner is name
                 return self._all_touch(callees, outer.children.index(inner), depth)
             elif outer.kind.endswith(("statement", "declaration")):
                 return False

@@ -120,9 +120,8 @@ class File:
     @cached_property
     def wrapped(self) -> bool:
         """Whether devices here may be another library's wrappers, which have methods of the same names."""
-        return re.search(rb"\bcandle\w*::", self.document.source.data) is not None or self.defines(
-            "struct", "CudaDevice"
-        )
+        candle = re.search(rb"\bcandle\w*::|\.get_or_load_func\(", self.document.source.data)
+        return candle is not None or self.defines("struct", "CudaDevice")
 
     def is_cudarc(self, name: Node) -> bool:
         """Whether a name such as `CudaDevice` is cudarc's, by its path or by the file's imports."""

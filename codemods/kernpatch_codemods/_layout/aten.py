@@ -9,14 +9,18 @@ from kernpatch import Document, Finding, Function, Node, Project
 from kernpatch_codemods._layout import rules, views
 from kernpatch_codemods._layout.aten_checks import Checks
 from kernpatch_codemods._layout.builder import Call
+from kernpatch_codemods._layout.consumers import is_output
 from kernpatch_codemods._layout.graph import Facts, Need, Value, upstream
-from kernpatch_codemods._layout.pointers import Pointers, declared_name
+from kernpatch_codemods._layout.pointers import Pointers, callee_name, declared_name, outlives
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.tables import TORCH
 from kernpatch_codemods._layout.walker import Walker
 
 POINTER_WORDS = ("data_ptr", "const_data_ptr", "mutable_data_ptr")
 _TENSOR = re.compile(r"(const\s+)?(::)?((at|torch)::)?Tensor\b(\s+const)?\s*&{0,2}\s*\w+\s*(=.*)?", re.DOTALL)
+_IN_PLACE = re.compile(
+    r"_$|in_?place|update|accum|residual|state|running|param|avg|moment|step|adam|sgd|self", re.IGNORECASE
+)
 _NAMESPACES = re.compile(r"(at|torch)::")
 
 
@@ -29,7 +33,7 @@ class AtenWalker(Walker):
         self.checks, self.pointers = project.index(Checks), project.index(Pointers)
 
     def run(self) -> None:
-        words = (*POINTER_WORDS, *self.settings.words, *self.settings.names)
+        words = (*POINTER_WORDS, "data", *self.settings.words, *self.settings.names)
         self.walk(f for f in self.document.functions_with(*words) if not f.on_device and not f.body.damaged)
 
     def enter(self, function: Function, call: Call | None) -> None:
@@ -165,7 +169,7 @@ class AtenWalker(Walker):
         if not (operands[0].facts.library if method else _NAMESPACES.match(path)):
             self.hand_over(call)
             return self.new(node)
-        if call.name in POINTER_WORDS:
+        if call.name in POINTER_WORDS or (call.name == "data" and method and callee.text.endswith(">")):
             return self._pointer(call)
         if operands and call.name.endswith(("_", "_out")):
             self.graph.write(operands[0], node)
@@ -179,6 +183,10 @@ class AtenWalker(Walker):
         access = "read" if call.name == "const_data_ptr" else self.pointers.of(node)
         if access is None:
             return self.new(node)
+        if access == "unknown" and self._is_plain_input(tensor, node):
+            access = "read"
+        kept = access == "read" and outlives(node)
+        access = "unknown" if kept else access
         if access != "read":
             self.graph.write(tensor, node, surely=access == "write")
         if tensor.copied and _is_saved(node):
@@ -191,8 +199,39 @@ class AtenWalker(Walker):
         if not _reads_one(node) and not (
             name and not tensor.made and self.checks.in_function(function, name)
         ):
-            self.graph.need(Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True))
+            self.graph.need(
+                Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True, kept=kept)
+            )
         return self.new(node)
+
+    def _is_plain_input(self, tensor: Value, pointer: Node) -> bool:
+        """Whether it goes to a callee that is not in the repository, beside that callee's output."""
+        arguments, function, name = _outside_casts(pointer).parent, self.frame.function, tensor.node.text
+        if arguments is None or arguments.kind != "argument_list" or arguments.parent is None:
+            return False
+        callee = callee_name(arguments.parent)
+        if (
+            not callee.isidentifier()
+            or _IN_PLACE.search(callee)
+            or _IN_PLACE.search(name)
+            or is_output(tensor)
+        ):
+            return False
+        if any(mention.role == "declarator" for mention in self.pointers.mentions(callee)):
+            return False
+        if re.search(rf"\breturn\b[^;]*\b{re.escape(name)}\s*[;,}})]", function.body.text):
+            return False
+        declared = {n.text: p.text for p in function.parameters if (n := declared_name(p))}
+        if name not in declared or _is_mutable(declared[name]):
+            return False
+        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", arguments.text)) - {name}
+        made_here = any((v := self.variable(o)) and v.facts.fresh for o in others)
+        const = "const" in declared[name].split()
+        return made_here or (const and any(_is_mutable(declared.get(o, "")) for o in others))
+
+
+def _is_mutable(parameter: str) -> bool:
+    return "&" in parameter and not re.search(r"\bconst\b", parameter)
 
 
 def _outside_casts(node: Node) -> Node:

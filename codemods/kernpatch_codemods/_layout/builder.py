@@ -33,6 +33,7 @@ class Builder:
     """Adds values to the graph, in the frame that is being walked."""
 
     frame: Frame
+    unsure = False  # the file does not say which library its arrays are from
 
     def __init__(self) -> None:
         self.graph = Graph()

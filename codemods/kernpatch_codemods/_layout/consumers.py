@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kernpatch import Node
 from kernpatch_codemods._layout import rules, views
-from kernpatch_codemods._layout.builder import Builder, Call, flatten
+from kernpatch_codemods._layout.builder import Builder, Call, flatten, members
 from kernpatch_codemods._layout.graph import Access, Need, Value, upstream
 from kernpatch_codemods._layout.shapes import Layout, plausible
 from kernpatch_codemods._layout.shapes import views as view_results
@@ -45,8 +45,12 @@ def _title(call: Call) -> str:
 
 def view_rule(b: Builder, call: Call) -> rules.Rule:
     given = call.arguments
+    if not given and call.name == "view":
+        return rules.anything  # not PyTorch's
     if len(given) == 1 and (given[0].facts.literal or _DTYPE.search(given[0].node.text)):
         return rules.anything  # a view as another type of the same width takes any layout
+    if len(given) == 1 and b.unsure and given[0].facts.number is None and not _is_shape(given[0]):
+        return rules.anything  # NumPy's `view` takes a type
     target = views.target_shape(b, call)
 
     def accepts(layout: Layout) -> bool:
@@ -57,13 +61,19 @@ def view_rule(b: Builder, call: Call) -> rules.Rule:
     return accepts
 
 
+def _is_shape(value: Value) -> bool:
+    return bool(members(value) or value.facts.shape_of)
+
+
 def _gemm_rule(b: Builder, call: Call, left: bool) -> rules.Rule:
     """Both operands of `matmul` have one rank. `broadcast_matmul` copies an operand that it broadcasts."""
     other = call.get(1 if left else 0)
     if other is None:
         return rules.anything
     others = b.graph.layouts(other)
-    ranks = {layout.rank for layout in plausible(others)}
+    # `x.unsqueeze(1)` makes rows of vectors more plausibly than a batch dim of 1 that the other must have too.
+    batched = [x for x in plausible(others) if not (x.guess and call.name == "matmul" and 1 in x.sizes[1:-2])]
+    ranks = {layout.rank for layout in batched or plausible(others)}
     rule = rules.gemm
     if left:
         shared = any(map(rules.repeats_matrix, others))
@@ -84,6 +94,11 @@ def _gemm_rule(b: Builder, call: Call, left: bool) -> rules.Rule:
     return accepts
 
 
+def is_output(value: Value) -> bool:
+    """By its name."""
+    return _OUTPUT.search(value.node.text) is not None
+
+
 def guess_access(value: Value, call: Call, output: bool = True) -> Access:
     """For a callee that cannot be read: an input is what stands beside a new tensor, or gives a result.
 
@@ -91,10 +106,10 @@ def guess_access(value: Value, call: Call, output: bool = True) -> Access:
     """
     tensors = [argument.facts.pointer_to or argument for argument in flatten(call.arguments)]
     made_here = [t for t in tensors if any(v.facts.fresh for v in upstream(t))]
-    if value in made_here or (output and _OUTPUT.search(value.node.text)):
+    if value in made_here or (output and is_output(value)):
         return "unknown"
     discarded = call.node.parent is not None and call.node.parent.kind == "Expr"
-    outputs = made_here or [t for t in tensors if t is not value and _OUTPUT.search(t.node.text)]
+    outputs = made_here or [t for t in tensors if t is not value and is_output(t)]
     return "read" if outputs or not discarded else "unknown"
 
 
@@ -105,7 +120,11 @@ def launch(
     strides = [stride for argument in arguments for stride in argument.facts.strides]
     counts = {argument.facts.counts for argument in arguments}
     addresses = {argument.facts.pointer_to for argument in arguments}
-    arrays = [value for value, access in tensors if value.facts.library or access != "unknown"]
+    arrays = [
+        value
+        for value, access in tensors
+        if value.facts.library or access != "unknown" or value in addresses or is_output(value)
+    ]
     for value, access in tensors:
         own = [(tensor, dim) for tensor, dim in strides if tensor.facts is value.facts]
         own = own or [(tensor, dim) for tensor, dim in strides if _lies_like(value, tensor)]
@@ -114,6 +133,7 @@ def launch(
         need = Need(value, consumer, node, rule, access, value in addresses, [tensor for tensor, _ in own])
         need.peers = [peer for peer in arrays if peer is not value]
         need.flat = "elements" in counts and "dim" not in counts and not strides
+        need.flat &= bool(need.peers) or access == "write"
         b.graph.need(need)
     for value, access in tensors:
         if access != "read":

@@ -20,7 +20,7 @@ def analyse(document: Document, settings: Settings, project: Project) -> tuple[W
             return None
         found = PythonWalker(document, settings, project), PythonSpeller(document)
     elif document.language == "rust":
-        names = Names(document)
+        names = Names(document, told=bool(settings.names or settings.words))
         if names.library is None:
             return None
         found = (

@@ -99,6 +99,7 @@ class Need:
     peers: Sequence[Value] = ()  # the call's other tensors
     flat: bool = False  # an elementwise kernel, which is right whenever all its operands lie alike
     result: Value | None = None  # a view of the operand that the call returns
+    kept: bool = False  # its address outlives the function, and so would outlive a copy
     repairs: bool = False  # the call copies when it must, as `reshape` does
 
 

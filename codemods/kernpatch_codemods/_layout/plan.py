@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal
-from kernpatch_codemods._layout.graph import Graph, Need, Value, upstream, views_of
+from kernpatch_codemods._layout.graph import Frame, Graph, Need, Value, upstream, views_of
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.spell import Speller
 
@@ -52,6 +52,7 @@ class Planner:
         for copy in self.copies.values():
             yield Fix(tuple(copy.edits), (self.document.site(self.speller.offset(copy.value), copy.message),))
         reported = set()
+        inputs: dict[Frame, list[Need]] = {}
         for need in self.graph.needs:
             key = need.call, need.value.node
             if (
@@ -61,7 +62,11 @@ class Planner:
                 and key not in reported
             ):
                 reported.add(key)
-                yield self.report(need, reasons.get(need))
+                if self.document.language == "cuda" and self.is_written_input(need):
+                    inputs.setdefault(need.value.frame, []).append(need)
+                else:
+                    yield self.report(need, reasons.get(need))
+        yield from map(self.report_inputs, inputs.values())
         if self.context.counting:
             yield from self.present()
 
@@ -136,6 +141,14 @@ class Planner:
                     return node
         return None
 
+    def also_written(self, need: Need) -> Need | None:
+        """A kernel that gets the same tensor as an output. Copying only its input would mend half."""
+        named = next((value for value in upstream(need.value) if value.name), None)
+        if named is None or not (need.named or need.peers):
+            return None
+        writer = _writer(views_of(named))
+        return writer if writer in self.failing else None
+
     # Choosing places
 
     def selected(self, value: Value) -> bool:
@@ -186,6 +199,9 @@ class Planner:
         """Plans copies for `need`, or says why there can be none."""
         if write := self.written_through(need):
             return f"line {write.line} writes to its memory, and a copy would lose that"
+        if writer := self.also_written(need):
+            does = "keeps its address" if writer.kept else "may write through it too"
+            return f"line {writer.call.line} {does}"
         origins = self.origins(need)
         message = f"add `{self.speller.call_name(need.value)}`: {self.describe(need)}"
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
@@ -240,7 +256,9 @@ class Planner:
         return f"{source}, which {need.consumer} on line {self.speller.line(call)} cannot take"
 
     def report(self, need: Need, reason: str | None) -> Outcome:
-        if need.access != "read":
+        if need.kept:
+            reason = "the pointer outlives this function, and would dangle"
+        elif need.access != "read":
             does = "writes" if need.access == "write" else "may write"
             reason = f"it {does} through `{_short(need.value)}`, and the write would land in a copy"
             if need.access == "unknown":
@@ -253,6 +271,33 @@ class Planner:
         return Finding(
             site, (self.document.site(self.producer(need.value).node, "the layout comes from here"),)
         )
+
+    def is_written_input(self, need: Need) -> bool:
+        writer = need if need.access != "read" else self.also_written(need)
+        unchecked = self.producer(need.value).label.startswith("the unchecked input")
+        return unchecked and writer is not None and not writer.kept
+
+    def report_inputs(self, needs: Sequence[Need]) -> Finding:
+        """One finding for a C++ function, since one check at its top answers for all its parameters."""
+        by_name: dict[str, Need] = {}
+        for need in sorted(needs, key=lambda need: ("write", "unknown", "read").index(need.access)):
+            by_name.setdefault(self.producer(need.value).node.text, need)
+        ordered = sorted(by_name.items(), key=lambda item: item[1].call.start)
+        parts = [
+            f"{does} through {', '.join(names)}"
+            for does, sure in (("writes", True), ("may write", False))
+            if (names := [f"`{name}`" for name, need in ordered if (need.access == "write") == sure])
+        ]
+        (name, first), *rest = ordered
+        message = (
+            f"`{first.value.frame.function.name}` {' and '.join(parts)} with no contiguity check; not copied, as "
+            f"the write would land in a copy. Add `TORCH_CHECK({name}.is_contiguous())`"
+        )
+        message += " and the like" * bool(rest)
+        if any(need.access == "unknown" for _, need in ordered):
+            message += ", or name what is only read under `variables`"
+        related = (self.document.site(need.value.node, f"the address of `{name}`") for name, need in rest)
+        return Finding(self.document.site(first.value.node, message), tuple(related))
 
     def present(self) -> Iterator[Present]:
         """The copies that are there already, without which a consumer would fail."""

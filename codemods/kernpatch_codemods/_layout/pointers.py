@@ -12,6 +12,13 @@ _COPIES = re.compile(r"(std::)?mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(Async)?|
 _READERS = frozenset(("__ldg", "__ldcs"))
 _BLAS_OUTPUT = re.compile(r"cublas[A-Z]gemm(_v2)?")
 _SAME_ADDRESS = frozenset(("parenthesized_expression", "conditional_expression"))
+_CARRIERS = _SAME_ADDRESS | {
+    "cast_expression",
+    "binary_expression",
+    "initializer_list",
+    "initializer_pair",
+    "compound_literal_expression",
+}
 DEPTH = 12
 
 
@@ -41,6 +48,33 @@ def declared_name(declaration: Node) -> Node | None:
 def callee_name(call: Node) -> str:
     callee = call.field("function") or call
     return re.sub(r"(?s)<.*", "", callee.text).rpartition("::")[2].strip()
+
+
+def outlives(node: Node, depth: int = 0) -> bool:
+    """Whether the address at `node` is returned, or stored where it lasts longer than the function."""
+    while (parent := node.parent) is not None:
+        if parent.kind == "argument_list" and parent.parent and "_cast" in parent.parent.children[0].text:
+            parent = parent.parent
+        elif parent.kind not in _CARRIERS or node.role == "condition" or (parent.kind == "binary_expression" and parent.parts[1].kind not in "+-"):
+            break
+        node = parent
+    function = node.enclosing("function_definition")
+    body = function.field("body") if function else None
+    if parent is None or body is None:
+        return False
+    if parent.kind == "return_statement":
+        return True
+    if parent.kind not in ("init_declarator", "assignment_expression") or node is parent.children[0]:
+        return False
+    target = parent.children[0]
+    name = declared_name(target) if parent.kind == "init_declarator" else None
+    root = re.fullmatch(r"(\w+)(\.\w+|\[\w*\])*", name.text if name else target.text)
+    uses = [use for use in body.find("identifier") if root and use.text == root[1]]
+    holders = (use.enclosing("declaration") for use in uses if use.role == "declarator")
+    local = any(holder and not re.match(r"[^=]*(\bstatic\b|&)", holder.text) for holder in holders)
+    return not local or (
+        depth < 3 and any(outlives(use, depth + 1) for use in uses if use.start > parent.end)
+    )
 
 
 class Pointers:

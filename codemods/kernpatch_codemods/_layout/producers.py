@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
 
-from kernpatch_codemods._layout import views
+from kernpatch_codemods._layout import orders, views
 from kernpatch_codemods._layout.builder import Builder, Call, literal, members
 from kernpatch_codemods._layout.graph import Facts, Layouts, Value
 from kernpatch_codemods._layout.shapes import INFERRED, Layout, packed, solve
@@ -13,8 +13,8 @@ Producer = Callable[[Builder, Call], Value | None]  # None: not the call that th
 
 
 def copy(b: Builder, call: Call) -> Value | None:
-    if call.arguments and call.method:
-        return None  # to another memory format
+    if call.method and not all("contiguous_format" in value.node.text for value in call.arguments):
+        return orders.in_format(b, call)
     value = b.alias(call.node, call.operands[0])
     value.facts, value.repaired = Facts(), b.graph.strided(value)
     b.graph.set_copied([value], True)
@@ -26,12 +26,29 @@ def fresh(b: Builder, call: Call) -> Value:
     return b.packed(call.node)
 
 
-def allocate(b: Builder, call: Call) -> Value:
+def filled(b: Builder, call: Call) -> Value:
     given = call.operands[call.method :]
     sizes = b.shape(given[:1] if given and (members(given[0]) or given[0].facts.shape_of) else given)
-    value = b.fixed(call.node, (packed(sizes),)) if sizes and INFERRED not in sizes else b.packed(call.node)
+    if not sizes or INFERRED in sizes:
+        return b.packed(call.node)
+    if "order" in call.keywords and call.keywords["order"].node.text.strip("'\"") == "F":
+        return b.fixed(call.node, (packed(sizes[::-1]).pick(reversed(range(len(sizes)))),))
+    return b.fixed(call.node, (packed(sizes),))
+
+
+def shaped(b: Builder, call: Call) -> Value:
+    """candle's constructors that end in a shape and a device."""
+    return filled(b, Call(call.node, call.name, call.path, call.operands[-2:-1]))
+
+
+def allocate(b: Builder, call: Call) -> Value:
+    value = filled(b, call)
     value.facts.fresh = True
     return value
+
+
+def convert(b: Builder, call: Call) -> Value:
+    return orders.in_format(b, call) or views.same(b, call)
 
 
 def same_shape(b: Builder, call: Call) -> Value:
@@ -258,7 +275,7 @@ QUERIES: dict[str, Producer] = {
 }
 # A copy belongs after the last of these in a chain of calls.
 VIEWS: dict[str, Producer] = {
-    "same": views.same,
+    "same": convert,
     "swap": views.swap,
     "swap-last": views.swap_last,
     "swap-matrix": views.swap_matrix,
@@ -277,6 +294,7 @@ VIEWS: dict[str, Producer] = {
     "expand": views.expand,
     "strided": views.scattered,
     "duplicate": duplicate,
+    "rearrange": orders.rearrange,
 }
 KINDS: dict[str, Producer] = {
     **QUERIES,
@@ -285,6 +303,11 @@ KINDS: dict[str, Producer] = {
     "copy": copy,
     "contiguous": fresh,
     "allocate": allocate,
+    "filled": filled,
+    "shaped": shaped,
+    "grid": orders.grid,
+    "einsum": orders.einsum,
+    "by-columns": orders.by_columns,
     "same-shape": same_shape,
     "same-rank": same_rank,
     "projection": projection,

@@ -7,7 +7,7 @@ from functools import partial
 from kernpatch import Function, Node
 from kernpatch_codemods._layout.builder import Call, literal, members
 from kernpatch_codemods._layout.graph import Facts, Value
-from kernpatch_codemods._layout.python_calls import PythonCalls, owner
+from kernpatch_codemods._layout.python_calls import GRADIENT, PythonCalls, owner
 from kernpatch_codemods._layout.python_kernels import decorators
 from kernpatch_codemods._layout.tables import words
 
@@ -25,6 +25,19 @@ class PythonWalker(PythonCalls):
     def is_private(self, function: Function) -> bool:
         return function.name.startswith("_") and not function.name.endswith("__") and not decorators(function)
 
+    def is_meant_to_fail(self, call: Call) -> bool:
+        for outer in call.node.ancestors():
+            if outer.kind == "With" and any(
+                re.search(r"[rR]aises\w*\(", i.text) for i in outer.fields("items")
+            ):
+                return True
+            handlers = outer.fields("handlers") if outer.kind == "Try" else []
+            if any(
+                h.start > call.node.start and re.search(r"\.(reshape|contiguous)\(", h.text) for h in handlers
+            ):
+                return True
+        return False
+
     def enter(self, function: Function, call: Call | None) -> None:
         parameters = [(p, name) for p in function.parameters if (name := p.field("name"))]
         method = owner(function) is not None and "staticmethod" not in decorators(function)
@@ -34,19 +47,28 @@ class PythonWalker(PythonCalls):
             given = call.get(1000 if starred else position, name.text) if call else None
             if given is None and position == 0 and method:
                 given = self.new(name, Facts(type=owner(function)))
-            elif given is None and position and call is None and not starred and self._is_backward(function):
-                given = self.suspect(name, f"the incoming gradient `{name.text}`")
+            elif given is None and position and call is None and self._is_gradient(function, name.text):
+                given = self.suspect(name, f"{GRADIENT} `{name.text}`")
                 given.facts.library = "torch"
+                given = self.new(name, Facts(element=given)) if starred else given
             bound = self.bind(
                 name, given or self._declared(parameter, called=bool(call)), statement=function.body
             )
             bound.suspect = given is not None and given.node is name and bool(given.label)
 
+    def _is_gradient(self, function: Function, name: str) -> bool:
+        """One that no decorator copies, and whose last stride the code does not look at."""
+        return (
+            self._is_backward(function)
+            and not any(re.search(r"contig|input_guard", text) for text in decorators(function))
+            and not re.search(rf"\b{name}\.stride\(-1\)\s*[!=]=\s*1", function.body.text)
+        )
+
     def _is_backward(self, function: Function) -> bool:
         """Of a `torch.autograd.Function`, or of a custom operator: its first parameter is the context."""
         first = function.parameters[0].text.partition(":")[0].strip()
-        static = function.name == "backward" and "staticmethod" in decorators(function)
-        return "backward" in function.name and (first == "ctx" or (static and self._is_autograd(function)))
+        method = function.name == "backward" and self._is_autograd(function)
+        return method or ("backward" in function.name and first == "ctx")
 
     @staticmethod
     def _is_autograd(function: Function) -> bool:
@@ -202,7 +224,9 @@ class PythonWalker(PythonCalls):
         for target in node.fields("comparisons"):
             right = self._part(target, "comparator")
             left.facts.optional |= right.facts.literal == "None"
-            if target.children[0].text.strip() == "==":
+            if left.facts.library == "torch" and target.children[0].text.strip() in ("<", ">", "<=", ">="):
+                result = self.operate(node, [left, right])
+            elif target.children[0].text.strip() == "==":
                 result = self.new(node, Facts(ranks=self.arithmetic(node, "==", left, right).facts.ranks))
         return result
 
@@ -252,7 +276,8 @@ class PythonWalker(PythonCalls):
             self._bind(inner, value, statement, declare)
 
     def _set_item(self, target: Node, base: Value, value: Value) -> None:
-        if base.facts.items is not None or base.facts.element:
+        keyed = re.search(r"""\[f?["'][^\]]*\]$""", target.text) and not base.facts.library
+        if keyed or base.facts.items is not None or base.facts.element:
             self.collect(target, base, value)
         else:
             self.graph.write(base, target)

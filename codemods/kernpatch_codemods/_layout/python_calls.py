@@ -12,10 +12,24 @@ from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.tables import CUPY, TORCH, Library, words
 from kernpatch_codemods._layout.walker import Walker
 
+GRADIENT = "the incoming gradient"
 _PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "strides"))
 _FOREIGN = frozenset(("jax", "tensorflow", "pandas", "paddle", "mlx", "xarray", "scipy", "mindspore", "PIL"))
 _EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
 _LOADERS = re.compile(r"cpp_extension::load(_inline)?$|Builder::(jit_)?load$|ctypes::CDLL$|LoadLibrary$")
+# What a fragment without any import means by these.
+_USUAL_IMPORTS = {
+    "torch": "torch",
+    "nn": "torch.nn",
+    "F": "torch.nn.functional",
+    "dist": "torch.distributed",
+    "np": "numpy",
+    "jnp": "jax.numpy",
+    "cp": "cupy",
+    "cupy": "cupy",
+    "rearrange": "einops.rearrange",
+    "save_file": "safetensors.torch.save_file",
+}
 _HARMLESS = words("print len isinstance type id str repr hash min max range format save_for_backward")
 _TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
 
@@ -29,15 +43,19 @@ def owner(function: Function) -> str | None:
 class PythonCalls(Walker):
     def __init__(self, document: Document, settings: Settings, project: Project) -> None:
         super().__init__(document, settings)
-        self.library = (
-            TORCH if document.find_words("torch", "triton") or not document.find_words("cupy") else CUPY
-        )
+        torch, cupy = document.find_words("torch", "triton"), document.find_words("cupy", "RawKernel")
+        self.library = CUPY if cupy and not torch else TORCH
+        self.unsure = not torch
+        self._fragment = not document.find_words("import")
+        self._cupy = bool(cupy)
         self.kernels = Kernels(document, project)
         self.globals: dict[str, Value] = {}
         self.helpers = {(owner(function), function.name): function for function in document.functions}
 
     def imported(self, node: Node) -> str | None:
         """What a name that is no variable here stands for."""
+        if self._fragment:
+            return None if (None, node.text) in self.helpers else _USUAL_IMPORTS.get(node.text)
         path = self.document.qualified_name(node)
         if path and path != node.text:
             return path
@@ -71,6 +89,10 @@ class PythonCalls(Walker):
             call = Call(node, name, name, [base], method=True)
             if result := self._through(call, tables, base.facts.library):
                 return result
+        if name in ("real", "imag") and tables is CUPY and base.facts.number is None:
+            part = self.each(node, base, lambda x: x._replace(strides=tuple(2 * s for s in x.strides)))
+            part.facts.library, part.label, part.made = base.facts.library or "cupy", f"`{name}`", True
+            return part
         if name == "data" and base.facts.library == "cupy":
             return self.new(node, Facts(pointer_to=base))
         return (
@@ -141,6 +163,8 @@ class PythonCalls(Walker):
         result = self.recipe_call(call) or (
             self._method(call, base) if call.method else self._function(call, callee)
         )
+        if result is None and self._cupy and _is_raw_launch(call):
+            return self._raw_kernel(call, "")
         return result or self._unknown(call, callee, base)
 
     def _method(self, call: Call, receiver: Value) -> Value | None:
@@ -157,6 +181,8 @@ class PythonCalls(Walker):
         if members(receiver) or facts.items is not None:
             if name == "append" and len(call.operands) == 2:
                 self.collect(node, receiver, call.operands[1])
+            for value in flatten(call.arguments) if name in ("update", "extend") else ():
+                self.collect(node, receiver, value)
             return self.alias(node, receiver) if name in _TRANSPARENT else self.new(node)
         if name == "numpy" or (name == "get" and facts.library == "cupy"):
             return self.new(node, Facts(library="numpy"))
@@ -205,6 +231,8 @@ class PythonCalls(Walker):
             self.hand_over(call)
             return self.new(node, Facts(type=call.name))
         library = self.library_of(path) if "::" in path else None
+        if path == "einops::rearrange":
+            return self._through(call, TORCH) if self.library is TORCH and not self.unsure else None
         if path.startswith("torch::ops::") and "::aten::" not in path:
             return None
         if library in ("torch", "cupy", "numpy") or path.startswith("safetensors::"):
@@ -265,18 +293,18 @@ class PythonCalls(Walker):
             named = (
                 _EXTENSION.search(module)
                 or re.search(r"backward|bwd", call.name)
+                or (callee.kind == "Attribute" and re.search(r"_grad(_|$)", call.name))
                 or self.kernels.is_built(module)
             )
             return bool(named) and not call.name[0].isupper() and not self.kernels.is_python(module)
         # A module that is loaded later, into a global.
         holder = callee.children[0].text if callee.kind == "Attribute" else ""
-        return (
-            bool(re.search(r"(_C|cuda|_cpp|_ext|_op|cuda_module|_kernels)$", holder)) and call.name != "apply"
-        )
+        loaded = re.search(r"(_C|cuda|_cpp|_ext|_op|(cuda|ext)_module|_kernels|backend)$", holder)
+        return bool(loaded) and call.name != "apply"
 
     def _from_gradient(self, value: Value) -> bool:
         for _ in range(32):
-            if any(v.suspect for v in upstream(value)):
+            if any(v.label.startswith(GRADIENT) for v in upstream(value)):
                 return True
             strided = [source for source in value.sources if self.graph.strided(source)]
             if not strided:
@@ -287,10 +315,9 @@ class PythonCalls(Walker):
     def _triton(self, call: Call, kernel: Node) -> Value:
         """`kernel[grid](...)`. Without the kernel's source, that form could be any lookup of a function."""
         function = self.kernels.triton(kernel)
-        grid = re.search(r"grid|,|lambda", call.node.children[0].text.removeprefix(kernel.text))
-        if function is None and not (
-            grid and (self.document.find_words("triton") or "kernel" in kernel.text.lower())
-        ):
+        index = call.node.children[0].text.removeprefix(kernel.text)
+        hinted = index == "[grid]" or self.document.find_words("triton") or "kernel" in kernel.text.lower()
+        if function is None and not (hinted and re.search(r"grid|,|lambda", index)):
             self.hand_over(call)
             return self.new(call.node)
         accesses = self.kernels.triton_accesses(function) if function else None
@@ -326,6 +353,12 @@ class PythonCalls(Walker):
                 tensors.append((value, access))
         consumers.launch(self, call.node, f"the RawKernel `{name or call.name}`", tensors, arguments)
         return self.new(call.node)
+
+
+def _is_raw_launch(call: Call) -> bool:
+    """`kernel((blocks,), (threads,), (x, y))`."""
+    given = call.operands[call.method :]
+    return len(given) == 3 and all(value.node.kind == "Tuple" for value in given)
 
 
 def _is_starred(value: Value) -> bool:

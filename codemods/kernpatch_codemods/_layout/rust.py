@@ -30,6 +30,11 @@ class RustWalker(RustCalls):
         in_trait = block is not None and (block.kind == "trait_item" or block.field("trait") is not None)
         return not in_trait and function.node.children[0].kind != "visibility_modifier"
 
+    def is_meant_to_fail(self, call: Call) -> bool:
+        parent = call.node.parent
+        then = parent.children[-1].text if parent and parent.kind == "field_expression" else ""
+        return then in ("is_err", "unwrap_err", "expect_err")
+
     def enter(self, function: Function, call: Call | None) -> None:
         parameters = [p for p in function.parameters if p.kind in ("parameter", "self_parameter")]
         for position, parameter in enumerate(parameters):
@@ -58,7 +63,7 @@ class RustWalker(RustCalls):
         return self.evaluate(node.children[-1]) if node.children else self.new(node)
 
     _parenthesized_expression = _reference_expression = _unsafe_block = _else_clause = _inner
-    _expression_statement = _inner
+    _expression_statement = _await_expression = _inner
 
     def _identifier(self, node: Node) -> Value:
         if node.text == "None":

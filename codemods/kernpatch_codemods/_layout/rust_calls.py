@@ -20,6 +20,9 @@ _SAME = words(
     into_iter rev collect as_slice to_vec as_tensor ok_or ok_or_else skip"""
 )
 _WRAPS = frozenset(("Ok", "Some", "Box::new", "Arc::new", "Rc::new"))
+_PICKS = frozenset(("first", "last", "get", "pop"))
+# Where no declaration is in sight, a layer is known by the names that models give it.
+_LINEAR_NAME = re.compile(r"(\w+_)?(linear|proj|projection|dense|fc|head|classifier)_?\d*")
 _PLAIN_TENSOR = re.compile(r"(\w+::)*(\w*Result<\s*(\w+::)*Tensor\s*(,.*)?>|Tensor)", re.DOTALL)
 
 
@@ -149,6 +152,7 @@ class RustCalls(Walker):
         if many and not receiver.fallible:
             return self.new(node, Facts(element=value))
         value.made = name == "and_then" and receiver.fallible and result.made
+        result.chained |= value.made  # the copy follows the chain, not the closure
         return value
 
     def _method(self, call: Call) -> Value | None:
@@ -161,6 +165,9 @@ class RustCalls(Walker):
             return self._method(
                 Call(node, forward, forward, [call.operands[1], receiver, *call.operands[2:]], True)
             )
+        unseen = name == "forward" and not (facts.type or facts.library or facts.closure)
+        if unseen and _LINEAR_NAME.fullmatch(receiver.node.text.rpartition(".")[2].strip()):
+            facts.type = "Linear"
         if facts.type:
             call.path = f"{facts.type}::{name}"
         elif facts.library == self.library.name:
@@ -180,6 +187,8 @@ class RustCalls(Walker):
             self.escape(call.operands[1])
             facts.items, facts.element = None, self.either(node, [*members(receiver), call.operands[1]])
             return self.new(node)
+        if name in _PICKS and facts.element and facts.element.facts.type:
+            return self.alias(node, facts.element)
         if name == "enumerate":
             pair = [self.new(node), self.item(receiver, node)]
             return self.new(node, Facts(element=self.new(node, Facts(items=pair))))
@@ -204,7 +213,8 @@ class RustCalls(Walker):
             return None
         # A crate's own `Linear` or `QMatMul` wraps candle's. Its own cache is another thing altogether.
         crate = call.path.partition("::")[0]
-        if crate in self.names.fields or (call.name == "append" and not crate.startswith("candle")):
+        own_cache = call.name == "append" and not crate.startswith(("candle", "KvCache", "RotatingKvCache"))
+        if crate in self.names.fields or own_cache:
             return None
         return self.wrapped(self.library_call(call, self.library))
 
@@ -245,6 +255,8 @@ class RustCalls(Walker):
         if described := self.recipe_call(call):
             return self._as_used(described)
         type_name = call.path.rpartition("::")[0]
+        if type_name.endswith(("Module", "ModuleT")) and call.operands and call.operands[0].facts.type:
+            return self._method(Call(call.node, call.name, call.name, call.operands, method=True))
         if followed := self._helper(call, None if type_name in ("", "self", "super") else type_name):
             return followed
         if call.path in self.names.fields:
@@ -255,6 +267,9 @@ class RustCalls(Walker):
         if layer := lookup(self.library.modules, call.path):
             return self.typed(call.node, layer)
         last = type_name.rpartition("::")[2]
+        if not type_name and call.name in ("rms_norm", "layer_norm") and call.operands:
+            # The functions that build these layers take a size.
+            last, call.path = "ops" if call.operands[0].facts.library else "", f"ops::{call.name}"
         if last[:1].isupper() and last != "Tensor":
             if f"{last}::{call.name}" in self.library.consumers:
                 self.consume(call, self.library)

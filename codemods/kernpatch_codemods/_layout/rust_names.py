@@ -6,6 +6,10 @@ from collections.abc import Iterator
 from kernpatch import Document, Function, Node
 
 _FOREIGN_TENSORS = frozenset(("burn", "burn_tensor", "dfdx", "ort", "tract_core", "tract_onnx", "tensorflow"))
+_NEUTRAL_CRATES = frozenset(("std", "core", "anyhow", "crate", "super", "self"))
+_VIEW = r"\.\s*(?:t|tr|transpose|permute|narrow|i|squeeze|unsqueeze|reshape)\s*\((?:[^()]|\([^()]*\))*\)\s*"
+_FALLIBLE_VIEW = re.compile(_VIEW + r"(?:\?|\.\s*(?:unwrap|expect|map_err|and_then|ok|context)\()")
+_TCH_CALL = re.compile(r"\.\s*(?:(?:f_)?view\s*\(\s*[^\s)]|flat_view|tr\(\))|\bKind::|write_safetensors")
 
 
 def segments(text: str) -> list[str]:
@@ -47,7 +51,8 @@ def _imports(node: Node, prefix: str) -> Iterator[tuple[str, str]]:
 
 
 class Names:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: Document, told: bool = False) -> None:
+        """`told`: the recipe says that there are tensors here."""
         self.imports: dict[str, str] = {}
         self.fields: dict[str, dict[str, Node]] = {}  # of structs, and of enum variants as `Enum::Variant`
         self.helpers: dict[tuple[str | None, str], list[Function]] = {}
@@ -63,9 +68,9 @@ class Names:
                 self.fields[f"{outer.text}::{name.text}" if outer else name.text] = _fields(node)
         for function in document.functions:
             self.helpers.setdefault((owner(function), function.name), []).append(function)
-        self.library = self._library(document)
+        self.library = self._library(document, told)
 
-    def _library(self, document: Document) -> str | None:
+    def _library(self, document: Document, told: bool) -> str | None:
         crate = self.imports.get("Tensor", "").partition("::")[0]
         if crate == "tch":
             return "tch"
@@ -75,7 +80,15 @@ class Names:
             return "tch"
         foreign = "Tensor" in self.fields or document.find_words(*_FOREIGN_TENSORS)
         local = crate in ("", "crate", "super", "self")
-        return "candle" if local and not foreign and document.find_words("Tensor") else None
+        if foreign or not local:
+            return None
+        # No import tells. candle's views return a `Result`, and only tch has `view`.
+        code = document.code()
+        fallible = _FALLIBLE_VIEW.search(code)
+        if not document.find_words("Tensor"):
+            crates = {path.partition("::")[0] for path in self.imports.values()}
+            return "candle" if told or (fallible and crates <= _NEUTRAL_CRATES) else None
+        return "tch" if not fallible and _TCH_CALL.search(code) else "candle"
 
     def resolve(self, text: str, within: str | None) -> str:
         """The path `text` with its first part looked up. `within` is what `Self` means."""

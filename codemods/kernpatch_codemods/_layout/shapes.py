@@ -152,7 +152,7 @@ def _matched(source: Sequence[int], target: Sequence[int]) -> Grouping:
     return groups
 
 
-def _groupings(source: Sizes, target: Sizes, sure: bool) -> Iterator[Grouping]:
+def _groupings(source: Sizes, target: Sizes, sure: bool, permuted: bool) -> Iterator[Grouping]:
     """How a reshape may pair its dims. Where sizes have unrelated names, the counts of dims decide."""
     head = _matched(source, target)
     source, target = source[sum(n for n, _ in head) :], target[sum(m for _, m in head) :]
@@ -163,10 +163,14 @@ def _groupings(source: Sizes, target: Sizes, sure: bool) -> Iterator[Grouping]:
         middles = [[(n, m)]]
     elif m < n:
         middles = [[(1, 1)] * j + [(n - m + 1, 1)] + [(1, 1)] * (m - j - 1) for j in wide or range(m)]
+        if permuted and target[m - 2] == INFERRED:  # (height, width, anchors * 4) to (-1, 4)
+            middles.append([(1, 1)] * (m - 2) + [(n - m + 2, 2)])
     else:
         middles = [[(1, 1)] * (n - 1) + [(1, m - n + 1)]]
         if sure and m == n > 2 and 0 in wide:  # (batch, time, hidden) to (-1, heads, size)
             middles.append([(2, 1)] + [(1, 1)] * (n - 3) + [(1, 2)])
+        if m == n and 0 < target[0] < source[0] and source[0] % target[0] == 0:  # (b * h, d) to (b, h * d)
+            middles.append([(2, 2)] + [(1, 1)] * (n - 2))
     for middle in middles:
         yield head + middle + tail
 
@@ -179,7 +183,8 @@ def views(layout: Layout, target: Sizes, inferred: int) -> Iterator[Layout | Non
         yield packed(sizes, assumed=layout.assumed)
         return
     source = tuple(size for size, _ in layout.dims)
-    for grouping in _groupings(source, tuple(size for size in target if size != 1), sure=not layout.guess):
+    wanted = tuple(size for size in target if size != 1)
+    for grouping in _groupings(source, wanted, sure=not layout.guess, permuted=layout.permuted):
         strides = _regroup(layout.dims, [size for size in sizes if size != 1], grouping)
         if strides is None:
             yield None

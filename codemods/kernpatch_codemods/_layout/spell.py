@@ -144,8 +144,8 @@ class RustSpeller(Speller):
                     return '.expect("contiguous copy")'
                 if re.fullmatch(r"\?|\.unwrap\(\)|\.\w+\([\w:]*\)\?", style):
                     return style
-                if style.startswith(".map_err") and "\n" not in style and "move" not in style:
-                    return style
+                if style.startswith(".map_err") and not re.search(r"\bmove\b", style):
+                    return self._own_line(near.node) + style.replace("\r\n", "\n")
         if scope is None:
             return ".unwrap()"
         own = [node for node in scope.find("try_expression") if _scope(node) is scope]
@@ -163,6 +163,13 @@ class RustSpeller(Speller):
             else ".unwrap()"
         )
 
+    def _own_line(self, node: Node) -> str:
+        """The line break before the last link of the chain at `node`, if it has one."""
+        source, link = self.document.source, self._link(node)
+        indent = source.indent(link.start)
+        alone = self.document.text(source.line_starts[link.line - 1], link.start) == f"{indent}."
+        return f"\n{indent}" if alone else ""
+
     @staticmethod
     def _in_result(closure: Node) -> bool:
         """Whether a closure that ends in a call hands on that call's `Result`."""
@@ -172,6 +179,8 @@ class RustSpeller(Speller):
     def append(self, value: Value) -> Edits:
         if not value.fallible:
             return self.suffix(value.node, f".contiguous(){self._unwrap(value)}")
+        if value.node.parent and value.node.parent.kind == "field_expression":
+            return None  # what follows sees to the error, which `?` might not convert
         scope = _scope(value.node)
         propagates = scope is not None and re.fullmatch(r"([\w:]*Result<.*>)?", returns(scope), re.DOTALL)
         closure_tail = scope is not None and scope.kind == "closure_expression"
@@ -224,7 +233,10 @@ class PythonSpeller(Speller):
         """`spell` gets the file's name for `ascontiguousarray`. The import is added if there is none."""
         module = "numpy" if _library(value) == "numpy" else "cupy"
         imported = rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{module}(?:\s+as\s+(\w+))?\s*(?:$|[,#])"
-        found = re.search(imported, self.document.code())
+        code = self.document.code()
+        found = re.search(imported, code)
+        if not found and "import " not in code:
+            found = re.search(rf"\b({module}|{module[0]}p)\.", code)
         edits = spell(f"{(found and found[1]) or module}.ascontiguousarray")
         if found or not edits:
             return edits

@@ -58,8 +58,8 @@ CANDLE = Library(
             "strided": "unfold",
             "squeeze": "squeeze",
             "unsqueeze": "unsqueeze",
-            # `to_dtype` and `repeat_kv` return their input when there is nothing to convert or repeat.
-            "same": "detach to_dtype to_device utils::repeat_kv",
+            # These return their input when there is nothing to convert, repeat or drop.
+            "same": "detach to_dtype to_device utils::repeat_kv Dropout::forward",
             "duplicate": "copy",
             "copy": "contiguous force_contiguous",
             "repack": "reshape",
@@ -81,8 +81,8 @@ CANDLE = Library(
             "same-rank": """sum_keepdim mean_keepdim max_keepdim min_keepdim var_keepdim argmax_keepdim index_select
                 gather conv1d conv2d conv_transpose1d conv_transpose2d avg_pool2d max_pool2d upsample_nearest2d
                 Conv1d::forward Conv2d::forward ConvTranspose1d::forward ConvTranspose2d::forward""",
-            "contiguous": """broadcast_matmul embedding Embedding::forward Tensor::new Tensor::from_vec
-                Tensor::from_slice Tensor::arange Tensor::randn Tensor::rand Tensor::full""",
+            "shaped": "Tensor::from_vec Tensor::from_slice Tensor::randn Tensor::rand Tensor::full",
+            "contiguous": "broadcast_matmul embedding Embedding::forward Tensor::new Tensor::arange",
             "shape": "dim dims shape",
             "rank": "rank",
             "count": "elem_count",
@@ -93,7 +93,9 @@ CANDLE = Library(
     consumers={
         "matmul": {0: "gemm", 1: "gemm"},
         "broadcast_matmul": {0: "gemm", 1: "gemm"},
-        "Linear::forward": {1: "linear"},
+        **_takes("linear", (1,), "Linear::forward LSTM::step GRU::step"),
+        "conv_transpose1d": {0: "last-dim"},
+        "ConvTranspose1d::forward": {1: "last-dim"},
         "Linear::new": {0: "weight"},
         **_takes("contiguous", (1,), "QMatMul::forward quantized_nn::Linear::forward"),
         **_takes("contiguous", (0,), "softmax_last_dim arg_sort_last_dim sort_last_dim flip"),
@@ -106,7 +108,7 @@ CANDLE = Library(
         **_takes("contiguous", (1, 2), "scatter_set scatter_add_set"),
         **_takes("contiguous", (1,), "Cache::append RotatingCache::append"),
         **_takes("contiguous", (1,), "conv1d conv2d"),
-        **_takes("contiguous", (0,), "Conv1d::new Conv2d::new"),
+        **_takes("contiguous", (0,), "Conv1d::new Conv2d::new Embedding::new"),
         **_takes("attention", (0, 1, 2), "flash_attn flash_attn_windowed flash_attn_alibi"),
         "flash_attn_varlen": {
             **dict.fromkeys((0, 1, 2), "packed-attention"),
@@ -172,6 +174,10 @@ TORCH = Library(
             "unbind": "unbind",
             "expand": "expand expand_as broadcast_to",
             "strided": "unfold diagonal",
+            "grid": "meshgrid",
+            "einsum": "einsum",
+            "rearrange": "einops::rearrange",
+            "by-columns": "linalg::inv inverse linalg::cholesky",
             "squeeze": "squeeze squeeze_dim",
             "unsqueeze": "unsqueeze",
             # A conversion returns its input when there is nothing to convert.
@@ -180,13 +186,15 @@ TORCH = Library(
             "reshape": "view view_as flat_view reshape reshape_as flatten unflatten",
             "copy": "contiguous",
             "elementwise": """clone copy add sub mul div neg abs exp log sqrt rsqrt sin cos tanh sigmoid relu gelu
-                silu pow square clamp dropout eq ne lt le gt ge""",
+                silu pow square clamp dropout eq ne lt le gt ge where leaky_relu elu softplus hardswish mish erf
+                log1p expm1 reciprocal sign floor ceil round clip clamp_min clamp_max nan_to_num flip""",
             "like": "empty_like zeros_like ones_like full_like rand_like randn_like",
             "allocate": "torch::empty torch::zeros torch::ones new_empty new_zeros new_ones",
             "same-shape": "softmax log_softmax layer_norm cumsum masked_fill contiguous_like",
             "projection": "bmm mm linear",
-            "contiguous": """matmul embedding repeat index_select gather ravel torch::cat torch::stack torch::randn
-                torch::rand torch::arange torch::full""",
+            "filled": "torch::randn torch::rand",
+            "contiguous": """matmul embedding repeat index_select gather ravel torch::cat torch::stack
+                torch::arange torch::full""",
             "shape": "size sizes shape",
             "rank": "dim ndim ndimension",
             "count": "numel nelement",

@@ -152,8 +152,8 @@ def expand(b: Builder, call: Call) -> Value:
         given = [b.new(call.node, Facts(shape_of=(given[0], slice(None))))]
     key = b.graph.clock
 
-    def step(layout: Layout) -> Layout | None:
-        sizes = b.shape(given, layout.guess)
+    def step(layout: Layout, sized: bool = True) -> Layout | None:
+        sizes = b.shape(given, layout.guess) if sized else None
         if call.name == "broadcast_left":
             if layout.guess == 1:
                 return None  # what is spread over a batch is a matrix at least
@@ -166,7 +166,11 @@ def expand(b: Builder, call: Call) -> Value:
             return None  # a lower rank explains the call better
         return wider._replace(guess=0) if wider and INFERRED not in wider.sizes else None
 
-    return b.derive(call.node, call.operands[:1], lambda xs: _fewest_new(list(map(step, xs)), xs), view=True)
+    def transfer(layouts: Layouts) -> list[Layout | None]:
+        # To the shape of a tensor of unknown rank, no guess may fit. Something grows all the same.
+        return [*_fewest_new(list(map(step, layouts)), layouts)] or [step(x, sized=False) for x in layouts]
+
+    return b.derive(call.node, call.operands[:1], transfer, view=True)
 
 
 def _fewest_new(results: list[Layout | None], inputs: Layouts) -> list[Layout]:

@@ -42,6 +42,10 @@ class Walker(Flow):
         """Whether all its callers are in this file."""
         return False
 
+    def is_meant_to_fail(self, call: Call) -> bool:
+        """Whether the code tests for this call's error, or recovers from it."""
+        return False
+
     def walk(self, functions: Iterable[Function]) -> None:
         frames = []
         for function in functions:
@@ -124,7 +128,9 @@ class Walker(Flow):
     def consume(self, call: Call, library: Library) -> bool:
         wants, writes = lookup(library.consumers, call.path), lookup(library.writers, call.path)
         written = [value for operand in writes or () for value in consumers.operands(call, operand)]
-        for need in consumers.needs(self, call, wants or {}, written):
+        for need in consumers.needs(
+            self, call, {} if not wants or self.is_meant_to_fail(call) else wants, written
+        ):
             if not need.value.fallible and need.value.facts.library != "other":
                 self.graph.need(need)
         for value in written:

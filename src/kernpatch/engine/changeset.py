@@ -44,4 +44,5 @@ class ChangeSet(Struct):
     warnings: list[str] = []
     errors: list[str] = []  # why none of it may land
     tallies: list[Tally] = []
+    present: set[str] = set()  # the files in which `expect` found the wanted form
     shared: list[SharedScale] = []

@@ -125,6 +125,7 @@ class _Planner(Struct):
         if isinstance(outcome, Present):
             tally.present += 1
             result.shared += outcome.shared
+            result.present.add(outcome.site.path)
             return True
         notes = [self.note(step, site) for site in sites_of(outcome)]
         if not self.on_wanted_lines(outcome, notes):

@@ -27,7 +27,9 @@ from kernpatch.syntax.node import Node
 _INT = DataType("i64")  # CuPy passes Python's own numbers as 64-bit
 _FLOAT = DataType("f64")
 _FILLED = ("zeros", "ones", "empty")  # float64 unless told otherwise
-_ARRAYS = (*_FILLED, "full", "arange", "array", "asarray", "ascontiguousarray", "linspace", "random.rand")
+_SAMPLED = ("linspace", "random.rand", "random.randn")  # float64 too, and told by keyword only
+_USUAL_NAMES = {"cp": "cupy", "np": "numpy"}  # in a fragment without its imports
+_ARRAYS = (*_FILLED, "full", "arange", "array", "asarray", "ascontiguousarray", *_SAMPLED)
 
 
 def owner(node: Node) -> str | None:
@@ -40,8 +42,10 @@ def summarize(function: Function) -> Summary:
     flow = PythonFlow(function)
     for node in function.parameters:
         if name := node.field("name"):
+            annotation = node.field("annotation")
+            kind = {"int": _INT, "float": _FLOAT}.get(annotation.children[-1].text) if annotation else None
             parameter = Term(
-                "parameter", name.text, (), name, None, owner(node) if name.text == "self" else None
+                "parameter", name.text, (), name, kind, owner(node) if name.text == "self" else None
             )
             flow.summary.parameters.append(parameter)
             flow.declare(name.text, parameter)
@@ -54,7 +58,7 @@ def summarize(function: Function) -> Summary:
 def _library(node: Node) -> tuple[str, str]:
     """`("cupy", "zeros")` for `cp.zeros`."""
     library, _, name = (node.document.qualified_name(node) or "").partition(".")
-    return library, name
+    return _USUAL_NAMES.get(library, library), name
 
 
 def _dtype(node: Node | None) -> str | None:
@@ -232,7 +236,9 @@ class PythonFlow(Flow):
             return Term("method", "len", (values[0],), node, _INT)
         if library == "cupy" and name.removesuffix("_like") in _ARRAYS:
             told = nodes.get("dtype") or (nodes.get(1) if name in _FILLED else None)
-            scalar = _dtype(told) if told or name not in _FILLED else "f64"
+            scalar = _dtype(told) if told or name not in (*_FILLED, *_SAMPLED) else "f64"
+            if name == "arange" and all(value.kind == "Integer" for value in nodes.values()):
+                scalar = "i64"
             return Term("unknown", "array", (), told or node, DataType(scalar, True))
         if method == "astype" and (scalar := _dtype(nodes.get(0))):
             held = self.read(function.children[0])
