@@ -11,13 +11,13 @@ import argparse
 import re
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 from still_compiles import files, patch, summarise
 
 from kernpatch import Project
 from kernpatch.codemod.registry import Registry
+from kernpatch.engine.changeset import ChangeSet
 from kernpatch.engine.plan import Selection, plan
 from kernpatch.model.source import EXTENSIONS
 from kernpatch.recipe.load import Loader
@@ -78,7 +78,7 @@ def main() -> int:
 
     # A file in which a site was left keeps a name that CUDA 13 lacks, so it says nothing about the edits.
     left = {note.path for note in (*result.skipped, *result.findings)}
-    mended = replace(result, before=today, files={p: c for p, c in result.files.items() if p not in left})
+    mended = ChangeSet(today, result.after, {p: c for p, c in result.files.items() if p not in left})
     counts: Counter[str] = Counter()
     for name, before, after in files(mended, given.flag) if given.compile else ():
         counts["failed before" if before else "broken" if after else "compile before and after"] += 1

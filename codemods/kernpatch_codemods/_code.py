@@ -9,6 +9,7 @@ from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.symbols import Symbols
 
+LAUNCH = re.compile(rb"<<[ \t]*<")  # some formatters split it
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\\\r?\n', re.DOTALL)
 _TORCH_HEADER = re.compile(r'[<"](torch|ATen|c10|THC)/')
 _TORCH_NAME = re.compile(r"(?:at|torch|c10)::(?<!\wat::)\w")
@@ -57,9 +58,13 @@ def callers(project: Project, document: Document, name: str) -> list[Node]:
     return [call for user in users for call in calls(user, name)]
 
 
+def launch_offsets(document: Document) -> list[int]:
+    return [found.start() for found in LAUNCH.finditer(document.source.data, *document.span)]
+
+
 def launches(document: Document) -> Iterator[tuple[Node, Node]]:
     """Each `kernel<<<...>>>(...)`, with its configuration."""
-    for offset in document.find_words("<<<"):
+    for offset in launch_offsets(document):
         node = document.node_at(offset)
         if node and node.kind == "kernel_call_syntax" and node.parent:
             yield node.parent, node
@@ -73,8 +78,12 @@ def unseen(document: Document, offsets: Iterable[int]) -> Iterator[Refusal]:
 
 
 def code_of(document: Document, start: int, end: int) -> str:
-    """The text without its comments, strings and line continuations."""
-    return _NOT_CODE.sub(" ", document.text(start, end))
+    return _code_in(document.text(start, end))
+
+
+def _code_in(text: str) -> str:
+    """The text without its comments, strings and line continuations, and with `<<<` in one piece."""
+    return _NOT_CODE.sub(" ", text).replace("<< <", "<<<")
 
 
 def macro_code(macro: Macro) -> str:
@@ -87,7 +96,7 @@ def unit_of(project: Project, document: Document) -> Unit:
 
 
 def define_code(define: Define) -> str:
-    return _NOT_CODE.sub(" ", define.unit.data[define.start : define.end].decode(errors="replace")).strip()
+    return _code_in(define.unit.data[define.start : define.end].decode(errors="replace")).strip()
 
 
 def body_code(function: Function) -> str:
@@ -97,7 +106,7 @@ def body_code(function: Function) -> str:
 def uses_torch(project: Project, document: Document) -> bool:
     """Whether the file, or a header of the project's that it includes, is written against ATen."""
     text = document.text(*document.span)
-    if _TORCH_NAME.search(text) and _TORCH_NAME.search(_NOT_CODE.sub(" ", text)):
+    if _TORCH_NAME.search(text) and _TORCH_NAME.search(_code_in(text)):
         return True
     visible = project.index(Symbols).visible(document)
     return any(_TORCH_HEADER.match(include.name) for header in visible for include in header.includes)

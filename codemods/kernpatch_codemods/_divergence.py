@@ -28,6 +28,7 @@ class Divergence:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._types: dict[Node, Types] = {}
+        self._jumps: dict[Node, list[Node]] = {}
         self._varying: dict[Variable, bool] = {}
         self._expanding: set[tuple[Macro, str]] = set()
 
@@ -35,7 +36,9 @@ class Divergence:
         """A condition that lets only some threads of a warp reach `node`, here or in a caller."""
         document = node.document
         function, macro = document.function_at(node.start), document.macro_at(node.start)
-        jumps = [jump for jump in function.body.find(*_JUMPS) if _skips(jump, node)] if function else []
+        if function and function.node not in self._jumps:
+            self._jumps[function.node] = list(function.body.find(*_JUMPS))
+        jumps = [jump for jump in self._jumps[function.node] if _skips(jump, node)] if function else []
         for place in (node, *jumps):
             if found := next((c for c in _conditions(place) if self.varies(c)), None):
                 return found

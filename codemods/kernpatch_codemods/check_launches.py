@@ -20,7 +20,18 @@ from kernpatch import (
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch_codemods._checks.flow import following
 from kernpatch_codemods._checks.macros import LAST_ERROR, RUNTIME_CALL, Check, Checks
-from kernpatch_codemods._code import call_of, callers, code_of, is_plain, launches, name_at, refusal, unseen
+from kernpatch_codemods._code import (
+    LAUNCH,
+    call_of,
+    callers,
+    code_of,
+    is_plain,
+    launch_offsets,
+    launches,
+    name_at,
+    refusal,
+    unseen,
+)
 
 _CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
 _MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
@@ -30,6 +41,7 @@ _ROUTINE_ERRORS = (
     "cudaDeviceEnablePeerAccess",
     "cudaDeviceDisablePeerAccess",
 )
+_DELETER = re.compile(r"(shared|unique)_ptr\s*<|[dD]eleter")
 _BARE_READ = re.compile(r"(\(\s*void\s*\))?\s*cuda(GetLastError|PeekAtLastError)\s*\(\s*\)\s*;?\s*")
 _NO_CHECK = (
     "no error-check macro is within reach of this file; name one with the options `macro` and `include`"
@@ -65,7 +77,7 @@ class CheckLaunches(Codemod):
     - A bare `cudaGetLastError();`, and the call or launch before it: it may clear an error on purpose.
     - An allocation or device count whose result is tested next, and calls whose errors are routine
       (`cudaStreamQuery`, `cudaEventQuery`, enabling peer access).
-    - Device code, destructors and `noexcept` functions, where a check that throws or exits does not belong.
+    - Device code, destructors, deleters and `noexcept` functions, where a check that throws or exits does not belong.
     """
 
     name = "check-launches"
@@ -101,10 +113,10 @@ class CheckLaunches(Codemod):
             raise OptionError("`macro` is the bare name of a macro or function that takes a status", "macro")
 
     def wants(self, data: bytes) -> bool:
-        return b"<<<" in data or (self.options.statuses and _CALLED.search(data) is not None)
+        return bool(LAUNCH.search(data) or (self.options.statuses and _CALLED.search(data)))
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        yield from unseen(document, document.find_words("<<<"))
+        yield from unseen(document, launch_offsets(document))
         sites = [(call, self._launch) for call, _ in launches(document)]
         for call in _runtime_calls(document, wrapped_too=context.counting) if self.options.statuses else ():
             if _is_statement(call):
@@ -122,10 +134,11 @@ class CheckLaunches(Codemod):
         document = call.document
         macro = document.macro_at(call.start)
         uses = callers(checks.project, document, macro.name) if macro else []
-        if _is_checked(call, checks) or (uses and all(_is_checked(use, checks) for use in uses)):
+        whole = _with_dispatch(call, checks)
+        wrapped = whole is not call and checks.reads_last_error(callee(whole))
+        if wrapped or _is_checked(call, checks) or (uses and all(_is_checked(use, checks) for use in uses)):
             yield Present(document.site(call, "the launch is checked"))
             return
-        whole = _with_dispatch(call)
         if not _is_statement(whole):
             raise CannotEdit("the launch is part of a larger expression")
         if _is_whole_macro(whole) and not all(_is_statement(use) for use in uses):
@@ -139,11 +152,13 @@ class CheckLaunches(Codemod):
         document, name = call.document, callee(call)
         if _is_whole_macro(call) or checks.symbols.lookup(document, name).functions:
             return  # a macro whose value its users may check, or the project's own function
-        if not _is_lost(call):
+        if not _is_lost(call, checks):
             return
         check = self._choose(call, checks, launch=False)
         around = document.macro_at(call.start) or document.function_at(call.start)
-        if not check.takes_status or (around and around.name in (check.name, *check.reaches)):
+        if not check.takes_status or (
+            around and (around.name == check.name or f"{around.name}(" in check.reaches)
+        ):
             return  # the check itself, or the clean-up that it calls
         if hidden := check.hides & {node.text for node in call.find("identifier")}:
             raise CannotEdit(
@@ -158,10 +173,10 @@ class CheckLaunches(Codemod):
         document = call.document
         if document.on_device(call.start):
             raise CannotEdit("it is in device code, where the host's error check cannot run")
-        function = document.function_at(call.start)
-        head = document.text(function.node.start, function.body.start) if function else ""
-        if re.search(r"~\s*\w+\s*\(|\bnoexcept\b(?!\s*\(\s*false)", head):
-            raise CannotEdit("it is in a destructor or a noexcept function, where a check must not throw")
+        if _must_not_throw(call):
+            raise CannotEdit(
+                "it is in a destructor, deleter or noexcept function, where a check must not throw"
+            )
         if self.options.macro:
             return checks.named(self.options.macro, self.options.include)
         if check := checks.best(call, launch=launch):
@@ -180,7 +195,7 @@ def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
                 yield call
 
 
-def _is_lost(call: Node) -> bool:
+def _is_lost(call: Node, checks: Checks) -> bool:
     """Whether nothing reads the status that `call` drops. Raises `CannotEdit` if that may be on purpose."""
     name, after = callee(call), next(following(call), None)
     if name in LAST_ERROR:
@@ -197,7 +212,22 @@ def _is_lost(call: Node) -> bool:
         tested = after if after.kind == "return_statement" and name == "cudaGetDeviceCount" else tested
         if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
             raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
-    return not any(word in after.text.partition("<<<")[0] for word in LAST_ERROR)
+    head = after.field("condition") or after
+    return not checks.reads_last_error(code_of(call.document, head.start, head.end).partition("<<<")[0])
+
+
+def _must_not_throw(call: Node) -> bool:
+    document = call.document
+    function, closure = document.function_at(call.start), call.enclosing("lambda_expression")
+    statement = closure and closure.enclosing("declaration", "expression_statement", "return_statement")
+    if closure and statement and _DELETER.search(document.text(statement.start, closure.start)):
+        return True
+    if function is None:
+        return False
+    head = document.text(function.node.start, function.body.start)
+    return bool(
+        _DELETER.search(function.qualified) or re.search(r"~\s*\w+\s*\(|\bnoexcept\b(?!\s*\(\s*false)", head)
+    )
 
 
 def _wrap(call: Node, check: Check) -> list[Edit]:
@@ -219,12 +249,12 @@ def _include(call: Node, check: Check) -> list[Edit]:
     return add_import(call.document, header, at=call) if header else []
 
 
-def _with_dispatch(launch: Node) -> Node:
+def _with_dispatch(launch: Node, checks: Checks) -> Node:
     """The launch, or the `DISPATCH(type, k<T><<<g, b>>>(x))` that takes it as an argument."""
     node = launch
     while (holder := node.parent) and holder.kind in ("argument_list", "parenthesized_expression"):
         outer = holder.parent if holder.kind == "argument_list" else holder
-        if outer is None or (outer is not holder and not callee(outer).isupper()):
+        if outer is None or (outer is not holder and not checks.may_be_macro(callee(outer))):
             break
         node = outer
     return node

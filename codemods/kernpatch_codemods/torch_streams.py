@@ -17,7 +17,16 @@ from kernpatch import (
     add_import,
 )
 from kernpatch.analysis.expressions import callee
-from kernpatch_codemods._code import callers, launches, refusal, unit_of, unseen, uses_torch
+from kernpatch_codemods._code import (
+    LAUNCH,
+    callers,
+    launch_offsets,
+    launches,
+    refusal,
+    unit_of,
+    unseen,
+    uses_torch,
+)
 from kernpatch_codemods._streams import streams
 from kernpatch_codemods._streams.guards import STARTS_WORK, guard
 from kernpatch_codemods._tensors import Tensors
@@ -68,15 +77,15 @@ class TorchStreams(Codemod):
     )
 
     def wants(self, data: bytes) -> bool:
-        return any(word.encode() in data for word in STARTS_WORK) or (b"Tensor" in data and b".data" in data)
+        return bool(LAUNCH.search(data)) or b"CUDAStream" in data or (b"Tensor" in data and b".data" in data)
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         project = context.project
         torch, tensors = uses_torch(project, document), Tensors(project)
         if torch:
-            yield from unseen(document, document.find_words("<<<"))
+            yield from unseen(document, launch_offsets(document))
             macros = unit_of(project, document).macros_with(*STARTS_WORK)
-            for function in document.functions_with(*STARTS_WORK, *macros, "data_ptr", "data"):
+            for function in document.functions_with(*STARTS_WORK, "<< <", *macros, "data_ptr", "data"):
                 try:
                     yield from guard(function, project, tensors) if not function.on_device else ()
                 except CannotEdit as error:

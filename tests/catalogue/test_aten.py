@@ -167,3 +167,8 @@ def test_a_binding_that_calls_a_launcher_gets_the_guard_if_it_is_built_with_cuda
 )
 def test_a_function_that_only_waits_or_is_called_under_a_guard_gets_none(code):
     assert_unchanged("torch-streams", code)
+
+
+def test_a_launch_with_split_brackets_moves_too():
+    before, after = (entry(f"  k << <1, 1{more} >> >(y);", "float* y") for more in ("", f", 0, {CURRENT}"))
+    assert_rewrites("torch-streams", before, after)

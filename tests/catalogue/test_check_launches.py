@@ -27,6 +27,7 @@ def host(body, head=MACRO):
             "  if (n)\n    k<<<1, n>>>(y);\n  else\n    stop();",
             f"  if (n) {{\n    k<<<1, n>>>(y);\n    {LAST}\n  }} else\n    stop();",
         ),
+        ("  k << <1, n >> >(y);", f"  k << <1, n >> >(y);\n  {LAST}"),
         ("  DISPATCH(T, k<T><<<1, n>>>(y));", f"  DISPATCH(T, k<T><<<1, n>>>(y));\n  {LAST}"),
         ("  if (n) cudaFree(y); else stop();", "  if (n) CHECK(cudaFree(y)); else stop();"),
     ],
@@ -73,6 +74,7 @@ def test_what_is_checked_or_discarded_on_purpose_stays(body):
         (host("  cudaEventRecord(e);"), "variable `e` of its own"),
         (host("  cudaMemset(y, 0,\n#if A\n  4 *\n#endif\n  n);"), "directive"),
         (host("  cudaGetDeviceCount(&n);\n  if (n == 0) return;"), "handles a failure"),
+        (host("  std::shared_ptr<float> p(y, [](float* q) { cudaFree(q); });"), "deleter"),
         (host("  cudaStreamQuery(0);"), "normal use"),
         (host("  cudaMalloc(&y, n);\n  if (!y) shrink();"), "handles a failure"),
         (MACRO + "struct A { float* y; ~A() { cudaFree(y); } };\n", "destructor"),
@@ -112,6 +114,16 @@ def test_an_option_overrides_and_expect_passes_twice():
     step = {"codemod": STEP, "with": {"macro": "OK", "include": "ok.h"}, "expect": 1}
     after = host("  OK(cudaFree(y));", '#include "ok.h"\n\n' + MACRO)
     assert_rewrites(step, host("  cudaFree(y);"), after)
+
+
+def test_a_launch_inside_a_checking_macro_is_checked():
+    head = MACRO + "#define checkKernel(launch) do { launch; CHECK(cudaGetLastError()); } while (0)\n"
+    assert not assert_unchanged(STEP, host("  checkKernel((k<<<1, n>>>(y)));", head)).skipped
+
+
+def test_a_status_that_the_next_line_reads_through_a_macro_is_not_lost():
+    head = MACRO + "#define checkLast() { CHECK(cudaGetLastError()); }\n"
+    assert not assert_unchanged(STEP, host("  cudaFree(y);\n  checkLast();", head)).skipped
 
 
 def test_a_vendors_alias_is_no_check():

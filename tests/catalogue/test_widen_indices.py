@@ -49,6 +49,14 @@ CASES = [
         "unsigned i = blockIdx.x * n - 1; if (i < n) y[i] = 0;",
         "size_t i = (int64_t)blockIdx.x * n - 1; if (i < n) y[i] = 0;",
     ),
+    (
+        f"{ROW} auto f = [&] {{ return i; }}; y[i] = min(f(), n);",
+        f"{WIDE_ROW} auto f = [&] {{ return (int)i; }}; y[i] = min(f(), n);",
+    ),
+    (
+        "for (unsigned i = blockIdx.x * n; i != 0xffffffff; --i) y[i] = 0;",
+        "for (size_t i = (int64_t)blockIdx.x * n; (unsigned)i != 0xffffffff; --i) y[i] = 0;",
+    ),
     ("int i = blockIdx.x; i *= n; y[i] = 0;", "int64_t i = blockIdx.x; i *= n; y[i] = 0;"),
     ("auto i = blockIdx.x; i *= n; y[i] = 0;", "size_t i = blockIdx.x; i *= n; y[i] = 0;"),
     (
@@ -98,7 +106,10 @@ def test_small_shared_and_wide_offsets_stay(body):
     assert not assert_unchanged(STEP, HEAD + kernel(body)).skipped
 
 
-@pytest.mark.parametrize(("use", "reason"), [("int* q = &i;", "address"), ("bump(i);", "by reference")])
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [("int* q = &i;", "address"), ("bump(i);", "by reference"), ("decltype(i) j = 0;", "decltype")],
+)
 def test_a_variable_that_escapes_is_refused(use, reason):
     assert_unchanged(STEP, HEAD + kernel(f"{ROW} {use} y[i] = 0;"), refused=reason)
 

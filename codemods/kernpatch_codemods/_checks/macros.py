@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from kernpatch import Document, Node, Project
 from kernpatch.analysis.macros import Define
@@ -43,7 +44,7 @@ class Check:
     needs_braces: bool = False  # it does not expand to one statement, so `if (a) X(); else` would break
     local: bool = False  # it returns, jumps or is a method, which suits only some functions
     hides: frozenset[str] = frozenset()  # its own variables, which its argument must not name
-    reaches: frozenset[str] = frozenset()  # the names that its expansion uses
+    reaches: frozenset[str] = frozenset()  # the words of its expansion, and `name(` for what it calls
 
 
 _TORCH = Check("C10_CUDA_CHECK", "<c10/cuda/CUDAException.h>", f"{_TORCH_LAUNCH}()")
@@ -69,6 +70,9 @@ class Checks:
                 return True
         return False
 
+    def may_be_macro(self, name: str) -> bool:
+        return name.isupper() or name in self._unit.macros
+
     def named(self, name: str, include: str | None) -> Check:
         """The check that the user chose."""
         macros = self._unit.macros.get(name, [])
@@ -83,7 +87,7 @@ class Checks:
         """The check that this file uses most, else one that it sees, PyTorch's, or one from another header."""
         if launch and _TORCH_LAUNCH in self._code:
             return replace(_TORCH, include=None)
-        for check in (*(self._for_launches if launch else ()), *self._for_statuses):
+        for check in chain(self._for_launches if launch else (), self._for_statuses()):
             if self._is_defined(check.name, place) and (not check.local or self._suits(check, place)):
                 return check
         return _TORCH if self._is_torch else next(iter(self._elsewhere), None)
@@ -96,17 +100,24 @@ class Checks:
     def _is_torch(self) -> bool:
         return uses_torch(self.project, self.document)
 
-    @cached_property
-    def _used(self) -> list[str]:
-        """What the file wraps around its statuses, the commonest first."""
-        return [name for name, _ in Counter(_WRAPPED.findall(self._code)).most_common()]
+    def _for_statuses(self) -> Iterator[Check]:
+        yield from self._used_checks
+        yield from self._unused_checks
 
     @cached_property
-    def _for_statuses(self) -> list[Check]:
-        used = [name for name in self._used if self._is_used_as_check(name)]
-        unused = sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
-        found = dict.fromkeys((*used, *unused))
-        return [self._described(n) for n in found if all(map(shapes.runs_argument_once, self._macros(n)))]
+    def _used_checks(self) -> list[Check]:
+        """What the file wraps around its statuses, the commonest first."""
+        names = (name for name, _ in Counter(_WRAPPED.findall(self._code)).most_common())
+        return self._usable(filter(self._is_used_as_check, names))
+
+    @cached_property
+    def _unused_checks(self) -> list[Check]:
+        return self._usable(
+            sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
+        )
+
+    def _usable(self, names: Iterable[str]) -> list[Check]:
+        return [self._described(n) for n in names if all(map(shapes.runs_argument_once, self._macros(n)))]
 
     @cached_property
     def _for_launches(self) -> list[Check]:
@@ -134,7 +145,7 @@ class Checks:
         return [
             replace(check, include=name)
             for header, name in headers
-            for check in Checks(header, self.project)._for_statuses
+            for check in Checks(header, self.project)._for_statuses()
             if not check.local and unit_of(self.project, header).defines.get(check.name)
         ]
 
@@ -219,7 +230,7 @@ class Checks:
             code = " ".join(bodies)
             words = set(re.findall(r"<<<|\b[A-Za-z_]\w*", code))
             for called in set(re.findall(r"\b(\w+)\s*\(", code)) - {name, *_KEYWORDS} if depth else ():
-                words |= self._reaches(called, depth - 1)
+                words |= {f"{called}(", *self._reaches(called, depth - 1)}
             self._reached[name, depth] = frozenset(words)
         return self._reached[name, depth]
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 EXTREMES = ("min", "max", "MIN", "MAX")
 _MAX_CALL_DEPTH = 3
+_LANES = ("x", "y", "z", "w")  # too many structs have them for the name to say anything
 _WORD_SIZED = re.compile(r"\b(__u?mulhi|__u?mul24|__brev|__clz|__byte_perm|__funnelshift_\w+|asm)\b")
 
 
@@ -111,7 +112,9 @@ class Frame:
     def fields(self, node: Node) -> list[Variable]:
         """The struct fields in sight that have the name of the member `node`."""
         name = last_name(node) if node.kind == "field_expression" else None
-        return [v for v in self.types.lookup(name).variables if owner(v.node) is not None] if name else []
+        if name is None or name.text in _LANES:
+            return []
+        return [v for v in self.types.lookup(name).variables if owner(v.node) is not None]
 
     def type_of(self, node: Node) -> CType:
         """A field of a template's `Params` has the type that every field of that name has."""

@@ -60,10 +60,7 @@ def _is_global(frame: Frame, pointer: Node, depth: int = 0) -> bool:
     if variable := types.scopes.variable(node):
         return frame.once("global", variable, False, lambda: _variable_is_global(frame, variable, depth + 1))
     if node.kind == "field_expression":
-        kind = frame.type_of(node)
-        in_place = (found := frame.fields(node)) and all(v.dimensions and not v.pointers for v in found)
-        may_point = (kind.depth or kind.kind == "unknown") and not in_place
-        return bool(may_point) and _holds_pointers(frame, node.children[0], depth + 1)
+        return _holds_pointers(frame, node.children[0], depth + 1) and _may_point(frame, node)
     if node.kind == "identifier":
         variables = types.lookup(node).variables
         return any(v.depth and not v.specifiers & {"__shared__", "__constant__"} for v in variables)
@@ -77,6 +74,15 @@ def _is_global(frame: Frame, pointer: Node, depth: int = 0) -> bool:
     elif node.kind in ("pointer_expression", "subscript_expression"):
         parts = node.children[:1]
     return any(_is_global(frame, part, depth + 1) for part in parts)
+
+
+def _may_point(frame: Frame, member: Node) -> bool:
+    """Not a number, and not an array that lies in its struct."""
+    kind = frame.type_of(member)
+    if not kind.depth and kind.kind != "unknown":
+        return False
+    found = frame.fields(member)
+    return not (found and all(v.dimensions and not v.pointers for v in found))
 
 
 def _variable_is_global(frame: Frame, variable: Variable, depth: int) -> bool:

@@ -34,6 +34,7 @@ class Rewrite:
     _wide: dict[Variable, Frame] = field(default_factory=dict)
     _results: set[Node] = field(default_factory=set)  # functions whose result type changes
     _seen: set[tuple[Frame, object]] = field(default_factory=set)
+    _tops: dict[Node, Node] = field(default_factory=dict)
     _products: list[Value] = field(default_factory=list)
     _sums: list[Value] = field(default_factory=list)
     _calls: list[Value] = field(default_factory=list)  # those whose value gets wider
@@ -101,6 +102,8 @@ class Rewrite:
             variable.reference or frame.types.scopes.escapes(variable) or "__shared__" in variable.specifiers
         ):
             problem = "stays 32-bit: it is shared, a reference, or its address is taken"
+        elif any(use.access == "unevaluated" and use.node.enclosing("decltype") for use in variable.uses):
+            problem = "stays 32-bit: `decltype` passes its type on"
         if problem:
             raise Stuck(variable, variable.node, f"{name} {problem}")
         if variable.is_parameter:
@@ -194,7 +197,7 @@ class Rewrite:
 
     def _mend(self, frame: Frame, node: Node) -> list[Value]:
         """Keep the code around a value that is now wider as it was. Gives more values that are wider by it."""
-        top, types = uses.widest(node), frame.types
+        top, types = uses.widest(node, self._tops), frame.types
         parent, kind = top.parent, types.of(top)
         if parent is None or kind.depth or kind.kind not in ("integer", "unknown") or kind.bits == 64:
             return []
@@ -234,7 +237,7 @@ class Rewrite:
             call is not None or parent.kind == "initializer_list"
         ):  # a constructor, or braces that must not narrow
             return all(variable.value is not parent for variable in self._wide)
-        return "asm" in parent.kind
+        return "asm" in parent.kind or (parent.kind == "return_statement" and uses.deduces_result(parent))
 
     def _compare_unsigned(self, frame: Frame, comparison: Node, value: Node) -> None:
         """`i < width` with an unsigned `width` turns a negative `i` away too. A signed 64-bit test would not."""

@@ -1,6 +1,7 @@
 """What the code around a 32-bit value would do with a 64-bit one."""
 
 import re
+from itertools import islice
 
 from kernpatch import Node, Refusal
 from kernpatch.analysis.declarations import Variable
@@ -13,6 +14,9 @@ from kernpatch_codemods._indices.frame import Frame, factors, terms
 _ARITHMETIC = ("parenthesized_expression", "binary_expression", "unary_expression", "conditional_expression")
 # These take any integer, or pick their overload by another argument.
 _TOLERANT = re.compile(r"assert|curand_init|atomic[A-Z]\w*|make_\w+\d|__shfl\w*|__builtin_\w+|[a-z0-9]+f")
+
+_ALL_ONES = re.compile(r"(?i)0xf{8}u?|~0u|UINT(32)?_MAX|4294967295u?")
+_NEAR = 6  # levels of an expression
 
 
 class Stuck(Exception):
@@ -29,26 +33,40 @@ def passes_on(node: Node) -> bool:
     return node.kind in _ARITHMETIC and operator(node) not in (*COMPARISONS, "&&", "||", "!")
 
 
-def widest(node: Node) -> Node:
-    """The largest expression that gets wider with `node`."""
-    while node.parent and node.role != "condition" and passes_on(node.parent):
+def widest(node: Node, known: dict[Node, Node]) -> Node:
+    """The largest expression that gets wider with `node`. `known` spares each term of a long sum the climb."""
+    path = []
+    while node not in known and node.parent and node.role != "condition" and passes_on(node.parent):
+        path.append(node)
         node = node.parent
-    return node
+    top = known.get(node, node)
+    known.update(dict.fromkeys(path, top))
+    return top
 
 
 def is_hashed(frame: Frame, node: Node) -> bool:
-    """Whether the arithmetic around `node` counts on losing the bits past 32."""
-    top = widest(node)
-    for outer in node.ancestors() if top is not node else ():
+    """Whether the arithmetic close around `node` counts on losing the bits past 32."""
+    for outer in islice(node.ancestors(), _NEAR):
         op = operator(outer)
+        if op in ("==", "!="):
+            return any(_ALL_ONES.fullmatch(side.text) for side in outer.children if side is not node)
+        if node.role == "condition" or not passes_on(outer):
+            break
         if op == "*" and any(map(scrambles, outer.children)):
             return True
         if op in (">>", "/", "%") and node.role == "left" and operator(bare(node)) in ("<<", "~"):
             return not frame.types.of(node).signed
-        if outer is top:
-            break
         node = outer
     return False
+
+
+def deduces_result(statement: Node) -> bool:
+    """Whether the type of this `return`'s value becomes that of its lambda or function."""
+    outer = statement.enclosing("lambda_expression", "function_definition")
+    head = outer.document.text(outer.start, (outer.field("body") or outer).start) if outer else "->"
+    return "->" not in head and (
+        head.startswith("[") or re.search(r"\bauto\b", head.partition("(")[0]) is not None
+    )
 
 
 def may_be_negative(frame: Frame, node: Node) -> bool:
