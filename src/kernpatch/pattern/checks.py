@@ -57,6 +57,25 @@ def _protect(match: Match, rendered: list[Piece], ends: Span, nodes: list[Node],
         rendered[last] = [rendered[last], b")"]
 
 
+def keep_tuples(match: Match, steps: Sequence[Step], rendered: list[Piece]) -> None:
+    """`($$$A, n)` needs a comma to stay a tuple if `$$$A` is empty, and `(x,)` loses its own when it grows."""
+    for number, step in enumerate(steps):
+        owner = step.token.node.parent
+        if step.token.text != ")" or owner is None or owner.kind not in ("Tuple", "tuple_expression"):
+            continue
+        inside = [other for other in steps[:number] if owner.contains(other.token.node)][1:]
+        holes = [
+            match[other.token.hole.name] for other in inside if other.token.hole and other.token.hole.many
+        ]
+        commas = any(other.token.text == "," and other.token.node.parent is owner for other in inside)
+        gap = joined(match.node.document, [rendered[2 * number]])
+        if commas and gap == b"," and "," not in step.token.gap:
+            rendered[2 * number] = b""
+        elif inside and not commas and b"," not in gap and len(owner.children) > 1:
+            several = any(len(hole.nodes) > 1 for hole in holes) and len(inside) == 1
+            rendered[2 * number] = [b"" if several else b",", rendered[2 * number]]
+
+
 def check_argument_order(match: Match, steps: Sequence[Step]) -> None:
     """Captured keyword arguments must not come before positional ones, nor name one twice."""
     calls: dict[Node, list[Node]] = {}

@@ -33,7 +33,7 @@ _LISTS = word_set(
 _OPTIONAL = word_set(
     """type_qualifier storage_class_specifier launch_bounds attribute_specifier attribute_declaration
     virtual_specifier mutable_specifier visibility_modifier attribute_item attribute_macro Decorator else_clause Else
-    __device__ __host__"""
+    __device__ __host__ __forceinline__ __noinline__"""
 )
 
 
@@ -43,7 +43,10 @@ def delete(*nodes: Node) -> list[Edit]:
     Pass neighbours together, so that the last comma goes and an emptied Python block gets its `pass`.
     Raises `CannotEdit` for code whose value is used.
     """
-    targets = sorted({deletable(node) for node in nodes}, key=lambda node: (node.start, -node.end))
+    chosen = {deletable(node) for node in nodes}
+    imports = {node.parent for node in chosen if node.kind == "ImportAlias"}
+    chosen |= {whole for whole in imports if whole and chosen.issuperset(whole.fields("names"))}
+    targets = sorted(chosen, key=lambda node: (node.start, -node.end))
     kept: list[Node] = []
     for node in targets:
         if not kept or node.start >= kept[-1].end:
@@ -130,8 +133,6 @@ def _last_comma(parent: Node, gone: set[Node]) -> list[Span]:
     """The comma after the last item that stays, if the list had no trailing comma."""
     items = [part for part in parent.parts if part.named and part.role not in ("func", "name", "body")]
     staying = [item for item in items if item not in gone]
-    if parent.kind in ("Import", "ImportFrom") and not any(item.kind == "ImportAlias" for item in staying):
-        raise CannotEdit("nothing would be left of the import")
     if parent.kind == "Tuple" and not staying and parent.parts[0].kind != "(":
         raise CannotEdit("nothing would be left of the tuple")
     if not staying or items[-1] not in gone or (len(staying) == 1 and "tuple" in parent.kind.lower()):

@@ -21,7 +21,7 @@ _DEFINITIONS = word_set(
 )
 _OPTIONAL = MODIFIERS | word_set(
     """type_qualifier __shared__ __constant__ mutable_specifier type_parameters where_clause else_clause noexcept
-    Asynchronous AsName"""
+    virtual_specifier Asynchronous AsName"""
 )
 _OPTIONAL_ROLES = ("return_type", "returns", "orelse")
 

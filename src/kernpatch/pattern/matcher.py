@@ -223,7 +223,11 @@ class _Matcher:
                     node = without_std(node) or node
                 elif node.parts[0].kind == "::" and shape.parts[0].key != "::":
                     node = node.parts[1]  # `::cub::Sum` is `cub::Sum`
-            elif self.lenient and node.kind == "generic_function" and shape.kind != node.kind:
+            elif (
+                self.lenient
+                and node.kind in ("generic_function", "template_function")
+                and shape.kind != node.kind
+            ):
                 node = node.parts[0]
             elif self.lenient and shape.kind == "field_initializer" and not node.parts:
                 work = (shape.parts[::2], 0, (node, node), 0, work)  # `a` is short for `a: a`
@@ -232,6 +236,9 @@ class _Matcher:
                 if not self.leaf(shape, node, captures):
                     return None
                 self.spans[shape.token] = (start, node.end)
+            elif shape.kind == "init_declarator" and j + 2 < len(nodes) and nodes[j + 1].kind == "=":
+                # A member's value is not grouped with its name.
+                work = (shape.parts, 0, nodes[j : j + 3], 0, (shapes, i + 1, nodes, j + 3, rest))
             elif shape.kind != kind_of(node):
                 if (
                     shape.kind != "expression_statement"

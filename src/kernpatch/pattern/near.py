@@ -12,7 +12,7 @@ from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
 from kernpatch.pattern.holes import PLACEHOLDER, Hole
 from kernpatch.pattern.imports import Binding, rust_bindings
-from kernpatch.pattern.matcher import Match, match_at
+from kernpatch.pattern.matcher import Capture, Match, match_at
 from kernpatch.pattern.search import Pattern
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
@@ -24,7 +24,7 @@ _DIRECTIVE = regex(rb"[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif|pragma|define|undef)\
 
 
 def near_misses(pattern: Pattern, document: Document, matches: Sequence[Match]) -> list[Match]:
-    """Declarations with more than the pattern has, and Rust paths and methods that are spelt another way."""
+    """Declarations with more than the pattern has, and calls that are spelt another way."""
     if document.language != pattern.language or not pattern.may_match(document.source.data):
         return []
     form = pattern.forms[0]
@@ -34,36 +34,51 @@ def near_misses(pattern: Pattern, document: Document, matches: Sequence[Match]) 
         for node in pattern.candidates(document):
             if node not in matched and (near := _tried(pattern, node) or _in_use_list(form, node)):
                 found.append(near)
-    elif pattern.language == "rust" and len(form.shapes) == 1:
+    elif pattern.language != "python" and len(form.shapes) == 1:
         found += _other_spellings(pattern, document)
     taken = {match.start for match in matches}
     return list({near.start: near for near in found if near.start not in taken}.values())
 
 
-def in_directives(pattern: Pattern, document: Document) -> Iterator[int]:
-    """Where a pattern that is one name stands in the head of a directive, which is in no tree."""
+def outside_the_tree(pattern: Pattern, document: Document) -> Iterator[tuple[int, str]]:
+    """Where a pattern that is one name or type stands in text that has no nodes, with the reason."""
     form, data = pattern.forms[0], document.source.data
-    if pattern.language != "cuda" or len(form.tokens) > 1 or not form.shapes[0].key.isidentifier():
+    if pattern.language != "cuda" or (len(form.tokens) > 1 and form.shapes[0].kind != "sized_type_specifier"):
         return
-    for offset in document.find_words(form.shapes[0].key):
-        if _DIRECTIVE.match(data, data.rfind(b"\n", 0, offset) + 1) and document.directives_in(
+    words = [token.text for token in form.tokens]
+    if any(token.hole for token in form.tokens) or not words[0].isidentifier():
+        return
+    for offset in document.find_words(words[0]):
+        node, macro = document.node_at(offset), document.macro_at(offset)
+        if node is not None and node.kind == "identifier" and re.search(r"[\s*&]", node.text):
+            own = [word for word in re.findall(r"\w+", node.text) if word not in ("const", "volatile")]
+            if own == words:
+                yield offset, "it is part of a type that is passed to a macro; use `text` there"
+        elif _DIRECTIVE.match(data, data.rfind(b"\n", 0, offset) + 1) and document.directives_in(
             offset, offset + 1
         ):
-            macro = document.macro_at(offset)
             in_body = macro is not None and offset >= macro.body_span[0]
             if not in_body and not document.comments_in(offset, offset + 1):
-                yield offset
+                yield offset, "it stands in a directive; use `text` there"
 
 
-def only_the_name(near: Match) -> Match | None:
-    """Of `import os, cupy`, the part that has to go when `import cupy` goes."""
+def imported_names(near: Match) -> list[Match]:
+    """Of `import os, cupy`, the parts that have to go when `import cupy` goes."""
     if near.node.kind not in IMPORTS:
-        return None
-    names, last = near.node.fields("names"), near.spans[-1]
-    name = next((name for name in names if last and name.end == last[1]), None)
-    if name is None:
-        return None
-    return replace(near, nodes=(name,), start=name.start) if len(names) > 1 else near
+        return []
+    document, hole, last = near.node.document, near.form.shapes[0].parts[-1].hole, near.spans[-1]
+    return [
+        replace(
+            near,
+            nodes=(name,),
+            start=name.start,
+            end=name.end,
+            captures=near.captures
+            | ({hole.name: Capture(document, name.start, name.end, (name,))} if hole else {}),
+        )
+        for name in near.node.fields("names")
+        if hole or (last and name.end == last[1])
+    ]
 
 
 def _tried(pattern: Pattern, node: Node) -> Match | None:
@@ -84,7 +99,7 @@ def _in_use_list(form: Form, node: Node) -> Match | None:
 
 
 def _other_spellings(pattern: Pattern, document: Document) -> Iterator[Match]:
-    """Calls with a turbofish that the pattern lacks, or with another path to the same item."""
+    """Calls with template arguments that the pattern lacks, or with another Rust path to the same item."""
     form = pattern.forms[0]
     chain = [form.shapes[0]]
     while chain[-1].kind in ("call_expression", "generic_function", "macro_invocation"):
@@ -93,7 +108,7 @@ def _other_spellings(pattern: Pattern, document: Document) -> Iterator[Match]:
     name = (head.parts[-1] if head.parts else head).key
     if not name.isidentifier() or PLACEHOLDER.search(name):
         return
-    if len(chain) == 2 and re.search(rb"%b\s*::\s*<" % encode(name), data):
+    if len(chain) == 2 and re.search(rb"%b\s*(?:::\s*)?<(?!\s*<)" % encode(name), data):
         yield from filter(None, (_tried(pattern, node) for node in pattern.candidates(document)))
     if head.kind != "scoped_identifier" or PLACEHOLDER.search(head.node.text):
         return

@@ -5,7 +5,12 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from kernpatch.pattern.checks import check_argument_order, check_what_goes, protect_macro_arguments
+from kernpatch.pattern.checks import (
+    check_argument_order,
+    check_what_goes,
+    keep_tuples,
+    protect_macro_arguments,
+)
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Token
 from kernpatch.pattern.gaps import Gaps, Writer
@@ -116,6 +121,8 @@ class Renderer:
         for number, step in enumerate(steps):
             self.rendered.append(self.gaps.before(number) if number else b"")
             self.rendered.append(self.hole(number, step) if step.token.hole else self.literal(number, step))
+        if self.language != "cuda":
+            keep_tuples(self.match, steps, self.rendered)
         if self.language == "cuda":
             check_what_goes(self.match, steps, self.tokens, self.spans)
             protect_macro_arguments(self.match, steps, self.rendered)

@@ -12,7 +12,7 @@ from kernpatch.pattern.holes import names_in
 from kernpatch.pattern.imports import python_bindings
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.names import spelling
-from kernpatch.pattern.near import in_directives, near_misses, only_the_name
+from kernpatch.pattern.near import imported_names, near_misses, outside_the_tree
 from kernpatch.pattern.search import Pattern, shortened
 from kernpatch.pattern.statements import statement_of
 from kernpatch.pattern.template import Template
@@ -105,13 +105,13 @@ class MatchStep(Codemod):
             matches, unseen = pattern.search(document)
             yield from (Refusal(document.site(*place)) for place in unseen)
             for match in near_misses(pattern, document, matches) if self.acts else ():
-                if isinstance(self.action, Delete) and (name := only_the_name(match)):
-                    matches.append(name)
+                if isinstance(self.action, Delete) and (names := imported_names(match)):
+                    matches += names
                 else:
                     near[match.node] = match
-            for offset in in_directives(pattern, document) if self.action else ():
+            for offset, reason in outside_the_tree(pattern, document) if self.action else ():
                 if self.conditions.empty and not self.keys.space and context.selects_at(document, offset):
-                    yield _doubt(context, document.site(offset, "it stands in a directive; use `text` there"))
+                    yield _doubt(context, document.site(offset, reason))
             for match in matches:
                 try:
                     if (match.start, -match.end) not in found and self._selects(match, context):
