@@ -18,7 +18,7 @@ __global__ void log_sum_exp(const float* x, float* out, int n) {
 """
 _HALF = """\
 __global__ void total(const half* x, half* out, int n) {
-  %s sum = 0;
+  %s;
   for (int i = 0; i < n; ++i) sum += %s;
   *out = %s;
 }
@@ -47,8 +47,9 @@ class WidenAccumulators(Codemod):
 
     Options:
 
-    - `to`: `float` or `double`. By default half and bfloat16 go to float, and float goes to double unless it
-      only sums half values. A template's type always goes to double.
+    - `to`: `float` or `double`. By default half and bfloat16 go to float, and float goes to double. A
+      widened half is marked with a comment, so that a second run leaves it. A template's type always goes
+      to double.
     - `variables`: widen exactly the variables with these names.
     - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
       at every launch site.
@@ -61,7 +62,7 @@ class WidenAccumulators(Codemod):
     name = "widen-accumulators"
     languages = ("cuda", "rust")
     safety = "numerics"
-    triggers = ("for", "while", "loop", "float", "double", "f32", "f64")
+    triggers = ("for", "while", "loop", "float", "double", "half", "template", "f32", "f64")
     examples = (
         Example(
             note="A running maximum, a sum, and the local between them",
@@ -70,8 +71,9 @@ class WidenAccumulators(Codemod):
         ),
         Example(
             note="Half goes to float, with its conversions",
-            before=_HALF % ("half", "x[i]", "sum"),
-            after=_HALF % ("float", "__half2float(x[i])", "__float2half(sum)"),
+            before=_HALF % ("half sum = 0", "x[i]", "sum"),
+            after=_HALF
+            % ("float sum = 0 /* widened from half */", "__half2float(x[i])", "__float2half(sum)"),
         ),
         Example(
             language="rust",
@@ -113,6 +115,7 @@ __global__ void total(const float* x, float* out, int n) {
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         from kernpatch.analysis.ctype import DOUBLE, FLOAT
         from kernpatch_codemods._widen.choose import Settings
+        from kernpatch_codemods._widen.loops import head_words
         from kernpatch_codemods._widen.outcomes import widen
         from kernpatch_codemods._widen.rust import widen_rust
 
@@ -125,7 +128,7 @@ __global__ void total(const float* x, float* out, int n) {
             return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
         words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
-        for function in document.functions_with(*names, *words):
+        for function in document.functions_with(*names, *words, *head_words(document)):
             if context.selects(function) and (named or _has_device_code(function)):
                 yield from widen(function, context, settings)
 

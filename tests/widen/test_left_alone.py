@@ -10,6 +10,11 @@ SUM = "float s = 0;\nLOOP s += x[i];\n"
     [
         "for (float t = 0; t < 1; t += 0.1f) out[0] = t;",
         "float t = 0;\nwhile (t < r) { out[0] = t; t += 0.1f; }",
+        "float t = 0;\nwhile (true) { if (t > r) break; t += 0.1f; }",
+        "float t = 0;\nwhile (t < r) t += x[0];",
+        "float t = 0;\nfor (int i = 0; i < n; ++i, t += r) out[i] = t;",
+        "float last = 0;\nLOOP { if (x[i] < last) out[0] = 1; last = x[i]; }",
+        "float t;\nLOOP { if (i) t = x[i]; else continue; t *= r; out[i] = t; }",
         "LOOP { float t = x[i]; t *= r; out[i] = t; }",
         "float t;\nLOOP { t = x[i]; t = t * r; out[i] = t; }",
         "float t;\nLOOP { if (i) t = x[i]; else t = 0; t *= r; out[i] = t; }",
@@ -55,6 +60,8 @@ def test_no_accumulator(body):
         ("#if A\nhalf s;\n#else\nfloat s;\n#endif\nLOOP s += x[i];", "", "differs between"),
         ("extern __shared__ float s[];\nLOOP s[0] += s[i];", "", "`extern __shared__`"),
         ("__shared__ float s[8];\nLOOP s[0] += s[i];", "", "`shared: true`"),
+        (SUM + "while (s > 1) s /= 2;", "", "counts a loop"),
+        ("std::array<float, 2> a{};\nLOOP a[0] += x[i];", "", "it is a `std::array<float, 2>`"),
         ("acc_t s = 0;\nLOOP s += x[i];", "", "`acc_t` could not be resolved"),
     ],
 )
@@ -110,11 +117,15 @@ def test_a_misspelt_variable_is_pointed_out():
     assert "no variable `totl`" in result.remarks[0].message and "total" in result.remarks[0].message
 
 
-def test_a_float_over_halves_is_wide_already():
-    result = stays(kernel("float s = 0;\nLOOP s += __half2float(x[i]) * r;\nout[0] = s;", element="half"))
+def test_a_widened_half_is_wide_already():
+    result = stays(kernel("float s = 0 /* widened from half */;\nLOOP s += x[i];\nout[0] = s;"))
     assert "`to: double`" in result.remarks[0].message
 
 
 def test_one_refusal_leaves_the_other_accumulators_widened():
     body = "«float→double» a = 0;\nfloat b = 0;\nLOOP { a += x[i]; b += a; }\ng(&b);"
     assert [note.line for note in rewrites(kernel(body)).skipped] == [3]
+
+
+def test_a_macro_that_heads_no_loop():
+    stays(kernel("float s = 0;\nWHEN(n) { s += r; }", "#define WHEN(c) if (c)\n"))

@@ -14,7 +14,7 @@ SUM = "«float s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n"
 
 
 def case(body, before="", element="float", **settings):
-    return kernel(body, before, element), settings
+    return kernel(body.replace("MARK", "/* widened from half */"), before, element), settings
 
 
 CASES = {
@@ -129,28 +129,29 @@ CASES = {
         variables=["a"],
     ),
     "half": case(
-        "«half s = __float2half(0.0f)→float s = 0.0f»;\n"
+        "«half s = __float2half(0.0f)→float s = 0.0f MARK»;\n"
         "LOOP s += «x[i] * x[i]→__half2float(x[i]) * __half2float(x[i])»;\nout[0] = «s→__float2half(s)»;",
         element="half",
     ),
     "half intrinsics": case(
-        "«half→float» s = 0, m = «x[0]→__half2float(x[0])»;\n"
+        "«half→float» s = 0«→ MARK», m = «x[0]→__half2float(x[0]) MARK»;\n"
         "LOOP { s = «__hadd(s, x[i])→s + __half2float(x[i])»; m = «__hmax(m, x[i]→fmaxf(m, "
         "__half2float(x[i])»); }\n"
         "out[0] = «__hdiv(s, m)→__float2half(s / m)»;",
         element="half",
     ),
     "half through float": case(
-        "«half→float» s = 0;\nLOOP s = «__float2half(__half2float(s)→s» + __half2float(x[i])«)→»;\n"
+        "«half→float» s = 0«→ MARK»;\n"
+        "LOOP s = «__float2half(__half2float(s)→s» + __half2float(x[i])«)→»;\n"
         "out[0] = __float2half(«__half2float(s)→s» * r);",
         element="half",
     ),
     "half fed by floats": case(
-        "«half s = 0→float s = 0 /* widened from half */»;\nLOOP s += «__float2half(x[i])→x[i]»;\n"
-        "out[0] = «__half2float(s)→s»;"
+        "«half s = 0→float s = 0 MARK»;\nLOOP s += «__float2half(x[i])→x[i]»;\nout[0] = «__half2float(s)→s»;"
     ),
     "bfloat16": case(
-        "«__nv_bfloat16→float» s = 0;\nLOOP s = «__hfma(x[i], x[i]→fmaf(__bfloat162float(x[i]), "
+        "«__nv_bfloat16→float» s = 0«→ MARK»;\n"
+        "LOOP s = «__hfma(x[i], x[i]→fmaf(__bfloat162float(x[i]), "
         "__bfloat162float(x[i])», s);\n"
         "if (s > «x[0]→__bfloat162float(x[0])») out[0] = «s→__float2bfloat16(s)»;",
         element="__nv_bfloat16",
@@ -160,10 +161,41 @@ CASES = {
         element="half",
         to="double",
     ),
-    "float over halves, when asked": case(
-        "«float→double» s = 0;\nLOOP s += __half2float(x[i]);\nout[0] = __float2half(s);",
+    "float over halves": case(
+        "«float→double» s = 0;\nLOOP s += __half2float(x[i]);\n"
+        "out[0] = __hmul(x[0], «s→static_cast<float>(s)»);",
         element="half",
-        to="double",
+    ),
+    "a widened half goes further when asked": case(
+        "«float→double» s = 0 MARK;\nLOOP s += x[i];\nout[0] = s;", to="double"
+    ),
+    "maximum by a half's comparison": case(
+        "«half m = 0→float m = 0 MARK»;\n"
+        "LOOP if («__hgt(x[i], m)→__half2float(x[i]) > m») m = «x[i]→__half2float(x[i])»;",
+        element="half",
+    ),
+    "maximum by continue": case("«float→double» m = 0;\nLOOP { if (x[i] <= m) continue; m = x[i]; }"),
+    "maximum by a flag": case("«float→double» m = 0;\nLOOP { bool up = x[i] > m; if (up) m = x[i]; }"),
+    "maximum in a nested branch": case("«float→double» m = 0;\nLOOP if (x[i] > m) { if (i) m = x[i]; }"),
+    "a recurrence that ends its loop": case("«float→double» a = r;\nwhile (a < n) a = a * r + 1;"),
+    "a product that ends its loop early": case(
+        "«float→double» p = 1;\nfor (int i = 0; i < n && p > r; ++i) { out[i] = p; p *= r; }"
+    ),
+    "bins by a clamp": case("«float→double» a[4] = {};\nLOOP a[min(i, 3)] += x[i];"),
+    "bins in a ring": case(
+        "«float→double» a[4] = {};\nint c = 0;\nLOOP { a[c] += x[i]; if (++c == 4) c = 0; }"
+    ),
+    "a reset on some paths": case(
+        "«float→double» s = 0;\nLOOP { if (i) { if (x[i] < 0) s = 0; } else s = r; s += x[i]; }"
+    ),
+    "a macro's loop": case(
+        "«float→double» s = 0;\nfloat t, v[4] = {};\nSTRIDE(j, n) { t = x[j]; t *= r; s += t; }\n"
+        "STRIDE(j, 4) { v[j] *= r; }",
+        "#define STRIDE(i, n) for (int i = threadIdx.x; i < (n); i += blockDim.x)\n",
+    ),
+    "a namespace's own expf": case(
+        SUM + "out[0] = fast::expf(s) + jnf(2, s);",
+        "namespace fast { __device__ float expf(float v) { return v; } }\n",
     ),
     "template": case(
         "«T s = T(0)→double s = 0»;\nLOOP s += «x[i]→static_cast<double>(x[i])»;\n"

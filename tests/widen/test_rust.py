@@ -23,6 +23,16 @@ SUMS = [
     "let mut total = 0«f32→f64»;\nfor v in x { total += «v→*v as f64»; }\n"
     "Out { «total→total: total as f32» }.total",
     "let mut s = 0.0«→f64»;\nfor _ in x { s += 0.1; }\n«s→s as f32» / x[0] * x[0]",
+    "let (mut s, mut c) = (0«f32→f64», 0);\nfor &v in x { s += v«→ as f64»; c += 1; }\ns«→ as f32»",
+    "let mut s: «f32→f64»;\ns = 0.0;\nfor &v in x { s += v«→ as f64»; }\ns«→ as f32»",
+    "let first = x[0];\nlet mut s = first«→ as f64»;\nfor &v in &x[1..] { s += v«→ as f64»; }\ns«→ as f32»",
+    "let mut s = 0«f32→f64»;\nfor &v in x { let next = s + v«→ as f64»; s = next; }\ns«→ as f32»",
+    "let mut s = 0«f32→f64»;\nfor &v in x { s = «f32→f64»::mul_add(v«→ as f64», 1.0, s); }\ns«→ as f32»",
+    "let mut s = x[..1].iter().«sum::<f32>→map(|&v| f64::from(v)).sum::<f64>»();\n"
+    "for &v in &x[1..] { s += v«→ as f64»; }\ns«→ as f32»",
+    "let mut s = 0«f32→f64»;\nlet mut i = 0;\n"
+    "while i < x.len() && 0.0 <= «s→(s as f32)» { let v = x[i]; s += v«→ as f64»; i += 1; }\ns«→ as f32»",
+    "if x.is_empty() { 0.0 } else { x.iter().«sum()→map(|&v| f64::from(v)).sum::<f64>() as f32» }",
     "x.iter().«sum::<f32>()→map(|&v| f64::from(v)).sum::<f64>() as f32»",
     "let s: f32 = x.iter().map(|v| v * v).«sum()→map(f64::from).sum::<f64>() as f32»;\ns * 10.0",
     "«→(»x.to_vec()\n    .into_iter()\n    .«sum::<f32>()→map(|v| f64::from(v.to_owned()))\n"
@@ -60,6 +70,10 @@ def test_a_second_run_meets_the_same_count():
         ("let mut s = 0.0;\nfor v in x { s += *v as f64; }\ns as f32", None),
         ("x.iter().map(|v| *v as usize).sum::<usize>() as f32", None),
         ("x.iter().fold(0f32, |a, v| a.max(*v))", None),
+        ("let mut m = 0f32;\nfor v in x { let next = m.max(v * 2.0); m = next; }\nm", None),
+        ("for (i, v) in x.iter().enumerate() { let mut k = i; for _ in x { k += 1; } }\n0.0", None),
+        ("let mut m = x[0] * matrix();\nfor v in x { m *= v; }\nm.norm()", "write its type"),
+        ("let mut s = [0f32; 2];\nfor v in x { for a in s.iter_mut() { *a += v; } }\ns[0]", "as a whole"),
         ("let mut s = 0f32;\nfor v in x { s += v; }\nfix(&mut s);\ns", "borrowed mutably"),
         ("let mut s = 0f32;\nfor v in x { s += v; }\nfix!(s);\ns", "a macro takes it"),
         ("let mut s: f32 = Default::default();\nfor v in x { s += v; }\ns", "take its type from it"),
@@ -90,3 +104,8 @@ def test_the_results_build_and_are_more_accurate(tmp_path):
     assert len(lines) == len(SUMS)
     for before, after in (map(float, line.split()) for line in lines):
         assert abs(after - 10_000) < 0.01 < abs(before - 10_000)
+
+
+def test_a_parameter_is_refused():
+    code = "fn total(x: &[f32], mut s: f32) -> f32 {\n    for v in x { s += v; }\n    s\n}\n"
+    stays(code, "parameter", function="total", language="rust")

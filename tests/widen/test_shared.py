@@ -60,6 +60,22 @@ def test_static_array():
     shared(kernel("__shared__ «float→double» part[256];\n" + SUM + TREE))
 
 
+def test_partial_sums_that_are_added_without_a_loop():
+    shared(kernel("__shared__ «float→double» part[2];\n" + SUM + "part[n] = s;\nout[0] = part[0] + part[1];"))
+
+
+def test_an_array_sized_by_a_template_argument():
+    marked = "template <int N> " + kernel("__shared__ «float→double» part[N];\n" + SUM + TREE)
+    launch = "constexpr int M = %d;\n"
+    launch += "void run(float* p) { k<64><<<1, 64>>>(p, p, 1, 1); k<M><<<1, 64>>>(p, p, 1, 1); }\n"
+    rewrites(marked + launch % 128, shared=True)
+    assert "past the limit" in run(STEP, sides(marked)[0] + launch % 8192, shared=True).skipped[0].message
+
+
+def test_a_shared_total_of_atomics_is_refused():
+    stays(kernel("__shared__ float total;\natomicAdd(&total, x[n]);"), "address escapes", shared=True)
+
+
 def test_a_tile_is_no_part_of_a_reduction():
     shared(
         kernel(
@@ -106,6 +122,7 @@ def test_a_name_that_another_kernel_declares_as_float_is_changed():
             "main.cu",
             "__global__ void k(const float*, float*, int, float);\n" + host("block * sizeof(«float→double»)"),
         ),
+        ("main.cu", '#include "k.cu"\n' + host("block * sizeof(«float→double»)")),
         ("lib.rs", CUDARC % "std::mem::size_of::<«f32→f64»>()"),
         ("lib.rs", CUDARC % "«4→8»usize"),
         ("run.py", CUPY % "«4→8»"),

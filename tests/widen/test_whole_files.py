@@ -21,6 +21,7 @@ def test_attention_byte_for_byte_and_a_second_run_meets_the_same_count():
     assert "computed from `peak`" in result.changes[4].message
     assert not result.skipped
     assert "`store` narrows" in result.remarks[0].message
+    assert any("`store` narrows" in change.message for change in result.changes)
 
 
 def test_a_helper_that_computes_in_float_is_listed_as_left_alone():
@@ -84,3 +85,13 @@ def test_c_gets_c_casts():
 def test_a_sum_of_thousands_of_terms():
     terms = " + ".join(f"s * x[{i}]" for i in range(2000))
     assert len(run(STEP, kernel(f"float s = 1;\nLOOP s = {terms};\nout[0] = s;")).changes) == 1
+
+
+def test_a_loop_macro_from_outside_the_project():
+    rewrites(kernel("«float→double» s = 0;\nCUDA_KERNEL_XX(j, n) { s += x[j]; }").replace("XX", "LOOP"))
+
+
+def test_a_type_named_as_a_scalar_may_go_through_helpers():
+    body = "«T s = x[0]→double s = static_cast<double>(x[0])»;\nLOOP s += square(s);"
+    helper = "template <class U> __device__ U square(U v) { return v * v; }\n"
+    rewrites(kernel(body, helper, "T").replace("T", "scalar_t"))

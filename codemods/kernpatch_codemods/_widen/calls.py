@@ -21,7 +21,8 @@ from kernpatch.analysis.types import Types, macro_expression, template_parameter
 
 _ANY_TYPE = re.compile(r"f?printf|assert|__builtin_expect")
 _TAKES_FLOAT = re.compile(
-    r"__(float|saturatef)\w*|make_\w+\d|(__)?sincos(pi)?f|(nextafter|frexp|modf|remquo)f|atomic(Add|Exch)\w*"
+    r"__(float|saturatef)\w*|make_\w+\d|(__)?sincos(pi)?f|atomic(Add|Exch)\w*"
+    r"|(nextafter|frexp|modf|remquo|jn|yn)f"
 )
 _BY_VALUE = re.compile(
     r"__\w+|make_\w+|atomic\w+|(surf|tex)(\dD|Cube)\w*|nextafter|frexp|modf|sincos(pi)?|\w+_cast"
@@ -97,10 +98,13 @@ def _math(call: Node, name: str, index: int, to: CType, types: Types) -> Passing
     if any(types.of(argument).kind == "record" for argument in given):
         return None
     own = last_name(call.field("function"))
-    rivals = types.symbols.callees(call) if name not in mathlib.BY_SINGLE else []
+    plain = name in mathlib.BY_SINGLE and not (own and qualifier(own))
+    rivals = [] if plain else types.symbols.callees(call)
     if own and any(qualifier(own) or owner(f.declarator.node) is not None for f in rivals):
         return None  # a member of the project's own class or namespace
     if name in mathlib.HALF:
+        if types.of(given[index]).is_builtin:
+            return Passing("cast")  # a float that the call rounds to half on purpose
         single = mathlib.HALF[name]
         wider = mathlib.BY_SINGLE[single].double if to == DOUBLE and single in mathlib.BY_SINGLE else single
         return Passing("through", tuple(range(len(given))), wider)

@@ -5,15 +5,18 @@ from itertools import chain
 
 from kernpatch import Node
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import bare, indices, operator
+from kernpatch.analysis.expressions import bare, callee, indices, operator
 from kernpatch.analysis.scopes import LOOPS, Scopes
+from kernpatch.analysis.types import COMPARISONS
 from kernpatch_codemods._widen.calls import updated_by_callee
 from kernpatch_codemods._widen.flow import Flow, Step, reachable
+from kernpatch_codemods._widen.loops import counts, macro_loops, outlives
 
 _ALWAYS_RUN = (
     *("assignment_expression", "comma_expression", "parenthesized_expression"),
     *("expression_statement", "compound_statement", "else_clause"),
 )
+_LEAVES = ("continue_statement", "break_statement", "return_statement")
 
 
 class Carried:
@@ -21,7 +24,8 @@ class Carried:
         self.flow = flow
         self.scopes = flow.scopes
         self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
-        self.counters: set[Variable] = set()
+        self.counters: dict[Variable, list[Node]] = {}  # each with the loops that it steers
+        self._by_macro = macro_loops(flow.types)
         by_loop: dict[Node, list[Step]] = defaultdict(list)
         for step in flow.steps:
             for loop in self._loops(step.definition.node):
@@ -31,13 +35,20 @@ class Carried:
         for variable in self.scopes.variables:
             if flow.home(variable) is variable and variable not in self.accumulators:
                 self._search_calls(variable)
-        for counter in self.counters:
-            self.accumulators.pop(counter, None)
+        for counter, loops in self.counters.items():
+            # One that also sums in a separate loop stays listed, so that it is refused and not passed over.
+            other = self.accumulators.get(counter)
+            if other and any(loop.contains(other) or other.contains(loop) for loop in loops):
+                del self.accumulators[counter]
 
     def _loops(self, node: Node) -> list[Node]:
         """The loops around `node`, and the lambdas around it that run more than once."""
         loops = [loop for loop in self.scopes.loops(node) if not _runs_once(loop)]
-        return loops + [a for a in node.ancestors() if a.kind == "lambda_expression" and self._repeats(a)]
+        return loops + [
+            outer
+            for outer in node.ancestors()
+            if outer in self._by_macro or (outer.kind == "lambda_expression" and self._repeats(outer))
+        ]
 
     def _repeats(self, function: Node) -> bool:
         name = function.parent.field("declarator") if function.parent else None
@@ -59,10 +70,10 @@ class Carried:
                     feeds[source].append(step.target)
                     readers[source].append((read, step))
         for variable, own in writers.items():
-            if not _outlives(variable, loop):
+            if not outlives(variable, loop):
                 continue
-            if self._counts(variable, loop, own):
-                self.counters.add(variable)
+            if counts(variable, loop, own, self.scopes):
+                self.counters.setdefault(variable, []).append(loop)
             elif variable not in self.accumulators and any(
                 not self._is_copy(step, own)
                 and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
@@ -79,31 +90,10 @@ class Carried:
 
     def _search_calls(self, variable: Variable) -> None:
         for use in variable.uses:
-            loop = next((loop for loop in self._loops(use.node) if _outlives(variable, loop)), None)
+            loop = next((loop for loop in self._loops(use.node) if outlives(variable, loop)), None)
             if loop and not self._varies(use, loop) and updated_by_callee(use, self.flow.types):
                 self.accumulators[variable] = loop
                 return
-
-    def _counts(self, variable: Variable, loop: Node, own: list[Step]) -> bool:
-        """Whether it steers the loop: stepped in its header, or tested there and stepped by a constant."""
-        condition, update = loop.field("condition"), loop.field("update")
-        tested = condition is not None and any(condition.contains(use.node) for use in variable.uses)
-        in_header = update is not None and any(update.contains(step.definition.node) for step in own)
-        if tested and in_header:
-            return True
-        if not (tested or (in_header and loop.contains(variable.node))):
-            return False
-        return all(self._steps_evenly(step, loop) for step in own)
-
-    def _steps_evenly(self, step: Step, loop: Node) -> bool:
-        value = step.definition.value
-        if value is None:
-            return True
-        if next(value.find("call_expression", "subscript_expression", "pointer_expression"), None):
-            return False
-        read = [use.variable for use in self.scopes.uses_in(value)]
-        others = [variable for variable in read if variable.twins[0] is not step.target]
-        return len(read) - len(others) <= 1 and not any(_changes_in(other, loop) for other in others)
 
     def _is_copy(self, step: Step, own: list[Step]) -> bool:
         """Whether values are only moved about, as in a sliding window."""
@@ -125,8 +115,10 @@ class Carried:
         while stack:
             node = stack.pop()
             repeats = operator(node) in (("%", "&", "/", ">>") if stepwise else ("%", "&"))
-            if repeats or node.kind == "subscript_expression":
+            if repeats or node.kind == "subscript_expression" or _picks(node):
                 continue
+            if node.kind == "identifier" and node.text == self._by_macro.get(loop):
+                return True
             variable = self.scopes.variable(node)
             if variable and variable not in seen:
                 seen.add(variable)
@@ -138,25 +130,25 @@ class Carried:
         return False
 
 
+def _picks(index: Node) -> bool:
+    """Whether an index sorts iterations into a few bins."""
+    chooses = index.kind == "conditional_expression" or operator(index) in COMPARISONS
+    return chooses or callee(index) in ("min", "max", "clamp")
+
+
 def _runs_once(loop: Node) -> bool:
     condition = loop.field("condition")
     return loop.kind == "do_statement" and condition is not None and bare(condition).text in ("0", "false")
 
 
-def _outlives(variable: Variable, loop: Node) -> bool:
-    header = loop.field("initializer")
-    return not loop.contains(variable.node) or (header is not None and header.contains(variable.node))
-
-
-def _changes_in(variable: Variable, loop: Node) -> bool:
-    return not _outlives(variable, loop) or any(u.assignment and loop.contains(u.node) for u in variable.uses)
-
-
 def _is_induction(variable: Variable, loop: Node, scopes: Scopes) -> bool:
     if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
         return True
-    changes = (use.node for use in variable.uses if use.assignment)
-    return _outlives(variable, loop) and any(scopes.loops(node)[:1] == [loop] for node in changes)
+    changes = [u for u in variable.uses if u.assignment and scopes.loops(u.node)[:1] == [loop]]
+    wraps = any(
+        u.access == "write" and u.assignment and u.assignment.children[-1].text == "0" for u in changes
+    )
+    return outlives(variable, loop) and bool(changes) and not wraps
 
 
 def _is_place(value: Node | None) -> bool:
@@ -187,16 +179,27 @@ def _overwrites(write: Step, read: Use, loop: Node) -> bool:
         elif not fills and parent.kind not in _ALWAYS_RUN:
             return False
         node = parent
-    return False
+    return loop.kind == "compound_statement"  # the body of a macro's loop holds both
 
 
 def _assigns(statement: Node, target: Use) -> bool:
-    """Whether every arm of an `if` chain assigns to the variable."""
+    """Whether every path through an `if` chain assigns to the variable, or leaves the iteration."""
     writes = [use.node for use in target.variable.uses if use.access == "write"]
     arm: Node | None = statement
     while arm is not None and arm.kind == "if_statement":
         taken, other = arm.field("consequence"), arm.field("alternative")
-        if taken is None or not any(taken.contains(write) for write in writes):
+        if taken is None or not _arm_assigns(taken, writes, target):
             return False
         arm = other.children[0] if other and other.children else None
-    return arm is not None and any(arm.contains(write) for write in writes)
+    return arm is not None and _arm_assigns(arm, writes, target)
+
+
+def _arm_assigns(arm: Node, writes: list[Node], target: Use) -> bool:
+    return any(
+        part.kind in _LEAVES
+        or (
+            any(part.contains(write) for write in writes)
+            and (part.kind != "if_statement" or _assigns(part, target))
+        )
+        for part in (arm.children if arm.kind == "compound_statement" else [arm])
+    )

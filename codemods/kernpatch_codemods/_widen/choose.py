@@ -14,7 +14,7 @@ from kernpatch_codemods._widen.guards import Guards
 from kernpatch_codemods._widen.helpers import is_shuffle
 from kernpatch_codemods._widen.reduction import Reduction
 from kernpatch_codemods._widen.rewrite import Rewrite
-from kernpatch_codemods._widen.targets import Widening, is_floating, is_half, sums_halves, target
+from kernpatch_codemods._widen.targets import Widening, is_container, is_floating, is_half, target
 
 _REPEATER = {"lambda_expression": "calls of the lambda"}
 STAYS_SHARED = "it is in shared memory; `shared: true` widens that too"
@@ -59,7 +59,7 @@ class Choice:
             for variable, loop in carried.accumulators.items()
         }
         if self.reduction:
-            seeds = self.reduction.seeds() | seeds
+            seeds = self.reduction.seeds(carried.accumulators) | seeds
         if names := self.settings.variables:
             named = [v for v in self.types.scopes.variables if v.name in names and self.flow.home(v) is v]
             seeds = {variable: seeds.get(variable, "the recipe names it") for variable in named}
@@ -68,7 +68,7 @@ class Choice:
     def _concerns(self, variable: Variable) -> bool:
         if not self.settings.named and not variable.node.document.on_device(variable.node.start):
             return False
-        if variable.is_parameter and any(use.member for use in variable.uses):
+        if variable.is_parameter and (is_container(variable) or any(use.member for use in variable.uses)):
             return False
         if variable.is_parameter and not (self.settings.named or self.settings.variables):
             # The callers of a shuffle helper say that it narrows their values.
@@ -83,7 +83,7 @@ class Choice:
         for seed, to in self._targets.items():
             if to is not None and seed not in self.refused:
                 old = self.types.of_variable(seed).element
-                marked = to == FLOAT and self.settings.to is None and not sums_halves(seed, self.flow)
+                marked = to == FLOAT and self.settings.to is None
                 self.chosen[seed] = Widening(seed, old, to, self.seeds[seed], marked)
         if obstacles := {v: reason for v in self.chosen if (reason := self._by_kind(v))}:
             return obstacles

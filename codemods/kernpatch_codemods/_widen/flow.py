@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from kernpatch import Node
+from kernpatch.analysis import mathlib
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import arguments, bare, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, operator
 from kernpatch.analysis.scopes import Definition
 from kernpatch.analysis.types import COMPARISONS, Types
 
@@ -79,6 +80,7 @@ class Flow:
         self.feeds: dict[Variable, list[Variable]] = defaultdict(list)
         self.fed_by: dict[Variable, list[Variable]] = defaultdict(list)
         self.steps_of: dict[Variable, list[Step]] = defaultdict(list)
+        self._compared: dict[Variable, list[Use]] = {}
         variables = [v for v in self.scopes.variables if v is v.twins[0]]
         for variable in variables:
             if (variable.pointers or variable.reference) and not variable.is_parameter:
@@ -139,15 +141,41 @@ class Flow:
 
     def _guards(self, definition: Definition, use: Use) -> list[Use]:
         """The first `m` of `if (x > m) m = x;`, which makes it a running maximum."""
-        guard = definition.node.enclosing("if_statement")
-        condition = guard.field("condition") if guard else None
-        if condition is None or definition.value is None:
+        if definition.value is None:
             return []
         wanted = {use.place.text, bare(definition.value).text}
         return [
             read
-            for test in condition.find("binary_expression")
-            if operator(test) in ("<", "<=", ">", ">=") and {bare(s).text for s in test.children} == wanted
-            for read in self.scopes.uses_in(test)
-            if read.variable.twins is use.variable.twins
+            for read in self._ordered(use.variable)
+            if (test := _ordering(read))
+            and {bare(side).text for side in arguments(test) or test.children} == wanted
+            and self._decides(test, definition.node)
         ]
+
+    def _ordered(self, variable: Variable) -> list[Use]:
+        """The uses that are compared by size."""
+        if variable not in self._compared:
+            self._compared[variable] = [use for use in variable.uses if _ordering(use)]
+        return self._compared[variable]
+
+    def _decides(self, test: Node, assignment: Node) -> bool:
+        """Whether `test` stands in an `if` around `assignment` or one that skips it, or in a flag there."""
+        holder = test.enclosing("init_declarator")
+        name = holder.field("declarator") if holder else None
+        flag = self.scopes.variable(name) if name else None
+        for node in [use.node for use in flag.uses] if flag else [test]:
+            guard = node.enclosing("if_statement")
+            if guard and any(condition.contains(node) for condition in guard.fields("condition")):
+                before = guard.parent and guard.end <= assignment.start and guard.parent.contains(assignment)
+                if guard.contains(assignment) or (before and any(guard.find("continue_statement"))):
+                    return True
+        return False
+
+
+def _ordering(use: Use) -> Node | None:
+    """The `<`, `>=` or `__hgt` that takes `use` as one side."""
+    parent = use.place.parent
+    if parent is not None and parent.kind == "argument_list":
+        parent = parent.parent
+    symbol = (mathlib.HALF.get(callee(parent)) or operator(parent)) if parent else ""
+    return parent if symbol in ("<", "<=", ">", ">=") else None

@@ -14,7 +14,7 @@ from kernpatch.analysis.types import template_parameters
 from kernpatch_codemods._widen.calls import argument_position
 from kernpatch_codemods._widen.flow import Flow
 from kernpatch_codemods._widen.instances import AGGREGATE_NAME, Instances
-from kernpatch_codemods._widen.targets import FLOATING_NAME
+from kernpatch_codemods._widen.targets import FLOATING_NAME, is_container
 
 _WORD = re.compile(rb"(?<![\w.])[A-Za-z_]\w*")
 _NUMBER = re.compile(r"(\w+(<\w+>)?)?[({\s]*(\(\w+\))?\s*-?([\d.][\w.+-]*|INFINITY|\w+_MAX)[)}\s]*")
@@ -39,6 +39,8 @@ class Guards:
         element = self.types.of_variable(variable).element
         if any(self.types.of_variable(twin).element != element for twin in variable.twins):
             return "its type differs between `#if` arms"
+        if variable.type_node and is_container(variable):
+            return f"it is a `{variable.type_node.text}`; accumulate in scalars to have them widened"
         if element.kind == "record":
             kind = "the vector type" if lane_of(element) else "the struct"
             return f"it has {kind} `{element.name}`; accumulate in scalars to have them widened"
@@ -71,6 +73,8 @@ class Guards:
         macro = variable.node.document.macro_at(variable.node.start)
         if name not in (*template_parameters(variable.node), *((macro and macro.parameters) or ())):
             return numbered and bool(FLOATING_NAME.search(name))  # its instances are not followed
+        if FLOATING_NAME.search(name):
+            return True
         calls = (call for value in values for call in value.find("call_expression"))
         taking = (c for c in calls if any(use.variable is variable for use in self.types.scopes.uses_in(c)))
         return numbered or all(callee(c) in _SCALAR_FUNCTIONS or self.types.cast_target(c) for c in taking)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from kernpatch import Document, Function, Node, Project
+from kernpatch.analysis.constants import constant
 from kernpatch.analysis.ctype import INT, UNKNOWN, CType, builtin
 from kernpatch.analysis.declarations import declared
-from kernpatch.analysis.expressions import arguments, last_name
+from kernpatch.analysis.expressions import arguments, last_name, template_arguments
 from kernpatch.analysis.symbols import Callee, Symbols
 from kernpatch.analysis.types import Types, template_parameters
 
@@ -39,6 +40,21 @@ class Instances:
                 uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
                 self._found[key] = self._first(self._written(*use, "(", names.index(name)) for use in uses)
         return self._found[key]
+
+    def largest(self, name: Node) -> int | None:
+        """The largest value of a function template's parameter, if every use writes a constant for it."""
+        parameter = template_parameters(name).get(name.text)
+        listed = parameter.parent if parameter else None
+        if parameter is None or listed is None or listed.parent is None:
+            return None
+        values = []
+        for own in (v.node for v in declared(listed.parent.children[-1]) if v.signature):
+            for _, node, _ in self._mentions(own.document, own.text, own.start, own.end):
+                written = template_arguments(node)[listed.children.index(parameter) :]
+                # A lone name is parsed as a type here.
+                value = next(written[0].find("type_identifier"), written[0]) if written else None
+                values.append(constant(value, self._types_at(node)))
+        return None if None in values else max(filter(None, values), default=None)
 
     def _first(self, instances: Iterator[Instance]) -> Instance | None:
         for type_, place in instances:

@@ -7,6 +7,7 @@ from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import bare
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen.flow import is_shared
+from kernpatch_codemods._widen.instances import Instances
 from kernpatch_codemods._widen.targets import Widening
 
 LIMIT = 48 * 1024  # bytes a block, without opting in to more
@@ -31,6 +32,8 @@ def _elements(variable: Variable, types: Types) -> int | None:
     count, bounded = 1, False
     for size in variable.dimensions:
         known = constant(size, types)
+        if known is None and size is not None:
+            known = types.symbols.project.index(Instances).largest(bare(size))
         if known is None:
             # A template parameter that counts threads or warps cannot pass the largest block.
             text = bare(size).text.lower() if size else ""

@@ -50,12 +50,16 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
             scale = (SharedScale(function.name, 2),) if dynamic else ()
             yield Present(_site(variable, f"`{variable.name}` is {old.name}"), scale)
         if old == FLOAT and settings.to is None and variable in choice.wide:
-            text = f"`{variable.name}` is wider than the half values that it sums; `to: double` widens it"
+            text = f"`{variable.name}` was widened from half already; `to: double` widens it further"
             yield Remark(_site(variable, text))
 
 
 def _site(variable: Variable, message: str) -> Site:
     return variable.node.document.site(variable.node, message)
+
+
+def _name(call: Node) -> str:
+    return callee(call) or call.children[0].text
 
 
 def _groups(choice: Choice) -> list[dict[Variable, Widening]]:
@@ -108,6 +112,9 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
             notes[array] = f"; its size changes at {', '.join(resize.places)}"
             for node in (array.node, *(use.node for use in array.uses)) if resize.name else ():
                 rewrite.splice.replace(node, resize.name or "")
+    stores = {n.variable: n.call for n in rewrite.narrowings.values() if not n.computes}
+    for variable, call in stores.items():
+        notes[variable] += f"; `{_name(call)}` narrows it again"
     sites = [
         _site(v, f"`{v.name}`: {w.old.name} to {w.to.name}; {w.why}{notes[v]}")
         for v, w in group.items()
@@ -116,7 +123,7 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
     yield Fix((*rewrite.splice.edits(), *edits), tuple(sites), tuple(scales))
     for narrowing in rewrite.narrowings.values():
         call, widening = narrowing.call, group[narrowing.variable]
-        text = f"`{callee(call)}` narrows `{widening.variable.name}` to {widening.old.name} again"
+        text = f"`{_name(call)}` narrows `{widening.variable.name}` to {widening.old.name} again"
         if not choice.reduction and call in context.project.index(Helpers).in_function(choice.types):
             text += "; `shared: true` widens such helpers"
         site = call.document.site(call, text)

@@ -1,13 +1,13 @@
 """What `shared: true` adds: shared arrays, the pointers into them, and the helpers of a reduction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from kernpatch import Node, Project
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import arguments, bare
+from kernpatch.analysis.expressions import arguments, bare, callee, operator
 from kernpatch_codemods._widen.calls import Passing
 from kernpatch_codemods._widen.dynamic import Resize, resize
-from kernpatch_codemods._widen.flow import Flow, Step, is_shared
+from kernpatch_codemods._widen.flow import Flow, Step, is_shared, reachable
 from kernpatch_codemods._widen.helpers import Helpers, is_shuffle, usable
 from kernpatch_codemods._widen.memory import static_excess
 from kernpatch_codemods._widen.targets import Widening
@@ -21,9 +21,16 @@ class Reduction:
         self.addresses: set[Use] = set()
         self.resizes: dict[Variable, Resize] = {}
 
-    def seeds(self) -> dict[Variable, str]:
-        """What is folded into itself without a loop: by a helper, by unrolled shuffles or tree steps."""
+    def seeds(self, accumulators: Iterable[Variable]) -> dict[Variable, str]:
+        """What is folded without a loop: by a helper, by unrolled shuffles or tree steps, or by atomics."""
         found = {}
+        for array in filter(is_shared, reachable(accumulators, self.flow.feeds)):
+            if use := next(filter(_adds_elements, array.uses), None):
+                found[array] = f"its elements are added up on line {use.node.line}"
+        for call in self.types.function.body.find("call_expression"):
+            given = arguments(call) if callee(call) == "atomicAdd" else []
+            if given and (use := self.flow.pointee(given[0])) and is_shared(use.variable):
+                found[use.variable.twins[0]] = f"threads add to it on line {call.line}"
         for step in self.flow.steps:
             own = [read for read in step.reads if self.flow.home(read.variable) is step.target]
             target = step.definition.use
@@ -92,3 +99,11 @@ class Reduction:
                     return None
                 found.add(base)
         return found
+
+
+def _adds_elements(use: Use) -> bool:
+    """The `s[0]` of `s[0] + s[1]`."""
+    parent = use.place.parent
+    if parent is None or operator(parent) != "+" or use.place.role != "left" or not use.depth:
+        return False
+    return parent.children[-1].text.startswith(f"{use.variable.name}[")

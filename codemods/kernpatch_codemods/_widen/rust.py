@@ -7,11 +7,18 @@ from dataclasses import dataclass
 from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
 from kernpatch.analysis.expressions import arguments, bare, operator
 from kernpatch_codemods._widen.rust_casts import Casts
-from kernpatch_codemods._widen.rust_names import Binding, Names, is_arithmetic, method, repeated, suffix
+from kernpatch_codemods._widen.rust_names import (
+    Binding,
+    Names,
+    is_arithmetic,
+    method,
+    repeated,
+    suffix,
+    terms,
+)
 
 _LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
 _ASSIGNMENTS = ("assignment_expression", "compound_assignment_expr")
-_TYPED_STARTS = ("type_cast_expression", "scoped_identifier", "index_expression")
 _SAME_TYPE = ("binary_expression", *_ASSIGNMENTS)
 _MOVES = ("block", "return_expression", "arguments", "tuple_expression")
 _READING_MACRO = re.compile(r"(e?print(ln)?|write(ln)?|format|dbg|vec|panic|(debug_)?assert\w*)!")
@@ -22,7 +29,7 @@ _INFERRED = re.compile(r"\b(into|try_into|parse|default|zero|one|collect|gen|ran
 @dataclass(frozen=True)
 class Sum:
     binding: Binding
-    start: Node  # its first value, or that of each element
+    start: Node | None  # its first value, or that of each element
     updates: tuple[Node, ...]  # assignments; for a fold, the closure's body
     fold: Node | None = None  # the call
     depth: int = 0  # of an array
@@ -42,7 +49,7 @@ def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -
             chosen.append(found)
             over = "a fold" if found.fold else "a loop"
             sites.append(document.site(place, f"`{name}`: f32 to f64; it accumulates over {over}"))
-        elif scalar == "f32" or (scalar is None and bare(found.start).kind == "float_literal"):
+        elif scalar in ("f32", None):
             why = reason if scalar else "nothing here shows that it is f32; write its type"
             yield Refusal(document.site(place, f"`{name}` is not widened: {why}"))
     for call in function.body.find("call_expression"):
@@ -53,13 +60,13 @@ def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -
             and not arguments(call)
             and _is_named(call, variables)
         ):
-            scalar = _result_type(call, function)
+            scalar = _result_type(call, function) or _item_type(call, names)
             if scalar == "f32":
                 casts.iterator(call)
                 sites.append(document.site(called[1], f"`{called[1].text}`: f32 to f64"))
             elif scalar == "f64" and counting:
                 yield Present(document.site(called[1], f"`{called[1].text}` is f64"))
-    _rewrite(chosen, casts)
+    _rewrite([*chosen, *(() if variables else _between(chosen, names, function))], casts)
     if sites:
         yield Fix(tuple(casts.edits()), tuple(sites))
 
@@ -79,6 +86,24 @@ def _result_type(call: Node, function: Function) -> str | None:
     if call.parent and call.parent.kind == "let_declaration":
         return getattr(call.parent.field("type"), "text", None)
     return _returned_as(call, function)
+
+
+def _item_type(call: Node, names: Names) -> str | None:
+    """The floats that an iterator is shown to yield."""
+    called = method(call)
+    if called is None or not _ITERATES.search(call.text):
+        return None
+    items, mapped = called[0], method(called[0])
+    if mapped and mapped[1].text == "map":
+        body = next((body for closure in arguments(items) for body in closure.fields("body")), None)
+        return _shown_by_all(body, names) if body else None
+    return names.scalar(items)
+
+
+def _shown_by_all(value: Node, names: Names) -> str | None:
+    """The type of arithmetic whose every term is shown to be a float, so that none is a matrix."""
+    shown = {names.scalar(term) for term in terms(value) if term.kind != "float_literal" or suffix(term)}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def _returned_as(node: Node, function: Function) -> str | None:
@@ -107,21 +132,84 @@ def _is_target(place: Node) -> bool:
 
 def _sum(binding: Binding, names: Names) -> Sum | None:
     holder = binding.holder
-    if holder.kind in ("closure_parameters", "parameter"):
-        return _fold(binding)
-    value = holder.field("value")
-    if holder.kind != "let_declaration" or not binding.is_whole or value is None:
-        return None
+    if holder.kind in ("closure_parameters", "parameter") and (fold := _fold(binding)):
+        return fold
+    value = binding.written("value") if holder.kind == "let_declaration" else None
     places = [_place(use) for use in binding.uses]
     updates = [(p.parent, depth) for p, depth in places if p.parent and _is_target(p)]
     for update, depth in updates:
-        reads = sum(update.contains(use) for use in binding.uses)
-        adds = operator(update) in ("+=", "-=", "*=", "/=") or (reads > 1 and _adds(update.children[-1]))
         start = repeated(value) if depth else value
+        if depth and start is None:
+            continue  # memory that comes from elsewhere
         loops = [a for a in update.ancestors() if a.kind in _LOOPS and not a.contains(holder)]
-        if adds and start and any(_carries(loop, update, binding, names) for loop in loops):
+        if any(_feeds_itself(update, binding, loop, names) for loop in loops):
             return Sum(binding, start, tuple(node for node, _ in updates), depth=depth)
-    return None
+    start = repeated(value)
+    in_place = start and any(_adds_in_place(use, holder) for use in binding.uses)
+    return Sum(binding, start, (), depth=1) if in_place else None
+
+
+def _feeds_itself(update: Node, binding: Binding, loop: Node, names: Names) -> bool:
+    values = _through_lets(update.children[-1], loop, names)
+    reads = any(value.contains(use) for value in values for use in binding.uses)
+    adds = operator(update) in ("+=", "-=", "*=", "/=") or (reads and any(map(_adds, values)))
+    return adds and not _is_extreme(values) and _carries(loop, update, binding, names)
+
+
+def _is_extreme(values: list[Node]) -> bool:
+    """`m = next` after `let next = m.max(x)`."""
+    copied = len(values) > 1 and values[0].kind == "identifier"
+    copied &= getattr(values[0].parent, "kind", "") == "assignment_expression"
+    called = method(bare(values[1])) if copied else None
+    return called is not None and called[1].text in ("max", "min")
+
+
+def _through_lets(value: Node, loop: Node, names: Names) -> list[Node]:
+    """`value`, and the values of the `let`s in `loop` that it is computed from."""
+    values, seen = [value], set()
+    for node in values:
+        for binding in filter(None, map(names.resolved.get, terms(node))):
+            if (
+                binding not in seen
+                and binding.holder.kind == "let_declaration"
+                and loop.contains(binding.node)
+            ):
+                seen.add(binding)
+                values += filter(None, [binding.written("value")])
+    return values
+
+
+def _adds_in_place(use: Node, holder: Node) -> bool:
+    """The `sums` of `for (s, v) in sums.iter_mut().zip(row) { *s += v }`, in a loop over the rows."""
+    inner = use.enclosing("for_expression")
+    outer = inner.enclosing(*_LOOPS) if inner else None
+    if inner is None or outer is None or outer.contains(holder):
+        return False
+    if not getattr(use.parent, "text", "").endswith(".iter_mut"):
+        return False
+    return any(a.text.startswith("*") and operator(a) == "+=" for a in inner.find("compound_assignment_expr"))
+
+
+def _between(chosen: list[Sum], names: Names, function: Function) -> list[Sum]:
+    """The `let`s that are computed from a sum and feed back into one, as in a Kahan sum."""
+    wide = {found.binding for found in chosen if not found.depth}
+    computed: dict[Binding, Node] = {}
+    for binding in names.bindings:
+        value = binding.written("value") if binding.holder.kind == "let_declaration" else None
+        if value is None or binding in wide or any(map(_is_target, binding.uses)):
+            continue
+        reads = any(names.resolved.get(term) in wide for term in terms(value))
+        if reads and not _obstacle(Sum(binding, value, ()), function):
+            computed[binding] = value
+            wide.add(binding)
+    values = [update.children[-1] for found in chosen if not found.fold for update in found.updates]
+    found = []
+    for value in values:
+        for term in terms(value):
+            if (read := names.resolved.get(term)) and read in computed:
+                found.append(Sum(read, computed[read], ()))
+                values.append(computed.pop(read))
+    return found
 
 
 def _adds(value: Node) -> bool:
@@ -131,7 +219,9 @@ def _adds(value: Node) -> bool:
 def _carries(loop: Node, update: Node, binding: Binding, names: Names) -> bool:
     condition, pattern = loop.field("condition"), loop.field("pattern")
     if condition is not None and any(condition.contains(use) for use in binding.uses):
-        return next(update.find("index_expression", "call_expression"), None) is not None  # else a counter
+        read = filter(None, map(names.resolved.get, update.find("identifier")))
+        loads = any(update.find("index_expression", "call_expression"))
+        return loads or any(loop.contains(other.node) for other in read)  # else a counter
     places, seen = [update.children[0]], {binding}
     for place in places:  # the subscripts, and the `let`s in the loop that they are computed by
         for index in filter(None, map(names.resolved.get, place.find("identifier"))):
@@ -157,16 +247,15 @@ def _fold(binding: Binding) -> Sum | None:
 
 
 def _scalar(found: Sum, names: Names, function: Function) -> str | None:
-    if written := found.binding.holder.field("type"):
+    """Its float type; "" if it is no float, and None if it looks like one but nothing shows which."""
+    if written := found.binding.written("type"):
         typed = re.fullmatch(r"(?:Vec<|\[)*(f32|f64)\b.*", written.text)
         return typed[1] if typed else ""
-    start = bare(found.start)
-    while start.kind == "unary_expression":
-        start = start.children[0]
-    if start.kind != "float_literal" or suffix(start):
-        plain = suffix(start) or start.kind in _TYPED_STARTS
-        return (names.scalar(start) if plain else None) or ""
     shown = [names.scalar(update if found.fold else update.children[-1]) for update in found.updates]
+    starts = list(terms(found.start)) if found.start else []
+    if not starts or any(term.kind != "float_literal" or suffix(term) for term in starts):
+        own = _shown_by_all(found.start, names) if found.start else None
+        return own or (None if "f32" in shown and not found.depth else "")
     partners = (use.parent for use in found.binding.uses if use.parent and use.parent.kind in _SAME_TYPE)
     shown += [names.scalar(side) for partner in partners for side in partner.children]
     shown += [_returned_as(node, function) for node in ([found.fold] if found.fold else found.binding.uses)]
@@ -182,8 +271,12 @@ def _scalar(found: Sum, names: Names, function: Function) -> str | None:
 def _obstacle(found: Sum, function: Function) -> str | None:
     if function.node.damaged:
         return "its function could not be parsed in full"
+    if found.binding.holder.kind != "let_declaration" and not found.fold:
+        return "it is a parameter or part of a pattern, whose type is set elsewhere"
+    if found.start is None and found.binding.holder.field("value"):
+        return "it takes its value from a pattern"
     values = [found.start, *(u.children[-1] for u in found.updates if u.kind == "assignment_expression")]
-    if inferred := next((value for value in values if _INFERRED.search(value.text)), None):
+    if inferred := next((value for value in values if value and _INFERRED.search(value.text)), None):
         return f"the value on line {inferred.line} may take its type from it"
     if found.fold and not _is_plain(found):
         return "its closure is not a plain expression"
@@ -230,16 +323,17 @@ def _rewrite(chosen: list[Sum], casts: Casts) -> None:
         for use in found.binding.uses:
             place, depth = _place(use)
             if depth < found.depth and _is_result(use, found):
-                casts.collection(use, vector=found.start.enclosing("macro_invocation") is not None)
+                casts.collection(use, vector=bool(found.start and found.start.enclosing("macro_invocation")))
             elif depth == found.depth and not _is_target(place):
                 casts.results.add(place)
         if found.fold:
             casts.results.add(found.fold)
     for found in chosen:
-        written = found.binding.holder.field("type")
+        written = found.binding.written("type")
         for node in written.find("primitive_type") if written else ():
             casts.splice.replace(node, node.text.replace("f32", "f64"))
-        casts.widen(found.start, typed=written is not None)
+        if found.start:
+            casts.widen(found.start, typed=written is not None or not found.updates)
         for update in found.updates:
             whole = found.fold is not None and update.kind != "block"
             casts.widen(update if whole else update.children[-1])

@@ -3,8 +3,7 @@
 import re
 
 from kernpatch import Document, Edit, Node
-from kernpatch.analysis.expressions import arguments
-from kernpatch_codemods._widen.rust_names import FLOAT_METHODS, Names, is_arithmetic, method, suffix
+from kernpatch_codemods._widen.rust_names import Names, inputs, is_arithmetic, method, suffix
 from kernpatch_codemods._widen.splice import Splice
 
 _TIGHT = (
@@ -15,6 +14,7 @@ _LOOSE = (
     *("arguments", "let_declaration", "block", "return_expression", "assignment_expression", "token_tree"),
     *("compound_assignment_expr", "tuple_expression", "array_expression", "field_initializer", "match_arm"),
     *("closure_expression", "parenthesized_expression", "expression_statement"),
+    *("break_expression", "match_expression"),
 )
 
 
@@ -48,7 +48,6 @@ class Casts:
         stack = [value]
         while stack:
             node = stack.pop()
-            called = method(node)
             if node in self.results:
                 self.results.remove(node)
             elif node.kind in ("float_literal", "integer_literal"):
@@ -57,12 +56,10 @@ class Casts:
                     self.splice.replace(node, f"{digits}0f64" if digits.endswith(".") else f"{digits}f64")
             elif re.fullmatch(r"f32::(NEG_)?INFINITY", node.text[:20]):
                 self.splice.replace(node, node.text.replace("f32", "f64"))
-            elif (node.kind == "unary_expression" and node.text[0] == "-") or (
-                node in holders and (is_arithmetic(node) or node.kind == "parenthesized_expression")
-            ):
-                stack += node.children
-            elif node in holders and called and FLOAT_METHODS.fullmatch(called[1].text):
-                stack += [called[0], *(arguments(node) if called[1].text != "powi" else ())]
+            elif (node in holders or node.kind == "unary_expression") and (below := inputs(node)):
+                if node.kind == "call_expression" and method(node) is None:
+                    self.splice.replace_span(node.start, node.start + len("f32"), "f64")
+                stack += below
             else:
                 self._operands.append(node)
 

@@ -1,10 +1,11 @@
 """The bindings of a Rust function, and what little must be known of their types."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernpatch import Function, Node
-from kernpatch.analysis.expressions import bare, operator
+from kernpatch.analysis.expressions import arguments, bare, operator
 
 # Methods of floats that take and return the receiver's type.
 FLOAT_METHODS = re.compile(
@@ -31,6 +32,19 @@ class Binding:
     def is_whole(self) -> bool:
         """Whether the name is the whole pattern."""
         return self.node.parent is self.holder
+
+    def written(self, role: str) -> Node | None:
+        """Its own "type" or "value", also as one name of a tuple: `let (mut a, mut b) = (0.0, 1.0)`."""
+        whole, item = self.holder.field(role), self.node
+        if whole is None or self.is_whole:
+            return whole
+        if item.parent and item.parent.kind == "mut_pattern":
+            item = item.parent
+        pattern = item.parent
+        if pattern is None or pattern.parent is not self.holder or pattern.kind != "tuple_pattern":
+            return None
+        fits = whole.kind in ("tuple_expression", "tuple_type") and ".." not in pattern.text
+        return dict(zip(pattern.children, whole.children, strict=False)).get(item) if fits else None
 
 
 def method(call: Node) -> tuple[Node, Node] | None:
@@ -112,16 +126,23 @@ class Names:
 
     def _leaf(self, node: Node, depth: int) -> str | None:
         binding = self.resolved.get(node)
-        written = (binding.holder if binding else node).field("type")
+        written = (binding.written("type") or binding.holder.field("type")) if binding else node.field("type")
         if written is not None:
             container = _CONTAINER.fullmatch(written.text)
             return container[2] if container else None
         if binding:
-            return self.scalar(binding.holder.field("value"), depth + 1)
+            source = binding.written("value") or binding.holder.field("value") or _mapped(binding)
+            pattern = binding.node.parent
+            first = pattern and pattern.kind == "tuple_pattern" and pattern.children[0] is binding.node
+            return None if first and source and "enumerate" in source.text else self.scalar(source, depth + 1)
         if named := re.match(r"(?:std::|core::)?(f32|f64)::(?!from_str)", node.text[:24]):
             return named[1]
         if node.kind == "call_expression" and (named := re.search(r"\bto_(f32|f64)$", node.children[0].text)):
             return named[1]
+        if (called := method(node)) and called[1].text in ("sum", "product"):
+            return next((t for t in ("f32", "f64") if node.children[0].text.endswith(f"<{t}>")), None)
+        if called and called[1].text == "fold" and arguments(node):
+            return self.scalar(arguments(node)[0], depth + 1)
         return suffix(first) if (first := repeated(node) or node) else None
 
     def is_reference(self, node: Node) -> bool | None:
@@ -157,6 +178,40 @@ class Names:
         if closure is not None and (body := closure.field("body")) and body.kind != "block":
             return self.is_reference(body)
         return {"iter": True, "par_iter": True, "copied": False, "cloned": False}.get(called[1].text)
+
+
+def _mapped(binding: Binding) -> Node | None:
+    """The iterator whose items a closure's parameter takes."""
+    closure = binding.holder.parent if binding.holder.kind == "closure_parameters" else None
+    call = closure.parent.parent if closure and closure.parent else None
+    called = method(call) if call else None
+    return called[0] if called and called[1].text in ("map", "for_each") else None
+
+
+def inputs(node: Node) -> list[Node] | None:
+    """The operands of arithmetic or of a float function, which have its type. None for anything else."""
+    called = method(node)
+    if is_arithmetic(node) or node.kind == "parenthesized_expression":
+        return node.children
+    if node.kind == "unary_expression" and node.parts[0].text == "-":
+        return node.children
+    if called and FLOAT_METHODS.fullmatch(called[1].text):
+        return [called[0], *(arguments(node) if called[1].text != "powi" else ())]
+    name = node.children[0].text[:20] if node.kind == "call_expression" else ""
+    if name.startswith("f32::") and FLOAT_METHODS.fullmatch(name[5:]):
+        return arguments(node)[: 1 if name == "f32::powi" else None]
+    return None
+
+
+def terms(value: Node) -> Iterator[Node]:
+    """What `value` is computed from, through arithmetic and float functions."""
+    stack = [value]
+    while stack:
+        node = stack.pop()
+        below = inputs(node)
+        if below is None:
+            yield node
+        stack += below or ()
 
 
 def repeated(value: Node | None) -> Node | None:

@@ -16,7 +16,10 @@ _INTRINSICS = {
 }
 TO_FLOAT = re.compile(r"__(half|bfloat16)2float")
 TO_HALF = re.compile(r"__(float|double)2(half|bfloat16)(_rn)?")
-_LOOSE = ("init_declarator", "initializer_list", "parenthesized_expression", "return_statement")
+_LOOSE = (
+    *("init_declarator", "initializer_list", "parenthesized_expression"),
+    *("return_statement", "condition_clause"),
+)
 
 
 def cast(node: Node, old: CType, new: CType, splice: Splice) -> None:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, operator
-from kernpatch_codemods._widen.flow import Flow, contributors, reachable
+from kernpatch.analysis.expressions import operator
+from kernpatch_codemods._widen.flow import Flow
 
-# Ends the declaration of a widened half where nothing else shows that float is its wide form.
+# Ends the declaration of a widened half, so that a second run does not take it on to double.
 MARK = "/* widened from half */"
 _INTEGER_NAME = re.compile(r"(?i)ind(ex|ice)|idx|(?<![a-z])u?int|size|offset|count|stride|iter|ptr|key|^I$")
 FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
+_CONTAINER = re.compile(r"\b(vector|array|valarray|complex)\s*<\s*float\b")
 _INTEGER_OPERATORS = {"%", "&", "|", "^", "<<", ">>", "~"}
 
 
@@ -29,10 +30,16 @@ def is_half(type_: CType) -> bool:
     return all(choice.kind == "float" and choice.bits == 16 for choice in type_.choices or (type_,))
 
 
+def is_container(variable: Variable) -> bool:
+    return variable.type_node is not None and _CONTAINER.search(variable.type_node.text) is not None
+
+
 def is_floating(variable: Variable, flow: Flow) -> bool:
     """Whether it holds floating values, as far as its own function shows. Vectors and structs count."""
     types = flow.types
     element = types.of_variable(variable).element
+    if is_container(variable):
+        return True
     if element.kind == "record":
         lane = lane_of(element)
         targets = (step.definition.use for step in flow.steps_of[variable])
@@ -71,39 +78,9 @@ def target(variable: Variable, flow: Flow, asked: CType | None) -> CType | None:
         return asked or FLOAT
     if old.kind == "float" and (old.bits > 32 or asked == FLOAT):
         return None
-    if old == FLOAT and asked is None and (sums_halves(variable, flow) or _has_mark(variable)):
+    if old == FLOAT and asked is None and _has_mark(variable):
         return None
     return DOUBLE  # a template's type too, whatever was asked: float would narrow a double instantiation
-
-
-def sums_halves(variable: Variable, flow: Flow) -> bool:
-    """Whether all the data that reaches it is half or bfloat16. Scalar parameters are not data."""
-    found = False
-    for source in reachable([variable], flow.fed_by):
-        if source.is_parameter and source is not variable:
-            found |= is_half(flow.types.of_variable(source))
-        for step in flow.steps_of[source]:
-            parts = contributors(step.definition.value, flow.types) if step.definition.value else ()
-            for loaded in filter(None, (_loaded(part, flow) for part in parts)):
-                if not is_half(lane_of(loaded) or loaded):
-                    return False
-                found = True
-    return found
-
-
-def _loaded(node: Node, flow: Flow) -> CType | None:
-    """The type of the data that `node` reads from memory, if it does."""
-    if node.kind == "call_expression":
-        pointers = [t.element for t in map(flow.types.of, arguments(node)) if t.depth]
-        return pointers[0] if pointers else None
-    if (node.kind != "subscript_expression" and operator(node) != "*") or node.kind == "binary_expression":
-        return None
-    base = flow.pointee(node)
-    home = flow.home(base.variable) if base else None
-    if home and not home.is_parameter and flow.steps_of[home]:
-        return None  # a local array, whose own sources count
-    loaded = flow.types.of(node).element
-    return None if loaded.is_integer else loaded
 
 
 def _has_mark(variable: Variable) -> bool:

@@ -39,7 +39,7 @@ def constant(node: Node | None, types: Types, depth: int = 0) -> int | None:
         return measured.bits // 8 if measured.bits and not measured.depth else None
     if (target := types.cast_target(node)) is not None and target.is_integer:
         return constant(node.field("value") or next(iter(arguments(node)), None), types, depth + 1)
-    if node.kind not in ("identifier", "qualified_identifier"):
+    if node.kind not in ("identifier", "qualified_identifier", "type_identifier"):
         return None
     values = {constant(value, types, depth + 1) for value in _values(node, types)}
     return 32 if node.text == "warpSize" else values.pop() if len(values) == 1 else None
