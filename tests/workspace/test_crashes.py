@@ -7,10 +7,13 @@ import resource
 import signal
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from kernpatch import KernpatchError, api
+from kernpatch.workspace import files
+from kernpatch.workspace.state import locked
 from support.cli import FAST_EXP, Repo, kernel
 
 WRITES = ("open", "fsync", "replace", "chmod", "mkdir", "unlink")
@@ -85,7 +88,10 @@ def test_a_real_write_failure_rolls_back(repo):
     old = repo.files()
     # The backup fits under the limit; the patched file is two bytes longer and does not.
     done = repo.run(
-        "apply", "r.yaml", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        "apply",
+        "r.yaml",
+        env={"PYTHONDONTWRITEBYTECODE": "1"},  # Python would leave cut-off bytecode for every later run
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
     )
     assert (done.code, "File too large" in done.err, repo.files()) == (2, True, old)
 
@@ -103,3 +109,39 @@ def test_a_second_run_is_refused_while_one_is_writing(repo):
     first.communicate()
     assert [(done.code, "another kernpatch run" in done.err) for done in others] == [(2, True)] * 2
     assert (first.returncode, repo.read("b.cu")) == (0, kernel())
+
+
+def test_a_run_that_may_yet_roll_back_does_not_pass_for_applied(here):
+    here.write("r.yaml", FAST_EXP)
+    here.write("a.cu", kernel().replace("expf", "__expf"))
+    with locked(here.root), pytest.raises(KernpatchError, match="another kernpatch run"):
+        api.apply(api.plan("r.yaml"))
+
+
+@pytest.mark.parametrize("during", ["apply", "undo"])
+def test_a_save_while_the_new_bytes_reach_the_disk_is_kept(here, monkeypatch, during):
+    here.write("r.yaml", FAST_EXP)
+    here.write("a.cu", kernel())
+    plan, write_new = api.plan("r.yaml"), files.write_new
+    if during == "undo":
+        api.apply(plan)
+
+    def slow_write(path, data):
+        write_new(path, data)
+        if path.parent == here.root:
+            here.write("a.cu", "// mine\n")
+
+    monkeypatch.setattr(files, "write_new", slow_write)
+    with pytest.raises(KernpatchError, match="changed while"):
+        api.undo() if during == "undo" else api.apply(plan)
+    assert here.files() == {"r.yaml": here.read("r.yaml").encode(), "a.cu": b"// mine\n"}
+
+
+def test_writers_in_one_folder_never_swap_their_files(tmp_path):
+    def write(name):
+        for _ in range(20):
+            files.replace_file(tmp_path / name, name.encode())
+            assert (tmp_path / name).read_text() == name
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(write, "abc"))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kernpatch import api
+from kernpatch import KernpatchError, api
 from support.cli import FAST_EXP, kernel
 
 PATCHED = "grep -q __expf a.cu"
@@ -138,3 +138,24 @@ def test_an_applied_recipe_verifies_the_files_that_hold_its_fix(here):
     here.write("r.yaml", FAST_EXP + """    expect: 1\nverify:\n  - run: test "$*" = a.cu\n""")
     assert results(api.apply(api.plan("r.yaml"))) == ("applied", ["passed"])
     assert results(api.apply(api.plan("r.yaml")))[1] == ["passed"]
+
+
+@pytest.mark.parametrize(("end", "status"), [("true", "applied"), ("false", "rejected")])
+def test_a_command_that_cleans_away_the_backups_loses_nothing(apply, here, end, status):
+    report = apply({"run": f"rm -r .kernpatch; echo cleaned; {end}"})
+    assert (report.status, here.read(report.verify[0].log)) == (status, "cleaned\n")
+    api.undo()
+    assert here.read("a.cu") == kernel()
+
+
+def test_a_formatter_is_part_of_the_run_that_undo_takes_back(apply, here):
+    apply({"run": 'echo // formatted >> "$@"'})
+    formatted = here.read("a.cu")
+    here.write("a.cu", formatted + "// mine\n")
+    with pytest.raises(KernpatchError, match="edited"):
+        api.undo()
+    here.write("a.cu", formatted)
+    rescue = api.undo().rescue
+    assert here.read("a.cu") == kernel()
+    api.undo(rescue.id)
+    assert here.read("a.cu") == formatted

@@ -24,6 +24,7 @@ class Plan(Struct, frozen=True):
     recipe: Recipe
     changes: ChangeSet
     met: Sequence[str] = ()  # the keys of the expectations that were checked
+    hook: bool = False
 
 
 def plan(
@@ -66,7 +67,7 @@ def plan(
     if not found.paths and not found.skipped and not hook and not changes.warnings and loaded.steps:
         changes.warnings.append("no source file was found")
     checked = not hook and since is None and review is None
-    return Plan(repository, loaded, changes, [each.key for each in loaded.expectations if checked])
+    return Plan(repository, loaded, changes, [each.key for each in loaded.expectations if checked], hook)
 
 
 def _load(repository: Repository, recipe: str | Path | None, settings: Mapping[str, Any] | None) -> Recipe:

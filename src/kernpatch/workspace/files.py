@@ -1,23 +1,39 @@
 """Writes that a crash cannot leave half done."""
 
+import fcntl
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 def temporary_for(path: Path) -> Path:
-    """One name for each folder: writers hold the lock, and recovery knows what to look for."""
+    """One name for each folder: writers take turns, and recovery knows what to look for."""
     return path.with_name(".kernpatch-write.tmp")
 
 
-def sync_folder(folder: Path) -> None:
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some network file systems cannot
-            os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    with _opened(folder) as descriptor, suppress(OSError):  # some network file systems cannot
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _only_writer(folder: Path) -> Iterator[None]:
+    """Runs with different roots hold different locks, yet may write in one folder."""
+    with _opened(folder) as descriptor:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def write_new(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -28,27 +44,38 @@ def write_new(path: Path, data: bytes, mode: int = 0o600) -> None:
         os.fsync(file.fileno())
 
 
-def replace_file(path: Path, data: bytes, mode: int = 0o644) -> None:
-    """Swap in new contents at once, with the old file's mode, owner and attributes, or else `mode`."""
+def replace_file(
+    path: Path, data: bytes, mode: int = 0o644, last_check: Callable[[], None] = lambda: None
+) -> None:
+    """Swap in new contents at once, with the old file's mode, owner and attributes, or else `mode`.
+
+    `last_check` may raise. It runs after the slow part, so that a save made meanwhile is seen.
+    """
     temporary = temporary_for(path)
-    temporary.unlink(missing_ok=True)
-    try:
-        write_new(temporary, data)
-        if path.exists():
-            status = path.stat()
-            mode = stat.S_IMODE(status.st_mode)
-            with suppress(PermissionError):  # only root can give a file away
-                os.chown(temporary, status.st_uid, status.st_gid)
-            with suppress(OSError, AttributeError):  # access control lists live here, on Linux
-                for name in os.listxattr(path):
-                    os.setxattr(temporary, name, os.getxattr(path, name))
-        os.chmod(temporary, mode)
-        os.replace(temporary, path)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
+    with _only_writer(path.parent):
+        temporary.unlink(missing_ok=True)
+        try:
+            write_new(temporary, data)
+            os.chmod(temporary, _copy_attributes(path, temporary) if path.exists() else mode)
+            last_check()
+            os.replace(temporary, path)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
     sync_folder(path.parent)
+
+
+def _copy_attributes(path: Path, to: Path) -> int:
+    """Gives the mode, which has to be set after the owner."""
+    status = path.stat()
+    for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+        with suppress(OSError):  # only root can give a file away
+            os.chown(to, *owner)
+    with suppress(OSError, AttributeError):  # access control lists live here, on Linux
+        for name in os.listxattr(path):
+            os.setxattr(to, name, os.getxattr(path, name))
+    return stat.S_IMODE(status.st_mode)
 
 
 def unwritable(path: Path) -> str | None:

@@ -26,6 +26,7 @@ class Entry(msgspec.Struct, frozen=True):
     before: str  # SHA-256 of the backup, which is the file `before/N` for the Nth entry
     after: str
     mode: int
+    verified: str | None = None  # once the `verify` commands had run, if one of them changed the file
 
 
 class Run(msgspec.Struct):
@@ -88,7 +89,7 @@ class Journal:
 
         def untouched(entry: Entry) -> bool:
             path = self.root / entry.path
-            return path.is_file() and digest(path.read_bytes()) == entry.after
+            return path.is_file() and digest(path.read_bytes()) in (entry.after, entry.verified)
 
         for run_id in reversed(self.ids()):
             with suppress(KernpatchError):  # a damaged journal vouches for nothing
@@ -115,28 +116,41 @@ class Journal:
     ) -> Run:
         """Back up each file's old bytes and record the run. No file may be written before this returns."""
         from datetime import datetime
-        from shutil import rmtree
 
         folders = self._folders()
         run_id = str(int(folders[-1]) + 1 if folders else 1)
-        backups = state_folder(self.root, "runs", run_id, "before")
+        entries = [
+            Entry(path, digest(before), digest(after), (self.root / path).stat().st_mode & 0o7777)
+            for path, (before, after) in files.items()
+        ]
+        time = datetime.now().astimezone().isoformat(timespec="seconds")
+        met = [digest(encode(key)) for key in expectations]
+        run = Run(VERSION, run_id, time, recipe, "applied" if rescue else "writing", entries, rescue, met)
+        self._store(run, files)
+        return run
+
+    def store_again_if_lost(self, run: Run, files: Mapping[str, tuple[bytes, bytes]]) -> None:
+        """A `verify` command such as `git clean -xfd` takes the backups with it."""
+        from shutil import rmtree
+
+        names = ("journal.json", *(f"before/{index}" for index in range(len(files))))
+        if not all((self._folder(run.id) / name).is_file() for name in names):
+            rmtree(self._folder(run.id), ignore_errors=True)
+            self._store(run, files)
+
+    def _store(self, run: Run, files: Mapping[str, tuple[bytes, bytes]]) -> None:
+        from shutil import rmtree
+
+        backups = state_folder(self.root, "runs", run.id, "before")
         try:
-            entries = []
-            for index, (path, (before, after)) in enumerate(files.items()):
+            for index, (before, _) in enumerate(files.values()):
                 write_new(backups / str(index), before)
-                entries.append(
-                    Entry(path, digest(before), digest(after), (self.root / path).stat().st_mode & 0o7777)
-                )
             for folder in (backups, *backups.parents[1:4]):
                 sync_folder(folder)
-            time = datetime.now().astimezone().isoformat(timespec="seconds")
-            met = [digest(encode(key)) for key in expectations]
-            run = Run(VERSION, run_id, time, recipe, "writing", entries, rescue, met)
-            self.record(run, "applied" if rescue else "writing")
+            self.record(run, run.state)
         except BaseException:
             rmtree(backups.parent, ignore_errors=True)
             raise
-        return run
 
     def record(self, run: Run, state: State) -> None:
         import json

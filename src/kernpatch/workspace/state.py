@@ -9,6 +9,7 @@ from pathlib import Path
 from kernpatch.model.errors import KernpatchError
 
 NAME = ".kernpatch"
+_BUSY = "another kernpatch run is writing in {}; try again when it has ended"
 
 
 def state_path(root: Path, *parts: str) -> Path:
@@ -41,10 +42,15 @@ def locked(root: Path) -> Iterator[None]:
         raise KernpatchError(f"cannot lock {root / NAME}: {error.strerror}") from error
     try:
         if not _take(descriptor, fcntl.LOCK_EX):
-            raise KernpatchError(f"another kernpatch run is writing in {root}; try again when it has ended")
+            raise KernpatchError(_BUSY.format(root))
         yield
     finally:
         os.close(descriptor)
+
+
+def refuse_if_busy(root: Path) -> None:
+    if is_busy(root):
+        raise KernpatchError(_BUSY.format(root))
 
 
 def is_busy(root: Path) -> bool:

@@ -5,13 +5,16 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.workspace.discover import inside
 from kernpatch.workspace.files import replace_file, temporary_for, unwritable
-from kernpatch.workspace.journal import Journal, Run, State, digest
+from kernpatch.workspace.journal import Entry, Journal, Run, State, digest
 
 Files = Mapping[str, tuple[bytes, bytes]]  # by path: the bytes that were planned from, and the new ones
 
@@ -50,6 +53,11 @@ def _check_unchanged(root: Path, path: str, before: bytes) -> None:
         )
 
 
+def _check_not_saved(root: Path, path: str, seen: bytes | None) -> None:
+    if _read(root / path) != seen:
+        raise EditedSince(f"{path} changed while it was being restored; run `kernpatch undo` again")
+
+
 @contextmanager
 def _on_signals(handler: Any) -> Iterator[None]:
     main = threading.current_thread() is threading.main_thread()
@@ -86,6 +94,17 @@ class Transaction:
     def keep(self) -> None:
         self._kept = True
 
+    def note_verified(self) -> None:
+        """A formatter among the `verify` commands is part of the run, and must not stand in undo's way."""
+
+        def noted(entry: Entry) -> Entry:
+            data = _read(self.root / entry.path)
+            same = data is None or data == self.files[entry.path][1]
+            return entry if same else replace(entry, verified=digest(data or b""))
+
+        if self.run:
+            self.run.files = list(map(noted, self.run.files))
+
     @contextmanager
     def open(self) -> Iterator[None]:
         with interruptible():
@@ -93,6 +112,7 @@ class Transaction:
                 self._write()
                 yield
                 if self._kept and self.run:
+                    self.journal.store_again_if_lost(self.run, self.files)
                     self.journal.record(self.run, "applied")
             except BaseException as error:
                 self._roll_back()
@@ -110,14 +130,17 @@ class Transaction:
             return
         check_writable(self.root, self.files)
         self.run = self.journal.begin(self.recipe, self.files, self.expectations)
-        for path, (before, after) in self.files.items():
-            _check_unchanged(self.root, path, before)
-            self._written.append(path)
-            replace_file(self.root / path, after)
+        for path, (_, after) in self.files.items():
+            replace_file(self.root / path, after, last_check=partial(self._claim, path))
+
+    def _claim(self, path: str) -> None:
+        _check_unchanged(self.root, path, self.files[path][0])
+        self._written.append(path)
 
     def _roll_back(self) -> None:
         if self.run is not None:
             with _on_signals(signal.SIG_IGN):  # a second Ctrl-C must not cut the rollback short
+                self.journal.store_again_if_lost(self.run, self.files)
                 self.rescue = _restore(
                     self.journal, self.run, "rolled-back", force=True, only=self._written
                 ).rescue
@@ -148,9 +171,10 @@ def _restore(
         now = {path: _read(root / path) for path in wanted}
         due = [entry for entry in run.files if entry.path in wanted and now[entry.path] != old[entry.path]]
         edited = [e.path for e in due if (data := now[e.path]) is None or digest(data) != e.after]
-        if edited and not force:
+        verified = {e.path for e in due if (data := now[e.path]) is not None and digest(data) == e.verified}
+        if not force and (later := [path for path in edited if path not in verified]):
             raise EditedSince(
-                f"edited or removed since run {run.id}: {', '.join(edited)}; nothing was restored. "
+                f"edited or removed since run {run.id}: {', '.join(later)}; nothing was restored. "
                 "`kernpatch undo --force` backs up those edits and then restores"
             )
         for entry in due if only is None else ():
@@ -164,7 +188,8 @@ def _restore(
             journal.record(run, "undoing")
         for entry in due:
             (root / entry.path).parent.mkdir(parents=True, exist_ok=True)
-            replace_file(root / entry.path, old[entry.path], entry.mode & 0o777)
+            unchanged = partial(_check_not_saved, root, entry.path, now[entry.path])
+            replace_file(root / entry.path, old[entry.path], entry.mode & 0o777, unchanged)
         for path in old:
             temporary_for(root / path).unlink(missing_ok=True)  # left by a process that was killed
         journal.record(run, state)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 from kernpatch.model.command import CommandResult
 from kernpatch.recipe.schema import Command, Requirement, listed
@@ -79,10 +80,13 @@ class Verifier:
         log = state_folder(self.root, "logs", self._stamp) / f"{self._count}{'-before' if phase else ''}.log"
         self.announce(f"{phase}{command.name or command.run.strip().splitlines()[0]}")
         started = time.monotonic()
-        reason = self._execute(command, log)
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - _MAX_SEARCHED))
-            output = _COLOURS.sub("", file.read().decode(errors="replace"))
+        with log.open("w+b") as file:
+            reason = self._execute(command, file)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _MAX_SEARCHED))
+            data = file.read()
+        if not log.exists():  # the command cleaned the tree
+            state_folder(self.root, "logs", self._stamp).joinpath(log.name).write_bytes(data)
+        output = _COLOURS.sub("", data.decode(errors="replace"))
         reason = reason or _judge_output(command, output)
         return CommandResult(
             command.run,
@@ -95,25 +99,24 @@ class Verifier:
             required=command.on_failure == "rollback",
         )
 
-    def _execute(self, command: Command, log: Path) -> str | None:
+    def _execute(self, command: Command, log: BinaryIO) -> str | None:
         """Why the command failed, or None."""
         cwd = self.root / command.cwd
         # File names are arguments, never shell text; `./` keeps a leading dash from making an option.
         names = [os.path.relpath(self.root / path, cwd) for path in self.files]
         shell = shutil.which("bash") or "/bin/sh"
-        with log.open("wb") as output:
-            try:
-                process = subprocess.Popen(
-                    [shell, "-c", command.run, "verify", *(f"./{n}" if n[0] == "-" else n for n in names)],
-                    cwd=cwd,
-                    env=self._environment(command),
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                return f"could not start in {command.cwd}: {error.strerror}"
+        try:
+            process = subprocess.Popen(
+                [shell, "-c", command.run, "verify", *(f"./{n}" if n[0] == "-" else n for n in names)],
+                cwd=cwd,
+                env=self._environment(command),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return f"could not start in {command.cwd}: {error.strerror}"
         try:
             status = process.wait(command.timeout)
         except subprocess.TimeoutExpired:
