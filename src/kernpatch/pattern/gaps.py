@@ -193,6 +193,9 @@ class Gaps:
             return False
         if "\n" in step.gap and "\n" not in gap:
             return "\n" in written and not self._adds_lines()
+        other_closer = step.token.text in _CLOSERS and not self._closes_same_list(index, step)
+        if other_closer and step.origin is None and "\n" not in step.gap and not gap.strip(", \t\r\n"):
+            return False
         both_kept = previous.origin is not None and step.origin is not None
         old, new = (
             (self.tokens[index - 1].text, self.tokens[index].text),

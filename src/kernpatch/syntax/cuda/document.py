@@ -46,6 +46,11 @@ class _CudaOutline(Outline):
 
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed:
         contexts = _CONTEXTS.get(owner.kind, [parsing.FILE])
+        flat = self.masked.flat
+        if owner.kind == "translation_unit" and flat.find(b"{", start, end) < 0 <= flat.find(
+            b"<<<", start, end
+        ):
+            contexts = [parsing.STATEMENTS]  # a launch on its own, in an example or an included fragment
         return parsing.parse_piece(self.masked, start, end, owner, self._words, contexts, patches)
 
 
