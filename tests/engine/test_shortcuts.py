@@ -47,7 +47,6 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
     monkeypatch.setattr("kernpatch.engine.scanner._WORTH_FORKING", 1)
     assert outcome() == wanted
     monkeypatch.setattr("kernpatch.engine.scanner._KEPT", 0)
-    monkeypatch.setattr("kernpatch.engine.scanner._KEPT_EACH", 0)
     assert outcome() == wanted
 
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from kernpatch.engine.parallel import Workers
 
 _WORTH_FORKING = 150_000  # bytes of source for each worker; with fewer, starting it costs more than it saves
-_KEPT = 1_500_000  # objects that trees and indexes may hold, in all processes together
-_KEPT_EACH = 250_000  # but at least so many in each
+_MAX_WORKERS = 8  # each costs memory, and with more the parent's own work is most of a run
+_KEPT = 1_500_000  # objects that trees may hold, in all processes together: 100 to 200 MB
 
 
 class _Job(NamedTuple):
@@ -42,7 +42,7 @@ class Scanner:
             from kernpatch.engine.parallel import Workers
 
             self.close()
-            self._budget, self._floor = max(_KEPT // count, _KEPT_EACH), 0
+            self._budget, self._floor = _KEPT // count, 0
             self._workers, self._rewritten = Workers(self._start, count), {}
         if self._workers is None:
             return map(self._start(_Job(self._steps.index(step), counting, {})), sizes)
@@ -74,7 +74,8 @@ class Scanner:
     def _keep_to_budget(self) -> None:
         held = sys.getallocatedblocks()
         self._floor = self._floor or held
-        if held > self._floor + self._budget:
+        # A codemod that reads headers would parse them again and again on a share of the budget.
+        if held > self._floor + (_KEPT if self.project.indexed else self._budget):
             self.project.release()
             gc.collect()  # trees are full of cycles
             self._floor = sys.getallocatedblocks()
@@ -88,4 +89,6 @@ def _worth_starting(sizes: Mapping[str, int]) -> int:
     threading = sys.modules.get("threading")
     if threading and any(not t.daemon and t is not threading.current_thread() for t in threading.enumerate()):
         return 1
-    return min(len(os.sched_getaffinity(0)), len(sizes), 1 + sum(sizes.values()) // _WORTH_FORKING)
+    return min(
+        len(os.sched_getaffinity(0)), _MAX_WORKERS, len(sizes), 1 + sum(sizes.values()) // _WORTH_FORKING
+    )

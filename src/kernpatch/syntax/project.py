@@ -62,6 +62,10 @@ class Project:
             self._indexes[build] = build(self)
         return cast(T, self._indexes[build])
 
+    @property
+    def indexed(self) -> bool:
+        return bool(self._indexes)
+
     def release(self) -> None:
         """Let go of all documents, and of the indexes that are classes, which fill up as they are asked."""
         self._documents = {}
