@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from itertools import product
 
-from kernpatch import Arm, Document
+from kernpatch import Arm, Conditional, Document
 from kernpatch.analysis.launches import evaluate
 from kernpatch_codemods._code import arms_around
 
@@ -33,11 +33,28 @@ def excludes_hip(document: Document, offset: int) -> bool:
 def _excluding(document: Document, offset: int, known: Mapping[str, int], hip: int) -> str | None:
     for conditional, own in arms_around(document, offset):
         for arm in conditional.arms:
-            if _outcomes(arm, known, hip) == {arm is not own}:
+            if _outcomes(arm, {**_flags(document, arm, known, hip), **known}, hip) == {arm is not own}:
                 return f"#{arm.keyword} {arm.condition}"
             if arm is own:
                 break
     return None
+
+
+def _flags(document: Document, arm: Arm, known: Mapping[str, int], hip: int) -> dict[str, int]:
+    """The file's own switches in a condition, such as `USE_THRUST`, where the toolkit alone sets them."""
+    by_value = arm.keyword in ("if", "elif") and "defined" not in arm.condition
+    words, found = set(re.findall(r"\w+", arm.condition)), {}
+    for macro in (m for m in document.macros if m.name in words and m.span[0] < arm.directive[0]):
+        around = list(arms_around(document, macro.span[0]))
+        value = document.text(*macro.body_span).strip() if by_value else "1"
+        if around and value.isdigit() and all(_is_taken(own, whole, known, hip) for whole, own in around):
+            found[macro.name] = int(value)
+    return found
+
+
+def _is_taken(own: Arm, conditional: Conditional, known: Mapping[str, int], hip: int) -> bool:
+    arms = conditional.arms[: list(conditional.arms).index(own) + 1]
+    return all(_outcomes(arm, known, hip) == {arm is own} for arm in arms)
 
 
 def _outcomes(arm: Arm, known: Mapping[str, int], hip: int) -> set[bool]:

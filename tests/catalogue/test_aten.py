@@ -172,3 +172,12 @@ def test_a_function_that_only_waits_or_is_called_under_a_guard_gets_none(code):
 def test_a_launch_with_split_brackets_moves_too():
     before, after = (entry(f"  k << <1, 1{more} >> >(y);", "float* y") for more in ("", f", 0, {CURRENT}"))
     assert_rewrites("torch-streams", before, after)
+
+
+def test_the_tensor_is_found_in_the_macro_that_launches():
+    head = TORCH + "#define GO(T) k<T><<<1, 1, 0, s>>>(x.data_ptr<T>())\n"
+    before, after = (
+        entry(f"{guard}  GO(float);", "at::Tensor n, at::Tensor x").replace(TORCH, head)
+        for guard in ("", GUARD)
+    )
+    assert_rewrites("torch-streams", before, after)

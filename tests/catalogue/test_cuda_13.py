@@ -113,6 +113,8 @@ def test_refusals_and_findings():
         ("#if defined(FAST) && __CUDACC_VER_MAJOR__ < 13", False),
         ("#if CUB_VERSION >= 200800\n#else", False),
         ("#ifdef __HIP_PLATFORM_AMD__", False),
+        ("#if CUDA_VERSION >= 13000\n#define NEW 1\n#else\n#define NEW 0\n#endif\n#if NEW\n#else", False),
+        ("#ifndef NEW\n#define NEW 1\n#endif\n#if NEW\n#else", True),
     ],
 )
 def test_only_arms_that_cuda_13_compiles_change(opening, compiled):

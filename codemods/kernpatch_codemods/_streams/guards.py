@@ -19,7 +19,7 @@ from kernpatch import (
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import arms_around, body_code, calls, is_plain, unit_of
+from kernpatch_codemods._code import arms_around, body_code, calls, define_code, is_plain, unit_of
 from kernpatch_codemods._tensors import Tensors
 
 STARTS_WORK = ("<<<", "getCurrentCUDAStream")
@@ -79,7 +79,9 @@ def guard(function: Function, project: Project, tensors: Tensors) -> Iterator[Ou
     ]
     if not given or not (work := _work(function, project)):
         return
-    code = body_code(function)
+    macros = unit_of(project, document).macros
+    expanded = (define_code(macro) for call in work for macro in macros.get(callee(call), ()))
+    code = ";".join((body_code(function), *expanded))
     if _GUARDED.search(code) or _callers_guard(function):
         yield Present(document.site(function.node, "the device is set"))
         return
