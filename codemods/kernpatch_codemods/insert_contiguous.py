@@ -62,8 +62,8 @@ class InsertContiguous(Codemod):
     ## What it refuses
 
     It never copies a tensor that is or may be written through, nor where strides read earlier would go
-    stale or an `empty_like` output would no longer match. Those are findings. It leaves tensors of unknown
-    layout, and other libraries' `transpose` and `view`, alone.
+    stale or an `empty_like` output would no longer match, nor where a pointer would outlive the copy. Those
+    are findings. It leaves tensors of unknown layout, and other libraries' `transpose` and `view`, alone.
     """
 
     name = "insert-contiguous"

@@ -24,7 +24,10 @@ def einsum(b: Builder, call: Call) -> Value | None:
     left, right, result = found.groups()
     if not (set(left) & set(right)) - set(result):
         return None  # nothing is summed, and the operands decide
-    stored = sorted(result, key=lambda name: (name not in left) * 2 + (name not in right))
+    rows, columns = ([name for name in result if name not in other] for other in (right, left))
+    if rows and columns and result.index(columns[-1]) < result.index(rows[0]):
+        rows, columns = columns, rows  # PyTorch swaps the operands when that suits the result
+    stored = [name for name in result if name in left and name in right] + rows + columns
     return b.fixed(call.node, (_stored_as(b, stored, result),))
 
 

@@ -14,7 +14,6 @@ _BLAS_OUTPUT = re.compile(r"cublas[A-Z]gemm(_v2)?")
 _SAME_ADDRESS = frozenset(("parenthesized_expression", "conditional_expression"))
 _CARRIERS = _SAME_ADDRESS | {
     "cast_expression",
-    "binary_expression",
     "initializer_list",
     "initializer_pair",
     "compound_literal_expression",
@@ -53,9 +52,10 @@ def callee_name(call: Node) -> str:
 def outlives(node: Node, depth: int = 0) -> bool:
     """Whether the address at `node` is returned, or stored where it lasts longer than the function."""
     while (parent := node.parent) is not None:
+        offset = parent.kind == "binary_expression" and parent.parts[1].kind in "+-"
         if parent.kind == "argument_list" and parent.parent and "_cast" in parent.parent.children[0].text:
             parent = parent.parent
-        elif parent.kind not in _CARRIERS or node.role == "condition" or (parent.kind == "binary_expression" and parent.parts[1].kind not in "+-"):
+        elif node.role == "condition" or not (offset or parent.kind in _CARRIERS):
             break
         node = parent
     function = node.enclosing("function_definition")

@@ -1,12 +1,15 @@
 """The kinds of call that return a new tensor or a fact about one, and the index of all kinds."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from math import prod
 
+from kernpatch import Node
 from kernpatch_codemods._layout import orders, views
 from kernpatch_codemods._layout.builder import Builder, Call, literal, members
-from kernpatch_codemods._layout.graph import Facts, Layouts, Value
+from kernpatch_codemods._layout.graph import Facts, Layouts, Value, upstream
 from kernpatch_codemods._layout.shapes import INFERRED, Layout, packed, solve
 
 Producer = Callable[[Builder, Call], Value | None]  # None: not the call that the table means
@@ -48,7 +51,19 @@ def allocate(b: Builder, call: Call) -> Value:
 
 
 def convert(b: Builder, call: Call) -> Value:
+    """A conversion returns its input, unless the code shows that there is something to convert."""
+    if call.name == "to_dtype" and (wanted := _dtype(call.node)):
+        straight = takewhile(lambda value: len(value.sources) <= 1, upstream(call.operands[0]))
+        typed = next((v for v in straight if v.label in ("`to_dtype`", "`zeros`", "`ones`")), None)
+        if typed and _dtype(typed.node) not in (None, wanted):
+            return same_shape(b, call)
     return orders.in_format(b, call) or views.same(b, call)
+
+
+def _dtype(call: Node) -> str | None:
+    arguments = call.field("arguments")
+    found = re.search(r"\bDType::(\w+)(,|\s*\)$)", arguments.text) if arguments else None
+    return found[1] if found else None
 
 
 def same_shape(b: Builder, call: Call) -> Value:

@@ -115,7 +115,15 @@ class PythonWalker(PythonCalls):
         ):
             if value := self.variable(name.text):
                 self.escape(value)
+        if node.kind == "Lambda":
+            self.branch(node, (partial(self._lambda_body, node), lambda: None))
         return self.new(node)
+
+    def _lambda_body(self, node: Node) -> None:
+        with self.scope():
+            for name in filter(None, (parameter.field("name") for parameter in node.find("Param"))):
+                self.bind(name, self.new(name), declare=True)
+            self.escape(self._part(node, "body"))
 
     _functiondef = _lambda
     _parenthesized = _element = _starredelement = _index = _dictelement = _value
@@ -277,7 +285,8 @@ class PythonWalker(PythonCalls):
 
     def _set_item(self, target: Node, base: Value, value: Value) -> None:
         keyed = re.search(r"""\[f?["'][^\]]*\]$""", target.text) and not base.facts.library
-        if keyed or base.facts.items is not None or base.facts.element:
+        to_save = keyed and self.document.find_words("safetensors", "save_file")
+        if to_save or base.facts.items is not None or base.facts.element:
             self.collect(target, base, value)
         else:
             self.graph.write(base, target)

@@ -186,7 +186,12 @@ class RustSpeller(Speller):
         closure_tail = scope is not None and scope.kind == "closure_expression"
         if not self.fallible or not propagates or not (closure_tail or returns(scope or value.node)):
             return None
-        (edit,) = self.suffix(value.node, ".contiguous()")
+        # The copy's `Result` must have the error type that the expression had.
+        converted = value.unwrap.replace("\r\n", "\n")
+        foreign = "," in returns(scope or value.node) or self.document.find_words("anyhow", "eyre")
+        if re.search(r"\bmove\b", converted) or (foreign and not value.label and not converted):
+            return None
+        (edit,) = self.suffix(value.node, f".contiguous(){converted}")
         return [Edit(edit.path, edit.start, edit.end, b"?" + edit.text)]
 
     def at_consumer(self, need: Need) -> Edits:
