@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from kernpatch.cli import main
 from kernpatch.recipe.load import Loader
 from kernpatch.testing import assert_examples
 from support.cli import FAST_EXP, kernel
@@ -60,6 +61,7 @@ def test_a_rejected_recipe_changes_no_file_and_prints_no_patch(tree):
         (["apply", "r.yml"], "did you mean `r.yaml`?"),
         (["apply", "r.yaml", "b.cu"], "b.cu: no such file or folder"),
         (["apply", "r.yaml", "--report", "absent/r.html"], "cannot write"),
+        (["apply", "r.yaml", "--report", "a.cu"], "would overwrite a.cu"),
         (["apply", "r.yaml", "--interactive"], "needs a terminal"),
         (["apply", "r.yaml", "--allow", "diferent"], "did you mean `different`?"),
         (["check"], "no recipe"),
@@ -137,3 +139,13 @@ def test_shell_completion(tree):
 def test_each_built_in_has_passing_examples_and_near_misses(name):
     assert_examples(name)
     assert any(example.unchanged and not example.findings for example in Loader().describe(name).examples)
+
+
+def test_a_fault_of_its_own_is_not_taken_for_a_finding(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["kernpatch", "check", "warp-sync"])
+    monkeypatch.setattr("kernpatch.api.plan", lambda *_, **__: 1 / 0)
+    for name in ("freeze", "set_threshold"):
+        monkeypatch.setattr(f"gc.{name}", lambda *_: None)
+    with pytest.raises(SystemExit) as end:
+        main()
+    assert (end.value.code, "ZeroDivisionError" in capsys.readouterr().err) == (2, True)

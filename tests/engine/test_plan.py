@@ -163,3 +163,17 @@ def test_a_second_run_passes_despite_a_lasting_refusal_until_the_files_or_the_st
     assert "1 refused" in api.plan("other.yaml").changes.errors[0]
     here.write("a.cu", here.read("a.cu") + "// edited\n")
     assert "1 refused" in api.plan("r.yaml").changes.errors[0]
+
+
+@pytest.mark.parametrize(
+    "covered",
+    [
+        "template <class T,\n  int N>\n__global__ void b(T* y) {\n  y[0] = expf(1);\n}",
+        'extern "C"\n__global__ void b(float* y) {\n  y[0] = expf(1);\n}',
+        "float a =\n  2 *\n  expf(1)\n  + expf(3);",
+        "#define E(x) \\\n  expf(x)",
+    ],
+)
+def test_an_ignore_comment_covers_what_continues_its_line(covered):
+    code = f"int x;\n// kernpatch: ignore\n{covered}\nfloat z = expf(2);\n"
+    testing.assert_rewrites(EXP, code, code.replace("expf(2)", "__expf(2)"))

@@ -14,7 +14,7 @@ KERNPATCH = [sys.executable, "-m", "kernpatch"]
 _UNWANTED = ("GIT_", "NO_COLOR", "FORCE_COLOR", "PRE_COMMIT")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
 ENVIRONMENT |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-ENVIRONMENT |= {"GIT_CONFIG_GLOBAL": os.devnull}
+ENVIRONMENT |= {"GIT_CONFIG_GLOBAL": os.devnull, "KERNPATCH_TRACEBACK": "1"}
 
 FAST_EXP = """
 name: fast-exp

@@ -62,3 +62,21 @@ def test_a_patch_is_judged_whether_it_is_applied_or_not(tree, tmp_path):
 def test_a_bad_patch_is_named(tree, text, words):
     with pytest.raises(KernpatchError, match=words):
         versions(patch=tree.write("bad.patch", text))
+
+
+def test_changed_headers_come_along_and_other_changes_left_out_are_named(tree, monkeypatch):
+    tree.write("k/main.cu", '#include "../inc/outer.h"\n')
+    tree.write("inc/outer.h", "#include <inner.h>\n")
+    tree.write("inc/inner.h", "int a;\n")
+    tree.git("add", "k", "inc")
+    tree.git("commit", "-qm", "headers")
+    tree.write("inc/inner.h", "int b;\n")
+    assert list(versions("k/main.cu")) == ["inc/inner.h"]
+    monkeypatch.chdir("k")
+    assert PATH in api.validate_change().warnings[0]
+
+
+def test_a_recursive_diff_of_two_folders_is_no_rename(tree, tmp_path):
+    lines = ["diff -ru old/other.cu new/other.cu", "--- old/other.cu", "+++ new/other.cu", "@@ -1 +1 @@"]
+    patch = tree.write("fix.patch", "\n".join([*lines, "-int other;", "+int x;", ""]))
+    assert versions(patch=patch) == {"other.cu": (b"int other;\n", b"int x;\n")}

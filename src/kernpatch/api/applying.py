@@ -27,7 +27,7 @@ def diff(plan: Plan) -> str:
     """The plan as a unified diff. Bytes that are not UTF-8 are kept as surrogate escapes."""
     from kernpatch.report.patch import render_patch
 
-    return decode(render_patch(plan.changes.files))
+    return decode(render_patch(plan.changes.files, plan.repository.nested))
 
 
 def check(plan: Plan) -> Report:
@@ -44,6 +44,7 @@ def check(plan: Plan) -> Report:
         changes.remarks,
         changes.tallies,
         warnings=list(changes.warnings),
+        nested=plan.repository.nested,
     )
     if notice := plan.repository.unfinished():
         report.warnings.append(notice)

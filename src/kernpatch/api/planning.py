@@ -51,9 +51,10 @@ def plan(
     project = Project(repository.snapshot(found.paths))
     selection = _selection(repository, found, expects=not hook and since is None)
     if since is not None:
-        from kernpatch.workspace.git import lines_since
+        from kernpatch.workspace.git import lines_since, unknown_to_git
 
         lines = lines_since(repository.root, since, found.paths)
+        found.skipped |= unknown_to_git(repository.root, found.paths) if paths else {}
         selection = replace(selection, paths=sorted(lines), lines=lines)
     missed: list[str] = []
     if selection.expects and (wider := _counted_over(repository, loaded, found, globs)):
@@ -64,6 +65,7 @@ def plan(
     for path, reason in found.skipped.items():
         if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in loaded.steps):
             changes.skipped.append(Note(path, 1, loaded.name, reason))
+    changes.skipped += [Note(path, 1, loaded.name, "the folder could not be read") for path in found.closed]
     if not found.paths and not found.skipped and not hook and not changes.warnings and loaded.steps:
         changes.warnings.append("no source file was found")
     checked = not hook and since is None and review is None

@@ -51,7 +51,13 @@ class Repository:
         found = discover(self.root, paths or [here], self.extensions, globs)
         found.paths = {p: found.paths[p] for p in sorted(found.paths) if not self.excluded.excludes(p)}
         found.skipped = {p: reason for p, reason in found.skipped.items() if not self.excluded.excludes(p)}
+        found.closed = [folder for folder in found.closed if not self.excluded.excludes(folder)]
         return found
+
+    @property
+    def nested(self) -> bool:
+        """Whether the root lies below the top of a git work tree."""
+        return not (self.root / ".git").exists() and any((f / ".git").exists() for f in self.root.parents)
 
     def unfinished(self, *, holding_lock: bool = False) -> str | None:
         """A message, if an earlier run was cut short. One that still holds the lock is merely under way."""

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 from kernpatch.api.planning import Plan
 from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.engine.changeset import Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Source
 from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 from kernpatch.report.model import Report
+from kernpatch.syntax import unreadable
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.state import state_folder
 
@@ -96,30 +98,37 @@ def validate_change(
     With `spec`, its kernels are run as it says. Without, the kernels that the change reaches are inferred.
     """
     from kernpatch.recipe.sections import load_specs
+    from kernpatch.workspace.git import unknown_to_git
+    from kernpatch.workspace.versions import earlier_version, included_by, is_revision
 
     if against is not None and patch is not None:
         raise KernpatchError("give --against or --patch, not both")
     repository = root if isinstance(root, Repository) else Repository(root)
     specs = load_specs(Path(spec)) if spec is not None else []
-    named = repository.sources(paths).paths
+    found = repository.sources(paths)
+    named, unjudged = found.paths, dict(found.skipped) if paths else {}
     after = repository.snapshot(named)
     if patch is not None:
         from kernpatch.workspace.patchfile import apply_patch
 
         before, after, changed = apply_patch(after, Path(patch))
     else:
-        from kernpatch.workspace.versions import earlier_version
-
-        in_spec = [each.entry.file for each in specs]
-        before, changed = earlier_version(
-            after, str(against or "HEAD"), list(named) if paths else [], in_spec
-        )
-    if paths or patch is None:
-        changed = [p for p in changed if p in named or (after.read(p) is None and not paths)]
+        earlier, in_spec = str(against or "HEAD"), [each.entry.file for each in specs]
+        before, changed = earlier_version(after, earlier, list(named) if paths else [], in_spec)
+        if paths and is_revision(earlier):
+            unjudged |= unknown_to_git(repository.root, named)
     changed = [path for path in changed if after.language(path)]
     report = Report(
         "validate", "clean", f"{patch}" if patch else f"against {against or 'HEAD'}", strict=strict
     )
+    if paths or patch is None:
+        others = [p for p in changed if p not in named and (paths or after.read(p) is not None)]
+        left = set(others).difference(included_by(after, named, others))
+        changed = [path for path in changed if path not in left]
+        if not paths and (missed := sorted(p for p in left if not repository.excluded.excludes(p))):
+            shown = ", ".join(missed[:5]) + (", ..." if len(missed) > 5 else "")
+            report.warnings.append(f"changed but not judged (outside this folder, or ignored): {shown}")
+    report.nested = repository.nested
     report.files = {path: change for path in changed if (change := _file_change(before, after, path))}
     if changed or specs:
         from kernpatch.validate.extra import validate_if_installed
@@ -128,10 +137,27 @@ def validate_change(
         report.validation = validate_if_installed(
             Project(before), Project(after), changed, specs, not specs, settings
         )
-        report.reject(failures(report.validation, strict))
+    for path in changed:
+        if (source := after.source(path)) and (reason := unreadable(source)):
+            unjudged[path] = reason
+    report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
+    report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
+    report.reject(failures(report.validation, strict))
     if notice := repository.unfinished():
         report.warnings.append(notice)
     return report
+
+
+def _not_judged(
+    tree: Snapshot, reasons: dict[str, str], rows: Sequence[KernelResult], allow: Sequence[Verdict]
+) -> list[KernelResult]:
+    """A file with kernels that could not be compared must not pass for one in which none changed."""
+    judged = {row.path for row in rows}
+    return [
+        KernelResult(path, path.rpartition("/")[2], "skipped", reason=reason, allowed="skipped" in allow)
+        for path, reason in reasons.items()
+        if path not in judged and b"__global__" in (tree.read(path) or b"").replace(b"\0", b"")
+    ]
 
 
 def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:

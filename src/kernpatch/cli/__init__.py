@@ -13,6 +13,9 @@ def main() -> None:
     from kernpatch.cli.direct import direct_call
     from kernpatch.cli.output import say
 
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     try:
         if not os.environ.get("_KERNPATCH_COMPLETE") and (call := direct_call(sys.argv[1:])):
             call()
@@ -31,6 +34,13 @@ def main() -> None:
         sys.exit(141)
     except OSError as error:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error), label="error")
+        sys.exit(2)
+    except Exception as error:
+        # Python would exit with 1, which a script takes for a finding or a failed gate.
+        if os.environ.get("KERNPATCH_TRACEBACK"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        hint = "this is a fault in kernpatch or a plug-in, and KERNPATCH_TRACEBACK=1 shows where"
+        say("out of memory" if isinstance(error, MemoryError) else f"{error!r}; {hint}", label="error")
         sys.exit(2)
     finally:
         gc.freeze()  # or Python would free every syntax node, one by one, before it exits

@@ -16,6 +16,7 @@ from kernpatch.report.style import style
 if TYPE_CHECKING:
     from kernpatch.api import Progress, Report
 
+_PAGES = (".html", ".htm")
 _PATIENCE = 0.5  # seconds of work before a progress bar is worth its start-up
 
 
@@ -57,6 +58,13 @@ def check_destination(path: Path | None) -> None:
         raise KernpatchError(f"cannot write {path}: it is a folder, or its folder is missing or read-only")
 
 
+def check_page(path: Path | None) -> None:
+    """`--report k.cu`, with the page's name forgotten, must not cost the file."""
+    check_destination(path)
+    if path and path.is_file() and path.stat().st_size and path.resolve().suffix.lower() not in _PAGES:
+        raise KernpatchError(f"--report would overwrite {path}; name a new file or an .html one")
+
+
 def emit(
     report: "Report", form: Format, page: Path | None, *, quiet: bool, verbose: bool, diffs: bool
 ) -> None:
@@ -72,7 +80,7 @@ def emit(
         from kernpatch.report.patch import render_patch
 
         # A rejected change must not get into the tree through a pipe to `git apply`.
-        write(b"" if report.status == "rejected" else render_patch(report.files))
+        write(b"" if report.status == "rejected" else render_patch(report.files, report.nested))
         say(render_remainder(report, quiet=quiet))
     elif form is Format.json:
         from kernpatch.report.data import as_data

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
-from kernpatch.cli.output import check_destination, emit, progress_bar
+from kernpatch.cli.output import check_page, emit, progress_bar
 from kernpatch.cli.parameters import Argument, Option
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
@@ -68,7 +68,7 @@ def apply(
     repository = api.Repository(root, codemods or ())
     recipe, paths = _split(repository, arguments or [])
     hook, verdicts = _in_hook(hook, paths), parse_verdicts(allow)
-    check_destination(page)
+    check_page(page)
     review = None
     if interactive:
         if hook:
@@ -131,7 +131,7 @@ def check(
     repository = api.Repository(root, codemods or ())
     recipe, paths = _split(repository, arguments or [])
     hook = _in_hook(hook, paths)
-    check_destination(page)
+    check_page(page)
     with progress_bar(not quiet) as progress:
         plan = api.plan(
             recipe,

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_verdicts
-from kernpatch.cli.output import check_destination, emit, progress_bar, say
+from kernpatch.cli.output import check_destination, check_page, emit, progress_bar, say
 from kernpatch.model.errors import KernpatchError
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def validate(
     """
     from kernpatch import api
 
-    check_destination(page)
+    check_page(page)
     check_destination(write_spec)
     if write_spec and write_spec.exists():
         raise KernpatchError(f"--write-spec would overwrite {write_spec}; remove it or choose another name")

@@ -9,6 +9,10 @@ _DIRECTIVE = regex(rb"kernpatch:[ \t]*ignore(-file)?(?:[ \t]*\[([^\]\n]*)\])?(?!
 _NOT_ATTACHED = regex(rb"[ \t]*(\r?\n|\Z|#[ \t]*(include|pragma[ \t]+once|ifndef)|use |import |from |\"\"\")")
 _CODE = regex(rb"[^\s\xef\xbb\xbf]")
 _PUNCTUATION = regex(rb"[()\[\]\n]")
+_PREAMBLE = regex(rb'#\[|@|(template\s*<[^{;]*?>|extern[ \t]*"C")[ \t]*\r?\n')
+# A line goes on if it ends with an operator or a backslash, or if the next one starts with an operator.
+_OPEN_END = regex(rb"(?:[=\\]|&&|\|\||(?<!import) [-+*/?])[ \t\r]*\Z")
+_OPEN_START = regex(rb"[ \t]*(?:\.[a-z_]|<<<|[-+/?:=] |&&|\|\|)")
 
 
 def ignored_spans(document: Document, names: Collection[str]) -> list[Span]:
@@ -41,9 +45,9 @@ def _reach(document: Document, comments: dict[int, int], start: int, end: int) -
         return 0, len(data)
     first = data.rfind(b"\n", 0, code) + 1
     last = _statement_end(data, code) if alone else _line_end(data, start)
-    if alone:  # attributes and decorators stand between a comment and its function
-        while data.startswith((b"#[", b"@"), code) and last < len(data):
-            code = _next_code(data, comments, last)
+    if alone:  # attributes, decorators and template heads stand between a comment and its function
+        while (head := _PREAMBLE.match(data, code)) and last < len(data):
+            code = _next_code(data, comments, max(last, head.end()))
             last = _statement_end(data, code)
     for function in document.functions:
         header_ends = function.body.start + (document.language != "python")
@@ -66,11 +70,16 @@ def _line_end(data: bytes, offset: int) -> int:
 
 
 def _statement_end(data: bytes, offset: int) -> int:
-    """The end of the first line on which every bracket opened since `offset` is closed."""
+    """The end of the first line that does not go on, and on which the brackets since `offset` are closed."""
     depth = 0
     for found in _PUNCTUATION.finditer(data, offset):
         if found[0] != b"\n":
             depth += 1 if found[0] in b"([" else -1
-        elif depth <= 0:
+        elif depth <= 0 and not _goes_on(data, found.start()):
             return found.end()
     return _line_end(data, offset)
+
+
+def _goes_on(data: bytes, newline: int) -> bool:
+    tail = data[max(0, newline - 16) : newline].rpartition(b"\n")[2]
+    return bool(_OPEN_END.search(tail) or _OPEN_START.match(data, newline + 1))

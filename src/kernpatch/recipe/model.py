@@ -1,5 +1,6 @@
 """A loaded recipe, with its includes flattened."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,11 +9,29 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from kernpatch.codemod import Codemod, Example
+from kernpatch.model.errors import KernpatchError
 from kernpatch.model.verdict import Verdict
 from kernpatch.recipe.schema import Command
 
 if TYPE_CHECKING:
     from kernpatch.recipe.spec import Spec
+
+
+def glob_problem(glob: str) -> str | None:
+    """Why this cannot be one of `files` or `exclude`, if it cannot."""
+    bare = glob.removeprefix("!").removeprefix("./").strip()
+    if not bare or ".." in bare.split("/") or any(part.endswith("\\") for part in bare.split("/")):
+        return f"`{glob}` is not a glob below the root"
+    return None
+
+
+def _matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in globs).match_file
+    except (ValueError, re.error) as error:
+        raise KernpatchError(f"bad glob among {', '.join(globs)}: {error}") from error
 
 
 class Globs(Struct, frozen=True, dict=True):
@@ -23,10 +42,7 @@ class Globs(Struct, frozen=True, dict=True):
 
     @cached_property
     def _matchers(self) -> tuple[Callable[[str], bool], ...]:
-        from pathspec import GitIgnoreSpec
-
-        lists = ([glob.removeprefix("./") for glob in globs] for globs in (self.files, self.exclude))
-        return tuple(GitIgnoreSpec.from_lines(globs).match_file for globs in lists)
+        return _matcher(self.files), _matcher(self.exclude)
 
     def excludes(self, path: str) -> bool:
         return bool(self.exclude) and self._matchers[1](path)

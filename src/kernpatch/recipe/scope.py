@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError, OptionError, RecipeError
 from kernpatch.recipe.convert import convert
-from kernpatch.recipe.model import Globs
+from kernpatch.recipe.model import Globs, glob_problem
 from kernpatch.recipe.schema import NamedStep, PatternStep, RecipeFile, listed
 from kernpatch.recipe.yamltree import Yaml, parse_yaml
 
@@ -80,8 +80,8 @@ class Scope:
         globs = Globs(listed(keys.files), listed(keys.exclude))
         for key in ("files", "exclude"):
             for glob in getattr(globs, key):
-                if not glob.strip() or ".." in glob.split("/") or glob.endswith("\\"):
-                    raise self.error(node.line_of(key), f"`{glob}` is not a glob below the root")
+                if problem := glob_problem(glob):
+                    raise self.error(node.line_of(key), problem)
         return replace(
             self,
             names=(*self.names, keys.name) if keys.name else self.names,

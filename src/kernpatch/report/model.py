@@ -30,6 +30,7 @@ class Report:
     next_steps: Sequence[str] = ()
     run: str | None = None  # the backup that `undo` restores
     strict: bool = False
+    nested: bool = False  # the root lies below the top of a git work tree
 
     @property
     def exit_code(self) -> int:

@@ -42,9 +42,9 @@ def _sections(report: Report, quiet: bool, verbose: bool) -> list[list[str]]:
     kernels = [k for k in report.validation if not quiet or wording.tone(k) != "good"]
     validation = _titled("Validation", (line for k in kernels for line in _kernel(report, k, verbose)))
     verify = _titled("Verify", _commands(report, quiet))
-    if quiet:
-        return [findings, validation, verify, errors]
     warnings = [f"{style('warning:', fg='yellow', bold=True)} {warning}" for warning in report.warnings]
+    if quiet:
+        return [findings, validation, verify, [*warnings, *errors]]
     colour = "red" if report.status == "rejected" else "yellow" if report.status == "pending" else "green"
     doubtful = report.findings or any(wording.tone(kernel) == "doubt" for kernel in report.validation)
     closing = [

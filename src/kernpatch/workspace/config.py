@@ -34,10 +34,15 @@ def find_root(given: str | Path | None = None) -> Path:
 def load_config(root: Path) -> Config:
     if (path := root / "kernpatch.toml").is_file():
         table = _read(path)
-        return _convert(table.get("tool", {}).get("kernpatch", table), path)
+        return _convert(_section(table, table), path)
     if (path := root / "pyproject.toml").is_file() and b"kernpatch" in path.read_bytes():
-        return _convert(_read(path).get("tool", {}).get("kernpatch", {}), path)
+        return _convert(_section(_read(path), {}), path)
     return Config()
+
+
+def _section(table: dict[str, Any], otherwise: dict[str, Any]) -> Any:
+    tool = table.get("tool")
+    return tool.get("kernpatch", otherwise) if isinstance(tool, dict) else otherwise
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -45,11 +50,13 @@ def _read(path: Path) -> dict[str, Any]:
 
     try:
         return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise KernpatchError(f"{path.name}: {error}") from error
 
 
-def _convert(table: dict[str, Any], path: Path) -> Config:
+def _convert(table: Any, path: Path) -> Config:
+    if not isinstance(table, dict):
+        raise KernpatchError(f"{path.name}: `tool.kernpatch` must be a table")
     values = {key.replace("-", "_"): value for key, value in table.items()}
     known = Config.__struct_fields__
     for key in values:

@@ -1,8 +1,10 @@
 """Which files a run sees."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ _Rules = tuple[tuple[str, Any], ...]  # each .gitignore in force: its folder, an
 class Found(Struct):
     paths: dict[str, list[str]] = {}  # real paths, with the links that lead there
     skipped: dict[str, str] = {}  # by path: why it is left out
+    closed: list[str] = []  # folders that could not be listed
 
 
 def disk_snapshot(root: Path, extensions: Mapping[str, Language], also: Iterable[str] = ()) -> Snapshot:
@@ -49,7 +52,7 @@ def disk_snapshot(root: Path, extensions: Mapping[str, Language], also: Iterable
             return None
 
     def paths() -> set[str]:
-        return {*also, *(path for path, link in _walk(root, "") if not link)}
+        return {*also, *(path for path, link in _walk(root, "", []) if not link)}
 
     return Snapshot(root, read, paths, extensions)
 
@@ -71,6 +74,8 @@ def discover(
     folders = []
     for name in named:
         full = Path(os.path.abspath(name))
+        if not Path.cwd().is_relative_to(root) and not os.path.lexists(full) and os.path.exists(root / name):
+            full = Path(os.path.abspath(root / name))  # with --root, from outside it
         if not os.path.exists(full):
             beside = os.listdir(full.parent) if os.path.isdir(full.parent) else []
             raise KernpatchError(f"{name}: no such file or folder{did_you_mean(full.name, beside)}")
@@ -91,7 +96,7 @@ def discover(
         elif (root / path).is_dir() and (real := inside(root, path)):
             folders.append(f"{real}/".removeprefix("./"))
     for folder in dict.fromkeys(folders):
-        for path, link in _walk(root, folder):
+        for path, link in _walk(root, folder, found.closed):
             if language_of(path, extensions):
                 _add(found, root, path, link)
     return found
@@ -126,10 +131,11 @@ def _with_rules(rules: _Rules, root: Path, folder: str, name: str = ".gitignore"
     from pathspec import GitIgnoreSpec
 
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
-    try:
-        return (*rules, (folder, GitIgnoreSpec.from_lines(lines))) if lines else rules
-    except ValueError as error:
-        raise KernpatchError(f"{folder}{name}: {error}") from error
+    patterns: list[Any] = []
+    for line in lines:
+        with suppress(ValueError, re.error):  # to git, a malformed line matches nothing
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return (*rules, (folder, GitIgnoreSpec(patterns))) if patterns else rules
 
 
 def _ignored(rules: _Rules, path: str) -> bool:
@@ -149,8 +155,11 @@ def _rules_above(root: Path, start: str) -> _Rules:
     return rules
 
 
-def _walk(root: Path, start: str) -> Iterator[tuple[str, bool]]:
-    """Each file below `start` that is not ignored, and whether it is a link. No link is followed."""
+def _walk(root: Path, start: str, closed: list[str]) -> Iterator[tuple[str, bool]]:
+    """Each file below `start` that is not ignored, and whether it is a link. No link is followed.
+
+    Folders that cannot be listed are added to `closed`.
+    """
     pending = [(start, _rules_above(root, start))]
     while pending:
         folder, rules = pending.pop()
@@ -158,6 +167,7 @@ def _walk(root: Path, start: str) -> Iterator[tuple[str, bool]]:
             with os.scandir(root / folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError:
+            closed.append(folder or "./")
             continue
         built = os.path.basename(folder[:-1]) in _BUILD_NAMES and "__init__.py" not in entries
         if folder != start and (built or not _FOREIGN_MARKS.isdisjoint(entries)):

@@ -61,7 +61,12 @@ def _paths(current: Snapshot, patched: Any, patch_file: Path) -> tuple[str | Non
             raise KernpatchError(f"{patch_file} names {name}, which is outside the root")
         names.append(None if name == "/dev/null" else inside(current.root, name))
     old, new = names
-    if old and new and old != new and not patched.patch_info:
+    if (
+        old
+        and new
+        and old != new
+        and not any(line.startswith("diff --git") for line in patched.patch_info or ())
+    ):
         # `diff -u k.cu.orig k.cu` and `diff -ru old new` mean one file, under whichever name exists.
         choices = (new, old, new.partition("/")[2])
         old = new = next((p for p in choices if p and current.source(p) is not None), new)

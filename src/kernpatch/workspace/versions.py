@@ -1,6 +1,7 @@
 """The earlier version that `validate --against` names: a git revision, a file or a folder."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,6 +10,26 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.workspace import git
 from kernpatch.workspace.discover import disk_snapshot
+
+_INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*["<](?:[^">\n]*/)?([^">/\n]+)""")
+
+
+def is_revision(against: str) -> bool:
+    return not os.path.exists(against)
+
+
+def included_by(current: Snapshot, paths: Collection[str], among: Collection[str]) -> list[str]:
+    """Those of `among` that `paths` may include, at any depth, going by the names of files."""
+    by_name: dict[str, list[str]] = {}
+    for path in {*current.paths, *among} if among else ():
+        by_name.setdefault(path.rpartition("/")[2], []).append(path)
+    seen, pending = set(), list(paths) if among else []
+    while pending:
+        for name in _INCLUDE.findall(current.read(pending.pop()) or b""):
+            found = by_name.pop(os.fsdecode(name), [])
+            seen.update(found)
+            pending += found
+    return [path for path in among if path in seen]
 
 
 def earlier_version(
@@ -31,7 +52,7 @@ def earlier_version(
             for p in paths
             if other.read(p) is not None or b"__global__" in (current.read(prefix + p) or b"")
         }
-    elif os.path.exists(against):
+    elif not is_revision(against):
         try:
             old = {_counterpart(current, Path(against), named, in_spec): Path(against).read_bytes()}
         except OSError as error:
