@@ -15,6 +15,7 @@ IN_FUNCTIONS = [
     ("cuda", "unsigned int ==> uint32_t", "x = (unsigned int)y;", "x = (uint32_t)y;"),
     ("cuda", "volatile ==> ", 'volatile int a; asm volatile("x");', 'int a; asm volatile("x");'),
     ("cuda", WIDEN, "float *p = q; float &r = s;", None),
+    ("cuda", "T* $P ==> T* const $P", "T* a; x = T * b;", "T* const a; x = T * b;"),
     ("cuda", WIDEN, "const float b = 2;", CLOSE),
     ("cuda", WIDEN, "float c = 1, d = 2;", CLOSE),
     ("cuda", WIDEN, "struct A { float a = 1; };", "struct A { double a = 1; };"),
@@ -108,6 +109,7 @@ def test_surroundings(rule, before, after):
     ("rule", "before", "after"),
     [
         (step("cuda", WIDEN), "float a = 1; const float b = 2;", "double a = 1; const float b = 2;"),
+        (step("cuda", "T* $P ==> T* const $P"), "auto f = [](T* a) {};", "auto f = [](T* const a) {};"),
         (step("cuda", "double ==> float"), "double a;", "float a;"),
         (step("cuda", "a();", insert_after="b();", not_followed_by="b()"), "a();", "a();\nb();"),
     ],

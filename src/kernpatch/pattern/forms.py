@@ -162,6 +162,8 @@ def _read(
             place, nodes = "expression", [core(nodes[0])]
     elif place == "expression" and (len(nodes) > 1 or not nodes[0].named or _is_no_expression(nodes[0])):
         return None
+    elif place == "item" and nodes[0].kind == "binary_expression" and _is_no_expression(nodes[0]):
+        return None
     form = Form(place)
     builder = _Builder(
         form, data, start, [h._replace(start=h.start + start, end=h.end + start) for h in holes]
@@ -200,6 +202,10 @@ def _is_unfinished(statement: Node) -> bool:
 
 def _is_no_expression(node: Node) -> bool:
     if node.kind == "binary_expression":  # `T* p = q`
+        if node.document.language == "cuda" and re.fullmatch(
+            r"[\w:]+(?:[*&] +| +[*&])[A-Za-z_]\w*", node.text
+        ):
+            return True  # nobody spaces a product like `T* p`
         return node.parts[-1].kind == "assignment_expression" or node.parts[0].text in (
             "float",
             "double",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from kernpatch.pattern.forms import Shape
 from kernpatch.pattern.holes import PLACEHOLDER
+from kernpatch.pattern.statements import BLOCKS
 from kernpatch.pattern.view import core, parts_of
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.tokens import word_set
@@ -48,6 +49,8 @@ def takes_declarator(hole: Shape, declarator: Node, lenient: bool) -> bool:
 
 def trimmed(shape: Shape, node: Node, fits: Callable[[Shape, Node], bool]) -> Sequence[Node]:
     """The parts of `node`, without the optional ones and the other items that `shape` says nothing about."""
+    if node.kind in BLOCKS:
+        return parts_of(node)
     roles = {part.node.role for part in shape.parts}
     kept: list[Node] = []
     for part in parts_of(node):

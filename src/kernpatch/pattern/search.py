@@ -107,8 +107,10 @@ class Pattern:
     def _anchored(self, document: Document) -> tuple[str | None, Sequence[int], Iterable[Node]]:
         """The rarest token, where it stands, and the nodes around those places."""
         data = document.source.data
-        anchor = min(
-            self._anchors or self.literals[:4], key=lambda word: data.count(encode(word)), default=None
+        words = self._anchors or self.literals[:4]
+        words = [word for word in words if len(word) > 2 or word == words[0]]  # `x` and `(` are never rare
+        anchor = (
+            min(words, key=lambda word: data.count(encode(word))) if words[1:] else next(iter(words), None)
         )
         other_names = aliases(document, anchor) if anchor and self.language == "python" else []
         offsets = document.find_words(anchor, *other_names) if anchor else []

@@ -54,6 +54,10 @@ class Replace(Action):
         self.summary = f"replace with `{shortened(template.text)}`"
         firsts = [pattern.forms[0] for pattern in patterns]
         forms = dict.fromkeys(template.form_for(form, form.shapes[0].node) for form in firsts)
+        if any(form.place == "item" for pattern in patterns for form in pattern.forms[1:]):
+            forms |= dict.fromkeys(
+                filter(None, [template.form("item")])
+            )  # a parameter as well as a declaration
         self.results = [own for form in forms if (own := template.as_pattern(form))]
         self.deletes = not self.results
 
