@@ -160,9 +160,9 @@ def _read(
             return None
         if language == "python" and [node.kind for node in nodes] == ["Expr"] and not text.endswith(";"):
             place, nodes = "expression", [core(nodes[0])]
-    elif (
-        place == "expression" and (len(nodes) > 1 or not nodes[0].named or _is_no_expression(nodes[0]))
-    ) or (place == "item" and nodes[0].kind == "binary_expression" and _is_no_expression(nodes[0])):
+    elif place == "expression" and (len(nodes) > 1 or not nodes[0].named or _is_no_expression(nodes[0])):
+        return None
+    if place == "item" and nodes[0].kind == "binary_expression" and _is_no_expression(nodes[0]):
         return None
     form = Form(place)
     builder = _Builder(
