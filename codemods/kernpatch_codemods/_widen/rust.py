@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
-from kernpatch.analysis.expressions import arguments, bare, operator
+from kernpatch.analysis.expressions import arguments, operator
 from kernpatch_codemods._widen.rust_casts import Casts
 from kernpatch_codemods._widen.rust_names import (
     Binding,
     Names,
+    inputs,
     is_arithmetic,
     method,
     repeated,
@@ -150,33 +151,27 @@ def _sum(binding: Binding, names: Names) -> Sum | None:
 
 
 def _feeds_itself(update: Node, binding: Binding, loop: Node, names: Names) -> bool:
-    values = _through_lets(update.children[-1], loop, names)
-    reads = any(value.contains(use) for value in values for use in binding.uses)
-    adds = operator(update) in ("+=", "-=", "*=", "/=") or (reads and any(map(_adds, values)))
-    return adds and not _is_extreme(values) and _carries(loop, update, binding, names)
+    adds = operator(update) in ("+=", "-=", "*=", "/=") or _adds_to(update.children[-1], binding, loop, names)
+    return adds and _carries(loop, update, binding, names)
 
 
-def _is_extreme(values: list[Node]) -> bool:
-    """`m = next` after `let next = m.max(x)`."""
-    copied = len(values) > 1 and values[0].kind == "identifier"
-    copied &= getattr(values[0].parent, "kind", "") == "assignment_expression"
-    called = method(bare(values[1])) if copied else None
-    return called is not None and called[1].text in ("max", "min")
-
-
-def _through_lets(value: Node, loop: Node, names: Names) -> list[Node]:
-    """`value`, and the values of the `let`s in `loop` that it is computed from."""
-    values, seen = [value], set()
-    for node in values:
-        for binding in filter(None, map(names.resolved.get, terms(node))):
-            if (
-                binding not in seen
-                and binding.holder.kind == "let_declaration"
-                and loop.contains(binding.node)
-            ):
-                seen.add(binding)
-                values += filter(None, [binding.written("value")])
-    return values
+def _adds_to(value: Node, binding: Binding, loop: Node, names: Names) -> bool:
+    """Whether arithmetic on `binding`, not a mere maximum, reaches `value`, also through `let`s."""
+    stack, seen = [(value, False)], set()
+    while stack:
+        node, added = stack.pop()
+        read = names.resolved.get(node)
+        if below := inputs(node):
+            called = method(node) or (node, node.children[0])
+            added |= is_arithmetic(node) or called[1].text.endswith("mul_add")
+            stack += [(operand, added) for operand in below]
+        elif read and read.holder.kind == "let_declaration" and loop.contains(read.node):
+            if (read, added) not in seen and (source := read.written("value")):
+                seen.add((read, added))
+                stack.append((source, added))
+        elif any(node.contains(use) for use in binding.uses) and (added or _adds(node)):
+            return True
+    return False
 
 
 def _adds_in_place(use: Node, holder: Node) -> bool:
@@ -255,6 +250,8 @@ def _scalar(found: Sum, names: Names, function: Function) -> str | None:
     starts = list(terms(found.start)) if found.start else []
     if not starts or any(term.kind != "float_literal" or suffix(term) for term in starts):
         own = _shown_by_all(found.start, names) if found.start else None
+        returned = (_returned_as(use, function) for use in found.binding.uses if not found.depth)
+        own = own or next((scalar for scalar in returned if scalar in ("f32", "f64")), None)
         return own or (None if "f32" in shown and not found.depth else "")
     partners = (use.parent for use in found.binding.uses if use.parent and use.parent.kind in _SAME_TYPE)
     shown += [names.scalar(side) for partner in partners for side in partner.children]

@@ -216,7 +216,9 @@ def terms(value: Node) -> Iterator[Node]:
 
 def repeated(value: Node | None) -> Node | None:
     """The `x` of `[x; n]` and `vec![x; n]`."""
-    if value is None or not re.match(r"(vec!\s*)?\[[^;,]*;", value.text[:80]):
+    if value is None or value.kind not in ("macro_invocation", "array_expression", "token_tree"):
+        return None
+    if not re.match(r"(vec!\s*)?\[[^;,]*;", value.text[:80]):
         return None
     inner = value.children[-1] if value.kind == "macro_invocation" else value
     while inner.kind in ("token_tree", "array_expression", "expression_statement") and inner.children:
