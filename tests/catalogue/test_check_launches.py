@@ -126,6 +126,12 @@ def test_a_status_that_the_next_line_reads_through_a_macro_is_not_lost():
     assert not assert_unchanged(STEP, host("  cudaFree(y);\n  checkLast();", head)).skipped
 
 
+def test_a_check_that_takes_a_message_serves_for_launches():
+    head = "#define checkErrors(msg) do { if (cudaGetLastError() != cudaSuccess) die(msg); } while (0)\n"
+    body = '  a<<<1, n>>>(y);\n  checkErrors("a");\n  b<<<1, n>>>(y);'
+    assert_rewrites(STEP, host(body, head), host(f'{body}\n  checkErrors("kernel launch");', head))
+
+
 def test_a_vendors_alias_is_no_check():
     head = "#define cudaGetLastError hipGetLastError\n#define LAST_ERROR() cudaGetLastError()\n" + MACRO
     assert_rewrites(STEP, host("  k<<<1, n>>>(y);", head), host(f"  k<<<1, n>>>(y);\n  {LAST}", head))

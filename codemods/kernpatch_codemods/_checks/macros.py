@@ -27,6 +27,7 @@ _STATUS = {"cudaSuccess", "cudaGetErrorString", "cudaGetErrorName", "cudaError_t
 _STATUS |= {"C10_CUDA_CHECK", "AT_CUDA_CHECK"}
 _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
 _WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
+_WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILINE)
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
 _CHECK_WORD = re.compile("(?i)che?c?k|err|assert|handle|sync|post|safe")
 _OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
@@ -90,7 +91,10 @@ class Checks:
         for check in chain(self._for_launches if launch else (), self._for_statuses()):
             if self._is_defined(check.name, place) and (not check.local or self._suits(check, place)):
                 return check
-        return _TORCH if self._is_torch else next(iter(self._elsewhere), None)
+        if self._is_torch:
+            return _TORCH
+        labelled = (c for c in self._labelled if launch and self._is_defined(c.name, place))
+        return next(labelled, None) or next(iter(self._elsewhere), None)
 
     @cached_property
     def _code(self) -> str:
@@ -137,6 +141,16 @@ class Checks:
                 call = name if macros[0].parameters is None else f"{name}()"
                 found.append(Check(name, launch=call, takes_status=False))
         return found
+
+    @cached_property
+    def _labelled(self) -> list[Check]:
+        """Checks of the last error that the file calls with a message, as in `getLastCudaError("copy")`."""
+        names = dict.fromkeys(_WITH_MESSAGE.findall(self.document.text(*self.document.span)))
+        return [
+            Check(name, launch=f'{name}("kernel launch")', takes_status=False)
+            for name in names
+            if self.reads_last_error(name) and not any(map(shapes.leans_on_caller, self._macros(name)))
+        ]
 
     @cached_property
     def _elsewhere(self) -> list[Check]:
