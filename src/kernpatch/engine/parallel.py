@@ -19,7 +19,7 @@ from kernpatch.model.errors import KernpatchError
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_BATCH = 40_000  # bytes of source in one request
+_BATCH = 20_000  # bytes of source in one request, at least; more while the queue is long
 
 
 class _Worker:
@@ -71,9 +71,14 @@ class Workers(Generic[Job, Result]):
                     del busy[descriptor]
                 yield from results
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """End them without waiting for it. They hold nothing that needs saving."""
         for worker in self._workers:
-            os.kill(worker.pid, signal.SIGKILL)  # it holds nothing that needs saving
+            with suppress(ProcessLookupError):
+                os.kill(worker.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.stop()
         for worker in self._workers:
             worker.replies.close()
             with suppress(OSError):
@@ -87,7 +92,7 @@ class Workers(Generic[Job, Result]):
         giver = (
             worker if worker.queue else max(self._workers, key=lambda other: (other.load, len(other.queue)))
         )
-        batch, rest = [], giver.load - _BATCH
+        batch, rest = [], giver.load - max(_BATCH, giver.load // 8)
         while giver.queue and giver.load > rest:
             batch.append(path := giver.queue.popleft())
             giver.load -= sizes[path]

@@ -45,9 +45,12 @@ class Scanner:
             self._budget, self._floor = _KEPT // count, 0
             self._workers, self._rewritten = Workers(self._start, count), {}
         if self._workers is None:
-            return map(self._start(_Job(self._steps.index(step), counting, {})), sizes)
+            yield from map(self._start(_Job(self._steps.index(step), counting, {})), sizes)
+            return
         rewritten, self._rewritten = self._rewritten, {}
-        return self._workers.run(_Job(self._steps.index(step), counting, rewritten), sizes)
+        yield from self._workers.run(_Job(self._steps.index(step), counting, rewritten), sizes)
+        if step is self._steps[-1]:
+            self._workers.stop()  # their memory is freed while the results are put together
 
     def rewrite(self, files: dict[str, bytes]) -> None:
         """Later steps see these bytes."""

@@ -24,7 +24,7 @@ class Block(NamedTuple):
     added: list[bytes]
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True):
     mark: str  # " ", "-" or "+"
     old: int | None  # line numbers, from 1
     new: int | None
@@ -38,7 +38,7 @@ class Hunk(Struct):
     rows: list[Row]
 
     def count(self, mark: str) -> int:
-        return sum(row.mark in (" ", mark) for row in self.rows)
+        return len([row for row in self.rows if row.mark in (" ", mark)])
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -47,13 +47,16 @@ def split_lines(data: bytes) -> list[bytes]:
 
 
 def hunks(change: FileChange) -> list[Hunk]:
-    old = split_lines(change.before.data)
+    data, starts = change.before.data, change.before.line_starts
+    count = len(starts) - (starts[-1] == len(data))
+    starts = [*starts[:count], len(data)]
     result: list[Hunk] = []
     position = shift = 0  # the next old line that no hunk holds, and how far new lines are ahead of it
 
     def context(stop: int) -> None:
         result[-1].rows += [
-            Row(" ", n + 1, n + 1 + shift, old[n]) for n in range(position, min(stop, len(old)))
+            Row(" ", n + 1, n + 1 + shift, data[starts[n] : starts[n + 1]])
+            for n in range(position, min(stop, count))
         ]
 
     for old_start, new_start, removed, added in _blocks(change):

@@ -119,7 +119,7 @@ def _side_by_side(rows: Sequence[Row]) -> Iterator[str]:
             else ([r for r in run if r.mark == "-"], [r for r in run if r.mark == "+"])
         )
         for old, new in zip_longest(*sides):
-            yield f"<tr>{_cells(old, old and old.old)}{_cells(new, new and new.new)}</tr>"
+            yield f"<tr>{_cells(old, old.old if old else None)}{_cells(new, new.new if new else None)}</tr>"
 
 
 def _cells(row: Row | None, number: int | None) -> str:

@@ -1,6 +1,7 @@
 """A unified diff that `git apply` accepts."""
 
 import os
+import re
 from collections.abc import Mapping
 
 from kernpatch.engine.splice import FileChange
@@ -32,9 +33,5 @@ def _range(start: int, count: int) -> bytes:
 
 def _name(path: str) -> bytes:
     name = os.fsencode(path)
-    plain = [32 <= byte < 127 and byte not in b'"\\' for byte in name]
-    if all(plain):
-        return name
-    return b'"%s"' % b"".join(
-        bytes([byte]) if ok else b"\\%03o" % byte for byte, ok in zip(name, plain, strict=True)
-    )
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda found: b"\\%03o" % found[0][0], name)
+    return name if escaped == name else b'"%s"' % escaped

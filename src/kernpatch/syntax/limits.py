@@ -36,7 +36,9 @@ def unreadable(source: Source) -> str | None:
         return f"it is larger than the limit of {limit >> 20} MB for {source.language} files"
     if b"\n" not in data and data.count(b"\r") > 1:
         return "its lines end in a bare carriage return; save it with LF or CRLF"
-    if len(brackets := data.translate(None, _NO_BRACKETS)) > MAX_NESTING and _nesting(brackets) > MAX_NESTING:
+    # Every level needs a bracket that does not close at once, but the last.
+    brackets = data.translate(_STEPS, _NO_BRACKETS)
+    if brackets.count(1) - brackets.count(b"\x01\xff") >= MAX_NESTING and _nesting(data) > MAX_NESTING:
         return f"its brackets nest deeper than the limit of {MAX_NESTING}"
     return None
 

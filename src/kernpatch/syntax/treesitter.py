@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _END = itemgetter(1)
 _FEW_EDITS = 32  # with more, parsing afresh is faster than updating a tree
+_FEW_PARTS = 12  # so many are looked through faster than bisected
 _SMALL = 160  # bytes: a node this short is damaged as a whole when a token is missing from it
 
 
@@ -243,6 +244,15 @@ class SitterNode(Node):
         if self._parts is None:
             self._parts = self.tree.nodes(self, self.raw) if self.raw.child_count else []
         return self._parts
+
+    def part_at(self, offset: int) -> Node | None:
+        parts = self._parts or self.parts
+        if len(parts) > _FEW_PARTS:
+            return holder(parts, offset)
+        for part in parts:
+            if offset < part.end:
+                return part if part.start <= offset else None
+        return None
 
     @property
     def damaged(self) -> bool:

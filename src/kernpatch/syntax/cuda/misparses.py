@@ -56,9 +56,10 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
             yield from _variables(tree, tree.raw_at(found.start(1)))
         elif found:
             yield from _loop_macro(tree, tree.raw_at(found.start(2)))
-    for found in chain(
-        [_FIRST_TEMPLATED.match(flat, start, end)], _NEXT_TEMPLATED.finditer(flat, start, end)
-    ):
+    code = flat[start:end]  # a look for one byte is much faster than a search that finds nothing
+    angled = b"<" in code and b">" in code
+    templated = chain([_FIRST_TEMPLATED.match(flat, start, end)], _NEXT_TEMPLATED.finditer(flat, start, end))
+    for found in templated if angled else ():
         less = tree.raw_at(found.start(2)).parent if found else None
         if found and less and less.type == "binary_expression":  # `tile<32> t = ...;` compares nothing
             yield Patch(found.start(1), found.start(1), b"const ")
@@ -66,10 +67,10 @@ def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[P
         around = tree.raw_at(found.start()).parent
         if around and around.type == "parenthesized_declarator":  # `LAUNCH(float);` declares no variable
             yield Patch(*found.span(1), b"a", "identifier")
-    for found in _LESS.finditer(flat, start, end):
+    for found in _LESS.finditer(flat, start, end) if angled else ():
         if _is_comparison(tree, found.start()):
             yield Patch(*found.span(), b"<=", "<")
-    for found in _IN_PARENTHESES.finditer(flat, start, end):
+    for found in _IN_PARENTHESES.finditer(flat, start, end) if b":" in code else ():
         if b":" in found[1] and found[2] != b"(" and not words.is_type(found[1].decode()):
             cast = tree.raw_at(found.start()).parent
             if cast and cast.type == "cast_expression":  # `(Tile::N) * x`
