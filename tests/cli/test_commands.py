@@ -6,7 +6,7 @@ import pytest
 from kernpatch.cli import main
 from kernpatch.recipe.load import Loader
 from kernpatch.testing import assert_examples
-from support.cli import FAST_EXP, kernel
+from support.cli import CHECKOUT, FAST_EXP, kernel
 
 FINDING = "steps:\n  - {language: cuda, match: expf($X), message: 'slow, 100%'}\n"
 
@@ -65,6 +65,8 @@ def test_a_rejected_recipe_changes_no_file_and_prints_no_patch(tree):
         (["apply", "r.yaml", "--interactive"], "needs a terminal"),
         (["apply", "r.yaml", "--allow", "diferent"], "did you mean `different`?"),
         (["check"], "no recipe"),
+        (["check", "r.yaml", "bad.yaml"], "bad.yaml is a recipe"),
+        (["apply", "r.yaml", ""], "an argument is empty"),
         (["undo", "7"], "no run `7`"),
         (["validate"], "not in a git repository"),
         (["new", "r.yaml"], "exists already"),
@@ -149,3 +151,19 @@ def test_a_fault_of_its_own_is_not_taken_for_a_finding(monkeypatch, capsys):
     with pytest.raises(SystemExit) as end:
         main()
     assert (end.value.code, "ZeroDivisionError" in capsys.readouterr().err) == (2, True)
+
+
+def test_quiet_and_verbose_go_with_any_command_and_on_either_side_of_it(tree):
+    assert tree.run("-q", "apply", "r.yaml").out == ""
+    (row, _) = tree.run("-v", "test", "--format", "json", CHECKOUT / "src/kernpatch/cli/starter.yaml").json[
+        "examples"
+    ]
+    assert (row["result"], row["reason"]) == ("passed", None)
+
+
+def test_help_spells_arguments_as_the_manual_does(tree):
+    text = tree.run("apply", "-h").out
+    assert (text.splitlines()[0], "<list" in text) == (
+        "Usage: kernpatch apply [OPTIONS] [RECIPE] [PATH]...",
+        False,
+    )

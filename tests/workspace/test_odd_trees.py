@@ -82,3 +82,16 @@ def test_a_named_file_that_git_does_not_know_never_passes_for_unchanged(tree):
     assert "ignored" in api.plan("r.yaml", ["sub"], since="HEAD").changes.skipped[0].message
     report = api.validate_change(["sub/a.cu"], strict=True)
     assert (report.status, [row.verdict for row in report.validation]) == ("rejected", ["skipped"])
+
+
+def test_a_kernel_saved_in_a_form_that_cannot_be_read_is_skipped_for_that_reason(tree):
+    tree.commit()
+    tree.write("sub/a.cu", kernel().encode("utf-16"))
+    (row,) = api.validate_change().validation
+    assert (row.verdict, "UTF-16" in row.reason) == ("skipped", True)
+
+
+def test_sites_that_expect_counted_outside_the_paths_are_not_passed_over_in_silence(tree):
+    tree.write("r.yaml", "files: ['*.cu']" + FAST_EXP + "    expect: 1\n")
+    tree.write("other.cu", "int x;\n")
+    assert "sub/a.cu" in api.plan("r.yaml", ["other.cu"]).changes.warnings[0]

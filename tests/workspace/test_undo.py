@@ -161,3 +161,10 @@ def test_a_stored_journal_of_format_1_is_undone(here):
     assert [(run.recipe, run.state) for run in api.history()] == [("fast-exp", "applied")]
     api.undo()
     assert here.read("k.cu") == kernel()
+
+
+def test_one_damaged_journal_does_not_hide_the_other_runs(tree):
+    apply()
+    tree.write(".kernpatch/runs/2/journal.json", "{")
+    done = tree.run("history", "--format", "json")
+    assert (done.code, [run["id"] for run in done.json["runs"]], "damaged" in done.err) == (2, ["1"], True)

@@ -1,6 +1,6 @@
 """Putting a plan through its gates and into the tree, and taking it out again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -210,10 +210,20 @@ def undo(
         return transaction.undo(folder, run, force=force)
 
 
-def history(root: str | Path | None = None) -> list[Run]:
-    """The recorded runs, newest first."""
+def history(
+    root: str | Path | None = None, unreadable: Callable[[KernpatchError], None] | None = None
+) -> list[Run]:
+    """The recorded runs, newest first. A damaged or newer journal raises, or goes to `unreadable`."""
     journal = Journal(find_root(root))
-    return [journal.read(run) for run in reversed(journal.ids())]
+    runs = []
+    for run in reversed(journal.ids()):
+        try:
+            runs.append(journal.read(run))
+        except KernpatchError as error:
+            if unreadable is None:
+                raise
+            unreadable(error)
+    return runs
 
 
 def prune(keep: int, root: str | Path | None = None) -> list[str]:

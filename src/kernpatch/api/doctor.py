@@ -68,7 +68,7 @@ def _tools() -> list[Tool]:
             compiler = None
     else:
         compiler = shutil.which("cc")
-    cuda = install_command(f"cuda{min(gpu.cuda[0], 13)}") if gpu else None
+    cuda = install_command(f"cuda{min(gpu.cuda[0], 13) if gpu else 13}")
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     tools = [
         Tool("NVRTC", nvrtc, "compiles kernels", install_command("validate")),

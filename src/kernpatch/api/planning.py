@@ -57,11 +57,18 @@ def plan(
         found.skipped |= unknown_to_git(repository.root, found.paths) if paths else {}
         selection = replace(selection, paths=sorted(lines), lines=lines)
     missed: list[str] = []
+    elsewhere: set[str] = set()
     if selection.expects and (wider := _counted_over(repository, loaded, found, globs)):
-        missed = engine.plan(loaded, project, wider, progress=progress).errors
+        whole = engine.plan(loaded, project, wider, progress=progress)
+        missed, elsewhere = whole.errors, whole.files.keys() - found.paths.keys()
         selection = replace(selection, expects=False)
     changes = engine.plan(loaded, project, selection, review=review, progress=progress)
     changes.errors = list(dict.fromkeys(missed + changes.errors))
+    if left := sorted(elsewhere.difference(changes.files)):
+        more = f" and {len(left) - 1} more" if left[1:] else ""
+        changes.warnings.append(
+            f"`expect` also counted sites in {left[0]}{more}, outside the paths of this run"
+        )
     for path, reason in found.skipped.items():
         if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in loaded.steps):
             changes.skipped.append(Note(path, 1, loaded.name, reason))

@@ -95,7 +95,7 @@ def validate_change(
 ) -> Report:
     """Judge the working tree against a git revision (HEAD by default), a file or a folder, or judge a patch.
 
-    With `spec`, its kernels are run as it says. Without, the kernels that the change reaches are inferred.
+    With `spec`, its kernels are run as it says. Other kernels that the change reaches are inferred.
     """
     from kernpatch.recipe.sections import load_specs
     from kernpatch.workspace.git import unknown_to_git
@@ -116,7 +116,7 @@ def validate_change(
         earlier, in_spec = str(against or "HEAD"), [each.entry.file for each in specs]
         before, changed = earlier_version(after, earlier, list(named) if paths else [], in_spec)
         if paths and is_revision(earlier):
-            unjudged |= unknown_to_git(repository.root, named)
+            unjudged |= unknown_to_git(repository.root, named.keys() - set(changed))
     changed = [path for path in changed if after.language(path)]
     report = Report(
         "validate", "clean", f"{patch}" if patch else f"against {against or 'HEAD'}", strict=strict
@@ -130,16 +130,17 @@ def validate_change(
             report.warnings.append(f"changed but not judged (outside this folder, or ignored): {shown}")
     report.nested = repository.nested
     report.files = {path: change for path in changed if (change := _file_change(before, after, path))}
-    if changed or specs:
-        from kernpatch.validate.extra import validate_if_installed
-
-        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow))
-        report.validation = validate_if_installed(
-            Project(before), Project(after), changed, specs, not specs, settings
-        )
     for path in changed:
         if (source := after.source(path)) and (reason := unreadable(source)):
             unjudged[path] = reason
+    changed = [path for path in changed if path not in unjudged or not _has_kernels(after, path)]
+    if changed or specs:
+        from kernpatch.validate.extra import validate_if_installed
+
+        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow), whole=True)
+        report.validation = validate_if_installed(
+            Project(before), Project(after), changed, specs, not specs, settings
+        )
     report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
     report.reject(failures(report.validation, strict))
@@ -156,8 +157,13 @@ def _not_judged(
     return [
         KernelResult(path, path.rpartition("/")[2], "skipped", reason=reason, allowed="skipped" in allow)
         for path, reason in reasons.items()
-        if path not in judged and b"__global__" in (tree.read(path) or b"").replace(b"\0", b"")
+        if path not in judged and _has_kernels(tree, path)
     ]
+
+
+def _has_kernels(tree: Snapshot, path: str) -> bool:
+    """Also in UTF-16."""
+    return bool(tree.language(path)) and b"__global__" in (tree.read(path) or b"").replace(b"\0", b"")
 
 
 def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:

@@ -16,13 +16,14 @@ def main() -> None:
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    words = _command_first(sys.argv[1:])
     try:
-        if not os.environ.get("_KERNPATCH_COMPLETE") and (call := direct_call(sys.argv[1:])):
+        if not os.environ.get("_KERNPATCH_COMPLETE") and (call := direct_call(words)):
             call()
         else:
             from kernpatch.cli.app import app
 
-            app(prog_name="kernpatch")
+            app(words, prog_name="kernpatch")
     except KeyboardInterrupt:
         sys.exit(130)
     except KernpatchError as error:
@@ -44,3 +45,9 @@ def main() -> None:
         sys.exit(2)
     finally:
         gc.freeze()  # or Python would free every syntax node, one by one, before it exits
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """`kernpatch -q check` means `kernpatch check -q`."""
+    at = next((n for n, word in enumerate(words) if word not in ("-q", "--quiet", "-v", "--verbose")), 0)
+    return words[at : at + 1] + words[:at] + words[at + 1 :]

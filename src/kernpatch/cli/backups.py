@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option, style
 from kernpatch.cli import options
 from kernpatch.cli.options import PlainFormat
 from kernpatch.cli.output import say, show, show_json
+from kernpatch.model.errors import KernpatchError
 
 
 def undo(
@@ -74,9 +75,14 @@ def history(
     from kernpatch import api
     from kernpatch.report.wording import counted
 
+    if count is not None and not prune:
+        raise KernpatchError(f"`history` takes no run; did you mean `undo {count}` or `history --prune`?")
     if prune:
         say(f"Removed {counted(len(api.prune(keep if count is None else count, root)), 'run')}.")
-    runs = api.history(root)
+    faults: list[KernpatchError] = []
+    runs = api.history(root, faults.append)
+    for fault in faults:
+        say(str(fault), label="error")
     if notice := api.Repository(root).unfinished():
         say(notice, label="warning")
     rows = [
@@ -91,7 +97,7 @@ def history(
     ]
     if form is PlainFormat.json:
         show_json({"version": 1, "runs": rows})
-        return
+        raise Exit(2 if faults else 0)
     lines = [style(f"{'run':>4}  {'time':<19}  {'state':<11}  recipe and files", bold=True)]
     for run, row in zip(runs, rows, strict=True):
         names = ", ".join(entry.path for entry in run.files[:3])
@@ -100,4 +106,5 @@ def history(
         lines.append(
             f"{run.id:>4}  {time}  {row['state']:<11}  {run.recipe}: {style(names + more, dim=True)}"
         )
-    show("\n".join(lines) if runs else "No runs yet.")
+    show("\n".join(lines) if runs or faults else "No runs yet.")
+    raise Exit(2 if faults else 0)

@@ -93,9 +93,10 @@ def emit(
             show_json(as_sarif(report))
         else:
             write(render_github(report))
-    if report.errors and form not in (Format.text, Format.diff):
-        for error in report.errors:
-            say(error, label="error")
+    if form not in (Format.text, Format.diff):
+        for label, texts in (("warning", report.warnings), ("error", report.errors)):
+            for text in texts:
+                say(text, label=label)
 
 
 @contextmanager

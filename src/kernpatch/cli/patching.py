@@ -68,6 +68,7 @@ def apply(
     repository = api.Repository(root, codemods or ())
     recipe, paths = _split(repository, arguments or [])
     hook, verdicts = _in_hook(hook, paths), parse_verdicts(allow)
+    _refuse_second_recipe(repository, [] if hook else paths)
     check_page(page)
     review = None
     if interactive:
@@ -131,6 +132,7 @@ def check(
     repository = api.Repository(root, codemods or ())
     recipe, paths = _split(repository, arguments or [])
     hook = _in_hook(hook, paths)
+    _refuse_second_recipe(repository, [] if hook else paths)
     check_page(page)
     with progress_bar(not quiet) as progress:
         plan = api.plan(
@@ -161,6 +163,8 @@ def _in_hook(flag: bool, paths: list[str]) -> bool:
 
 def _split(repository: "Repository", arguments: list[str]) -> tuple[str | None, list[str]]:
     """The recipe, if the first argument is one, and the paths."""
+    if "" in arguments:  # an unset shell variable, which would stand for the whole folder
+        raise KernpatchError("an argument is empty; write `.` for the current folder")
     if not arguments or _is_source(repository, arguments[0]):
         return None, arguments
     return arguments[0], arguments[1:]
@@ -177,4 +181,21 @@ def _is_source(repository: "Repository", argument: str) -> bool:
         return False
     if path.resolve() in (repository.root, Path.cwd()):
         return True
-    return not any(re.search(rb"(?m)^\W{0,4}steps\W?:", file.read_bytes()) for file in recipes_in(path))
+    return not any(map(_has_steps, recipes_in(path)))
+
+
+def _has_steps(file: Path) -> bool:
+    return file.is_file() and bool(re.search(rb"(?m)^\W{0,4}steps\W?:", file.read_bytes()))
+
+
+def _refuse_second_recipe(repository: "Repository", paths: list[str]) -> None:
+    """`kernpatch check recipes/*.yaml` must not pass after running the first one on no file."""
+    from kernpatch.recipe.load import SUFFIXES
+
+    for word in paths[:1]:
+        named = not os.path.exists(word) and word in repository.loader().names()
+        if named or (word.endswith(SUFFIXES) and _has_steps(Path(word))):
+            raise KernpatchError(
+                f"{word} is a recipe, where a source file or folder should stand; to run several, "
+                "name their folder, or list them under `recipes` in kernpatch.toml"
+            )

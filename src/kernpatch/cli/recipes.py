@@ -103,6 +103,7 @@ def test(
     ],
     root: options.Root = None,
     codemods: options.Codemods = None,
+    form: options.PlainOutput = PlainFormat.text,
     quiet: options.Quiet = False,
 ) -> None:
     """Run the examples inside recipes, each twice over.
@@ -117,7 +118,7 @@ def test(
     from kernpatch.recipe.load import recipes_in
 
     repository = Repository(root, codemods or ())
-    passed = failed = 0
+    rows: list[dict[str, object]] = []
     inside = {name: recipes_in(Path(name)) for name in recipes if Path(name).is_dir()}
     for reference in (str(file) for name in recipes for file in inside.get(name) or [Path(name)]):
         examples = repository.loader().describe(reference).examples
@@ -125,17 +126,22 @@ def test(
             say(f"{reference} has no `examples`, so nothing of it was tested", label="warning")
         for number, example in enumerate(examples, 1):
             title = f"{reference}, example {number}" + (f" ({example.note})" if example.note else "")
-            if failure := check_example(repository.loader(example.set).load(reference), example):
-                failed += 1
-                show(f"{style('FAIL', fg='red', bold=True)} {title}: {failure.kind}: {failure.detail}")
+            failure = check_example(repository.loader(example.set).load(reference), example)
+            reason = failure and f"{failure.kind}: {failure.detail}"
+            result = "failed" if failure else "passed"
+            rows.append({"recipe": reference, "example": number, "result": result, "reason": reason})
+            if form is PlainFormat.text and failure:
+                show(f"{style('FAIL', fg='red', bold=True)} {title}: {reason}")
                 show("\n".join(f"     {line}" for line in failure.diff().splitlines()))
-            else:
-                passed += 1
-                show("" if quiet else f"{style('ok', fg='green')}   {title}")
-    show(
-        style(f"{passed} passed, {failed} failed", fg="green" if passed and not failed else "red", bold=True)
-    )
-    raise Exit(int(bool(failed) or not passed))
+            elif form is PlainFormat.text and not quiet:
+                show(f"{style('ok', fg='green')}   {title}")
+    failed = sum(row["result"] == "failed" for row in rows)
+    good = bool(rows) and not failed
+    if form is PlainFormat.json:
+        show_json({"version": 1, "examples": rows})
+    else:
+        show(style(f"{len(rows) - failed} passed, {failed} failed", fg="green" if good else "red", bold=True))
+    raise Exit(int(not good))
 
 
 def tree(

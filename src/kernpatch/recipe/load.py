@@ -29,7 +29,8 @@ def builtin_recipes() -> dict[str, Path]:
 
 
 def recipes_in(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.suffix in SUFFIXES and not p.name.startswith("."))
+    named = (p for p in folder.iterdir() if p.suffix in SUFFIXES and not p.name.startswith("."))
+    return sorted(path for path in named if not path.is_dir())
 
 
 class Loader:

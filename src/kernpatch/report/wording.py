@@ -71,13 +71,9 @@ def summary(report: Report) -> str:
     """The closing line."""
     changes = f"{counted(len(report.changes), 'change')} in {counted(len(report.files), 'file')}"
     if report.command == "validate":
-        parts = [
-            "Rejected"
-            if report.status == "rejected"
-            else "Checked"
-            if report.validation
-            else "No kernel changed"
-        ]
+        judged = any(kernel.verdict not in UNPROVEN for kernel in report.validation)
+        outcome = "Checked" if judged else "Not validated" if report.validation else "No kernel changed"
+        parts = ["Rejected" if report.status == "rejected" else outcome]
     elif report.status == "rejected":
         parts = ["Rejected: no file is patched"]
     elif report.status == "clean":
