@@ -1,7 +1,5 @@
 """What a recipe would do to a repository."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 
 from kernpatch.engine.splice import FileChange
@@ -21,8 +19,7 @@ class Note(Struct, frozen=True):
     related: "tuple[Note, ...]" = ()
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     """The sites of one step."""
 
     name: str

@@ -1,8 +1,10 @@
 """Running a recipe on code held in memory, and judging it by an example."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
+
+from msgspec.structs import replace
 
 from kernpatch.codemod import Example
 from kernpatch.engine.changeset import ChangeSet

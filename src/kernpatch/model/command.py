@@ -1,11 +1,11 @@
 """What became of a `verify` command."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class CommandResult:
+
+class CommandResult(Struct, frozen=True):
     run: str
     result: Literal["passed", "failed", "skipped"]
     name: str | None = None

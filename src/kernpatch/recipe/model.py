@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -51,8 +50,7 @@ class Globs(Struct, frozen=True, dict=True):
         return (not self.files or self._matchers[0](path)) and not self.excludes(path)
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(Struct, frozen=True, eq=False):
     name: str
     codemod: Codemod
     names: frozenset[str]  # all that an ignore comment may call it: its own, its codemod's, its recipes'
@@ -84,18 +82,17 @@ class Expectation(Struct, frozen=True):
         return f"{self.least} to {self.most}" if self.least else f"at most {self.most}"
 
 
-@dataclass
-class Recipe:
+class Recipe(Struct):
     name: str
     description: str = ""
-    steps: list[Step] = field(default_factory=list)
-    expectations: list[Expectation] = field(default_factory=list)
-    specs: "list[Spec]" = field(default_factory=list)
+    steps: list[Step] = []
+    expectations: list[Expectation] = []
+    specs: "list[Spec]" = []
     auto: bool = False  # `validate: auto`
-    allow: list[Verdict] = field(default_factory=list)
-    verify: list[Command] = field(default_factory=list)
-    next_steps: list[str] = field(default_factory=list)
-    examples: list[Example] = field(default_factory=list)
+    allow: list[Verdict] = []
+    verify: list[Command] = []
+    next_steps: list[str] = []
+    examples: list[Example] = []
 
     def include(self, other: "Recipe") -> None:
         """Take over all of `other` but its name and examples."""

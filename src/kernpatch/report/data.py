@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from msgspec.structs import asdict
+
 from kernpatch.engine.changeset import Note
 from kernpatch.model.verdict import CaseResult, KernelResult, Measures
 from kernpatch.report.model import Report
@@ -23,7 +25,7 @@ def as_data(report: Report) -> dict[str, Any]:
             for c in report.verify
         ],
         "remarks": [_note(note) for note in report.remarks],
-        "steps": [vars(step) for step in report.steps],
+        "steps": [asdict(step) for step in report.steps],
         "files": list(report.files),
         "errors": report.errors,
         "warnings": report.warnings,

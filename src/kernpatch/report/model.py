@@ -1,8 +1,9 @@
 """Everything that a command has to say, as data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from kernpatch.engine.changeset import Note, Tally
 from kernpatch.engine.splice import FileChange
@@ -12,12 +13,11 @@ from kernpatch.model.verdict import KernelResult
 Status = Literal["applied", "pending", "clean", "rejected"]
 
 
-@dataclass
-class Report:
+class Report(Struct):
     command: Literal["apply", "check", "validate"]
     status: Status
     title: str  # the recipe's name, or what was compared
-    files: Mapping[str, FileChange] = field(default_factory=dict)
+    files: Mapping[str, FileChange] = {}
     changes: Sequence[Note] = ()
     findings: Sequence[Note] = ()
     skipped: Sequence[Note] = ()
@@ -25,8 +25,8 @@ class Report:
     steps: Sequence[Tally] = ()
     validation: Sequence[KernelResult] = ()
     verify: Sequence[CommandResult] = ()
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)  # why the status is "rejected"
+    warnings: list[str] = []
+    errors: list[str] = []  # why the status is "rejected"
     next_steps: Sequence[str] = ()
     run: str | None = None  # the backup that `undo` restores
     strict: bool = False

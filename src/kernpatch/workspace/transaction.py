@@ -4,11 +4,11 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kernpatch.model.errors import KernpatchError
@@ -23,8 +23,7 @@ class EditedSince(KernpatchError):
     """Undoing would overwrite somebody's later work."""
 
 
-@dataclass(frozen=True)
-class Restored:
+class Restored(Struct, frozen=True):
     run: Run
     paths: list[str]
     rescue: Run | None  # holds the later edits that were overwritten

@@ -8,10 +8,11 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec.structs import replace
 
 from kernpatch.model.command import CommandResult
 from kernpatch.recipe.schema import Command, Requirement, listed
