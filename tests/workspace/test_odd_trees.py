@@ -45,6 +45,7 @@ def test_a_malformed_line_of_gitignore_matches_nothing(tree):
         ("pyproject.toml", "[tool]\nkernpatch = 3", "must be a table"),
         ("kernpatch.toml", "exclude = ['!']", "bad glob"),
         ("r.yaml", "files: ['!']" + FAST_EXP, "r.yaml:1: `!` is not a glob"),
+        ("r.yaml", f"files: ['{'{a,b}' * 40}']" + FAST_EXP, "r.yaml:1: .* the limit"),
     ],
 )
 def test_a_malformed_setting_is_named(tree, name, text, words):
@@ -95,3 +96,10 @@ def test_sites_that_expect_counted_outside_the_paths_are_not_passed_over_in_sile
     tree.write("r.yaml", "files: ['*.cu']" + FAST_EXP + "    expect: 1\n")
     tree.write("other.cu", "int x;\n")
     assert "sub/a.cu" in api.plan("r.yaml", ["other.cu"]).changes.warnings[0]
+
+
+def test_braces_in_a_glob_are_spelt_out(tree):
+    tree.write("r.yaml", "files: ['{sub,build}/*.{cu,cuh}']" + FAST_EXP)
+    for path in ("build/b.cuh", "sub/c.h", "d.cu"):
+        tree.write(path, kernel())
+    assert changed() == ["build/b.cuh", "sub/a.cu"]

@@ -11,7 +11,7 @@ from kernpatch.api.repository import Paths, Progress, Repository
 from kernpatch.engine import plan as engine
 from kernpatch.engine.changeset import ChangeSet, Note
 from kernpatch.model.errors import KernpatchError
-from kernpatch.recipe.model import Expectation, Recipe
+from kernpatch.recipe.model import Expectation, Recipe, expanded
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.discover import NOT_SOURCE, Found
 from kernpatch.workspace.journal import Journal
@@ -46,7 +46,7 @@ def plan(
     """
     repository = root if isinstance(root, Repository) else Repository(root)
     loaded = _load(repository, recipe, settings)
-    globs = [glob for step in loaded.steps for each in step.globs for glob in each.files]
+    globs = expanded({glob: None for step in loaded.steps for each in step.globs for glob in each.files})
     found = repository.sources(paths, globs)
     project = Project(repository.snapshot(found.paths))
     selection = _selection(repository, found, expects=not hook and since is None)

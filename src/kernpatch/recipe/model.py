@@ -1,7 +1,7 @@
 """A loaded recipe, with its includes flattened."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,20 +15,41 @@ from kernpatch.recipe.schema import Command
 if TYPE_CHECKING:
     from kernpatch.recipe.spec import Spec
 
+MAX_GLOBS = 10_000
+
 
 def glob_problem(glob: str) -> str | None:
     """Why this cannot be one of `files` or `exclude`, if it cannot."""
     bare = glob.removeprefix("!").removeprefix("./").strip()
     if not bare or ".." in bare.split("/") or any(part.endswith("\\") for part in bare.split("/")):
         return f"`{glob}` is not a glob below the root"
+    try:
+        expanded([glob])
+    except KernpatchError as error:
+        return str(error)
     return None
+
+
+def expanded(globs: Iterable[str]) -> list[str]:
+    """With each `{a,b}` spelt out, as a shell does."""
+    pending, done = list(globs)[::-1], []
+    while pending:
+        glob = pending.pop()
+        if choice := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
+            head, tail = glob[: choice.start()], glob[choice.end() :]
+            pending += [head + word + tail for word in reversed(choice[1].split(","))]
+            if len(pending) + len(done) > MAX_GLOBS:
+                raise KernpatchError(f"`{glob[:80]}` makes more globs than the limit of {MAX_GLOBS:,}")
+        else:
+            done.append(glob)
+    return done
 
 
 def _matcher(globs: tuple[str, ...]) -> Callable[[str], bool]:
     from pathspec import GitIgnoreSpec
 
     try:
-        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in globs).match_file
+        return GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in expanded(globs)).match_file
     except (ValueError, re.error) as error:
         raise KernpatchError(f"bad glob among {', '.join(globs)}: {error}") from error
 
