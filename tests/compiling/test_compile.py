@@ -264,7 +264,7 @@ def test_the_disk_cache_goes_by_content_and_survives_damage(tmp_path, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(compilers, "_nvrtc", None)
         assert builder(code + " // more", tmp_path).build(ref, OPTIONS) == first
-    file.write_bytes(b"cut sh")
+    file.write_bytes(file.read_bytes().replace(b"8642", b"1357"))
     compilers._slots.clear()
     assert same_code(builder(code, tmp_path).build(ref, OPTIONS), first)
 

@@ -107,8 +107,9 @@ FILES = {
     "text.npy": "not an array",
     "short.npy": saved(np.ones(5)),
     "oracle.py": """
-        def asks(xs): ...
+        def asks(rows, xs): ...
         def raises(x): return 1 // 0
+        def forgets(x): x.sum(1)
         def misshapen(x): return x[0]
         def misnamed(x): return {"outs": x[:, 0]}
     """,
@@ -137,6 +138,7 @@ FILES = {
         ("block: 32", "block: 32\n  reference: oracle.py:ask", "did you mean `asks`"),
         ("block: 32", "block: 32\n  reference: oracle.py:asks", "did you mean `x`"),
         ("block: 32", "block: 32\n  reference: oracle.py:raises", "line 3: ZeroDivisionError"),
+        ("block: 32", "block: 32\n  reference: oracle.py:forgets", "returned nothing"),
         ("block: 32", "block: 32\n  reference: oracle.py:misshapen", "returned 1000 values"),
         ("block: 32", "block: 32\n  reference: oracle.py:misnamed", "did you mean `out`"),
     ],
@@ -155,6 +157,9 @@ def test_a_spec_that_cannot_work_is_an_error_with_its_place(old, new, cause):
         "def f(x, out, rows, cols): out[:rows] = x.sum(1)",
         "def f(**given): print('noise'); return given['x'].sum(1)",
         "def f(args): return args['x'].sum(1)",
+        "def f(matrix): return matrix.sum(1)",
+        "def f(a, b, m, n): b[:m] = a.sum(1)",
+        "def f(inputs, sizes): return inputs['x'].sum(1)[: sizes['rows']]",
     ],
 )
 def test_an_oracle_may_be_written_in_any_natural_way(oracle, capsys):

@@ -80,3 +80,14 @@ def test_a_recursive_diff_of_two_folders_is_no_rename(tree, tmp_path):
     lines = ["diff -ru old/other.cu new/other.cu", "--- old/other.cu", "+++ new/other.cu", "@@ -1 +1 @@"]
     patch = tree.write("fix.patch", "\n".join([*lines, "-int other;", "+int x;", ""]))
     assert versions(patch=patch) == {"other.cu": (b"int other;\n", b"int x;\n")}
+
+
+def test_an_earlier_file_comes_with_the_headers_beside_it(here, tmp_path_factory):
+    source = '#include "sub/c.h"\nint v = C;\n'
+    here.write("src/a.cu", source)
+    here.write("src/sub/c.h", "#define C 3\n")
+    old = tmp_path_factory.mktemp("old")
+    (old / "sub").mkdir()
+    (old / "a.cu").write_text(source)
+    (old / "sub/c.h").write_text("#define C 2\n")
+    assert versions("src/a.cu", against=old / "a.cu") == {"src/sub/c.h": (b"#define C 2\n", b"#define C 3\n")}

@@ -39,10 +39,11 @@ def validation(node: Yaml, scope: Scope, path: Path) -> "tuple[list[Spec], bool]
             hint = did_you_mean(node.value, ["auto"])
             raise scope.error(node.line, f"`validate` is `auto`, `false` or a list of entries{hint}")
         return [], node.value != "false"
+    from kernpatch.recipe.commas import rejoined
     from kernpatch.recipe.spec import Entry, Spec, check_entry
 
     specs = []
-    for item in items(node):
+    for item in items(rejoined(node)):
         entry = convert(item, Entry, scope.file, "validate")
         with scope.blaming(item):
             check_entry(entry, path.parent)

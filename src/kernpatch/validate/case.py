@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernpatch.model.verdict import CaseResult, Measures, Verdict
-from kernpatch.validate import compare, measure
+from kernpatch.validate import compare, measure, variables
 from kernpatch.validate.accuracy import MAX_RUNS, Accuracy
 from kernpatch.validate.backends.protocol import Fault, Line, Unsupported
-from kernpatch.validate.inputs import FAMILIES, Draw, Family, is_random
+from kernpatch.validate.inputs import EDGES, FAMILIES, Draw, Family, is_random
 from kernpatch.validate.machine import describe
 from kernpatch.validate.plan import Plan
 from kernpatch.validate.trial import VERSIONS, Bench, Trial, Version
@@ -17,6 +17,8 @@ from kernpatch.validate.trial import VERSIONS, Bench, Trial, Version
 SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
 _SHORT = 1024  # elements; among more, the two largest are never far apart
 _SCATTERED_DRAWS = 6
+_ZEROED = 3  # inputs that are each tried as the only one of zeros
+_EDGE_SIZE = 1 << 16  # elements; a longer case whose bits changed is spared the edge families
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Evidence:
     wrote: bool = False
     wrong: bool = False  # a case was `different` or `fault`, so that errors no longer decide anything
     executed: dict[Version, set[Line]] = field(default_factory=lambda: {"before": set(), "after": set()})
+    doubt: str | None = None  # a difference that could not be judged
     unchecked: list[str] = field(default_factory=list)  # cases that ran on the GPU alone
     both_race: set[str | None] = field(default_factory=set)  # the buffers on which both versions do
     original_faults: dict[Fault, str] = field(default_factory=dict)  # with the case that showed each
@@ -74,6 +77,9 @@ class _Case:
             if self._go_on():
                 checked = self.first.before.executed is not None
                 self._try(Trial(self.bench, self.plan, Draw(family), checked))
+        for draw in self._edges() if len(families) > 2 and not self.evidence.wrong else ():
+            if self._go_on():
+                self._try_edge(Trial(self.bench, self.plan, draw, check=False))
         # A maximum that misses some elements cancels out of a softmax, until a missed one is far the largest.
         if len(families) > 2 and self.plan.size <= _SHORT and not (self.same_bits or self.evidence.wrong):
             for seed in range(_SCATTERED_DRAWS):
@@ -118,6 +124,15 @@ class _Case:
         )
         return FAMILIES[:1] if alike else FAMILIES
 
+    def _edges(self) -> list[Draw]:
+        """All of them only where no difference has shown yet."""
+        if not self.same_bits:
+            return [Draw("zero"), Draw("negative")] if self.plan.size <= _EDGE_SIZE else []
+        buffers = self.plan.after.buffers
+        read = [name for name in buffers if buffers[name].free and name not in self.first.outputs]
+        alone = [Draw("zero", only=name) for name in read[:_ZEROED]] if len(read) > 1 else []
+        return [*map(Draw, EDGES), *alone]
+
     def _go_on(self) -> bool:
         if self.hung or self.first.huge or self.found.keys() & {"fault", "miss"}:
             return False
@@ -150,6 +165,17 @@ class _Case:
             self._faults(trial)
         elif trial.draw.scaled or self._claims(trial):
             self._values(trial)
+
+    def _try_edge(self, trial: Trial) -> None:
+        """Such inputs may be none that the kernel is meant for, so they count only where the original works."""
+        before = trial.before
+        if before.faults:
+            return
+        after = trial.after
+        if after.faults or not all(measure.same(before.planes[n], after.planes[n]) for n in trial.outputs):
+            self._try(trial)
+        else:
+            self._witness(trial)
 
     def _witness(self, trial: Trial) -> None:
         if trial.after.faults or trial.draw.scaled:
@@ -234,7 +260,7 @@ class _Case:
         twins = compare.references(trial, self._trust(trial))
         unordered: set[str] = set()
         try:
-            reason, unordered = compare.difference(trial, twins, self.scales)
+            reason, unordered = compare.difference(trial, twins, self.scales, self.same_bits)
         except compare.Unsteady as unsteady:
             self._note("unclear", trial, str(unsteady))
             return
@@ -242,6 +268,12 @@ class _Case:
             return
         if reason:
             self._note("twins", trial, reason)
+        elif not trial.draw.scaled and (left := variables.difference(trial)):
+            text, certain = left
+            if certain:
+                self._note("twins", trial, text)
+            else:
+                self.evidence.doubt = text
         self.same_bits &= all(
             measure.same(trial.before.planes[n], trial.after.planes[n]) for n in trial.outputs
         )
@@ -284,7 +316,7 @@ class _Case:
             if it.spoiled:
                 return "regressed", _with_family(f"there is a new NaN or Inf: {it.spoiled}", family), usual
             if (
-                family not in ("constant", "scattered")
+                family not in ("constant", "scattered", *EDGES)
                 and it.regressed
                 and "twins" not in found
                 and not self.plan.degenerate

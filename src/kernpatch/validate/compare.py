@@ -113,9 +113,12 @@ def references(trial: Trial, trusted: frozenset[Version]) -> References | None:
 
 
 def difference(
-    trial: Trial, twins: References | None, scales: Mapping[str, float]
+    trial: Trial, twins: References | None, scales: Mapping[str, float], exact: bool
 ) -> tuple[str | None, set[str]]:
-    """How the versions differ by more than rounding, and the planes whose order is up to the scheduler."""
+    """How the versions differ by more than rounding, and the planes whose order is up to the scheduler.
+
+    `exact` says that they gave the same bits on all inputs so far.
+    """
     unordered = set()
     paired = twins if twins and twins.paired else None
     names = (
@@ -128,7 +131,9 @@ def difference(
         if paired:
             find = _twin_test(trial, name, old, new, scales.get(name, 0.0))
         elif trial.draw.stress and any(is_float(data.dtype) for data in trial.inputs.values()):
-            continue  # no tolerance fits inputs that magnify rounding
+            if not exact or trial.draw.family == "cancelling" or trial.plan.degenerate:
+                continue  # no tolerance fits inputs that magnify rounding
+            find = _coarse_test(trial, name)
         else:
             find = _tolerance_test(trial, name)
         index = find(old, new)
@@ -193,6 +198,16 @@ def _tolerance_test(trial: Trial, name: str) -> Test:
     written = old if trial.huge else old[trial.written(name)]
     tolerance = trial.plan.tolerance or measure.fitting(coarser, trial.plan.size, written)
     return lambda a, b: measure.first_outside(b, a, tolerance)
+
+
+def _coarse_test(trial: Trial, name: str) -> Test:
+    """Versions that round alike can differ on unusual inputs only by taking another path."""
+    old, new = _results(trial, name)
+    coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
+    rtol = max(1e-3, 16 * float(float_info(coarser).eps)) if is_float(coarser) else 0.0
+    tolerance = Tolerance(rtol, rtol * measure.typical(old))
+    usable = np.isfinite(old) & np.isfinite(new)  # overflow is judged apart
+    return lambda a, b: measure.first_outside(np.where(usable, b, a), a, tolerance)
 
 
 def _explain(trial: Trial, name: str, index: int, twins: References | None) -> str:

@@ -15,8 +15,12 @@ from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.layout import Array, DType, Layout, Planes, float_info, is_float
 from kernpatch.validate.plan import Contents, Side
 
-Family = Literal["normal", "positive", "cancelling", "constant", "large", "scattered"]
+Family = Literal[
+    "normal", "positive", "cancelling", "constant", "large", "scattered", "zero", "negative", "tied", "spread"
+]
 FAMILIES: tuple[Family, ...] = ("normal", "positive", "cancelling", "constant", "large")
+# These show whether the versions differ; they measure no errors.
+EDGES: tuple[Family, ...] = ("zero", "negative", "tied", "spread")
 CHUNK = 1 << 20  # long arrays are worked on in pieces, so that temporaries stay small
 
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
@@ -38,6 +42,7 @@ class Draw:
     family: Family = "normal"
     seed: int = 0
     scaled: bool = False  # given values are all scaled by one factor near 1, which changes their rounding
+    only: str | None = None  # the one buffer that is of this family; the others are normal
 
     @property
     def stress(self) -> bool:
@@ -67,7 +72,8 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
                 dtypes = [layout.planes[index].dtype for layout in layouts[name]]
                 count, key = contents.count * plane.count, name + plane.suffix
                 if contents.free:
-                    planes[key] = _choose(dtypes, count, _index_bound(side), draw, draw.generator(key))
+                    own = Draw() if draw.only not in (None, name) else draw
+                    planes[key] = _choose(dtypes, count, _index_bound(side), own, own.generator(key))
                 else:
                     rng = replace(draw, family="normal").generator(key)  # a fill is the same in every family
                     planes[key] = compute(contents, count, dtypes, side, planes, rng)
@@ -136,6 +142,8 @@ def _index_bound(side: Side) -> int:
 def _choose(dtypes: list[DType], count: int, bound: int, draw: Draw, rng: Generator) -> Array:
     """Outputs get such values too: unlike NaN they poison a store that is lost and leave `+=` comparable."""
     dtype = min(dtypes, key=lambda dtype: dtype.itemsize)
+    if draw.family == "zero":
+        return np.zeros(count, dtypes[0])
     if draw.family == "constant":
         return _narrow(np.full(count, rng.uniform(0.1, 0.9) if is_float(dtype) else 1), dtypes)
     if is_float(dtype):
@@ -146,6 +154,13 @@ def _choose(dtypes: list[DType], count: int, bound: int, draw: Draw, rng: Genera
 def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
     if family == "positive":
         return rng.uniform(2**-6, 1, count)
+    if family == "negative":
+        return -rng.uniform(110, 220, count)  # expf of these is zero
+    if family == "tied":
+        return rng.integers(-6, 7, count) / 2
+    if family == "spread":
+        most = min(1e6, float(float_info(dtype).max))
+        return rng.choice([-1, 1], count) * most ** rng.uniform(-1, 1, count)
     if family == "scattered" and dtype.itemsize >= 4:
         return rng.uniform(-1000, 1000, count)  # neighbours in size are further apart than expf can bridge
     if family in ("large", "scattered"):
@@ -164,11 +179,15 @@ def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
 def _integers(family: Family, count: int, dtype: DType, bound: int, rng: Generator) -> Array:
     if dtype.kind == "b":
         return rng.integers(0, 2, count)
-    if family == "normal":
+    if family in ("normal", "tied"):
         return rng.integers(0, min(bound, 64 if dtype.itemsize == 1 else 1 << 15), count)
     if dtype.itemsize == 1:
         # Without bit 6, bytes that are read as floating-point numbers are finite.
         return rng.integers(0, 256, count) & (0xFF if family == "large" else 0xBF)
+    if family == "spread" and dtype.kind == "u":  # a signed type would overflow, which is undefined
+        return rng.integers(0, 1 << 8 * dtype.itemsize, count, dtype)
+    if family == "negative" and dtype.kind == "i":
+        return rng.integers(-100, 0, count)
     if family == "large":
         return rng.integers(0, 1 << min(8 * dtype.itemsize - 1, 40), count)
     return rng.integers(-100 if family == "cancelling" and dtype.kind == "i" else 0, 100, count)

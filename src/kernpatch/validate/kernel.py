@@ -48,6 +48,10 @@ def judge_kernel(work: Preparation) -> Row:
             f"changed lines were never compiled: {lines}; "
             "a spec would have to state `defines`, `arch` or template arguments that select them",
         )
+    if target.reached.guessed and result.verdict == "identical":
+        result = doubt(
+            result, "nothing instantiates this template; a spec would have to name it with its arguments"
+        )
     return replace(row, result=result)
 
 
@@ -117,8 +121,8 @@ def _run(work: Preparation, result: KernelResult) -> Row:
             "neither version writes a finite output; "
             "a spec would have to state `args` and a launch that make it work",
         )
-    if work.doubt:
-        result = doubt(result, work.doubt)
+    if unproven := work.doubt or evidence.doubt:
+        result = doubt(result, unproven)
     if work.relaunched and (problem := pairing.other_buffers(versions.before, work.sites)):
         result = doubt(result, problem)
     if not work.unchanged and (narrowing := _narrowing(work.target)):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Result:
     executed: frozenset[Line] | None = frozenset()  # None where the CPU could not look
     stored: bool = False  # known to have written something, if only the values that were there
     seconds: float = 0.0
+    variables: Planes = field(default_factory=dict)  # by their names in the PTX
 
 
 class Machine:
@@ -82,9 +83,8 @@ class Machine:
             run = self.backend.run(launch)
         seen = seen or run
         stored = any(mask.any() for mask in (seen.written or {}).values())
-        return Result(
-            program.outputs(side, run), _real_faults(run), seen.executed, stored, run.seconds or 0.0
-        )
+        planes = program.outputs(side, run)
+        return Result(planes, _real_faults(run), seen.executed, stored, run.seconds or 0.0, seen.variables)
 
     def run_twin(self, program: Program, side: Side, inputs: Planes, seconds: float) -> Result:
         """A twin may need more registers or shared memory than a GPU has. The CPU has no such limits."""

@@ -6,7 +6,7 @@ import runpy
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from kernpatch.recipe.spec import oracle_parts
 from kernpatch.validate.layout import Array, Planes, is_float
 from kernpatch.validate.plan import Side, Slots
 
+Names = Sequence[str]
+_MAPPINGS = ("arguments", "params", "buffers", "case", "ctx", "env")
 _LOCK = threading.Lock()  # an oracle need not be thread-safe, and its prints must not reach stdout
 
 
@@ -47,10 +49,14 @@ class Oracle:
                 lanes = () if data.size == contents.count else (-1,)
                 arrays[name] = data.reshape(*contents.shape, *lanes)
         offered = {**dict.fromkeys(self.slots), **side.sizes, **side.scalars, **arrays}
-        positional, named = self._arguments(offered)
+        positional, named = self._arguments(offered, side.sizes)
         with self._user_code(), np.errstate(all="ignore"):
             returned = self.function(*positional, **named)
         if returned is None:
+            given = (*positional, *named.values())
+            writable = [data for name, data in arrays.items() if not self.slots[name].type.const]
+            if not any(isinstance(it, _Fields) or any(it is data for data in writable) for it in given):
+                raise self._error("returned nothing, and was given no output to fill")
             returned = {
                 name: data
                 for name, data in arrays.items()
@@ -60,33 +66,57 @@ class Oracle:
             returned = self._name(returned, side, arrays)
         return {name: self._output(name, value, arrays) for name, value in returned.items()}
 
-    def _arguments(self, offered: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    def _arguments(
+        self, offered: dict[str, Any], sizes: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
         values = {name: value for name, value in offered.items() if name.isidentifier()}
         for name, value in offered.items():
             owner, dot, member = name.partition(".")
             if dot and owner not in offered:
                 values.setdefault(owner, _Fields())[member] = value
         parameters = inspect.signature(self.function).parameters.values()
+        owners = list(dict.fromkeys(slot.owner for slot in self.slots.values()))
+        asked = [parameter.name for parameter in parameters]
+        inputs = [name for name in owners if name in self.slots and self.slots[name].type.const]
         positional = []
         named: dict[str, Any] = {}
-        for parameter in parameters:
+        for place, parameter in enumerate(parameters):
             if parameter.kind is parameter.VAR_KEYWORD:
-                taken = {other.name for other in parameters}
-                named |= {name: value for name, value in values.items() if name not in taken}
+                named |= {name: value for name, value in values.items() if name not in asked}
             elif parameter.kind is parameter.VAR_POSITIONAL:
-                positional += [
-                    values.get(owner) for owner in dict.fromkeys(s.owner for s in self.slots.values())
-                ]
-            elif parameter.name in values and parameter.kind is parameter.POSITIONAL_ONLY:
-                positional.append(values[parameter.name])
-            elif parameter.name in values:
-                named[parameter.name] = values[parameter.name]
-            elif len(parameters) == 1 and parameter.name in ("args", "inputs"):
-                positional.append(_Fields(values))
-            elif parameter.default is parameter.empty:
-                hint = did_you_mean(parameter.name, values) or f"; it can have {', '.join(values)}"
-                raise self._error(f"asks for `{parameter.name}`, which is no parameter or size{hint}")
+                positional += [values.get(owner) for owner in owners[place:]]
+            else:
+                name = parameter.name
+                keys = {"args": values, "inputs": values, "sizes": sizes}
+                if name in values:
+                    value = values[name]
+                elif parameter.default is not parameter.empty:
+                    value = parameter.default
+                elif name in keys or (len(asked) == 1 and (len(inputs) != 1 or name in _MAPPINGS)):
+                    value = _Fields(keys.get(name, values))
+                else:
+                    value = values[self._by_place(name, place, asked, owners, inputs, values)]
+                if parameter.kind is parameter.KEYWORD_ONLY:
+                    named[name] = value
+                else:
+                    positional.append(value)
         return positional, named
+
+    def _by_place(
+        self, name: str, place: int, asked: Names, owners: Names, inputs: Names, known: Collection[str]
+    ) -> str:
+        """The parameter that an unknown name stands for, if the oracle has all of them, or all inputs, in order."""
+        if name.rstrip("_") in known:  # `in_`
+            return name.rstrip("_")
+        for names in (owners, inputs):
+            in_order = all(
+                mine == theirs or mine not in known for mine, theirs in zip(asked, names, strict=False)
+            )
+            unknown = [mine for mine in asked[len(names) :] if mine not in known]
+            if place < len(names) <= len(asked) and in_order and not unknown and names[place] not in asked:
+                return names[place]
+        hint = did_you_mean(name, known) or f"; it can have {', '.join(known)}"
+        raise self._error(f"asks for `{name}`, which is no parameter or size{hint}")
 
     def _name(self, returned: Any, side: Side, arrays: Planes) -> dict[str, Any]:
         """Which buffers an oracle means when it gives no names."""

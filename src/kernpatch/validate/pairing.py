@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from kernpatch.validate.build.types import Parameter
 from kernpatch.validate.infer.sites import Site, spelled
-from kernpatch.validate.layout import Slot, Unplannable, layout_of
+from kernpatch.validate.layout import Slot, Unplannable, is_float, layout_of
 from kernpatch.validate.program import Program
 
 
@@ -51,13 +51,19 @@ def check_paired(before: Program, after: Program, stated: Collection[str]) -> No
                 raise Unplannable(
                     f"its parameters cannot be paired: the patch {change} `{name}`; a spec can give it"
                 )
-        elif old.is_buffer != new.is_buffer or (old.is_buffer and _fields(old) != _fields(new)):
+        elif old.is_buffer != new.is_buffer or (old.is_buffer and not _alike(old, new, slot.owner in stated)):
             types = f"was a `{old.type.spelling}` and is a `{new.type.spelling}`"
             raise Unplannable(f"its parameters cannot be paired: `{name}` {types}")
 
 
-def _fields(slot: Slot) -> list[tuple[str, int]]:
-    return [(plane.suffix, plane.count) for plane in layout_of(slot).planes]
+def _alike(old: Slot, new: Slot, stated: bool) -> bool:
+    """Whether two buffers can hold the same numbers. A spec may say what an untyped one holds."""
+    typed = not stated or bool(old.type.element and new.type.element)
+    before, after = (
+        [(plane.suffix, plane.count, typed and is_float(plane.dtype)) for plane in layout_of(slot).planes]
+        for slot in (old, new)
+    )
+    return before == after
 
 
 def other_buffers(before: Program, sites: Sequence[Site]) -> str | None:

@@ -12,7 +12,7 @@ from kernpatch.validate.kernel import Row, doubt, spell_lines
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.prepare import Preparation
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Change, Target, named, unnamed
+from kernpatch.validate.target import Change, Target, left_out, named, unnamed
 from kernpatch.validate.workers import cores, judge_all
 
 
@@ -39,7 +39,9 @@ def validate(
             stated = [Preparation(target, machine, settings, pool) for target in targets]
             for work in stated:
                 work.check()
-            others, unreached = unnamed(change, options, targets) if auto and changed else ([], [])
+            wider = changed and (auto or settings.whole)
+            others, unreached = unnamed(change, options, targets) if wider else ([], [])
+            others = others if auto else left_out(others, targets)
             rows = judge_all(stated, others, machine, settings)
     finally:
         machine.close()

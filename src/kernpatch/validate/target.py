@@ -20,6 +20,7 @@ from kernpatch.validate.build import (
     Unreached,
     changes,
     reach,
+    retouched,
 )
 from kernpatch.validate.infer.sites import Site, relaunched, sites_of
 from kernpatch.validate.lazy import lazy
@@ -154,6 +155,9 @@ def unnamed(
             targets += [Target(change, it, options) for it in change.after.instances(ref, options)]
         except BuildError:
             targets.append(Target(change, ref, options))
+    if not (taken or targets or found.unreached):
+        same = retouched(change.before, change.after, change.paths, options)
+        targets = [Target(change, ref, options) for ref in same]
     seen = {_identity(target) for target in taken}
     fresh = []
     for target in targets:
@@ -167,6 +171,22 @@ def unnamed(
         for it in found.unreached
     )
     return fresh, [it for it in left if it.lines]
+
+
+def left_out(others: Sequence[Target], taken: Sequence[Target]) -> list[Target]:
+    """The kernels with a change that no spec's kernel answers for."""
+
+    def lines(reached: Reached) -> set[tuple[str, int]]:
+        return {*(it.line for it in (*reached.after, *reached.before)), *reached.uncompiled}
+
+    covered = {line for target in taken for line in lines(target.reached)}
+    stated = {(target.reached.defined_in, target.reached.line) for target in taken}
+    return [
+        target
+        for target in others
+        if (it := target.reached).status != "removed" and (it.defined_in, it.line) not in stated
+        if it.launch_changed or not (lines(it) and lines(it) <= covered)
+    ]
 
 
 def _identity(target: Target) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The earlier version that `validate --against` names: a git revision, a file or a folder."""
 
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -12,6 +13,7 @@ from kernpatch.workspace import git
 from kernpatch.workspace.discover import disk_snapshot
 
 _INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*["<](?:[^">\n]*/)?([^">/\n]+)""")
+_QUOTED = re.compile(rb'#[ \t]*include[ \t]*"([^"\n\0]+)"')
 
 
 def is_revision(against: str) -> bool:
@@ -54,7 +56,7 @@ def earlier_version(
         }
     elif not is_revision(against):
         try:
-            old = {_counterpart(current, Path(against), named, in_spec): Path(against).read_bytes()}
+            old = _with_headers(_counterpart(current, Path(against), named, in_spec), Path(against))
         except OSError as error:
             raise KernpatchError(f"cannot read {against}: {error.strerror}") from error
     else:
@@ -63,6 +65,20 @@ def earlier_version(
         except KernpatchError as error:
             raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
     return current.changed(old), sorted(path for path, data in old.items() if data != current.read(path))
+
+
+def _with_headers(path: str, file: Path) -> dict[str, bytes | None]:
+    """An earlier file, and the earlier headers that lie beside it, by their paths in the tree."""
+    old: dict[str, bytes | None] = {}
+    queue = [(path, file)]
+    for mine, theirs in queue:
+        if mine not in old:
+            old[mine] = data = theirs.read_bytes()
+            for name in map(os.fsdecode, _QUOTED.findall(data)):
+                header = posixpath.normpath(posixpath.join(posixpath.dirname(mine), name))
+                if not header.startswith(("/", "../")) and (theirs.parent / name).is_file():
+                    queue.append((header, theirs.parent / name))
+    return old
 
 
 def _copied_folder(current: Snapshot, other: Snapshot) -> str:

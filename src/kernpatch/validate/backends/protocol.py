@@ -68,6 +68,7 @@ class Run:
     written: Mapping[str, NDArray[np.bool_]] | None = None  # by element; None if unknown
     instructions: int | None = None  # PTX instructions run by all threads: work that load does not change
     seconds: float | None = None  # what the run used of `Launch.seconds`; never a kernel's timing
+    variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # `__device__` ones, on the CPU
 
 
 @dataclass(frozen=True)

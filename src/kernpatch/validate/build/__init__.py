@@ -3,6 +3,7 @@
 from kernpatch.validate.build.builder import Builder
 from kernpatch.validate.build.change.compare import changes
 from kernpatch.validate.build.change.reach import reach
+from kernpatch.validate.build.change.retouched import retouched
 from kernpatch.validate.build.ptx import same_code
 from kernpatch.validate.build.toolchain import Toolchain, toolchain
 from kernpatch.validate.build.types import (
@@ -29,6 +30,7 @@ __all__ = [
     "Unreached",
     "changes",
     "reach",
+    "retouched",
     "same_code",
     "toolchain",
 ]

@@ -11,7 +11,7 @@ from kernpatch.validate.build.compilers import Job, Output, compile_job, resourc
 from kernpatch.validate.build.program import Error, Program
 from kernpatch.validate.build.source.declarations import Declaration
 from kernpatch.validate.build.source.headers import STAND_IN
-from kernpatch.validate.build.source.tokens import lex, spell
+from kernpatch.validate.build.source.tokens import lex, spell, unclosed
 from kernpatch.validate.build.source.unit import Cut, Unit
 from kernpatch.validate.build.toolchain import toolchain
 from kernpatch.validate.build.types import Binary, BuildError, BuildOptions, Parameter, Symbol
@@ -40,6 +40,9 @@ class Compiler:
 
     def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
         tools = toolchain()
+        # Such a kernel runs on into the host code after it, and the compiler would complain of that.
+        if bracket := unclosed(cut.kernel.tokens):
+            raise BuildError("compile", f"{bracket.path}:{bracket.line}: `{bracket.text}` has no partner")
         if launch := next((t for d in cut.own if d.is_kernel for t in d.tokens if t.text == "<<<"), None):
             raise BuildError(
                 "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"

@@ -67,7 +67,9 @@ def compile_job(job: Job, cache: Path | None) -> Output:
 
 def _load(file: Path) -> Output | None:
     try:
-        return msgspec.msgpack.decode(file.read_bytes(), type=Output)
+        data = file.read_bytes()
+        whole = hashlib.sha256(data[32:]).digest() == data[:32]
+        return msgspec.msgpack.decode(data[32:], type=Output) if whole else None
     except (OSError, msgspec.DecodeError):
         return None
 
@@ -76,7 +78,8 @@ def _store(file: Path, output: Output) -> None:
     with suppress(OSError):  # a read-only cache only costs time
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as temporary:
-            temporary.write(msgspec.msgpack.encode(output))
+            data = msgspec.msgpack.encode(output)
+            temporary.write(hashlib.sha256(data).digest() + data)
         os.replace(temporary.name, file)
 
 

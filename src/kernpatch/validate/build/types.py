@@ -113,6 +113,7 @@ class Reached:
     after: tuple[Change, ...] = ()
     before: tuple[Change, ...] = ()  # deleted lines; their evidence is in the original's binary
     uncompiled: tuple[Line, ...] = ()  # changed lines of this kernel that nothing compiles
+    guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     # Lines cannot show whether the body of `if (rare) x = 0;` ran. These binaries have a mark there,
     # which the evidence names. They compute the same, and are run in place of the plain ones.

@@ -15,6 +15,7 @@ from kernpatch.validate.infer.search import Found
 from kernpatch.validate.plan import Given, Side, sized
 
 Keys = dict[str, Any]
+_INDEXED = 256  # elements, past what the patterns of an index buffer reach
 
 
 def cases_for(found: Sequence[Found], prober: Prober) -> list[Keys]:
@@ -101,6 +102,7 @@ def _shapes(group: Sequence[Footprint], prober: Prober) -> list[dict[str, Any]]:
         using = [footprint for footprint in group if footprint.extents.get(name)]
         extents = [footprint.extents[name] for footprint in using]
         product = _product(using, extents) or _guarded(name, using, prober)
+        product = _table(name, using, prober) or product
         for shape, footprint in zip(shapes, group, strict=True):
             if product:
                 shape[name] = product
@@ -137,6 +139,23 @@ def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | Non
     if all(0 <= extent <= it.extents[name] for extent, it in zip(extents, group, strict=True)):
         return _product(group, extents, factor=False)
     return None
+
+
+def _table(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The length of a buffer that the original indexes by its data, and that the patch goes through whole.
+
+    The bins of a histogram are one: the original touches only those that its few inputs name.
+    """
+    most = max((it.extents[name] for it in group), default=0)
+    if not (group and group[0].point.fills) or name in group[0].point.fills or most >= _INDEXED:
+        return None
+    lengths = set()
+    for footprint in group:
+        patched = prober.probe(footprint.point, "after")
+        lengths.add(patched.extents.get(name, 0) if patched and not patched.stopped else 0)
+        if len(lengths) > 1 or min(lengths) <= max(most, 8):
+            return None
+    return str(lengths.pop())
 
 
 def hoist(entry: Keys, cases: list[Keys]) -> Keys:

@@ -60,8 +60,15 @@ class CpuBackend:
         attempt = self._settle(launch, Mode(self._workers))
         faults = explain(attempt)
         executed, instructions = attempt.coverage()
+        seconds = attempt.job.spent / 1e9
         return Run(
-            attempt.contents(), faults, executed, attempt.written(), instructions, attempt.job.spent / 1e9
+            attempt.contents(),
+            faults,
+            executed,
+            attempt.written(),
+            instructions,
+            seconds,
+            attempt.variables(),
         )
 
     def probe(self, launch: Launch, budget: int = PROBE_BYTES) -> Probe:

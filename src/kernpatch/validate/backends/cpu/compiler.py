@@ -34,6 +34,7 @@ _X86_FEATURES = {"fma": "-mfma", "avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mb
 _X86_FLAGS = ("-mno-red-zone", "-mprefer-vector-width=128")
 # Past this many instructions, optimising takes longer than the runs that it speeds up.
 MOST_OPTIMISED = 6000
+_SEALED = platform.system() != "Darwin"  # a checksum ends each file, where no signature forbids that
 
 
 def find_compiler() -> list[str]:
@@ -80,6 +81,7 @@ class Compiler:
     def __init__(self, cache_folder: Path | None) -> None:
         self._command = [*find_compiler(), *_FLAGS, *_processor_flags()]
         self._folder = (cache_folder and _usable(cache_folder.resolve() / "cpu")) or _scratch()
+        self._whole: set[Path] = set()
         identity = (
             self._command,
             os.stat(self._command[0]).st_mtime_ns,
@@ -101,7 +103,7 @@ class Compiler:
 
     def _build(self, source: str, flags: Sequence[str], libraries: Sequence[str]) -> Path:
         target = self._folder / hashlib.sha256(self._salt + f"{flags}{source}".encode()).hexdigest()[:32]
-        if target.exists():
+        if self._is_whole(target):
             return target
         partial, lock_path = target.with_suffix(f".{os.getpid()}"), target.with_suffix(".lock")
         try:
@@ -109,8 +111,11 @@ class Compiler:
             with open(lock_path, "w", encoding="utf-8") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # other threads and processes wait for this one's result
                 try:
-                    if not target.exists():
+                    if not self._is_whole(target):
                         self._compile(source, [*flags, "-o", str(partial), "-x", "c", "-", *libraries])
+                        code = partial.read_bytes()
+                        if _SEALED:
+                            partial.write_bytes(code + hashlib.sha256(code).digest())
                         partial.replace(target)
                         lock_path.unlink(missing_ok=True)
                 finally:
@@ -118,6 +123,19 @@ class Compiler:
         except OSError as error:
             raise Unsupported(f"cannot compile into {self._folder}: {error}") from error
         return target
+
+    def _is_whole(self, target: Path) -> bool:
+        """A damaged file would crash the runner, and the kernel would get the blame."""
+        if target in self._whole:
+            return target.exists()
+        try:
+            data = target.read_bytes()
+        except OSError:
+            return False
+        if not os.access(target, os.X_OK) or (_SEALED and hashlib.sha256(data[:-32]).digest() != data[-32:]):
+            return False
+        self._whole.add(target)
+        return True
 
     def _compile(self, source: str, arguments: Sequence[str]) -> None:
         with tempfile.TemporaryFile() as text:

@@ -92,7 +92,10 @@ def _message(attempt: Attempt, report: Report, place: _Place) -> tuple[FaultKind
             "barrier",
             f"the warp mask {report.detail:#010x} leaves out the thread that uses it",
         ),
-        What.ENDLESS_LOOP: ("hang", "the loop never ends: nothing that its condition depends on changes"),
+        What.ENDLESS_LOOP: (
+            "hang",
+            "is in a loop that never ends: nothing that its condition depends on changes",
+        ),
         What.ENDLESS_WAIT: ("hang", "waits for a value that no running thread writes"),
         What.ASSERTION: ("trap", f"assertion `{report.text.decode(errors='replace')}` failed"),
     }

@@ -27,6 +27,7 @@ from kernpatch.validate.backends.protocol import Extent, Fault, Launch, Line, Un
 
 MAX_SHARED = 227 << 10  # what an H100 gives a block
 MAX_TRACKED_STORES = 1 << 24  # races are not looked for in a buffer with room for more
+_SCALARS = {"f32": "f4", "f64": "f8", "u16": "i2", "u32": "i4", "u64": "i8"}
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,16 @@ class Attempt:
             name: self._arena.read(region.start, data.dtype, data.shape)
             for name, data, region in self._buffer_regions()
         }
+
+    def variables(self) -> dict[str, NDArray[Any]]:
+        """What the kernel left in global variables: bytes, unless the PTX declares a scalar."""
+        found = {}
+        for index, variable in enumerate(self.program.layout.variables, FIRST_VARIABLE):
+            if variable.space == "global":
+                dtype = np.dtype(_SCALARS.get(variable.type, "u1"))
+                shape = (variable.size // dtype.itemsize,)
+                found[variable.name] = self._arena.read(self.regions[index].start, dtype, shape)
+        return found
 
     def written(self) -> dict[str, NDArray[np.bool_]]:
         found = {}

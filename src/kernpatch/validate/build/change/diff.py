@@ -18,7 +18,7 @@ T = TypeVar("T")
 _MOST_TOKENS = 2000  # of a hunk that is compared token by token
 
 
-def _hunks(old: Sequence[T], new: Sequence[T]) -> Iterator[tuple[int, int, int, int]]:
+def hunks(old: Sequence[T], new: Sequence[T]) -> Iterator[tuple[int, int, int, int]]:
     """The ranges of `old` and `new` that differ."""
     shorter = min(len(old), len(new))
     start = next((at for at in range(shorter) if old[at] != new[at]), shorter)
@@ -35,13 +35,13 @@ def changed_tokens(old: Tokens, new: Tokens) -> tuple[set[int], set[int]]:
     (old_lines, old_starts), (new_lines, new_starts) = _by_line(old), _by_line(new)
     gone: set[int] = set()
     come: set[int] = set()
-    for a, b, c, d in _hunks(old_lines, new_lines):
+    for a, b, c, d in hunks(old_lines, new_lines):
         i, j, k, m = old_starts[a], old_starts[b], new_starts[c], new_starts[d]
         if b == a or d == c or max(j - i, m - k) > _MOST_TOKENS:
             gone.update(range(i, j))
             come.update(range(k, m))
             continue
-        for e, f, g, h in _hunks(words(old[i:j]), words(new[k:m])):
+        for e, f, g, h in hunks(words(old[i:j]), words(new[k:m])):
             removed = words(old[i + e : i + f])
             if removed.count(";") > words(new[k + g : k + h]).count(";"):
                 gone.update(range(i + e, i + f))
@@ -115,7 +115,7 @@ def changed_lines(old: Sequence[File], new: Sequence[File]) -> tuple[list[Tokens
     before, after = ([line for f in files for line in logical_lines(f.path, f.data)] for files in (old, new))
     gone: list[Tokens] = []
     come: list[Tokens] = []
-    for a, b, c, d in _hunks([words(line) for line in before], [words(line) for line in after]):
+    for a, b, c, d in hunks([words(line) for line in before], [words(line) for line in after]):
         if [t.text for line in before[a:b] for t in line] != [t.text for line in after[c:d] for t in line]:
             gone += before[a:b] if c == d else []
             come += after[c:d]

@@ -171,7 +171,7 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
     def touched(arguments: str) -> bool:
         return pair.touches(before.unit.cut(old, lex(arguments)), after.unit.cut(new, lex(arguments)))
 
-    reached = replace(located(ref, after.unit, new), launch_changed=moved)
+    reached = replace(located(ref, after.unit, new), launch_changed=moved, guessed=guessed)
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
     found = [
         replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))

@@ -119,6 +119,19 @@ def closing(tokens: Tokens, index: int) -> int:
     return len(tokens) - 1
 
 
+def unclosed(tokens: Tokens) -> Token | None:
+    """The first bracket that is found to have no partner."""
+    waiting: list[Token] = []
+    for token in tokens:
+        if token.text in OPENERS:
+            waiting.append(token)
+        elif token.text in CLOSERS:
+            opener = waiting.pop() if waiting else token
+            if opener.text + token.text not in ("()", "[]", "{}"):
+                return opener
+    return waiting[-1] if waiting else None
+
+
 def opening(tokens: Tokens, index: int) -> int:
     """The bracket that is open just before `index`, or -1."""
     depth = 0

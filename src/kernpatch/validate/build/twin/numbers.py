@@ -9,6 +9,7 @@ from kernpatch.validate.build.ptx import mark
 from kernpatch.validate.build.signature import TWIN_PREFIX
 from kernpatch.validate.build.source.tokens import Token, Tokens, closing, closing_angle, lex, spell, text_at
 from kernpatch.validate.build.source.unit import Cut
+from kernpatch.validate.build.twin.constants import in_full
 from kernpatch.validate.build.twin.functions import definitions
 
 REFUSAL = "no twin "  # as in include/twin.h
@@ -80,8 +81,9 @@ def widen(tokens: Tokens, absent: str | None, plain: Mapping[str, str]) -> list[
             out.append(token.but(_RENAMED[text]))
         elif text in replaced:
             out.append(token.but(plain.get(text, TWIN_PREFIX + text)))
-        elif (text[0].isdigit() or text[0] == ".") and (literal := _SUFFIXED.fullmatch(text)):
-            out.append(token.but(literal[1]))
+        elif text[0].isdigit() or text[0] == ".":
+            suffixed = _SUFFIXED.fullmatch(text)
+            out.append(token.but(in_full(suffixed[1] if suffixed else text)))
         else:
             out.append(token)
         at += 1
