@@ -106,3 +106,23 @@ def test_a_worker_that_fails_ends_the_run(work, error, words):
             list(workers.run("job", {"a": 1, "b": 0}))
     finally:
         workers.close()
+
+
+def test_a_rust_block_that_is_cut_gives_the_tree_of_a_whole_one(monkeypatch):
+    body = (
+        "let a = S { x: 1 }; if a.x > 0 { g(vec![h(a)]) } else { assert!(b) } m! { c } for i in a { d(i); }\n"
+        * 9
+    )
+    source = Source(
+        "a.rs", f"fn f() -> u8 {{ if p {{ {body} }} else {{ n!(q()); }} {body} 1 }}".encode(), "rust"
+    )
+
+    def nodes():
+        return [
+            (n.kind, n.role, n.start, n.end, n.parent and n.parent.start)
+            for n in parse(source).roots[0].walk()
+        ]
+
+    cut = nodes()
+    monkeypatch.setattr("kernpatch.syntax.outline._LONG_BLOCK", 1 << 30)
+    assert cut == nodes()

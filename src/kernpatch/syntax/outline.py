@@ -7,14 +7,13 @@ from functools import cached_property, partial
 from kernpatch.model.regex import regex
 from kernpatch.syntax.limits import MAX_DECLARATION, MAX_REPAIRED
 from kernpatch.syntax.node import Built, Span
-from kernpatch.syntax.pieces import BLOCK, Container, Parsed
+from kernpatch.syntax.pieces import BLOCKS, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
 
 _STOP = regex(rb"[;{}]")
 _CODE = regex(rb"\S")
 _ROUND = bytes.maketrans(b"[]", b"()")
 _NO_BRACKETS = bytes(set(range(256)) - set(b"()[]"))
-_BODIES = ("declaration_list", "field_declaration_list", BLOCK)
 _LONG_BLOCK = 600  # bytes; each parse has a fixed cost, so shorter blocks are parsed whole
 _STATEMENTS = 250  # and short statements in groups of this size
 _HEADER = 1000  # bytes before a brace in which its keyword is looked for
@@ -27,7 +26,7 @@ class Outline(ABC):
     GOES_ON: re.Pattern[bytes]  # what, after a `}`, belongs to the same declaration
     AFTER_SEMICOLON = regex(rb"\s*+(?:else|while)\b")
     HEADER: re.Pattern[bytes]  # what stands before the brace of a body of declarations
-    CUTS_BLOCKS = False  # whether long blocks are cut into statements too
+    BODIES: tuple[str, ...]  # the kinds of those bodies, and of a block, which is cut into statements if long
 
     def __init__(self, masked: Masked) -> None:
         self.masked = masked
@@ -35,6 +34,10 @@ class Outline(ABC):
 
     @abstractmethod
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed: ...
+
+    def ends_statement(self, end: int) -> bool:
+        """Whether a block may be cut after the piece that ends here."""
+        return True
 
     def root(self, kind: str) -> Container:
         size = len(self.masked.flat)
@@ -84,7 +87,7 @@ class Outline(ABC):
                     at = at if at > here else end
                     break
                 at = closing[here] + 1
-                if header or (self.CUTS_BLOCKS and depth <= 0 and at - here > longest):
+                if header or (depth <= 0 and at - here > longest):
                     self._bodies[start], longest = here, at - here
                 if depth <= 0 and not self.GOES_ON.match(flat, at, end):
                     break
@@ -128,14 +131,14 @@ class Outline(ABC):
         hollow = smallest(parsed.nodes, *span)
         if (
             not isinstance(hollow, SitterNode)
-            or hollow.kind not in _BODIES
+            or hollow.kind not in self.BODIES
             or (hollow.start, hollow.end) != span
         ):
             return None
         if not isinstance(parent := hollow.parent, SitterNode) or parent.kind == "switch_statement":
             return None
         pieces = self._cut(opening + 1, closing)
-        if hollow.kind == BLOCK:
+        if hollow.kind in BLOCKS:
             pieces = self._grouped(pieces)
         body = self._container(hollow.kind, (opening, closing + 1), pieces, level + 1)
         body.add_braces(self.masked.place(opening, opening + 1), self.masked.place(closing, closing + 1))
@@ -146,7 +149,7 @@ class Outline(ABC):
     def _grouped(self, pieces: list[Span]) -> list[Span]:
         groups: list[Span] = []
         for start, end in pieces:
-            if groups and end - groups[-1][0] <= _STATEMENTS:
+            if groups and (end - groups[-1][0] <= _STATEMENTS or not self.ends_statement(groups[-1][1])):
                 start = groups.pop()[0]
             groups.append((start, end))
         return groups

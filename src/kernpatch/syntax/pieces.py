@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
 
 BLOCK = "compound_statement"
+BLOCKS = (BLOCK, "block")  # in C++ and in Rust
 
 
 class Parsed(NamedTuple):
@@ -92,7 +93,7 @@ class Container(Node):
         nodes, _, inner = piece.parsed
         if (
             inner
-            and inner.kind not in (BLOCK, "field_declaration_list")
+            and inner.kind not in (*BLOCKS, "field_declaration_list")
             and inner.start < offset < inner.end - 1
         ):
             return inner.top_at(offset)

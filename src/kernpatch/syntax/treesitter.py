@@ -193,6 +193,14 @@ class Tree:
         placed = (self.masked.place(*span) for span in self.errors())
         return [(start, max(end, start + 1)) for start, end in placed]  # padding of an escape has no width
 
+    def content(self, parent: Node, opening: int | None) -> list[Node]:
+        """What stands in the bracket that opens at this offset of `before`, or at the top."""
+        bracket = None if opening is None else self.raw.descendant_for_byte_range(opening, opening + 1)
+        raw = bracket and bracket.parent
+        if raw and (raw.is_error or self.local(raw)[1] < self.local(self.raw)[1]):
+            raw = None  # a stray bracket closed the context early
+        return self.nodes(parent, raw)
+
     def nodes(self, parent: Node, raw: tree_sitter.Node | None = None) -> list[Node]:
         """What stands directly below `raw`, or at the top."""
         if raw is None and self.raw.is_error:  # the parser gave up on the whole

@@ -32,7 +32,7 @@ _CONTEXTS = {"field_declaration_list": [parsing.CLASS, parsing.FILE], BLOCK: [pa
 
 
 class _CudaOutline(Outline):
-    CUTS_BLOCKS = True
+    BODIES = ("declaration_list", "field_declaration_list", BLOCK)
     GOES_ON = regex(
         rb"\s*+(?:[-+*/%&|^<>=!?:.,;(\[{]|(?:and|or|else|while|catch|__attribute__)\b|\w++\s*+(?:[;,=\[]|(?:\([^()]*\)\s*)?\w++\s*;))"
     )

@@ -103,14 +103,7 @@ def _with_masks(
 
 
 def _content(tree: Tree, parent: Node, context: Context) -> list[Node]:
-    raw = None
-    if context.before:
-        at = context.bracket % len(context.before)
-        bracket = tree.raw.descendant_for_byte_range(at, at + 1)
-        raw = bracket and bracket.parent
-        if raw and (raw.is_error or tree.local(raw)[1] < tree.local(tree.raw)[1]):
-            raw = None  # a stray bracket closed the context early
-    return tree.nodes(parent, raw)
+    return tree.content(parent, context.bracket % len(context.before) if context.before else None)
 
 
 def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:

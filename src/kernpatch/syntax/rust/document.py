@@ -20,21 +20,29 @@ _SCOPES = ("impl_item", "trait_item", "mod_item", "function_item")
 
 
 class _RustOutline(Outline):
+    BODIES = ("declaration_list", "block")
     GOES_ON = regex(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
     AFTER_SEMICOLON = regex(rb"(?!)")
     HEADER = regex(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
 
+    def ends_statement(self, end: int) -> bool:
+        return self.masked.flat[end - 1] == ord(";")  # or a missing `;` would pass for the block's value
+
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed:
-        tree = Tree(self.masked, start, end, patches, after=b"\n")
+        before, after = (b"{", b"}") if owner.kind == "block" else (b"", b"\n")
+        tree = Tree(self.masked, start, end, patches, before, after)
         if tree.raw.has_error:
             blanks = [Patch(*found.span(), b" ") for found in _UNKNOWN.finditer(self.masked.flat, start, end)]
             if (
                 blanks
-                and not (masked := Tree(self.masked, start, end, patches + blanks, after=b"\n")).raw.has_error
+                and not (
+                    masked := Tree(self.masked, start, end, patches + blanks, before, after)
+                ).raw.has_error
             ):
                 tree = masked
-        nodes = tree.nodes(owner)
-        opaque = open_macros(self.masked, nodes, start, patches[0].start if patches else end)
+        nodes = tree.content(owner, 0 if before else None)
+        ranges = [(start, patches[0].start), (patches[0].end, end)] if patches else [(start, end)]
+        opaque = [span for low, high in ranges for span in open_macros(self.masked, nodes, low, high)]
         self.masked.document.opaque.update(opaque)
         return Parsed(nodes, tree.unparsed() + opaque)
 
