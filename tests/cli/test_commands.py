@@ -167,3 +167,9 @@ def test_help_spells_arguments_as_the_manual_does(tree):
         "Usage: kernpatch apply [OPTIONS] [RECIPE] [PATH]...",
         False,
     )
+
+
+def test_completion_offers_built_in_names_beside_files(tree):
+    tree.write("warm.yaml", FAST_EXP)
+    words = {"_KERNPATCH_COMPLETE": "complete_bash", "COMP_WORDS": "kernpatch apply war", "COMP_CWORD": "2"}
+    assert {"warp-sync", "warm.yaml"} <= set(tree.run(env=words).out.split())

@@ -177,3 +177,9 @@ def test_a_second_run_passes_despite_a_lasting_refusal_until_the_files_or_the_st
 def test_an_ignore_comment_covers_what_continues_its_line(covered):
     code = f"int x;\n// kernpatch: ignore\n{covered}\nfloat z = expf(2);\n"
     testing.assert_rewrites(EXP, code, code.replace("expf(2)", "__expf(2)"))
+
+
+def test_a_pattern_that_is_one_hole_gets_through_a_for_loop():
+    step = {"language": "cuda", "match": "$X", "where": {"X": {"regex": "^n$"}}, "replace": "m"}
+    code = kernel(body="for (int i = 0; i < n; ++i) y[i] = 0;")
+    testing.assert_rewrites(step, code, code.replace("< n", "< m"))

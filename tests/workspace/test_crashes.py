@@ -54,6 +54,7 @@ def strike(action, step, how):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, "error", "disk stays full"])
 @pytest.mark.parametrize("during", ["apply", "undo"])
 def test_every_file_is_old_or_new_and_undo_restores_the_tree(tmp_path, monkeypatch, how, during):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # still struck; only a power cut needs the wait
     half_done = 0
     for step in itertools.count(1):
         repo = Repo(tmp_path.resolve() / str(step))

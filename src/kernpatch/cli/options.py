@@ -76,3 +76,13 @@ def parse_verdicts(texts: list[str] | None) -> list[Verdict]:
             )
             raise KernpatchError(f"--allow: unknown verdict `{name}`{hint}")
     return cast(list[Verdict], names)
+
+
+def complete_recipe(incomplete: str) -> list[str]:
+    """Built-in names, with the files that the shell would no longer offer beside them."""
+    from glob import escape, glob
+
+    from kernpatch.recipe.load import Loader
+
+    names = [name for name in Loader().names() if name.startswith(incomplete)]
+    return names and [*names, *sorted(glob(f"{escape(incomplete)}*"))]

@@ -23,6 +23,7 @@ Arguments = Annotated[
         help="A YAML file, a folder of them or a built-in name [default: the configured recipes], "
         "then files and folders [default: here].",
         show_default=False,
+        autocompletion=options.complete_recipe,
     ),
 ]
 

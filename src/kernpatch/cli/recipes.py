@@ -49,7 +49,14 @@ def list_recipes(
 
 
 def explain(
-    name: Annotated[str, Argument(metavar="NAME", help="A name from `kernpatch list`, or a recipe file.")],
+    name: Annotated[
+        str,
+        Argument(
+            metavar="NAME",
+            help="A name from `kernpatch list`, or a recipe file.",
+            autocompletion=options.complete_recipe,
+        ),
+    ],
     root: options.Root = None,
     codemods: options.Codemods = None,
 ) -> None:
@@ -99,7 +106,12 @@ def new(
 
 def test(
     recipes: Annotated[
-        list[str], Argument(metavar="RECIPE...", help="Files, folders of them or built-in names.")
+        list[str],
+        Argument(
+            metavar="RECIPE...",
+            help="Files, folders of them or built-in names.",
+            autocompletion=options.complete_recipe,
+        ),
     ],
     root: options.Root = None,
     codemods: options.Codemods = None,

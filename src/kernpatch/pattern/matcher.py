@@ -207,7 +207,11 @@ class _Matcher:
                 if node.kind in DECLARATORS and not takes_declarator(shape, node, self.lenient):
                     return None
                 end = node.end
-                if node.role == "initializer" and node.kind == "declaration" and shapes[i + 1].key == ";":
+                if (
+                    node.role == "initializer"
+                    and node.kind == "declaration"
+                    and [s.key for s in shapes[i + 1 : i + 2]] == [";"]
+                ):
                     end = node.parts[-2].end  # in `for ($INIT; ...)`, a declaration holds its own `;`
                     work = (shapes, i + 1, [node.parts[-1], *nodes[j + 1 :]], 0, rest)
                 capture = Capture(self.document, node.start, end, (node,))

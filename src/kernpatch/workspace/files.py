@@ -1,39 +1,27 @@
 """Writes that a crash cannot leave half done."""
 
-import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-
-def temporary_for(path: Path) -> Path:
-    """One name for each folder: writers take turns, and recovery knows what to look for."""
-    return path.with_name(".kernpatch-write.tmp")
+_TEMPORARY = ".kernpatch-{}.tmp"
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def remove_temporaries(folder: Path) -> None:
+    """What a process that was killed has left."""
+    for path in folder.glob(_TEMPORARY.format("*")):
+        path.unlink(missing_ok=True)
 
 
 def sync_folder(folder: Path) -> None:
-    with _opened(folder) as descriptor, suppress(OSError):  # some network file systems cannot
-        os.fsync(descriptor)
-
-
-@contextmanager
-def _only_writer(folder: Path) -> Iterator[None]:
-    """Runs with different roots hold different locks, yet may write in one folder."""
-    with _opened(folder) as descriptor:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some network file systems cannot
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_new(path: Path, data: bytes, mode: int = 0o600) -> None:
@@ -51,18 +39,17 @@ def replace_file(
 
     `last_check` may raise. It runs after the slow part, so that a save made meanwhile is seen.
     """
-    temporary = temporary_for(path)
-    with _only_writer(path.parent):
-        temporary.unlink(missing_ok=True)
-        try:
-            write_new(temporary, data)
-            os.chmod(temporary, _copy_attributes(path, temporary) if path.exists() else mode)
-            last_check()
-            os.replace(temporary, path)
-        except BaseException:
-            with suppress(OSError):
-                temporary.unlink()
-            raise
+    # Runs with different roots hold different locks, yet may write in one folder.
+    temporary = path.with_name(_TEMPORARY.format(os.urandom(6).hex()))
+    try:
+        write_new(temporary, data)
+        os.chmod(temporary, _copy_attributes(path, temporary) if path.exists() else mode)
+        last_check()
+        os.replace(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
     sync_folder(path.parent)
 
 

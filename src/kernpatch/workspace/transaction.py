@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.workspace.discover import inside
-from kernpatch.workspace.files import replace_file, temporary_for, unwritable
+from kernpatch.workspace.files import remove_temporaries, replace_file, unwritable
 from kernpatch.workspace.journal import Entry, Journal, Run, State, digest
 
 Files = Mapping[str, tuple[bytes, bytes]]  # by path: the bytes that were planned from, and the new ones
@@ -189,8 +189,8 @@ def _restore(
             (root / entry.path).parent.mkdir(parents=True, exist_ok=True)
             unchanged = partial(_check_not_saved, root, entry.path, now[entry.path])
             replace_file(root / entry.path, old[entry.path], entry.mode & 0o777, unchanged)
-        for path in old:
-            temporary_for(root / path).unlink(missing_ok=True)  # left by a process that was killed
+        for folder in {(root / path).parent for path in old}:
+            remove_temporaries(folder)
         journal.record(run, state)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
