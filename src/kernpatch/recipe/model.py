@@ -32,7 +32,8 @@ def glob_problem(glob: str) -> str | None:
 
 def expanded(globs: Iterable[str]) -> list[str]:
     """With each `{a,b}` spelt out, as a shell does."""
-    pending, done = list(globs)[::-1], []
+    pending = list(globs)[::-1]
+    done: list[str] = []
     while pending:
         glob = pending.pop()
         if choice := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
