@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from kernpatch.validate.build.types import CType, Parameter, Symbol
+from kernpatch.validate.build.types import TEXTURE, CType, Parameter, Symbol
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -48,6 +48,15 @@ class Slot:
     @property
     def is_buffer(self) -> bool:
         return self.type.kind != "scalar"
+
+    @property
+    def is_texture(self) -> bool:
+        return self.type.spelling == TEXTURE
+
+    @property
+    def is_inferred_scalar(self) -> bool:
+        """A texture in a device variable is not: its name gives its handle, in both versions."""
+        return not (self.is_buffer or (self.symbol and self.is_texture))
 
     @property
     def dtype(self) -> DType:

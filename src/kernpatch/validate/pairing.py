@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from kernpatch.validate.build.types import Parameter
+from kernpatch.validate.build.types import TEXTURE, Parameter
 from kernpatch.validate.infer.sites import Site, spelled
 from kernpatch.validate.layout import Slot, Unplannable, is_float, layout_of
 from kernpatch.validate.program import Program
@@ -72,6 +72,7 @@ def other_buffers(before: Program, sites: Sequence[Site]) -> str | None:
     for site in sites:
         passes = {spelled(site.after, index) for index in range(len(site.after.arguments or ()))}
         for index, parameter in enumerate(parameters[: len(site.before.arguments or ())]):
-            if parameter.type.kind != "scalar" and spelled(site.before, index) not in passes:
+            holds_data = parameter.type.kind != "scalar" or parameter.type.spelling == TEXTURE
+            if holds_data and spelled(site.before, index) not in passes:
                 return f"the launch at {site.place} passes another buffer for `{parameter.name}`"
     return None

@@ -28,7 +28,7 @@ from kernpatch.validate.plan import Plan, cases_of, given, make_plans, stated_by
 from kernpatch.validate.program import Program
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Target, blaming
-from kernpatch.validate.trial import VERSIONS, Bench, Trial, Version
+from kernpatch.validate.trial import SYNTHETIC, VERSIONS, Bench, Trial, Version
 
 _FEW = 4  # elements
 _THREADS_A_SECOND = {False: 2e8, True: 2e11}  # of an empty kernel on a CPU and a GPU: no real one is faster
@@ -178,9 +178,11 @@ class Preparation:
                 self.twin_problem = str(twin)
         if self.versions.alone and twins:
             twins["before"] = twins["after"]
-        return Bench(
+        bench = Bench(
             self.machine, self.settings, self.versions.before, self.versions.after, twins, self.oracles
         )
+        self.notes += [SYNTHETIC] * bench.synthetic
+        return bench
 
     @lazy
     def oracles(self) -> dict[str, Oracle]:

@@ -1,6 +1,7 @@
 """One compiled kernel, and how its arguments get to a backend and back."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -61,6 +62,8 @@ class Program:
                 raw = array.tobytes()[: slot.type.size]
             elif slot.name in side.scalars:
                 raw = np.array(side.scalars[slot.name]).astype(slot.dtype).tobytes()
+            elif slot.is_texture:
+                raw = np.uint64(zlib.crc32(slot.name.encode()) + 1).tobytes()
             else:
                 continue  # a null pointer
             (symbols if slot.symbol else data)[slot.owner][slot.offset : slot.offset + len(raw)] = raw

@@ -20,6 +20,10 @@ from kernpatch.validate.settings import Settings
 
 Version = Literal["before", "after"]
 VERSIONS: tuple[Version, ...] = ("before", "after")
+SYNTHETIC = (
+    "a synthetic texture stood in: addressing and filtering modes are not modelled, "
+    "and no kernel time or register count is given"
+)
 _WORKING_BYTES = 64  # for each value, while errors are measured in float64
 
 
@@ -33,6 +37,11 @@ class Bench:
     after: Program
     twins: Mapping[Version, Program] = field(default_factory=dict)
     oracles: Mapping[str, Oracle] = field(default_factory=dict)
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether a version computes its texels, so that its speed says nothing of the real kernel's."""
+        return self.before.binary.synthetic or self.after.binary.synthetic
 
     @lazy
     def same_twins(self) -> bool:
@@ -98,6 +107,8 @@ class Trial:
         return bench.machine.run(bench.before, *launch, self.limit).planes
 
     def time(self, version: Version) -> float | None:
+        if self.bench.synthetic:
+            return None
         program = self.bench.before if version == "before" else self.bench.after
         return self.bench.machine.time(program, *self._launch(version), self.limit)
 

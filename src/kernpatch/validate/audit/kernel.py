@@ -21,7 +21,7 @@ from kernpatch.validate.plan import Plan
 from kernpatch.validate.prepare import Decided, Preparation
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Change, Target, blaming
-from kernpatch.validate.trial import Trial
+from kernpatch.validate.trial import SYNTHETIC, Trial
 
 
 def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:
@@ -52,6 +52,7 @@ def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Exe
             notes.append("time ran out, so a larger `--seconds` may help")
     except (Unsupported, Unplannable, OptionError) as problem:
         row = replace(row, reason=str(problem))
+    notes += [note for note in audit.work.notes if note == SYNTHETIC]
     for case, fault in audit.work.faults.items():
         # Inference runs in buffers of a nominal length, which would only confuse.
         audit.record(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from kernpatch.validate.build import ptx, signature
+from kernpatch.validate.build import ptx, signature, textures
 from kernpatch.validate.build.compilers import Job, Output, compile_job, resources
 from kernpatch.validate.build.program import Error, Program
 from kernpatch.validate.build.source.declarations import Declaration
@@ -160,10 +160,14 @@ class Compiler:
         )
         variables = [(variable, name) for variable in signature.symbols(cut) for name in variable.names]
         count = len(types) - len(variables)
-        parameters = map(Parameter, signature.parameter_names(cut.kernel, count), types)
+        handles = textures.handle_names(cut)
+        parameters = tuple(
+            Parameter(name, textures.marked(name, type_, handles))
+            for name, type_ in zip(signature.parameter_names(cut.kernel, count), types, strict=False)
+        )
         labels = output.labels[1:] or [_label(text, name) for _, name in variables]
         symbols = [
-            Symbol(name, label, type_, "__constant__" in variable.head)
+            Symbol(name, label, textures.marked(name, type_, handles), "__constant__" in variable.head)
             for (variable, name), label, type_ in zip(variables, labels, types[count:], strict=True)
             if re.search(rf"^\.(\w+ \.)?(global|const) .* {label}\b", text, re.MULTILINE)
         ]
@@ -171,8 +175,11 @@ class Compiler:
         own = {
             path: lines[path] for path in lines.keys() & self.unit.preprocessed.files if STAND_IN not in path
         }
-        registers, spills = resources(output.log, entry)
-        return Binary(text, entry, tuple(parameters), own, 1, output.cubin, registers, spills, tuple(symbols))
+        synthetic = textures.HEADER in lines
+        registers, spills = (None, None) if synthetic else resources(output.log, entry)
+        return Binary(
+            text, entry, parameters, own, 1, output.cubin, registers, spills, tuple(symbols), synthetic
+        )
 
 
 def _is_stub(function: Declaration) -> bool:

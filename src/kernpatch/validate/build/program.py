@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kernpatch.validate.build import libraries, signature
+from kernpatch.validate.build import libraries, signature, textures
 from kernpatch.validate.build.source.declarations import Declaration
 from kernpatch.validate.build.source.headers import STAND_IN, bundled
 from kernpatch.validate.build.source.tokens import (
@@ -75,6 +75,8 @@ class Program:
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
         head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
         head.append(_limits(cut.uses) if preamble is None else preamble)
+        if fetches := textures.stand_ins(cut):
+            head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
         head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
         probe = lex(signature.description_probe(cut), cut.kernel.at)
         body = self._lay_out([*with_scopes(declarations), *probe])

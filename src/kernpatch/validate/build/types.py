@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Line = tuple[str, int]  # a path from the root, and a line counted from 1
+TEXTURE = "cudaTextureObject_t"  # how the type of a texture's handle is spelled
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Binary:
     registers: int | None = None
     spill_bytes: int | None = None
     symbols: tuple[Symbol, ...] = ()
+    synthetic: bool = False  # it computes the texels that the source fetches
 
 
 class BuildError(Exception):

@@ -10,6 +10,7 @@ from typing import Literal
 from kernpatch.analysis.launches import Launch, evaluate
 from kernpatch.recipe.expression import Number
 from kernpatch.recipe.spec import RANDOM
+from kernpatch.validate.build.types import TEXTURE
 from kernpatch.validate.infer.sites import Site, template_arguments
 from kernpatch.validate.layout import Slot, is_float, layout_of
 from kernpatch.validate.program import Program
@@ -116,12 +117,15 @@ def _variable_for(slot: Slot) -> str:
 def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | None:
     if launch.block is None:
         return None
-    scalars = {name: _variable_for(slot) for name, slot in program.slots.items() if not slot.is_buffer}
+    scalars = {name: _variable_for(slot) for name, slot in program.slots.items() if slot.is_inferred_scalar}
     nulls = set()
     parameters = program.binary.parameters
     arguments = launch.arguments if launch.arguments and len(launch.arguments) <= len(parameters) else ()
     for parameter, argument in zip(parameters, arguments, strict=False):
-        if argument.value and parameter.name in scalars:
+        if parameter.type.spelling == TEXTURE and argument.node:
+            # By what the host calls it: a variable that starts as 0 is filled in through its address.
+            scalars[parameter.name] = "texture_" + re.sub(r"\W+", "_", argument.node.text).strip("_")
+        elif argument.value and parameter.name in scalars:
             scalars[parameter.name] = argument.value.text
         elif (
             parameter.type.kind == "pointer"
@@ -139,15 +143,11 @@ def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | Non
     if changed:
         return formulas
     # A grid or a shared size that shares no variable with the rest says nothing about it.
-    tied = set(variables_in(*scalars.values(), x, y, z))
+    numbers = [text for name, text in scalars.items() if not program.slots[name].is_texture]
+    tied = set(variables_in(*numbers, x, y, z))
     if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
         formulas = replace(formulas, shared=None)
-    if (
-        grid
-        and variables_in(*grid)
-        and variables_in(*scalars.values())
-        and not tied & set(variables_in(*grid))
-    ):
+    if grid and variables_in(*grid) and variables_in(*numbers) and not tied & set(variables_in(*grid)):
         formulas = replace(formulas, grid=None)
     return formulas
 
@@ -198,7 +198,7 @@ def guessed(program: Program) -> Iterator[Geometry]:
         scalars = {
             name: str(x) if _BLOCK.match(name) else _variable_for(slot)
             for name, slot in program.slots.items()
-            if not slot.is_buffer
+            if slot.is_inferred_scalar
         }
         formulas = Formulas(None, (str(x), str(y), str(z)), None, scalars)
         yield Geometry(formulas, formulas, _variables((formulas,), program, {}))
@@ -255,6 +255,8 @@ def _variables(
         called = [name, *(slot.name.rpartition(".")[2] for slot in fed)]
         if name.startswith("sizeof_"):
             variables[name] = Variable("fixed", (_element_size(program),))
+        elif any(slot.is_texture for slot in fed):
+            variables[name] = Variable("fixed", (index + 1,))
         elif name not in whole:
             variables[name] = Variable("fixed", passed[:1] or (_real(called, index),))
         elif (

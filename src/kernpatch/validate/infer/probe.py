@@ -108,6 +108,9 @@ class Prober:
         try:
             args: dict[str, Any] = {}
             for name, slot in program.slots.items():
+                if slot.symbol and slot.is_texture:
+                    args |= {name: said.args[name]} if name in said.args else {}
+                    continue
                 if not slot.is_buffer:
                     value = evaluate(formulas.scalars[name], values)
                     args[name] = value if is_float(slot.dtype) else int(value)
