@@ -106,3 +106,35 @@ def test_a_histogram_may_go_through_all_its_bins():
     body = "  __syncthreads();\n".join(loop.format(*step) for step in steps)
     after = f"{head}  __shared__ int own[256];\n{body}}}\n"
     assert judge(before, after).verdict == "identical"
+
+
+GATHER = """
+__global__ void k(const float* x, const int* ids, const float* bias, float* y, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  float value = ids[i] < 0 ? 0.0f : x[ids[i]];
+  if (bias) value += bias[i];
+  y[i] = value;
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "case"),
+    [
+        ("if (bias) ", "", "fault", "bias null"),
+        ("ids[i] < 0 ? 0.0f : ", "", "fault", "ids with -1"),
+        ("i >= n", "i >= n || i >= 8192", "different", "n=82"),
+    ],
+)
+def test_inference_tries_what_the_change_makes_suspect(old, new, verdict, case):
+    result = judge(GATHER, edited(GATHER, old, new))
+    assert result.verdict == verdict
+    assert case in result.reason
+
+
+def test_a_mended_edge_is_a_fix():
+    before = kernel("y[i] = x[i] > 0")
+    spec = SPEC + "  cases: [{name: free}, {name: zero, args: {x: {fill: 0}}, expect: {y: 1}}]\n"
+    assert judge(before, edited(before, "> 0", ">= 0"), spec).verdict == "fixed"

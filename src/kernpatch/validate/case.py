@@ -42,6 +42,7 @@ class Judged:
     cut_short: bool = False
     hung: bool = False
     fault: Fault | None = None  # behind a verdict of `fault` or `fixed`
+    at_edge: bool = False  # the versions differ only on the edge families
 
 
 def judge_case(bench: Bench, plan: Plan, evidence: Evidence, deadline: float) -> Judged:
@@ -67,6 +68,7 @@ class _Case:
         self.same_bits = True
         self.cut_short = False
         self.hung = False
+        self.at_edge = False
         self.first = Trial(bench, plan, Draw())
         self.second = Trial(bench, plan, Draw("positive"), check=False)
 
@@ -106,6 +108,7 @@ class _Case:
             self.cut_short,
             self.hung,
             self.faults.get(verdict),
+            self.at_edge and "miss" not in self.found,
         )
 
     def _families(self) -> tuple[Family, ...]:
@@ -173,7 +176,9 @@ class _Case:
             return
         after = trial.after
         if after.faults or not all(measure.same(before.planes[n], after.planes[n]) for n in trial.outputs):
+            alike = "twins" not in self.found
             self._try(trial)
+            self.at_edge |= alike and "twins" in self.found
         else:
             self._witness(trial)
 

@@ -160,7 +160,7 @@ def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
         return rng.integers(-6, 7, count) / 2
     if family == "spread":
         most = min(1e6, float(float_info(dtype).max))
-        return rng.choice([-1, 1], count) * most ** rng.uniform(-1, 1, count)
+        return np.asarray(rng.choice([-1, 1], count) * most ** rng.uniform(-1, 1, count))
     if family == "scattered" and dtype.itemsize >= 4:
         return rng.uniform(-1000, 1000, count)  # neighbours in size are further apart than expf can bridge
     if family in ("large", "scattered"):

@@ -152,7 +152,7 @@ def _combine(result: KernelResult, cases: Sequence[Judged]) -> KernelResult:
         # A mended kernel computes something else by design, also where the original was near enough to pass.
         return (
             "equivalent"
-            if mended and case.meets_claims and case.result.verdict == "different"
+            if mended and (case.meets_claims or case.at_edge) and case.result.verdict == "different"
             else case.result.verdict
         )
 

@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
@@ -11,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from kernpatch.model.errors import KernpatchError
+from kernpatch.validate.backends.processes import interrupting
 from kernpatch.validate.kernel import Row, judge_kernel
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.prepare import Preparation
@@ -74,17 +77,27 @@ def _in_processes(job: Callable[[int], T], indices: range) -> Iterator[tuple[int
         context = multiprocessing.get_context("fork")  # a project's readers cannot be pickled
         try:
             yield from _collect(
-                ProcessPoolExecutor(min(cores(), len(indices)), context, _inherit, (job,)), _work, indices
+                ProcessPoolExecutor(min(cores(), len(indices)), context, _inherit, (job, os.getpid())),
+                _work,
+                indices,
             )
         except BrokenProcessPool:
             raise KernpatchError("a validation process was killed, perhaps for lack of memory") from None
 
 
-def _inherit(job: Callable[[int], Any]) -> None:
+def _inherit(job: Callable[[int], Any], parent: int) -> None:
     global _inherited
     _inherited = job
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)  # the parent reports an interruption
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would wait for its next job for ever."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 def _work(index: int) -> Any:
@@ -92,10 +105,17 @@ def _work(index: int) -> Any:
 
 
 def _collect(executor: Executor, job: Callable[[int], T], indices: range) -> Iterator[tuple[int, T]]:
+    others = multiprocessing.active_children()
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # idle threads at a fork
             futures = {executor.submit(job, index): index for index in indices}
         for future in as_completed(futures):
             yield futures[future], future.result()
+    except KeyboardInterrupt:  # perhaps sent to this process alone
+        for worker in set(multiprocessing.active_children()).difference(others):
+            worker.kill()
+        with interrupting():
+            executor.shutdown(cancel_futures=True)
+        raise
     finally:
         executor.shutdown(cancel_futures=True)

@@ -3,8 +3,24 @@
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import IO
+
+_running: "set[subprocess.Popen[bytes]]" = set()
+_interrupted = threading.Event()
+
+
+@contextmanager
+def interrupting() -> Iterator[None]:
+    """Pass an interrupt on to the threads that run programs: only the main thread hears the signal."""
+    _interrupted.set()
+    try:
+        for process in tuple(_running):
+            process.kill()
+        yield
+    finally:
+        _interrupted.clear()
 
 
 def run_program(
@@ -27,9 +43,13 @@ def run_program(
         timer = threading.Timer(seconds, stop)
         timer.daemon = True
         try:
+            _running.add(process)
             timer.start()
-            status = process.wait()
+            status = None if _interrupted.is_set() else process.wait()
+            if _interrupted.is_set():
+                raise KeyboardInterrupt
         finally:
+            _running.discard(process)
             timer.cancel()
             process.kill()
         log.seek(0)

@@ -11,6 +11,7 @@ from kernpatch.validate.backends.protocol import Fault, Line
 from kernpatch.validate.case import SURVIVABLE
 from kernpatch.validate.infer.geometry import Geometry
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, Footprint, Point, Prober
+from kernpatch.validate.infer.suspects import past_limits, unchecked
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
@@ -192,6 +193,11 @@ class Search:
                 self._keep(
                     f"{name}={fill}", replace(point, fills={**point.fills, name: fill}), for_lines=True
                 )
+        if self.prober.programs["before"] is not self.prober.programs["after"]:
+            usual = rich.footprint if point is rich.footprint.point else start
+            for label, other in (*past_limits(start, self.prober), *unchecked(usual, self.prober)):
+                if all(found.name != label for found in self.found):
+                    self._keep(label, _repaired(other), for_lines=False)
 
     def _grow(self, start: Footprint, name: str) -> None:
         """Make one size as long as the budget allows, with the others made small where that is needed."""
