@@ -135,6 +135,7 @@ class Bench:
             f"  sites: {(found & changed).total()} in both, {(changed - found).total()} in kernpatch alone, "
             f"{((found - changed) & refused).total()} refused by kernpatch, {lost.total()} in ast-grep alone",
             *(f"{path}:{line}" for path, line in list(lost)[:5]),
+            flush=True,
         )
         return lost.total() <= found.total() // 100
 
