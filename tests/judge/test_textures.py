@@ -70,6 +70,7 @@ def test_a_launch_with_another_texture_does_not_pass():
         ("tex3DLod<float>(t, i, 1, 2, 0)", "tex3D<float2>(t, i, 1, 2).x", "identical"),
         ("tex2DLayeredLod<float>(t, i, 1, 2, 1)", "tex2DLayeredLod<float>(t, i, 1, 2, 2)", "different"),
         ("tex1DLayered<int>(t, i, 1)", "tex1DLayered<int>(t, i, 2)", "different"),
+        ("tex1D<float>(t, i) < 1.5f", "tex1D<float>(t, i + 1) < 1.5f", "inconclusive"),
         ("tex1D<float>(t, i)", "tex1D<double>(t, i)", "fault"),
         ("tex2Dgather<float4>(t, i, 1).x", "tex2Dgather<float4>(t, i, 1).y", "skipped"),
     ],

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import FAILING, PRECEDENCE, UNPROVEN, KernelResult, Measures, Verdict
-from kernpatch.validate import pairing
+from kernpatch.validate import pairing, texels
 from kernpatch.validate.backends.protocol import Line, Unsupported
 from kernpatch.validate.case import Evidence, Judged, judge_case
 from kernpatch.validate.layout import Unplannable
@@ -127,6 +127,14 @@ def _run(work: Preparation, result: KernelResult) -> Row:
         result = doubt(result, problem)
     if not work.unchanged and (narrowing := _narrowing(work.target)):
         result = doubt(result, f"{narrowing}, and no run can show that its values always fit")
+    if not work.unchanged and result.verdict not in (*FAILING, *UNPROVEN, "fixed"):
+        compared = (plan for plan, it in zip(plans, cases, strict=False) if it.result.verdict not in UNPROVEN)
+        if texels.are_hidden(work.bench, compared):
+            result = doubt(
+                result,
+                "its results are the same with other synthetic textures; "
+                "a spec would have to state `args` with which the texels matter",
+            )
     return _with_lines(work, result, evidence)
 
 
