@@ -149,9 +149,12 @@ def test_a_codemod_that_breaks_on_one_file_refuses_only_that_file(here):
     assert not (here.root / "mods/__pycache__").exists()
 
 
-def test_a_second_run_passes_where_some_sites_were_right_from_the_start():
-    before = kernel(body="y[0] = expf(y[1]) + __expf(y[2]);")
-    testing.assert_rewrites({**EXP, "expect": 1}, before, before.replace("= expf", "= __expf"))
+def test_a_second_run_passes_where_some_sites_were_right_from_the_start(here):
+    here.write("r.yaml", FAST_EXP + "    expect: 1\n")
+    here.write("a.cu", kernel(body="y[0] = expf(y[1]) + __expf(y[2]);"))
+    assert [api.apply(api.plan("r.yaml")).status for _ in range(2)] == ["applied", "clean"]
+    (error,) = testing.run({**EXP, "expect": 1}, here.read("a.cu")).errors  # with no record of the first run
+    assert "2 in the wanted form" in error
 
 
 def test_a_second_run_passes_despite_a_lasting_refusal_until_the_files_or_the_step_change(here):

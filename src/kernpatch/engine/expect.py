@@ -28,8 +28,9 @@ def missed(
     refused, present = sum(t.refused for t in mine), sum(tallies[s].present for s in steps if not s.asserts)
     covered = [path for path in paths if any(step.covers(path) for step in steps)]
     if not found and not all(step.asserts for step in steps):
-        # More than expected is no fault here: some may have had the wanted form from the start.
-        there = present and present >= expectation.least
+        # A codemod cannot tell its own edits from code that was always right, so more is no fault there.
+        exact = all(step.literal for step in steps)
+        there = present and (expectation.met_by(present) if exact else present >= expectation.least)
         deletes = covered and all(step.codemod.deletes for step in steps)
         shown = not refused and (there or (deletes and not missing_functions(steps[0], project, covered)))
         if shown or met_before(expectation):

@@ -247,6 +247,5 @@ def _pattern(keys: PatternStep, node: Yaml, scope: Scope, name: str) -> Recipe:
             "this step does nothing: add `replace`, `insert_before`, `insert_after`, `message` or `expect`",
         )
     names = frozenset((*scope.names, name))
-    return Recipe(
-        name, steps=[Step(name, codemod, names, scope.functions, scope.globs, asserts, bool(keys.once))]
-    )
+    step = Step(name, codemod, names, scope.functions, scope.globs, asserts, bool(keys.once), literal=True)
+    return Recipe(name, steps=[step])
