@@ -130,7 +130,8 @@ class _Case:
     def _edges(self) -> list[Draw]:
         """All of them only where no difference has shown yet."""
         if not self.same_bits:
-            return [Draw("zero"), Draw("negative")] if self.plan.size <= _EDGE_SIZE else []
+            most = _SHORT if self.plan.inferred else _EDGE_SIZE  # inference has short cases too
+            return [Draw("zero"), Draw("negative")] if self.plan.size <= most else []
         buffers = self.plan.after.buffers
         read = [name for name in buffers if buffers[name].free and name not in self.first.outputs]
         alone = [Draw("zero", only=name) for name in read[:_ZEROED]] if len(read) > 1 else []
