@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from support.judging import ROW_SUM, ROW_SUM_SPEC, edited, judge
+
 BACKENDS = [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
@@ -51,3 +53,11 @@ def test_a_wrong_patch_leaves_the_tree_untouched(repo, backend, old, new, verdic
     code, rows = apply(repo, backend)
     assert (code, rows["drift_norm"]["verdict"]) == (1, verdict)
     assert repo.files() == files
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_race_of_both_versions_is_no_difference(backend):
+    racy = edited(ROW_SUM, "out[row] = sum;", "out[0] = sum + row;")
+    spec = edited(ROW_SUM_SPEC, "rows: 37, cols: 1000", "rows: 4099, cols: 3")
+    result = judge(racy, edited(racy, "float sum = 0.0f", "double sum = 0.0"), spec, backend=backend)
+    assert (result.verdict, "both versions fault" in result.reason) == ("inconclusive", True)

@@ -272,6 +272,10 @@ class _Case:
             return
         if trial.draw.scaled and reason:
             return
+        if reason and trial.before.executed is None and not trial.check and not self.first.huge:
+            # A GPU hides races, and a race that both versions have looks just like a difference.
+            self._try(Trial(self.bench, self.plan, trial.draw, check=True))
+            return
         if reason:
             self._note("twins", trial, reason)
         elif not trial.draw.scaled and (left := variables.difference(trial)):
