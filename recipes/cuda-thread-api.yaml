@@ -1,6 +1,7 @@
 name: cuda-thread-api
-description: >-
+description: |
   Replace `cudaThreadSynchronize` and the other `cudaThread` functions that CUDA 13 removed.
+
   Their `cudaDevice` twins do the same, and exist since CUDA 4.
 steps:
   - {language: cuda, match: cudaThreadSynchronize(), replace: cudaDeviceSynchronize()}

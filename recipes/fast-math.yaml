@@ -1,6 +1,7 @@
 name: fast-math
-description: >-
+description: |
   Use the hardware's approximate exponentials and logarithms in device code, and measure what that costs.
+
   Unlike nvcc's `--use_fast_math`, it leaves division, square roots, denormals and trigonometry as they are.
   Choose kernels with `--set function=NAME`.
 steps:

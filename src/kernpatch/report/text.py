@@ -79,6 +79,7 @@ def _notes(notes: Sequence[Note], colour: str) -> Iterator[str]:
 def _steps(report: Report) -> Iterator[str]:
     for step in report.steps:
         counts = f"{step.changed} changed, {step.findings} found, {step.refused} left alone"
+        counts += f", {step.present} as wanted" if step.present else ""
         yield f"  {step.name}: {'already applied' if step.already_applied else counts}"
 
 
