@@ -56,10 +56,6 @@ class AtenWalker(Walker):
             self.evaluate(child)
         return self.new(node)
 
-    def _part(self, node: Node, role: str) -> Value:
-        part = node.field(role)
-        return self.evaluate(part) if part else self.new(node)
-
     def _parenthesized_expression(self, node: Node) -> Value:
         return [self.new(node), *map(self.evaluate, node.children)][-1]
 

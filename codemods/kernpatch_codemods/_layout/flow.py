@@ -44,6 +44,10 @@ class Flow(Builder, ABC):
     @abstractmethod
     def evaluate(self, node: Node) -> Value: ...
 
+    def _part(self, node: Node, role: str) -> Value:
+        part = node.field(role)
+        return self.evaluate(part) if part else self.new(node)
+
     # Variables
 
     def _put(self, key: Hashable, value: Value | None) -> None:

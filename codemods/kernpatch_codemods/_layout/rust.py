@@ -55,10 +55,6 @@ class RustWalker(RustCalls):
                 self.evaluate(child)
         return self.new(node)
 
-    def _part(self, node: Node, role: str) -> Value:
-        part = node.field(role)
-        return self.evaluate(part) if part else self.new(node)
-
     def _inner(self, node: Node) -> Value:
         return self.evaluate(node.children[-1]) if node.children else self.new(node)
 

@@ -47,7 +47,7 @@ def audit(
         raise KernpatchError(reason)
     from kernpatch.validate.audit.run import audit as run
 
-    repository = root if isinstance(root, Repository) else Repository(root)
+    repository = Repository.of(root)
     specs = load_specs(Path(spec)) if spec is not None else []
     widening = plan(_WIDENING, paths, root=repository, settings=settings).changes
     how = settings_for(repository, backend, progress, cached=False)

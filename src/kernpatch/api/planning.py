@@ -44,7 +44,7 @@ def plan(
     override `function` and options. With `since` or `hook`, only part of the code is seen, so `expect`
     is not checked. `review` is asked about each fix.
     """
-    repository = root if isinstance(root, Repository) else Repository(root)
+    repository = Repository.of(root)
     loaded = _load(repository, recipe, settings)
     globs = expanded({glob: None for step in loaded.steps for each in step.globs for glob in each.files})
     found = repository.sources(paths, globs)

@@ -32,6 +32,10 @@ class Repository:
         )
         self.excluded = Globs(exclude=tuple(self.config.exclude))
 
+    @classmethod
+    def of(cls, root: "str | Path | Repository | None") -> "Repository":
+        return root if isinstance(root, Repository) else cls(root)
+
     @cached_property
     def extensions(self) -> Mapping[str, Language]:
         return {

@@ -103,7 +103,7 @@ def validate_change(
 
     if against is not None and patch is not None:
         raise KernpatchError("give --against or --patch, not both")
-    repository = root if isinstance(root, Repository) else Repository(root)
+    repository = Repository.of(root)
     specs = load_specs(Path(spec)) if spec is not None else []
     found = repository.sources(paths)
     named, unjudged = found.paths, dict(found.skipped) if paths else {}

@@ -67,9 +67,8 @@ def apply(
     from kernpatch import api
 
     repository = api.Repository(root, codemods or ())
-    recipe, paths = _split(repository, arguments or [])
-    hook, verdicts = _in_hook(hook, paths), parse_verdicts(allow)
-    _refuse_second_recipe(repository, [] if hook else paths)
+    recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
+    verdicts = parse_verdicts(allow)
     check_page(page)
     review = None
     if interactive:
@@ -131,9 +130,7 @@ def check(
     from kernpatch import api
 
     repository = api.Repository(root, codemods or ())
-    recipe, paths = _split(repository, arguments or [])
-    hook = _in_hook(hook, paths)
-    _refuse_second_recipe(repository, [] if hook else paths)
+    recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     check_page(page)
     with progress_bar(not quiet) as progress:
         plan = api.plan(
@@ -157,9 +154,16 @@ def check(
     sys.exit(report.exit_code)
 
 
-def _in_hook(flag: bool, paths: list[str]) -> bool:
-    """A `repo: local` hook lacks the flag, but pre-commit marks its environment and names the files."""
-    return flag or (os.environ.get("PRE_COMMIT") == "1" and bool(paths))
+def _read_arguments(
+    repository: "Repository", arguments: list[str], hook: bool
+) -> tuple[str | None, list[str], bool]:
+    """The recipe, the paths, and whether this is a hook."""
+    recipe, paths = _split(repository, arguments)
+    # A `repo: local` hook lacks the flag, but pre-commit marks its environment and names the files.
+    hook = hook or (os.environ.get("PRE_COMMIT") == "1" and bool(paths))
+    if not hook:
+        _refuse_second_recipe(repository, paths)
+    return recipe, paths, hook
 
 
 def _split(repository: "Repository", arguments: list[str]) -> tuple[str | None, list[str]]:

@@ -8,12 +8,13 @@ from kernpatch.model.verdict import PRECEDENCE, UNPROVEN, KernelResult
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
 from kernpatch.validate.build import BuildOptions, Unreached
+from kernpatch.validate.cores import cores
 from kernpatch.validate.kernel import Row, doubt, spell_lines
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.prepare import Preparation
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.target import Change, Target, left_out, named, unnamed
-from kernpatch.validate.workers import cores, judge_all
+from kernpatch.validate.workers import judge_all
 
 
 def validate(

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.processes import interrupting
+from kernpatch.validate.cores import cores
 from kernpatch.validate.kernel import Row, judge_kernel
 from kernpatch.validate.machine import Machine
 from kernpatch.validate.prepare import Preparation
@@ -23,10 +24,6 @@ from kernpatch.validate.target import Target
 T = TypeVar("T")
 _FORK_FROM = 6  # kernels; fewer gain more from sharing one process's compiles
 _inherited: Callable[[int], Any]  # in a worker process: its job
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def judge_all(

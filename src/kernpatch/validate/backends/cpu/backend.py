@@ -1,6 +1,5 @@
 """The CPU backend."""
 
-import os
 import platform
 import threading
 from contextlib import suppress
@@ -19,14 +18,11 @@ from kernpatch.validate.backends.cpu.structures import What
 from kernpatch.validate.backends.cpu.translate import translate
 from kernpatch.validate.backends.launching import buffers_of, refusal, too_much_shared
 from kernpatch.validate.backends.protocol import Extent, Fault, Launch, Probe, Run, Unsupported
+from kernpatch.validate.cores import cores
 
 MAX_TWIN_SHARED = 1 << 20
 MAX_RESIDENT_BLOCKS = 264
 PROBE_BYTES = 256 << 20
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class CpuBackend:
@@ -34,7 +30,7 @@ class CpuBackend:
     arch = 80
 
     def __init__(self, cache: Path | None = None, workers: int | None = None) -> None:
-        self._workers = workers or _cores()
+        self._workers = workers or cores()
         self.device = f"{platform.machine()} CPU, {self._workers} core{'s' * (self._workers > 1)}"
         self._compiler = Compiler(cache)
         self._prepared = lru_cache(maxsize=64)(self._prepare)

@@ -1,6 +1,5 @@
 """The kernels that a change reaches."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +25,7 @@ from kernpatch.validate.build.types import (
     Reached,
     Unreached,
 )
+from kernpatch.validate.cores import cores
 
 _INSTANCES = 3  # of each kernel
 _MORE_INSTANCES = 12  # are tried while some changed line has not been compiled
@@ -63,7 +63,7 @@ def reach(
                 key = kernel.instances[0].defined_in, kernel.instances[0].ref.base
                 if key not in kernels or (kernels[key].guessed and not kernel.guessed):
                     kernels[key] = kernel
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         for done, _ in enumerate(pool.map(lambda kernel: _examine(comparison, kernel), kernels.values()), 1):
             if progress:
                 progress(done, len(kernels))
