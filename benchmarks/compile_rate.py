@@ -14,8 +14,8 @@ from pathlib import Path
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build import Builder, BuildError, BuildOptions, KernelRef
-from kernpatch.validate.build.files import kernel_files
+from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef
+from kernpatch.validate.cuda.files import kernel_files
 
 NEEDS_NONE = "no floating type narrower than double"
 

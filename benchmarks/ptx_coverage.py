@@ -16,8 +16,8 @@ from compile_rate import sample, snapshot
 from kernpatch.syntax.project import Project
 from kernpatch.validate.backends.cpu.translate import translate
 from kernpatch.validate.backends.protocol import Unsupported
-from kernpatch.validate.build import Binary, Builder, BuildError, BuildOptions
-from kernpatch.validate.build.files import kernel_files
+from kernpatch.validate.cuda import Binary, Builder, BuildError, BuildOptions
+from kernpatch.validate.cuda.files import kernel_files
 
 
 def binaries(folder: Path, per_file: int) -> Iterator[Binary]:

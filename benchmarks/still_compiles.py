@@ -26,7 +26,7 @@ from kernpatch.engine.changeset import ChangeSet
 from kernpatch.engine.plan import Selection, plan
 from kernpatch.model.source import EXTENSIONS, decode
 from kernpatch.recipe.load import Loader
-from kernpatch.validate.build import Builder, BuildError, BuildOptions, KernelRef
+from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef
 from kernpatch.workspace.discover import disk_snapshot
 
 Trial = tuple[str, str | None, str | None]  # what was compiled, and its error before and after

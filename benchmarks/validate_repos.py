@@ -23,7 +23,7 @@ from kernpatch import api
 from kernpatch.model.verdict import UNPROVEN, KernelResult
 from kernpatch.recipe.spec import Entry, Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build import Builder, BuildOptions, flags, toolchain
+from kernpatch.validate.cuda import Builder, BuildOptions, flags, toolchain
 from kernpatch.validate.run import validate
 from kernpatch.validate.settings import Settings
 

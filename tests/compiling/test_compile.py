@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kernpatch.validate.build import BuildError, BuildOptions, KernelRef, compilers, same_code, toolchain
+from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, compilers, same_code, toolchain
 from support.building import build, builder
 
 OPTIONS = BuildOptions()

@@ -1,6 +1,6 @@
 import pytest
 
-from kernpatch.validate.build import BuildOptions
+from kernpatch.validate.cuda import BuildOptions
 from support.building import builder
 
 KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ x) {}\n"

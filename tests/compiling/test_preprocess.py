@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from kernpatch.validate.build import BuildError, BuildOptions
-from kernpatch.validate.build.source.tokens import lex, words
+from kernpatch.validate.cuda import BuildError, BuildOptions
+from kernpatch.validate.cuda.source.tokens import lex, words
 from support.building import builder
 
 CASES = [

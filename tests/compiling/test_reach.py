@@ -3,7 +3,9 @@ import pytest
 
 from kernpatch.validate.backends import open_backend
 from kernpatch.validate.backends.protocol import Buffer, Launch, Value
-from kernpatch.validate.build import BuildError, BuildOptions, KernelRef, changes, reach, same_code
+from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, same_code
+from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.reach import reach
 from support.building import builder
 
 OPTIONS = BuildOptions()

@@ -5,7 +5,7 @@ import pytest
 
 from kernpatch.validate.backends import open_backend
 from kernpatch.validate.backends.protocol import Buffer, Launch
-from kernpatch.validate.build import BuildError, same_code
+from kernpatch.validate.cuda import BuildError, same_code
 from support.building import build
 
 X = np.random.default_rng(1).uniform(0.5, 1.5, 256)

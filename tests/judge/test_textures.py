@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kernpatch.validate.trial import SYNTHETIC, Trial
+from kernpatch.validate.judge.trial import SYNTHETIC, Trial
 from support.judging import edited, judge
 
 BLUR = """
@@ -32,7 +32,7 @@ ONE_SPEC = "- {kernel: k, grid: 1, block: 256, args: {out: {shape: 256}, t: 1}}"
 
 
 def test_a_wider_sum_is_improved_and_not_timed(monkeypatch):
-    monkeypatch.setattr("kernpatch.validate.machine.Machine.time", lambda *_: 1.0)  # as a GPU would
+    monkeypatch.setattr("kernpatch.validate.cases.machine.Machine.time", lambda *_: 1.0)  # as a GPU would
     result = judge(BLUR, edited(BLUR, "float sum", "double sum"))
     assert (result.verdict, result.reference) == ("improved", "twin"), result.reason
     assert SYNTHETIC in result.notes

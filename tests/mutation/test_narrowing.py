@@ -1,6 +1,6 @@
 import pytest
 
-from kernpatch.validate.narrowing import narrowed
+from kernpatch.validate.compile.narrowing import narrowed
 
 
 @pytest.mark.parametrize(

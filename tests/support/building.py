@@ -4,7 +4,7 @@ from textwrap import dedent
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build import Builder, BuildOptions, KernelRef
+from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef
 
 
 def builder(code, cache=None):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from kernpatch.validate.build import toolchain
+from kernpatch.validate.cuda import toolchain
 
 
 def compile_with_nvcc(code, folder, *flags):

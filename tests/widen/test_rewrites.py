@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kernpatch.validate.build import toolchain
+from kernpatch.validate.cuda import toolchain
 from support.widen import HEADERS, kernel, rewrites, sides
 
 SUM = "«float s = 0.0f→double s = 0.0»;\nLOOP s += x[i];\n"

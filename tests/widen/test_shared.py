@@ -6,7 +6,7 @@ from kernpatch.engine.examples import plan_in_memory
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.recipe.load import Loader
 from kernpatch.testing import assert_rewrites, run
-from kernpatch.validate.build import Builder, BuildOptions
+from kernpatch.validate.cuda import Builder, BuildOptions
 from support.widen import STEP, kernel, rewrites, sides, stays
 
 WARP = """__device__ «float→double» warp_sum(«float→double» v) {

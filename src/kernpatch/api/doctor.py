@@ -41,7 +41,7 @@ def diagnose() -> Diagnosis:
     if lacking := missing_extra():
         return Diagnosis(_tools(), {}, dict.fromkeys(BACKENDS, lacking))
     from kernpatch.validate.backends.contract import run_contract
-    from kernpatch.validate.build import toolchain
+    from kernpatch.validate.cuda import toolchain
 
     checks: dict[str, list[Check]] = {name: run_contract(name) for name in BACKENDS}
     unusable = {}
@@ -59,7 +59,7 @@ def _tools() -> list[Tool]:
     if not missing_extra():
         from kernpatch.validate.backends.cpu.compiler import find_compiler
         from kernpatch.validate.backends.protocol import Unsupported
-        from kernpatch.validate.build import toolchain
+        from kernpatch.validate.cuda import toolchain
 
         nvrtc, nvcc = toolchain().nvrtc, toolchain().nvcc
         try:

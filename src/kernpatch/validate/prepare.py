@@ -13,22 +13,22 @@ import msgspec
 from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import Verdict
 from kernpatch.recipe.spec import Entry, LaunchKeys
-from kernpatch.validate import pairing
 from kernpatch.validate.backends.protocol import Fault
-from kernpatch.validate.build import Binary, BuildError
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.layout import Unplannable
+from kernpatch.validate.cases.machine import Machine
+from kernpatch.validate.cases.oracle import Oracle
+from kernpatch.validate.cases.plan import Plan, cases_of, given, make_plans, stated_bytes
+from kernpatch.validate.cases.program import Program
+from kernpatch.validate.compile import pairing
+from kernpatch.validate.cuda import Binary, BuildError
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.entry import Unlaunchable
-from kernpatch.validate.infer.sites import Site, plain_name
-from kernpatch.validate.inputs import Draw
-from kernpatch.validate.layout import Unplannable
+from kernpatch.validate.judge.trial import SYNTHETIC, VERSIONS, Bench, Trial, Version
 from kernpatch.validate.lazy import lazy
-from kernpatch.validate.machine import Machine
-from kernpatch.validate.oracle import Oracle
-from kernpatch.validate.plan import Plan, cases_of, given, make_plans, stated_bytes
-from kernpatch.validate.program import Program
+from kernpatch.validate.select.sites import Site, plain_name
+from kernpatch.validate.select.target import Target, blaming
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Target, blaming
-from kernpatch.validate.trial import SYNTHETIC, VERSIONS, Bench, Trial, Version
 
 _FEW = 4  # elements
 _THREADS_A_SECOND = {False: 2e8, True: 2e11}  # of an empty kernel on a CPU and a GPU: no real one is faster

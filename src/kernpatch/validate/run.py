@@ -7,13 +7,13 @@ from dataclasses import replace
 from kernpatch.model.verdict import PRECEDENCE, UNPROVEN, KernelResult
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.build import BuildOptions, Unreached
+from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cores import cores
-from kernpatch.validate.kernel import Row, doubt, spell_lines
-from kernpatch.validate.machine import Machine
+from kernpatch.validate.cuda import BuildOptions, Unreached
+from kernpatch.validate.judge.kernel import Row, doubt, spell_lines
 from kernpatch.validate.prepare import Preparation
+from kernpatch.validate.select.target import Change, Target, left_out, named, unnamed
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Change, Target, left_out, named, unnamed
 from kernpatch.validate.workers import judge_all
 
 

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.processes import interrupting
+from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cores import cores
-from kernpatch.validate.kernel import Row, judge_kernel
-from kernpatch.validate.machine import Machine
+from kernpatch.validate.judge.kernel import Row, judge_kernel
 from kernpatch.validate.prepare import Preparation
+from kernpatch.validate.select.target import Target
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Target
 
 T = TypeVar("T")
 _FORK_FROM = 6  # kernels; fewer gain more from sharing one process's compiles

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernpatch.validate.inputs import Draw, Family
-from kernpatch.validate.layout import Array, is_float
-from kernpatch.validate.measure import Error, measurable, wide
-from kernpatch.validate.plan import Plan
-from kernpatch.validate.trial import Trial
+from kernpatch.validate.cases.inputs import Draw, Family
+from kernpatch.validate.cases.layout import Array, is_float
+from kernpatch.validate.cases.measure import Error, measurable, wide
+from kernpatch.validate.cases.plan import Plan
+from kernpatch.validate.judge.trial import Trial
 
 _ENOUGH_VALUES = 64
 _MOST_DRAWS = 32

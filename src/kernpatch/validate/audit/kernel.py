@@ -8,20 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from kernpatch.model.errors import OptionError
-from kernpatch.validate import compare
-from kernpatch.validate.accuracy import MAX_ULP
 from kernpatch.validate.audit.errors import Reading, readings
 from kernpatch.validate.audit.results import AuditedKernel, Hazard, Origin
 from kernpatch.validate.backends.protocol import Fault, Unsupported
-from kernpatch.validate.build import BuildError
-from kernpatch.validate.inputs import Draw
-from kernpatch.validate.layout import Unplannable, is_float
-from kernpatch.validate.machine import Machine, describe
-from kernpatch.validate.plan import Plan
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.layout import Unplannable, is_float
+from kernpatch.validate.cases.machine import Machine, describe
+from kernpatch.validate.cases.plan import Plan
+from kernpatch.validate.cuda import BuildError
+from kernpatch.validate.judge import compare
+from kernpatch.validate.judge.accuracy import MAX_ULP
+from kernpatch.validate.judge.trial import SYNTHETIC, Trial
 from kernpatch.validate.prepare import Decided, Preparation
+from kernpatch.validate.select.target import Change, Target, blaming
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Change, Target, blaming
-from kernpatch.validate.trial import SYNTHETIC, Trial
 
 
 def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:

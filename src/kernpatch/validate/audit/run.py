@@ -10,13 +10,13 @@ from kernpatch.engine.changeset import ChangeSet
 from kernpatch.recipe.spec import Spec
 from kernpatch.validate.audit.kernel import audit_kernel
 from kernpatch.validate.audit.results import AuditedKernel
-from kernpatch.validate.build import BuildError, BuildOptions, KernelRef, Reached
-from kernpatch.validate.build.change.compare import located
-from kernpatch.validate.build.files import kernel_files
-from kernpatch.validate.machine import Machine
+from kernpatch.validate.cases.machine import Machine
+from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, Reached
+from kernpatch.validate.cuda.files import kernel_files
 from kernpatch.validate.prepare import Preparation
+from kernpatch.validate.select.compare import located
+from kernpatch.validate.select.target import Change, Target, named
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.target import Change, Target, named
 from kernpatch.validate.workers import share_out
 
 

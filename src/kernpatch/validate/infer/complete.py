@@ -11,16 +11,16 @@ from kernpatch.recipe import expression
 from kernpatch.recipe.spec import Case, Entry
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import Fault, Line
+from kernpatch.validate.cases.machine import describe
+from kernpatch.validate.cases.plan import Given, cases_of, dim3, given, resolve_sizes
+from kernpatch.validate.cases.program import Program
 from kernpatch.validate.infer import geometry as geometries
 from kernpatch.validate.infer.entry import Keys, cases_for, hoist
 from kernpatch.validate.infer.geometry import Geometry, Variable, variables_in
 from kernpatch.validate.infer.probe import Prober
 from kernpatch.validate.infer.search import Found, Search
-from kernpatch.validate.infer.sites import Site
-from kernpatch.validate.machine import describe
-from kernpatch.validate.plan import Given, cases_of, dim3, given, resolve_sizes
-from kernpatch.validate.program import Program
-from kernpatch.validate.trial import Version
+from kernpatch.validate.judge.trial import Version
+from kernpatch.validate.select.sites import Site
 
 _MOST_SITES = 4
 GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"

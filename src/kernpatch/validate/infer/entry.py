@@ -9,10 +9,10 @@ from typing import Any
 from kernpatch.recipe import expression
 from kernpatch.recipe.expression import ExpressionError, Number
 from kernpatch.recipe.spec import RANDOM
+from kernpatch.validate.cases.plan import Given, Side, sized
 from kernpatch.validate.infer.geometry import Formulas
 from kernpatch.validate.infer.probe import Footprint, Point, Prober
 from kernpatch.validate.infer.search import Found
-from kernpatch.validate.plan import Given, Side, sized
 
 Keys = dict[str, Any]
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach

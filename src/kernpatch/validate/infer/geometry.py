@@ -10,10 +10,10 @@ from typing import Literal
 from kernpatch.analysis.launches import Launch, evaluate
 from kernpatch.recipe.expression import Number
 from kernpatch.recipe.spec import RANDOM
-from kernpatch.validate.build.types import TEXTURE
-from kernpatch.validate.infer.sites import Site, template_arguments
-from kernpatch.validate.layout import Slot, is_float, layout_of
-from kernpatch.validate.program import Program
+from kernpatch.validate.cases.layout import Slot, is_float, layout_of
+from kernpatch.validate.cases.program import Program
+from kernpatch.validate.cuda.types import TEXTURE
+from kernpatch.validate.select.sites import Site, template_arguments
 
 Role = Literal["size", "stride", "rank", "flag", "block", "fixed"]
 Triple = tuple[str, str, str]

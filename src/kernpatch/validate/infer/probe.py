@@ -14,13 +14,13 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import Dim3, Fault, Line, Unsupported
+from kernpatch.validate.cases.inputs import Draw, make_inputs
+from kernpatch.validate.cases.layout import is_float, layout_of
+from kernpatch.validate.cases.measure import differs, wide
+from kernpatch.validate.cases.plan import Given, Side, layouts_of, make_side, sized
+from kernpatch.validate.cases.program import Program
 from kernpatch.validate.infer.geometry import Formulas, Geometry, thread_limit
-from kernpatch.validate.inputs import Draw, make_inputs
-from kernpatch.validate.layout import is_float, layout_of
-from kernpatch.validate.measure import differs, wide
-from kernpatch.validate.plan import Given, Side, layouts_of, make_side, sized
-from kernpatch.validate.program import Program
-from kernpatch.validate.trial import Version
+from kernpatch.validate.judge.trial import Version
 
 _PATTERN = 12288  # elements that repeat through a probed buffer
 _FREE_GRID = (3, 2, 2)  # along an axis on which nothing stops the kernel

@@ -8,10 +8,10 @@ from itertools import islice
 
 from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.protocol import Fault, Line
-from kernpatch.validate.case import SURVIVABLE
 from kernpatch.validate.infer.geometry import Geometry
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, Footprint, Point, Prober
 from kernpatch.validate.infer.suspects import past_limits, unchecked
+from kernpatch.validate.judge.case import SURVIVABLE
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from kernpatch.validate.cases.layout import layout_of
 from kernpatch.validate.infer.probe import SMALL, Footprint, Point, Prober
-from kernpatch.validate.layout import layout_of
 
 _LIMIT = re.compile(r"\b(?:setp|and|min|rem)\.[\w.]*[bsu]\d\d\s[^;]*, (\d{4,6});")
 _SIGN_TEST = re.compile(r"\bsetp\.\w+\.[bs](?:32|64)\s[^;]*, (?:0|-1);")

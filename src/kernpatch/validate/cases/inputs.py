@@ -1,0 +1,193 @@
+"""Seeded buffer contents that both versions and their twins can hold exactly."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.random import Generator
+
+from kernpatch.model.errors import OptionError
+from kernpatch.recipe import expression
+from kernpatch.recipe.spec import RANDOM
+from kernpatch.validate.cases.layout import Array, DType, Layout, Planes, float_info, is_float
+from kernpatch.validate.cases.plan import Contents, Side
+
+Family = Literal[
+    "normal", "positive", "cancelling", "constant", "large", "scattered", "zero", "negative", "tied", "spread"
+]
+FAMILIES: tuple[Family, ...] = ("normal", "positive", "cancelling", "constant", "large")
+# These show whether the versions differ; they measure no errors.
+EDGES: tuple[Family, ...] = ("zero", "negative", "tied", "spread")
+CHUNK = 1 << 20  # long arrays are worked on in pieces, so that temporaries stay small
+
+_FUNCTIONS: Mapping[str, Callable[..., Any]] = {
+    **{
+        name: getattr(np, name)
+        for name in "abs floor ceil round sqrt exp log log2 sin cos tan tanh where".split()  # noqa: SIM905
+    },
+    "ceil_div": expression.FUNCTIONS["ceil_div"],
+    "next_power_of_two": lambda a: (2 ** np.ceil(np.log2(np.maximum(a, 1)))).astype(np.int64),
+    "min": lambda *values: reduce(np.minimum, values),
+    "max": lambda *values: reduce(np.maximum, values),
+}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One choice of inputs for a case."""
+
+    family: Family = "normal"
+    seed: int = 0
+    scaled: bool = False  # given values are all scaled by one factor near 1, which changes their rounding
+    only: str | None = None  # the one buffer that is of this family; the others are normal
+
+    @property
+    def stress(self) -> bool:
+        """Whether these inputs are ill-conditioned on purpose."""
+        return self.family not in ("normal", "positive")
+
+    def generator(self, name: str) -> Generator:
+        family = get_args(Family).index(self.family)
+        return np.random.default_rng([family, self.seed, zlib.crc32(name.encode())])
+
+
+def is_random(side: Side) -> bool:
+    fills = (contents.fill for contents in side.buffers.values() if contents.fill is not None)
+    return any(expression.names(fill) & set(RANDOM) for fill in fills)
+
+
+def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Draw) -> dict[str, Array]:
+    planes: dict[str, Array] = {}
+    pending = dict(side.buffers)
+    while pending:
+        ready = [name for name, it in pending.items() if not expression.names(it.fill or 0) & pending.keys()]
+        if not ready:
+            raise OptionError(f"the fill of `{next(iter(pending))}` depends on itself", "args")
+        for name in ready:
+            contents = pending.pop(name)
+            for index, plane in enumerate(layouts[name][0].planes):
+                dtypes = [layout.planes[index].dtype for layout in layouts[name]]
+                count, key = contents.count * plane.count, name + plane.suffix
+                if contents.free:
+                    own = Draw() if draw.only not in (None, name) else draw
+                    planes[key] = _choose(dtypes, count, _index_bound(side), own, own.generator(key))
+                else:
+                    rng = replace(draw, family="normal").generator(key)  # a fill is the same in every family
+                    planes[key] = compute(contents, count, dtypes, side, planes, rng)
+    if draw.scaled:
+        factor = draw.generator("").uniform(0.75, 1)
+        for name in side.buffers:
+            if is_float(planes.get(name, np.empty(0, int)).dtype):
+                dtypes = [layout.planes[0].dtype for layout in layouts[name]]
+                planes[name] = _narrow(planes[name].astype(np.float64) * factor, dtypes)
+    return planes
+
+
+def compute(
+    contents: Contents, count: int, dtypes: list[DType], side: Side, earlier: Planes, rng: Generator
+) -> Array:
+    """The values that a spec gives."""
+    if contents.data is not None:
+        return _narrow(np.asarray(contents.data), dtypes)
+    fill = contents.fill
+    assert fill is not None
+    used = expression.names(fill)
+    expression.check(fill, (*side.values, *earlier, "i", *RANDOM))
+
+    def piece(start: int, stop: int) -> Any:
+        values: dict[str, Any] = dict(side.values)
+        index = np.arange(start, stop if used else start)
+        for name in sorted(used):
+            if name in earlier:
+                source = earlier[name]
+                taken = source.take(index, mode="wrap") if source.size else np.zeros(index.size)
+                values[name] = taken.astype(np.float64 if is_float(source.dtype) else np.int64)
+            elif name == "i":
+                values[name] = index
+            elif name in RANDOM and name not in values:
+                values[name] = (rng.standard_normal if name == "normal" else rng.random)(index.size)
+        return expression.evaluate(fill, values, _FUNCTIONS)
+
+    return _in_pieces(piece, count, dtypes)
+
+
+def _in_pieces(piece: Callable[[int, int], Any], count: int, dtypes: list[DType]) -> Array:
+    result = np.empty(count, dtypes[0])
+    with np.errstate(all="ignore"):
+        for start in range(0, count, CHUNK):
+            stop = min(start + CHUNK, count)
+            result[start:stop] = _narrow(np.asarray(piece(start, stop)), dtypes)
+    return result
+
+
+def _narrow(values: Array, dtypes: list[DType]) -> Array:
+    """Round through every version's type, ending in the first."""
+    with np.errstate(all="ignore"):
+        for dtype in reversed(dtypes):
+            if values.dtype != dtype:
+                values = (values if values.dtype.kind in "fiub" else values.astype(np.float64)).astype(dtype)
+    return values
+
+
+def _index_bound(side: Side) -> int:
+    """Integers under this are likely to be valid indices, whatever they index."""
+    lengths = [length for contents in side.buffers.values() for length in contents.shape]
+    lengths += [value for value in side.scalars.values() if isinstance(value, int)]
+    return min((length for length in lengths if length > 1), default=2)
+
+
+def _choose(dtypes: list[DType], count: int, bound: int, draw: Draw, rng: Generator) -> Array:
+    """Outputs get such values too: unlike NaN they poison a store that is lost and leave `+=` comparable."""
+    dtype = min(dtypes, key=lambda dtype: dtype.itemsize)
+    if draw.family == "zero":
+        return np.zeros(count, dtypes[0])
+    if draw.family == "constant":
+        return _narrow(np.full(count, rng.uniform(0.1, 0.9) if is_float(dtype) else 1), dtypes)
+    if is_float(dtype):
+        return _in_pieces(lambda a, b: _floats(draw.family, b - a, dtype, rng), count, dtypes)
+    return _in_pieces(lambda a, b: _integers(draw.family, b - a, dtype, bound, rng), count, dtypes)
+
+
+def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
+    if family == "positive":
+        return rng.uniform(2**-6, 1, count)
+    if family == "negative":
+        return -rng.uniform(110, 220, count)  # expf of these is zero
+    if family == "tied":
+        return rng.integers(-6, 7, count) / 2
+    if family == "spread":
+        most = min(1e6, float(float_info(dtype).max))
+        return np.asarray(rng.choice([-1, 1], count) * most ** rng.uniform(-1, 1, count))
+    if family == "scattered" and dtype.itemsize >= 4:
+        return rng.uniform(-1000, 1000, count)  # neighbours in size are further apart than expf can bridge
+    if family in ("large", "scattered"):
+        limit = min(120, float(float_info(dtype).max))  # expf overflows past 88.7
+        return rng.uniform(-limit, limit, count)
+    values = rng.standard_normal(count)
+    if family == "cancelling":
+        half = count // 2
+        values[half : 2 * half] = -values[:half]
+        values[2 * half :] *= 0.01
+        values += 1e-4 * rng.standard_normal(count)
+        rng.shuffle(values)  # so that no order of summing is favoured
+    return values
+
+
+def _integers(family: Family, count: int, dtype: DType, bound: int, rng: Generator) -> Array:
+    if dtype.kind == "b":
+        return rng.integers(0, 2, count)
+    if family in ("normal", "tied"):
+        return rng.integers(0, min(bound, 64 if dtype.itemsize == 1 else 1 << 15), count)
+    if dtype.itemsize == 1:
+        # Without bit 6, bytes that are read as floating-point numbers are finite.
+        return rng.integers(0, 256, count) & (0xFF if family == "large" else 0xBF)
+    if family == "spread" and dtype.kind == "u":  # a signed type would overflow, which is undefined
+        return rng.integers(0, 1 << 8 * dtype.itemsize, count, dtype)
+    if family == "negative" and dtype.kind == "i":
+        return rng.integers(-100, 0, count)
+    if family == "large":
+        return rng.integers(0, 1 << min(8 * dtype.itemsize - 1, 40), count)
+    return rng.integers(-100 if family == "cancelling" and dtype.kind == "i" else 0, 100, count)

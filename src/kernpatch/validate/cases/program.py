@@ -1,0 +1,92 @@
+"""One compiled kernel, and how its arguments get to a backend and back."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernpatch.validate.backends.protocol import Buffer, Launch, Run, Value
+from kernpatch.validate.cases.layout import Array, Planes, Slot, layout_of, slots_of
+from kernpatch.validate.cases.plan import Side
+from kernpatch.validate.cuda import same_code
+from kernpatch.validate.cuda.types import Binary
+from kernpatch.validate.lazy import lazy
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    binary: Binary
+
+    @lazy
+    def slots(self) -> Mapping[str, Slot]:
+        return slots_of(self.binary.parameters, self.binary.symbols)
+
+    def uses(self, pattern: str) -> bool:
+        """Whether the PTX holds this regular expression."""
+        return re.search(pattern, self.binary.ptx) is not None
+
+    @property
+    def dynamic_shared(self) -> bool:
+        return self.uses(r"\.extern\s+\.shared")
+
+    @lazy
+    def takes_tickets(self) -> bool:
+        """Whether it uses what an atomic counter returns, so that scheduling decides where results land."""
+        tickets = re.findall(r"\batom\.[\w.]*(?:add|inc)\.[us]\d+\s+(%\w+)", self.binary.ptx)
+        return any(len(re.findall(rf"{ticket}\b", self.binary.ptx)) > 1 for ticket in tickets)
+
+    def same_code(self, other: "Program") -> bool:
+        return (
+            same_code(self.binary, other.binary)
+            and list(self.slots) == list(other.slots)
+            and self.binary.shared_scale == other.binary.shared_scale
+        )
+
+    def renamed(self, names: Mapping[str, str]) -> "Program":
+        parameters = tuple(replace(p, name=names.get(p.name, p.name)) for p in self.binary.parameters)
+        return Program(replace(self.binary, parameters=parameters))
+
+    def launch(self, side: Side, inputs: Planes, seconds: float) -> Launch:
+        binary = self.binary
+        data = {p.name: bytearray(p.type.size) for p in binary.parameters}
+        symbols = {s.name: bytearray(s.type.size) for s in binary.symbols}
+        pointers: dict[str, dict[int, Buffer]] = {name: {} for name in data}
+        for slot in self.slots.values():
+            if slot.name in side.buffers:
+                array = layout_of(slot, side.buffers[slot.name].dtype).pack(slot.name, inputs)
+                if not slot.symbol:
+                    pointers[slot.owner][slot.offset] = Buffer(slot.name, array)
+                    continue
+                raw = array.tobytes()[: slot.type.size]
+            elif slot.name in side.scalars:
+                raw = np.array(side.scalars[slot.name]).astype(slot.dtype).tobytes()
+            elif slot.is_texture:
+                raw = np.uint64(zlib.crc32(slot.name.encode()) + 1).tobytes()
+            else:
+                continue  # a null pointer
+            (symbols if slot.symbol else data)[slot.owner][slot.offset : slot.offset + len(raw)] = raw
+        args = [
+            pointers[p.name][0]
+            if p.type.kind == "pointer" and pointers[p.name]
+            else Value(bytes(data[p.name]), pointers[p.name])
+            for p in binary.parameters
+        ]
+        return Launch(
+            binary.ptx,
+            binary.entry,
+            side.grid,
+            side.block,
+            side.shared * binary.shared_scale,
+            args,
+            binary.cubin,
+            {symbol.label: bytes(symbols[symbol.name]) for symbol in binary.symbols},
+            seconds,
+        )
+
+    def outputs(self, side: Side, run: Run) -> dict[str, Array]:
+        planes: dict[str, Array] = {}
+        for name, data in run.buffers.items():
+            planes |= layout_of(self.slots[name], side.buffers[name].dtype).unpack(name, data)
+        return planes

@@ -1,0 +1,191 @@
+"""From a cut to a binary."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from kernpatch.validate.cuda import ptx, signature, textures
+from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
+from kernpatch.validate.cuda.program import Error, Program
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.cuda.source.headers import STAND_IN
+from kernpatch.validate.cuda.source.tokens import lex, spell, unclosed
+from kernpatch.validate.cuda.source.unit import Cut, Unit
+from kernpatch.validate.cuda.toolchain import toolchain
+from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Parameter, Symbol
+
+_ATTEMPTS = 4
+_SHOWN = 3
+_BROKEN = "broken "
+_UNKNOWN_NAME = re.compile(
+    r"is undefined|has no member|must be a class or namespace|is not a template|type name"
+)
+# Errors that follow from another: an unknown type in the first parameter, a kernel that cannot be named.
+_CONSEQUENCE = re.compile(
+    r'does not apply here|incomplete type "void"|_kp::(pointer_to|describe|Writer)|__nv_name_map'
+)
+_CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles cuts of one unit."""
+
+    unit: Unit
+    options: BuildOptions
+    cache: Path | None
+    machine_code: bool = False
+
+    def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
+        tools = toolchain()
+        # Such a kernel runs on into the host code after it, and the compiler would complain of that.
+        if bracket := unclosed(cut.kernel.tokens):
+            raise BuildError("compile", f"{bracket.path}:{bracket.line}: `{bracket.text}` has no partner")
+        if launch := next((t for d in cut.own if d.is_kernel for t in d.tokens if t.text == "<<<"), None):
+            raise BuildError(
+                "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"
+            )
+        if tools.nvrtc is None:
+            if tools.nvcc is None:
+                raise BuildError("toolchain", str(tools.problem))
+            return self._with("nvcc", cut, preamble)
+        try:
+            return self._with("nvrtc", cut, preamble)
+        except BuildError as error:
+            if tools.problem:
+                raise BuildError("toolchain", f"{tools.problem} ({error})") from None
+            if not (tools.nvcc and self._real_headers_may_help(cut, error)):
+                raise
+            try:
+                return self._with("nvcc", cut, preamble)
+            except BuildError:
+                raise error from None
+
+    def _real_headers_may_help(self, cut: Cut, error: BuildError) -> bool:
+        libraries = not cut.uses.isdisjoint(("std", "thrust", "cub", "cuda"))
+        driver = any(
+            re.match(r"CU[a-z_]|cu[a-z]*[A-Z]", name) for name in re.findall(r'"(\w+)"', error.message)
+        )
+        return (libraries or driver) and _UNKNOWN_NAME.search(error.message) is not None
+
+    def _with(self, compiler: Literal["nvrtc", "nvcc"], cut: Cut, preamble: str | None) -> Binary:
+        """The cut goes by names, so it may hold code that the kernel never uses, and that does not compile.
+
+        Such a function gets a body that shows in the PTX, so that its error counts if it is used after all.
+        """
+        first: list[Error] = []
+        set_aside: list[Error] = []
+        for _ in range(_ATTEMPTS):
+            program = Program(self.unit, cut, preamble=preamble, real_headers=compiler == "nvcc")
+            names = (spell(cut.expression), *signature.symbol_names(signature.symbols(cut)))
+            job = Job(compiler, program.text, self._flags(cut), self.options.arch, names, self.machine_code)
+            output = compile_job(job, self.cache)
+            if output.ptx:
+                used = [
+                    set_aside[int(mark.split()[1])]
+                    for mark in ptx.marks(output.ptx)
+                    if mark.startswith(_BROKEN)
+                ]
+                if used:
+                    raise self._failure(used, "")
+                return self._read(program, output)
+            errors = program.errors(output.log)
+            first = first or errors
+            smaller = self._without(cut, errors, set_aside, preamble is not None)
+            if smaller is None:
+                break
+            cut = smaller
+        raise self._failure(first, output.log)
+
+    def _flags(self, cut: Cut) -> tuple[str, ...]:
+        flags = [
+            f
+            for f in self.options.flags
+            if not re.match(r"-include=|--?std=|--?(default-device|device-as)", f)
+        ]
+        newer = (
+            any(re.fullmatch(r"--?std=\w+\+\+2.", flag) for flag in self.options.flags) or cut.uses & _CXX20
+        )
+        wide = ["--device-int128"] * any("__int128" in name for name in cut.uses)
+        return (f"-std=c++{20 if newer else 17}", *wide, *flags)
+
+    def _without(self, cut: Cut, errors: Sequence[Error], set_aside: list[Error], twin: bool) -> Cut | None:
+        """The cut without the code that holds `errors`; None if that cannot help."""
+        changes: dict[Declaration, Declaration | None] = {}
+        for error in errors:
+            holders = [d for d in cut.own if any(token.place == error.place for token in d.tokens)]
+            if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
+                continue
+            for holder in holders:
+                if holder.kind != "function":
+                    # With all of its name, or the kernel might quietly get another specialisation.
+                    changes |= {d: None for d in cut.own if d is holder or (d.name and d.name == holder.name)}
+                elif "constexpr" in holder.head:
+                    changes |= {d: None for d in cut.own if d.name == holder.name}
+                elif not (twin or self.unit.missing):
+                    return None  # it is wrong whether or not this kernel calls it
+                elif (
+                    holder.body_at is None
+                    or error.place < holder.tokens[holder.body_at].place
+                    or _is_stub(holder)
+                ):
+                    changes[holder] = None  # its parameters are of types that the kernel cannot have
+                elif holder not in changes:
+                    body = lex(f"{{ {ptx.mark(f'{_BROKEN}{len(set_aside)}')} }}", holder.at)
+                    changes[holder] = holder.rewritten([*holder.tokens[: holder.body_at], *body])
+                    set_aside.append(error)
+        kept = [found for d in cut.declarations if (found := d if d.is_kernel else changes.get(d, d))]
+        return replace(cut, declarations=kept) if changes else None
+
+    def _failure(self, errors: Sequence[Error], log: str) -> BuildError:
+        causes = [error for error in errors if not _CONSEQUENCE.search(str(error))]
+        if errors and not causes and "_kp::pointer_to" in errors[0].message:
+            causes = [replace(errors[0], message="the template arguments do not fit this kernel")]
+        errors = causes or errors
+        lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or log.strip().splitlines()[:_SHOWN]
+        if any(_UNKNOWN_NAME.search(line) for line in lines):
+            lines += self.unit.preprocessed.errors[:1]
+            if self.unit.missing:
+                lines.append(f"headers not found (see `include_dirs`): {', '.join(self.unit.missing[:5])}")
+        return BuildError("compile", "\n".join(lines))
+
+    def _read(self, program: Program, output: Output) -> Binary:
+        cut = program.cut
+        text = ptx.without_unused_variables(program.with_paths(output.ptx))
+        types = signature.described_types(output.ptx)
+        entry = (
+            output.labels[0] if output.labels else max(ptx.entries(text), key=lambda e: cut.kernel.name in e)
+        )
+        variables = [(variable, name) for variable in signature.symbols(cut) for name in variable.names]
+        count = len(types) - len(variables)
+        handles = textures.handle_names(cut)
+        parameters = tuple(
+            Parameter(name, textures.marked(name, type_, handles))
+            for name, type_ in zip(signature.parameter_names(cut.kernel, count), types, strict=False)
+        )
+        labels = output.labels[1:] or [_label(text, name) for _, name in variables]
+        symbols = [
+            Symbol(name, label, textures.marked(name, type_, handles), "__constant__" in variable.head)
+            for (variable, name), label, type_ in zip(variables, labels, types[count:], strict=True)
+            if re.search(rf"^\.(\w+ \.)?(global|const) .* {label}\b", text, re.MULTILINE)
+        ]
+        lines = ptx.compiled_lines(text)
+        own = {
+            path: lines[path] for path in lines.keys() & self.unit.preprocessed.files if STAND_IN not in path
+        }
+        synthetic = textures.HEADER in lines
+        registers, spills = (None, None) if synthetic else resources(output.log, entry)
+        return Binary(
+            text, entry, parameters, own, 1, output.cubin, registers, spills, tuple(symbols), synthetic
+        )
+
+
+def _is_stub(function: Declaration) -> bool:
+    return any(ptx.marks(token.text) and _BROKEN in token.text for token in function.tokens)
+
+
+def _label(text: str, name: str) -> str:
+    found = re.search(rf"\b_Z\w*{len(name)}{name}E?\b", text)
+    return found[0] if found else name

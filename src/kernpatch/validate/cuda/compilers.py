@@ -1,0 +1,154 @@
+"""Running NVRTC or nvcc on one self-contained source, at most once for the same content."""
+
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from kernpatch.validate.cuda.toolchain import toolchain
+from kernpatch.validate.cuda.types import BuildError
+
+_IN_MEMORY = 2000
+_NVCC_SECONDS = 300
+
+
+class Job(msgspec.Struct, frozen=True):
+    compiler: Literal["nvrtc", "nvcc"]
+    source: str
+    flags: tuple[str, ...]
+    arch: int
+    names: tuple[str, ...]  # the kernel, then variables, as C++ spells them
+    machine_code: bool
+
+
+class Output(msgspec.Struct, frozen=True):
+    ptx: str  # empty if the compiler rejected the source
+    log: str
+    labels: tuple[str, ...] = ()  # the job's names as the PTX has them; nvcc gives none
+    cubin: bytes | None = None
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.output: Output | None = None
+
+
+# Shared by all builders: the twins of two versions are often the same text.
+_slots: OrderedDict[str, _Slot] = OrderedDict()
+_slots_lock = threading.Lock()
+
+
+def compile_job(job: Job, cache: Path | None) -> Output:
+    tools = toolchain()
+    identity = (job, tools.nvrtc, [str(path) for path in (*tools.include_dirs, tools.nvcc)])
+    key = hashlib.sha256(msgspec.msgpack.encode(identity)).hexdigest()
+    with _slots_lock:
+        slot = _slots.setdefault(key, _Slot())
+        if len(_slots) > _IN_MEMORY:
+            _slots.popitem(last=False)
+    with slot.lock:
+        stored = _load(cache / key) if cache and not slot.output else None
+        slot.output = slot.output or stored or (_nvrtc if job.compiler == "nvrtc" else _nvcc)(job)
+        # A failure may be the machine's, so it is not kept for another day.
+        if cache and not stored and slot.output.ptx:
+            _store(cache / key, slot.output)
+        return slot.output
+
+
+def _load(file: Path) -> Output | None:
+    try:
+        data = file.read_bytes()
+        whole = hashlib.sha256(data[32:]).digest() == data[:32]
+        return msgspec.msgpack.decode(data[32:], type=Output) if whole else None
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _store(file: Path, output: Output) -> None:
+    with suppress(OSError):  # a read-only cache only costs time
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as temporary:
+            data = msgspec.msgpack.encode(output)
+            temporary.write(hashlib.sha256(data).digest() + data)
+        os.replace(temporary.name, file)
+
+
+def _nvrtc(job: Job) -> Output:
+    from cuda.bindings import nvrtc
+
+    def fetch(size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
+        data = bytearray(size(program)[1] or 0)
+        if data:
+            get(program, data)
+        return bytes(data)
+
+    def text(size: Callable[..., Any], get: Callable[..., Any]) -> str:
+        return fetch(size, get).rstrip(b"\0").decode(errors="replace")
+
+    target = (
+        [f"-arch=sm_{job.arch}", "--ptxas-options=-v"] if job.machine_code else [f"-arch=compute_{job.arch}"]
+    )
+    if job.machine_code and toolchain().version >= (12, 9):
+        target.append("--no-cache")  # a hit in the driver's cache would come without the register count
+    folders = [f"-I{folder}" for folder in toolchain().include_dirs]
+    flags = [
+        os.fsencode(flag) for flag in (*target, "-lineinfo", "-default-device", "-w", *folders, *job.flags)
+    ]
+    _, program = nvrtc.nvrtcCreateProgram(job.source.encode(), b"/kernpatch.cu", 0, [], [])
+    try:
+        names = [f"&{name}".encode() for name in job.names]
+        for name in names:
+            nvrtc.nvrtcAddNameExpression(program, name)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return Output("", log or status.name)
+        labels = tuple(nvrtc.nvrtcGetLoweredName(program, name)[1].decode() for name in names)
+        cubin = fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN) if job.machine_code else None
+        return Output(text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), log, labels, cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _nvcc(job: Job) -> Output:
+    tools = toolchain()
+    common = [str(tools.nvcc), f"-arch=sm_{job.arch}", "-lineinfo", "-w", *job.flags]
+    steps = [[*common, "--expt-relaxed-constexpr", "--extended-lambda", "-ptx", "kernel.cu"]]
+    steps[0] += [f"-I{folder}" for folder in tools.include_dirs]
+    if job.machine_code:
+        steps.append([*common, "-Xptxas=-v", "-cubin", "kernel.ptx"])
+    with tempfile.TemporaryDirectory(prefix="kernpatch-") as name:
+        folder = Path(name)
+        (folder / "kernel.cu").write_text(
+            f"{job.source}\nauto kp_kernel = &{job.names[0]};\n", encoding="utf-8"
+        )
+        for step in steps:
+            try:
+                done = subprocess.run(
+                    step, cwd=folder, capture_output=True, text=True, errors="replace", timeout=_NVCC_SECONDS
+                )
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise BuildError("toolchain", f"nvcc did not finish: {error}") from error
+            log = done.stdout + done.stderr
+            if done.returncode:
+                return Output("", log)
+        ptx = (folder / "kernel.ptx").read_text(errors="replace").replace(name, "")
+        return Output(ptx, log, (), (folder / "kernel.cubin").read_bytes() if job.machine_code else None)
+
+
+def resources(log: str, entry: str) -> tuple[int | None, int | None]:
+    """The registers and spilled bytes that ptxas reported for `entry`."""
+    part = log.partition(f"Function properties for {entry}")[2]
+    registers = re.search(r"Used (\d+) registers", part)
+    spills = re.search(r"(\d+) bytes spill stores", part)
+    return int(registers[1]) if registers else None, int(spills[1]) if spills else None

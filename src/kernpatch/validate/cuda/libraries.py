@@ -1,0 +1,56 @@
+"""Which of CUDA's headers a cut needs. Reading one can take longer than compiling the kernel."""
+
+import re
+from collections.abc import Iterable
+
+from kernpatch.validate.cuda.toolchain import toolchain
+
+_HEADERS = {
+    "cuda_fp16.h": r"(?!kp_)\w*half\w*|__h(?!add$)\w+|h2?(exp|log|sin|cos|sqrt|rsqrt|rcp|tanh)\d*|CUDART_\w+_FP16",
+    "cuda_bf16.h": r"(?!kp_)\w*bfloat16\w*|CUDART_\w+_BF16",
+    "cuda_fp8.h": r"__nv_(cvt_\w*)?(fp8|e8m0)\w*|__NV_(E[45]M[23]|SATFINITE|NOSAT)",
+    "cuda_fp6.h": r"__nv_(cvt_\w*)?fp6\w*",
+    "cuda_fp4.h": r"__nv_(cvt_\w*)?fp4\w*",
+    "mma.h": r"nvcuda",
+    "cuda_pipeline_primitives.h": r"__pipeline_\w+",
+    "curand_kernel.h": r"curand(State\w*|_\w+)?",
+    "cooperative_groups.h": r"cooperative_groups",
+}
+_PATTERNS = {header: re.compile(pattern) for header, pattern in _HEADERS.items()}
+_GROUP_HEADERS = {
+    "reduce": "reduce",
+    "inclusive_scan": "scan",
+    "exclusive_scan": "scan",
+    "memcpy_async": "memcpy_async",
+}
+_CUB_CLASS = re.compile(r"(Block|Warp)([A-Z]\w+)")
+# CCCL 3 dropped these functors, which much code still uses.
+_CUB_FUNCTORS = """#if CUB_VERSION >= 300000
+namespace cub {
+#define KP_FUNCTOR(name, value) struct name { \\
+  template <class A, class B> __device__ auto operator()(const A& a, const B& b) const { return value; } };
+KP_FUNCTOR(Sum, a + b) KP_FUNCTOR(Max, b > a ? b : a) KP_FUNCTOR(Min, b < a ? b : a)
+}
+#endif"""
+
+
+def includes(names: frozenset[str], included: Iterable[str]) -> str:
+    """The directives for code that uses `names`, in a file that includes the CUDA headers `included`."""
+    headers = [header for header, pattern in _PATTERNS.items() if any(map(pattern.fullmatch, names))]
+    lines = []
+    if "cooperative_groups" in names:
+        headers += [f"cooperative_groups/{file}.h" for name, file in _GROUP_HEADERS.items() if name in names]
+        if names.isdisjoint(("cuda", "cub", "memcpy_async")):
+            lines.append("#define _CG_LIMIT_INCLUDED_DEPENDENCIES")  # spares it libcu++
+    if "cuda" in names and "at::cuda" not in names:
+        headers += ["cuda/std/limits", "cuda/std/type_traits", "cuda/std/functional", "cuda/functional"]
+        headers += [header for header in included if header.startswith("cuda/")]
+    if "cub" in names:
+        headers += ["cub/version.cuh", "cub/util_ptx.cuh", "cub/thread/thread_operators.cuh"]
+        for found in filter(None, map(_CUB_CLASS.fullmatch, sorted(names))):
+            file = re.sub(r"(?<!^)(?=[A-Z])", "_", found[0]).lower()
+            headers.append(f"cub/{found[1].lower()}/{file}.cuh")
+    lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
+    if "cub" in names and not names.isdisjoint(("Sum", "Max", "Min")):
+        lines.append(_CUB_FUNCTORS)
+    return "\n".join(lines)

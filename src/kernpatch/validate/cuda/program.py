@@ -1,0 +1,159 @@
+"""A cut as one source text for a compiler, and the way back from what the compiler says."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kernpatch.validate.cuda import libraries, signature, textures
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
+from kernpatch.validate.cuda.source.tokens import (
+    PRAGMA,
+    Token,
+    Tokens,
+    closing,
+    lex,
+    needs_space,
+    spell,
+    word_set,
+)
+from kernpatch.validate.cuda.source.unit import Cut, Unit
+from kernpatch.validate.cuda.types import Line
+
+# A compiler turns a relative path into an absolute one, so it is given numbers instead.
+_NUMBERED = re.compile(r"(?<![\w./-])/kernpatch/(\d+)(?![\w./-])")
+_ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)((?:\n(?!\S).*)*)", re.MULTILINE)
+_SWITCHES = re.compile(r"NDEBUG|_*CUDA_NO_\w+")  # the project's macros that CUDA's headers look at
+_HALF_LIMITS = {
+    "__half": "float16",
+    "half": "float16",
+    "__nv_bfloat16": "bfloat16",
+    "nv_bfloat16": "bfloat16",
+}
+PROMOTING = word_set(
+    "acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 fabs fdim floor fma fmax fmin fmod hypot "
+    "isfinite isinf isnan lgamma log log10 log1p log2 pow remainder round sin sinh sqrt tan tanh tgamma trunc"
+)
+_NAMESPACES = "namespace std {} namespace c10 {} namespace at {}"
+
+
+@dataclass(frozen=True)
+class Error:
+    place: Line
+    message: str
+    instantiating: bool  # it came up in a template that something really uses
+
+    def __str__(self) -> str:
+        return f"{self.place[0]}:{self.place[1]}: {self.message}"
+
+
+class Program:
+    def __init__(
+        self, unit: Unit, cut: Cut, *, preamble: str | None = None, real_headers: bool = False
+    ) -> None:
+        """`preamble` is a twin's. With `real_headers`, for nvcc, the standard library needs no stand-ins."""
+        self.cut = cut
+        self._paths: dict[str, int] = {}
+        declarations = cut.declarations
+        outside = unit.preprocessed.outside
+        head = [f"#define {name}" for name in unit.preprocessed.macros if _SWITCHES.fullmatch(name)]
+        if real_headers:
+            own = set(cut.own)
+            declarations = [d for d in declarations if d in own or d.namespaces[:1] not in ((), ("std",))]
+            for header in (
+                "cassert",
+                "cstdint",
+                "cstdio",
+                "limits",
+                "type_traits",
+                "algorithm",
+                "array",
+                *outside,
+            ):
+                head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
+        head += [libraries.includes(cut.uses, outside), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
+        head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
+        head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
+        head.append(_limits(cut.uses) if preamble is None else preamble)
+        if fetches := textures.stand_ins(cut):
+            head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
+        head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
+        probe = lex(signature.description_probe(cut), cut.kernel.at)
+        body = self._lay_out([*with_scopes(declarations), *probe])
+        self.text = "\n".join([*head, body, ""]).encode(errors="replace").decode()
+
+    def _number(self, path: str) -> str:
+        return f"/kernpatch/{self._paths.setdefault(path, len(self._paths))}"
+
+    def with_paths(self, text: str) -> str:
+        paths = list(self._paths)
+        return _NUMBERED.sub(lambda found: paths[int(found[1])], text)
+
+    def errors(self, log: str) -> list[Error]:
+        errors = []
+        for path, line, message, notes in _ERROR.findall(self.with_paths(log)):
+            place = path, int(line)
+            if not self._is_own(path):  # in a library: name the line that used it
+                callers = re.findall(r"at line (\d+) of (.*)", notes)
+                place = next(((file, int(n)) for n, file in callers if self._is_own(file)), place)
+            errors.append(Error(place, message.strip(), "detected during" in notes))
+        return errors
+
+    def _is_own(self, path: str) -> bool:
+        return path in self._paths and not path.startswith(STAND_IN)
+
+    def _lay_out(self, tokens: Tokens) -> str:
+        """Each token on the line that it came from."""
+        parts: list[str] = []
+        path, line, at = "", 0, 0
+        while at < len(tokens):
+            token = tokens[at]
+            if token.text == PRAGMA:
+                end = closing(tokens, at + 1)
+                parts.append("\n#pragma " + spell(tokens[at + 2 : end]).strip('"'))
+                path, at = "", end + 1
+                continue
+            if token.text in ("__device__", "__host__") and _marks_lambda(tokens, at):
+                at += 1
+                continue
+            if token.path != path or not line <= token.line <= line + 3:
+                parts.append(f'\n#line {token.line} "{self._number(token.path)}"\n')
+            elif token.line > line:
+                parts.append("\n" * (token.line - line))
+            elif needs_space(parts[-1], token):
+                parts.append(" ")
+            parts.append(token.text)
+            path, line, at = token.path, token.line + token.text.count("\n"), at + 1
+        return "".join(parts)
+
+
+def _marks_lambda(tokens: Tokens, at: int) -> bool:
+    """In device code, `[] __device__ () {}` says nothing, and NVRTC rejects it."""
+    at -= tokens[at - 1].text in ("__device__", "__host__")
+    return tokens[at - 1].text == "]" and tokens[at - 2].text != "]"
+
+
+def with_scopes(declarations: Sequence[Declaration]) -> list[Token]:
+    """The tokens of the declarations, inside the namespaces that they stood in."""
+    tokens: list[Token] = []
+    scope: tuple[str, ...] = ()
+    for declaration in declarations:
+        if declaration.scope != scope:
+            heads = "".join(f"{head} {{" for head in declaration.scope)
+            tokens += lex("}" * len(scope) + heads, declaration.tokens[0])
+            scope = declaration.scope
+        tokens += declaration.tokens
+    return tokens + lex("}" * len(scope), tokens[-1])
+
+
+def _empty_namespaces(unit: Unit, declarations: Sequence[Declaration]) -> Iterable[str]:
+    """`using namespace x;` needs an `x`, also when nothing in it was kept."""
+    named = {name for d in declarations if "namespace" in d.uses for name in d.uses}
+    scopes = (d.scope for d in unit.index.all if named and d.namespaces and d.namespaces[-1] in named)
+    return ["".join(f"{head} {{" for head in scope) + "}" * len(scope) for scope in dict.fromkeys(scopes)]
+
+
+def _limits(names: frozenset[str]) -> str:
+    halves = {kind: name for name, kind in _HALF_LIMITS.items() if name in names}
+    lines = [f"KP_LIMITS_{kind}({name})" for kind, name in {"float64": "double", **halves}.items()]
+    return f"namespace _kp {{ {' '.join(lines)} }}"

@@ -1,0 +1,86 @@
+"""What the builder reads from PTX text."""
+
+import re
+from collections import Counter, defaultdict
+
+from kernpatch.validate.cuda.types import Binary, Line
+
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', re.MULTILINE)
+_LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+_INSTRUCTION = re.compile(r"\s*\{?\s*[@a-z]")
+_NOT_CODE = re.compile(r"^\s*\.(?:loc|file)\s.*|//.*|\.section\s+\.debug_\w+\s*\{[^}]*\}", re.MULTILINE)
+_VARIABLE = re.compile(
+    r"^(?:\.\w+ )?\.(?:global|const) [^=;\[\n]*? ([A-Za-z_$][\w$]*)(?:[\[ ].*)?;\n", re.MULTILINE
+)
+_MANGLED = re.compile(r"_Z\w+")
+_MARK = re.compile(r"// kernpatch: (.*)")
+
+
+def mark(text: str) -> str:
+    """A statement that leaves `text` in the PTX if, and only if, it is compiled into the kernel."""
+    return f'asm volatile("// kernpatch: {text}");'
+
+
+def marks(ptx: str) -> list[str]:
+    return _MARK.findall(ptx)
+
+
+def without_unused_variables(ptx: str) -> str:
+    """NVRTC emits every constant that it has seen, down to type traits."""
+    counts = Counter(re.findall(r"[A-Za-z_$][\w$]*", ptx))
+    return _VARIABLE.sub(lambda found: found[0] if counts[found[1]] > 1 else "", ptx)
+
+
+def entries(ptx: str) -> list[str]:
+    return re.findall(r"\.entry\s+([\w$]+)", ptx)
+
+
+def compiled_lines(ptx: str) -> dict[str, frozenset[int]]:
+    """The lines that have an instruction, and the calls that such lines were inlined at."""
+    files = dict(_FILE.findall(ptx))
+    callers: dict[tuple[str, ...], tuple[str, ...] | None] = {}
+    lines: dict[str, set[int]] = defaultdict(set)
+    place: tuple[str, ...] | None = None
+    for text in ptx.splitlines():
+        if found := _LOCATION.match(text):
+            place = found.groups()[:3]
+            callers[place] = found.groups()[3:] if found[4] else None
+        elif place and _INSTRUCTION.match(text):
+            seen = set()
+            while place and place not in seen:
+                seen.add(place)
+                lines[files.get(place[0], "")].add(int(place[1]))
+                place = callers.get(place)
+            place = None
+    return {path: frozenset(numbers - {0}) for path, numbers in lines.items()}
+
+
+def places(binary: Binary) -> frozenset[Line]:
+    return frozenset((path, line) for path, lines in binary.lines.items() for line in lines)
+
+
+def same_code(a: Binary, b: Binary) -> bool:
+    """Whether two binaries differ only in line information, comments and mangled names."""
+    return _code(a) == _code(b)
+
+
+def instructions(binary: Binary) -> str:
+    """The PTX without comments and line information."""
+    return _NOT_CODE.sub("", binary.ptx)
+
+
+def _code(binary: Binary) -> list[str]:
+    numbers: dict[str, int] = {}
+    text = instructions(binary)
+    return _MANGLED.sub(lambda name: f"_Z{numbers.setdefault(name[0], len(numbers))}", text).split()
+
+
+def line_at(binary: Binary, offset: int) -> Line | None:
+    """The project's line that the PTX at `offset` came from."""
+    files = dict(_FILE.findall(binary.ptx))
+    for text in reversed(binary.ptx[:offset].splitlines()):
+        if found := _LOCATION.match(text):
+            for file, line in (found.group(1, 2), found.group(4, 5)):
+                if files.get(file) in binary.lines:
+                    return files[file], int(line)
+    return None

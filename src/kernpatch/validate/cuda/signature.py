@@ -1,0 +1,119 @@
+"""Parameter types as the compiler resolved them. It writes them into the PTX; see include/prelude.h."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
+from kernpatch.validate.cuda.source.tokens import spell
+from kernpatch.validate.cuda.source.unit import Cut
+from kernpatch.validate.cuda.types import CType, Field
+
+TWIN_PREFIX = "kp_"  # a twin renames what it replaces
+_DESCRIPTION = re.compile(r" kp_signature\[\d+\] = \{([^}]*)\}")
+# Classes that are one number. In a twin all but the 8-bit ones hold a double.
+_NUMBERS = {
+    "__half": "float16",
+    "__nv_bfloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::BFloat16": "bfloat16",
+    "_kp::Float16": "float16",
+    "_kp::BFloat16": "bfloat16",
+    "__nv_fp8_e4m3": "float8_e4m3fn",
+    "__nv_fp8_e5m2": "float8_e5m2",
+}
+
+
+def parameter_names(kernel: Declaration, count: int) -> list[str]:
+    """An unnamed parameter is `arg2`, by its place from 0; the members of a pack are numbered."""
+    names = []
+    for place, parameter in enumerate(kernel.parameters):
+        at = declared_name(parameter)
+        name = f"arg{place}" if at is None else parameter[at].text
+        if any(token.text == "..." for token in parameter):
+            names += [f"{name}{n}" for n in range(count - len(kernel.parameters) + 1)]
+        else:
+            names.append(name)
+    return names
+
+
+def symbols(cut: Cut) -> list[Declaration]:
+    """The variables in device memory that have no initialiser."""
+    return [
+        variable
+        for variable in cut.own
+        if variable.kind == "variable" and variable.template is None and "extern" not in variable.head
+        if not variable.head.isdisjoint(("__constant__", "__device__", "__managed__"))
+        if "__shared__" not in variable.head
+        and all(token.text not in ("=", "{") for token in variable.tokens)
+    ]
+
+
+def symbol_names(variables: Iterable[Declaration]) -> list[str]:
+    return ["::".join((*variable.namespaces, name)) for variable in variables for name in variable.names]
+
+
+def fields_probe(cut: Cut) -> str:
+    """`_kp::Fields`, which knows every name that a field can have in this cut."""
+    names = dict.fromkeys(("x", "y", "z", "w", *_field_names(cut.declarations)))
+    probes = "".join(f"KP_FIELD({number}, {name})\n" for number, name in enumerate(names))
+    calls = "".join(f"try{number}<T>(v, 0);" for number in range(len(names)))
+    visit = f"template <class T, class V> static KP_FN void visit(V& v) {{ {calls} }}"
+    return f"namespace _kp {{ struct Fields {{\n{probes}{visit}\n}}; }}"
+
+
+def _field_names(declarations: Iterable[Declaration]) -> Iterator[str]:
+    for declaration in declarations:
+        members = declaration.members()
+        for member in members:
+            if member.kind in ("variable", "type") and "static" not in member.head:
+                yield from member.names
+        yield from _field_names(members)
+
+
+def description_probe(cut: Cut) -> str:
+    tags = [f"decltype(_kp::pointer_to(&{spell(cut.expression)}))()"]
+    tags += [f"_kp::Tag<decltype({name})>()" for name in symbol_names(symbols(cut))]
+    describe = f"_kp::describe<_kp::Fields, {{}}>({', '.join(tags)})"
+    size = describe.replace("{}", "0", 1) + ".size"
+    return f"__device__ _kp::Writer<_kp::Fields, {size}> kp_signature = {describe.replace('{}', size, 1)};"
+
+
+def described_types(ptx: str) -> list[CType]:
+    """The types of the parameters, then of the symbols."""
+    found = _DESCRIPTION.search(ptx)
+    if found is None:  # all zeros, so there is no initialiser
+        return []
+    text = bytes(map(int, found[1].split(","))).partition(b"\0")[0].decode(errors="replace")
+    return [_type(item) for item in json.loads(f"[{text.rstrip(',')}]")]
+
+
+def _type(item: Sequence[Any]) -> CType:
+    kind, pretty, size, *rest = item
+    spelling = pretty.partition("T = ")[2].removesuffix("]").replace("kp_unnamed::", "")
+    if kind in ("pointer", "const"):
+        return CType(
+            "pointer", spelling, size, element=_type(rest[0]) if rest else None, const=kind == "const"
+        )
+    if kind == "array":
+        return CType("array", spelling, size, element=_type(rest[0]))
+    if kind == "opaque":
+        return CType("opaque", spelling, size)
+    if kind != "struct":
+        return CType("scalar", spelling, size, "bool" if kind == "bool" else f"{kind}{8 * size}")
+    if spelling in _NUMBERS:
+        return CType("scalar", spelling, size, "float64" if size == 8 else _NUMBERS[spelling])
+    fields: list[Field] = []
+    for name, offset, inner in sorted(rest, key=lambda field: field[1]):
+        # Of members that overlap, as in a union, the first stands for all.
+        if not fields or offset >= fields[-1].offset + fields[-1].type.size:
+            fields.append(Field(name.removeprefix(TWIN_PREFIX), offset, _type(inner)))
+    return CType("struct" if fields or size == 1 else "opaque", spelling, size, fields=tuple(fields))
+
+
+def leaves(types: Iterable[CType]) -> Iterator[CType]:
+    """The scalars and untyped pointers that these types are made of or point to."""
+    for type_ in types:
+        inner = [type_.element] if type_.element else [field.type for field in type_.fields]
+        yield from leaves(inner) if inner else [type_]

@@ -1,0 +1,172 @@
+"""The C preprocessor, over a snapshot. CUDA's own headers are only noted: the compiler reads those."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernpatch.validate.cuda.source.constants import evaluate
+from kernpatch.validate.cuda.source.headers import File, Headers, Outside
+from kernpatch.validate.cuda.source.macros import Expander, Macro, PreprocessError, Span
+from kernpatch.validate.cuda.source.tokens import (
+    PRAGMA,
+    Token,
+    Tokens,
+    closing,
+    lex,
+    logical_lines,
+    spell,
+    text_at,
+    words,
+)
+from kernpatch.validate.cuda.types import Line
+
+_DEEPEST = 60
+_PRAGMAS = ("unroll", "nv_unroll", "pack")  # the others change no code
+
+
+@dataclass
+class Preprocessed:
+    tokens: list[Token] = field(default_factory=list)
+    used: list[tuple[int, Macro]] = field(default_factory=list)  # macros met, by position in `tokens`
+    macros: dict[str, Macro] = field(default_factory=dict)  # as they stand at the end
+    files: set[str] = field(default_factory=set)
+    outside: dict[str, Outside] = field(default_factory=dict)  # headers that were not read, in order
+    inactive: dict[Line, Token] = field(default_factory=dict)  # skipped lines, with their `#if`
+    errors: list[str] = field(default_factory=list)  # `#error` directives that were reached
+    arms: dict[Line, list[Tokens]] = field(default_factory=dict)  # the skipped lines of each `#if`
+    made: list[Span] = field(default_factory=list)
+
+    def expand(self, text: str) -> list[Token]:
+        out: list[Token] = []
+        Expander(self.macros).expand(lex(text), out, [])
+        return out
+
+
+@dataclass
+class _Conditional:
+    start: Token
+    active: bool
+    done: bool  # no later arm may be taken
+
+
+def preprocess(files: Iterable[File], headers: Headers, defines: Iterable[str]) -> Preprocessed:
+    reader = _Reader(headers)
+    for define in defines:
+        name, equals, value = define.partition("=")
+        if tokens := lex(f"{name} {value if equals else 1}"):
+            reader.result.macros[tokens[0].text] = Macro.parse(tokens)
+    for file in files:
+        reader.read(file, 0)
+    return reader.result
+
+
+class _Reader:
+    def __init__(self, headers: Headers) -> None:
+        self.result = Preprocessed()
+        self._headers = headers
+        self._expander = Expander(self.result.macros)
+        self._once: set[str] = set()
+        self._text: list[Token] = []  # waits here, since a macro call may span lines and `#if` arms
+
+    def read(self, file: File, depth: int) -> None:
+        self.result.files.add(file.path)
+        open_: list[_Conditional] = []
+        for line in logical_lines(file.path, file.data):
+            directive = text_at(line, 1) if line[0].text == "#" else None
+            skipping = open_[-1] if open_ and not open_[-1].active else None
+            if directive in ("if", "ifdef", "ifndef"):
+                active = skipping is None and self._holds(line, file)
+                open_.append(
+                    _Conditional(skipping.start if skipping else line[0], active, active or bool(skipping))
+                )
+            elif directive in ("elif", "elifdef", "elifndef", "else", "endif"):
+                if not open_:
+                    raise PreprocessError(line[0], f"`#{directive}` without `#if`")
+                if directive == "endif":
+                    open_.pop()
+                else:
+                    arm = open_[-1]
+                    arm.active = not arm.done and (directive == "else" or self._holds(line, file))
+                    arm.done |= arm.active
+            elif skipping:
+                self.result.arms.setdefault(skipping.start.place, []).append(line)
+                for number in range(line[0].line, line[-1].line + 1):
+                    self.result.inactive[file.path, number] = skipping.start
+            elif directive is None:
+                self._text += line
+            elif len(line) > 2:
+                self._directive(line, file, depth)
+        if open_:
+            raise PreprocessError(open_[-1].start, "`#if` without `#endif`")
+        self._flush()
+
+    def _flush(self) -> None:
+        text, self._text = self._text, []
+        self.result.made += self._expander.expand(text, self.result.tokens, self.result.used)
+
+    def _expanded(self, tokens: Tokens) -> list[Token]:
+        out: list[Token] = []
+        self._expander.expand(tokens, out, [])
+        return out
+
+    def _directive(self, line: Tokens, file: File, depth: int) -> None:
+        kind, first = line[1].text, line[2]
+        if kind == "pragma":
+            if first.text == "once":
+                self._once.add(file.path)
+            elif first.text in _PRAGMAS:
+                self._text += [first.but(PRAGMA), first.but("("), *line[2:], first.but(")")]
+            return
+        self._flush()
+        if kind == "define":
+            self.result.macros[first.text] = Macro.parse(line[2:])
+        elif kind == "undef":
+            self.result.macros.pop(first.text, None)
+        elif kind == "error":
+            self.result.errors.append(f"{first.path}:{first.line}: #error {spell(line[2:])}")
+        elif kind == "include":
+            name, found = self._find(line[2:], file)
+            if not isinstance(found, File):
+                self.result.outside.setdefault(name, found)
+            elif depth > _DEEPEST:
+                raise PreprocessError(first, f"`{name}` includes itself without end")
+            elif found.path not in self._once:
+                self.read(found, depth + 1)
+
+    def _find(self, tokens: Tokens, file: File) -> tuple[str, File | Outside]:
+        if tokens and tokens[0].text[0] not in '"<':
+            tokens = self._expanded(tokens)
+        text = "".join(words(tokens))
+        quoted = text.startswith('"')
+        name = text[1:].partition('"' if quoted else ">")[0]
+        return name, self._headers.find(name, file.path, quoted)
+
+    def _holds(self, line: Tokens, file: File) -> bool:
+        kind, macros = line[1].text, self.result.macros
+        if kind.endswith("def"):
+            return (text_at(line, 2) in macros) != kind.endswith("ndef")
+        # Twice, because a macro may itself expand to `defined(...)`.
+        tokens = self._queries(self._expanded(self._queries(line[2:], file)), file)
+        value = evaluate(words(tokens), unknown=0)
+        if value is None:
+            raise PreprocessError(line[0], f"cannot evaluate `{spell(line)}`")
+        return bool(value)
+
+    def _queries(self, tokens: Tokens, file: File) -> list[Token]:
+        """The condition with `defined` and `__has_include` answered."""
+        out, at = [], 0
+        while at < len(tokens):
+            token = tokens[at]
+            if token.text in ("defined", "__has_include"):
+                bracketed = text_at(tokens, at + 1) == "("
+                end = closing(tokens, at + 1) if bracketed else at + 1
+                operand = tokens[at + 2 : end] if bracketed else tokens[end : end + 1]
+                if token.text == "defined":
+                    answer = (
+                        text_at(operand, 0) in self.result.macros or text_at(operand, 0) == "__has_include"
+                    )
+                else:
+                    answer = self._find(operand, file)[1] != "missing"
+                token, at = token.but(str(int(answer))), end
+            out.append(token)
+            at += 1
+        return out

@@ -1,0 +1,265 @@
+"""A translation unit, and the cut: the part of it that one kernel needs."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from kernpatch.model.snapshot import Snapshot
+from kernpatch.syntax.project import Project
+from kernpatch.validate.cuda.source.declarations import (
+    ACCESS,
+    CLASS_KEYS,
+    Declaration,
+    declarations,
+    names_used,
+)
+from kernpatch.validate.cuda.source.headers import STAND_IN, Headers, bundled
+from kernpatch.validate.cuda.source.macros import Macro
+from kernpatch.validate.cuda.source.preprocess import Preprocessed, preprocess
+from kernpatch.validate.cuda.source.tokens import Token, Tokens, text_at, words
+from kernpatch.validate.cuda.types import Line
+
+# What `using namespace` may have brought in, for the libraries that take time to read.
+_LIBRARY_NAMES = {
+    "cooperative_groups": re.compile(
+        r"this_(thread_block|grid|thread|cluster)|thread_(block|group)\w*|coalesced_\w+"
+    ),
+    "nvcuda": re.compile(r"wmma"),
+    "wmma": re.compile(r"fragment"),
+    "cub": re.compile(r"(Block|Warp)[A-Z]\w+"),
+}
+_BUILT_INTO_NVRTC = ("move", "forward")
+
+
+class Index:
+    """Declarations by the names that they declare."""
+
+    def __init__(self, found: Iterable[Declaration]) -> None:
+        self.all = list(found)
+        self.named: dict[str, list[Declaration]] = defaultdict(list)
+        for declaration in self.all:
+            if declaration.kind != "using":
+                for name in declaration.names:
+                    self.named[name].append(declaration)
+
+    def get(self, name: str) -> Sequence[Declaration]:
+        return self.named.get(name, ())
+
+
+@cache
+def _stand_ins() -> Index:
+    headers = Headers(Project(Snapshot.of({})), (), ())
+    return Index(declarations(preprocess([bundled("std.h")], headers, ()).tokens))
+
+
+@dataclass(frozen=True)
+class Cut:
+    kernel: Declaration
+    expression: Tokens  # the kernel's full name, with its template arguments
+    declarations: Sequence[Declaration]  # in order, stand-ins first
+
+    @cached_property
+    def uses(self) -> frozenset[str]:
+        return names_used(self.expression).union(*(declaration.uses for declaration in self.declarations))
+
+    @property
+    def own(self) -> list[Declaration]:
+        """The declarations that are no stand-ins."""
+        return [found for found in self.declarations if not found.at.path.startswith(STAND_IN)]
+
+
+class Unit:
+    def __init__(self, path: str, preprocessed: Preprocessed, all_on_device: bool) -> None:
+        self.path = path
+        self.preprocessed = preprocessed
+        self.index = Index(declarations(preprocessed.tokens))
+        self._all_on_device = all_on_device  # NVRTC's `-default-device`
+        self._cut_forms: dict[Declaration, Declaration] = {}
+
+    @cached_property
+    def kernels(self) -> dict[str, Declaration]:
+        """The kernels that have a body, by name. The second overload of `scale` is `scale#2`."""
+        found = [d for d in self.index.all if d.is_kernel and d in self._kernels_named(d.name)]
+        named: dict[str, Declaration] = {}
+        counts: dict[str, int] = defaultdict(int)
+        for kernel in found:
+            shared = any(other.qualified != kernel.qualified for other in self._kernels_named(kernel.name))
+            name = kernel.qualified if shared else kernel.name
+            counts[name] += 1
+            named[name if counts[name] == 1 else f"{name}#{counts[name]}"] = kernel
+        return named
+
+    def _kernels_named(self, name: str) -> list[Declaration]:
+        """A template stands for its specialisations, even if only they have a body."""
+        found = [d for d in self.index.get(name) if d.is_kernel]
+        defined = [d for d in found if d.body_at is not None and d.template != []]
+        if any(d.template == [] and d.body_at is not None for d in found) and not any(
+            d.template for d in defined
+        ):
+            defined += [d for d in found if d.template][:1]
+        return defined
+
+    def kernel(self, name: str) -> Declaration | None:
+        """By its name in `kernels`, or with any of its namespaces."""
+        named = self._kernels_named(name.rpartition("::")[2])
+        matching = (d for d in named if f"::{d.qualified}".endswith(f"::{name}"))
+        return self.kernels.get(name) or next(matching, None)
+
+    @cached_property
+    def missing(self) -> list[str]:
+        return [name for name, found in self.preprocessed.outside.items() if found == "missing"]
+
+    @cached_property
+    def namespaces(self) -> frozenset[str]:
+        return frozenset(name for declaration in self.index.all for name in declaration.namespaces)
+
+    @cached_property
+    def _unnamed(self) -> list[Declaration]:
+        """What code can depend on without naming it."""
+        return [d for d in self.index.all if d.kind in ("using", "pragma") or d.name == "operator"]
+
+    def users(self, name: str) -> list[Declaration]:
+        return [declaration for declaration in self.index.all if name in declaration.uses]
+
+    def macros_in(self, declaration: Declaration) -> list[Macro]:
+        """The macros that went into a declaration."""
+        everything, used = self.index.all, self.preprocessed.used
+        whole = everything[bisect_left(everything, declaration.start, key=lambda found: found.start)]
+        start, end = (
+            bisect_left(used, whole.start + n, key=lambda use: use[0]) for n in (0, len(whole.tokens))
+        )
+        return [macro for _, macro in used[start:end]]
+
+    def written_at(self, declaration: Declaration) -> Line:
+        """Where a declaration's name stands, or the use of the macro that makes it."""
+        made, position = self.preprocessed.made, declaration.start + declaration.name_at
+        before = bisect_right(made, position, key=lambda span: span[0]) - 1
+        return made[before][2].place if before >= 0 and position < made[before][1] else declaration.at.place
+
+    def usable(self, declaration: Declaration) -> bool:
+        if declaration.on_device:
+            return True
+        return self._all_on_device and declaration.kind in ("function", "variable")
+
+    def cut(self, kernel: Declaration, expression: Tokens) -> Cut:
+        kept: dict[Declaration, Declaration] = {}
+        needed: set[str] = set()
+        waiting = [kernel, *self._companions(kernel)]
+        names = list(names_used(expression))
+        while waiting or names:
+            while waiting:
+                declaration = waiting.pop()
+                if declaration not in kept:
+                    kept[declaration] = self.cut_form(declaration)
+                    names += kept[declaration].uses
+            for name in set(names) - needed - {"operator"}:
+                needed.add(name)
+                waiting += [d for d in self.index.get(name) if self._follows(d, name)]
+            names = []
+            if not waiting:
+                waiting = [d for d in self._unnamed if d not in kept and self._applies(d, needed)]
+        own = sorted(kept.values(), key=lambda declaration: declaration.start)
+        return with_stand_ins(Cut(kernel, expression, own))
+
+    def _companions(self, kernel: Declaration) -> list[Declaration]:
+        """The kernel's specialisations, and prototypes, which may hold its default arguments."""
+        return [
+            other
+            for other in (self.index.get(kernel.name) if kernel.template else ())
+            if other.is_kernel and other.qualified == kernel.qualified
+            if len(other.parameters) == len(kernel.parameters)
+            if other.template == []
+            or (other.body_at is None and len(other.template or ()) == len(kernel.template or ()))
+        ]
+
+    def _follows(self, declaration: Declaration, name: str) -> bool:
+        if declaration.is_kernel or not self.usable(declaration):
+            return False
+        return name == declaration.name or name not in self.namespaces
+
+    def _applies(self, declaration: Declaration, needed: set[str]) -> bool:
+        if declaration.kind == "pragma":
+            return True
+        if declaration.kind == "using":
+            if pattern := _LIBRARY_NAMES.get(declaration.name):
+                return declaration.name in self.namespaces or any(map(pattern.fullmatch, needed))
+            return declaration.name in self.namespaces or declaration.name in ("std", "at", "c10")
+        operands = names_used([token for parameter in declaration.parameters for token in parameter])
+        types = [name for name in operands if any(d.kind == "type" for d in self.index.get(name))]
+        return self.usable(declaration) and needed.issuperset(types)
+
+    def cut_form(self, declaration: Declaration) -> Declaration:
+        """A class without its host methods, and with its fields open to the description of parameters."""
+        if declaration not in self._cut_forms and (members := declaration.members()):
+            kept = [
+                self.cut_form(member)
+                for member in members
+                if member.tokens[0].text not in ACCESS
+                if member.kind != "function" or self.usable(member) or _shapes_the_class(member)
+            ]
+            opened = declaration.with_members(kept)
+            key = next(
+                at for at in range(declaration.name_at, -1, -1) if opened.tokens[at].text in CLASS_KEYS
+            )
+            tokens = [
+                t.but("struct") if at == key and t.text == "class" else t
+                for at, t in enumerate(opened.tokens)
+            ]
+            self._cut_forms[declaration] = replace(opened, tokens=tokens)
+        return self._cut_forms.get(declaration, declaration)
+
+
+def _shapes_the_class(method: Declaration) -> bool:
+    return "virtual" in method.head or text_at(method.tokens, len(method.tokens) - 2) in ("default", "delete")
+
+
+def with_stand_ins(cut: Cut) -> Cut:
+    """The cut with the stand-ins that it needs. They serve `cuda::std` too, if they have all it uses."""
+    index = _stand_ins()
+    if "cuda::std" in cut.uses and {name for name in cut.uses if name.startswith("cuda::")} == {"cuda::std"}:
+        wanted = [name[5:] for name in cut.uses if name.startswith("std::")]
+        if all(index.get(name) or name in _BUILT_INTO_NVRTC for name in wanted):
+            plain = [
+                d.rewritten(_without_cuda(d.tokens)) if "cuda::std" in d.uses else d for d in cut.declarations
+            ]
+            cut = replace(cut, declarations=plain)
+    primary = (d for d in cut.declarations if d.kind != "using" and text_at(d.tokens, d.name_at + 1) != "<")
+    own = {(*d.namespaces[-1:], name) for d in primary for name in d.names}
+    declared = {key[-1] for key in own}
+    opened = {d.name for d in cut.declarations if d.kind == "using"}
+    opened.update(name for d in cut.declarations for name in (*d.namespaces, *_opened_within(d)))
+    waiting = []
+    for name in cut.uses:
+        qualifier, _, bare = name.rpartition("::")
+        for found in index.get(bare):
+            if qualifier in found.namespaces:
+                needed = (qualifier, bare) not in own
+            else:
+                needed = bare not in declared and opened.issuperset(found.namespaces)
+            waiting += [found] * needed
+    kept: set[Declaration] = set()
+    while waiting:
+        if (found := waiting.pop()) not in kept:
+            kept.add(found)
+            waiting += [d for name in found.uses for d in index.get(name) if _may_use(found, d)]
+    return replace(cut, declarations=[*sorted(kept, key=lambda found: found.start), *cut.declarations])
+
+
+def _may_use(user: Declaration, other: Declaration) -> bool:
+    return not other.namespaces or other.namespaces[0] in (*user.namespaces, *user.uses)
+
+
+def _opened_within(declaration: Declaration) -> list[str]:
+    if "namespace" not in declaration.uses:
+        return []
+    texts = words(declaration.tokens)
+    return [texts[at + 1] for at in range(len(texts) - 1) if texts[at] == "namespace"]
+
+
+def _without_cuda(tokens: Tokens) -> list[Token]:
+    texts = words(tokens)
+    starts = {at for at in range(len(texts)) if texts[at : at + 3] == ("cuda", "::", "std")}
+    return [token for at, token in enumerate(tokens) if at not in starts and at - 1 not in starts]

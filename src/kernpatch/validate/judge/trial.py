@@ -1,0 +1,192 @@
+"""Both versions, their twins and the oracle on one draw of inputs. Each runs when first asked for."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.cases import measure
+from kernpatch.validate.cases.inputs import Draw, compute, make_inputs
+from kernpatch.validate.cases.layout import Array, Planes, Unplannable, dtype_of, is_float, layout_of
+from kernpatch.validate.cases.machine import Machine, Result
+from kernpatch.validate.cases.oracle import Oracle
+from kernpatch.validate.cases.plan import Plan, Side
+from kernpatch.validate.cases.program import Program
+from kernpatch.validate.lazy import lazy
+from kernpatch.validate.settings import Settings
+
+Version = Literal["before", "after"]
+VERSIONS: tuple[Version, ...] = ("before", "after")
+SYNTHETIC = (
+    "a synthetic texture stood in: addressing and filtering modes are not modelled, "
+    "and no kernel time or register count is given"
+)
+_WORKING_BYTES = 64  # for each value, while errors are measured in float64
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What the cases of one kernel are run with."""
+
+    machine: Machine
+    settings: Settings
+    before: Program
+    after: Program
+    twins: Mapping[Version, Program] = field(default_factory=dict)
+    oracles: Mapping[str, Oracle] = field(default_factory=dict)
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether a version computes its texels, so that its speed says nothing of the real kernel's."""
+        return self.before.binary.synthetic or self.after.binary.synthetic
+
+    @lazy
+    def same_twins(self) -> bool:
+        return len(self.twins) == 2 and self.twins["before"].same_code(self.twins["after"])
+
+
+class Trial:
+    def __init__(self, bench: Bench, plan: Plan, draw: Draw, check: bool = True) -> None:
+        self.bench = bench
+        self.plan = plan
+        self.draw = draw
+        self.check = check
+        self._twins: dict[Version, Planes | None] = {}
+        self._written: dict[str, Array] = {}
+
+    @lazy
+    def inputs(self) -> Planes:
+        return make_inputs(self.plan.after, self.plan.layouts, self.draw)
+
+    @lazy
+    def _original_inputs(self) -> Planes:
+        plan = self.plan
+        alike = plan.before.buffers == plan.after.buffers and plan.before.sizes == plan.after.sizes
+        return self.inputs if alike else make_inputs(plan.before, plan.layouts, self.draw)
+
+    def _launch(self, version: Version) -> tuple[Side, Planes]:
+        return (
+            (self.plan.after, self.inputs)
+            if version == "after"
+            else (self.plan.before, self._original_inputs)
+        )
+
+    @property
+    def limit(self) -> float:
+        """The original's time limit."""
+        return min(self.bench.settings.seconds / 2, 10.0 if self.plan.inferred else math.inf)
+
+    @property
+    def _later_limit(self) -> float:
+        """Double arithmetic can be 64 times slower, so much slower is not yet a hang."""
+        seconds = self.before.seconds
+        return max(min(3.0, self.limit), min(100 * seconds, self.limit), min(4 * seconds, 2 * self.limit))
+
+    @lazy
+    def before(self) -> Result:
+        return self.bench.machine.run(self.bench.before, *self._launch("before"), self.limit, self.check)
+
+    @lazy
+    def after(self) -> Result:
+        bench = self.bench
+        if bench.before is bench.after and self.plan.before == self.plan.after:
+            return self.before
+        return bench.machine.run(bench.after, *self._launch("after"), self._later_limit, self.check)
+
+    def result(self, version: Version) -> Result:
+        return self.before if version == "before" else self.after
+
+    def again(self, twin: bool) -> Planes:
+        """Another run of the original or its twin, to see how much it differs from itself."""
+        bench, launch = self.bench, self._launch("before")
+        if twin and "before" in bench.twins:
+            return bench.machine.run_twin(bench.twins["before"], *launch, self.limit).planes
+        return bench.machine.run(bench.before, *launch, self.limit).planes
+
+    def time(self, version: Version) -> float | None:
+        if self.bench.synthetic:
+            return None
+        program = self.bench.before if version == "before" else self.bench.after
+        return self.bench.machine.time(program, *self._launch(version), self.limit)
+
+    @lazy
+    def huge(self) -> bool:
+        """Too large to hold in float64: it is only compared, piece by piece."""
+        values = sum(data.size for data in self.inputs.values())
+        return values > max(min((self.bench.settings.memory_mb << 20) // _WORKING_BYTES, 1 << 27), 1 << 22)
+
+    def twin(self, version: Version) -> Planes | None:
+        """None if that twin is missing, or faults where its version does not."""
+        if version == "after" and self.bench.same_twins and self.plan.before == self.plan.after:
+            version = "before"
+        if version not in self._twins:
+            self._twins[version] = self._run_twin(version)
+        return self._twins[version]
+
+    def _run_twin(self, version: Version) -> Planes | None:
+        program = self.bench.twins.get(version)
+        side, inputs = self._launch(version)
+        if program is None or self.huge:
+            return None
+        try:
+            for name, contents in side.buffers.items():
+                for plane in layout_of(program.slots[name], contents.dtype).planes:
+                    if name + plane.suffix not in inputs or (contents.dtype and is_float(plane.dtype)):
+                        return None  # the twin reads this buffer in a layout that is not known
+            result = self.bench.machine.run_twin(program, side, inputs, self._later_limit)
+        except (Unsupported, Unplannable):
+            return None
+        return None if result.faults else result.planes
+
+    @lazy
+    def oracle(self) -> Planes:
+        reference = self.plan.reference
+        return self.bench.oracles[reference](self.plan.after, self.inputs) if reference else {}
+
+    @lazy
+    def expected(self) -> Planes:
+        side, planes = self.plan.after, {}
+        for name, contents in self.plan.expect.items():
+            if name not in self.inputs:
+                raise Unplannable(f"`expect` cannot describe `{name}`, whose structs mix types")
+            data = self.inputs[name]
+            planes[name] = compute(
+                contents, data.size, [data.dtype], side, self.inputs, self.draw.generator(name)
+            )
+        return planes
+
+    @lazy
+    def outputs(self) -> list[str]:
+        """The planes that both versions have and that one of them changed."""
+        before, after = self.before.planes, self.after.planes
+        return [
+            name
+            for name, first in self.inputs.items()
+            if name in before and name in after and before[name].size == after[name].size
+            if not (measure.same(before[name], first) and measure.same(after[name], first))
+        ]
+
+    def written(self, name: str) -> Array:
+        """The indices that one of the versions changed."""
+        if name not in self._written:
+            first = self.inputs[name]
+            changed = measure.differs(self.before.planes[name], first)
+            self._written[name] = np.flatnonzero(changed | measure.differs(self.after.planes[name], first))
+        return self._written[name]
+
+    def element(self, name: str, index: int) -> str:
+        """`out[3]`, or `out[1, 2]` for a buffer with a shape."""
+        contents = self.plan.after.buffers.get(name)
+        if contents and len(contents.shape) > 1 and contents.count == self.inputs[name].size:
+            return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, contents.shape))}]"
+        return f"{name}[{index}]"
+
+
+def show(values: Array, index: int, digits: int = 9) -> str:
+    """`digits` counts for float64 only: nine say all there is to say of the narrower types."""
+    if not is_float(values.dtype):
+        return str(values[index])
+    return f"{float(values[index]):.{digits if values.dtype == dtype_of('float64') else 9}g}"

@@ -1,0 +1,164 @@
+"""One instantiation of a kernel, before and after a change."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from kernpatch.validate.cuda.builder import Builder
+from kernpatch.validate.cuda.files import own_code
+from kernpatch.validate.cuda.ptx import same_code
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.cuda.source.tokens import Tokens, words
+from kernpatch.validate.cuda.source.unit import Cut, Unit
+from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Change, KernelRef, Line, Reached
+from kernpatch.validate.select.diff import Side, Skipped, changed_lines, skipped
+from kernpatch.validate.select.evidence import Evidence, Finding, Site
+from kernpatch.validate.select.launch import launch_text
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The two versions of a unit."""
+
+    before: Side | None
+    after: Side | None
+    skipped: Sequence[tuple[Side, Skipped]]
+    broken: bool = False  # one version cannot be preprocessed, so its kernels are there but do not compile
+
+    def skipped_in(self, before: Cut | None, after: Cut | None) -> list[Line]:
+        cuts = ((side, found, after if side.is_after else before) for side, found in self.skipped)
+        return [found.line for side, found, cut in cuts if cut and found.concerns(side.unit, cut)]
+
+    def touches(self, before: Cut, after: Cut) -> bool:
+        code = [[words(declaration.tokens) for declaration in cut.own] for cut in (before, after)]
+        return code[0] != code[1] or bool(self.skipped_in(before, after))
+
+
+@dataclass(frozen=True)
+class Result:
+    reached: Reached
+    findings: Sequence[Finding] = ()
+    same: bool = False
+    compiles: bool = True
+    covers: Sequence[Declaration] = ()  # code of a kernel that does not compile, or has no original
+
+    @property
+    def compiled(self) -> set[Site]:
+        return {found.site for found in self.findings if found.evidence is not None}
+
+    @property
+    def matters(self) -> bool:
+        return not self.same or bool(self.compiled) or self.reached.launch_changed
+
+
+class Comparison:
+    def __init__(
+        self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions, trace: bool
+    ) -> None:
+        self._trace = trace
+        self.before, self.after, self.options = before, after, options
+        self.paths: list[str] = []
+        self._gone: list[Tokens] = []
+        self._come: list[Tokens] = []
+        for path in paths:
+            old, new = (own_code(builder.project, path) or [] for builder in (before, after))
+            gone, come = changed_lines(old, new)
+            self._gone += gone
+            self._come += come
+            self.paths += [path] * bool(gone or come)
+
+    def pair(self, old: Unit | None, new: Unit | None) -> Pair:
+        before = Side(old, new, False) if old else None
+        after = Side(new, old, True) if new else None
+        sides = [(side, lines) for side, lines in ((before, self._gone), (after, self._come)) if side]
+        return Pair(
+            before, after, [(side, found) for side, lines in sides for found in skipped(side.unit, lines)]
+        )
+
+    def changed_in(self, reached: Reached, pair: Pair) -> set[int]:
+        """The changed declarations that an instantiation names, by where they start."""
+        found = attempt(self.after.cut, reached.ref, self.options)
+        return (
+            {d.start for d in found[1].own} & pair.after.differing.keys() if found and pair.after else set()
+        )
+
+    def examine(self, reached: Reached, pair: Pair) -> Result:
+        """Compile both versions, and find out what became of the changed lines."""
+        versions = (self.before, reached.before_ref or reached.ref), (self.after, reached.ref)
+        cuts = [attempt(builder.cut, ref, self.options) for builder, ref in versions]
+        old_cut, new_cut = (found[1] if found else None for found in cuts)
+        reached = replace(reached, uncompiled=tuple(pair.skipped_in(old_cut, new_cut)))
+        if reached.status != "changed":
+            return Result(reached, covers=new_cut.own if new_cut else ())
+        # With machine code, since a report gives registers and asking later would compile again.
+        old, new = (
+            attempt(partial(builder.compiled, machine_code=True), ref, self.options)
+            for builder, ref in versions
+        )
+        same = bool(old and new and same_code(old[2], new[2]))
+        found: list[Sequence[Finding]] = []
+        traced: list[Binary | None] = []
+        for built, side, opposite in ((new, pair.after, pair.before), (old, pair.before, pair.after)):
+            changed = {d: side.changed(d, opposite) for d in built[1].own} if built and side else {}
+            evidence = Evidence(*built, self._trace) if built and any(changed.values()) else None
+            found.append(evidence.findings(changed, same) if evidence else ())
+            traced.append(evidence.traced if evidence else None)
+        after, before = (
+            tuple(dict.fromkeys(Change(f.line, f.evidence) for f in findings if f.evidence is not None))
+            for findings in found
+        )
+        covers = [d for cut, built in ((new_cut, new), (old_cut, old)) if cut and not built for d in cut.own]
+        return Result(
+            replace(reached, after=after, before=before, traced_after=traced[0], traced_before=traced[1]),
+            [*found[0], *found[1]],
+            same,
+            bool(old or new),
+            covers,
+        )
+
+
+def attempt(make: Callable[[KernelRef, BuildOptions], T], ref: KernelRef, options: BuildOptions) -> T | None:
+    try:
+        return make(ref, options)
+    except BuildError:
+        return None  # whoever builds the kernel gets the error
+
+
+def located(ref: KernelRef, unit: Unit, kernel: Declaration) -> Reached:
+    """A kernel that a macro makes stands where the macro is used."""
+    return Reached(ref, *unit.written_at(kernel))
+
+
+def changes(
+    before: Builder,
+    after: Builder,
+    ref: KernelRef,
+    options: BuildOptions,
+    paths: Iterable[str],
+    *,
+    trace: bool = False,
+) -> Reached:
+    """What the change to `paths` means for one instantiation of a kernel.
+
+    With `trace` the caller undertakes to run `traced_after` and `traced_before`, where the result has them.
+    """
+    comparison = Comparison(before, after, paths, options, trace)
+    old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
+    if not (latest := new or old):
+        return Reached(ref, ref.path, 1)
+    reached = replace(
+        located(ref, latest[0], latest[1].kernel),
+        status="changed" if old and new else "new" if new else "removed",
+    )
+    if old and new:
+        moved = launch_text(old[0], old[1].kernel) != launch_text(new[0], new[1].kernel)
+        reached = replace(reached, launch_changed=moved)
+    result = comparison.examine(reached, comparison.pair(old[0] if old else None, new[0] if new else None))
+    reached = result.reached
+    # An overload that the kernel does not call matters only if nothing else changed.
+    dead = [f for f in result.findings if f.evidence is None]
+    lines = [f.line for f in dead if not (f.unused and (reached.after or reached.before))]
+    return replace(reached, uncompiled=tuple(sorted({*reached.uncompiled, *lines})))

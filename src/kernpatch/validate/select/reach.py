@@ -1,0 +1,218 @@
+"""The kernels that a change reaches."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from kernpatch.validate.cores import cores
+from kernpatch.validate.cuda.builder import Builder
+from kernpatch.validate.cuda.files import compiled_with, includers, kernel_files
+from kernpatch.validate.cuda.instances import instances
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.cuda.source.headers import STAND_IN
+from kernpatch.validate.cuda.source.tokens import lex, words
+from kernpatch.validate.cuda.source.unit import Unit
+from kernpatch.validate.cuda.types import (
+    BuildError,
+    BuildOptions,
+    KernelRef,
+    Line,
+    Reach,
+    Reached,
+    Unreached,
+)
+from kernpatch.validate.select.compare import Comparison, Pair, Result, located
+from kernpatch.validate.select.diff import Side, holds
+from kernpatch.validate.select.evidence import Site
+from kernpatch.validate.select.launch import launch_text
+
+_INSTANCES = 3  # of each kernel
+_MORE_INSTANCES = 12  # are tried while some changed line has not been compiled
+_DEVICE = frozenset(("__device__", "__global__"))
+
+
+@dataclass
+class _Kernel:
+    pair: Pair
+    instances: list[Reached]  # the likeliest first
+    guessed: bool = False
+    results: list[Result] = field(default_factory=list)
+
+
+def reach(
+    before: Builder,
+    after: Builder,
+    paths: Iterable[str],
+    options: BuildOptions,
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    trace: bool = False,
+) -> Reach:
+    """Compiles each kernel that may be reached, on all cores.
+
+    `progress` hears how many are done, of how many. `trace` is as for `changes`.
+    """
+    comparison = Comparison(before, after, paths, options, trace)
+    kernels: dict[tuple[str, str], _Kernel] = {}
+    device_lines: dict[Line, str] = {}  # changed device code, with why it may be in no kernel
+    for path in _units_to_read(before, after, comparison.paths):
+        for pair in _pairs(comparison, path, device_lines):
+            device_lines = dict(_changed_device_code(pair)) | device_lines
+            for kernel in _kernels(path, pair):
+                key = kernel.instances[0].defined_in, kernel.instances[0].ref.base
+                if key not in kernels or (kernels[key].guessed and not kernel.guessed):
+                    kernels[key] = kernel
+    with ThreadPoolExecutor(cores()) as pool:
+        for done, _ in enumerate(pool.map(lambda kernel: _examine(comparison, kernel), kernels.values()), 1):
+            if progress:
+                progress(done, len(kernels))
+    results = [result for kernel in kernels.values() for result in kernel.results]
+    compiled = {key for result in results for key in result.compiled}
+    reached = [found for kernel in kernels.values() for found in _conclude(kernel, compiled)]
+    told = {line for line, _ in compiled} | {line for found in reached for line in found.uncompiled}
+    told.update(
+        token.place for result in results for declaration in result.covers for token in declaration.tokens
+    )
+    left: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for (path, line), reason in sorted(device_lines.items()):
+        if (path, line) not in told:
+            left[path, reason].append(line)
+    return Reach(reached, [Unreached(path, tuple(lines), reason) for (path, reason), lines in left.items()])
+
+
+def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> list[str]:
+    """The files to preprocess: the changed ones and their includers, less headers that a unit includes."""
+    project = after.project  # the files that did not change include the same in both versions
+    texts = {
+        path: b"".join(side.project.snapshot.read(path) or b"" for side in (before, after)) for path in paths
+    }
+    sources = [path for path, text in texts.items() if b"__device__" in text or b"__global__" in text]
+    sources = list({*sources, *kernel_files(project)}) if paths else []
+    device = {*sources, *includers(project, *sources)}
+    reached = (*paths, *includers(project, *paths))
+    return [path for path in reached if path in device and not compiled_with(project, path)]
+
+
+def _pairs(comparison: Comparison, path: str, device_lines: dict[Line, str]) -> Iterator[Pair]:
+    versions: list[list[Unit]] = []
+    broken = False
+    for builder in (comparison.before, comparison.after):
+        try:
+            versions.append(builder.units(path, comparison.options))
+        except BuildError as error:
+            versions.append([])
+            broken |= error.kind != "missing"
+            if (
+                builder is comparison.after
+                and error.kind != "missing"
+                and not any(u.kernels for u in versions[0])
+            ):
+                device_lines[path, 1] = f"it cannot be preprocessed: {error}"
+    old, new = list(versions[0]), versions[1]
+    for unit in new:  # a file's strings are paired by the kernels in them
+        match = max(old, key=lambda other: len(other.kernels.keys() & unit.kernels.keys()), default=None)
+        if match and len(new) > 1 and match.kernels.keys().isdisjoint(unit.kernels) and unit.kernels:
+            match = None
+        old = [other for other in old if other is not match]
+        yield replace(comparison.pair(match, unit), broken=broken)
+    yield from (replace(comparison.pair(unit, None), broken=broken) for unit in old)
+
+
+def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
+    for side, found in pair.skipped:
+        around = [d for d in side.unit.index.all if holds(d, found.line)]
+        if not _DEVICE.isdisjoint((*words(found.arm), *(name for d in around for name in d.uses))):
+            yield found.line, f"the `#if` at {found.guard.path}:{found.guard.line} leaves it out"
+    versions = [(pair.after, pair.before), (pair.before, pair.after)] if pair.after else []
+    for side, opposite in ((side, opposite) for side, opposite in versions if side):
+        for declaration in side.differing.values():
+            if not _DEVICE.isdisjoint(declaration.uses) and declaration.body_at is not None:
+                form = side.unit.cut_form(declaration)
+                how = "uses" if declaration.template is None else "instantiates"
+                for at in side.changed(form, opposite):
+                    if not form.tokens[at].path.startswith(STAND_IN):
+                        yield (
+                            form.tokens[at].place,
+                            f"no kernel {how} `{declaration.name}` with this code in it",
+                        )
+
+
+def _kernels(path: str, pair: Pair) -> Iterator[_Kernel]:
+    old, new = (side.unit.kernels if side else {} for side in (pair.before, pair.after))
+    for name in {**new, **old}:
+        if pair.before and pair.after and name in old and name in new:
+            if kernel := _changed_kernel(KernelRef(path, name), pair, pair.before, pair.after):
+                yield kernel
+        elif side := pair.after if name in new else pair.before:
+            declaration = side.unit.kernels[name]
+            ref = KernelRef(path, name + _arguments(side.unit, declaration)[0][0])
+            reached = located(ref, side.unit, declaration)
+            if not pair.broken:
+                reached = replace(reached, status="new" if side.is_after else "removed")
+            yield _Kernel(pair, [reached])
+
+
+def _arguments(unit: Unit, kernel: Declaration) -> tuple[list[str], bool]:
+    """What may follow the kernel's name, and whether that is a guess."""
+    if kernel.template is None:
+        return [""], False
+    found = instances(unit, kernel)
+    return [f"<{text}>" for text in found.first(len(found.seen or found.guessed))], not found.seen
+
+
+def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _Kernel | None:
+    if not (before.differing or after.differing or pair.skipped):
+        return None
+    old, new = before.unit.kernels[ref.name], after.unit.kernels[ref.name]
+    had, (has, guessed) = _arguments(before.unit, old)[0], _arguments(after.unit, new)
+    moved = launch_text(before.unit, old) != launch_text(after.unit, new)
+
+    def touched(arguments: str) -> bool:
+        return pair.touches(before.unit.cut(old, lex(arguments)), after.unit.cut(new, lex(arguments)))
+
+    reached = replace(located(ref, after.unit, new), launch_changed=moved, guessed=guessed)
+    fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
+    found = [
+        replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))
+        for now, then in zip(fresh, stale, strict=False)
+    ]
+    if moved or touched(" ".join(has)):
+        rest = [text for text in has if text not in fresh[: len(stale)]]
+        wanted = [text for text in rest if len(has) == 1 or touched(text)] or rest * moved
+        found += [replace(reached, ref=replace(ref, name=ref.name + text)) for text in wanted]
+    return _Kernel(pair, found, guessed) if found else None
+
+
+def _examine(comparison: Comparison, kernel: _Kernel) -> None:
+    """Keep the first few instantiations that the change alters, and any later one that compiles more of it."""
+    tried: list[Result] = []
+    compiled: set[Site] = set()
+    met: set[int] = set()
+    for reached in kernel.instances:
+        dead = {found.site for result in tried for found in result.findings} - compiled
+        changed = comparison.changed_in(reached, kernel.pair) if len(kernel.instances) > 1 else set()
+        if changed <= met and (
+            len(tried) >= _MORE_INSTANCES or (len(kernel.results) >= _INSTANCES and not dead)
+        ):
+            continue
+        met |= changed
+        tried.append(result := comparison.examine(reached, kernel.pair))
+        if result.compiles and (
+            result.compiled - compiled or (result.matters and len(kernel.results) < _INSTANCES)
+        ):
+            kernel.results.append(result)
+        compiled |= result.compiled
+    kernel.results = kernel.results or [next((result for result in tried if result.compiles), tried[0])]
+
+
+def _conclude(kernel: _Kernel, compiled: set[Site]) -> list[Reached]:
+    """A line that another kernel compiles is that kernel's to answer for, and so is a function it alone calls."""
+    lines = {line for result in kernel.results for line in result.reached.uncompiled}
+    for result in kernel.results:
+        lines.update(
+            found.line for found in result.findings if found.site not in compiled and not found.unused
+        )
+    if not lines and not any(result.matters for result in kernel.results):
+        return []
+    return [replace(result.reached, uncompiled=tuple(sorted(lines))) for result in kernel.results]

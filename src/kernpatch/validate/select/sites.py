@@ -1,0 +1,123 @@
+"""A kernel's launch sites before and after a change, in pairs."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernpatch.analysis.kernels import Kernel, kernels_in
+from kernpatch.analysis.launches import Launch, kernels_of, launches_in, launches_of
+from kernpatch.syntax.project import Project
+from kernpatch.validate.cuda.types import KernelRef
+
+_INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
+
+
+@dataclass(frozen=True)
+class Site:
+    """One place that launches a kernel. A new site stands for both versions."""
+
+    before: Launch
+    after: Launch
+
+    @property
+    def place(self) -> str:
+        return f"{self.after.document.path}:{self.after.node.line}"
+
+    @property
+    def changed(self) -> bool:
+        return _signature(self.before) != _signature(self.after)
+
+
+def _signature(launch: Launch) -> tuple[object, ...]:
+    """What a launch gives the kernel. The stream and the code around it play no part."""
+    sizes = (*(launch.grid or ()), *(launch.block or ()), launch.shared)
+    arguments = tuple(
+        argument.value.text if argument.value else spelled(launch, index)
+        for index, argument in enumerate(launch.arguments or ())
+    )
+    understood = launch.grid and launch.block and launch.shared and launch.arguments is not None
+    return (
+        launch.template_arguments,
+        tuple(value.text if value else None for value in sizes),
+        arguments,
+        None if understood else "".join(launch.node.text.split()),
+    )
+
+
+def spelled(launch: Launch, index: int) -> str:
+    """An argument as the host writes it."""
+    node = launch.arguments[index].node if launch.arguments else None
+    return "".join(node.text.split()) if node else ""
+
+
+def template_arguments(name: str) -> list[str]:
+    inside = name.partition("<")[2].rpartition(">")[0]
+    parts, depth = [""], 0
+    for character in inside:
+        depth += (character in "<(") - (character in ">)")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
+
+
+def plain_name(ref: KernelRef) -> str:
+    return ref.base.partition("#")[0].rpartition("::")[2]
+
+
+def _launches(project: Project, path: str, ref: KernelRef) -> list[Launch]:
+    name = plain_name(ref)
+    kernel = next((kernel for kernel in kernels_in(project, path) if kernel.name == name), None)
+    found = launches_of(project, kernel or name)
+    # Samples and benchmarks define one name in many files; a file's own launches are then the ones meant.
+    own = [launch for launch in found if launch.document.path in (path, ref.path)]
+    if kernel is None and own:
+        found = own
+    wanted = template_arguments(ref.name)
+    fitting = [launch for launch in found if not any(map(_excludes, launch.template_arguments, wanted))]
+    return sorted(fitting, key=lambda launch: (launch not in own, not launch.certain))
+
+
+def _excludes(written: str, wanted: str) -> bool:
+    """Whether a site's template argument is a literal other than the one wanted."""
+    literals = [{"true": "1", "false": "0"}.get(text, text.rstrip("uUlL")) for text in (written, wanted)]
+    if all(text.isdigit() for text in literals):
+        return literals[0] != literals[1]
+    return written != wanted and {written, wanted} <= {"float", "double", "int"}
+
+
+def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
+    unmatched = list(old)
+    changed = []
+    for launch in new:
+        twin = next((other for other in unmatched if _signature(other) == _signature(launch)), None)
+        if twin is None:
+            changed.append(launch)
+        else:
+            unmatched.remove(twin)
+            yield Site(twin, launch)
+    for launch in changed:
+        near = (other for other in unmatched if other.document.path == launch.document.path)
+        earlier = next(near, unmatched[0] if unmatched else launch)
+        if earlier is not launch:
+            unmatched.remove(earlier)
+        yield Site(earlier, launch)
+
+
+def sites_of(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> list[Site]:
+    """The changed ones come first. `path` is the file that defines the kernel."""
+    with _INDEX:
+        sites = _pair(_launches(before, path, old), _launches(after, path, new))
+    return sorted(sites, key=lambda site: not site.changed)
+
+
+def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:
+    """The kernels that the changed Rust and Python files launch in another way than they did."""
+    for path in paths:
+        source = after.snapshot.source(path)
+        if source and source.language != "cuda" and before.snapshot.read(path) is not None:
+            old = {(launch.kernel, _signature(launch)) for launch in launches_in(before, path)}
+            for launch in launches_in(after, path):
+                if (launch.kernel, _signature(launch)) not in old:
+                    yield from kernels_of(after, launch)
