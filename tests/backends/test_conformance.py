@@ -4,8 +4,8 @@ import pytest
 
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.cpu.isa import RULES, find_rule
-from kernpatch.validate.backends.cpu.isa.table import Form
 from kernpatch.validate.backends.cpu.translate import translate
+from kernpatch.validate.backends.ptx.model import Form
 from support.conformance import suite
 from support.conformance.cases import all_cases
 from support.conformance.fragments import fragments

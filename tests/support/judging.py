@@ -60,7 +60,7 @@ def edited(text, *pairs):
     return text
 
 
-def judge_all(before, after, spec=None, files=None, auto=None, **settings):
+def judge_all(before, after, spec=None, files=None, **settings):
     """A version is the text of `k.cu`, or texts by path. `files` are written beside the spec."""
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
@@ -76,7 +76,6 @@ def judge_all(before, after, spec=None, files=None, auto=None, **settings):
             Project(Snapshot.of(new, root)),
             [path for path in new if old.get(path) != new[path]],
             load_specs(root / "spec.yaml") if spec else [],
-            spec is None if auto is None else auto,
             Settings(**{"backend": "cpu", "cache": CACHE, **settings}),
         )
 

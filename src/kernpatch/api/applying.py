@@ -1,6 +1,7 @@
 """Putting a plan through its gates and into the tree, and taking it out again."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +10,9 @@ from kernpatch.api.repository import Progress, Repository
 from kernpatch.api.validating import failures
 from kernpatch.api.validating import validate as run_validation
 from kernpatch.model.command import CommandResult
-from kernpatch.model.errors import KernpatchError
+from kernpatch.model.errors import KernpatchError, Unavailable
 from kernpatch.model.source import decode
-from kernpatch.model.verdict import BackendName, Verdict
+from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 from kernpatch.recipe.schema import Command
 from kernpatch.report.model import Report
 from kernpatch.workspace import transaction
@@ -68,22 +69,23 @@ def apply(
     `validate=None` leaves it to the recipe; a dry run validates only when told to.
     """
     recipe, repository = plan.recipe, plan.repository
-    report = check(plan)
-    report.command, report.strict = "apply", strict
-    files = {path: (change.before.data, change.after) for path, change in plan.changes.files.items()}
     if not dry_run:
         # Even with nothing to write: what looks applied already may yet be rolled back.
         if not plan.hook:
             refuse_if_busy(repository.root)
         _refuse_if_unfinished(repository, holding_lock=False)
-    if not dry_run and not report.errors:
-        transaction.check_writable(repository.root, files)  # before validation takes its time
-    if validate is None:
-        validate = not dry_run and (recipe.auto or bool(recipe.specs))
-    if validate and not report.errors:
-        report.validation = run_validation(plan, backend=backend, allow=allow, progress=progress)
-        report.warnings += _not_validated(plan, report)
-        report.reject(failures(report.validation, strict))
+    if not dry_run and not plan.changes.errors:
+        transaction.check_writable(repository.root, _files(plan))  # before validation takes its time
+    rows: list[KernelResult] = []
+    warnings: list[str] = []
+    by_default = validate is None and not dry_run and (recipe.auto or bool(recipe.specs))
+    if (validate or by_default) and not plan.changes.errors:
+        judge = partial(run_validation, backend=backend, allow=allow, progress=progress)
+        plan, rows, warnings = _validated(plan, judge, independent=by_default and not recipe.from_file)
+    report, files = check(plan), _files(plan)
+    report.command, report.strict, report.validation = "apply", strict, rows
+    report.warnings += warnings
+    report.reject(failures(rows, strict))
     why_not = (
         "an earlier gate failed"
         if report.errors
@@ -110,25 +112,30 @@ def _refuse_if_unfinished(repository: Repository, *, holding_lock: bool) -> None
         raise KernpatchError(notice)
 
 
-def _not_validated(plan: Plan, report: Report) -> list[str]:
-    """A patch that is larger than what was run must not pass for validated."""
-    if not plan.changes.files:
-        return []
-    if not report.validation:
-        return ["nothing was validated: the change reaches no kernel"]
-    run = {kernel.kernel.partition("<")[0].split("::")[-1] for kernel in report.validation}
-    left = []
-    for path in plan.changes.files if plan.recipe.specs and not plan.recipe.auto else ():
-        touched = {note.function for note in report.changes if note.path == path}
-        for document in plan.changes.before.documents_in(path, "cuda"):
-            left += [
-                f.name
-                for f in document.functions
-                if f.space == "kernel" and f.qualified in touched and f.name not in run
-            ]
-    return [
-        f"changed but not validated, since no `validate:` entry names them: {', '.join(dict.fromkeys(left))}"
-    ] * bool(left)
+def _files(plan: Plan) -> transaction.Files:
+    return {path: (change.before.data, change.after) for path, change in plan.changes.files.items()}
+
+
+def _validated(
+    plan: Plan, judge: Callable[[Plan], list[KernelResult]], independent: bool
+) -> tuple[Plan, list[KernelResult], list[str]]:
+    """The plan that may land, its kernels' rows, and warnings."""
+    from kernpatch.api.holding import hold_back_unjudged
+    from kernpatch.validate.extra import missing_extra
+
+    if independent and plan.changes.files and (reason := missing_extra()):
+        return plan, [], [f"nothing was validated: {reason}"]
+    try:
+        plan, rows = hold_back_unjudged(plan, judge) if independent else (plan, judge(plan))
+    except Unavailable as problem:
+        raise Unavailable(
+            f"{problem}; nothing was written. `--no-validate` patches without validating"
+        ) from None
+    return (
+        plan,
+        rows,
+        ["nothing was validated: the change reaches no kernel"] * bool(plan.changes.files and not rows),
+    )
 
 
 def _not_run(commands: Sequence[Command], reason: str) -> list[CommandResult]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import TYPE_CHECKING, Literal
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.driver import gpu_info, gpu_missing
 from kernpatch.validate.extra import install_command, missing_extra
 
@@ -58,13 +59,12 @@ def _tools() -> list[Tool]:
     nvrtc = nvcc = compiler = None
     if not missing_extra():
         from kernpatch.validate.backends.cpu.compiler import find_compiler
-        from kernpatch.validate.backends.protocol import Unsupported
         from kernpatch.validate.cuda import toolchain
 
         nvrtc, nvcc = toolchain().nvrtc, toolchain().nvcc
         try:
             compiler = find_compiler()[0]
-        except Unsupported:
+        except Unavailable:
             compiler = None
     else:
         compiler = shutil.which("cc")

@@ -1,6 +1,6 @@
 """From a recipe and paths to a change set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernpatch.api.repository import Paths, Progress, Repository
 from kernpatch.engine import plan as engine
 from kernpatch.engine.changeset import ChangeSet, Note
+from kernpatch.engine.splice import FileChange
 from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe.model import Expectation, Recipe, expanded
 from kernpatch.syntax.project import Project
@@ -25,6 +26,8 @@ class Plan(Struct, frozen=True):
     changes: ChangeSet
     met: Sequence[str] = ()  # the keys of the expectations that were checked
     hook: bool = False
+    # The changes without the fixes that edit these original lines, which are refused for the reasons given.
+    without: Callable[[Mapping[tuple[str, int], str]], ChangeSet] | None = None
 
 
 def plan(
@@ -62,21 +65,40 @@ def plan(
         whole = engine.plan(loaded, project, wider, progress=progress)
         missed, elsewhere = whole.errors, whole.files.keys() - found.paths.keys()
         selection = replace(selection, expects=False)
-    changes = engine.plan(loaded, project, selection, review=review, progress=progress)
-    changes.errors = list(dict.fromkeys(missed + changes.errors))
+    answers: dict[tuple[Note, ...], bool] = {}
+
+    def ask(notes: Sequence[Note], preview: Sequence[FileChange]) -> bool:
+        """Once for each fix, however often the run is planned."""
+        if review and tuple(notes) not in answers:
+            answers[tuple(notes)] = review(notes, preview)
+        return answers[tuple(notes)]
+
+    def without(held: Mapping[tuple[str, int], str]) -> ChangeSet:
+        chosen = replace(selection, held=held)
+        changes = engine.plan(loaded, project, chosen, review=ask if review else None, progress=progress)
+        changes.errors = list(dict.fromkeys(missed + changes.errors))
+        _note_gaps(changes, loaded, found, elsewhere, hook)
+        return changes
+
+    checked = not hook and since is None and review is None
+    return Plan(
+        repository, loaded, without({}), [each.key for each in loaded.expectations if checked], hook, without
+    )
+
+
+def _note_gaps(changes: ChangeSet, recipe: Recipe, found: Found, elsewhere: set[str], hook: bool) -> None:
+    """What the run did not see."""
     if left := sorted(elsewhere.difference(changes.files)):
         more = f" and {len(left) - 1} more" if left[1:] else ""
         changes.warnings.append(
             f"`expect` also counted sites in {left[0]}{more}, outside the paths of this run"
         )
     for path, reason in found.skipped.items():
-        if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in loaded.steps):
-            changes.skipped.append(Note(path, 1, loaded.name, reason))
-    changes.skipped += [Note(path, 1, loaded.name, "the folder could not be read") for path in found.closed]
-    if not found.paths and not found.skipped and not hook and not changes.warnings and loaded.steps:
+        if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in recipe.steps):
+            changes.skipped.append(Note(path, 1, recipe.name, reason))
+    changes.skipped += [Note(path, 1, recipe.name, "the folder could not be read") for path in found.closed]
+    if not found.paths and not found.skipped and not hook and not changes.warnings and recipe.steps:
         changes.warnings.append("no source file was found")
-    checked = not hook and since is None and review is None
-    return Plan(repository, loaded, changes, [each.key for each in loaded.expectations if checked], hook)
 
 
 def _load(repository: Repository, recipe: str | Path | None, settings: Mapping[str, Any] | None) -> Recipe:

@@ -19,6 +19,7 @@ from kernpatch.syntax.project import Project
 from kernpatch.workspace.state import state_folder
 
 if TYPE_CHECKING:
+    from kernpatch.recipe.spec import Spec
     from kernpatch.validate.settings import Settings
 
 
@@ -57,19 +58,25 @@ def validate(
 ) -> list[KernelResult]:
     """Compile and run the kernels of the recipe's `validate:` entries, before and after.
 
-    Without entries, or with `validate: auto`, every kernel that the plan reaches is inferred.
+    Every other kernel that the plan reaches is inferred. Raises `Unavailable` if this machine can run none.
     """
     recipe, changes = plan.recipe, plan.changes
     if not changes.files and not recipe.specs:
         return []
-    from kernpatch.validate.extra import validate_if_installed
-
     settings = settings_for(plan.repository, backend, progress)
     settings = replace(settings, allow=(*recipe.allow, *allow), shared=tuple(changes.shared))
-    auto = recipe.auto or not recipe.specs
-    return validate_if_installed(
-        changes.before, changes.after, list(changes.files), recipe.specs, auto, settings
-    )
+    return _judged(changes.before, changes.after, list(changes.files), recipe.specs, settings)
+
+
+def _judged(
+    before: Project, after: Project, changed: Sequence[str], specs: "Sequence[Spec]", settings: "Settings"
+) -> list[KernelResult]:
+    from kernpatch.validate.extra import require_extra
+
+    require_extra()
+    from kernpatch.validate.run import validate as run
+
+    return run(before, after, changed, specs, settings)
 
 
 def failures(results: Sequence[KernelResult], strict: bool) -> list[str]:
@@ -135,12 +142,8 @@ def validate_change(
             unjudged[path] = reason
     changed = [path for path in changed if path not in unjudged or not _has_kernels(after, path)]
     if changed or specs:
-        from kernpatch.validate.extra import validate_if_installed
-
-        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow), whole=True)
-        report.validation = validate_if_installed(
-            Project(before), Project(after), changed, specs, not specs, settings
-        )
+        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow))
+        report.validation = _judged(Project(before), Project(after), changed, specs, settings)
     report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
     report.reject(failures(report.validation, strict))

@@ -28,7 +28,7 @@ def validate(
         Path | None, Option(metavar="FILE", help="How to launch the kernels [default: inferred].")
     ] = None,
     write_spec: Annotated[
-        Path | None, Option(metavar="FILE", help="Save the inferred launches to edit.")
+        Path | None, Option(metavar="FILE", help="Save the inferred launches, and each witness, as a spec.")
     ] = None,
     backend: options.BackendChoice = Backend.auto,
     strict: options.Strict = False,
@@ -75,7 +75,11 @@ def validate(
 def _write_spec(report: "Report", path: Path) -> None:
     import yaml
 
-    entries = [dict(kernel.spec) for kernel in report.validation if kernel.spec]
+    entries = []
+    for kernel in report.validation:
+        # An unusual input would count once a spec gave it, so only the witness of a failure is saved.
+        witness = kernel.witness.spec if kernel.witness and not kernel.witness.unusual else None
+        entries += [dict(entry) for entry in (witness, kernel.spec) if entry]
     if not entries:
         say(f"no launch was inferred, so {path} was not written", label="warning")
         return

@@ -1,6 +1,6 @@
 """Running a recipe's steps, in memory, each on the result of the one before."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from msgspec import Struct
@@ -32,6 +32,7 @@ class Selection(Struct, frozen=True):
     # Whether an earlier run met this and its result is untouched. The code alone cannot show that where a
     # refusal remains, or where a later step rewrote the result.
     met_before: Callable[[Expectation], bool] = lambda expectation: False
+    held: Mapping[tuple[str, int], str] = {}  # original lines, each with why no fix may edit it
 
 
 def plan(
@@ -191,14 +192,20 @@ class _Planner(Struct):
         lines = self.selection.lines
         if lines is None or any(note.line in lines.get(note.path, ()) for note in notes):
             return True
+        return any(line in lines.get(path, ()) for path, line in self.lines_of(outcome))
+
+    def lines_of(self, outcome: Outcome, inserted: bool = False) -> Iterator[tuple[str, int]]:
+        """The original lines that it edits or points to."""
         spans = [(s.path, s.offset, s.offset) for s in getattr(outcome, "related", ())]
-        spans += [(e.path, e.start, e.end - 1) for e in getattr(outcome, "edits", ()) if e.end > e.start]
+        spans += [
+            (e.path, e.start, max(e.end - 1, e.start))
+            for e in getattr(outcome, "edits", ())
+            if inserted or e.end > e.start
+        ]
         for path, *ends in spans:
             change = self.change(path)
             first, last = (change.before.line(change.original_offset(offset)) for offset in ends)
-            if any(line in lines.get(path, ()) for line in range(first, last + 1)):
-                return True
-        return False
+            yield from ((path, line) for line in range(first, last + 1))
 
     def is_ignored(self, step: Step, outcome: Outcome) -> bool:
         places = [(site.path, site.offset) for site in sites_of(outcome)]
@@ -213,7 +220,14 @@ class _Planner(Struct):
         return False
 
     def out_of_bounds(self, step: Step, fix: Fix) -> str | None:
-        """The reason, if a fix reaches from its own file into one that must stay as it is."""
+        """The reason, if a fix reaches a line or another file that must stay as it is."""
+        held = self.selection.held
+        if (
+            reason := next((held[line] for line in self.lines_of(fix, inserted=True) if line in held), None)
+            if held
+            else None
+        ):
+            return reason
         for path in {edit.path for edit in fix.edits}.difference(self.functions):
             if any(globs.excludes(path) for globs in (self.selection.closed, *step.globs)):
                 return f"the fix would also have to edit {path}, which is excluded"

@@ -7,6 +7,10 @@ class KernpatchError(Exception):
     """Bad usage, recipe or input. The message names the cause."""
 
 
+class Unavailable(KernpatchError):
+    """This machine cannot validate at all: a compiler or a package is missing, or the disk is full."""
+
+
 class RecipeError(KernpatchError):
     """A fault in a recipe or spec, with the place where it stands."""
 

@@ -9,6 +9,7 @@ Verdict = Literal[
     "equivalent",
     "improved",
     "fixed",
+    "new",
     "regressed",
     "different",
     "fault",
@@ -16,11 +17,13 @@ Verdict = Literal[
     "skipped",
 ]
 BackendName = Literal["auto", "gpu", "cpu"]
+# Where a launch came from: a spec, a launch site with sizes chosen by inference, or the kernel's code alone.
+Origin = Literal["stated", "inferred", "guessed"]
 
 FAILING: tuple[Verdict, ...] = ("fault", "different", "regressed")
 UNPROVEN: tuple[Verdict, ...] = ("inconclusive", "skipped")
 # A kernel's verdict is the first of these that any of its cases earns.
-PRECEDENCE: tuple[Verdict, ...] = (*FAILING, "fixed", "improved", "equivalent", "identical", *UNPROVEN)
+PRECEDENCE: tuple[Verdict, ...] = (*FAILING, "fixed", "improved", "equivalent", "identical", "new", *UNPROVEN)
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,21 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
+class Witness:
+    """The smallest input found on which a real run tells the versions apart."""
+
+    launch: Mapping[str, Any]  # `grid`, `block`, `shared`, and under `before` those that the original had
+    inputs: Mapping[str, Any]  # each scalar, and in words what each buffer that matters holds
+    element: str | None  # None for a fault
+    before: str  # the element's value, or what became of the run
+    after: str
+    path: str
+    line: int
+    unusual: str | None = None  # what is unusual about it, if the original does not provide for that
+    spec: Mapping[str, Any] | None = None  # an entry that shows it again
+
+
+@dataclass(frozen=True)
 class KernelResult:
     path: str
     kernel: str
@@ -60,6 +78,13 @@ class KernelResult:
     cases: tuple[CaseResult, ...] = ()
     allowed: bool = False  # the recipe or the command line accepts this verdict
     spec: Mapping[str, Any] | None = field(default=None, hash=False)  # the entry that inference completed
+    launch: Origin | None = None
+    witness: Witness | None = field(default=None, hash=False)
+    edited: frozenset[tuple[str, int]] = frozenset()  # the changed lines that it holds, in the patched files
+    moot: bool = False  # no unjudged code lands: its edit was held back, or the patch removes it
 
     def fails(self, strict: bool) -> bool:
-        return not self.allowed and (self.verdict in FAILING or (strict and self.verdict in UNPROVEN))
+        doubtful = self.verdict == "new" or self.witness is not None
+        return not (self.allowed or self.moot) and (
+            self.verdict in (*FAILING, *UNPROVEN) or (strict and doubtful)
+        )

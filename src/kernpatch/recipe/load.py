@@ -88,7 +88,7 @@ class Loader:
         if reference in self.registry:
             return self._codemod(reference, scope, line)
         if reference in builtin_recipes():
-            return self._file(builtin_recipes()[reference], scope, line)
+            return replace(self._file(builtin_recipes()[reference], scope, line), from_file=False)
         if by_name:
             raise scope.error(line, f"unknown codemod `{reference}`{did_you_mean(reference, self.names())}")
         if os.path.isdir(path):
@@ -118,7 +118,9 @@ class Loader:
         keys = convert(node, RecipeFile, scope.file)
         if not (keys.steps or keys.validate or keys.verify):
             raise scope.error(node.line_of("steps"), "a recipe needs `steps`")
-        recipe = Recipe(keys.name or path.stem, keys.description.strip(), examples=keys.examples)
+        recipe = Recipe(
+            keys.name or path.stem, keys.description.strip(), examples=keys.examples, from_file=True
+        )
         scope = replace(scope.narrowed(keys, node), names=(*scope.names, recipe.name))
         steps = items(values["steps"]) if keys.steps else []
         for number, step in enumerate(steps, 1):

@@ -112,6 +112,9 @@ class Recipe(Struct):
     expectations: list[Expectation] = []
     specs: "list[Spec]" = []
     auto: bool = False  # `validate: auto`
+    from_file: bool = (
+        False  # one that lands whole; the fixes of a built-in that is named by itself are independent
+    )
     allow: list[Verdict] = []
     verify: list[Command] = []
     next_steps: list[str] = []
@@ -123,6 +126,7 @@ class Recipe(Struct):
         self.expectations += other.expectations
         self.specs += other.specs
         self.auto |= other.auto
+        self.from_file |= other.from_file
         self.allow += other.allow
         self.verify += other.verify
         self.next_steps += other.next_steps

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -15,8 +15,23 @@ from kernpatch.recipe.expression import ExpressionError
 
 Expression = int | float | str
 Key = tuple[str | int, ...]
+Family = Literal[
+    "normal",
+    "positive",
+    "cancelling",
+    "constant",
+    "large",
+    "scattered",
+    "zero",
+    "negative",
+    "tied",
+    "spread",
+    "offset",
+    "ascending",
+    "descending",
+]
 
-BUFFER_KEYS = ("shape", "fill", "file", "dtype")
+BUFFER_KEYS = ("shape", "fill", "file", "dtype", "offset")
 RANDOM = ("normal", "uniform")
 _MAX_NESTING = 16
 
@@ -42,12 +57,25 @@ class LaunchKeys(Strict, frozen=True):
     args: dict[str, Any] = {}
 
 
+class Inputs(Strict, frozen=True):
+    """One draw of the buffers that have no `fill` or `file`."""
+
+    family: Family = "normal"
+    seed: Annotated[int, msgspec.Meta(ge=0)] = 0
+    only: str | None = None  # the one buffer that is drawn so; the others are normal
+    scale: float = 1.0
+    values: tuple[int | float, ...] = ()  # these replace a share of the elements
+    share: Annotated[float, msgspec.Meta(ge=0, le=1)] = 1.0
+
+
 class Case(LaunchKeys, frozen=True):
     name: str | None = None
     before: LaunchKeys | None = None
     expect: dict[str, Any] = {}
     reference: str | None = None
     tolerance: Tolerance | None = None
+    inputs: Inputs | None = None  # tried first
+    sample: Annotated[int, msgspec.Meta(ge=1, le=4096)] | None = None  # how many blocks run, if not all
 
 
 class Entry(Case, frozen=True, kw_only=True):
@@ -128,6 +156,8 @@ def _at(*key: str | int) -> Iterator[None]:
 def _check_claims(case: Case, folder: Path, key: Key) -> None:
     if case.tolerance and not (case.tolerance.rtol >= 0 and case.tolerance.atol >= 0):
         raise OptionError("a tolerance cannot be negative", *key, "tolerance")
+    if case.sample and (case.expect or case.reference):
+        raise OptionError("a sample of blocks cannot meet `expect` or `reference`", *key, "sample")
     if case.reference is not None:
         file, function = oracle_parts(case.reference)
         if not file or not function.isidentifier():
@@ -201,6 +231,8 @@ def _check_buffer(buffer: Mapping[str, Any], known: Collection[str], folder: Pat
         raise OptionError("give `fill` or `file`, not both", *key)
     if "shape" in buffer:
         _check_counts(buffer["shape"], known, (*key, "shape"))
+    if "offset" in buffer:
+        _check_counts(buffer["offset"], known, (*key, "offset"))
     if "file" in buffer:
         _check_file(buffer["file"], folder, (*key, "file"))
     if isinstance(buffer.get("fill"), dict):

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from kernpatch.model.verdict import Measures
+from kernpatch.model.verdict import Measures, Origin
 from kernpatch.report.data import VERSION, finite
 from kernpatch.report.style import style
 from kernpatch.report.wording import counted
-from kernpatch.validate.audit.results import AuditedKernel, Hazard, Origin
+from kernpatch.validate.audit.results import AuditedKernel, Hazard
 
 _DOUBTS: dict[Origin, str] = {
     "stated": "with the spec's launch",

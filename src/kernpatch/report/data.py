@@ -55,7 +55,17 @@ def _kernel(kernel: KernelResult) -> dict[str, Any]:
         {"name": c.name, "verdict": c.verdict, "size": c.size, "reason": c.reason} | _measures(c)
         for c in kernel.cases
     ]
-    return row | {"notes": list(kernel.notes), "cases": cases}
+    return row | {
+        "notes": list(kernel.notes),
+        "cases": cases,
+        "launch": kernel.launch,
+        "witness": _witness(kernel),
+    }
+
+
+def _witness(kernel: KernelResult) -> dict[str, Any] | None:
+    keys = ("launch", "inputs", "element", "before", "after", "path", "line", "unusual")
+    return {key: getattr(kernel.witness, key) for key in keys} if kernel.witness else None
 
 
 def _measures(result: KernelResult | CaseResult) -> dict[str, Any]:

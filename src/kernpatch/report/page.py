@@ -76,6 +76,8 @@ def _kernel(report: Report, kernel: KernelResult) -> str:
     texts = [
         f"<pre>{escape(text)}</pre>" for text in (kernel.reason, wording.acceptance(report, kernel)) if text
     ]
+    if kernel.witness:
+        texts.insert(1, _table(("witness", ""), wording.witness(kernel.witness)))
     cases = [(case.name, f"{case.size:,}", case.verdict) for case in kernel.cases]
     numbers = _table(("", "before", "after"), wording.measures(kernel)) + error_plot(kernel.cases)
     numbers += _table(("case", "size", "verdict"), cases)

@@ -131,8 +131,12 @@ def _kernel(report: Report, kernel: KernelResult, verbose: bool) -> Iterator[str
     for name, before, after in wording.measures(kernel):
         if name != "spilled bytes" or (before, after) != ("0", "0"):
             yield f"      {name:<15}{before:>9} → {after}"
-    for text in (kernel.reason, wording.acceptance(report, kernel)):
-        yield from (f"      {line}" for line in (text or "").splitlines())
+    yield from (f"      {line}" for line in (kernel.reason or "").splitlines())
+    if kernel.witness:
+        yield f"      {style('witness', bold=True)}"
+        yield from (f"        {label:<12} {text}" for label, text in wording.witness(kernel.witness))
+    if advice := wording.acceptance(report, kernel):
+        yield f"      {advice}"
     yield from (style(f"      {note}", dim=True) for note in kernel.notes)
     for case in kernel.cases if verbose else ():
         yield f"      case {case.name}: {case.verdict}" + (f": {case.reason}" if case.reason else "")

@@ -1,10 +1,10 @@
 """Phrases that the terminal, HTML and CI renderers share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult
+from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult, Witness
 from kernpatch.report.model import Report
 
 Tone = Literal["good", "doubt", "bad"]
@@ -21,13 +21,15 @@ def counted(count: int, noun: str) -> str:
 
 
 def tone(kernel: KernelResult) -> Tone:
-    if kernel.verdict in UNPROVEN or (kernel.allowed and kernel.verdict in FAILING):
-        return "doubt"
-    return "bad" if kernel.verdict in FAILING else "good"
+    if kernel.verdict in FAILING and not kernel.allowed:
+        return "bad"
+    return "doubt" if kernel.verdict in (*FAILING, *UNPROVEN) or kernel.witness else "good"
 
 
 def verdict(kernel: KernelResult) -> str:
-    return kernel.verdict + (" (allowed)" if kernel.allowed and kernel.verdict in FAILING else "")
+    return kernel.verdict + (
+        " (allowed)" if kernel.allowed and kernel.verdict in (*FAILING, *UNPROVEN) else ""
+    )
 
 
 def setting(kernel: KernelResult) -> str:
@@ -59,12 +61,44 @@ def measures(kernel: KernelResult) -> list[tuple[str, str, str]]:
     return rows
 
 
+def witness(found: Witness) -> list[tuple[str, str]]:
+    """Each part of it, with its label."""
+
+    def launch(keys: Mapping[str, Any]) -> str:
+        sizes = {
+            key: " x ".join(map(str, keys[key])).removesuffix(" x 1").removesuffix(" x 1")
+            for key in ("grid", "block")
+            if key in keys
+        }
+        shared = [f"{keys['shared']} shared bytes"] if keys.get("shared") else []
+        return ", ".join([*(f"{key} {text}" for key, text in sizes.items()), *shared])
+
+    earlier = f" (was {launch(found.launch['before'])})" if "before" in found.launch else ""
+    sample = f"; {found.launch['sample']} of its blocks ran" if "sample" in found.launch else ""
+    scalars = ", ".join(
+        f"{name} = {value:.9g}" if isinstance(value, float) else f"{name} = {value}"
+        for name, value in found.inputs.items()
+        if not isinstance(value, str)
+    )
+    subject = f"{found.element} = " if found.element else ""
+    rows = [
+        ("at", f"{found.path}:{found.line}"),
+        ("launch", launch(found.launch) + earlier + sample),
+        ("arguments", scalars),
+        *((name, value) for name, value in found.inputs.items() if isinstance(value, str)),
+        ("before", found.before and subject + found.before),
+        ("after", subject + found.after),
+    ]
+    return [(label, text) for label, text in rows if text]
+
+
 def acceptance(report: Report, kernel: KernelResult) -> str | None:
     """How to accept a failing verdict on purpose."""
-    if kernel.allowed or kernel.verdict not in ("different", "regressed"):
+    if not kernel.fails(strict=False) or kernel.verdict == "fault":
         return None
     recipe = f"add `allow: [{kernel.verdict}]` to the recipe or " if report.command == "apply" else ""
-    return f"If this is meant, {recipe}pass `--allow {kernel.verdict}`."
+    wish = "To accept it unjudged" if kernel.verdict in UNPROVEN else "If this is meant"
+    return f"{wish}, {recipe}pass `--allow {kernel.verdict}`."
 
 
 def summary(report: Report) -> str:

@@ -1,106 +1,173 @@
-"""The validator's entry point: two versions of a repository in, one verdict for each kernel out."""
+"""The validator's entry point. Each kernel goes through four stages: select, compile, infer and judge."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import replace
 
-from kernpatch.model.verdict import PRECEDENCE, UNPROVEN, KernelResult
+from kernpatch.model.errors import OptionError
+from kernpatch.model.verdict import KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cases.machine import Machine
-from kernpatch.validate.cores import cores
-from kernpatch.validate.cuda import BuildOptions, Unreached
-from kernpatch.validate.judge.kernel import Row, doubt, spell_lines
-from kernpatch.validate.prepare import Preparation
-from kernpatch.validate.select.target import Change, Target, left_out, named, unnamed
+from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.layout import Unplannable
+from kernpatch.validate.cases.machine import Machine, describe
+from kernpatch.validate.cases.program import VERSIONS
+from kernpatch.validate.compile.stage import Compiled, build, compile_kernel, has_claims
+from kernpatch.validate.cuda import BuildError, BuildOptions
+from kernpatch.validate.cuda.instances import MOST
+from kernpatch.validate.infer.stage import NoCases, hides_launch, infer, stated_plans
+from kernpatch.validate.judge.result import Row, results
+from kernpatch.validate.judge.rules import decide
+from kernpatch.validate.judge.stage import Observed, judge
+from kernpatch.validate.judge.trial import Bench
+from kernpatch.validate.observation import Observation, spell_lines
+from kernpatch.validate.select.reached import Unreached
+from kernpatch.validate.select.target import Change, Target, blaming, select
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.workers import judge_all
+from kernpatch.validate.workers import share_out
+
+_COMPILES = 4  # of one kernel at a time: two versions and their twins
+_CHECKED_ELEMENTS = 1 << 24
 
 
 def validate(
-    before: Project,
-    after: Project,
-    changed: Sequence[str],
-    specs: Sequence[Spec],
-    auto: bool,
-    settings: Settings,
+    before: Project, after: Project, changed: Sequence[str], specs: Sequence[Spec], settings: Settings
 ) -> list[KernelResult]:
-    """Judge the kernels that `specs` name and, with `auto`, the others that the `changed` files reach.
+    """Judge the kernels that `specs` name, and all others that the `changed` files reach.
 
-    Raises `RecipeError` for a spec that cannot work, before any kernel runs.
+    Raises `RecipeError` for a spec that cannot work, before any kernel runs, and `Unavailable` if none can run.
     """
-    if not specs and not (auto and changed):
+    if not (specs or changed):
         return []
     change = Change.of(before, after, changed, settings)
-    machine = Machine(settings)
-    try:
+    with closing(Machine(settings)) as machine, ThreadPoolExecutor(_COMPILES) as pool:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
-        with ThreadPoolExecutor(cores() + 1) as pool:
-            targets = [target for spec in specs for target in named(change, spec, options)]
-            stated = [Preparation(target, machine, settings, pool) for target in targets]
-            for work in stated:
-                work.check()
-            wider = changed and (auto or settings.whole)
-            others, unreached = unnamed(change, options, targets) if wider else ([], [])
-            others = others if auto else left_out(others, targets)
-            rows = judge_all(stated, others, machine, settings)
-    finally:
-        machine.close()
-    targets += others
-    results = [
-        _allowed(result, target, settings) for result, target in zip(_pooled(rows), targets, strict=True)
-    ]
-    results += [_allowed(_unreached(after, code), None, settings) for code in unreached]
-    return _one_for_each(results)
+        selection = select(change, specs, options)
+        begun = [compile_kernel(target, machine, pool) for target in selection.stated]
+        for compiled in begun:
+            check_spec(compiled, machine, settings)
+        targets = [*selection.stated, *selection.others]
+        for target in selection.others[1:2]:
+            _ = target.sites  # reads the host code once, not once in each process
+
+        def rows_of(index: int) -> list[Row]:
+            with ThreadPoolExecutor(_COMPILES) as own:
+                compiled = (
+                    begun[index] if index < len(begun) else compile_kernel(targets[index], machine, own)
+                )
+                return list(_rows(targets[index], compiled, machine, settings, own))
+
+        found = share_out(rows_of, [target.ref.name for target in targets], machine, settings, len(begun))
+    rows = [row for some in found for row in some]
+    if not any(
+        target.reached.status == "new" for target in targets
+    ):  # or one might stand in a removed one's place
+        gone = {it.ref.name for it in targets if it.reached.status == "removed" and not it.still_launched}
+        rows = [replace(row, head=replace(row.head, moot=row.head.kernel in gone)) for row in rows]
+    return results([*rows, *(_unreached(after, code, settings) for code in selection.unreached)])
 
 
-def _pooled(rows: Sequence[Row]) -> list[KernelResult]:
-    """A changed line has run if it ran in any instantiation of the kernel, or under any of its specs."""
-
-    def template(row: Row) -> tuple[str, str]:
-        return row.result.path, row.result.kernel.partition("<")[0]
-
-    results = []
-    for row in rows:
-        missed = row.missed.difference(
-            *(other.ran for other in rows if row.missed and template(other) == template(row))
-        )
-        reason = (
-            f"changed lines were never reached: {spell_lines(missed)}; a spec needs a case that runs them"
-        )
-        results.append(doubt(row.result, reason) if missed else row.result)
-    return results
+def check_spec(compiled: Compiled | Observation, machine: Machine, settings: Settings) -> None:
+    """Raise `RecipeError` for a spec that cannot work. No kernel runs."""
+    if isinstance(compiled, Compiled):
+        with blaming(compiled.target.spec), suppress(Unplannable):  # that is a verdict, when its turn comes
+            bench = Bench.of(compiled, machine, settings, twins=False)
+            for plan in stated_plans(compiled, machine, settings):
+                if plan.size <= _CHECKED_ELEMENTS and not plan.sample:
+                    trial = bench.trial(plan, Draw())
+                    _ = trial.inputs, trial.expected, trial.oracle
 
 
-def _allowed(result: KernelResult, target: Target | None, settings: Settings) -> KernelResult:
-    return replace(
-        result, allowed=result.verdict in (*settings.allow, *(target.entry.allow if target else ()))
+def _rows(
+    target: Target, compiled: Compiled | Observation, machine: Machine, settings: Settings, pool: Executor
+) -> Iterator[Row]:
+    reached = target.reached
+    before, after = (
+        Measures()
+        if isinstance(it, BuildError)
+        else Measures(registers=it.registers, spill_bytes=it.spill_bytes)
+        for it in (build(target, version) for version in VERSIONS)
     )
+    edited = frozenset((*reached.edited_after, *reached.uncompiled))
+    head = KernelResult(
+        reached.defined_in,
+        target.ref.name,
+        "skipped",
+        line=reached.line,
+        before=before,
+        after=after,
+        edited=edited,
+    )
+    try:
+        with blaming(target.spec):
+            head, observed = _observed(head, compiled, machine, settings)
+    except (Unsupported, Unplannable, OptionError) as problem:
+        observed = Observed([Observation("unrunnable", str(problem))])
+    observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
+    yield Row(head, observed, (*settings.allow, *target.entry.allow))
+    if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
+        bare = replace(target, bare=True, known=reached)
+        for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
+            yield replace(row, head=replace(row.head, spec=None))
 
 
-def _unreached(project: Project, code: Unreached) -> KernelResult:
+def _observed(
+    head: KernelResult, compiled: Compiled | Observation, machine: Machine, settings: Settings
+) -> tuple[KernelResult, Observed]:
+    if isinstance(compiled, Observation):
+        return head, Observed([compiled])
+    target, alone = compiled.target, compiled.alone
+    if alone and alone.kind != "new" and not has_claims(target.entry):
+        return head, Observed([alone])
+    if compiled.unchanged and not (alone or has_claims(target.entry)):
+        if target.reached.launch_changed and not target.sites:
+            reason = "its launch changed in a way that is not understood; a spec would have to state it, with `before`"
+            return head, Observed([Observation("gap", reason)])
+        return head, Observed([Observation("same")])
+    cases = infer(compiled, machine, settings)
+    if isinstance(cases, NoCases):
+        if alone and cases.fault and target.sites and cases.fault.kind != "trap":
+            return head, Observed(
+                [Observation("fault", f"it faults in every launch tried: {describe(cases.fault)}"), alone]
+            )
+        return head, Observed(
+            [Observation("gap", cases.reason.replace("the original", "it") if alone else cases.reason)]
+        )
+    backend = machine.backend
+    head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
+    return head, judge(cases, machine, settings)
+
+
+def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
+    """What the change holds for this kernel, and no instantiation that was found compiles."""
+    reached = target.reached
+    if reached.uncompiled:
+        yield Observation(
+            "gap",
+            f"changed lines were never compiled: {spell_lines(reached.uncompiled)}; "
+            "a spec would have to state `defines`, `arch` or template arguments that select them",
+        )
+    if reached.guessed and decide(observed.observations)[0] == "identical":
+        yield Observation(
+            "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
+        )
+    if reached.partial:
+        yield Observation("gap", f"only the first {MOST} instantiations of this template were found")
+
+
+def _unreached(project: Project, code: Unreached, settings: Settings) -> Row:
     document, line = project.document(code.path), min(code.lines)
     name = code.path.rpartition("/")[2]
     if document and line <= len(starts := document.source.line_starts):
         text = document.source.data[starts[line - 1] :].partition(b"\n")[0]
         function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
         name = function.name if function else name
-    lines = spell_lines([(code.path, number) for number in code.lines])
-    reason = f"changed lines were never compiled: {lines}: {code.reason}"
-    return KernelResult(code.path, name, "inconclusive", line=line, reason=reason)
-
-
-def _one_for_each(results: Sequence[KernelResult]) -> list[KernelResult]:
-    """Where several entries name one kernel, the one that would stop a run stands for them all."""
-    rows: dict[tuple[str, str], KernelResult] = {}
-    for result in results:
-        earlier = rows.setdefault((result.path, result.kernel), result)
-        if earlier is not result:
-            worst = min(earlier, result, key=_gravity)
-            notes = tuple(dict.fromkeys((*earlier.notes, *result.notes)))
-            rows[result.path, result.kernel] = replace(worst, cases=earlier.cases + result.cases, notes=notes)
-    return list(rows.values())
-
-
-def _gravity(result: KernelResult) -> tuple[bool, bool, int]:
-    return not result.fails(strict=False), result.verdict not in UNPROVEN, PRECEDENCE.index(result.verdict)
+    lines = [(code.path, number) for number in code.lines]
+    gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
+    return Row(
+        KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
+        Observed([gap]),
+        settings.allow,
+    )

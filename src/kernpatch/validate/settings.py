@@ -15,7 +15,6 @@ class Settings:
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
     shared: tuple[SharedScale, ...] = ()  # from fixes that widened dynamic shared memory
-    whole: bool = False  # also judge the changed code that the kernels of the specs leave out
     cache: Path | None = None  # a folder for compiled code, or None to keep nothing
     memory_mb: int = 2048  # for the buffers of one case
     seconds: float = 60.0  # for one kernel

@@ -16,31 +16,11 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.processes import interrupting
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cores import cores
-from kernpatch.validate.judge.kernel import Row, judge_kernel
-from kernpatch.validate.prepare import Preparation
-from kernpatch.validate.select.target import Target
 from kernpatch.validate.settings import Settings
 
 T = TypeVar("T")
 _FORK_FROM = 6  # kernels; fewer gain more from sharing one process's compiles
 _inherited: Callable[[int], Any]  # in a worker process: its job
-
-
-def judge_all(
-    stated: Sequence[Preparation], others: Sequence[Target], machine: Machine, settings: Settings
-) -> list[Row]:
-    """The rows, in the order given."""
-
-    def judge(index: int) -> Row:
-        if index < len(stated):
-            return judge_kernel(stated[index])
-        with ThreadPoolExecutor(4) as compiles:
-            return judge_kernel(Preparation(others[index - len(stated)], machine, settings, compiles))
-
-    names = [target.ref.name for target in (*(work.target for work in stated), *others)]
-    for target in others[:1]:
-        _ = target.sites  # reads the host code once, not once in each process
-    return share_out(judge, names, machine, settings, len(stated))
 
 
 def share_out(

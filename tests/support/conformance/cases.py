@@ -4,9 +4,9 @@ import zlib
 from dataclasses import dataclass
 
 from kernpatch.validate.backends.cpu.isa import RULES, find_rule
-from kernpatch.validate.backends.cpu.isa.table import Error, Form
+from kernpatch.validate.backends.cpu.isa.table import Error
 from kernpatch.validate.backends.cpu.isa.values import operand_types
-from kernpatch.validate.backends.ptx.model import TYPE_BITS
+from kernpatch.validate.backends.ptx.model import TYPE_BITS, Form
 from support.conformance.fragments import fragments
 
 

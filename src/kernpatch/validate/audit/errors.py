@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernpatch.validate.cases.inputs import Draw, Family
+from kernpatch.recipe.spec import Family
+from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Array, is_float
 from kernpatch.validate.cases.measure import Error, measurable, wide
 from kernpatch.validate.cases.plan import Plan
-from kernpatch.validate.judge.trial import Trial
+from kernpatch.validate.judge.trial import PLAIN, Trial
 
 _ENOUGH_VALUES = 64
 _MOST_DRAWS = 32
@@ -34,13 +35,13 @@ def readings(first: Trial, twin: bool, deadline: float) -> list[Reading]:
     rows: dict[str, list[Array]] = defaultdict(list)  # the reference, the kernel's values, the widened ones
     trial = first
     for seed in range(1, _MOST_DRAWS + 1):
-        if not trial.before.faults:
+        if all(fault.lockstep for fault in trial.before.faults):
             for name, values in _values(trial, twin).items():
                 rows[name].append(values)
         counts = [sum(part.shape[1] for part in parts) for parts in rows.values()]
         if min(counts, default=_ENOUGH_VALUES) >= _ENOUGH_VALUES or time.monotonic() > deadline:
             break
-        trial = Trial(first.bench, first.plan, Draw(first.draw.family, seed, scaled=True), check=False)
+        trial = first.bench.trial(first.plan, Draw(first.draw.family, seed, scaled=True), PLAIN)
     found = (_reading(first, name, np.concatenate(parts, axis=1)) for name, parts in rows.items())
     return [reading for reading in found if reading]
 
@@ -54,7 +55,7 @@ def _values(trial: Trial, twin: bool) -> dict[str, Array]:
             values = np.stack(
                 [wide(it[name][index]) for it in (exact, trial.before.planes, trial.after.planes)]
             )
-            if trial.after.faults:
+            if trial.faults("after"):
                 values[2] = np.nan
             found[name] = values[:, measurable(values[0], trial.inputs[name].dtype)]
     return {name: values for name, values in found.items() if values.size}

@@ -8,18 +8,25 @@ from dataclasses import replace
 import numpy as np
 
 from kernpatch.model.errors import OptionError
+from kernpatch.model.verdict import Origin
 from kernpatch.validate.audit.errors import Reading, readings
-from kernpatch.validate.audit.results import AuditedKernel, Hazard, Origin
+from kernpatch.validate.audit.results import AuditedKernel, Hazard
 from kernpatch.validate.backends.protocol import Fault, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable, is_float
 from kernpatch.validate.cases.machine import Machine, describe
-from kernpatch.validate.cases.plan import Plan
+from kernpatch.validate.cases.program import VERSIONS
+from kernpatch.validate.compile.stage import build, compile_kernel
 from kernpatch.validate.cuda import BuildError
+from kernpatch.validate.infer.geometry import variables_in
+from kernpatch.validate.infer.limits import first_refused
+from kernpatch.validate.infer.probe import Point
+from kernpatch.validate.infer.space import Scene
+from kernpatch.validate.infer.stage import Cases, infer
 from kernpatch.validate.judge import compare
 from kernpatch.validate.judge.accuracy import MAX_ULP
-from kernpatch.validate.judge.trial import SYNTHETIC, Trial
-from kernpatch.validate.prepare import Decided, Preparation
+from kernpatch.validate.judge.trial import SYNTHETIC, Bench, Trial
+from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.target import Change, Target, blaming
 from kernpatch.validate.settings import Settings
 
@@ -27,89 +34,101 @@ from kernpatch.validate.settings import Settings
 def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:
     """`target.change` is the widening."""
     row = AuditedKernel(target.reached.defined_in, target.ref.name, target.reached.line)
-    original, widened = target.change.before, target.change.after
-    try:
-        original.build(target.ref, target.options, machine_code=True)
-    except BuildError as error:
+    original, widened = (build(target, version) for version in VERSIONS)
+    if isinstance(original, BuildError):
         return replace(
-            row, reason=f"it does not compile here: {error}" if error.kind == "compile" else str(error)
+            row,
+            reason=f"it does not compile here: {original}" if original.kind == "compile" else str(original),
         )
-    if machine.backend is None:
-        return replace(row, reason=f"it compiles, but cannot run here: {machine.problem}")
     notes = []
-    try:
-        widened.build(target.ref, target.options, machine_code=True)
-    except BuildError as error:
-        notes.append(f"the widened kernel does not compile: {error}")
-        target = replace(target, change=Change(original, original, ()))
-    audit = _Audit(Preparation(target, machine, settings, pool), row)
+    if isinstance(widened, BuildError):
+        notes.append(f"the widened kernel does not compile: {widened}")
+        target = replace(target, change=Change(target.change.before, target.change.before, ()))
+    compiled = compile_kernel(target, machine, pool)
+    if isinstance(compiled, Observation):
+        return replace(row, reason=compiled.reason)
+    start = time.monotonic()
     try:
         with blaming(target.spec), np.errstate(all="ignore"):
-            row = audit.run()
-    except Decided as decided:
-        row = replace(row, reason=decided.reason)
-        if time.monotonic() > audit.deadline - settings.seconds / 2:  # inference has half of the budget
-            notes.append("time ran out, so a larger `--seconds` may help")
+            cases = infer(compiled, machine, settings)
+            if isinstance(cases, Cases):
+                row = _Audit(cases, Bench.of(compiled, machine, settings), row).run()
+                return replace(row, notes=(*notes, *row.notes))
     except (Unsupported, Unplannable, OptionError) as problem:
-        row = replace(row, reason=str(problem))
-    notes += [note for note in audit.work.notes if note == SYNTHETIC]
-    for case, fault in audit.work.faults.items():
-        # Inference runs in buffers of a nominal length, which would only confuse.
-        audit.record(
-            replace(fault, message=re.sub(r"(?<=`) \(\d{9,} bytes\)", "", fault.message)), case, True
-        )
-    return replace(row, hazards=tuple(audit.hazards.values()), notes=(*notes, *audit.notes))
+        return replace(row, reason=str(problem), notes=tuple(notes))
+    if time.monotonic() > start + settings.seconds / 2:  # inference has half of the budget
+        notes.append("time ran out, so a larger `--seconds` may help")
+    origin: Origin = "inferred" if target.sites else "guessed"
+    hazards = (_hazard(row, cases.fault, "the first tried", origin),) if cases.fault else ()
+    return replace(row, reason=cases.reason, hazards=hazards, notes=tuple(notes))
+
+
+def _hazard(row: AuditedKernel, fault: Fault, case: str, origin: Origin) -> Hazard:
+    path, line = fault.line or (row.path, row.line)
+    # Inference runs in buffers of a nominal length, which would only confuse.
+    message = re.sub(r"(?<=`) \(\d{9,} bytes\)", "", fault.message)
+    return Hazard(fault.kind, path, line, describe(replace(fault, line=None, message=message)), case, origin)
 
 
 class _Audit:
-    def __init__(self, work: Preparation, row: AuditedKernel) -> None:
-        self.work = work
+    def __init__(self, cases: Cases, bench: Bench, row: AuditedKernel) -> None:
+        self.cases = cases
+        self.bench = bench
         self.row = row
-        self.deadline = time.monotonic() + work.settings.seconds
+        self.deadline = cases.deadline
         self.hazards: dict[tuple[str, str, int], Hazard] = {}
-        self.notes: list[str] = []
+        self.notes = [SYNTHETIC] * bench.synthetic
         self.twin_agrees: bool | None = None  # in the first case that has outputs
         self.obstacles: list[str] = []  # why cases gave no error
 
     def run(self) -> AuditedKernel:
-        work = self.work
-        work.start_twins()
-        plans = work.plans(self.deadline)
+        scenes = self.cases.scenes
         found: list[Reading] = []
         ran = 0
-        for index, plan in enumerate(plans):
+        for index, scene in enumerate(scenes):
             if ran and time.monotonic() > self.deadline:
-                self.notes.append(f"not run, for lack of time: {'; '.join(it.name for it in plans[index:])}")
+                self.notes.append(
+                    f"not run, for lack of time: {'; '.join(it.plan.name for it in scenes[index:])}"
+                )
                 break
             try:
-                found += self._case(plan)
+                found += self._case(scene)
                 ran += 1
             except Unsupported as problem:
-                self.notes.append(f"case `{plan.name}` did not run: {problem}")
+                self.notes.append(f"case `{scene.plan.name}` did not run: {problem}")
+        self._other_launches()
+        row = replace(self.row, backend=self.bench.machine.backend.name, launch=self.cases.origin)
         if not ran:
-            raise Decided("skipped", self.notes.pop() if self.notes else "it has no case")
-        assert work.machine.backend is not None
-        row = replace(self.row, backend=work.machine.backend.name, launch=self._origin(plans[0].inferred))
-        if not found:
-            return replace(row, status="unmeasured", reason=next(iter(self.obstacles), "it writes no output"))
-        return self._measured(row, found)
+            row = replace(self.row, reason=self.notes.pop())
+        elif not found:
+            row = replace(row, status="unmeasured", reason=next(iter(self.obstacles), "it writes no output"))
+        else:
+            row = self._measured(row, found)
+        return replace(row, hazards=tuple(self.hazards.values()), notes=tuple(self.notes))
 
-    def _origin(self, inferred: bool) -> Origin:
-        return "stated" if not inferred else "guessed" if self.work.guessed else "inferred"
+    def _other_launches(self) -> None:
+        """The faults that inference met, and a block that grows with a size past what a card allows."""
+        for case, _, footprint in self.cases.faulty:
+            self._record(footprint.faults[0], case, footprint.point)
+        for scene in self.cases.scenes[:1]:
+            if scene.space and scene.point and variables_in(*scene.point.geometry.before.block):
+                for name, point, reason in first_refused(scene.space.prober, scene.point, "before"):
+                    if reason.startswith(("a block has", "block.")):
+                        self._record(Fault("launch", reason), f"{name}={point.values[name]}", point)
 
-    def record(self, fault: Fault, case: str, inferred: bool) -> None:
-        path, line = fault.line or (self.row.path, self.row.line)
-        hazard = Hazard(
-            fault.kind, path, line, describe(replace(fault, line=None)), case, self._origin(inferred)
+    def _record(self, fault: Fault, case: str, point: Point | None) -> None:
+        hazard = _hazard(
+            self.row, fault, case, "guessed" if point and point.geometry.guessed else self.cases.origin
         )
-        self.hazards.setdefault((fault.kind, path, line), hazard)
+        self.hazards.setdefault((hazard.kind, hazard.path, hazard.line), hazard)
 
-    def _case(self, plan: Plan) -> list[Reading]:
+    def _case(self, scene: Scene) -> list[Reading]:
+        plan = scene.plan
         for draw in (Draw("normal"), Draw("positive")):  # a logarithm makes only NaN of normal inputs
-            trial = Trial(self.work.bench, plan, draw)
+            trial = self.bench.trial(plan, draw)
             for fault in trial.before.faults:
-                self.record(fault, plan.name, plan.inferred)
-            if trial.before.faults:
+                self._record(fault, plan.name, scene.point)
+            if any(not fault.lockstep for fault in trial.before.faults):
                 self.obstacles.append("it faults, so its results mean nothing")
                 return []
             if trial.huge:
@@ -123,7 +142,7 @@ class _Audit:
             twin = self._trusts_twin(trial)
             if found := readings(trial, twin, self.deadline):
                 return found
-        missing = f"there is no high-precision twin: {self.work.twin_problem}"
+        missing = f"there is no high-precision twin: {self.bench.twin_problem}"
         self.obstacles.append("it writes no finite output" if twin else missing)
         return []
 
@@ -136,7 +155,7 @@ class _Audit:
         return near or (self.twin_agrees and trial.twin("before") is not None)
 
     def _measured(self, row: AuditedKernel, found: list[Reading]) -> AuditedKernel:
-        work = self.work
+        compiled = self.cases.compiled
         worst = max(found, key=lambda reading: reading.now.ulp)
         if spoiled := next((reading for reading in found if reading.overflows), None):
             self.notes.append(
@@ -151,9 +170,9 @@ class _Audit:
             output=worst.output,
             now=worst.now.measures,
         )
-        if work.unchanged:
+        if compiled.unchanged:
             return row
-        files = {*work.versions.after.binary.lines, row.path} & set(work.target.change.paths)
+        files = {*compiled.after.binary.lines, row.path} & set(compiled.target.change.paths)
         row = replace(row, widened_files=tuple(sorted(files)))
         left = [(reading.widened, reading) for reading in found if reading.widened]
         if len(left) < len(found):

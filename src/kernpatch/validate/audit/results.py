@@ -3,10 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernpatch.model.verdict import Measures
-
-# Where a launch came from: a spec, a launch site with sizes chosen by inference, or the kernel's code alone.
-Origin = Literal["stated", "inferred", "guessed"]
+from kernpatch.model.verdict import Measures, Origin
 
 
 @dataclass(frozen=True)

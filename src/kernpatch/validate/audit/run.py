@@ -11,10 +11,12 @@ from kernpatch.recipe.spec import Spec
 from kernpatch.validate.audit.kernel import audit_kernel
 from kernpatch.validate.audit.results import AuditedKernel
 from kernpatch.validate.cases.machine import Machine
-from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, Reached
+from kernpatch.validate.compile.stage import compile_kernel
+from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.cuda.files import kernel_files
-from kernpatch.validate.prepare import Preparation
+from kernpatch.validate.run import check_spec
 from kernpatch.validate.select.compare import located
+from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.target import Change, Target, named
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.workers import share_out
@@ -30,10 +32,10 @@ def audit(
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
         found = _stated(change, specs, options, paths) if specs else _defined(change, options, paths)
         items = list(found)
-        targets = [item for item in items if isinstance(item, Target)]
+        targets = [replace(item, audited=True) for item in items if isinstance(item, Target)]
         with ThreadPoolExecutor(4) as compiles:
             for target in targets if specs else ():
-                Preparation(target, machine, settings, compiles).check()
+                check_spec(compile_kernel(target, machine, compiles), machine, settings)
 
         def one(index: int) -> AuditedKernel:
             with ThreadPoolExecutor(4) as compiles:

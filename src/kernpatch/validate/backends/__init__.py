@@ -13,7 +13,7 @@ __all__ = ["gpu_missing", "open_backend"]
 
 
 def open_backend(name: BackendName = "auto", cache: Path | None = None) -> "Backend":
-    """`auto` takes the GPU if there is one. Raises `Unsupported`, with the reason.
+    """`auto` takes the GPU if there is one. Raises `Unavailable`, with the reason.
 
     It returns at once, while the backend gets ready in the background. Threads may share a backend.
     """

@@ -1,14 +1,20 @@
 """What a backend is given, and what it gives back."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Dim3 = tuple[int, int, int]
 Line = tuple[str, int]  # a name from the PTX's `.file` directives, and a line in that file
+Spot = tuple[str, int]  # a function's name in the PTX, and the number of an instruction in it
+
+SHARED_BY_DEFAULT = 48 << 10  # what a block may have unless the host opts in to more
+MAX_SHARED = 227 << 10  # what an H100 gives a block
+LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8  # how the operands of a comparison can stand
 
 
 class Unsupported(Exception):
@@ -21,6 +27,7 @@ class Buffer:
 
     name: str
     data: NDArray[Any]
+    skip: int = 0  # the kernel's pointer lies this many bytes into it
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,27 @@ class Value:
 
     data: bytes
     pointers: Mapping[int, Buffer] = field(default_factory=dict)  # a struct's pointers, by byte offset
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """What the CPU backend builds into a kernel. They change nothing until a launch asks for them."""
+
+    watched: frozenset[Spot] = frozenset()
+    pokes: frozenset[tuple[Spot, int]] = frozenset()  # instructions, each with the number of its group
+
+
+class Seen(NamedTuple):
+    """A watched instruction that ran. One that tests a predicate compares it with zero."""
+
+    outcomes: int = 0  # of LESS, EQUAL, GREATER and UNORDERED; none if it compares nothing
+    below: float = -math.inf  # the differences of its operands that came nearest to zero
+    above: float = math.inf
+
+    def __or__(self, other: "Seen") -> "Seen":
+        return Seen(
+            self.outcomes | other.outcomes, max(self.below, other.below), min(self.above, other.above)
+        )
 
 
 @dataclass(frozen=True)
@@ -42,7 +70,13 @@ class Launch:
     cubin: bytes | None = None  # the same code, for a driver that is older than the compiler
     symbols: Mapping[str, bytes] = field(default_factory=dict)  # `__constant__` and `__device__` variables
     seconds: float = 10.0  # past this, the run is a hang; compiling and copying do not count
-    limit_shared: bool = True  # False lets the CPU run a twin with more shared memory than a GPU has
+    shared_limit: int | None = MAX_SHARED  # None lets the CPU run a twin with more memory than a GPU has
+    registers: int | None = None  # of a thread
+    # The rest is for the CPU alone.
+    instruments: Instruments = Instruments()
+    watch: bool = False
+    poke: int = 0  # the group of instructions whose results are falsified, counted from 1
+    thorough: bool = True  # find out, by a second run, whether an undefined value reaches an output
 
 
 FaultKind = Literal["bounds", "misaligned", "unwritten", "race", "barrier", "hang", "trap", "crash", "launch"]
@@ -58,6 +92,7 @@ class Fault:
     buffer: str | None = None  # a buffer's name, or "shared" for dynamic shared memory
     offset: int | None = None  # in bytes from its start
     fatal: bool = True  # False if the kernel ran to its end all the same, as after a race
+    lockstep: bool = False  # a race between lanes that a shuffle separates, which cards forgive today
 
 
 @dataclass(frozen=True)
@@ -69,6 +104,7 @@ class Run:
     instructions: int | None = None  # PTX instructions run by all threads: work that load does not change
     seconds: float | None = None  # what the run used of `Launch.seconds`; never a kernel's timing
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # `__device__` ones, on the CPU
+    watched: Mapping[Spot, Seen] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,6 +128,9 @@ class Probe:
     faults: Sequence[Fault]
     executed: frozenset[Line]
     instructions: int
+    watched: Mapping[Spot, Seen] = field(default_factory=dict)
+    # Of a sample of blocks: for each buffer, the elements that were written, in order, and their values.
+    stores: Mapping[str, tuple[NDArray[np.int64], NDArray[Any]]] = field(default_factory=dict)
 
 
 class Backend(Protocol):

@@ -2,25 +2,21 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.random import Generator
 
 from kernpatch.model.errors import OptionError
 from kernpatch.recipe import expression
-from kernpatch.recipe.spec import RANDOM
+from kernpatch.recipe.spec import RANDOM, Family, Inputs
 from kernpatch.validate.cases.layout import Array, DType, Layout, Planes, float_info, is_float
 from kernpatch.validate.cases.plan import Contents, Side
 
-Family = Literal[
-    "normal", "positive", "cancelling", "constant", "large", "scattered", "zero", "negative", "tied", "spread"
-]
 FAMILIES: tuple[Family, ...] = ("normal", "positive", "cancelling", "constant", "large")
-# These show whether the versions differ; they measure no errors.
-EDGES: tuple[Family, ...] = ("zero", "negative", "tied", "spread")
+LARGEST = 65504.0  # of an ordinary input
 CHUNK = 1 << 20  # long arrays are worked on in pieces, so that temporaries stay small
 
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
@@ -35,19 +31,40 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class Draw:
+class Draw(Inputs, frozen=True):
     """One choice of inputs for a case."""
 
-    family: Family = "normal"
-    seed: int = 0
     scaled: bool = False  # given values are all scaled by one factor near 1, which changes their rounding
-    only: str | None = None  # the one buffer that is of this family; the others are normal
 
     @property
     def stress(self) -> bool:
         """Whether these inputs are ill-conditioned on purpose."""
-        return self.family not in ("normal", "positive")
+        return self.family not in ("normal", "positive") or bool(self.values) or self.scale != 1
+
+    @property
+    def smooth(self) -> bool:
+        """Whether errors on them say something. On ties and equal values, they are a matter of luck."""
+        return self.family in ("normal", "positive", "cancelling", "large", "offset") and not self.values
+
+    @property
+    def cancels(self) -> bool:
+        """Whether sums of them may lose all their digits."""
+        large = any(abs(value) > 1000 for value in self.values)
+        return (
+            large
+            or self.family in ("cancelling", "spread", "offset", "constant", "scattered")
+            or self.scale > 8
+        )
+
+    def but(self, **changes: Any) -> "Draw":
+        return replace(self, **changes)
+
+    def __str__(self) -> str:
+        text = f"{self.family} inputs" + (f" times {self.scale:.9g}" if self.scale != 1 else "")
+        if self.values:
+            shown = ", ".join(f"{value:.9g}" for value in self.values[:6]) + ", ..." * (len(self.values) > 6)
+            text = f"inputs of {shown}" if self.share == 1 else f"{text} mixed with {shown}"
+        return text + (f" in `{self.only}`" if self.only else "")
 
     def generator(self, name: str) -> Generator:
         family = get_args(Family).index(self.family)
@@ -72,10 +89,10 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
                 dtypes = [layout.planes[index].dtype for layout in layouts[name]]
                 count, key = contents.count * plane.count, name + plane.suffix
                 if contents.free:
-                    own = Draw() if draw.only not in (None, name) else draw
+                    own = Draw(seed=draw.seed) if draw.only not in (None, name) else draw
                     planes[key] = _choose(dtypes, count, _index_bound(side), own, own.generator(key))
                 else:
-                    rng = replace(draw, family="normal").generator(key)  # a fill is the same in every family
+                    rng = Draw(seed=draw.seed).generator(key)  # a fill is the same in every family
                     planes[key] = compute(contents, count, dtypes, side, planes, rng)
     if draw.scaled:
         factor = draw.generator("").uniform(0.75, 1)
@@ -142,13 +159,41 @@ def _index_bound(side: Side) -> int:
 def _choose(dtypes: list[DType], count: int, bound: int, draw: Draw, rng: Generator) -> Array:
     """Outputs get such values too: unlike NaN they poison a store that is lost and leave `+=` comparable."""
     dtype = min(dtypes, key=lambda dtype: dtype.itemsize)
-    if draw.family == "zero":
-        return np.zeros(count, dtypes[0])
-    if draw.family == "constant":
-        return _narrow(np.full(count, rng.uniform(0.1, 0.9) if is_float(dtype) else 1), dtypes)
+
+    def piece(start: int, stop: int) -> Array:
+        size = stop - start
+        if draw.family == "zero":
+            values = np.zeros(size)
+        elif draw.family == "constant":
+            values = np.full(size, level if is_float(dtype) else 1)
+        elif is_float(dtype):
+            values = _floats(draw.family, size, dtype, rng)
+        else:
+            values = _integers(draw.family, size, dtype, bound, rng)
+        if draw.family in ("ascending", "descending"):
+            values = np.sort(values)[:: 1 if draw.family == "ascending" else -1]
+        if draw.scale != 1 and is_float(dtype):
+            most = min(LARGEST, float(float_info(dtype).max))
+            values = np.clip(values * draw.scale, -most, most)
+        return _mixed(values.astype(np.float64 if is_float(dtype) else dtype), draw, dtype, rng)
+
+    level = rng.uniform(0.1, 0.9) if draw.family == "constant" else 0
+    return _in_pieces(piece, count, dtypes)
+
+
+def _mixed(values: Array, draw: Draw, dtype: DType, rng: Generator) -> Array:
+    """An integer buffer takes those of the draw's values that are integers, and a floating one the others."""
     if is_float(dtype):
-        return _in_pieces(lambda a, b: _floats(draw.family, b - a, dtype, rng), count, dtypes)
-    return _in_pieces(lambda a, b: _integers(draw.family, b - a, dtype, bound, rng), count, dtypes)
+        pool = [it for it in draw.values if isinstance(it, float)]
+    else:
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        pool = [it % (high + 1) if it < low == 0 else it for it in draw.values if isinstance(it, int)]
+        pool = [it for it in pool if low <= it <= high]
+    if pool and values.size:
+        luck = rng.random(values.size)
+        chosen = luck <= max(draw.share, luck.min())
+        values[chosen] = rng.choice(np.array(pool, values.dtype), int(chosen.sum()))
+    return values
 
 
 def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
@@ -156,10 +201,12 @@ def _floats(family: Family, count: int, dtype: DType, rng: Generator) -> Array:
         return rng.uniform(2**-6, 1, count)
     if family == "negative":
         return -rng.uniform(110, 220, count)  # expf of these is zero
+    if family == "offset":
+        return rng.standard_normal(count) + min(1000, float(float_info(dtype).max) / 2)
     if family == "tied":
         return rng.integers(-6, 7, count) / 2
     if family == "spread":
-        most = min(1e6, float(float_info(dtype).max))
+        most = min(LARGEST, float(float_info(dtype).max))
         return np.asarray(rng.choice([-1, 1], count) * most ** rng.uniform(-1, 1, count))
     if family == "scattered" and dtype.itemsize >= 4:
         return rng.uniform(-1000, 1000, count)  # neighbours in size are further apart than expf can bridge

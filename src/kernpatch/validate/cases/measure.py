@@ -20,7 +20,8 @@ def wide(values: Array) -> Array:
 
 
 def differs(a: Array, b: Array) -> Array:
-    """Where two arrays hold different bits, or different values if their types differ. NaNs are all alike."""
+    """Where two arrays hold different bits, or different values if their types differ. NaNs are all alike,
+    and so are the two zeros."""
     if not is_float(a.dtype) and not is_float(b.dtype):
         return np.asarray(a != b)
     if a.dtype == b.dtype:
@@ -28,7 +29,7 @@ def differs(a: Array, b: Array) -> Array:
         unequal: Array = a.view(bits) != b.view(bits)
     else:
         unequal = wide(a) != wide(b)
-    return unequal & ~(np.isnan(a) & np.isnan(b)) if unequal.any() else unequal
+    return unequal & ~(np.isnan(a) & np.isnan(b)) & ~((a == 0) & (b == 0)) if unequal.any() else unequal
 
 
 def same(a: Array, b: Array) -> bool:

@@ -12,15 +12,14 @@ import numpy as np
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.recipe import expression
 from kernpatch.recipe.expression import ExpressionError, Number
-from kernpatch.recipe.spec import BUFFER_KEYS, Case, Entry, LaunchKeys, Tolerance, is_buffer
-from kernpatch.validate.backends.protocol import Dim3
+from kernpatch.recipe.spec import BUFFER_KEYS, Case, Entry, Inputs, LaunchKeys, Tolerance, is_buffer
+from kernpatch.validate.backends.launching import bad_shape, too_much_shared
+from kernpatch.validate.backends.protocol import MAX_SHARED, Dim3
 from kernpatch.validate.cases.datafile import read_array
 from kernpatch.validate.cases.layout import Array, Layout, Slot, dtype_of, is_float, layout_of
 
 Slots = Mapping[str, Slot]
-MAX_THREADS = 1024
-_MAX_BLOCK = (1024, 1024, 64)
-_MAX_GRID = (2**31 - 1, 65535, 65535)
+PATTERN = 12288  # elements that repeat through a buffer of unknown length
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Contents:
     source: object = None  # the file or list that `data` came from
     data: Array | None = field(default=None, compare=False)
     dtype: str | None = None
+    offset: int = 0  # elements between an aligned address and the first
 
     @property
     def count(self) -> int:
@@ -62,6 +62,14 @@ class Side:
         """What expressions may read."""
         return {**self.scalars, **self.sizes}
 
+    def with_lengths(self, lengths: Mapping[str, int]) -> "Side":
+        """Buffers whose values are listed keep their length."""
+        buffers = {
+            name: replace(it, shape=(lengths[name],)) if name in lengths and it.data is None else it
+            for name, it in self.buffers.items()
+        }
+        return replace(self, buffers=buffers)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -74,6 +82,8 @@ class Plan:
     tolerance: Tolerance | None = None
     inferred: bool = False
     degenerate: bool = False  # its errors say little, as those of a variance of one value; larger cases do
+    inputs: Inputs | None = None
+    sample: int = 0  # if not 0, only so many blocks run, and the buffers have no end
 
     @property
     def size(self) -> int:
@@ -188,6 +198,8 @@ def make_plans(entry: Entry, folder: Path, before: Slots, after: Slots) -> list[
     for index, case in enumerate(cases_of(entry)):
         old = make_side(given(entry, case, before, True, known), before, after, folder)
         new = make_side(given(entry, case, after, False, known), after, before, folder)
+        if (problem := launch_problem(new)) and launch_problem(old):
+            raise OptionError(problem)
         name = case.name or (f"case {index + 1}" if entry.cases else "default")
         expect = {}
         for buffer, value in (entry.expect | case.expect).items():
@@ -204,6 +216,8 @@ def make_plans(entry: Entry, folder: Path, before: Slots, after: Slots) -> list[
                 expect,
                 case.reference or entry.reference,
                 case.tolerance or entry.tolerance,
+                inputs=case.inputs or entry.inputs,
+                sample=case.sample or entry.sample or 0,
             )
         )
     return plans
@@ -246,8 +260,6 @@ def make_side(said: Given, slots: Slots, others: Slots, folder: Path) -> Side:
     }
     grid, block = dim3(said.grid, values), dim3(said.block, values)
     shared = expression.integer(said.shared or 0, values)
-    if problem := launch_problem(grid, block, shared):
-        raise OptionError(problem)
     return Side(grid, block, shared, scalars, buffers, sizes)
 
 
@@ -263,9 +275,6 @@ def stated_bytes(said: Given, slots: Slots, folder: Path) -> int:
             if slots[name].is_buffer and value is not None and sized(value):
                 contents = _contents(slots[name], value, values, folder)
                 total += contents.count * layout_of(slots[name], contents.dtype).size
-    with suppress(ExpressionError):
-        if problem := launch_problem(dim3(said.grid or 1, values), dim3(said.block or 1, values), 0):
-            raise OptionError(problem)
     return total
 
 
@@ -275,14 +284,11 @@ def dim3(value: Any, values: Mapping[str, Number]) -> Dim3:
     return x, y, z
 
 
-def launch_problem(grid: Dim3, block: Dim3, shared: int) -> str | None:
-    if min(block) < 1 or math.prod(block) > MAX_THREADS or block[2] > _MAX_BLOCK[2]:
-        return f"no GPU runs the block {block}: a block has 1 to {MAX_THREADS} threads, at most 64 along z"
-    if any(not 0 <= count <= limit for count, limit in zip(grid, _MAX_GRID, strict=True)):
-        return f"no GPU runs the grid {grid}: the limits are {_MAX_GRID}"
-    if not 0 <= shared <= 227 * 1024:
-        return f"no GPU has {shared} bytes of shared memory for a block"
-    return None
+def launch_problem(side: Side) -> str | None:
+    """What no GPU runs, whatever the kernel. A launcher skips an empty grid."""
+    grid = side.grid if all(side.grid) else (1, 1, 1)
+    reason = bad_shape(grid, side.block, side.shared) or too_much_shared(side.shared, MAX_SHARED)
+    return reason and f"no GPU runs this launch: {reason}"
 
 
 def _scalar(slot: Slot, other: Slot | None, value: Any, values: Mapping[str, Number]) -> Number:
@@ -326,15 +332,16 @@ def _contents(slot: Slot, value: Mapping[str, Any], values: Mapping[str, Number]
         shape = (data.shape or (1,)) if per_element == 1 else (data.size // per_element,)
     if min(shape, default=0) < 0:
         raise OptionError(f"`{name}` has the negative shape {list(shape)}", "args", name)
+    offset = expression.integer(value.get("offset", 0), values) % 256
     if data is None:
-        return Contents(shape, fill, dtype=dtype)
+        return Contents(shape, fill, dtype=dtype, offset=offset)
     if len(layout.planes) > 1:
         raise OptionError(f"`{name}` holds structs of mixed types, so it takes no file or list", "args", name)
     if data.size != math.prod(shape) * per_element:
         wanted = math.prod(shape) * per_element
         source = f"`{value['file']}`" if "file" in value else "the list"
         raise OptionError(f"{source} has {data.size} values, but `{name}` holds {wanted}", "args", name)
-    return Contents(shape, None, value.get("file") or tuple(data.tolist()), data.reshape(-1), dtype)
+    return Contents(shape, None, value.get("file") or tuple(data.tolist()), data.reshape(-1), dtype, offset)
 
 
 def _items(values: list[Any]) -> Iterator[Number | str]:

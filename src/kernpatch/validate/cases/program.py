@@ -3,21 +3,28 @@
 import re
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from kernpatch.validate.backends.protocol import Buffer, Launch, Run, Value
+from kernpatch.validate.backends.launching import bad_shape, past_limits
+from kernpatch.validate.backends.protocol import MAX_SHARED, Buffer, Instruments, Launch, Run, Value
 from kernpatch.validate.cases.layout import Array, Planes, Slot, layout_of, slots_of
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cuda import same_code
 from kernpatch.validate.cuda.types import Binary
 from kernpatch.validate.lazy import lazy
 
+Version = Literal["before", "after"]
+VERSIONS: tuple[Version, ...] = ("before", "after")
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
     binary: Binary
+    shared_limit: int = MAX_SHARED  # what its host allows a block
+    instruments: Instruments = field(default_factory=Instruments)
 
     @lazy
     def slots(self) -> Mapping[str, Slot]:
@@ -46,7 +53,7 @@ class Program:
 
     def renamed(self, names: Mapping[str, str]) -> "Program":
         parameters = tuple(replace(p, name=names.get(p.name, p.name)) for p in self.binary.parameters)
-        return Program(replace(self.binary, parameters=parameters))
+        return replace(self, binary=replace(self.binary, parameters=parameters))
 
     def launch(self, side: Side, inputs: Planes, seconds: float) -> Launch:
         binary = self.binary
@@ -57,7 +64,13 @@ class Program:
             if slot.name in side.buffers:
                 array = layout_of(slot, side.buffers[slot.name].dtype).pack(slot.name, inputs)
                 if not slot.symbol:
-                    pointers[slot.owner][slot.offset] = Buffer(slot.name, array)
+                    skip = self.skipped_bytes(side, slot.name)
+                    array = (
+                        np.concatenate([np.zeros(skip // array.itemsize, array.dtype), array])
+                        if skip
+                        else array
+                    )
+                    pointers[slot.owner][slot.offset] = Buffer(slot.name, array, skip)
                     continue
                 raw = array.tobytes()[: slot.type.size]
             elif slot.name in side.scalars:
@@ -83,10 +96,28 @@ class Program:
             binary.cubin,
             {symbol.label: bytes(symbols[symbol.name]) for symbol in binary.symbols},
             seconds,
+            self.shared_limit,
+            binary.registers,
+            self.instruments,
         )
+
+    def refusal(self, side: Side) -> str | None:
+        """Why a card would not start this launch."""
+        binary = self.binary
+        shape = side.grid, side.block, side.shared
+        launch = Launch(
+            binary.ptx, binary.entry, *shape, (), shared_limit=self.shared_limit, registers=binary.registers
+        )
+        return (bad_shape(*shape) or past_limits(launch)) if side.threads else None
+
+    def skipped_bytes(self, side: Side, name: str) -> int:
+        contents = side.buffers[name]
+        return contents.offset and contents.offset * layout_of(self.slots[name], contents.dtype).size
 
     def outputs(self, side: Side, run: Run) -> dict[str, Array]:
         planes: dict[str, Array] = {}
         for name, data in run.buffers.items():
-            planes |= layout_of(self.slots[name], side.buffers[name].dtype).unpack(name, data)
+            planes |= layout_of(self.slots[name], side.buffers[name].dtype).unpack(
+                name, data[self.skipped_bytes(side, name) // data.itemsize :]
+            )
         return planes

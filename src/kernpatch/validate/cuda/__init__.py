@@ -7,11 +7,7 @@ from kernpatch.validate.cuda.types import (
     Binary,
     BuildError,
     BuildOptions,
-    Change,
     KernelRef,
-    Reach,
-    Reached,
-    Unreached,
 )
 
 __all__ = [
@@ -19,12 +15,8 @@ __all__ = [
     "BuildError",
     "BuildOptions",
     "Builder",
-    "Change",
     "KernelRef",
-    "Reach",
-    "Reached",
     "Toolchain",
-    "Unreached",
     "same_code",
     "toolchain",
 ]

@@ -123,33 +123,30 @@ class Builder:
             return sorted({kernel.name for kernel in all_kernels(self.project)})
 
     def kernels(self, path: str, options: BuildOptions) -> list[KernelRef]:
-        """Every kernel that the file defines. A template comes with a few likely sets of arguments."""
+        """Every kernel that the file defines. A template comes with the three most unlike sets of arguments."""
         return [
             ref
             for unit in self.units(path, options)
             for name, kernel in unit.kernels.items()
             if unit.written_at(kernel)[0] == path
-            for ref in self.instances(KernelRef(path, name), options)
+            for ref in self.instances(KernelRef(path, name), options)[:3]
         ]
 
-    def instances(self, ref: KernelRef, options: BuildOptions, most: int = 3) -> list[KernelRef]:
-        """`ref`, or if that is a template without arguments, up to `most` instantiations of it."""
+    def instances(self, ref: KernelRef, options: BuildOptions) -> list[KernelRef]:
+        """`ref`, or if that is a template without arguments, its instantiations in all files, else likely ones."""
         unit, kernel = self._kernel(ref, options)
         if "<" in ref.name or kernel.template is None:
             return [ref]
         with self._lock:
             found = instances(unit, kernel)
-            if not found.seen:  # the launches of a kernel in a header are in the files that include it
-                for home in compiled_with(self.project, ref.path)[:4]:
-                    for other in self._readable_units(home, options):
-                        same = other.kernel(ref.base)
-                        if (
-                            same
-                            and same.at.place == kernel.at.place
-                            and (there := instances(other, same)).seen
-                        ):
-                            return [KernelRef(home, f"{ref.base}<{text}>") for text in there.first(most)]
-        return [KernelRef(ref.path, f"{ref.base}<{text}>") for text in found.first(most)]
+            homes = dict.fromkeys(found.ordered if found.seen else (), ref.path)
+            for home in compiled_with(self.project, ref.path):  # they launch the kernels of a header
+                for other in self._readable_units(home, options):
+                    same = other.kernel(ref.base)
+                    if same and same.at.place == kernel.at.place and (there := instances(other, same)).seen:
+                        homes |= {text: home for text in there.ordered if text not in homes}
+        homes = homes or dict.fromkeys(found.ordered, ref.path)
+        return [KernelRef(home, f"{ref.base}<{text}>") for text, home in homes.items()]
 
     def cut(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Cut]:
         unit, kernel = self._kernel(ref, options)

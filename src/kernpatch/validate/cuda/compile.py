@@ -144,7 +144,7 @@ class Compiler:
         if errors and not causes and "_kp::pointer_to" in errors[0].message:
             causes = [replace(errors[0], message="the template arguments do not fit this kernel")]
         errors = causes or errors
-        lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or log.strip().splitlines()[:_SHOWN]
+        lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or _complaints(log)[:_SHOWN]
         if any(_UNKNOWN_NAME.search(line) for line in lines):
             lines += self.unit.preprocessed.errors[:1]
             if self.unit.missing:
@@ -180,6 +180,12 @@ class Compiler:
         return Binary(
             text, entry, parameters, own, 1, output.cubin, registers, spills, tuple(symbols), synthetic
         )
+
+
+def _complaints(log: str) -> list[str]:
+    """Of a log whose errors have no place in the source, as those of ptxas."""
+    lines = log.strip().splitlines()
+    return [" ".join(line.split()) for line in lines if re.search(r"\b(error|fatal)\b", line)] or lines
 
 
 def _is_stub(function: Declaration) -> bool:

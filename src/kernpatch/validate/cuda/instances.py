@@ -22,7 +22,8 @@ from kernpatch.validate.cuda.source.tokens import (
 )
 from kernpatch.validate.cuda.source.unit import Unit
 
-_MOST = 64  # sets of arguments that are followed for one template
+MOST = 512  # sets of arguments that are followed for one template
+_MOST_GUESSES = 4
 _DEEPEST = 5
 _KNOWN = re.compile(
     r"true|false|nullptr|sizeof|const|static_cast|typename|template|std|at|c10|u?int\d+_t|size_t|uint"
@@ -39,6 +40,8 @@ _GUESSES = {
 _SIZES = {"float": 4, "double": 8, "int": 4, "half": 2, "__half": 2, "__nv_bfloat16": 2, "nv_bfloat16": 2}
 _SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(_SIZES)}) ?\)")
 _INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
+
+_INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
 Binding = Mapping[str, str]  # template parameter -> argument
 
@@ -67,12 +70,17 @@ class Instances:
     seen: Sequence[tuple[str, ...]]
     guessed: Sequence[tuple[str, ...]]
 
-    def first(self, most: int) -> list[str]:
+    @property
+    def partial(self) -> bool:
+        return len(self.seen) >= MOST
+
+    @property
+    def ordered(self) -> list[str]:
         """Argument lists: one in float if there is one, then each as unlike the earlier ones as can be."""
         rest = sorted(self.seen or self.guessed, key=lambda found: ("double" in found, -found.count("float")))
         chosen: list[tuple[str, ...]] = []
         met: set[tuple[int, str]] = set()
-        while rest and len(chosen) < most:
+        while rest and len(chosen) < (MOST if self.seen else _MOST_GUESSES):
             best = max(rest, key=lambda found: len(set(enumerate(found)) - met)) if chosen else rest[0]
             rest.remove(best)
             chosen.append(best)
@@ -104,7 +112,7 @@ class _Search:
             distinct: dict[tuple[str, ...], Binding] = {}
             for user in self._unit.users(template.name):
                 for binding in self._given_by(user, template, depth):
-                    if len(distinct) < _MOST:
+                    if len(distinct) < MOST:
                         distinct[tuple(binding.values())] = binding
             self._found[template] = list(distinct.values())
         return self._found.get(template, [])
@@ -126,7 +134,7 @@ class _Search:
                     name: self._resolve(tokens, user.tokens, at, outer) for name, tokens in given.items()
                 }
                 known = {name: texts for name, texts in choices.items() if texts}
-                for values in islice(product(*known.values()), _MOST):
+                for values in islice(product(*known.values()), MOST):
                     yield from self.complete(parameters, dict(zip(known, values, strict=True)))
 
     def complete(self, parameters: Sequence[Parameter], given: Binding) -> Iterator[Binding]:
@@ -139,7 +147,7 @@ class _Search:
                 if not values and parameter.default:
                     values = self._resolve(parameter.default, (), 0, binding)
                 longer += [{**binding, parameter.name: value} for value in values or self._guess(parameter)]
-            bindings = longer[:_MOST]
+            bindings = longer[:MOST]
         return iter(bindings)
 
     def _guess(self, parameter: Parameter) -> list[str]:
@@ -181,7 +189,7 @@ class _Search:
             else:
                 values = _dispatched(scope, at) if text == "scalar_t" else []
             parts.append([" " * token.space + value for value in values])
-        return [_simplified("".join(choice)) for choice in islice(product(*parts), _MOST)]
+        return [_simplified("".join(choice)) for choice in islice(product(*parts), MOST)]
 
 
 def _simplified(text: str) -> str:
@@ -206,8 +214,9 @@ def _dispatched(scope: Tokens, at: int) -> list[str]:
         if scope[at - 1].text.startswith("AT_DISPATCH"):
             head = " ".join(words(scope[at - 1 : at + 16])).lower()
             if "integral" in head:
-                return ["int"]
-            return ["float", *(f"at::{name}" for name in ("Half", "BFloat16") if name.lower() in head)]
+                return _INTEGRAL
+            named = [f"at::{name}" for name in ("Half", "BFloat16") if name.lower() in head]
+            return ["float", "double", *named, *(_INTEGRAL if "all_types" in head else ())]
     return []
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kernpatch.validate.cuda import libraries, signature, textures
+from kernpatch.validate.cuda import libraries, mathcalls, signature, textures
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
 from kernpatch.validate.cuda.source.tokens import (
@@ -77,9 +77,11 @@ class Program:
         head.append(_limits(cut.uses) if preamble is None else preamble)
         if fetches := textures.stand_ins(cut):
             head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
+        math = mathcalls.wrappable(cut) if preamble is None and not real_headers else frozenset()
+        head += [f'#line 1 "{self._number(mathcalls.HEADER)}"', mathcalls.wrappers(math)]
         head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
         probe = lex(signature.description_probe(cut), cut.kernel.at)
-        body = self._lay_out([*with_scopes(declarations), *probe])
+        body = self._lay_out([*mathcalls.wrapped(with_scopes(declarations), math), *probe])
         self.text = "\n".join([*head, body, ""]).encode(errors="replace").decode()
 
     def _number(self, path: str) -> str:

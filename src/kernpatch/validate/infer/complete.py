@@ -1,7 +1,8 @@
 """From no spec, or part of one, to an entry that states every case."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,28 @@ import msgspec
 from kernpatch.recipe import expression
 from kernpatch.recipe.spec import Case, Entry
 from kernpatch.validate.backends.cpu.backend import CpuBackend
-from kernpatch.validate.backends.protocol import Fault, Line
+from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.cases.machine import describe
 from kernpatch.validate.cases.plan import Given, cases_of, dim3, given, resolve_sizes
-from kernpatch.validate.cases.program import Program
+from kernpatch.validate.cases.program import Program, Version
 from kernpatch.validate.infer import geometry as geometries
-from kernpatch.validate.infer.entry import Keys, cases_for, hoist
-from kernpatch.validate.infer.geometry import Geometry, Variable, variables_in
-from kernpatch.validate.infer.probe import Prober
+from kernpatch.validate.infer.entry import Keys, case_keys, hoist
+from kernpatch.validate.infer.geometry import Geometry, Variable, any_grid, variables_in, variables_of
+from kernpatch.validate.infer.probe import Footprint, Point, Prober
 from kernpatch.validate.infer.search import Found, Search
-from kernpatch.validate.judge.trial import Version
+from kernpatch.validate.infer.space import Space
 from kernpatch.validate.select.sites import Site
 
-_MOST_SITES = 4
+_MOST_SITES = 12
 GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"
 
 
 class NotInferred(Exception):
     """The message says what was in the way, and what a spec would have to state."""
+
+    def __init__(self, message: str, fault: Fault | None = None) -> None:
+        super().__init__(message)
+        self.fault = fault  # of the original, in the first launch tried
 
 
 @dataclass(frozen=True)
@@ -38,42 +43,54 @@ class Request:
     after: Program
     source: str  # of the kernel and what it calls
     sites: Sequence[Site]
-    wanted: Sequence[frozenset[Line]] = ()  # for each change, the lines of which one should run
-    faults: dict[str, Fault] = field(default_factory=dict)  # is given those of the original, by case
 
 
-def complete(request: Request, cpu: CpuBackend, deadline: float) -> tuple[Keys, list[str]]:
-    """The entry in the form that a spec file has, and notes on how it was found."""
+@dataclass(frozen=True)
+class Completion:
+    keys: Keys  # the entry, in the form that a spec file has
+    places: Sequence[tuple[Space, Point]]  # of its cases
+    faulty: Sequence[tuple[str, Space, Footprint]]  # further cases, on which the original faults
+    notes: Sequence[str]
+
+
+def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
     entry = request.entry
     programs: dict[Version, Program] = {"before": request.before, "after": request.after}
     known = {**request.before.slots, **request.after.slots}
     cases: list[Keys] = []
+    places: list[tuple[Space, Point]] = []
+    faulty: list[tuple[str, Space, Footprint]] = []
     notes: list[str] = []
     for case in cases_of(entry):
         said = {v: given(entry, case, program.slots, v == "before", known) for v, program in programs.items()}
         prober = Prober(cpu, programs, said, request.folder, deadline)
         search = Search(prober, edges=not (entry.reference or case.reference))
-        _explore(request, search, vary=not (entry.expect or case.expect), notes=notes)
-        inferred = cases_for(search.found, prober)
-        own = plain(case)
-        for keys in inferred:
+        pinned = bool(entry.expect or case.expect)
+        _explore(request, search, vary=not pinned, notes=notes)
+        prober.deadline = math.inf  # from here on, the judge keeps the time
+        space = Space(
+            prober, [it.footprint for it in search.found], case.tolerance or entry.tolerance, pinned
+        )
+        for found in search.found:
+            footprint, label = found.footprint, found.name
+            new = space.patched_side(footprint.point, footprint.side)
+            if new is None:
+                raise NotInferred(f"the patched launch cannot be worked out: {prober.last_problem}")
             if case.name:
-                keys["name"] = case.name if len(inferred) == 1 else f"{case.name}: {keys['name']}"
+                label = case.name if len(search.found) == 1 else f"{case.name}: {label}"
             names = {other["name"] for other in cases}
-            label = keys["name"]
-            keys["name"] = next(
+            name = next(
                 n for i in range(len(names) + 1) if (n := f"{label} #{i + 1}" if i else label) not in names
             )
-            cases.append(_merged(own, keys))
-        request.faults.update(search.dropped)
-        if search.dropped:
-            dropped, fault = "; ".join(search.dropped), next(iter(search.dropped.values()))
-            notes.append(
-                f"dropped inferred cases on which the original faults ({dropped}): {describe(fault)}"
+            cases.append(
+                _merged(
+                    plain(case), {"name": name, **case_keys(footprint, new, space.lengths(footprint), prober)}
+                )
             )
-    return hoist({key: value for key, value in plain(entry).items() if key != "cases"}, cases), list(
-        dict.fromkeys(notes)
-    )
+            places.append((space, footprint.point))
+        faulty += [(label, space, footprint) for label, footprint in search.faulty.items()]
+    keys = hoist({key: value for key, value in plain(entry).items() if key != "cases"}, cases)
+    return Completion(keys, places, faulty, list(dict.fromkeys(notes)))
 
 
 def plain(keys: Case) -> Keys:
@@ -109,26 +126,28 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
     changed = [geometry for geometry in understood if geometry.site and geometry.site.changed]
     for geometry in (*changed, *understood[len(changed) : _MOST_SITES]):
         assert geometry.site is not None
-        if search.found and not geometry.site.changed and _covered(search.found, request):
-            break
-        fixed = _bound(geometry, said).dividing(request.source)
+        fixed = _bound(geometry, said, request.before).dividing(request.source)
         start = search.start([fixed], pinned=stated or geometry.site.changed)
+        if search.found and not geometry.site.changed and _covered(search.found, request):
+            if start:  # its constants may matter, though its lines have all run
+                search.take(start, vary=False)
+            continue
         if geometry.site.changed and not (start := start or search.fallback()):
             raise NotInferred(
                 f"no sizes were found for the launch at {geometry.site.place}; {_wanted(request, said)}"
             )
         if start:
             search.take(start, vary)
-        if not geometry.site.changed and (not start or (vary and not stated and not fixed.named("size"))):
-            loose = _bound(geometries.loosened(geometry, request.before), said).dividing(request.source)
-            if (not start or loose.named("size")) and (other := search.start([loose], stated)):
-                search.take(other, vary)
-                start = other
+        elif not search.mended:
+            loose = _bound(geometries.loosened(geometry, request.before), said, request.before)
+            if start := search.start([loose.dividing(request.source)], stated):
+                search.take(start, vary)
         if start:
             notes.append(f"the launch is inferred from {geometry.site.place}")
     if not search.found and not search.fallback():
         guesses = [
-            _bound(geometry, said).dividing(request.source) for geometry in geometries.guessed(request.before)
+            _bound(geometry, said, request.before).dividing(request.source)
+            for geometry in geometries.guessed(request.before)
         ]
         if start := search.start(guesses[: 1 if said.block else None], stated):
             search.take(start, vary)
@@ -140,18 +159,16 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
         if not (start := search.fallback()):
             if prober.unsupported:
                 raise prober.unsupported[0]
-            request.faults.update({"the first tried": search.fault} if search.fault else {})
             cause = (
                 f"it faults: {describe(search.fault)}"
                 if search.fault
                 else prober.obstacle or "it writes no output"
             )
             raise NotInferred(
-                f"no launch was found in which the original works ({cause}); {_wanted(request, said)}"
+                f"no launch was found in which the original works ({cause}); {_wanted(request, said)}",
+                search.fault,
             )
         search.take(start, vary)
-    if vary:
-        search.reach(request.wanted)
 
 
 def _covered(found: Sequence[Found], request: Request) -> bool:
@@ -168,7 +185,7 @@ def _wanted(request: Request, said: Given) -> str:
     return f"a spec would have to state {', '.join(f'`{name}`' for name in missing) or 'the launch'}"
 
 
-def _bound(geometry: Geometry, said: Given) -> Geometry:
+def _bound(geometry: Geometry, said: Given, program: Program) -> Geometry:
     """The geometry with the variables fixed that the spec decides."""
     variables = dict(geometry.variables)
     formulas, loose = geometry.before, False
@@ -179,7 +196,10 @@ def _bound(geometry: Geometry, said: Given) -> Geometry:
             loose = True  # the site's grid was computed for another value
     if loose:
         shared = None if variables_in(formulas.shared) or said.block else formulas.shared
-        before, after = (replace(it, grid=None, shared=shared) for it in (geometry.before, geometry.after))
+        before, after = (
+            any_grid(replace(it, shared=shared), program) for it in (geometry.before, geometry.after)
+        )
+        variables = {**variables_of((before, after), program, {}), **variables}
         geometry = replace(geometry, before=before, after=after, conditions=(), exact=False)
     fixed = {name for name, variable in variables.items() if variable.role == "fixed"}
     conditions = tuple(

@@ -15,8 +15,11 @@ from kernpatch.validate.cases.program import Program
 from kernpatch.validate.cuda.types import TEXTURE
 from kernpatch.validate.select.sites import Site, template_arguments
 
-Role = Literal["size", "stride", "rank", "flag", "block", "fixed"]
+Role = Literal["size", "stride", "rank", "flag", "block", "grid", "real", "fixed"]
 Triple = tuple[str, str, str]
+
+LAYOUT = "strides as"  # among a point's values: which of the `LAYOUTS` its strides follow
+LAYOUTS = 5
 
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
 _BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
@@ -30,6 +33,7 @@ _REALS = (
     ("lr|learning_rate|decay", 0.01),
     ("theta", 10000.0),
 )
+_FREE_GRID = (3, 2, 2)  # along an axis on which nothing stops the kernel
 _BLOCKS_1D = ((128, 1), (256, 1), (32, 1), (1024, 1), (64, 1), (512, 1))
 _BLOCKS_2D = ((32, 4), (16, 16), (1, 32), (32, 1), (32, 8), (32, 32), (8, 8), (32, 2))
 
@@ -42,15 +46,16 @@ def variables_in(*texts: str | None) -> list[str]:
 class Formulas:
     """One version's launch. What is None is learnt by probing."""
 
-    grid: Triple | None
+    grid: Triple
     block: Triple
     shared: str | None
     scalars: Mapping[str, str]
     nulls: frozenset[str] = frozenset()
+    loose: frozenset[int] = frozenset()  # the axes on which nothing is seen to tie the grid to the arguments
 
     @property
     def texts(self) -> list[str]:
-        return [*self.scalars.values(), *(self.grid or ()), *self.block, self.shared or "0"]
+        return [*self.scalars.values(), *self.grid, *self.block, self.shared or "0"]
 
 
 @dataclass(frozen=True)
@@ -71,13 +76,25 @@ class Geometry:
     aliases: Mapping[str, str] = field(default_factory=dict)  # variables that the patch renamed
     wishes: tuple[str, ...] = ()  # conditions that the kernel probably counts on
 
+    blocks: frozenset[str] = frozenset()  # the sizes that only count blocks
+    instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
+
+    @property
+    def guessed(self) -> bool:
+        """Whether no site gives its block."""
+        blocks = (self.variables.get(name) for name in variables_in(*self.before.block))
+        return self.site is None or any(it and it.role == "block" and not it.attested for it in blocks)
+
     def named(self, *roles: Role) -> list[str]:
         return [name for name, variable in self.variables.items() if variable.role in roles]
 
     def complete(self, values: Mapping[str, Number]) -> dict[str, Number]:
-        """With the variables that follow from others. A stride is as long as any row, so none overlap."""
-        longest = max((values[name] for name in self.named("size")), default=1)
-        result = {**values, **dict.fromkeys(self.named("stride"), max(longest, 1))}
+        """With the variables that follow from others."""
+        strides = self.named("stride")
+        sizes = [max(int(values[name]), 1) for name in self.named("size") if name not in self.blocks]
+        layout = _strides(sizes or [1], len(strides), int(values.get(LAYOUT, 0)))
+        result = {**dict(zip(strides, layout, strict=True)), **values}
+        result.pop(LAYOUT, None)
         return result | {new: result[old] for new, old in self.aliases.items()}
 
     def violations(self, values: Mapping[str, Number]) -> int:
@@ -100,6 +117,16 @@ class Geometry:
         sizes = set(self.named("size"))
         wishes = (f"({a}) % ({b}) == 0 and ({a}) > ({b})" for a, b in texts if sizes & set(variables_in(a)))
         return replace(self, wishes=tuple(wishes))
+
+
+def _strides(sizes: Sequence[int], count: int, layout: int) -> list[int]:
+    """Ways to lay out a tensor: by rows, by rows with padding, nested as the sizes are, and the reverse."""
+    if layout < 2:
+        return [max(sizes) + layout * (1 + 2 * index) for index in range(count)]
+    if layout == 4:
+        return [math.prod(sizes) + index for index in range(count)]
+    lengths = ([max(sizes)] * count + list(sizes))[-count:]
+    return [math.prod(lengths[index + 1 :] if layout == 2 else lengths[:index]) for index in range(count)]
 
 
 def _holds(condition: str, values: Mapping[str, Number]) -> bool:
@@ -134,12 +161,12 @@ def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | Non
         ):
             nulls.add(parameter.name)
     x, y, z = (value.text for value in launch.block)
-    grid = None
+    shared = launch.shared.text if launch.shared else None
+    formulas = Formulas(("1", "1", "1"), (x, y, z), shared, scalars, frozenset(nulls))
     if launch.grid and (arguments or not scalars):
-        grid = (launch.grid[0].text, launch.grid[1].text, launch.grid[2].text)
-    formulas = Formulas(
-        grid, (x, y, z), launch.shared.text if launch.shared else None, scalars, frozenset(nulls)
-    )
+        formulas = replace(formulas, grid=(launch.grid[0].text, launch.grid[1].text, launch.grid[2].text))
+    else:
+        formulas = any_grid(formulas, program)
     if changed:
         return formulas
     # A grid or a shared size that shares no variable with the rest says nothing about it.
@@ -147,9 +174,18 @@ def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | Non
     tied = set(variables_in(*numbers, x, y, z))
     if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
         formulas = replace(formulas, shared=None)
-    if grid and variables_in(*grid) and variables_in(*numbers) and not tied & set(variables_in(*grid)):
-        formulas = replace(formulas, grid=None)
-    return formulas
+    untied = (
+        axis
+        for axis, text in enumerate(formulas.grid)
+        if variables_in(text) and tied.isdisjoint(variables_in(text))
+    )
+    return replace(formulas, loose=frozenset(untied))
+
+
+def any_grid(formulas: Formulas, program: Program) -> Formulas:
+    """With a variable for each axis of the grid that the kernel reads."""
+    x, y, z = grid = [f"blocks_{name}" if program.uses(rf"%ctaid\.{name}") else "1" for name in "xyz"]
+    return replace(formulas, grid=(x, y, z), loose=frozenset(axis for axis in range(3) if grid[axis] != "1"))
 
 
 def from_site(site: Site, before: Program, after: Program, name: str) -> Geometry | None:
@@ -162,7 +198,7 @@ def from_site(site: Site, before: Program, after: Program, name: str) -> Geometr
     if gone and come and len(gone) != len(come):
         return None
     aliases = dict(zip(come, gone, strict=False))
-    variables = _variables((old, new), after, site.after.hints.values)
+    variables = variables_of((old, new), after, site.after.hints.values)
     for written, wanted in zip(site.after.template_arguments, template_arguments(name), strict=False):
         if written in variables and wanted.rstrip("uUlL").isdigit():
             variables[written] = Variable("fixed", (int(wanted.rstrip("uUlL")),))
@@ -172,7 +208,8 @@ def from_site(site: Site, before: Program, after: Program, name: str) -> Geometr
         if condition.variables and condition.variables <= variables.keys()
     )
     variables = {key: variable for key, variable in variables.items() if key not in aliases}
-    return Geometry(old, new, variables, tuple(conditions), site, old.grid is not None, aliases)
+    exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
+    return Geometry(old, new, variables, tuple(conditions), site, exact, aliases)
 
 
 def loosened(geometry: Geometry, program: Program) -> Geometry:
@@ -184,12 +221,17 @@ def loosened(geometry: Geometry, program: Program) -> Geometry:
         small = not variables_in(text) and abs(evaluate(text, {})) <= 32
         if not (is_float(slot.dtype) or small or (text in block and _BLOCK.match(name))):
             scalars[name] = _variable_for(slot)
-    old = replace(geometry.before, grid=None, scalars=scalars)
-    new = replace(geometry.after, grid=None, scalars=scalars)
+    old, new = (any_grid(replace(it, scalars=scalars), program) for it in (geometry.before, geometry.after))
     if set(variables_in(old.shared)) - set(variables_in(*old.block)):
         old, new = replace(old, shared=None), replace(new, shared=None)
     hints = geometry.site.after.hints.values if geometry.site else {}
-    return Geometry(old, new, _variables((old, new), program, hints), site=geometry.site)
+    varied = any(
+        scalars[name] != text and not variables_in(text) for name, text in geometry.before.scalars.items()
+    )
+    instead_of = geometry if varied else None
+    return Geometry(
+        old, new, variables_of((old, new), program, hints), site=geometry.site, instead_of=instead_of
+    )
 
 
 def guessed(program: Program) -> Iterator[Geometry]:
@@ -200,8 +242,8 @@ def guessed(program: Program) -> Iterator[Geometry]:
             for name, slot in program.slots.items()
             if slot.is_inferred_scalar
         }
-        formulas = Formulas(None, (str(x), str(y), str(z)), None, scalars)
-        yield Geometry(formulas, formulas, _variables((formulas,), program, {}))
+        formulas = any_grid(Formulas(("1", "1", "1"), (str(x), str(y), str(z)), None, scalars), program)
+        yield Geometry(formulas, formulas, variables_of((formulas,), program, {}))
 
 
 def thread_limit(program: Program) -> int:
@@ -235,18 +277,25 @@ def _lanes_along_y(program: Program) -> list[tuple[int, int]]:
     return [(1, 32)] if program.uses(r"%ntid\.x") and not program.uses(r"%ctaid\.y") else []
 
 
-def _variables(
+def variables_of(
     versions: Sequence[Formulas], program: Program, hints: Mapping[str, tuple[Number, ...]]
 ) -> dict[str, Variable]:
     names = variables_in(*(text for formulas in versions for text in formulas.texts))
     formulas = versions[-1]
     slots = {name: program.slots[name] for name in formulas.scalars}
-    launching = set(variables_in(*(formulas.grid or ()), *formulas.block, formulas.shared))
+    launching = set(variables_in(*formulas.grid, *formulas.block, formulas.shared))
     whole = launching | {
         variable
         for name, text in formulas.scalars.items()
         if not is_float(slots[name].dtype) or re.search(r"sqrt|//", text)
         for variable in variables_in(text)
+    }
+    tied = variables_in(*(text for axis, text in enumerate(formulas.grid) if axis not in formulas.loose))
+    counting = {
+        name: _FREE_GRID[axis]
+        for axis in formulas.loose
+        for name in variables_in(formulas.grid[axis])
+        if name not in tied
     }
     variables = {}
     for index, name in enumerate(names):
@@ -258,7 +307,9 @@ def _variables(
         elif any(slot.is_texture for slot in fed):
             variables[name] = Variable("fixed", (index + 1,))
         elif name not in whole:
-            variables[name] = Variable("fixed", passed[:1] or (_real(called, index),))
+            variables[name] = Variable("real", passed or (_real(called, index),), bool(passed))
+        elif name in counting:
+            variables[name] = Variable("grid", (counting[name],))
         elif (
             name in formulas.block and (not fed or any(map(_BLOCK.match, called)) or "block" in name.lower())
         ) or (name in variables_in(*formulas.block) and re.search(r"(?i)block|thread", name)):

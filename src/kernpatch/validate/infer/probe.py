@@ -13,17 +13,17 @@ from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.cpu.backend import CpuBackend
-from kernpatch.validate.backends.protocol import Dim3, Fault, Line, Unsupported
+from kernpatch.validate.backends.launching import threads_for
+from kernpatch.validate.backends.protocol import SHARED_BY_DEFAULT, Dim3, Fault, Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw, make_inputs
-from kernpatch.validate.cases.layout import is_float, layout_of
+from kernpatch.validate.cases.layout import Array, is_float, layout_of
+from kernpatch.validate.cases.machine import real_faults
 from kernpatch.validate.cases.measure import differs, wide
-from kernpatch.validate.cases.plan import Given, Side, layouts_of, make_side, sized
-from kernpatch.validate.cases.program import Program
-from kernpatch.validate.infer.geometry import Formulas, Geometry, thread_limit
-from kernpatch.validate.judge.trial import Version
+from kernpatch.validate.cases.plan import PATTERN, Given, Side, layouts_of, make_side, sized
+from kernpatch.validate.cases.program import Program, Version
+from kernpatch.validate.infer.geometry import Formulas, Geometry, Variable, thread_limit, variables_in
 
-_PATTERN = 12288  # elements that repeat through a probed buffer
-_FREE_GRID = (3, 2, 2)  # along an axis on which nothing stops the kernel
+TOP = "TOP"  # in a fill: the smallest size, so that what is below it can index anything
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,20 @@ class Point:
     fills: Mapping[str, str | int] = field(default_factory=dict)  # of integer buffers that steer the kernel
     nulls: frozenset[str] = frozenset()
     budget: Budget = SMALL
+    offsets: Mapping[str, int] = field(default_factory=dict)  # of buffers that are not aligned
 
     def where(self, values: Mapping[str, Number]) -> "Point":
         return replace(self, values={**self.values, **values})
+
+    def keys(self, buffer: str) -> dict[str, Any]:
+        """What it says of a buffer, as a spec would."""
+        keys: dict[str, Any] = {"offset": self.offsets[buffer]} if buffer in self.offsets else {}
+        fill = self.fills.get(buffer)
+        if isinstance(fill, str):
+            sizes = (self.values[it] for it in self.geometry.named("size") if it not in self.geometry.blocks)
+            top = min((size for size in sizes if size >= 1), default=3)
+            fill = fill.replace(f"min(3, {TOP})", str(min(3, top))).replace(TOP, str(top))
+        return keys if fill is None else keys | {"fill": fill}
 
 
 @dataclass(frozen=True)
@@ -89,12 +100,16 @@ class Prober:
         self.said = said
         self.folder = folder
         self.deadline = deadline
+        self._most_threads = min(
+            min(thread_limit(it), threads_for(it.binary.registers or 1)) for it in programs.values()
+        )
         self.obstacle = ""  # why the first point that failed did
         self.last_problem = ""
         self.costly = 0  # how many points were
         self.unsupported: list[Unsupported] = []
         self._patterns: dict[object, Any] = {}
-        self._unguarded: dict[tuple[int, int], bool] = {}
+        self._unguarded: dict[tuple[object, ...], bool] = {}
+        self._seen: dict[tuple[object, ...], Footprint | None] = {}
 
     @property
     def expired(self) -> bool:
@@ -123,13 +138,11 @@ class Prober:
                 if given is None or (name not in said.args and name in point.nulls | formulas.nulls):
                     args[name] = None
                     continue
-                chosen = {"fill": point.fills[name]} if name in point.fills else {}
-                args[name] = {**chosen, **given} if sized(given) else {"shape": _PATTERN, **chosen, **given}
+                chosen = point.keys(name)
+                args[name] = {**chosen, **given} if sized(given) else {"shape": PATTERN, **chosen, **given}
             launch = Given(
                 {**values, **said.sizes},
-                said.grid
-                if said.grid is not None
-                else list(grid or _numbers(formulas.grid or "111", values)),
+                said.grid if said.grid is not None else list(grid or _numbers(formulas.grid, values)),
                 said.block if said.block is not None else list(_numbers(formulas.block, values)),
                 said.shared if said.shared is not None else int(evaluate(formulas.shared or "0", values)),
                 args,
@@ -144,16 +157,41 @@ class Prober:
         """None if the point is impossible or too costly."""
         if point.geometry.violations(point.values):
             return None
-        if point.geometry.before.grid is not None or self.said[version].grid is not None:
+        loose = self.loose(point, version)
+        side = self.side(point, version) if loose else None
+        if side is None:
             return self._run(point, version, None)
-        grid = [1, 1, 1]
-        found = self._run(point, version, (1, 1, 1))
-        for axis, name in enumerate("xyz"):
-            if found and not found.stopped and self.programs[version].uses(rf"%ctaid\.{name}"):
-                found = self._cover(found, version, grid, axis)
+        grid = [1 if axis in loose else count for axis, count in enumerate(side.grid)]
+        found = self._run(point, version, (grid[0], grid[1], grid[2]))
+        for axis in sorted(loose):
+            if found and not found.stopped:
+                found = self._cover(found, version, grid, axis, side.grid[axis])
         return found
 
-    def _cover(self, found: Footprint, version: Version, grid: list[int], axis: int) -> Footprint | None:
+    def loose(self, point: Point, version: Version) -> frozenset[int]:
+        """The axes on which the grid is yet to be found."""
+        formulas: Formulas = getattr(point.geometry, version)
+        return formulas.loose if self.said[version].grid is None else frozenset()
+
+    def with_block_counts(self, found: Footprint) -> Footprint:
+        """On an axis that nothing guards, the number of blocks is a size like any other."""
+        geometry = found.point.geometry
+        free = {
+            axis for axis in self.loose(found.point, "before") if self._unguarded.get(_axis(geometry, axis))
+        }
+        if not free:
+            return found
+        names = {it for axis in free for it in variables_in(geometry.before.grid[axis])} & {
+            *geometry.named("grid")
+        }
+        before, after = (replace(it, loose=it.loose - free) for it in (geometry.before, geometry.after))
+        variables = {**geometry.variables, **dict.fromkeys(sorted(names), Variable("size"))}
+        geometry = replace(geometry, before=before, after=after, variables=variables, blocks=frozenset(names))
+        return replace(found, point=replace(found.point, geometry=geometry))
+
+    def _cover(
+        self, found: Footprint, version: Version, grid: list[int], axis: int, free: int
+    ) -> Footprint | None:
         """Grow the grid along one axis until more blocks would touch no more memory."""
         point = found.point
 
@@ -161,27 +199,42 @@ class Prober:
             grid[axis] = count
             return self._run(point, version, (grid[0], grid[1], grid[2]))
 
-        key = id(point.geometry), axis
+        key = _axis(point.geometry, axis)
         if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
             some, more = run(23), run(41)
             if some is None or more is None or more.stopped:
-                return run(_FREE_GRID[axis])
+                return run(free)
             self._unguarded[key] = some.extents != more.extents
         if self._unguarded[key]:
-            return run(_FREE_GRID[axis])
+            return run(free)
         count = 1
         while (larger := run(count := 2 * count + 1)) and larger.extents != found.extents:
             found = larger
         return larger
 
+    def too_many_threads(self, side: Side) -> bool:
+        """A guess must be a block that both versions can be launched with."""
+        return self.said["after"].block is None and math.prod(side.block) > self._most_threads
+
     def _run(self, point: Point, version: Version, grid: Dim3 | None) -> Footprint | None:
-        program, budget = self.programs[version], point.budget
         side = self.side(point, version, grid)
-        if side is None or not 0 < side.threads <= budget.threads or self.expired:
-            self._blocked("its launch is empty or too large to try")
+        if side is None:
             return None
-        if math.prod(side.block) > thread_limit(program):
-            self._blocked("its block is past its launch bounds")
+        key = self.programs[version], repr(side), point.budget  # a probe's outcome depends on nothing else
+        if key not in self._seen:
+            self._seen[key] = self._footprint(point, version, side)
+        found = self._seen[key]
+        return found and replace(found, point=point)
+
+    def _footprint(self, point: Point, version: Version, side: Side) -> Footprint | None:
+        program, budget = self.programs[version], point.budget
+        if point.geometry.guessed and self.too_many_threads(side):
+            self._blocked("its block is past its launch bounds or its registers")
+            return None
+        if reason := program.refusal(side):
+            return Footprint(point, side, {}, {}, frozenset(), (Fault("launch", reason),), 0)
+        if not 0 < side.threads <= budget.threads or self.expired:
+            self._blocked("its launch is empty or too large to try")
             return None
         layouts = layouts_of((program.slots, side))
         unknown_shared = point.geometry.before.shared is None and self.said[version].shared is None
@@ -194,8 +247,11 @@ class Prober:
                 self.unsupported.append(problem)  # another path may do without that instruction
             return None
         written = {name: len(extent.written) for name, extent in seen.extents.items()}
-        extents = {name: -(-extent.size // layouts[name][0].size) for name, extent in seen.extents.items()}
-        faults = tuple(seen.faults)
+        extents = {
+            name: max(-(-extent.size // layouts[name][0].size) - side.buffers[name].offset, 0)
+            for name, extent in seen.extents.items()
+        }
+        faults = tuple(fault for fault in seen.faults if not fault.lockstep)
         if unknown_shared:
             side = replace(side, shared=seen.shared)
         elif seen.shared > side.shared:
@@ -205,7 +261,7 @@ class Prober:
         if (
             seen.instructions > budget.work
             or sum(extents.values()) > budget.elements
-            or side.shared > 96 << 10
+            or (unknown_shared and side.shared > SHARED_BY_DEFAULT)
         ):
             self._too_costly()
             return None
@@ -221,19 +277,30 @@ class Prober:
             self._patterns = {key: make_inputs(side, layouts, Draw("positive"))}
         return self._patterns[key]
 
-    def is_telling(self, footprint: Footprint) -> bool:
-        """Whether most of the original's outputs are finite, and some are not zero."""
-        program, side = self.programs["before"], footprint.side
-        buffers = {
-            name: replace(it, shape=(footprint.extents.get(name, it.count),)) if it.data is None else it
-            for name, it in side.buffers.items()
-        }
-        side = replace(side, buffers=buffers)
+    def rehearse(self, footprint: Footprint) -> tuple[list[Fault], Array]:
+        """A real run of the original: the faults that a probe cannot see, and the values that it wrote."""
+        program, side = self.programs["before"], footprint.side.with_lengths(footprint.extents)
         inputs = make_inputs(side, layouts_of((program.slots, side)), Draw("positive"))
         run = self.cpu.run(program.launch(side, inputs, GENEROUS.seconds))
         planes = program.outputs(side, run)
         values = np.concatenate([wide(data[differs(data, inputs[name])]) for name, data in planes.items()])
-        return bool(values.any()) and bool(np.isfinite(values).mean() > 0.9)
+        faults = [fault for fault in real_faults(run) if not (fault.lockstep or fault.fatal)]
+        return faults, values
+
+    def is_length(self, point: Point, name: str) -> bool:
+        """Whether a variable says how much there is to do, as opposed to an offset, a mode or a shift."""
+        formulas = point.geometry.before
+        if name in variables_in(*formulas.grid, *formulas.block, formulas.shared):
+            return True
+        short, long = (self.probe(point.where({name: value})) for value in (1, 64))
+        return not (short and long) or short.stopped or long.stopped or long.work > 1.02 * short.work
+
+    def tells_apart(self, point: Point, name: str, value: int) -> bool:
+        """Whether the original has a meaning for that negative length, and does not just treat it as none."""
+        none, below = (self.probe(point.where({name: it})) for it in (0, value))
+        if not (none and below) or below.faults or below.work <= none.work:
+            return False
+        return not np.array_equal(self.rehearse(none)[1], self.rehearse(below)[1], equal_nan=True)
 
     def fits(self, footprint: Footprint) -> bool:
         """Whether the kernel stays within the shapes that the spec gives."""
@@ -262,6 +329,10 @@ class Prober:
     def _blocked(self, reason: str) -> None:
         self.obstacle = self.obstacle or reason
         self.last_problem = reason
+
+
+def _axis(geometry: Geometry, axis: int) -> tuple[object, ...]:
+    return geometry.before.block, tuple(geometry.before.scalars.values()), axis
 
 
 def _numbers(texts: Any, values: Mapping[str, Number]) -> Dim3:

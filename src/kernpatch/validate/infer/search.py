@@ -4,24 +4,24 @@ import random
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+
+import numpy as np
 
 from kernpatch.recipe.expression import Number
-from kernpatch.validate.backends.protocol import Fault, Line
-from kernpatch.validate.infer.geometry import Geometry
-from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, Footprint, Point, Prober
-from kernpatch.validate.infer.suspects import past_limits, unchecked
-from kernpatch.validate.judge.case import SURVIVABLE
+from kernpatch.validate.backends.protocol import Fault
+from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, Geometry
+from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, TOP, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
 _LONG = ((67, 64), (259, 256), (1031, 1024), (4099, 4096))  # odd, or failing that round
 _POOL = (1, 2, 3, 4, 8, 16, 32, 37, 64, 96, 128, 256, 512, 1024)
-_INDICES = "(i * 7 + i // 5 + 1) % 3"
+_INDICES = f"(i * 7 + i // 5 + 1) % min(3, {TOP})"
 _POSITIVE = "2 + (i * 7 + i // 5) % 3"
-_FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
+FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
 _WIDE = "(i * 7919 + 13) % 101"
 _MOST_GROWN = 6
+_SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,10 @@ class Search:
         self.prober = prober
         self.edges = edges  # whether sizes of zero may be tried
         self.found: list[Found] = []
-        self.dropped: dict[str, Fault] = {}  # cases on which the original faults
+        self.faulty: dict[str, Footprint] = {}  # cases on which the original faults
         self.fault: Fault | None = None  # the first seen while looking for a start
         self._racy: Footprint | None = None
+        self.mended: Footprint | None = None  # a launch of the host's on which only the original faults
 
     def start(self, geometries: Sequence[Geometry], pinned: bool = False) -> Footprint | None:
         """The first point at which the original writes something and does not fault.
@@ -45,7 +46,7 @@ class Search:
         With `pinned`, a launch that has no free size is tried however large it is.
         """
         dull: list[Footprint] = []  # those that write only zeros, NaN or Inf are a last choice
-        costly = self.prober.costly
+        costly, racing = self.prober.costly, 0
         for rung in zip(*(self._ladder(geometry, pinned) for geometry in geometries), strict=False):
             for point in filter(None, rung):
                 for candidate in self._with_fills(point):
@@ -53,32 +54,58 @@ class Search:
                     if footprint is None:
                         break
                     if self._good_start(footprint):
-                        if self.prober.is_telling(footprint):
-                            return self._free_data(self._distinct(footprint))
-                        dull.append(footprint)
-            if self.prober.expired or len(dull) > 8 or len(self.prober.unsupported) > 8:
+                        faults, values = self.prober.rehearse(footprint)
+                        if faults:  # a probe sees no race in global memory
+                            racing += 1
+                            self._good_start(replace(footprint, faults=tuple(faults)))
+                        elif values.any() and np.isfinite(values).mean() > 0.9:
+                            return self._finished(self._distinct(footprint))
+                        else:
+                            dull.append(footprint)
+            if self.prober.expired or len(dull) > 8 or racing > 24 or len(self.prober.unsupported) > 8:
                 break
             if self.prober.costly > costly + 8 * len(geometries):
                 break
         if not dull and self.prober.costly > costly:
             least = next(filter(None, self._ladder(geometries[0], pinned)))
             least = replace(least.where(dict.fromkeys(geometries[0].named("size"), 2)), budget=LARGE)
-            footprint = self.prober.probe(next(self._with_fills(_repaired(least))))
+            footprint = self.prober.probe(next(self._with_fills(repaired(least))))
             dull += [footprint] if footprint and self._good_start(footprint) else []
-        return self._free_data(max(dull, key=lambda it: len(it.executed))) if dull else None
+        return self._finished(max(dull, key=lambda it: len(it.executed))) if dull else None
 
     def fallback(self) -> Footprint | None:
-        """A start at which the original races, or overruns the shapes given: the patch may mend that."""
-        return self._racy
+        """A start at which the original faults, or overruns the shapes given: the patch may mend that."""
+        found = self.mended or self._racy
+        return found and self.prober.with_block_counts(found)
+
+    def _finished(self, start: Footprint) -> Footprint:
+        return self.prober.with_block_counts(self._free_data(start))
 
     def _good_start(self, footprint: Footprint) -> bool:
         writes = any(footprint.written.values())
         self.fault = self.fault or next(iter(footprint.faults), None)
         if writes and not footprint.faults and self.prober.fits(footprint):
             return True
-        if writes and all(fault.kind in SURVIVABLE for fault in footprint.faults):
+        if writes and all(fault.kind in _SURVIVABLE for fault in footprint.faults):
             self._racy = self._racy or footprint
+            if (
+                footprint.faults
+                and not footprint.point.geometry.named("stride")
+                and not footprint.point.fills
+            ):
+                self.faulty.setdefault("the first tried", footprint)
+        geometry = footprint.point.geometry
+        if footprint.faults and geometry.exact and not (self.mended or geometry.guessed):
+            patched = self._patched(footprint)
+            self.mended = patched and replace(patched, side=footprint.side, faults=footprint.faults)
         return False
+
+    def _patched(self, footprint: Footprint) -> Footprint | None:
+        """The patched kernel at that point, if it works there. What an assertion rules out is not mended."""
+        if any(fault.kind == "trap" for fault in footprint.faults):
+            return None
+        patched = self.prober.probe(footprint.point, "after")
+        return patched if patched and not patched.faults and any(patched.written.values()) else None
 
     def _ladder(self, geometry: Geometry, pinned: bool) -> Iterator[Point | None]:
         """Ever rounder sizes. Every geometry has as many rungs, so all are tried at small sizes first."""
@@ -97,28 +124,21 @@ class Search:
             other = {name: geometry.variables[name].choices[: index + 1][-1] for name in blocks}
             rungs.insert(2 * index - 1, rungs[0 if index < 3 else 7] | other)
         rng = random.Random(0)
-        rungs += [self._random(geometry, rng) for _ in range(12)]
+        rungs += [random_values(geometry, rng) for _ in range(12)]
         seen = []
         for rung in rungs:
-            point = _repaired(
-                Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL)
-            )
+            point = repaired(Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL))
             yield None if point.values in seen else point
             seen.append(point.values)
-
-    def _random(self, geometry: Geometry, rng: random.Random) -> dict[str, Number]:
-        sizes = geometry.named("size")
-        pool = _POOL[: max(6, len(_POOL) - 2 * max(len(sizes) - 2, 0))]
-        values: dict[str, Number] = {name: rng.choice(pool) for name in sizes}
-        return values | {
-            name: rng.choice(geometry.variables[name].choices) for name in geometry.named("flag", "rank")
-        }
 
     def _with_fills(self, point: Point) -> Iterator[Point]:
         names = self.prober.steering()
         slots = self.prober.programs["before"].slots
-        yield replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
-        for fill in (0, 1) if names else ():
+        first = replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
+        yield first
+        for layout in range(2, LAYOUTS) if point.geometry.named("stride") else ():
+            yield first.where({LAYOUT: layout})
+        for fill in (0, 1, "i") if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
 
     def _distinct(self, start: Footprint) -> Footprint:
@@ -140,6 +160,7 @@ class Search:
                     and not found.faults
                     and self.prober.fits(found)
                     and found.executed >= start.executed
+                    and not self.prober.rehearse(found)[0]
                 ):
                     start = found
                     break
@@ -175,7 +196,8 @@ class Search:
             self._first(sizes, (point.where(dict.fromkeys(sizes, unit)) for unit in units))
             self._first(sizes, [point.where(dict.fromkeys(sizes, 1))])
         for name in _by_promise(sizes)[: 2 * self.edges]:
-            self._first([name], [point.where({name: 0})])
+            if self.prober.is_length(point, name):
+                self._first([name], [point.where({name: 0})])
         # Branches often depend on lengths too, so the other choices are tried where most lines ran.
         rich = max(self.found, key=lambda found: len(found.footprint.executed))
         point = rich.footprint.point if rich.footprint.point.geometry is geometry else point
@@ -184,20 +206,15 @@ class Search:
             others = [value for value in variable.choices if value != point.values[name]]
             sure = variable.role != "block" or variable.attested
             for index, value in enumerate(reversed(others)):
-                self._keep(f"{name}={value}", _repaired(point.where({name: value})), not sure or index > 0)
+                self._keep(f"{name}={value}", repaired(point.where({name: value})), not sure or index > 0)
         for name in start.side.buffers:
             if not self.prober.programs["before"].slots[name].symbol:
                 self._keep(f"{name} null", replace(point, nulls=point.nulls | {name}), for_lines=True)
         for name in point.fills:
-            for fill in _FILLS:
+            for fill in FILLS:
                 self._keep(
                     f"{name}={fill}", replace(point, fills={**point.fills, name: fill}), for_lines=True
                 )
-        if self.prober.programs["before"] is not self.prober.programs["after"]:
-            usual = rich.footprint if point is rich.footprint.point else start
-            for label, other in (*past_limits(start, self.prober), *unchecked(usual, self.prober)):
-                if all(found.name != label for found in self.found):
-                    self._keep(label, _repaired(other), for_lines=False)
 
     def _grow(self, start: Footprint, name: str) -> None:
         """Make one size as long as the budget allows, with the others made small where that is needed."""
@@ -218,14 +235,14 @@ class Search:
             longer = None
             while bases and not longer:
                 for length in lengths:
-                    footprint = self.prober.probe(_repaired(point.where({**bases[0], name: length}), name))
+                    footprint = self.prober.probe(repaired(point.where({**bases[0], name: length}), name))
                     if footprint is None:
                         break
                     if self._acceptable(footprint):
                         longer = footprint
                         break
                     if footprint.faults and not fault:
-                        self.dropped[f"{name}={length}"] = fault = footprint.faults[0]
+                        self.faulty[f"{name}={length}"] = fault = footprint
                 if longer is None and footprint is not None:
                     break  # it faults at this length, but may not at the next
                 bases = bases if longer else bases[1:]
@@ -240,52 +257,6 @@ class Search:
                 label = f"block {' x '.join(size for size in geometry.before.block if size != '1') or 1}"
                 self._keep(label, replace(start.point, geometry=geometry), for_lines=True)
 
-    def reach(self, wanted: Sequence[frozenset[Line]]) -> None:
-        """Look at random for cases in which the patched version runs the changed lines that none has run."""
-        seen: set[Line] = set()
-
-        def missing() -> int:
-            return sum(not lines & seen for lines in wanted)
-
-        for found in self.found if wanted else ():
-            patched = self.prober.probe(found.footprint.point, "after")
-            seen |= patched.executed if patched else set()
-            if not missing():
-                return
-        rng = random.Random(1)
-        for point in islice(self._wander(rng), 150 if wanted else 0):
-            before = missing()
-            patched = self.prober.probe(point, "after")
-            if patched and sum(not lines & (seen | patched.executed) for lines in wanted) < before:
-                original = self.prober.probe(point)
-                if original and not original.faults and self.prober.fits(original):
-                    seen |= patched.executed
-                    self.found.append(
-                        Found(_label(point, point.geometry.named("size", "flag", "rank")), original)
-                    )
-            if not missing() or self.prober.expired or point.budget is LARGE:
-                return
-
-    def _wander(self, rng: random.Random) -> Iterator[Point]:
-        while True:
-            footprint = rng.choice(self.found).footprint
-            point = footprint.point
-            fresh = self._random(point.geometry, rng)
-            values = {name: value for name, value in fresh.items() if rng.random() < 0.5}
-            values |= {
-                name: rng.choice(rng.choice(_LONG))
-                for name in point.geometry.named("size")
-                if rng.random() < 0.1
-            }
-            values |= {
-                name: rng.choice((0, 1, -1)) for name in point.geometry.named("size") if rng.random() < 0.05
-            }
-            fills = {
-                name: rng.choice(_FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()
-            }
-            inputs = [name for name, extent in footprint.written.items() if not extent and rng.random() < 0.2]
-            yield _repaired(replace(point.where(values), fills=fills, nulls=point.nulls | set(inputs)))
-
     def _first(self, names: Sequence[str], points: Iterable[Point]) -> None:
         """Keep the first of `points` that works."""
         fault = None
@@ -296,7 +267,7 @@ class Search:
                     self.found.append(Found(_label(point, names), footprint))
                 return
             if footprint and footprint.faults and fault is None:
-                self.dropped[_label(point, names)] = fault = footprint.faults[0]
+                self.faulty[_label(point, names)] = fault = footprint
 
     def _keep(self, label: str, point: Point, for_lines: bool) -> None:
         footprint = self.prober.probe(point)
@@ -308,9 +279,17 @@ class Search:
     def _acceptable(self, footprint: Footprint) -> bool:
         """A case on which the original races is kept if the patch mends that."""
         if footprint.faults and all(fault.kind == "race" for fault in footprint.faults):
-            patched = self.prober.probe(footprint.point, "after")
-            return patched is not None and not patched.faults and self.prober.fits(footprint)
+            return self._patched(footprint) is not None and self.prober.fits(footprint)
         return not footprint.faults and self.prober.fits(footprint)
+
+
+def random_values(geometry: Geometry, rng: random.Random) -> dict[str, Number]:
+    sizes = geometry.named("size")
+    pool = _POOL[: max(6, len(_POOL) - 2 * max(len(sizes) - 2, 0))]
+    values: dict[str, Number] = {name: rng.choice(pool) for name in sizes}
+    return values | {
+        name: rng.choice(geometry.variables[name].choices) for name in geometry.named("flag", "rank")
+    }
 
 
 def _first_fill(name: str, const: bool) -> str | int:
@@ -334,10 +313,10 @@ def _label(point: Point, names: Sequence[str]) -> str:
 def _as_is_then_repaired(point: Point) -> Iterator[Point]:
     yield point
     if point.geometry.distance(point.values):
-        yield _repaired(point)
+        yield repaired(point)
 
 
-def _repaired(point: Point, keep: str = "") -> Point:
+def repaired(point: Point, keep: str = "") -> Point:
     """The nearest point that meets the asserts and guards around the launch, if one is found."""
     geometry = point.geometry
     numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
@@ -350,7 +329,7 @@ def _repaired(point: Point, keep: str = "") -> Point:
                 value,
             )
             for name, now in point.values.items()
-            if geometry.variables[name].role != "fixed" and name != keep
+            if name in geometry.variables and geometry.variables[name].role != "fixed" and name != keep
             for value in _near(now, numbers, point.values, geometry.variables[name].choices)
         )
         best = min(moves, default=None)

@@ -48,9 +48,9 @@ class Accuracy:
         return growth + spread <= -1
 
     @property
-    def spoiled(self) -> str | None:
+    def spoiled(self) -> Sample | None:
         """A new NaN or Inf. Where rounding decides, both versions have some, in different places."""
-        return next((s.first_spoiled for s in self.samples if s.spoiled), None) if self._net(-1) else None
+        return next((s for s in self.samples if s.spoiled), None) if self._net(-1) else None
 
     @property
     def cured(self) -> bool:
@@ -61,8 +61,8 @@ class Accuracy:
         return cured > 4 * spoiled if sign > 0 else spoiled > 4 * cured
 
     @property
-    def worst(self) -> str:
-        return max(self.samples, key=lambda sample: sample.after.squares if sample.after else -1).worst
+    def worst(self) -> Sample:
+        return max(self.samples, key=lambda sample: sample.after.squares if sample.after else -1)
 
     def settled(self, main: bool) -> bool:
         """Whether more seeds could not change the verdict. Only the `main` family can show an improvement."""

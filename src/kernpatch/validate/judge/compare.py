@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from kernpatch.recipe.spec import Tolerance
 from kernpatch.validate.cases import measure
-from kernpatch.validate.cases.layout import Array, Planes, float_info, is_float
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.layout import Array, DType, Planes, float_info, is_float
 from kernpatch.validate.cases.measure import Error, wide
-from kernpatch.validate.judge.trial import Trial, Version, show
+from kernpatch.validate.cases.program import Version
+from kernpatch.validate.judge.trial import Trial, show
 
 _RERUNS = 4
 
@@ -18,7 +21,15 @@ class Unsteady(Exception):
     """The original disagrees with itself, so that the trial shows nothing."""
 
 
-def miss(trial: Trial, version: Version) -> str | None:
+class Element(NamedTuple):
+    """One place in the outputs, and what is to be said of it."""
+
+    plane: str
+    at: int
+    text: str
+
+
+def miss(trial: Trial, version: Version) -> Element | None:
     """How a version fails the case's `expect` or `reference`, if it does."""
     planes = trial.result(version).planes
     for label, claims in (("`expect` has", trial.expected), ("the reference gives", trial.oracle)):
@@ -28,7 +39,8 @@ def miss(trial: Trial, version: Version) -> str | None:
                 index = _first_miss(trial, version, name, wanted, exact=claims is trial.expected)
                 if index is not None:
                     values = f"is {show(got, index, 15)}{_stale(trial, got, name, index)}"
-                    return f"{trial.element(name, index)} {values}, but {label} {show(wanted, index, 15)}"
+                    text = f"{trial.element(name, index)} {values}, but {label} {show(wanted, index, 15)}"
+                    return Element(name, index, text)
     return None
 
 
@@ -114,8 +126,8 @@ def references(trial: Trial, trusted: frozenset[Version]) -> References | None:
 
 def difference(
     trial: Trial, twins: References | None, scales: Mapping[str, float], exact: bool
-) -> tuple[str | None, set[str]]:
-    """How the versions differ by more than rounding, and the planes whose order is up to the scheduler.
+) -> tuple[Element | None, set[str]]:
+    """Where finite results differ by more than rounding, and the planes whose order is up to the scheduler.
 
     `exact` says that they gave the same bits on all inputs so far.
     """
@@ -130,10 +142,12 @@ def difference(
             continue
         if paired:
             find = _twin_test(trial, name, old, new, scales.get(name, 0.0))
-        elif trial.draw.stress and any(is_float(data.dtype) for data in trial.inputs.values()):
-            if not exact or trial.draw.family == "cancelling" or trial.plan.degenerate:
+        elif (trial.draw.stress or trial.plan.sample) and any(map(is_float, _dtypes(trial))):
+            rounds_alike = exact and trial.draw.family != "cancelling"
+            precise = all(dtype.itemsize == 8 for dtype in _dtypes(trial) if is_float(dtype))
+            if trial.plan.degenerate or not (rounds_alike or precise or not trial.draw.cancels):
                 continue  # no tolerance fits inputs that magnify rounding
-            find = _coarse_test(trial, name)
+            find = _coarse_test(trial, name, 1e-3 if rounds_alike or precise else 0.05)
         else:
             find = _tolerance_test(trial, name)
         index = find(old, new)
@@ -153,8 +167,20 @@ def difference(
                 continue
             if any(find(np.sort(wide(old)), np.sort(wide(other))) is not None for other in noise):
                 raise Unsteady(f"the original gives other values in `{name}` each time it runs")
-        return _explain(trial, name, index, paired), unordered
+        return explain(trial, name, index, paired), unordered
     return None, unordered
+
+
+def other_arm(trial: Trial) -> Element | None:
+    """Where versions that round alike give clearly other results. The twins do not share a tie of floats."""
+    for name in trial.outputs:
+        if (index := _coarse_test(trial, name, 1e-3)(*_results(trial, name))) is not None:
+            return explain(trial, name, index, None)
+    return None
+
+
+def _dtypes(trial: Trial) -> list[DType]:
+    return [plane.dtype for layouts in trial.plan.layouts.values() for plane in layouts[0].planes]
 
 
 def _results(trial: Trial, name: str) -> tuple[Array, Array]:
@@ -185,11 +211,14 @@ def _twin_test(trial: Trial, name: str, old: Array, new: Array, scale: float) ->
     rtol = 2 * measure.EPS32 if measure.same(before, after) else 1e-7 if trial.draw.stress else 1e-10
     size = max(measure.typical(old[trial.written(name)]), scale)
     tolerance = Tolerance(rtol, rtol * size + 1e-5 * float(errors.max(initial=0)))
-    if not trial.draw.stress:
-        return lambda a, b: measure.first_outside(b, a, tolerance)
-    return lambda a, b: measure.first_outside(
-        np.where(usable, b, a), a, tolerance
-    )  # overflow is judged apart
+    if trial.draw.stress and trial.how.search:  # on such inputs, only what a real run shows counts
+        usable &= measure.differs(before, after)
+    return _where(usable, tolerance)
+
+
+def _where(usable: Array, tolerance: Tolerance) -> Test:
+    """NaN and Inf are judged apart."""
+    return lambda a, b: measure.first_outside(b if usable.all() else np.where(usable, b, a), a, tolerance)
 
 
 def _tolerance_test(trial: Trial, name: str) -> Test:
@@ -197,20 +226,22 @@ def _tolerance_test(trial: Trial, name: str) -> Test:
     coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
     written = old if trial.huge else old[trial.written(name)]
     tolerance = trial.plan.tolerance or measure.fitting(coarser, trial.plan.size, written)
-    return lambda a, b: measure.first_outside(b, a, tolerance)
+    if trial.huge:
+        return lambda a, b: measure.first_outside(b, a, tolerance)
+    return _where(np.isfinite(old) & np.isfinite(new), tolerance)
 
 
-def _coarse_test(trial: Trial, name: str) -> Test:
+def _coarse_test(trial: Trial, name: str, least: float) -> Test:
     """Versions that round alike can differ on unusual inputs only by taking another path."""
     old, new = _results(trial, name)
     coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
-    rtol = max(1e-3, 16 * float(float_info(coarser).eps)) if is_float(coarser) else 0.0
-    tolerance = Tolerance(rtol, rtol * measure.typical(old))
-    usable = np.isfinite(old) & np.isfinite(new)  # overflow is judged apart
-    return lambda a, b: measure.first_outside(np.where(usable, b, a), a, tolerance)
+    rtol = max(least, 16 * float(float_info(coarser).eps)) if is_float(coarser) else 0.0
+    return _where(
+        np.isfinite(old) & np.isfinite(new), Tolerance(rtol, rtol * measure.typical(old[trial.written(name)]))
+    )
 
 
-def _explain(trial: Trial, name: str, index: int, twins: References | None) -> str:
+def explain(trial: Trial, name: str, index: int, twins: References | None) -> Element:
     old, new = _results(trial, name)
     text = (
         f"{trial.element(name, index)} was {show(old, index, 15)}{_stale(trial, old, name, index)} "
@@ -219,7 +250,7 @@ def _explain(trial: Trial, name: str, index: int, twins: References | None) -> s
     if twins and is_float(old.dtype):
         exact = (show(planes[name], index, 15) for planes in (twins.before, twins.after))
         text += f"; this is not rounding, for in double they give {' and '.join(exact)}"
-    return text
+    return Element(name, index, text)
 
 
 @dataclass(frozen=True)
@@ -229,10 +260,11 @@ class Sample:
     before: Error | None
     after: Error | None
     beyond: bool  # the patched version is outside the tolerance that was given
-    worst: str  # its worst element
+    draw: Draw
+    worst: Element | None
     spoiled: int  # elements that were finite and are not
     cured: int
-    first_spoiled: str
+    first_spoiled: Element | None
 
 
 def sample(trial: Trial, name: str, twins: References | None) -> Sample:
@@ -245,10 +277,10 @@ def sample(trial: Trial, name: str, twins: References | None) -> Sample:
         exact = [wide(planes[name][index]) for planes in (twins.before, twins.after)] if twins else []
     in_range = measure.measurable(exact[0] if exact else old, dtype)
     spoiled = in_range & np.isfinite(old) & ~np.isfinite(new)
-    first = ""
+    first = None
     if spoiled.any():
         at = int(spoiled.argmax())
-        first = f"{trial.element(name, index[at])} was {show(old, at)} and is {show(new, at)}"
+        first = explain(trial, name, int(index[at]), None)
     cured = int(
         (
             (measure.measurable(exact[1], dtype) if exact else True) & ~np.isfinite(old) & np.isfinite(new)
@@ -256,15 +288,17 @@ def sample(trial: Trial, name: str, twins: References | None) -> Sample:
     )
     usable = in_range & np.isfinite(old) & np.isfinite(new)
     if not exact or not (usable := usable & np.isfinite(exact[1])).any():
-        return Sample(None, None, False, "", int(spoiled.sum()), cured, first)
+        return Sample(None, None, False, trial.draw, None, int(spoiled.sum()), cured, first)
     at = int(np.where(usable, np.abs(new - exact[1]), -1).argmax())
     tolerance = trial.plan.tolerance
+    worst = f"{trial.element(name, index[at])} should be {show(exact[1], at)}"
+    worst += f", was {show(old, at)} and is {show(new, at)}"
     return Sample(
         Error.of(old[usable], exact[0][usable], dtype),
         Error.of(new[usable], exact[1][usable], dtype),
         bool(tolerance and measure.outside(new[usable], exact[1][usable], tolerance).any()),
-        f"{trial.element(name, index[at])} should be {show(exact[1], at)}, "
-        f"was {show(old, at)} and is {show(new, at)}",
+        trial.draw,
+        Element(name, int(index[at]), worst),
         int(spoiled.sum()),
         cured,
         first,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.plan import Plan
-from kernpatch.validate.judge.trial import Bench, Trial
+from kernpatch.validate.judge.trial import PLAIN, Bench
 
 _OTHER = 1 << 40  # past any handle that inference gives
 
@@ -23,9 +23,10 @@ def are_hidden(bench: Bench, plans: Iterable[Plan]) -> bool:
     for plan in plans:
         side = replace(plan.after, scalars={**plan.after.scalars, **others})
         for draw in (Draw(), Draw("positive")):
-            trial = Trial(bench, plan, draw, check=False)
+            trial = bench.trial(plan, draw, PLAIN)
             usual, other = (
-                bench.machine.run(bench.after, it, trial.inputs, trial.limit) for it in (plan.after, side)
+                bench.machine.run(bench.after, it, trial.inputs, trial.limit, PLAIN)
+                for it in (plan.after, side)
             )
             for old, new in ((usual.planes, other.planes), (usual.variables, other.variables)):
                 if any(not measure.same(old[name], new[name]) for name in old.keys() & new.keys()):

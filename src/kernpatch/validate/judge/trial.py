@@ -2,28 +2,29 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.backends.protocol import Fault, Probe, Unsupported
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.inputs import Draw, compute, make_inputs
 from kernpatch.validate.cases.layout import Array, Planes, Unplannable, dtype_of, is_float, layout_of
-from kernpatch.validate.cases.machine import Machine, Result
+from kernpatch.validate.cases.machine import How, Machine, Result
 from kernpatch.validate.cases.oracle import Oracle
-from kernpatch.validate.cases.plan import Plan, Side
-from kernpatch.validate.cases.program import Program
+from kernpatch.validate.cases.plan import PATTERN, Plan, Side
+from kernpatch.validate.cases.program import Program, Version
+from kernpatch.validate.compile.edit import Edit
+from kernpatch.validate.compile.stage import Compiled
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.settings import Settings
 
-Version = Literal["before", "after"]
-VERSIONS: tuple[Version, ...] = ("before", "after")
+CHECKED, PLAIN, SEARCHING = How(check=True), How(), How(search=True)
 SYNTHETIC = (
     "a synthetic texture stood in: addressing and filtering modes are not modelled, "
     "and no kernel time or register count is given"
 )
+_SAMPLE_SECONDS = 0.5
 _WORKING_BYTES = 64  # for each value, while errors are measured in float64
 
 
@@ -37,6 +38,27 @@ class Bench:
     after: Program
     twins: Mapping[Version, Program] = field(default_factory=dict)
     oracles: Mapping[str, Oracle] = field(default_factory=dict)
+    twin_problem: str = "the twin does not compute what the kernel does"
+    edit: Edit | None = None
+
+    @classmethod
+    def of(cls, compiled: Compiled, machine: Machine, settings: Settings, twins: bool = True) -> "Bench":
+        """Waits for the twins."""
+        entry, folder = compiled.target.entry, compiled.target.folder
+        references = {case.reference for case in (entry, *entry.cases) if case.reference}
+        oracles = {reference: Oracle(reference, folder, compiled.after.slots) for reference in references}
+        built = {version: future.result() for version, future in compiled.twins.items() if twins}
+        programs = {version: twin for version, twin in built.items() if isinstance(twin, Program)}
+        problem = next((str(it) for it in built.values() if not isinstance(it, Program)), cls.twin_problem)
+        return cls(
+            machine, settings, compiled.before, compiled.after, programs, oracles, problem, compiled.edit
+        )
+
+    def trial(self, plan: Plan, draw: Draw, how: How = CHECKED) -> "Trial":
+        return (SampledTrial if plan.sample else Trial)(self, plan, draw, how)
+
+    def program(self, version: Version) -> Program:
+        return self.before if version == "before" else self.after
 
     @property
     def synthetic(self) -> bool:
@@ -49,11 +71,11 @@ class Bench:
 
 
 class Trial:
-    def __init__(self, bench: Bench, plan: Plan, draw: Draw, check: bool = True) -> None:
+    def __init__(self, bench: Bench, plan: Plan, draw: Draw, how: How) -> None:
         self.bench = bench
         self.plan = plan
         self.draw = draw
-        self.check = check
+        self.how = how
         self._twins: dict[Version, Planes | None] = {}
         self._written: dict[str, Array] = {}
 
@@ -87,30 +109,48 @@ class Trial:
 
     @lazy
     def before(self) -> Result:
-        return self.bench.machine.run(self.bench.before, *self._launch("before"), self.limit, self.check)
+        return self.bench.machine.run(self.bench.before, *self._launch("before"), self.limit, self.how)
 
     @lazy
     def after(self) -> Result:
         bench = self.bench
         if bench.before is bench.after and self.plan.before == self.plan.after:
             return self.before
-        return bench.machine.run(bench.after, *self._launch("after"), self._later_limit, self.check)
+        return bench.machine.run(bench.after, *self._launch("after"), self._later_limit, self.how)
 
     def result(self, version: Version) -> Result:
         return self.before if version == "before" else self.after
+
+    def faults(self, version: Version) -> list[Fault]:
+        """Where both versions count on a warp's lockstep, cards forgive that, and their values are compared."""
+        both = all(any(fault.lockstep for fault in it.faults) for it in (self.before, self.after))
+        return [fault for fault in self.result(version).faults if not (both and fault.lockstep)]
+
+    @property
+    def clean(self) -> bool:
+        return not (self.faults("before") or self.faults("after"))
+
+    def shows(self, poke: int) -> bool:
+        """Whether falsifying a group of the patched version's values changes what it does."""
+        launch, usual = self._launch("after"), self.after
+        limit = max(0.1, 10 * usual.seconds)
+        poked = self.bench.machine.run(self.bench.after, *launch, limit, How(search=True, poke=poke))
+        pairs = ((poked.planes, usual.planes), (poked.variables, usual.variables))
+        return len(poked.faults) > len(usual.faults) or not all(
+            measure.same(a[n], b[n]) for a, b in pairs for n in b
+        )
 
     def again(self, twin: bool) -> Planes:
         """Another run of the original or its twin, to see how much it differs from itself."""
         bench, launch = self.bench, self._launch("before")
         if twin and "before" in bench.twins:
-            return bench.machine.run_twin(bench.twins["before"], *launch, self.limit).planes
-        return bench.machine.run(bench.before, *launch, self.limit).planes
+            return bench.machine.run_twin(bench.twins["before"], *launch, self.limit, self.how.search).planes
+        return bench.machine.run(bench.before, *launch, self.limit, replace(self.how, check=False)).planes
 
     def time(self, version: Version) -> float | None:
         if self.bench.synthetic:
             return None
-        program = self.bench.before if version == "before" else self.bench.after
-        return self.bench.machine.time(program, *self._launch(version), self.limit)
+        return self.bench.machine.time(self.bench.program(version), *self._launch(version), self.limit)
 
     @lazy
     def huge(self) -> bool:
@@ -136,7 +176,7 @@ class Trial:
                 for plane in layout_of(program.slots[name], contents.dtype).planes:
                     if name + plane.suffix not in inputs or (contents.dtype and is_float(plane.dtype)):
                         return None  # the twin reads this buffer in a layout that is not known
-            result = self.bench.machine.run_twin(program, side, inputs, self._later_limit)
+            result = self.bench.machine.run_twin(program, side, inputs, self._later_limit, self.how.search)
         except (Unsupported, Unplannable):
             return None
         return None if result.faults else result.planes
@@ -183,6 +223,103 @@ class Trial:
         if contents and len(contents.shape) > 1 and contents.count == self.inputs[name].size:
             return f"{name}[{', '.join(str(i) for i in np.unravel_index(index, contents.shape))}]"
         return f"{name}[{index}]"
+
+
+class SampledTrial(Trial):
+    """A few blocks of a launch, over buffers with no end. Its planes hold only the elements that were written."""
+
+    def _launch(self, version: Version) -> tuple[Side, Planes]:
+        side: Side = getattr(self.plan, version)
+        slots = self.bench.program(version).slots
+        side = side.with_lengths({name: PATTERN for name in side.buffers if not slots[name].symbol})
+        return side, make_inputs(side, self.plan.layouts, self.draw)
+
+    def _probe(self, version: Version, how: How) -> Probe:
+        seconds = _SAMPLE_SECONDS if self.plan.inferred else self.limit
+        probe = self.bench.machine.sample(
+            self.bench.program(version), *self._launch(version), seconds, how, self.plan.sample
+        )
+        if any(fault.kind == "hang" and fault.message.startswith("still") for fault in probe.faults):
+            raise Unsupported("too slow on the CPU: a sample of its blocks did not end")
+        return probe
+
+    @lazy
+    def probes(self) -> dict[Version, Probe]:
+        return {version: self._probe(version, self.how) for version in ("before", "after")}
+
+    @lazy
+    def _places(self) -> dict[str, Array]:
+        """The written elements of each buffer that holds one type of number."""
+        layouts, stores = self.plan.layouts, [probe.stores for probe in self.probes.values()]
+        plain = [name for name in self.plan.after.buffers if not layouts[name][0].planes[0].suffix]
+        return {
+            name: np.unique(np.concatenate(found))
+            for name in plain
+            if (found := [it[name][0] for it in stores if name in it])
+        }
+
+    @lazy
+    def inputs(self) -> Planes:
+        side, pattern = self._launch("after")
+        skipped = {
+            name: self.bench.after.skipped_bytes(side, name) // pattern[name].itemsize
+            for name in self._places
+        }
+        padded = {
+            name: np.concatenate([np.zeros(count, pattern[name].dtype), pattern[name]])
+            for name, count in skipped.items()
+        }
+        return {
+            name: padded[name].take(places % max(padded[name].size, 1))
+            for name, places in self._places.items()
+        }
+
+    def _result(self, probe: Probe) -> Result:
+        planes = {name: data.copy() for name, data in self.inputs.items()}
+        for name in planes.keys() & probe.stores.keys():
+            places, values = probe.stores[name]
+            planes[name] = planes[name].astype(values.dtype)
+            planes[name][np.searchsorted(self._places[name], places)] = values
+        return Result(
+            planes,
+            probe.faults,
+            probe.executed,
+            bool(probe.stores),
+            0.0,
+            {},
+            probe.watched,
+            probe.instructions,
+        )
+
+    @lazy
+    def before(self) -> Result:
+        return self._result(self.probes["before"])
+
+    @lazy
+    def after(self) -> Result:
+        return self._result(self.probes["after"])
+
+    def reach(self, version: Version) -> int:
+        """The elements up to the last that it touched, in the longest buffer."""
+        extents = self.probes[version].extents
+        return max((it.size // self.plan.layouts[name][0].size for name, it in extents.items()), default=0)
+
+    def shows(self, poke: int) -> bool:
+        poked, usual = self._probe("after", How(search=True, poke=poke)), self.probes["after"]
+        stores = ([part.tobytes() for pair in it.stores.values() for part in pair] for it in (poked, usual))
+        return bool(poked.faults) or next(stores) != next(stores)
+
+    def again(self, twin: bool) -> Planes:
+        return self.before.planes
+
+    def twin(self, version: Version) -> Planes | None:
+        return None
+
+    def time(self, version: Version) -> float | None:
+        return None
+
+    def element(self, name: str, index: int) -> str:
+        return f"{name}[{self._places[name][index]}]"
 
 
 def show(values: Array, index: int, digits: int = 9) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernpatch.validate.cases import measure
-from kernpatch.validate.cases.layout import Array, dtype_of
+from kernpatch.validate.cases.layout import Array, dtype_of, is_float
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.judge.trial import Trial, show
 
@@ -17,7 +17,7 @@ def difference(trial: Trial) -> tuple[str, bool] | None:
         if old is None or new is None or old.size != new.size:
             if not np.array_equal(before[label], after[label]):
                 return f"the versions leave other bytes in `{name}`, whose values cannot be compared", False
-        elif not trial.draw.stress:
+        elif not (trial.draw.stress and any(is_float(it.dtype) for it in (old, *trial.inputs.values()))):
             coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
             tolerance = trial.plan.tolerance or measure.fitting(coarser, trial.plan.size, old)
             if (index := measure.first_outside(new, old, tolerance)) is not None:

@@ -11,10 +11,11 @@ from kernpatch.validate.cuda.ptx import same_code
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.tokens import Tokens, words
 from kernpatch.validate.cuda.source.unit import Cut, Unit
-from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Change, KernelRef, Line, Reached
-from kernpatch.validate.select.diff import Side, Skipped, changed_lines, skipped
+from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef, Line
+from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text
+from kernpatch.validate.select.reached import ChangedLine, Reached
 
 T = TypeVar("T")
 
@@ -55,10 +56,7 @@ class Result:
 
 
 class Comparison:
-    def __init__(
-        self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions, trace: bool
-    ) -> None:
-        self._trace = trace
+    def __init__(self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions) -> None:
         self.before, self.after, self.options = before, after, options
         self.paths: list[str] = []
         self._gone: list[Tokens] = []
@@ -78,19 +76,16 @@ class Comparison:
             before, after, [(side, found) for side, lines in sides for found in skipped(side.unit, lines)]
         )
 
-    def changed_in(self, reached: Reached, pair: Pair) -> set[int]:
-        """The changed declarations that an instantiation names, by where they start."""
-        found = attempt(self.after.cut, reached.ref, self.options)
-        return (
-            {d.start for d in found[1].own} & pair.after.differing.keys() if found and pair.after else set()
-        )
-
     def examine(self, reached: Reached, pair: Pair) -> Result:
         """Compile both versions, and find out what became of the changed lines."""
         versions = (self.before, reached.before_ref or reached.ref), (self.after, reached.ref)
         cuts = [attempt(builder.cut, ref, self.options) for builder, ref in versions]
         old_cut, new_cut = (found[1] if found else None for found in cuts)
-        reached = replace(reached, uncompiled=tuple(pair.skipped_in(old_cut, new_cut)))
+        gone, come = edited(
+            *([t for d in cut.own for t in d.tokens] if cut else [] for cut in (old_cut, new_cut))
+        )
+        uncompiled = tuple(pair.skipped_in(old_cut, new_cut))
+        reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
             return Result(reached, covers=new_cut.own if new_cut else ())
         # With machine code, since a report gives registers and asking later would compile again.
@@ -100,19 +95,17 @@ class Comparison:
         )
         same = bool(old and new and same_code(old[2], new[2]))
         found: list[Sequence[Finding]] = []
-        traced: list[Binary | None] = []
         for built, side, opposite in ((new, pair.after, pair.before), (old, pair.before, pair.after)):
             changed = {d: side.changed(d, opposite) for d in built[1].own} if built and side else {}
-            evidence = Evidence(*built, self._trace) if built and any(changed.values()) else None
+            evidence = Evidence(*built) if built and any(changed.values()) else None
             found.append(evidence.findings(changed, same) if evidence else ())
-            traced.append(evidence.traced if evidence else None)
         after, before = (
-            tuple(dict.fromkeys(Change(f.line, f.evidence) for f in findings if f.evidence is not None))
+            tuple(dict.fromkeys(ChangedLine(f.line, f.evidence) for f in findings if f.evidence is not None))
             for findings in found
         )
         covers = [d for cut, built in ((new_cut, new), (old_cut, old)) if cut and not built for d in cut.own]
         return Result(
-            replace(reached, after=after, before=before, traced_after=traced[0], traced_before=traced[1]),
+            replace(reached, after=after, before=before),
             [*found[0], *found[1]],
             same,
             bool(old or new),
@@ -138,14 +131,9 @@ def changes(
     ref: KernelRef,
     options: BuildOptions,
     paths: Iterable[str],
-    *,
-    trace: bool = False,
 ) -> Reached:
-    """What the change to `paths` means for one instantiation of a kernel.
-
-    With `trace` the caller undertakes to run `traced_after` and `traced_before`, where the result has them.
-    """
-    comparison = Comparison(before, after, paths, options, trace)
+    """What the change to `paths` means for one instantiation of a kernel."""
+    comparison = Comparison(before, after, paths, options)
     old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
     if not (latest := new or old):
         return Reached(ref, ref.path, 1)

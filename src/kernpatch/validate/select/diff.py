@@ -15,6 +15,7 @@ from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.types import Line
 
 T = TypeVar("T")
+_ENDS = (";", "{", "}")
 _MOST_TOKENS = 2000  # of a hunk that is compared token by token
 
 
@@ -48,6 +49,25 @@ def changed_tokens(old: Tokens, new: Tokens) -> tuple[set[int], set[int]]:
                 come.update(range(k + g, k + h))
             else:  # what is cut from a statement changes that statement
                 come.update(range(k + g, k + h) or [min(k + g, m - 1)])
+    return gone, come
+
+
+def edited(old: Tokens, new: Tokens) -> tuple[dict[Line, tuple[str, ...]], dict[Line, tuple[str, ...]]]:
+    """For each version, the lines of the statements that differ, with their words."""
+    (old_lines, old_starts), (new_lines, new_starts) = _by_line(old), _by_line(new)
+    gone: dict[Line, tuple[str, ...]] = {}
+    come: dict[Line, tuple[str, ...]] = {}
+    for a, b, c, d in hunks(old_lines, new_lines):
+        for tokens, start, end, found in (
+            (old, old_starts[a], old_starts[b], gone),
+            (new, new_starts[c], new_starts[d], come),
+        ):
+            while 0 < start < end and tokens[start - 1].text not in _ENDS:
+                start -= 1
+            while start < end < len(tokens) and tokens[end - 1].text not in _ENDS:
+                end += 1
+            for place, line in groupby(tokens[start:end], key=lambda token: token.place):
+                found[place] = (*found.get(place, ()), *words(list(line)))
     return gone, come
 
 

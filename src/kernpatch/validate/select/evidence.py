@@ -41,9 +41,7 @@ class Finding:
 
 
 class Evidence:
-    def __init__(self, compiler: Compiler, cut: Cut, binary: Binary, trace: bool) -> None:
-        self.traced: Binary | None = None
-        self._wants_trace = trace
+    def __init__(self, compiler: Compiler, cut: Cut, binary: Binary) -> None:
         self._compiler = compiler
         self._cut = cut
         self._compiled = ptx.places(binary)
@@ -63,11 +61,9 @@ class Evidence:
         wanted = {found for site in sites.values() for s in site for found in (s, s.part.entry)}
         doubtful = [s for s in wanted if same_code or not self._plainly_compiled(s)]
         live = wanted - set(doubtful) | self._marked(doubtful, same_code)
-        traceable = live & {holder for *_, holder in sites} if self._wants_trace and not same_code else ()
-        exact = self._trace(filter(self._is_hidden, traceable))
         findings = []
         for (line, top, holder), site in sites.items():
-            places = ({exact[s]} if s in exact else self._shown_by(s, set()) for s in site & live)
+            places = (self._shown_by(s, set()) for s in site & live)
             shown = frozenset[Line]().union(*places)
             # Where the code did change, a declaration that nothing is seen to use may still be the cause.
             compiled = bool(site & live) or not (site or same_code)
@@ -145,30 +141,12 @@ class Evidence:
         if not ordered:
             return set()
         try:
-            binary = self._with_marks(ordered, machine_code=False)
+            binary = self._with_marks(ordered)
         except BuildError:
             return {s for s in ordered if not same_code and self._code(s.part.tokens)}
         return {ordered[int(number)] for number in ptx.marks(binary.ptx) if number.isdigit()}
 
-    def _is_hidden(self, statement: Statement) -> bool:
-        """Whether its line can count as executed though its condition never held."""
-        condition = statement.condition
-        if condition is None:
-            return False
-        return statement.tokens[0].place == condition.place or not (
-            self._code(statement.tokens) or self._plainly_compiled(statement)
-        )
-
-    def _trace(self, hidden: Iterable[Statement]) -> dict[Statement, Line]:
-        """Set `traced`, and say which of its lines stands for each statement."""
-        ordered = _in_order(hidden)
-        try:
-            self.traced = self._with_marks(ordered, machine_code=True) if ordered else None
-        except BuildError:
-            return {}
-        return {statement: (_MARKS, number) for number, statement in enumerate(ordered, 1)}
-
-    def _with_marks(self, ordered: Sequence[Statement], machine_code: bool) -> Binary:
+    def _with_marks(self, ordered: Sequence[Statement]) -> Binary:
         marks: dict[Declaration, list[tuple[int, Tokens]]] = defaultdict(list)
         for number, statement in enumerate(ordered):
             at = mark_position(statement)
@@ -182,7 +160,7 @@ class Evidence:
             for at, inserted in sorted(marks.get(declaration, ()), reverse=True):
                 tokens[at:at] = inserted
             marked.append(declaration.rewritten(tokens) if declaration in marks else declaration)
-        compiler = replace(self._compiler, machine_code=machine_code)
+        compiler = replace(self._compiler, machine_code=False)
         return compiler.binary(replace(self._cut, declarations=marked))
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 
 from kernpatch.validate.cores import cores
 from kernpatch.validate.cuda.builder import Builder
@@ -18,26 +19,26 @@ from kernpatch.validate.cuda.types import (
     BuildOptions,
     KernelRef,
     Line,
-    Reach,
-    Reached,
-    Unreached,
 )
-from kernpatch.validate.select.compare import Comparison, Pair, Result, located
+from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, located
 from kernpatch.validate.select.diff import Side, holds
 from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.launch import launch_text
+from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
-_INSTANCES = 3  # of each kernel
-_MORE_INSTANCES = 12  # are tried while some changed line has not been compiled
+_ALIKE = 0.7  # of their tokens
 _DEVICE = frozenset(("__device__", "__global__"))
 
 
 @dataclass
 class _Kernel:
-    pair: Pair
-    instances: list[Reached]  # the likeliest first
+    instances: list[tuple[Reached, Pair]]  # the likeliest first, each with the unit that has it
     guessed: bool = False
     results: list[Result] = field(default_factory=list)
+
+    @property
+    def first(self) -> Reached:
+        return self.instances[0][0]
 
 
 def reach(
@@ -46,27 +47,34 @@ def reach(
     paths: Iterable[str],
     options: BuildOptions,
     progress: Callable[[int, int], None] | None = None,
-    *,
-    trace: bool = False,
 ) -> Reach:
     """Compiles each kernel that may be reached, on all cores.
 
-    `progress` hears how many are done, of how many. `trace` is as for `changes`.
+    `progress` hears how many are done, of how many.
     """
-    comparison = Comparison(before, after, paths, options, trace)
+    comparison = Comparison(before, after, paths, options)
     kernels: dict[tuple[str, str], _Kernel] = {}
     device_lines: dict[Line, str] = {}  # changed device code, with why it may be in no kernel
     for path in _units_to_read(before, after, comparison.paths):
         for pair in _pairs(comparison, path, device_lines):
             device_lines = dict(_changed_device_code(pair)) | device_lines
             for kernel in _kernels(path, pair):
-                key = kernel.instances[0].defined_in, kernel.instances[0].ref.base
+                key = kernel.first.defined_in, kernel.first.ref.base
                 if key not in kernels or (kernels[key].guessed and not kernel.guessed):
                     kernels[key] = kernel
+                elif not kernel.guessed:  # another file launches the same template
+                    names = {it.ref.name for it, _ in kernels[key].instances}
+                    kernels[key].instances += [it for it in kernel.instances if it[0].ref.name not in names]
+    work = [
+        (kernel, *instance)
+        for kernel in _paired(comparison, list(kernels.values()))
+        for instance in kernel.instances
+    ]
     with ThreadPoolExecutor(cores()) as pool:
-        for done, _ in enumerate(pool.map(lambda kernel: _examine(comparison, kernel), kernels.values()), 1):
+        for done, result in enumerate(pool.map(lambda it: comparison.examine(*it[1:]), work), 1):
+            work[done - 1][0].results.append(result)
             if progress:
-                progress(done, len(kernels))
+                progress(done, len(work))
     results = [result for kernel in kernels.values() for result in kernel.results]
     compiled = {key for result in results for key in result.compiled}
     reached = [found for kernel in kernels.values() for found in _conclude(kernel, compiled)]
@@ -146,32 +154,66 @@ def _kernels(path: str, pair: Pair) -> Iterator[_Kernel]:
                 yield kernel
         elif side := pair.after if name in new else pair.before:
             declaration = side.unit.kernels[name]
-            ref = KernelRef(path, name + _arguments(side.unit, declaration)[0][0])
-            reached = located(ref, side.unit, declaration)
+            arguments, guessed, _ = _arguments(side.unit, declaration)
+            reached = located(KernelRef(path, name), side.unit, declaration)
             if not pair.broken:
                 reached = replace(reached, status="new" if side.is_after else "removed")
-            yield _Kernel(pair, [reached])
+            refs = [KernelRef(path, name + text) for text in arguments[: 1 if guessed else None]]
+            yield _Kernel([(replace(reached, ref=ref), pair) for ref in refs], guessed)
 
 
-def _arguments(unit: Unit, kernel: Declaration) -> tuple[list[str], bool]:
-    """What may follow the kernel's name, and whether that is a guess."""
+def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
+    """A new kernel that is much like a removed one was renamed or moved, and is compared with that."""
+
+    def text(builder: Builder, kernel: _Kernel) -> tuple[str, ...]:
+        found = attempt(builder.cut, kernel.first.ref, comparison.options)
+        return words(found[1].kernel.tokens) if found else ()
+
+    removed = [
+        (kernel, text(comparison.before, kernel)) for kernel in kernels if kernel.first.status == "removed"
+    ]
+    come = [
+        (kernel, text(comparison.after, kernel))
+        for kernel in kernels
+        if removed and kernel.first.status == "new"
+    ]
+    likeness = [
+        (SequenceMatcher(None, a, b, False).ratio(), old, new)
+        for old, a in removed
+        for new, b in come
+        if a and b
+    ]
+    for ratio, old, new in sorted(likeness, key=lambda it: -it[0]):
+        if ratio >= _ALIKE and old.instances and new.first.status == "new":
+            had = {it.ref.name.partition("<")[2]: it.ref for it, _ in old.instances}
+            earlier = old.instances[0][1].before
+            for at, (reached, pair) in enumerate(new.instances):
+                if before_ref := had.get(reached.ref.name.partition("<")[2]):
+                    both = comparison.pair(*(side.unit if side else None for side in (earlier, pair.after)))
+                    new.instances[at] = replace(reached, status="changed", before_ref=before_ref), both
+            old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
+    return kernels
+
+
+def _arguments(unit: Unit, kernel: Declaration) -> tuple[list[str], bool, bool]:
+    """What may follow the kernel's name, whether that is a guess, and whether there is more."""
     if kernel.template is None:
-        return [""], False
+        return [""], False, False
     found = instances(unit, kernel)
-    return [f"<{text}>" for text in found.first(len(found.seen or found.guessed))], not found.seen
+    return [f"<{text}>" for text in found.ordered], not found.seen, found.partial
 
 
 def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _Kernel | None:
     if not (before.differing or after.differing or pair.skipped):
         return None
     old, new = before.unit.kernels[ref.name], after.unit.kernels[ref.name]
-    had, (has, guessed) = _arguments(before.unit, old)[0], _arguments(after.unit, new)
+    had, (has, guessed, partial) = _arguments(before.unit, old)[0], _arguments(after.unit, new)
     moved = launch_text(before.unit, old) != launch_text(after.unit, new)
 
     def touched(arguments: str) -> bool:
         return pair.touches(before.unit.cut(old, lex(arguments)), after.unit.cut(new, lex(arguments)))
 
-    reached = replace(located(ref, after.unit, new), launch_changed=moved, guessed=guessed)
+    reached = replace(located(ref, after.unit, new), launch_changed=moved, guessed=guessed, partial=partial)
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
     found = [
         replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))
@@ -181,29 +223,7 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         rest = [text for text in has if text not in fresh[: len(stale)]]
         wanted = [text for text in rest if len(has) == 1 or touched(text)] or rest * moved
         found += [replace(reached, ref=replace(ref, name=ref.name + text)) for text in wanted]
-    return _Kernel(pair, found, guessed) if found else None
-
-
-def _examine(comparison: Comparison, kernel: _Kernel) -> None:
-    """Keep the first few instantiations that the change alters, and any later one that compiles more of it."""
-    tried: list[Result] = []
-    compiled: set[Site] = set()
-    met: set[int] = set()
-    for reached in kernel.instances:
-        dead = {found.site for result in tried for found in result.findings} - compiled
-        changed = comparison.changed_in(reached, kernel.pair) if len(kernel.instances) > 1 else set()
-        if changed <= met and (
-            len(tried) >= _MORE_INSTANCES or (len(kernel.results) >= _INSTANCES and not dead)
-        ):
-            continue
-        met |= changed
-        tried.append(result := comparison.examine(reached, kernel.pair))
-        if result.compiles and (
-            result.compiled - compiled or (result.matters and len(kernel.results) < _INSTANCES)
-        ):
-            kernel.results.append(result)
-        compiled |= result.compiled
-    kernel.results = kernel.results or [next((result for result in tried if result.compiles), tried[0])]
+    return _Kernel([(it, pair) for it in found], guessed) if found else None
 
 
 def _conclude(kernel: _Kernel, compiled: set[Site]) -> list[Reached]:
@@ -215,4 +235,7 @@ def _conclude(kernel: _Kernel, compiled: set[Site]) -> list[Reached]:
         )
     if not lines and not any(result.matters for result in kernel.results):
         return []
-    return [replace(result.reached, uncompiled=tuple(sorted(lines))) for result in kernel.results]
+    # A guess that does not compile is only a bad guess.
+    tried = [result for result in kernel.results if result.compiles or not kernel.guessed]
+    kept = [result for result in tried if result.matters] or (tried or kernel.results)[:1]
+    return [replace(result.reached, uncompiled=tuple(sorted(lines))) for result in kept]

@@ -8,7 +8,6 @@ from functools import cached_property
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name, declared_names
 from kernpatch.validate.cuda.source.tokens import (
     PRAGMA,
-    Token,
     Tokens,
     closing,
     opening,
@@ -86,17 +85,6 @@ class Statement:
     @property
     def tokens(self) -> Tokens:
         return self.part.tokens[self.start : self.end]
-
-    @property
-    def condition(self) -> Token | None:
-        """The token that ends the `if (...)`, `else` or `case` that it stands directly under."""
-        tokens, at = self.part.tokens, self.start
-        if tokens[at - 1].text in (";", "{", "}"):
-            at = opening(tokens, at)
-        before = tokens[at - 1].text
-        if before == ")":
-            before = text_at(tokens, opening(tokens, at - 1) - 1)
-        return tokens[at - 1] if self.start < self.end and before in ("if", "else", "switch", ":") else None
 
 
 def parts_of(top: Declaration, declaration: Declaration, offset: int) -> Iterator[Part]:

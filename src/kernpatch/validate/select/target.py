@@ -4,26 +4,28 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from kernpatch.analysis.launches import launches_of
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
 from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.scope import shown
 from kernpatch.recipe.spec import Entry, Spec, architecture
 from kernpatch.syntax.project import Project
+from kernpatch.validate.cases.program import Version
 from kernpatch.validate.cuda import (
     Builder,
     BuildError,
     BuildOptions,
     KernelRef,
-    Reached,
-    Unreached,
 )
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import changes
 from kernpatch.validate.select.reach import reach
+from kernpatch.validate.select.reached import Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, relaunched, sites_of
+from kernpatch.validate.select.sites import Site, plain_name, relaunched, sites_of
 from kernpatch.validate.settings import Settings
 
 
@@ -57,13 +59,13 @@ class Target:
     options: BuildOptions
     spec: Spec | None = None
     known: Reached | None = None
+    audited: bool = False  # it is measured, not judged
+    bare: bool = False  # the spec gives only how to compile it and what to allow
 
     @lazy
     def reached(self) -> Reached:
         change = self.change
-        return self.known or changes(
-            change.before, change.after, self.ref, self.options, change.paths, trace=True
-        )
+        return self.known or changes(change.before, change.after, self.ref, self.options, change.paths)
 
     @property
     def before_ref(self) -> KernelRef:
@@ -84,8 +86,38 @@ class Target:
         return sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
 
     @property
+    def folder(self) -> Path:
+        """Of the spec's data files and oracles."""
+        return self.spec.file.parent if self.spec else Path()
+
+    def version(self, version: Version) -> tuple[Builder, KernelRef]:
+        return (self.change.before, self.before_ref) if version == "before" else (self.change.after, self.ref)
+
+    @property
+    def still_launched(self) -> bool:
+        return bool(launches_of(self.change.after.project, plain_name(self.ref)))
+
+    @property
     def entry(self) -> Entry:
-        return self.spec.entry if self.spec else Entry(kernel=self.ref.name, file=self.ref.path)
+        if self.spec and not self.bare:
+            return self.spec.entry
+        keys = ("include_dirs", "defines", "flags", "arch", "allow") if self.spec else ()
+        kept = {key: getattr(self.spec.entry, key) for key in keys if self.spec}
+        return Entry(kernel=self.ref.name, file=self.ref.path, **kept)
+
+
+@dataclass(frozen=True)
+class Selection:
+    stated: Sequence[Target]
+    others: Sequence[Target]
+    unreached: Sequence[Unreached]
+
+
+def select(change: Change, specs: Sequence[Spec], options: BuildOptions) -> Selection:
+    """The kernels that `specs` name, and all others that the change reaches."""
+    stated = [target for spec in specs for target in named(change, spec, options)]
+    others, unreached = unnamed(change, options, stated) if change.paths else ([], [])
+    return Selection(stated, others, unreached)
 
 
 @contextmanager
@@ -147,7 +179,7 @@ def unnamed(
     change: Change, options: BuildOptions, taken: Sequence[Target]
 ) -> tuple[list[Target], list[Unreached]]:
     """The kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
-    found = reach(change.before, change.after, change.paths, options, trace=True)
+    found = reach(change.before, change.after, change.paths, options)
     targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
         ref = KernelRef(kernel.document.path, kernel.qualified)
@@ -171,22 +203,6 @@ def unnamed(
         for it in found.unreached
     )
     return fresh, [it for it in left if it.lines]
-
-
-def left_out(others: Sequence[Target], taken: Sequence[Target]) -> list[Target]:
-    """The kernels with a change that no spec's kernel answers for."""
-
-    def lines(reached: Reached) -> set[tuple[str, int]]:
-        return {*(it.line for it in (*reached.after, *reached.before)), *reached.uncompiled}
-
-    covered = {line for target in taken for line in lines(target.reached)}
-    stated = {(target.reached.defined_in, target.reached.line) for target in taken}
-    return [
-        target
-        for target in others
-        if (it := target.reached).status != "removed" and (it.defined_in, it.line) not in stated
-        if it.launch_changed or not (lines(it) and lines(it) <= covered)
-    ]
 
 
 def _identity(target: Target) -> tuple[str, str]:

@@ -10,18 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
+from kernpatch.model.errors import Unavailable
+from kernpatch.validate.backends.arena import raw
 from kernpatch.validate.backends.cpu.compiler import Compiler
-from kernpatch.validate.backends.cpu.faults import explain
-from kernpatch.validate.backends.cpu.job import MAX_SHARED, Attempt, Mode
+from kernpatch.validate.backends.cpu.faults import explain, undefined
+from kernpatch.validate.backends.cpu.job import POISONS, Attempt, Mode
 from kernpatch.validate.backends.cpu.program import Program
 from kernpatch.validate.backends.cpu.structures import What
 from kernpatch.validate.backends.cpu.translate import translate
 from kernpatch.validate.backends.launching import buffers_of, refusal, too_much_shared
-from kernpatch.validate.backends.protocol import Extent, Fault, Launch, Probe, Run, Unsupported
+from kernpatch.validate.backends.protocol import Extent, Fault, Instruments, Launch, Probe, Run, Unsupported
 from kernpatch.validate.cores import cores
 
 MAX_TWIN_SHARED = 1 << 20
 MAX_RESIDENT_BLOCKS = 264
+_ONE_WORKER = 4096  # threads; a search makes many such runs, and a second worker costs more than it saves
 PROBE_BYTES = 256 << 20
 
 
@@ -38,60 +41,74 @@ class CpuBackend:
         self._starting.start()
 
     def _build_runner(self) -> None:
-        with suppress(Unsupported):  # the first run tries again, and raises it
+        with suppress(Unavailable):  # the first run tries again, and raises it
             self._compiler.runner()
 
-    def _prepare(self, ptx: str, entry: str) -> tuple[Program, Path]:
-        program = translate(ptx, entry)
+    def _prepare(self, ptx: str, entry: str, instruments: Instruments) -> tuple[Program, Path]:
+        program = translate(ptx, entry, instruments)
         return program, self._compiler.kernel(program.source, len(program.sites))
 
-    def prepare(self, ptx: str, entry: str) -> None:
-        self._prepared(ptx, entry)
+    def prepare(self, ptx: str, entry: str, instruments: Instruments | None = None) -> None:
+        self._prepared(ptx, entry, instruments or Instruments())
 
     def run(self, launch: Launch) -> Run:
         if fault := self._refusal(launch):
             buffers = {name: buffer.data.copy() for name, buffer in buffers_of(launch.args).items()}
             unwritten = {name: np.zeros(data.shape, bool) for name, data in buffers.items()}
             return Run(buffers, [fault], frozenset(), unwritten, 0, 0.0)
-        attempt = self._settle(launch, Mode(self._workers))
-        faults = explain(attempt)
+        small = prod(launch.grid) * prod(launch.block) <= _ONE_WORKER
+        attempt = self._settle(launch, Mode(1 if small and launch.watch else self._workers))
+        faults, contents = explain(attempt), attempt.contents()
+        if launch.thorough and (attempt.job.undefined or attempt.program.unset is not None) and not faults:
+            other = self._settle(replace(launch, watch=False), replace(attempt.mode, poison=POISONS[1]))
+            again = other.contents()
+            if not attempt.mode.together and any(
+                raw(it).tobytes() != raw(again[n]).tobytes() for n, it in contents.items()
+            ):
+                faults.append(undefined(attempt))
         executed, instructions = attempt.coverage()
-        seconds = attempt.job.spent / 1e9
         return Run(
-            attempt.contents(),
+            contents,
             faults,
             executed,
             attempt.written(),
             instructions,
-            seconds,
+            attempt.job.spent / 1e9,
             attempt.variables(),
+            attempt.watched(),
         )
 
-    def probe(self, launch: Launch, budget: int = PROBE_BYTES) -> Probe:
+    def probe(self, launch: Launch, budget: int = PROBE_BYTES, sample: int = 0) -> Probe:
         """Run without knowing sizes, to learn them.
 
         Each buffer has `budget` bytes, filled by repeating its data, and only what is touched takes memory.
-        Dynamic shared memory is as large as a GPU allows.
+        Dynamic shared memory is as large as a GPU allows. With `sample`, only that many blocks run,
+        spread evenly from the first to the last, and what they store is given back.
         """
         if fault := self._refusal(launch):
             untouched = dict.fromkeys(buffers_of(launch.args), Extent(range(0), range(0), False))
             return Probe(untouched, 0, [fault], frozenset(), 0)
-        attempt = self._settle(launch, Mode(1, probe=budget))
-        return Probe(attempt.extents(), attempt.job.dynamic_high, explain(attempt), *attempt.coverage())
+        attempt = self._settle(launch, Mode(1, probe=budget, sample=min(sample, prod(launch.grid))))
+        return Probe(
+            attempt.extents(),
+            attempt.job.dynamic_high,
+            explain(attempt),
+            *attempt.coverage(),
+            attempt.watched(),
+            attempt.stores(),
+        )
 
     def _refusal(self, launch: Launch) -> Fault | None:
-        program, _ = self._prepared(launch.ptx, launch.entry)
-        limit = MAX_SHARED if launch.limit_shared else MAX_TWIN_SHARED
-        return refusal(launch, program.entry) or too_much_shared(
-            program.layout.static_shared, launch.shared, limit
-        )
+        reason = too_much_shared(launch.shared, MAX_TWIN_SHARED)
+        return refusal(launch) or (Fault("launch", reason) if reason else None)
 
     def _settle(self, launch: Launch, mode: Mode) -> Attempt:
         """Run until an attempt stands. Each retry changes something that cannot change back."""
-        program, kernel = self._prepared(launch.ptx, launch.entry)
+        program, kernel = self._prepared(launch.ptx, launch.entry, launch.instruments)
         blocks = prod(launch.grid)
+        whole = mode.sample in (0, blocks)
         if "grid" in program.features:
-            if blocks > MAX_RESIDENT_BLOCKS:
+            if blocks > MAX_RESIDENT_BLOCKS or not whole:
                 raise Unsupported(
                     f"the CPU backend synchronises grids of at most {MAX_RESIDENT_BLOCKS} blocks"
                 )
@@ -104,6 +121,8 @@ class CpuBackend:
                 program.tracked.add(attempt.job.retrack)
             elif mode.together:
                 return attempt
+            elif not whole and any(x.what == What.ENDLESS_WAIT for x in reports):
+                raise Unsupported("its blocks wait for one another, so a sample of them cannot run")
             elif 1 < blocks <= MAX_RESIDENT_BLOCKS and any(x.what == What.ENDLESS_WAIT for x in reports):
                 mode = replace(mode, together=True)  # it may wait for a block that has not started
             elif attempt.job.workers > 1 and any(

@@ -1,6 +1,7 @@
 """Compiles the runner and translated kernels with the system's C compiler, each at most once."""
 
 import atexit
+import errno
 import fcntl
 import hashlib
 import os
@@ -13,6 +14,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.processes import run_program
 from kernpatch.validate.backends.protocol import Unsupported
 
@@ -34,6 +36,7 @@ _X86_FEATURES = {"fma": "-mfma", "avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mb
 _X86_FLAGS = ("-mno-red-zone", "-mprefer-vector-width=128")
 # Past this many instructions, optimising takes longer than the runs that it speeds up.
 MOST_OPTIMISED = 6000
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SEALED = platform.system() != "Darwin"  # a checksum ends each file, where no signature forbids that
 
 
@@ -43,7 +46,7 @@ def find_compiler() -> list[str]:
         if path := shutil.which(command[0]):
             return [path, *command[1:]]
     missing = f"CC names `{named[0]}`, which was not found" if named else "no C compiler was found"
-    raise Unsupported(f"the CPU backend needs gcc or clang: {missing}")
+    raise Unavailable(f"the CPU backend needs gcc or clang: {missing}")
 
 
 @cache
@@ -93,7 +96,10 @@ class Compiler:
         )
 
     def runner(self) -> Path:
-        return self._build('#include "runner.c"\n', ["-O1", "-rdynamic", "-pthread"], ["-lm", "-ldl"])
+        try:
+            return self._build('#include "runner.c"\n', ["-O1", "-rdynamic", "-pthread"], ["-lm", "-ldl"])
+        except Unsupported as problem:  # no kernel is to blame
+            raise Unavailable(str(problem)) from None
 
     def kernel(self, source: str, instructions: int) -> Path:
         level = "-O1" if instructions <= MOST_OPTIMISED else "-O0"
@@ -121,7 +127,7 @@ class Compiler:
                 finally:
                     fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
         except OSError as error:
-            raise Unsupported(f"cannot compile into {self._folder}: {error}") from error
+            raise Unavailable(f"cannot compile into {self._folder}: {error.strerror}") from error
         return target
 
     def _is_whole(self, target: Path) -> bool:
@@ -144,6 +150,8 @@ class Compiler:
             status, log = run_program([*self._command, f"-I{RUNTIME}", *arguments], COMPILE_SECONDS, text)
         if status is None:
             raise Unsupported(f"the C compiler took more than {COMPILE_SECONDS} s over the kernel")
+        if status and (full := next((x for x in map(os.strerror, _FULL) if x in log), None)):
+            raise Unavailable(f"the C compiler cannot write its files: {full}")
         if status:
             lines = log.splitlines() or [f"exit status {status}"]
             raise Unsupported(f"the C compiler failed: {next((x for x in lines if 'error' in x), lines[0])}")

@@ -1,6 +1,5 @@
 """Puts the runner's reports into words."""
 
-import re
 from dataclasses import dataclass
 from math import prod
 
@@ -8,6 +7,7 @@ from kernpatch.validate.backends.cpu import layout
 from kernpatch.validate.backends.cpu.job import Attempt
 from kernpatch.validate.backends.cpu.structures import NO_SITE, Report, Stop, What
 from kernpatch.validate.backends.protocol import Dim3, Fault, FaultKind, Line, Unsupported
+from kernpatch.validate.backends.ptx.model import plain_name
 
 _VERBS = ("reads", "writes", "atomically updates")
 _STOPS: dict[int, tuple[FaultKind, str]] = {
@@ -31,10 +31,31 @@ def explain(attempt: Attempt) -> list[Fault]:
         place = _place(attempt, report.address) if report.what <= What.RACE else _Place("")
         kind, message = _message(attempt, report, place)
         line = _line(attempt, report.site)
-        block, thread = _index(report.block, attempt.launch.grid), _index(report.thread, attempt.launch.block)
-        fault = Fault(kind, message, line, block, thread, place.buffer, place.offset, bool(report.fatal))
-        faults.setdefault((kind, line, place.buffer), fault)
+        block, thread = (
+            _index(_block(attempt, report), attempt.launch.grid),
+            _index(report.thread, attempt.launch.block),
+        )
+        fatal, lockstep = bool(report.fatal), report.what == What.UNSYNCED
+        fault = Fault(kind, message, line, block, thread, place.buffer, place.offset, fatal, lockstep)
+        faults.setdefault((kind, line, place.buffer, lockstep), fault)
     return list(faults.values())
+
+
+def undefined(attempt: Attempt) -> Fault:
+    """For a run whose results depend on the poison."""
+    if attempt.job.undefined:
+        site, what = (
+            attempt.job.undefined - 1,
+            "a shuffle reads from a lane that has exited or is not in its mask",
+        )
+    else:
+        site, what = attempt.program.unset or 0, "a local variable is read before it is set"
+    return Fault("unwritten", f"{what}, and the value reaches an output", _line(attempt, site), fatal=False)
+
+
+def _block(attempt: Attempt, report: Report) -> int:
+    number, sample = int(report.block), attempt.mode.sample
+    return number * (prod(attempt.launch.grid) - 1) // (sample - 1) if sample > 1 else number
 
 
 def _line(attempt: Attempt, site: int) -> Line | None:
@@ -59,6 +80,9 @@ def _message(attempt: Attempt, report: Report, place: _Place) -> tuple[FaultKind
     other = f"thread {_named(report.other_thread, launch.block)}"
     if what <= What.RACE:
         access = f"{_VERBS[report.detail]} {report.size} byte{'s' * (report.size > 1)} {place.words}"
+        if what == What.UNSYNCED:
+            did = f"wrote{_at(attempt, report.other_site)}"
+            return "race", f"{access}, which {other} {did} with no barrier between; a shuffle or vote is none"
         if what == What.RACE:
             if report.other_block != report.block & NO_SITE:
                 other += f" of block {_named(report.other_block, launch.grid)}"
@@ -111,15 +135,6 @@ def _out_of_time(attempt: Attempt, report: Report) -> str:
     return f"still running after {seconds:g} s"
 
 
-def _plain(symbol: str) -> str:
-    """The last name in a mangled one: `tile` for `_ZZ6kernelPfE4tile`."""
-    symbol = re.sub(r"_\d$", "", symbol).removesuffix("E") if symbol.startswith("_Z") else symbol
-    names = (symbol[-size:] for size in range(1, len(symbol)) if symbol[:-size].endswith(str(size)))
-    return (
-        next((name for name in names if not name[0].isdigit()), symbol) if symbol.startswith("_Z") else symbol
-    )
-
-
 def _within(name: str, offset: int, size: int, buffer: str | None) -> _Place:
     return _Place(f"at byte {offset} of {name} ({size} bytes)", buffer, offset)
 
@@ -137,7 +152,7 @@ def _place(attempt: Attempt, address: int) -> _Place:
             )
         if 0 < window - layout.DYNAMIC_WINDOW <= len(placed.arrays):
             array, start = placed.arrays[window - layout.DYNAMIC_WINDOW - 1]
-            return _within(f"the shared array `{_plain(array.name)}`", inside - start, array.size, None)
+            return _within(f"the shared array `{plain_name(array.name)}`", inside - start, array.size, None)
         return _Place("far from any shared array")
     if index == layout.LOCAL_REGION:
         return _Place(f"at byte {inside} of the thread's local arrays")
@@ -145,7 +160,7 @@ def _place(attempt: Attempt, address: int) -> _Place:
         return _within("the kernel's parameters", offset, attempt.regions[index].size, None)
     if layout.FIRST_VARIABLE <= index < attempt.first_buffer:
         variable = placed.variables[index - layout.FIRST_VARIABLE]
-        return _within(f"`{_plain(variable.name)}`", offset, variable.size, None)
+        return _within(f"`{plain_name(variable.name)}`", offset, variable.size, None)
     if attempt.first_buffer <= index < len(attempt.regions):
         name = list(attempt.buffers)[index - attempt.first_buffer]
         return _within(f"`{name}`", offset, attempt.regions[index].size, name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kernpatch.validate.backends.cpu.operands import Register
 from kernpatch.validate.backends.protocol import Line
@@ -49,11 +50,17 @@ class Block:
     does_work: bool = False  # more than the tail that an early `return` may share
 
 
-def loop_check(steps: Sequence[Step], head: int, end: int) -> tuple[str, list[Register] | None]:
-    """How the runtime may judge the loop `steps[head:end + 1]`, and the registers that hold its progress."""
-    if end - head > _LONGEST_WATCHED_LOOP:
-        return "LOOP_POLLS", None
+class Loop(NamedTuple):
+    kind: str  # how the runtime may judge it
+    state: list[Register] | None  # the registers that hold its progress
+    waits: bool = False  # it ends on a value that another thread gives
+
+
+def loop_check(steps: Sequence[Step], head: int, end: int) -> Loop:
+    """Of the loop `steps[head:end + 1]`."""
     body = steps[head : end + 1]
+    if end - head > _LONGEST_WATCHED_LOOP:
+        return Loop("LOOP_POLLS", None, any(step.polls for step in body))
     writers: dict[Register, list[Step]] = {}
     for step in body:
         for register in step.writes:
@@ -74,10 +81,32 @@ def loop_check(steps: Sequence[Step], head: int, end: int) -> tuple[str, list[Re
         if register.writes > 1 and (register.type[0] != "f" or deciding.intersection(its))
     ]
     if any(step.polls for step in body):
-        return "LOOP_POLLS", state if len(state) <= _MOST_WATCHED_REGISTERS else None
+        waits = any(step.polls for step in deciding)
+        return Loop("LOOP_POLLS", state if len(state) <= _MOST_WATCHED_REGISTERS else None, waits)
     if any(step.external for step in deciding) or len(state) > _MOST_WATCHED_REGISTERS:
-        return "LOOP_OPAQUE", []
-    return "LOOP_WATCHED", state
+        return Loop("LOOP_OPAQUE", [])
+    return Loop("LOOP_WATCHED", state)
+
+
+def read_unset(blocks: Sequence[Block]) -> dict[Register, int]:
+    """The registers that some path reads before it writes them, each with the first site that reads it."""
+    reads: dict[Block, set[Register]] = {block: set() for block in blocks}
+    writes: dict[Block, set[Register]] = {block: set() for block in blocks}
+    sites: dict[Register, int] = {}
+    for block in blocks:
+        for step in block.steps:
+            reads[block].update(it for it in step.reads if it not in writes[block])
+            writes[block].update(step.writes)
+            sites.update((it, step.site) for it in step.reads if it not in sites)
+    growing = True
+    while growing:
+        growing = False
+        for block in reversed(blocks):
+            for successor in block.successors:
+                if more := reads[successor] - writes[block] - reads[block]:
+                    reads[block] |= more
+                    growing = True
+    return {register: sites[register] for register in reads[blocks[0]]}
 
 
 def barriers_passed(blocks: Sequence[Block]) -> dict[Block, int]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from kernpatch.validate.backends.cpu.flow import Block, Load, Step, barriers_passed, loop_check
+from kernpatch.validate.backends.cpu import instruments
+from kernpatch.validate.backends.cpu.flow import Block, Load, Step, barriers_passed, loop_check, read_unset
 from kernpatch.validate.backends.cpu.isa import NAMES, find_rule
 from kernpatch.validate.backends.cpu.layout import FUNCTION_REGION, REGION_SHIFT
 from kernpatch.validate.backends.cpu.loads import PLACEHOLDER, spell_out_loads
@@ -11,6 +12,7 @@ from kernpatch.validate.backends.cpu.program import Program, Site
 from kernpatch.validate.backends.protocol import Line
 from kernpatch.validate.backends.ptx.model import (
     Address,
+    Form,
     Function,
     Instruction,
     Label,
@@ -32,6 +34,7 @@ _BUILT_IN = {
     "__assertfail": (5, "kp_assert(t, *(u64 *){0}, {site});"),
     "vprintf": (3, "*(u32 *){0} = 0;"),  # a kernel's printing is no part of its result
 }
+_POISON = {"f32": "F32(kp.poison)", "f64": "F64(kp.poison)", "u8": "kp.poison >> 63"}
 _ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap", "call", "bar", "barrier")
 
 
@@ -59,6 +62,7 @@ class FunctionTranslator:
         self._lines: tuple[Line, ...] = ()
         self._has_own_line = False
         self._barriers = 0
+        self._pokes = dict(program.instruments.pokes)
 
     def translate(self) -> str:
         program, function = self._program, self._function
@@ -125,13 +129,32 @@ class FunctionTranslator:
         code = self._code(instruction)
         guard = instruction.guard
         step.code = f"if ({names.read(guard, 'pred')}) {{ {code} }}" if guard else f"{{ {code} }}"
+        if self.site not in program.unsupported:
+            self._instrument(instruction, step)
         name = instruction.opcode.partition(".")[0]
+        if instruction.opcode.startswith("ld.local") and program.unset is None:
+            program.unset = self.site
         step.leaves = name in ("ret", "exit", "trap")
         if name in ("st", "atom", "red") or (name == "bra" and guard):
             block.does_work |= self._has_own_line or not self._lines
         if name in _ENDS_BLOCK:
             block.successors += step.targets
             self._place(Block(), falls_through=bool(guard) or not (step.leaves or step.targets))
+
+    def _instrument(self, instruction: Instruction, step: Step) -> None:
+        program, spot = self._program, (self._function.name, len(self._steps) - 1)
+        if spot in self._pokes:
+            step.code += instruments.poke(
+                self._pokes[spot], self.site, Form.of(instruction.opcode), self.operands.writes
+            )
+        if spot in program.instruments.watched:
+            self.operands.reads = []  # watching is no use of a register
+            operands = parse_operands(instruction.operands)
+            first, last = instruments.watch(
+                len(program.watched), Form.of(instruction.opcode), operands, instruction.guard, self.operands
+            )
+            step.code = f"{first}{step.code}{last}"
+            program.watched.append((spot, self._blocks[-1].number))
 
     def _code(self, instruction: Instruction) -> str:
         reason = ""
@@ -217,7 +240,14 @@ class FunctionTranslator:
             "EXIT": "goto leave" if function.is_entry else "kp_exit(t)",
         }
         memory, macros["FRAME"] = self._memory()
-        body = [f"{register.type} {register.c} = 0;" for register in registers]
+        unset = read_unset(self._blocks)
+        if unset:
+            self._program.unset = min(unset.values())
+        body = [
+            f"{it.type} {it.c} = {_POISON.get(it.type, 'kp.poison') if it in unset else 0};"
+            for it in registers
+        ]
+        body.append("const u32 watching = kp.watching, poke = kp.poke;")
         body += ["u32 carry = 0, depth = t->depth; s32 fuel = FUEL; u64 *restrict hit = t->hit;", *memory]
         for block in self._blocks:
             spell_out_loads(block)
@@ -248,8 +278,8 @@ class FunctionTranslator:
                 lines.append(f"u8 *{item.c} = kp.params + {item.offset};")
             elif item.owned:
                 lines.append(f"u8 {item.c}[{size + 1}] __attribute__((aligned(16)));")
-                if item.variable.space == "local":  # NaN, so that a missing initialisation shows
-                    lines.append(f"__builtin_memset({item.c}, 0xff, {size});")
+                if item.variable.space == "local":
+                    lines.append(f"__builtin_memset({item.c}, kp.poison, {size});")
             if item.addressed:
                 lines.append(f"u32 {item.c}_at = kp_push_frame(t, {item.c}, {size}, {site});")
                 if item.variable.space == "local" or frame[0] == "0":
@@ -265,7 +295,9 @@ class FunctionTranslator:
         for number, target in enumerate(step.targets):
             jump = f"goto b{target.number};"
             if target.first_step <= index:
-                kind, state = loop_check(self._steps, target.first_step, index)
+                kind, state, waits = loop_check(self._steps, target.first_step, index)
+                if waits:
+                    self.uses("polls")
                 head = step.site - (index - target.first_step)
                 tick = f"RARELY(kp_tick, {_digest(state)}, {step.site}, 4 * {head} + {kind})"
                 jump = f"if (UNLIKELY(--fuel < 0)) fuel = {tick}; {jump}"

@@ -4,7 +4,7 @@ import ctypes
 import signal
 import struct
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,26 @@ from kernpatch.validate.backends.cpu.layout import (
     RESERVED_SHARED,
 )
 from kernpatch.validate.backends.cpu.program import Program
-from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, Job, Region, Report, State
+from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, SEEN, STORE, Job, Region, Report, State
 from kernpatch.validate.backends.launching import argument_bytes, buffers_of, find_symbol
 from kernpatch.validate.backends.processes import run_program
-from kernpatch.validate.backends.protocol import Extent, Fault, Launch, Line, Unsupported
+from kernpatch.validate.backends.protocol import (
+    GREATER,
+    LESS,
+    MAX_SHARED,
+    Extent,
+    Fault,
+    Launch,
+    Line,
+    Seen,
+    Spot,
+    Unsupported,
+)
 
-MAX_SHARED = 227 << 10  # what an H100 gives a block
 MAX_TRACKED_STORES = 1 << 24  # races are not looked for in a buffer with room for more
+MAX_LOGGED_STORES = 1 << 20
+# Large in every type and of either sign, so that neither a maximum nor a minimum hides both.
+POISONS = (0x4B4B4B4B4B4B4B4B, 0xCBCBCBCBCBCBCBCB)
 _SCALARS = {"f32": "f4", "f64": "f8", "u16": "i2", "u32": "i4", "u64": "i8"}
 
 
@@ -35,6 +48,8 @@ class Mode:
     workers: int
     together: bool = False  # all blocks at once, for kernels that wait on later blocks
     probe: int = 0  # the bytes that each buffer has when probing
+    sample: int = 0  # how many blocks run, if not all
+    poison: int = POISONS[0]
 
 
 class Attempt:
@@ -111,6 +126,7 @@ class Attempt:
             together=self.mode.together,
             has_fence="fence" in program.features,
             has_swap="swap" in program.features,
+            polls="polls" in program.features,
             shared_grain=program.narrowest_store["shared"].bit_length() - 1,
             global_grain=program.narrowest_store["global"].bit_length() - 1,
             regions=arena.allocate(ctypes.sizeof(self.regions)),
@@ -121,6 +137,14 @@ class Attempt:
             hits=arena.allocate(8 * len(program.blocks)),
             hit_count=len(program.blocks),
             site_count=len(program.sites),
+            watching=launch.watch,
+            poke=launch.poke,
+            poison=self.mode.poison,
+            seen=arena.allocate(SEEN.itemsize * len(program.watched)),
+            seen_count=len(program.watched),
+            sample=self.mode.sample,
+            stores=arena.allocate(STORE.itemsize * MAX_LOGGED_STORES * bool(self.mode.sample)),
+            store_room=MAX_LOGGED_STORES,
         )
         if RESERVED_SHARED in (starts := dict(layout.arrays)):
             job.zeroed_start, job.zeroed_size = starts[RESERVED_SHARED], RESERVED_SHARED.size
@@ -174,6 +198,33 @@ class Attempt:
         return frozenset().union(*(lines for (lines, _), _ in ran)), sum(
             size * count for (_, size), count in ran
         )
+
+    def watched(self) -> dict[Spot, Seen]:
+        if not self.launch.watch:
+            return {}
+        counts = self._arena.read(self.job.hits, np.dtype("u8"), (self.job.hit_count,))
+        rows = self._arena.read(self.job.seen, SEEN, (self.job.seen_count,)).tolist()
+        return {
+            spot: Seen(outcomes, below if outcomes & LESS else -inf, above if outcomes & GREATER else inf)
+            for (spot, block), (outcomes, below, above) in zip(self.program.watched, rows, strict=True)
+            if counts[block]
+        }
+
+    def stores(self) -> dict[str, tuple[NDArray[np.int64], NDArray[Any]]]:
+        """The elements that a sample of blocks wrote. Of one written in part, the rest is as it was."""
+        if self.job.store_count > MAX_LOGGED_STORES:
+            raise Unsupported("too slow on the CPU: a sample of its blocks writes too much")
+        log = self._arena.read(self.job.stores, STORE, (self.job.store_count,))
+        found = {}
+        for index, (name, buffer) in enumerate(self.buffers.items() if log.size else (), self.first_buffer):
+            own, data = log[log["address"] >> REGION_SHIFT == index], buffer.data.reshape(-1)
+            inside = np.arange(16) < own["size"][:, None]
+            places = ((own["address"] - (index << REGION_SHIFT))[:, None] + np.arange(16))[inside]
+            elements, rows = np.unique(places // data.itemsize, return_inverse=True)
+            values = data.take(elements % max(data.size, 1))
+            values.view(np.uint8)[rows * data.itemsize + places % data.itemsize] = own["data"][inside]
+            found[name] = elements, values
+        return found
 
     def _buffer_regions(self) -> list[tuple[str, NDArray[Any], Region]]:
         return [

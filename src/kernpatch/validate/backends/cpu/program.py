@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernpatch.validate.backends.cpu.isa.table import Rule
 from kernpatch.validate.backends.cpu.layout import Layout
-from kernpatch.validate.backends.protocol import Line
+from kernpatch.validate.backends.protocol import Instruments, Line, Spot
 from kernpatch.validate.backends.ptx.model import Function
 
 _TOOLKIT = re.compile(
@@ -31,6 +31,7 @@ class Site(NamedTuple):
 class Program:
     entry: Function
     layout: Layout
+    instruments: Instruments
     source: str = ""
     sites: list[Site] = field(default_factory=list)
     blocks: list[tuple[frozenset[Line], int]] = field(default_factory=list)  # lines and instruction count
@@ -40,5 +41,9 @@ class Program:
     contents: list[bytes] = field(default_factory=list)  # of `layout.variables`
     offsets: list[int] = field(default_factory=list)  # of the kernel's parameters
     narrowest_store: dict[str, int] = field(default_factory=lambda: {"shared": 16, "global": 16})
+    watched: list[tuple[Spot, int]] = field(default_factory=list)  # by slot, each with its block
+    unset: int | None = (
+        None  # the first instruction that may read a register or local memory before it is set
+    )
     frame_bytes: int = 0  # of all functions together
     tracked: set[int] = field(default_factory=set)  # regions that earlier runs both read and wrote

@@ -1,8 +1,10 @@
-"""The structures of runtime/runner.h. Every field has 64 bits."""
+"""The structures of runtime/runner.h."""
 
 import ctypes
 from enum import IntEnum
 from typing import Any
+
+import numpy as np
 
 NO_SITE = (1 << 22) - 1
 EXIT_NO_MEMORY = 3
@@ -10,11 +12,15 @@ EXIT_NO_MEMORY = 3
 State = IntEnum("State", "FRESH READ_ONLY TRACKED UNTRACKED CONSTANT PROBED", start=0)
 What = IntEnum(
     "What",
-    "OUT_OF_BOUNDS MISALIGNED READ_ONLY_WRITE UNWRITTEN RACE SKIPPED_BARRIER SPLIT_BARRIER BAD_BARRIER "
-    "DEADLOCK NOT_IN_MASK ENDLESS_LOOP ENDLESS_WAIT OUT_OF_TIME ASSERTION STOPPED",
+    "OUT_OF_BOUNDS MISALIGNED READ_ONLY_WRITE UNWRITTEN UNSYNCED RACE SKIPPED_BARRIER SPLIT_BARRIER "
+    "BAD_BARRIER DEADLOCK NOT_IN_MASK ENDLESS_LOOP ENDLESS_WAIT OUT_OF_TIME ASSERTION STOPPED",
     start=0,
 )
 Stop = IntEnum("Stop", "TRAP UNSUPPORTED STACK CALL", start=0)
+
+
+SEEN = np.dtype([("outcomes", "u8"), ("below", "f8"), ("above", "f8")])
+STORE = np.dtype([("address", "i8"), ("size", "i8"), ("data", "u1", 16)])
 
 
 def _words(names: str) -> list[tuple[str, Any]]:
@@ -40,10 +46,10 @@ class Job(ctypes.Structure):
     _fields_ = [
         ("grid", ctypes.c_uint64 * 3),
         ("block", ctypes.c_uint64 * 3),
-        *_words(
-            "dynamic_shared workers stack nanoseconds together has_fence has_swap shared_grain global_grain"
-        ),
+        *_words("dynamic_shared workers stack nanoseconds together has_fence has_swap polls"),
+        *_words("shared_grain global_grain"),
         *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
-        *_words("zeroed_start zeroed_size retrack finished spent dynamic_high report_count"),
+        *_words("zeroed_start zeroed_size watching poke poison seen seen_count sample stores store_room"),
+        *_words("store_count undefined retrack finished spent dynamic_high report_count"),
         ("reports", Report * 64),
     ]

@@ -9,15 +9,16 @@ from kernpatch.validate.backends.cpu.layout import (
     align_up,
 )
 from kernpatch.validate.backends.cpu.program import Program
+from kernpatch.validate.backends.protocol import Instruments
 from kernpatch.validate.backends.ptx.model import PtxError
 from kernpatch.validate.backends.ptx.parser import parse_module
 
 
-def translate(ptx: str, entry: str) -> Program:
+def translate(ptx: str, entry: str, instruments: Instruments | None = None) -> Program:
     """No name from the PTX reaches the C text, only numbers."""
     module = parse_module(ptx)
     layout = Layout(module)
-    program = Program(module.entry(entry), layout)
+    program = Program(module.entry(entry), layout, instruments or Instruments())
     if {"explicitcluster", "reqnctapercluster"} & set(program.entry.directives):
         raise PtxError("the CPU backend does not run thread block clusters")
     end = 0

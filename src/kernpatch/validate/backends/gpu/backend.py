@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.arena import Arena
 from kernpatch.validate.backends.driver import gpu_info, gpu_missing
 from kernpatch.validate.backends.gpu.requests import Contract, Work, receive, send
@@ -72,9 +73,9 @@ def _named_variables(ptx: str) -> dict[str, int]:
 
 def _hollow(arg: Buffer | Value) -> Buffer | Value:
     if isinstance(arg, Buffer):
-        return Buffer(arg.name, np.empty(0))
+        return replace(arg, data=np.empty(0))
     return Value(
-        arg.data, {offset: Buffer(buffer.name, np.empty(0)) for offset, buffer in arg.pointers.items()}
+        arg.data, {offset: replace(buffer, data=np.empty(0)) for offset, buffer in arg.pointers.items()}
     )
 
 
@@ -125,7 +126,7 @@ class GpuBackend:
     def __init__(self) -> None:
         info, reason = gpu_info(), gpu_missing()
         if info is None or reason:
-            raise Unsupported(f"there is no usable GPU: {reason}")
+            raise Unavailable(f"there is no usable GPU: {reason}")
         self.device = info.name
         self.arch = 10 * info.capability[0] + info.capability[1]
         self._lock = threading.Lock()
@@ -150,7 +151,7 @@ class GpuBackend:
         }
         with staged.arena as arena:
             staged.fill()
-            if fault := refusal(launch, parse_module(launch.ptx).entry(launch.entry)):
+            if fault := refusal(launch):
                 return fault
             light = replace(launch, args=[_hollow(arg) for arg in launch.args], symbols=symbols)
             work = Work(light, staged.starts, arena.size, variables, timed)

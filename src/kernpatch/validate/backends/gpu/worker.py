@@ -58,10 +58,10 @@ class Worker:
     def do(self, work: Work, arena: NDArray[np.uint8]) -> Fault | float | None:
         launch, device, info = work.launch, self.device, gpu_info()
         kernel, variables = self._load(work)
-        if info and (fault := too_much_shared(kernel.static_shared, launch.shared, info.max_shared)):
-            if not launch.limit_shared:
-                raise Unsupported(fault.message)
-            return fault
+        if info and (reason := too_much_shared(kernel.static_shared + launch.shared, info.max_shared)):
+            if launch.shared_limit is None:
+                raise Unsupported(reason)
+            return Fault("launch", reason)
         base = device.allocate(work.size)
         addresses = {name: base + start for name, start in work.starts.items()}
         arguments = [argument_bytes(arg, addresses) for arg in launch.args]

@@ -1,5 +1,6 @@
 """A PTX module as data."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,38 @@ TYPE_BITS = {
     "b128": 128,
     "pred": 8,
 }
+
+
+TYPES = frozenset(TYPE_BITS) | {"s4", "u4", "b1", "e4m3", "e5m2"}
+
+
+@dataclass(frozen=True)
+class Form:
+    """An opcode taken apart."""
+
+    name: str
+    modifiers: tuple[str, ...]
+    types: tuple[str, ...]
+
+    @classmethod
+    def of(cls, opcode: str) -> "Form":
+        name, *words = opcode.split(".")
+        return cls(name, tuple(w for w in words if w not in TYPES), tuple(w for w in words if w in TYPES))
+
+    def __contains__(self, modifier: str) -> bool:
+        return modifier in self.modifiers
+
+    def pick(self, choices: str, default: str = "") -> str:
+        return next((word for word in self.modifiers if word in choices.split("|")), default)
+
+    @property
+    def type(self) -> str:
+        return self.types[-1]
+
+    @property
+    def mode(self) -> str:
+        """The rounding mode, as the runtime names it."""
+        return self.pick("rn|rz|rm|rp", "rn").upper()
 
 
 class Name(NamedTuple):
@@ -104,3 +137,12 @@ class Module:
         if function is None or not function.is_entry or function.body is None:
             raise PtxError(f"the PTX has no kernel `{name}`")
         return function
+
+
+def plain_name(symbol: str) -> str:
+    """The last name in a mangled one: `tile` for `_ZZ6kernelPfE4tile`."""
+    symbol = re.sub(r"_\d$", "", symbol).removesuffix("E") if symbol.startswith("_Z") else symbol
+    names = (symbol[-size:] for size in range(1, len(symbol)) if symbol[:-size].endswith(str(size)))
+    return (
+        next((name for name in names if not name[0].isdigit()), symbol) if symbol.startswith("_Z") else symbol
+    )

@@ -157,7 +157,7 @@ template <class... P> KP_FN auto pointer_to(void (*)(P...)) -> Tag<void (*)(P...
 // Without the line in its message, so that moving an assertion changes no code.
 #if defined(__CUDACC_RTC__) && !defined(NDEBUG)
 #undef assert
-#define assert(...) ((__VA_ARGS__) ? (void)0 : __assertfail("assertion failed", "", 0, "", 1))
+#define assert(...) ((__VA_ARGS__) ? (void)0 : __assertfail(#__VA_ARGS__, "", 0, "", 1))
 #elif defined(NDEBUG)
 #undef assert
 #define assert(...) ((void)0)

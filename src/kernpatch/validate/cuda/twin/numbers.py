@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from itertools import pairwise
 
+from kernpatch.validate.cuda.mathcalls import own_names
 from kernpatch.validate.cuda.program import PROMOTING
 from kernpatch.validate.cuda.ptx import mark
 from kernpatch.validate.cuda.signature import TWIN_PREFIX
@@ -41,14 +41,7 @@ def plain_forms(cut: Cut) -> dict[str, str]:
 
     The twins of two versions that differ only in precision are then one text, and are compiled once.
     """
-    taken: set[str] = set()
-    waiting = list(cut.own)
-    while waiting:
-        declaration = waiting.pop()
-        taken.update(declaration.names)
-        waiting += declaration.members()
-    for declaration in cut.own:
-        taken.update(name.text for name, after in pairwise(declaration.tokens) if after.text != "(")
+    taken = own_names(cut)
     forms = {form: name for name in PROMOTING - taken for form in (f"{name}f", f"__{name}f")}
     return {form: name for form, name in forms.items() if form in definitions() and form not in taken}
 

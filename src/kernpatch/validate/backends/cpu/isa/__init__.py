@@ -12,7 +12,8 @@ from kernpatch.validate.backends.cpu.isa import (
     tensor,
     warp,
 )
-from kernpatch.validate.backends.cpu.isa.table import Form, Rule
+from kernpatch.validate.backends.cpu.isa.table import Rule
+from kernpatch.validate.backends.ptx.model import Form
 
 RULES: list[Rule] = [
     rule

@@ -1,9 +1,9 @@
 """Comparisons and selections."""
 
 from kernpatch.validate.backends.cpu.isa.integer import BITS, INTEGER
-from kernpatch.validate.backends.cpu.isa.table import Context, Form, Rule
+from kernpatch.validate.backends.cpu.isa.table import Context, Rule
 from kernpatch.validate.backends.cpu.isa.values import decode, operand_types, results, value
-from kernpatch.validate.backends.ptx.model import Operand
+from kernpatch.validate.backends.ptx.model import Form, Operand
 
 _ORDERED = {
     "eq": "==",

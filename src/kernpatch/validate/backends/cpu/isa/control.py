@@ -1,7 +1,7 @@
 """Branches and calls."""
 
-from kernpatch.validate.backends.cpu.isa.table import Context, Form, Table
-from kernpatch.validate.backends.ptx.model import Group, Operand, PtxError
+from kernpatch.validate.backends.cpu.isa.table import Context, Table
+from kernpatch.validate.backends.ptx.model import Form, Group, Operand, PtxError
 
 RULES = Table()
 

@@ -2,9 +2,8 @@
 
 from kernpatch.validate.backends.cpu.isa.floating import MODES
 from kernpatch.validate.backends.cpu.isa.integer import INTEGER
-from kernpatch.validate.backends.cpu.isa.table import Form
 from kernpatch.validate.backends.cpu.isa.values import value
-from kernpatch.validate.backends.ptx.model import TYPE_BITS
+from kernpatch.validate.backends.ptx.model import TYPE_BITS, Form
 
 _INTEGER = f"s8|u8|{INTEGER}"
 _FLOAT = "f16|bf16|f32|f64"

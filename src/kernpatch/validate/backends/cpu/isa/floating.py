@@ -1,7 +1,8 @@
 """Floating-point arithmetic."""
 
-from kernpatch.validate.backends.cpu.isa.table import Error, Form
+from kernpatch.validate.backends.cpu.isa.table import Error
 from kernpatch.validate.backends.cpu.isa.values import value
+from kernpatch.validate.backends.ptx.model import Form
 
 HALF = "f16|f16x2"
 BFLOAT = "bf16|bf16x2"

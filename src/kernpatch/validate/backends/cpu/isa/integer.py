@@ -1,7 +1,7 @@
 """Integer arithmetic and bit manipulation."""
 
-from kernpatch.validate.backends.cpu.isa.table import Form
 from kernpatch.validate.backends.cpu.isa.values import value
+from kernpatch.validate.backends.ptx.model import Form
 
 SIGNED = "s16|s32|s64"
 UNSIGNED = "u16|u32|u64"

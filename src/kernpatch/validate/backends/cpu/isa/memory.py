@@ -1,9 +1,9 @@
 """Moves, loads, stores, atomics and asynchronous copies."""
 
-from kernpatch.validate.backends.cpu.isa.table import Context, Form, Table
+from kernpatch.validate.backends.cpu.isa.table import Context, Table
 from kernpatch.validate.backends.cpu.isa.values import evaluate
 from kernpatch.validate.backends.cpu.operands import Storage, c_type, items
-from kernpatch.validate.backends.ptx.model import TYPE_BITS, Address, Group, Operand, PtxError
+from kernpatch.validate.backends.ptx.model import TYPE_BITS, Address, Form, Group, Operand, PtxError
 
 RULES = Table()
 
@@ -38,10 +38,18 @@ def generic(context: Context, form: Form, operand: Operand) -> str:
 
 
 def _ordering(context: Context, form: Form) -> int:
+    if form.pick(_ORDER) and form.name in ("ld", "st"):
+        context.uses("polls")
     if form.pick("acquire|release|acq_rel"):
         context.uses("fence")
     flags = _VOLATILE if form.pick(f"volatile|{_ORDER}") else 0
     return flags | (_ACQUIRE if form.pick("acquire|acq_rel") else 0)
+
+
+def _releasing(form: Form) -> str:
+    """What makes a block's earlier writes visible to other blocks."""
+    releases = form.name in ("membar", "fence") or form.pick("release|acq_rel")
+    return "kp_fence(t);" if releases and "cta" not in form else ""
 
 
 def _shape(form: Form) -> tuple[int, int]:
@@ -114,7 +122,8 @@ def _store(context: Context, form: Form, operands: list[Operand]) -> str:
         for part in (values[: 8 // size], values[8 // size :])
     ]
     function = "kp_store_shared" if space_of(form) == "shared" else "kp_store"
-    return f"{function}(t, {context.operands.address(operands[0])}, {halves[0]}, {halves[1]}, {word});"
+    address = context.operands.address(operands[0])
+    return f"{_releasing(form)}{function}(t, {address}, {halves[0]}, {halves[1]}, {word});"
 
 
 @RULES.rule(f"cvta to? {_SPACES} u64", 2)
@@ -176,7 +185,7 @@ def _atomic(context: Context, form: Form, operands: list[Operand]) -> str:
         flushed = f"flush32(flush32({values[0]}) + flush32({values[1]}))"
         new = f"canonical(at >> REGION_SHIFT == SHARED_REGION ? {new} : {flushed})"
     code = (
-        f"u64 at = {generic(context, form, where)};"
+        f"{_releasing(form)}u64 at = {generic(context, form, where)};"
         f"u{bits} *p = kp_atomic(t, at, {access(context, bits // 8, flags)}), old = *p, next;"
         f"do next = {f'B{bits}({new})' if is_float else new};"
         "while (!__atomic_compare_exchange_n(p, &old, next, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));"
@@ -190,7 +199,7 @@ def _atomic(context: Context, form: Form, operands: list[Operand]) -> str:
 @RULES.rule(f"fence sc|acq_rel|acquire|release? {SCOPE}", 0)
 def _fence(context: Context, form: Form, operands: list[Operand]) -> str:
     context.uses("fence")
-    return "__atomic_thread_fence(__ATOMIC_SEQ_CST);"
+    return _releasing(form) + "__atomic_thread_fence(__ATOMIC_SEQ_CST);"
 
 
 @RULES.rule("griddepcontrol launch_dependents|wait", 0)  # there is only ever one grid

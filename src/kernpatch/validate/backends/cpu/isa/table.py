@@ -12,38 +12,7 @@ from itertools import product
 from typing import Protocol
 
 from kernpatch.validate.backends.cpu.operands import Operands
-from kernpatch.validate.backends.ptx.model import TYPE_BITS, Operand
-
-TYPES = frozenset(TYPE_BITS) | {"s4", "u4", "b1", "e4m3", "e5m2"}
-
-
-@dataclass(frozen=True)
-class Form:
-    """An opcode taken apart."""
-
-    name: str
-    modifiers: tuple[str, ...]
-    types: tuple[str, ...]
-
-    @classmethod
-    def of(cls, opcode: str) -> "Form":
-        name, *words = opcode.split(".")
-        return cls(name, tuple(w for w in words if w not in TYPES), tuple(w for w in words if w in TYPES))
-
-    def __contains__(self, modifier: str) -> bool:
-        return modifier in self.modifiers
-
-    def pick(self, choices: str, default: str = "") -> str:
-        return next((word for word in self.modifiers if word in choices.split("|")), default)
-
-    @property
-    def type(self) -> str:
-        return self.types[-1]
-
-    @property
-    def mode(self) -> str:
-        """The rounding mode, as the runtime names it."""
-        return self.pick("rn|rz|rm|rp", "rn").upper()
+from kernpatch.validate.backends.ptx.model import TYPES, Form, Operand
 
 
 class Context(Protocol):
@@ -54,7 +23,7 @@ class Context(Protocol):
     in_library: bool  # it comes from CUB, which reads unwritten shared memory on purpose
 
     def uses(self, feature: str) -> None:
-        """`fence`, `swap`, `grid`, or a header of the runtime."""
+        """`fence`, `swap`, `polls`, `grid`, or a header of the runtime."""
 
     def depends_on_others(self, polls: bool = False) -> None:
         """The instruction's result comes from memory or other threads; it `polls` if it can await them."""

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from kernpatch.validate.backends.cpu.isa.memory import SHARED, access, generic, space_of
-from kernpatch.validate.backends.cpu.isa.table import Context, Form, Table
+from kernpatch.validate.backends.cpu.isa.table import Context, Table
 from kernpatch.validate.backends.cpu.isa.warp import meet
 from kernpatch.validate.backends.cpu.operands import items
-from kernpatch.validate.backends.ptx.model import Operand
+from kernpatch.validate.backends.ptx.model import Form, Operand
 
 RULES = Table()
 

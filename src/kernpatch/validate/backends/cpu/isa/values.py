@@ -11,9 +11,9 @@ which reach the expression as doubles and are rounded once after it; and packed 
 
 from collections.abc import Callable
 
-from kernpatch.validate.backends.cpu.isa.table import Context, Error, Form, Rule
+from kernpatch.validate.backends.cpu.isa.table import Context, Error, Rule
 from kernpatch.validate.backends.cpu.operands import c_type
-from kernpatch.validate.backends.ptx.model import TYPE_BITS, Group, Operand
+from kernpatch.validate.backends.ptx.model import TYPE_BITS, Form, Group, Operand
 
 NARROW = {"f16": "half", "bf16": "bfloat", "e4m3": "e4m3", "e5m2": "e5m2"}
 Code = str | Callable[[Form], str]

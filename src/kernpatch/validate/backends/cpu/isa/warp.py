@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from kernpatch.validate.backends.cpu.isa.memory import MAY_BE_UNWRITTEN, SHARED, access, generic
-from kernpatch.validate.backends.cpu.isa.table import Context, Form, Table
+from kernpatch.validate.backends.cpu.isa.table import Context, Table
 from kernpatch.validate.backends.cpu.isa.values import results
-from kernpatch.validate.backends.ptx.model import Operand, PtxError
+from kernpatch.validate.backends.ptx.model import Form, Operand, PtxError
 
 RULES = Table()
 

@@ -47,15 +47,24 @@ INLINE int ordered(Lane *lane, Stamp s) {
     return same_warp(lane, s) && (s.time < lane->warp_horizon || s.time < lane->seen[s.thread & 31]);
 }
 
-/* Atomic and volatile accesses may meet. Volatile ones also serve code that counts on a warp's lockstep. */
+/* A read of another lane's write, with a shuffle or a vote between them but no barrier. */
+INLINE void check_synced(Lane *lane, Stamp s, u64 address, u32 access, u32 other_site) {
+    if (LIKELY(s.time < lane->horizon || s.time < lane->synced || s.thread == lane->thread.index)) return;
+    if (s.kind == PLAIN && !(access & (VOLATILE | MAY_BE_UNWRITTEN)))
+        note(lane, (Report){UNSYNCED, .site = SITE(access), .address = address, .size = SIZE(access),
+                            .other_site = other_site, .other_thread = s.thread, .other_wrote = 1});
+}
+
+/* Atomic accesses may meet. So may volatile ones, in a kernel that waits on them or counts on a warp's lockstep. */
 static int may_meet(Lane *lane, Stamp s, u32 kind, int same_block) {
     int theirs = s.kind == IN_LOCKSTEP || s.kind == ATOMIC;
-    if (theirs && kind != PLAIN) return 1;
+    if (theirs && kind != PLAIN && (job->polls || s.kind == ATOMIC || kind == ATOMIC)) return 1;
     return same_block && same_warp(lane, s) && (s.kind == IN_LOCKSTEP || kind == IN_LOCKSTEP);
 }
 
 /* A thread that may have seen another's flag is taken to have seen all that came before it. */
 static void acquire(Lane *lane, u32 access) {
+    if (access & VOLATILE && !job->polls) return;
     if (!(access & (ACQUIRE | SWAP)) && !job->has_fence) return;
     lane->horizon = ++lane->worker->now;
     lane->worker->acquired = 1;

@@ -127,6 +127,18 @@ u64 kp_tick(u64 state, u32 site, u32 head_and_kind) {
     return --watch->window ? 0 : FUEL;
 }
 
+static void add_seen(Seen *to, Seen more) {
+    if (more.outcomes & LESS && (!(to->outcomes & LESS) || more.below > to->below)) to->below = more.below;
+    if (more.outcomes & GREATER && (!(to->outcomes & GREATER) || more.above < to->above)) to->above = more.above;
+    to->outcomes |= more.outcomes;
+}
+
+u64 kp_watch(u64 difference, u32 slot, u32 unused) {
+    f64 d = F64(difference);
+    add_seen(&this_worker->seen[slot], (Seen){d < 0 ? LESS : d > 0 ? GREATER : d == 0 ? EQUAL : UNORDERED, d, d});
+    return 0;
+}
+
 static void order_lanes(Worker *w, Warp *warp, u32 mask) {
     u32 now = ++w->now, horizon = 0;
     if (w->acquired) {
@@ -159,6 +171,11 @@ static void hold_meetings(Worker *w, Warp *warp) {
         if (agreed != mask) continue;
         if (first->collective) first->collective(warp->lanes, mask, first->argument);
         order_lanes(w, warp, mask);
+        EACH_LANE(i, mask) {
+            Lane *lane = lane_of(warp, i);
+            if (!first->collective) lane->synced = w->now;
+            if (UNLIKELY(lane->thread.undefined) && !job->undefined) job->undefined = lane->site + 1;
+        }
         warp->meeting &= ~mask, warp->ready |= mask;
     }
 }
@@ -271,9 +288,11 @@ static void report_deadlock(Worker *w) {
 }
 
 static void start_block(Worker *w) {
-    w->ctaid[0] = w->block % job->grid[0];
-    w->ctaid[1] = w->block / job->grid[0] % job->grid[1];
-    w->ctaid[2] = w->block / job->grid[0] / job->grid[1];
+    u64 block = w->block;
+    if (job->sample > 1) block = (u128)block * (job->grid[0] * job->grid[1] * job->grid[2] - 1) / (job->sample - 1);
+    w->ctaid[0] = block % job->grid[0];
+    w->ctaid[1] = block / job->grid[0] % job->grid[1];
+    w->ctaid[2] = block / job->grid[0] / job->grid[1];
     w->block_start = w->last_barrier = ++w->now;
     w->now++; /* the driver's writes have the time before */
     w->acquired = 0;

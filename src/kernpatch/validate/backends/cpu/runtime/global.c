@@ -13,6 +13,7 @@ typedef struct {
 
 static Region *regions;
 static Shadow *shadows;
+static u32 *fences; /* by block: the time of its last fence that other blocks see */
 static pthread_mutex_t region_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void allow_fast_reads(u64 index, u64 size) {
@@ -41,7 +42,7 @@ static COLD void first_use(u64 index, u32 how) {
 }
 
 /* A probed region is filled piece by piece, so that a far access costs no more than a near one. */
-enum { CHUNK = 1 << 14 };
+enum { CHUNK = 1 << 12 };
 static void fill_chunk(Region *region, Shadow *shadow, u64 chunk) {
     u64 end = MIN((chunk + 1) * CHUNK, region->size);
     for (u64 at = chunk * CHUNK, count; region->period && at < end; at += count) {
@@ -61,15 +62,27 @@ static void probe(u64 index, u64 offset, u64 end, u32 how) {
     if (how != READ)
         region->write_low = MIN(region->write_low, offset), region->write_high = MAX(region->write_high, end);
     region->atomic |= how == UPDATE;
+    if (how != READ && job->sample && job->store_count++ < job->store_room)
+        ((Store *)(arena + job->stores))[job->store_count - 1] = (Store){index << REGION_SHIFT | offset, end - offset};
     if (how == READ && !region->read_low) allow_fast_reads(index, MIN(region->read_high, shadow->filled));
     if (job->together) pthread_mutex_unlock(&region_lock);
+}
+
+void kp_fence(Thread *t) {
+    Worker *w = ((Lane *)t)->worker;
+    fences[w->block & NO_SITE] = w->now++;
 }
 
 static __attribute__((noinline)) void global_conflict(Lane *lane, Stamp s, int wrote, u64 address, u32 access,
                                                       u32 how) {
     int same_block = s.origin == (lane->worker->block & NO_SITE);
     u32 kind = how == UPDATE ? ATOMIC : access & VOLATILE ? IN_LOCKSTEP : PLAIN;
-    if (same_block ? ordered(lane, s) : lane->worker->acquired) return;
+    if (same_block && ordered(lane, s)) {
+        if (wrote && how == READ) check_synced(lane, s, address, access, NO_SITE);
+        return;
+    }
+    int released = !wrote || !job->has_fence || s.kind == ATOMIC || s.time <= fences[s.origin];
+    if (!same_block && lane->worker->acquired && released) return;
     if (may_meet(lane, s, kind, same_block)) return;
     /* Peeking at a value that others update atomically is common, and meant. */
     if (how == READ ? s.kind == SAME_VALUE || s.kind == ATOMIC : how == UPDATE && !wrote) return;
@@ -119,7 +132,15 @@ INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u
     return p;
 }
 
+/* Give each logged store what its place holds in the end. */
+static void read_stores(void) {
+    Store *stores = (Store *)(arena + job->stores);
+    for (Store *store = stores; store < stores + MIN(job->store_count, job->store_room); store++)
+        __builtin_memcpy(store->data, (u8 *)(store->address + kp.delta[store->address >> REGION_SHIFT]), store->size);
+}
+
 static void map_memory(void) {
+    fences = reserve_sparse((NO_SITE + 1) * sizeof(u32));
     regions = (Region *)(arena + job->regions);
     shadows = reserve(job->region_count * sizeof(Shadow));
     for (u64 i = 0; i < job->region_count; i++) {

@@ -54,6 +54,7 @@ typedef struct {
 
 typedef struct Thread {
     u32 tid[3], index, lane, depth;
+    u32 undefined; /* it was just handed the value of a lane that is not there */
     const u32 *ctaid;
     u64 *hit;   /* how often each basic block ran */
     u64 passed; /* barriers that this thread can no longer reach */
@@ -68,6 +69,8 @@ typedef struct {
     u64 limit[5][REGIONS]; /* by access size: the end of what may be read with no further check */
     u32 ntid[3], nctaid[3], dynamic_shared;
     u8 *params;
+    u32 watching, poke; /* what the launch asks of the kernel's instruments */
+    u64 poison;         /* stands for every undefined value */
 } Machine;
 extern Machine kp;
 
@@ -81,6 +84,7 @@ void kp_store_shared(Thread *, u32 address, u64 low, u64 high, u32 access);
 void *kp_atomic(Thread *, u64 address, u32 access);
 u32 kp_push_frame(Thread *, u8 *data, u32 size, u32 site);
 void kp_copy_async(Thread *, u32 to, u64 from, u32 bytes, u32 access);
+void kp_fence(Thread *);
 void kp_commit_copies(Thread *);
 void kp_wait_copies(Thread *, s32 groups_left);
 
@@ -104,6 +108,7 @@ f64 kp_directed(char operation, f64 a, f64 b, f64 c, int mode);
 u64 kp_load_near(u64 address, u32 access, s32 offset);
 u64 kp_local(u64 address, u32 access, u32 write);
 u64 kp_tick(u64 state, u32 site, u32 head_and_kind);
+u64 kp_watch(u64 difference, u32 slot, u32 unused);
 
 /* Rotating moves the bits of a misaligned address to the top: one comparison checks both. */
 #define ROTATED(a, log) ((a) >> (log) | (a) << (-(log) & 63))
@@ -177,6 +182,12 @@ static inline const void *load(u64 address, u32 access) {
 #define LOAD load
 #define LOAD_IN load_in
 #endif
+
+#define WATCH(slot, a, b) \
+    if (UNLIKELY(watching)) { \
+        f64 a_ = (a), b_ = (b); \
+        RARELY(kp_watch, B64(a_ == b_ ? 0 : a_ - b_), slot, 0); \
+    }
 
 /* Local memory, most likely in the function's own frame. */
 #define LOCAL(address, access, write) IN_FRAME(address, access, write, FRAME)

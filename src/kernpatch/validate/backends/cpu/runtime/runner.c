@@ -130,6 +130,7 @@ static void equip(Worker *w) {
     w->shared = reserve(job->shared_bytes);
     w->cells = reserve(cell_bytes());
     w->hit = reserve(job->hit_count * sizeof(u64));
+    w->seen = reserve(job->seen_count * sizeof(Seen));
     w->reported = reserve(job->site_count);
     for (u32 i = 0; i < count; i++) {
         Lane *lane = &w->lanes[i];
@@ -149,7 +150,7 @@ static void equip(Worker *w) {
 static void restart_clock(Worker *w) {
     __builtin_memset(w->cells, 0, cell_bytes());
     for (Lane *lane = w->lanes; lane < w->lanes + w->thread_count; lane++)
-        lane->warp_horizon = 0, __builtin_memset(lane->seen, 0, sizeof lane->seen);
+        lane->warp_horizon = lane->synced = 0, __builtin_memset(lane->seen, 0, sizeof lane->seen);
     w->now = 0;
 }
 
@@ -174,6 +175,7 @@ static void *work(void *argument) {
     }
     pthread_mutex_lock(&lock);
     for (u64 i = 0; i < job->hit_count; i++) ((u64 *)(arena + job->hits))[i] += w->hit[i];
+    for (u64 i = 0; i < job->seen_count; i++) add_seen((Seen *)(arena + job->seen) + i, w->seen[i]);
     job->spent = MAX(job->spent, time);
     pthread_mutex_unlock(&lock);
     return 0;
@@ -190,7 +192,8 @@ int main(int argc, char **argv) {
     parent = getppid();
     for (int i = 0; i < 3; i++) kp.ntid[i] = job->block[i], kp.nctaid[i] = job->grid[i];
     kp.dynamic_shared = job->dynamic_shared;
-    end_block = job->grid[0] * job->grid[1] * job->grid[2];
+    kp.watching = job->watching, kp.poke = job->poke, kp.poison = job->poison;
+    end_block = job->sample ? job->sample : job->grid[0] * job->grid[1] * job->grid[2];
     __builtin_memcpy(arrays + 1, arena + job->arrays, job->array_count * sizeof(Array));
     map_memory();
 
@@ -203,6 +206,7 @@ int main(int argc, char **argv) {
         if (pthread_create(&threads[i], &small, work, &workers[i])) return EXIT_NO_MEMORY;
     work(workers);
     for (u64 i = 1; i < job->workers; i++) pthread_join(threads[i], 0);
+    read_stores();
     job->dynamic_high = arrays[1].reached;
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "kernel.h"
 #include "fiber.h"
 
-/* Region, Array, Report and Job mirror the structures in structures.py. */
+/* Region, Array, Report, Seen, Store and Job mirror the structures in structures.py. */
 enum { FRESH, READ_ONLY, TRACKED, UNTRACKED, CONSTANT, PROBED };
 typedef struct {
     u64 start, size, state;
@@ -22,6 +22,7 @@ enum {
     MISALIGNED,
     READ_ONLY_WRITE,
     UNWRITTEN,
+    UNSYNCED,
     RACE,
     SKIPPED_BARRIER,
     SPLIT_BARRIER,
@@ -41,14 +42,28 @@ typedef struct {
     char text[256];
 } Report;
 
+enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
+typedef struct {
+    u64 outcomes;
+    f64 below, above;
+} Seen;
+
+typedef struct {
+    u64 address, size;
+    u8 data[16];
+} Store;
+
 enum { MAX_REPORTS = 64, NO_SITE = (1 << 22) - 1 };
 typedef struct {
     u64 grid[3], block[3], dynamic_shared, workers, stack, nanoseconds;
     u64 together;                   /* all blocks are resident at once */
-    u64 has_fence, has_swap;        /* what the kernel's text holds */
+    u64 has_fence, has_swap, polls; /* what the kernel's text holds */
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
     u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
+    u64 watching, poke, poison, seen, seen_count;
+    u64 sample, stores, store_room; /* only this many blocks run, evenly spread, and their stores are logged */
+    u64 store_count, undefined;     /* one more than the instruction that first gave an undefined value */
     u64 retrack, finished, spent, dynamic_high, report_count;
     Report reports[MAX_REPORTS];
 } Job;
@@ -74,6 +89,7 @@ typedef struct {
     /* Accesses stamped before these times happened before this thread's next: those of any thread,
        of its warp, and of each lane. */
     u32 horizon, warp_horizon, seen[32];
+    u32 synced; /* its last `__syncwarp`; of the warp instructions, only that orders a write before a read */
     u32 site, mask, argument, barrier, count, how;
     u64 barrier_bit, polled, poll_state;
     Collective *collective;
@@ -112,6 +128,7 @@ struct Worker {
     u32 free_count;
     u8 *shared, *reported;
     u64 *hit;
+    Seen *seen;
     Cell *cells;
 };
 

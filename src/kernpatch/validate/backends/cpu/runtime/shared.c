@@ -60,6 +60,7 @@ static __attribute__((noinline)) const void *load_with_care(Lane *lane, u32 addr
     EACH_CELL(cell, w, offset, access) {
         written |= cell->write.time >= w->block_start;
         if (!ordered(lane, cell->write)) shared_conflict(lane, cell->write, 1, address, access, READ);
+        else check_synced(lane, cell->write, SHARED_BASE | address, access, cell->write.origin);
         record_read(lane, cell, mine);
     }
     /* A vector load may take in padding, so one written part is enough. */

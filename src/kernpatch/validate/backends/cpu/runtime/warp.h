@@ -19,7 +19,8 @@ COLLECTIVE(shuffle) {
                                            : (u32)(first | (b & ~segment));
         t->out[1] = argument == SHFL_UP ? from >= last : from <= last;
         if (!t->out[1]) from = lane;
-        t->out[0] = mask >> from & 1 ? lanes[from]->in[0] : 0; /* undefined for an absent lane */
+        t->undefined = !(mask >> from & 1);
+        t->out[0] = t->undefined ? kp.poison : lanes[from]->in[0];
     }
 }
 

@@ -1,0 +1,286 @@
+"""The instructions that differ between two versions, and what runs must show of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from kernpatch.validate.backends.protocol import UNORDERED, Instruments, Line, Spot
+from kernpatch.validate.backends.ptx.graph import Atom, Op
+from kernpatch.validate.cases.program import VERSIONS, Program, Version
+from kernpatch.validate.compile.flow import Flow, Inputs, flow_of, is_floating, true_on, unmatched
+from kernpatch.validate.compile.narrowing import Narrowing, narrowing
+from kernpatch.validate.compile.provisions import Provisions, provisions
+
+Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed statements, with their words
+
+_MOST_WATCHED = 400  # comparisons that the edit did not change
+_COMPARING = ("setp", "set", "min", "max", "abs", "testp")
+_NOT_ROUNDING = (*_COMPARING, "selp", "mov", "ld", "st", "neg", "copysign")
+_BOOKKEEPING = ("ret", "bra", "cvta")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One condition, with the copies that unrolling and inlining made of it."""
+
+    version: Version
+    line: Line
+    spots: tuple[Spot, ...]
+    true_on: int
+    inputs: Inputs
+    floating: bool
+    compares: bool  # two numbers, so that their distance can guide a search
+    repeats: bool  # it decides whether a loop goes round again
+    changed: bool  # a pass needs it to have gone both ways
+    guards: bool  # it decides whether changed code runs
+    rewritten: bool  # it is itself another comparison, and does not just get another value
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The changed instructions of one line. A pass needs one of them to have run."""
+
+    version: Version
+    line: Line
+    spots: tuple[Spot, ...]
+    inputs: Inputs
+    poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
+
+
+@dataclass(frozen=True)
+class Edit:
+    conditions: tuple[Condition, ...]
+    pieces: tuple[Piece, ...]
+    instruments: Mapping[Version, Instruments]
+    loops: frozenset[tuple[Version, Line]]
+    inputs: Inputs  # that reach changed code, or the conditions around it
+    floats: tuple[float, ...]  # the constants there, those of conditions first
+    integers: tuple[int, ...]
+    same_arithmetic: bool  # no floating-point operation changed, so that no difference is one of rounding
+    only_arithmetic: bool  # nothing else did
+    resizes: bool  # it changes conversions or 64-bit arithmetic
+    narrowed: Narrowing | None
+    widened: bool
+    weakened: str | None  # an ordering of memory that is gone
+    provisions: Provisions
+
+
+def no_edit() -> Edit:
+    """For the same code, launched in another way."""
+    return Edit(
+        (), (), {}, frozenset(), frozenset(), (), (), True, True, False, None, False, None, Provisions()
+    )
+
+
+@dataclass(frozen=True)
+class _Side:
+    version: Version
+    flow: Flow
+    changed: list[Op]
+    roots: set[Op]  # the changed instructions whose operands are as they were
+    around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
+
+
+def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited]) -> Edit:
+    flows = {version: flow_of(programs[version]) for version in VERSIONS}
+    old, new = sides = [
+        _side(version, flows[version], flows[other], edited[version])
+        for version, other in zip(VERSIONS, reversed(VERSIONS), strict=True)
+    ]
+    conditions = [condition for side in sides for condition in _conditions(side)]
+    pieces = [piece for side in sides for piece in _pieces(side)]
+    near = [(side.flow, op) for side in sides for op in side.flow.graph.ops if op in side.around]
+    near += [(side.flow, op) for side in sides for op in side.changed if op not in side.flow.internal]
+    near.sort(key=lambda it: it[1].form.name not in _COMPARING)
+    numbers = [
+        (is_floating(op), number) for flow, op in near if op.address is None for number in flow.numbers(op)
+    ]
+    roots = [(side.flow, op) for side in sides for op in side.roots]
+    kept = set(old.flow.deep.values())
+    provided = [(old.flow, op) for op in (*old.changed, *old.around) if op not in old.flow.internal]
+    provided += [(new.flow, op) for op in new.around if new.flow.deep[op] in kept]
+    return Edit(
+        tuple(conditions),
+        tuple(pieces),
+        {side.version: _instruments(side, conditions, pieces) for side in sides},
+        frozenset(
+            (it.version, line)
+            for it in sides
+            for op in it.flow.graph.ops
+            if op.repeats and (line := it.flow.line(op))
+        ),
+        frozenset[str]().union(
+            *(flow.inputs[op] for flow, op in near), *(flow.inputs[op] for flow, op in roots)
+        ),
+        tuple(dict.fromkeys(float(it) for floating, it in numbers if isinstance(it, float))),
+        tuple(dict.fromkeys(it for floating, it in numbers if isinstance(it, int) and not floating)),
+        not any(_rounds(op) or op in flow.internal for flow, op in roots),
+        all(
+            _rounds(op) or op in flow.internal or (op.form.name == "mov" and is_floating(op))
+            for flow, op in roots
+        ),
+        any(_resizes(op) for side in sides for op in side.changed if op not in side.flow.internal),
+        narrowing(programs["before"], old.flow, programs["after"], new.flow, new.changed),
+        narrowing(programs["after"], new.flow, programs["before"], old.flow, old.changed) is not None,
+        _weakened(old.flow, new.flow),
+        provisions(provided, old.flow, edited["before"]),
+    )
+
+
+def _side(version: Version, flow: Flow, other: Flow, edited: Collection[Line]) -> _Side:
+    """A compiler rearranges much around an edit, so only what stands on the edited lines counts as changed."""
+    graph = flow.graph
+    affected, fresh = unmatched(flow.deep, other.deep), unmatched(flow.straight, other.straight)
+    roots = {
+        op
+        for op in fresh
+        if op.form.name not in _BOOKKEEPING
+        if not any(it in fresh and it.spot < op.spot for name in op.reads for it in graph.sources(name))
+    }
+    changed = [op for op in graph.ops if op in affected and any(line in edited for line in op.lines)]
+    if edited and all(
+        op.form.name in _BOOKKEEPING for op in changed
+    ):  # a constant was folded into other lines
+        changed = [op for op in graph.ops if op in roots]
+    values = {register for op in changed for register in op.results}
+    choices = [op for op in graph.ops if op.form.name == "selp" and any(it.text in values for it in op.reads)]
+    rivals = [op for register in sorted(values) for op in graph.writers[register]]  # one of them is the last
+    branches = dict.fromkeys(branch for op in (*changed, *rivals) for branch, _ in op.deciders)
+    waiting = list(branches)
+    for branch in waiting:
+        more = [it for it, _ in branch.deciders if it not in branches]
+        branches.update(dict.fromkeys(more))
+        waiting += more
+    predicates: list[Atom | None] = [op.guard for op in branches]
+    predicates += [op.operands[-1] for op in (*changed, *choices) if op.form.name == "selp"]
+    around = {test for predicate in predicates for test in flow.tests_behind(predicate)} - flow.internal
+    return _Side(version, flow, changed, roots, around)
+
+
+def _conditions(side: _Side) -> Iterator[Condition]:
+    flow, changed = side.flow, set(side.changed)
+    looping = {test for op in flow.graph.ops if op.repeats for test in (op, *flow.tests_behind(op.guard))}
+    copies: dict[tuple[Line, int, Inputs, object], list[Op]] = defaultdict(list)
+    others = 0
+    for op in flow.graph.ops:
+        holds, line = true_on(op), flow.line(op)
+        if holds is None or line is None or op in flow.internal or op in flow.asserting:
+            continue
+        compares = op.form.name in _COMPARING
+        if op not in changed and op not in side.around:
+            others += compares
+            if not compares or side.version == "before" or others > _MOST_WATCHED:
+                continue
+        tested = (
+            [op.guard]
+            if op.guard and op.target is not None
+            else op.operands[-1:]
+            if op.form.name == "selp"
+            else op.operands
+        )
+        inputs = flow.inputs[op] if compares else flow.inputs_of(tested)
+        if not compares and any(test in flow.internal for it in tested for test in flow.tests_behind(it)):
+            continue
+        # A test and its opposite are one condition. Unrolling moves an integer's bound, but not a float's.
+        whole = 15 if is_floating(op) else 15 - UNORDERED
+        kind = (
+            compares,
+            is_floating(op) and compares,
+            op in looping,
+            op.form.name in ("min", "max") and op.form.name,
+        )
+        constants = repr(flow.numbers(op)) if compares and any(name[0] == "*" for name in inputs) else ""
+        copies[line, min(holds, whole ^ holds), inputs, (kind, constants)].append(op)
+    for (line, holds, inputs, _), ops in copies.items():
+        compares = ops[0].form.name in _COMPARING
+        yield Condition(
+            side.version,
+            line,
+            tuple(op.spot for op in ops),
+            holds,
+            inputs,
+            compares and is_floating(ops[0]),
+            compares and ops[0].form.name != "testp",
+            ops[0] in looping,
+            any(op in changed and op.form.name != "abs" for op in ops),
+            any(op in side.around for op in ops),
+            any(op in side.roots and op in changed for op in ops),
+        )
+
+
+def _pieces(side: _Side) -> Iterator[Piece]:
+    flow = side.flow
+    groups: dict[tuple[Line, object], list[Op]] = defaultdict(list)
+    for op in side.changed:
+        inside_math = any(branch in flow.internal for branch, _ in op.deciders)
+        if (line := flow.line(op)) and not (
+            op.form.name in _BOOKKEEPING or op in flow.asserting or inside_math
+        ):
+            groups[line, _arm(op, line, flow)].append(op)
+    for number, ((line, _), ops) in enumerate(groups.items(), 1):
+        pokes = side.version == "after" and any(_is_value(op, flow) for op in ops)
+        inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
+        yield Piece(side.version, line, tuple(op.spot for op in ops), inputs, number * pokes)
+
+
+def _arm(op: Op, line: Line, flow: Flow) -> frozenset[object]:
+    """The arms of a branch on data are apart, though they share its line."""
+    return frozenset(
+        (test.form, repr(flow.numbers(test)), taken)
+        for branch, taken in op.deciders
+        if flow.line(branch) == line and not branch.repeats
+        for test in flow.tests_behind(branch.guard)
+        if test not in flow.internal and any(name[0] == "*" for name in flow.inputs[test])
+    )
+
+
+def _is_value(op: Op, flow: Flow) -> bool:
+    """Whether it computes something that is meant for an output, as opposed to a condition."""
+    return op in flow.productive and "pred" not in op.form.types and op.form.name not in ("setp", "testp")
+
+
+def _instruments(side: _Side, conditions: list[Condition], pieces: list[Piece]) -> Instruments:
+    own = [piece for piece in pieces if piece.version == side.version]
+    values = {op.spot for op in side.changed if _is_value(op, side.flow)}
+    watched = {spot for it in conditions if it.version == side.version for spot in it.spots}
+    return Instruments(
+        frozenset(watched.union(*(piece.spots for piece in own))),
+        frozenset(
+            (spot, piece.poke) for piece in own if piece.poke for spot in piece.spots if spot in values
+        ),
+    )
+
+
+def _rounds(op: Op) -> bool:
+    return all("f" in type_ for type_ in op.form.types or ["b"]) and op.form.name not in _NOT_ROUNDING
+
+
+def _resizes(op: Op) -> bool:
+    wide = "wide" in op.form or op.form.name == "cvt" or any(it[1:] == "64" for it in op.form.types)
+    return wide and not is_floating(op) and op.form.name not in ("ld", "st", "cvta", "mov")
+
+
+def _weakened(before: Flow, after: Flow) -> str | None:
+    """The CPU runs blocks in one order, so it sees only some of the races that a lost fence allows."""
+
+    def orderings(flow: Flow) -> Counter[bool]:
+        """Counted by line, so that unrolling changes nothing, and by whether other blocks see them."""
+        fences = (
+            op
+            for op in flow.graph.ops
+            if op.form.name in ("membar", "fence") or op.form.pick("acquire|release|acq_rel")
+        )
+        return Counter(wide for wide, _ in {("cta" not in op.form, op.lines) for op in fences})
+
+    old, new = orderings(before), orderings(after)
+    if new[True] < old[True] or new.total() < old.total():
+        return "the patch removes or weakens a memory fence"
+    volatile = [
+        any("volatile" in op.form for op in flow.graph.ops if "global" in op.form) for flow in (before, after)
+    ]
+    replaced = new.total() > old.total() or not old[True]
+    return (
+        "the patch no longer reads or writes global memory as `volatile`"
+        if volatile == [True, False] and not replaced
+        else None
+    )

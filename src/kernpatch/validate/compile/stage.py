@@ -1,0 +1,145 @@
+"""Build both versions of a kernel, pair their parameters, and find what differs."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, replace
+
+from kernpatch.model.errors import Unavailable
+from kernpatch.recipe.spec import Entry, LaunchKeys
+from kernpatch.validate.backends.protocol import MAX_SHARED
+from kernpatch.validate.cases.layout import Unplannable
+from kernpatch.validate.cases.machine import Machine
+from kernpatch.validate.cases.program import VERSIONS, Program, Version
+from kernpatch.validate.compile import pairing
+from kernpatch.validate.compile.edit import Edit, edit_of
+from kernpatch.validate.compile.opting import shared_limit
+from kernpatch.validate.cuda import Binary, BuildError
+from kernpatch.validate.observation import Observation
+from kernpatch.validate.select.sites import plain_name
+from kernpatch.validate.select.target import Target
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """With no original to compare with, or with the same code, `before` is `after`."""
+
+    target: Target
+    before: Program
+    after: Program
+    twins: Mapping[Version, Future[Program | BuildError]]  # they are built while the next stage works
+    edit: Edit | None = None
+    alone: Observation | None = None  # why there is no original
+    relaunched: bool = False  # a launch site gives it something else than it did
+    paired_by_site: bool = (
+        True  # False if a spec's names hide that the host now passes its arguments otherwise
+    )
+
+    @property
+    def unchanged(self) -> bool:
+        """The same code, launched in the same way."""
+        return self.before is self.after and not self.relaunched
+
+
+def has_claims(entry: Entry) -> bool:
+    return any(case.expect or case.reference for case in (entry, *entry.cases))
+
+
+def layers(entry: Entry) -> Sequence[LaunchKeys]:
+    cases = (entry, *entry.cases)
+    return [*cases, *(case.before for case in cases if case.before)]
+
+
+def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled | Observation:
+    """An observation if there is nothing to run."""
+    old, new = pool.map(lambda version: build(target, version), VERSIONS)
+    if isinstance(new, BuildError):
+        if new.kind == "missing":
+            return Observation("unrunnable", f"the patch removes it: {new}")
+        if isinstance(old, BuildError):
+            return Observation("unrunnable", f"it does not compile here: {new}")
+        return Observation("fault", f"the patched kernel does not compile: {new}")
+    try:
+        compiled, renames = _paired(target, old, new)
+    except Unplannable as problem:
+        return Observation("unrunnable", str(problem))
+    if compiled.unchanged and not (compiled.alone or has_claims(target.entry) or target.audited):
+        return compiled
+    if compiled.before is not compiled.after and not target.audited:
+        programs: dict[Version, Program] = {"before": compiled.before, "after": compiled.after}
+        edit = edit_of(
+            programs, {"before": target.reached.edited_before, "after": target.reached.edited_after}
+        )
+        before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
+        compiled = replace(compiled, before=before, after=after, edit=edit)
+    for program in dict.fromkeys((compiled.before, compiled.after)):
+        pool.submit(machine.prepare, program)
+    wanted = VERSIONS[bool(compiled.alone) :]
+    twins = {it: pool.submit(_twin, target, it, machine.on_gpu, renames.get(it, {})) for it in wanted}
+    return replace(compiled, twins={"before": twins["after"], **twins})
+
+
+def build(
+    target: Target, version: Version, twin: bool = False, machine_code: bool = True
+) -> Binary | BuildError:
+    builder, ref = target.version(version)
+    try:
+        return builder.build(ref, target.options, twin=twin, machine_code=machine_code)
+    except BuildError as error:
+        if error.kind == "toolchain":
+            raise Unavailable(error.message) from None
+        return error
+
+
+def _twin(target: Target, version: Version, on_gpu: bool, names: Mapping[str, str]) -> Program | BuildError:
+    built = build(target, version, twin=True, machine_code=on_gpu)
+    if isinstance(built, BuildError) and on_gpu:  # its shared arrays may fit only the CPU
+        built = build(target, version, twin=True, machine_code=False)
+    return built if isinstance(built, BuildError) else Program(built).renamed(names)
+
+
+def _paired(
+    target: Target, old: Binary | BuildError, new: Binary
+) -> tuple[Compiled, dict[Version, Mapping[str, str]]]:
+    """With how each version's parameters were renamed."""
+    after = _program(target, "after", new)
+    if isinstance(old, BuildError):
+        missing = old.kind == "missing"
+        reason = "the kernel is new" if missing else f"the original does not compile here: {old}"
+        return Compiled(
+            target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
+        ), {}
+    before = _program(target, "before", old)
+    relaunched = target.host_changed and any(site.changed for site in target.sites)
+    stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
+    # Sites are read only where they can matter: they cost more than a compile.
+    moved = relaunched or [p.name for p in old.parameters] != [p.name for p in new.parameters]
+    names, by_site = (
+        pairing.new_names(before, after, target.sites if moved else (), it) for it in (stated, ())
+    )
+    renames: dict[Version, Mapping[str, str]] = {"after": names}
+    if stated & names.keys():
+        renames = {"before": {old: new for new, old in names.items()}}
+    first, second = before.renamed(renames.get("before", {})), after.renamed(renames.get("after", {}))
+    if first.same_code(second) and first.shared_limit == second.shared_limit:
+        first, renames = second, {"before": renames.get("after", {}), **renames}
+    try:
+        pairing.check_paired(first, second, stated)
+    except Unplannable as problem:
+        return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem))), {}
+    return Compiled(
+        target, first, second, {}, relaunched=relaunched, paired_by_site=names == by_site
+    ), renames
+
+
+def _program(target: Target, version: Version, binary: Binary) -> Program:
+    program = Program(binary)
+    _ = program.slots  # raises `Unplannable`
+    if not program.dynamic_shared:
+        return program
+    builder, ref = target.version(version)
+    launchers = {site.after.document.path for site in target.sites}
+    # With no launch in sight, the opt-in may be out of sight too.
+    return replace(
+        program,
+        shared_limit=shared_limit(builder.project, plain_name(ref), launchers) if launchers else MAX_SHARED,
+    )

@@ -1,0 +1,104 @@
+"""How long each buffer is. No launch says so: it is read from what the versions touch."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+
+from kernpatch.recipe import expression
+from kernpatch.validate.infer.probe import Footprint, Prober
+
+_INDEXED = 256  # elements, past what the patterns of an index buffer reach
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """For the launches of one geometry."""
+
+    formulas: Mapping[str, str]
+    overrun: frozenset[str]  # the buffers that the original runs past
+    unused: frozenset[str]  # by the original
+
+    @classmethod
+    def learn(cls, group: Sequence[Footprint], prober: Prober) -> "Lengths":
+        formulas, overrun, unused = {}, set(), set()
+        for name in dict.fromkeys(name for footprint in group for name in footprint.extents):
+            using = [footprint for footprint in group if footprint.extents.get(name)]
+            formula = _table(name, using, prober) or _product(using, [it.extents[name] for it in using])
+            if formula is None and (formula := _guarded(name, using, prober)):
+                overrun.add(name)
+            if formula:
+                formulas[name] = formula
+            elif not using:
+                unused.add(name)
+        return cls(formulas, frozenset(overrun), frozenset(unused))
+
+    def of(self, footprint: Footprint, prober: Prober) -> dict[str, int | str]:
+        """A formula where one gives the length."""
+        lengths: dict[str, int | str] = {}
+        for name, extent in footprint.extents.items():
+            formula = self.formulas.get(name)
+            if formula and (
+                name in self.overrun or expression.integer(formula, footprint.side.sizes) >= extent
+            ):
+                lengths[name] = formula
+            elif extent or formula:
+                lengths[name] = extent
+            else:  # nothing is known of a buffer that the original leaves alone, so the patch may read it
+                patched = prober.probe(footprint.point, "after")
+                read = patched.extents.get(name, 0) if patched and not patched.written.get(name) else 0
+                lengths[name] = max(read, *footprint.extents.values()) if name in self.unused else read
+        return lengths
+
+
+def _product(group: Sequence[Footprint], extents: Sequence[int]) -> str | None:
+    """A product of sizes that gives every one of the extents."""
+    names = group[0].point.geometry.named("size", "stride")[:10] if len(set(extents)) > 1 else []
+    for count in range(1, 5):
+        for chosen in combinations_with_replacement(names, count):
+            products = [math.prod(int(it.side.sizes[name]) for name in chosen) for it in group]
+            times = extents[0] // products[0] if products[0] else 1
+            if all(extent == times * product for extent, product in zip(extents, products, strict=True)):
+                return " * ".join([str(times)] * (times > 1) + list(chosen))
+    return None
+
+
+def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The true length, where the original runs on to the end of a block or a tile and the patch stops.
+
+    With the original's own extent, a guard that the patch adds would look like a dropped tail.
+    At round sizes the two must agree: a halo that the patch drops is missing there too.
+    """
+    extents = []
+    for footprint in group if prober.programs["before"] is not prober.programs["after"] else ():
+        patched = prober.probe(footprint.point, "after")
+        if not patched or patched.stopped or patched.extents.get(name, 0) > footprint.extents[name]:
+            return None
+        extents.append(patched.extents.get(name, 0))
+    if not (formula := _product(group, extents) if extents else None):
+        return None
+    point = group[0].point
+    for unit in (1024, 256, 64, 32, 16):
+        found = prober.probe(
+            point.where(dict.fromkeys(expression.names(formula) & point.values.keys(), unit))
+        )
+        if found and found.extents.get(name) == expression.integer(formula, found.side.sizes):
+            return formula
+    return None
+
+
+def _table(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The length of a buffer that the original indexes by its data, and that the patch goes through whole.
+
+    The bins of a histogram are one: the original touches only those that its few inputs name.
+    """
+    most = max((it.extents[name] for it in group), default=0)
+    if not (group and group[0].point.fills) or name in group[0].point.fills or most >= _INDEXED:
+        return None
+    lengths = set()
+    for footprint in group:
+        patched = prober.probe(footprint.point, "after")
+        lengths.add(patched.extents.get(name, 0) if patched and not patched.stopped else 0)
+        if len(lengths) > 1 or min(lengths) <= max(most, 8):
+            return None
+    return str(lengths.pop())

@@ -1,0 +1,175 @@
+"""All the launches that a kernel's host permits, for a search to move in."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernpatch.recipe import expression
+from kernpatch.recipe.expression import Number
+from kernpatch.recipe.spec import Tolerance
+from kernpatch.validate.backends.launching import MAX_GRID
+from kernpatch.validate.backends.protocol import Dim3
+from kernpatch.validate.cases.plan import Plan, Side, layouts_of, sized
+from kernpatch.validate.cases.program import Version
+from kernpatch.validate.infer.geometry import LAYOUT
+from kernpatch.validate.infer.lengths import Lengths
+from kernpatch.validate.infer.probe import Footprint, Point, Prober
+from kernpatch.validate.infer.search import repaired
+
+SAMPLE = 6  # blocks, of a launch that is too large to run whole
+_MEASURED = 1031  # the size at which the growth of a grid is measured
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A launch, and where it lies if it was inferred."""
+
+    plan: Plan
+    space: "Space | None" = None
+    point: Point | None = None
+
+    def but(self, **changes: Any) -> "Scene":
+        return replace(self, plan=replace(self.plan, **changes))
+
+    def sampled(self) -> "Scene":
+        return self.but(sample=SAMPLE, expect={}, reference=None)
+
+
+class Space:
+    """Around the cases that were found for one case of a spec, or for a kernel with none."""
+
+    def __init__(
+        self, prober: Prober, found: Sequence[Footprint], tolerance: Tolerance | None, pinned: bool
+    ) -> None:
+        self.prober = prober
+        self.pinned = pinned  # an `expect` holds for these sizes only
+        self._tolerance = tolerance
+        groups: dict[int, list[Footprint]] = {}
+        for footprint in found:
+            groups.setdefault(id(footprint.point.geometry), []).append(footprint)
+        self._starts = {key: group[0].point for key, group in groups.items()}
+        self._lengths = {key: Lengths.learn(group, prober) for key, group in groups.items()}
+
+    def start(self, point: Point) -> Point:
+        """Where the search in that point's geometry began."""
+        return self._starts.get(id(point.geometry), point)
+
+    def lengths(self, footprint: Footprint) -> dict[str, int | str]:
+        learnt = self._lengths.get(id(footprint.point.geometry)) or Lengths({}, frozenset(), frozenset())
+        return learnt.of(footprint, self.prober)
+
+    def patched_side(self, point: Point, old: Side) -> Side | None:
+        """What probing learnt of the original's launch holds for the patched one too."""
+        new = self.prober.side(point, "after", old.grid if self.prober.loose(point, "after") else None)
+        return replace(new, shared=old.shared) if new and self._unknown_shared(point, "after") else new
+
+    def _unknown_shared(self, point: Point, version: Version) -> bool:
+        return getattr(point.geometry, version).shared is None and self.prober.said[version].shared is None
+
+    def whole(self, point: Point) -> Scene | None:
+        """None if the host rules the point out, if it is too costly, or if neither version works there."""
+        prober = self.prober
+        footprint = prober.probe(point)
+        if footprint and footprint.stopped:
+            patched = prober.probe(point, "after")
+            if not patched or patched.faults or any(fault.kind == "trap" for fault in footprint.faults):
+                return None
+            grid = patched.side.grid if prober.loose(point, "before") else footprint.side.grid
+            shared = patched.side.shared if self._unknown_shared(point, "before") else footprint.side.shared
+            footprint = replace(patched, side=replace(footprint.side, grid=grid, shared=shared))
+        if footprint is None or not prober.fits(footprint):
+            return None
+        given = prober.said["after"].args
+        lengths = {
+            name: max(expression.integer(length, footprint.side.sizes), 0)
+            for name, length in self.lengths(footprint).items()
+            if not sized(given.get(name, {}))
+        }
+        if sum(lengths.values()) > 2 * point.budget.elements:
+            return None
+        return self._scene(point, footprint.side, lengths)
+
+    def part(self, point: Point) -> Scene | None:
+        """A sample of its blocks, however large the launch. Lengths that a spec gives rule that out."""
+        slots, args = self.prober.programs["after"].slots, self.prober.said["after"].args
+        if point.geometry.violations(point.values) or any(
+            slots[n].is_buffer and it and sized(it) for n, it in args.items()
+        ):
+            return None
+        loose = self.prober.loose(point, "before")
+        old = self.prober.side(point, "before")
+        if old and loose:
+            old = replace(old, grid=self._covering(point, old.grid, loose))
+        scene = old and self._scene(point, old, {})
+        return scene.sampled() if scene else None
+
+    def scene(self, point: Point) -> Scene | None:
+        """Whole if that is cheap."""
+        return self.whole(point) if self.prober.probe(point) else self.part(point)
+
+    def _scene(self, point: Point, old: Side, lengths: Mapping[str, int]) -> Scene | None:
+        new = self.patched_side(point, old)
+        if new is None or (point.geometry.guessed and self.prober.too_many_threads(new)):
+            return None
+        old, new = old.with_lengths(lengths), new.with_lengths(lengths)
+        before, after = self.prober.programs.values()
+        layouts = layouts_of((after.slots, new), (before.slots, old))
+        return Scene(
+            Plan(self._label(point), old, new, layouts, tolerance=self._tolerance, inferred=True), self, point
+        )
+
+    def _label(self, point: Point) -> str:
+        """How it differs from where the search began."""
+        start = self.start(point)
+        values, first = (
+            it.geometry.complete(it.values) if LAYOUT in point.values else it.values for it in (point, start)
+        )
+        moved = {name: value for name, value in values.items() if first.get(name) != value}
+        parts = [
+            f"{name}={value:.9g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in moved.items()
+        ]
+        parts += [
+            f"{name}={point.keys(name)['fill']}"
+            for name, it in point.fills.items()
+            if start.fills.get(name) != it
+        ]
+        parts += [f"{name} null" for name in sorted(point.nulls - start.nulls)]
+        parts += [f"{name} not aligned" for name in point.offsets]
+        return ", ".join(parts[:6]) + ", ..." * (len(parts) > 6) or "default"
+
+    def least(self, point: Point, keep: Mapping[str, Number]) -> Point:
+        """With every other size as small as the original allows."""
+        start, sizes = self.start(point), point.geometry.named("size")
+        for most in (2, math.inf):
+            moved = repaired(point.where({name: min(start.values[name], most) for name in sizes}))
+            found = self.prober.probe(moved)
+            if found and not found.faults and any(found.written.values()):
+                break
+        return settled(moved.where(keep), *list(keep)[:1])
+
+    def _covering(self, point: Point, grid: Dim3, loose: frozenset[int]) -> Dim3:
+        """A grid that no site gives, scaled up from the one that covers a smaller launch."""
+        base = self.prober.probe(self.least(point, {}))
+        counts = list(grid)
+        longer = {
+            name: self.prober.probe(self.least(point, {name: _MEASURED}))
+            for name in point.geometry.named("size")
+        }
+        for axis in loose:
+            first = base.side.grid[axis] if base else 1
+            rates = {
+                name: it.side.grid[axis] / _MEASURED
+                for name, it in longer.items()
+                if it and it.side.grid[axis] > first
+            }
+            needed = min(rates.values(), default=0) * math.prod(point.values[name] for name in rates)
+            counts[axis] = min(max(math.ceil(needed), first), MAX_GRID[axis])
+        return counts[0], counts[1], counts[2]
+
+
+def settled(point: Point, keep: str = "") -> Point:
+    """The nearest point that the host permits, with `keep` as it is if that can be."""
+    point = repaired(point, keep)
+    return repaired(point) if point.geometry.violations(point.values) else point

@@ -1,0 +1,70 @@
+"""What a search left unshown, and so keeps a kernel from passing."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from kernpatch.validate.backends.protocol import EQUAL, GREATER, LESS, UNORDERED
+from kernpatch.validate.compile.edit import Condition, Piece
+from kernpatch.validate.infer.geometry import Geometry, variables_in
+from kernpatch.validate.infer.space import Scene
+from kernpatch.validate.judge.hunt.ledger import Ledger, demand_of, on_launch
+from kernpatch.validate.observation import Observation
+
+_EQUALITIES = (EQUAL, LESS | GREATER, EQUAL | UNORDERED)
+
+
+def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Observation]:
+    """`searched` says that the search came to its end, and did not run out of time."""
+    geometries = [scene.point.geometry for scene in scenes if scene.point]
+    stated = len(geometries) < len(scenes)
+
+    def gap(code: Condition | Piece, text: str) -> Observation:
+        where = f"{code.line[0]}:{code.line[1]}" + " of the original" * (code.version == "before")
+        return Observation("gap", text.format(where), demand=demand_of(code))
+
+    for piece in ledger.unreached():
+        yield gap(piece, "changed code was never reached: {}; a spec needs a case that runs it")
+    for condition in ledger.one_way():
+        in_loop = (condition.version, condition.line) in ledger.edit.loops
+        if not (
+            on_launch(condition) and ((stated and in_loop) or (searched and _settled(condition, geometries)))
+        ):
+            yield gap(
+                condition,
+                "a changed condition always went the same way: {}; a spec needs a case for the other",
+            )
+    for piece in ledger.unshown():
+        if not (on_launch(piece) and searched and _settled(piece, geometries)):
+            yield gap(
+                piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
+            )
+
+
+def met(ledger: Ledger) -> set[Hashable]:
+    """The demands that this instantiation answers for all others."""
+    lacking: list[Condition | Piece] = [*ledger.unreached(), *ledger.one_way(), *ledger.unshown()]
+    seen: list[Condition | Piece] = [*ledger.ran, *(it for it in ledger.seen if it.changed)]
+    return set(map(demand_of, seen)) - set(map(demand_of, lacking))
+
+
+def _settled(code: Condition | Piece, geometries: Sequence[Geometry]) -> bool:
+    """Whether the launch sites rule the other way out, as they do a second turn of a loop that their grid covers.
+
+    Steering a size up and down finds the other side of `<`. One value of `==` can hide from it, so an equality is
+    settled only by constants, by an assertion of the host or by the size of the grid.
+    """
+    for geometry in geometries:
+        if geometry.guessed and any("tid" in name for name in code.inputs):
+            return False
+        if not geometry.exact or (geometry.before.loose and any("ctaid" in name for name in code.inputs)):
+            return False
+        texts = [text for name, text in geometry.before.scalars.items() if name in code.inputs]
+        free = {name for name in variables_in(*texts) if geometry.variables[name].role != "fixed"}
+        if any(geometry.variables[name].role == "real" for name in free):
+            return False
+        needle = isinstance(code, Condition) and code.compares and code.true_on in _EQUALITIES
+        asserted = free <= set(variables_in(*geometry.conditions)) or any(
+            "nctaid" in name for name in code.inputs
+        )
+        if needle and not asserted:
+            return False
+    return bool(geometries)

@@ -1,0 +1,212 @@
+"""Launches that are aimed at a change: other scalars, sizes, indices and layouts, up to what a card allows."""
+
+import math
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.cases.inputs import LARGEST, Draw
+from kernpatch.validate.cases.layout import layout_of
+from kernpatch.validate.cases.program import VERSIONS
+from kernpatch.validate.compile.edit import Edit
+from kernpatch.validate.compile.flow import Inputs
+from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, variables_in
+from kernpatch.validate.infer.limits import LARGEST_SIZE, first_refused
+from kernpatch.validate.infer.probe import TOP, Point
+from kernpatch.validate.infer.search import FILLS, random_values
+from kernpatch.validate.infer.space import Space, settled
+from kernpatch.validate.judge.hunt.policy import fed_by
+from kernpatch.validate.judge.trial import PLAIN, Bench, SampledTrial
+
+_MOST_VARIABLES = 6
+_PAST_SHORTS = 70_001  # past 16 bits, and past the rows that a grid has along y
+_LONG = (_PAST_SHORTS, 2**22 + 2**19 + 3, 2**26 + 2**23 + 5)
+_HUGE = (3 * 2**30, 5 * 2**30 + 2**28)  # elements: past a signed 32-bit index, and past an unsigned one
+_SCATTERED = f"(i * 7919 + i // 3 + 13) % {TOP}"
+
+
+def variables(point: Point, inputs: Inputs, *roles: str) -> list[str]:
+    """Those of the host that go into these inputs, through an argument, the grid or the block."""
+    geometry = point.geometry
+    names = [name for name, it in geometry.variables.items() if it.role in roles]
+    launching = set(variables_in(*geometry.before.grid)) if any("ctaid" in it for it in inputs) else set()
+    launching.update(variables_in(*geometry.before.block) if any("tid" in it for it in inputs) else ())
+    fed = [name for name in names if fed_by(point, name) & inputs]
+    return list(dict.fromkeys([*fed, *(name for name in names if name in launching)]))[:_MOST_VARIABLES]
+
+
+def reals(point: Point, edit: Edit) -> Iterator[Point]:
+    constants = [it for it in edit.floats if 1e-30 < abs(it) <= LARGEST][:3]
+    for name in variables(point, edit.inputs, "real"):
+        near = [it * factor for it in constants for factor in (1, 1.5)]
+        values = (
+            1.0,
+            0.0,
+            -1.5,
+            *point.geometry.variables[name].choices[:4],
+            2.5,
+            0.5,
+            *near,
+            1e-3,
+            100.0,
+            -1.0,
+        )
+        yield from (point.where({name: value}) for value in values)
+
+
+def signed(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
+    """Zero and below. A negative length is tried only where the original treats it otherwise than none at all."""
+    prober, slots = space.prober, space.prober.programs["before"].slots
+    launching = variables_in(
+        *point.geometry.before.grid, *point.geometry.before.block, point.geometry.before.shared
+    )
+    for name in variables(point, edit.inputs, "size"):
+        yield point.where({name: 0})
+        if name in launching or any(slots[it].dtype.kind != "i" for it in fed_by(point, name)):
+            continue
+        for value in (-1, -3, -37):
+            if not prober.is_length(space.start(point), name) or prober.tells_apart(point, name, value):
+                yield point.where({name: value})
+
+
+def pointers(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
+    """Null and unaligned ones, where the original tests the pointer."""
+    tested = frozenset[str]().union(*(it.inputs for it in edit.conditions if it.version == "before"))
+    slots = space.prober.programs["before"].slots
+    names = [name for name, slot in slots.items() if slot.is_buffer and not slot.symbol and name in tested]
+    for name in names:
+        yield replace(point, nulls=point.nulls ^ {name})
+        if name in edit.provisions.alignment:
+            for sizes in ({}, dict.fromkeys(point.geometry.named("size"), 32)):
+                yield from (replace(settled(point.where(sizes)), offsets={name: offset}) for offset in (1, 2))
+
+
+def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
+    """Colliding and scattered ones, and those that the changed code compares with."""
+    slots = space.prober.programs["before"].slots
+    compared = frozenset[str]().union(*(it.inputs for it in edit.conditions if it.changed or it.guards))
+    for name in point.fills:
+        fills: list[str | int] = [*FILLS, _SCATTERED, f"i // 4 % {TOP}", "i * 37 // 8"]
+        if f"*{name}" in compared:
+            scalars = [
+                text
+                for it, text in point.geometry.before.scalars.items()
+                if it in compared and text.isidentifier()
+            ]
+            constants = [*dict.fromkeys(it + step for it in (*edit.integers[:3], 0) for step in (0, -1, 1))]
+            unsigned = layout_of(slots[name]).planes[0].dtype.kind == "u"
+            marks = [
+                *(it for it in constants if abs(it) < 1 << 20 and not (unsigned and it < -1)),
+                *scalars,
+                *(f"{it} - 1" for it in scalars),
+            ]
+            fills += [f"where(i % 3 == 1, {mark}, {FILLS[0]})" for mark in marks]
+        yield from (replace(point, fills={**point.fills, name: fill}) for fill in fills)
+
+
+def layouts(point: Point) -> Iterator[Point]:
+    for layout in range(LAYOUTS) if point.geometry.named("stride") else ():
+        yield point.where({LAYOUT: layout})
+
+
+def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[Point]:
+    """Each size at the edges of warps, blocks and the change's constants, then several at once."""
+    start, geometry = space.start(point), point.geometry
+    names = geometry.named("size")
+    side = space.prober.side(start, "before")
+    threads = math.prod(side.block) if side else 32
+    marks = [it for it in edit.integers if 4 < it <= 1 << 16][:2]
+    edges = [
+        2,
+        3,
+        4,
+        8,
+        6,
+        33,
+        32,
+        *(it + step for it in (*marks, threads) for step in (1, 0)),
+        2 * threads + 1,
+    ]
+    for name in names[:_MOST_VARIABLES] if relaunched else variables(point, edit.inputs, "size"):
+        yield from (settled(start.where({name: value}), name) for value in dict.fromkeys(edges))
+    if len(names) > 1:
+        yield from (settled(start.where(dict.fromkeys(names, value))) for value in (4, 8))
+    rng = random.Random(0)
+    for _ in range(4 * min(len(geometry.variables), 4)):
+        yield wander(start, rng)
+
+
+def wander(point: Point, rng: random.Random) -> Point:
+    geometry = point.geometry
+    values = {name: value for name, value in random_values(geometry, rng).items() if rng.random() < 0.6}
+    values |= {name: rng.randint(1, 40) for name in geometry.named("size") if rng.random() < 0.3}
+    values |= {
+        name: rng.choice(geometry.variables[name].choices)
+        for name in geometry.named("block")
+        if geometry.variables[name].attested
+    }
+    values |= {LAYOUT: rng.randrange(LAYOUTS)} if geometry.named("stride") else {}
+    fills = {name: rng.choice(FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()}
+    return settled(replace(point.where(values), fills=fills))
+
+
+def long(space: Space, point: Point) -> Iterator[Point]:
+    """Past 16 bits; and for the sizes that make the grid, past where a host would cap it."""
+    geometry = point.geometry
+    in_grid = variables_in(*geometry.before.grid, *geometry.after.grid)
+    for name in geometry.named("size")[-_MOST_VARIABLES:]:
+        capped = any(
+            "min(" in text or " if " in text for text in (*geometry.before.grid, *geometry.after.grid)
+        )
+        yield from (
+            space.least(point, {name: value}) for value in _LONG[: None if capped and name in in_grid else 1]
+        )
+        if geometry.named("stride"):
+            yield from layouts(space.least(point, {name: 1031}))
+
+
+def huge(space: Space, point: Point, bench: Bench) -> Iterator[Point]:
+    """Buffers of more than 2^31 elements: by one size, by two, by a stride or by an index."""
+    names = point.geometry.named("size")[-_MOST_VARIABLES:]
+    fixed: list[dict[str, int]] = [{}, *({name: 1031} for name in names)]
+    found = 0
+    for other in fixed:
+        for name in (it for it in (*names, *point.geometry.named("stride")[:3]) if it not in other):
+            reach = _reach(space, space.least(point, {name: _PAST_SHORTS, **other}), bench)
+            plain = _reach(space, space.least(point, {name: _PAST_SHORTS}), bench) if other else 0
+            if reach > max(_PAST_SHORTS // 64, 2 * plain) and found < 12:
+                found += 1
+                yield from (
+                    space.least(point, {name: _PAST_SHORTS * target // reach | 1, **other})
+                    for target in _HUGE
+                )
+        for name in point.fills:
+            some = replace(space.least(point, other), fills={**point.fills, name: f"{_PAST_SHORTS} + i % 3"})
+            if (reach := _reach(space, some, bench)) > _PAST_SHORTS:
+                for index in (min(_PAST_SHORTS * target // reach, LARGEST_SIZE) for target in _HUGE):
+                    yield replace(some, fills={**point.fills, name: f"{index} + i % 3"})
+
+
+def _reach(space: Space, point: Point, bench: Bench) -> int:
+    scene = space.part(point)
+    with suppress(Unsupported):
+        if scene:
+            trial = SampledTrial(bench, scene.plan, Draw("positive"), PLAIN)
+            return max(trial.reach(version) for version in VERSIONS)
+    return 0
+
+
+def refused(space: Space, point: Point) -> Iterator[Point]:
+    """Where a card starts to refuse one version."""
+    before, after = (space.prober.programs[version] for version in VERSIONS)
+    limits = [(it.shared_limit, it.binary.registers, it.uses("maxntid|reqntid")) for it in (before, after)]
+    if (
+        point.geometry.before != point.geometry.after
+        or limits[0] != limits[1]
+        or before.dynamic_shared
+        or limits[1][2]
+    ):
+        for version in VERSIONS:
+            yield from (found for _, found, _ in first_refused(space.prober, space.least(point, {}), version))

@@ -1,0 +1,95 @@
+"""What the runs have shown of each changed instruction, and what a pass still needs."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from kernpatch.validate.backends.protocol import EQUAL, Seen
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.machine import Result
+from kernpatch.validate.cases.program import Version
+from kernpatch.validate.compile.edit import Condition, Edit, Piece
+from kernpatch.validate.infer.space import Scene
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    scene: Scene
+    draw: Draw
+
+
+def seen_in(condition: Condition, result: Result) -> Seen | None:
+    """Of all its copies together. None if none ran."""
+    found = None
+    for spot in condition.spots:
+        if (seen := result.watched.get(spot)) is not None:
+            found = seen if found is None else found | seen
+    return found
+
+
+def distance(seen: Seen) -> float:
+    """The difference of a comparison's operands that came nearest to a tie."""
+    return 0.0 if seen.outcomes & EQUAL else min(seen.below, seen.above, key=abs)
+
+
+class Ledger:
+    def __init__(self, edit: Edit) -> None:
+        self.edit = edit
+        self.seen: dict[Condition, Seen] = {}
+        self.nearest: dict[Condition, Attempt] = {}  # where its operands were closest
+        self.ran: dict[Piece, list[Attempt]] = {}
+        self.shown: set[Piece] = set()  # their values reach an output
+
+    def add(self, version: Version, result: Result, attempt: Attempt) -> bool:
+        """Whether the run showed something new of the change."""
+        fresh = False
+        for condition in self.edit.conditions:
+            if condition.version == version and (seen := seen_in(condition, result)) is not None:
+                earlier = self.seen.get(condition)
+                if earlier is None or abs(distance(seen)) < abs(distance(earlier)):
+                    self.nearest[condition] = attempt
+                sides = self.sides(condition)
+                self.seen[condition] = seen | (earlier or seen)
+                fresh |= (condition.changed or condition.guards) and self.sides(condition) != sides
+        for piece in self.edit.pieces:
+            if piece.version == version and any(spot in result.watched for spot in piece.spots):
+                fresh |= piece not in self.ran
+                self.ran.setdefault(piece, []).append(attempt)
+        return fresh
+
+    def sides(self, condition: Condition) -> int:
+        """How many ways it has gone."""
+        outcomes = self.seen.get(condition, Seen()).outcomes
+        return bool(outcomes & condition.true_on) + bool(outcomes & ~condition.true_on)
+
+    def tied(self, condition: Condition) -> bool:
+        return bool(self.seen.get(condition, Seen()).outcomes & EQUAL)
+
+    def one_way(self) -> Iterator[Condition]:
+        """The changed conditions that ran and always went the same way.
+
+        A loop that has gone round stands for the tests with which the compiler picks among its unrolled copies.
+        """
+        conditions = self.edit.conditions
+        looped = {(it.version, it.line) for it in conditions if it.repeats and self.sides(it) == 2}
+        for it in conditions:
+            if it.changed and self.sides(it) == 1 and not (on_launch(it) and (it.version, it.line) in looped):
+                yield it
+
+    def unreached(self) -> list[Piece]:
+        return [piece for piece in self.edit.pieces if piece not in self.ran]
+
+    def unshown(self) -> list[Piece]:
+        return [piece for piece in self.ran if piece.poke and piece not in self.shown]
+
+    @property
+    def lacking(self) -> bool:
+        return bool(self.unreached() or self.unshown() or any(self.one_way()))
+
+
+def on_launch(code: Condition | Piece) -> bool:
+    """Whether the launch alone decides it, and no data."""
+    return all(name[0] != "*" for name in code.inputs)
+
+
+def demand_of(code: Condition | Piece) -> Hashable:
+    return type(code).__name__, code.version, code.line

@@ -1,0 +1,201 @@
+"""Run an attempt, keep what it shows, and confirm what it only suggests."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernpatch.validate.backends.protocol import Line, Unsupported
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.program import VERSIONS, Version
+from kernpatch.validate.compile.edit import Condition, Edit
+from kernpatch.validate.infer.probe import GENEROUS, LARGE
+from kernpatch.validate.infer.space import Scene
+from kernpatch.validate.judge.accuracy import Accuracy
+from kernpatch.validate.judge.case import Finding, pooled_finding, wrote
+from kernpatch.validate.judge.compare import Sample
+from kernpatch.validate.judge.hunt.ledger import Attempt, Ledger
+from kernpatch.validate.judge.hunt.policy import unprovided
+from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
+from kernpatch.validate.judge.trial import CHECKED, SEARCHING, Bench, SampledTrial, Trial
+
+_MOST_ATTEMPTS = 1500
+_SEEDS = 6  # over which a suspicious error is measured
+_GROSS = 16  # times the original's error; inputs that are aimed at a weakness may well double it
+_GROSS_ULP = 64
+_WHOLE_RUNS = 3  # to confirm what a sample of blocks suggests
+
+
+class Hunt:
+    def __init__(self, bench: Bench, edit: Edit, basis: Basis, deadline: float) -> None:
+        self.bench = bench
+        self.edit = edit
+        self.basis = basis
+        self.deadline = deadline
+        self.ledger = Ledger(edit)
+        self.findings: dict[str, Finding] = {}  # the first of each kind
+        self.executed: dict[Version, frozenset[Line]] = dict.fromkeys(VERSIONS, frozenset())
+        self.promising: list[Attempt] = []  # those that showed something new of the change
+        self.steered: set[Condition] = set()
+        self.attempts = 0
+        self.wrote = False
+        self._tried: set[tuple[str, Draw]] = set()
+        self._whole_runs = 0
+
+    @property
+    def late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    @property
+    def over(self) -> bool:
+        return self.late or self.attempts >= _MOST_ATTEMPTS or any(kind in self.findings for kind in WRONG)
+
+    def run(
+        self, scene: Scene | None, draw: Draw, again: bool = False, permitted: bool = True
+    ) -> Trial | None:
+        """The trial, if the patched version ran to its end in it. An input that is not `permitted` is no witness."""
+        if scene is None or self.over:
+            return None
+        scene = scene.but(expect={}, reference=None, degenerate=False)
+        key = repr((scene.plan.before, scene.plan.after, scene.plan.sample)), draw
+        if key in self._tried and not again:
+            return None
+        self._tried.add(key)
+        self.attempts += 1
+        trial, attempt = self.bench.trial(scene.plan, draw, SEARCHING), Attempt(scene, draw)
+        try:
+            finding = self._confirmed(Finding(look(trial, self.basis, twins=False), scene, draw), trial)
+        except Unsupported:
+            return None
+        if finding is None or finding.sight.kind == "unclear":
+            return None
+        self._keep(finding, attempt, permitted)
+        if trial.faults("after"):
+            return None
+        if any([self.ledger.add(version, trial.result(version), attempt) for version in VERSIONS]):  # noqa: C419
+            self.promising.append(attempt)
+        self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}
+        self.wrote = self.wrote or wrote(trial)
+        return trial
+
+    def _keep(self, finding: Finding, attempt: Attempt, permitted: bool) -> None:
+        kind = finding.sight.kind
+        if kind not in ("same", "rounding", "gap") and (
+            what := unprovided(attempt, self.edit.provisions, kind)
+        ):
+            finding = replace(finding, sight=replace(finding.sight, kind="unusual"), unusual=what)
+            if kind not in WRONG:
+                finding = replace(finding, sight=Sight("rounding"))
+        elif kind in WRONG and not permitted:
+            reason = f"the versions differ on data that the spec does not give: {finding.reason}"
+            finding = Finding(Sight("gap", reason), finding.scene, Draw())
+        self.findings.setdefault(finding.sight.kind, finding)
+
+    def _confirmed(self, finding: Finding, trial: Trial) -> Finding | None:
+        """None if the trial shows nothing after all."""
+        sight, scene = finding.sight, finding.scene
+        # Two writes of one value are no race, so that one which both versions have can hide in the original.
+        races = (
+            sight.kind == "fault" and sight.fault and sight.fault.kind == "race" and finding.draw != Draw()
+        )
+        if races and self.bench.trial(scene.plan, Draw(), SEARCHING).faults("before"):
+            return None
+        if sight.kind in WRONG and self.edit.widened and not self.edit.narrowed and _may_overflow(trial):
+            return None  # the original's integers wrapped round
+        if sight.kind in ("differs", "spoiled") and isinstance(trial, SampledTrial):
+            return self._whole(finding, trial)
+        return self._pooled(finding) or finding if sight.kind in ("rounding", "better") else finding
+
+    def _whole(self, finding: Finding, trial: SampledTrial) -> Finding | None:
+        """The versions may share out the work differently, so that the same blocks write other elements."""
+        scene, plan = finding.scene, finding.scene.plan
+        if self._whole_runs >= _WHOLE_RUNS:
+            return None
+        whole: Scene | None = scene.but(sample=0)
+        if scene.space and scene.point:
+            large = max(trial.reach(it) for it in VERSIONS) > LARGE.elements
+            whole = (
+                None
+                if large
+                else scene.space.whole(replace(scene.point, budget=replace(GENEROUS, seconds=LARGE.seconds)))
+            )
+        if whole:
+            sight = look(self.bench.trial(whole.plan, finding.draw, CHECKED), self.basis, twins=False)
+            self._whole_runs += 1 if sight.kind in WRONG or not self.basis.exact else _WHOLE_RUNS
+            return Finding(sight, whole, finding.draw)
+        alike = (plan.before.grid, plan.before.block) == (plan.after.grid, plan.after.block)
+        return finding if alike and self._samples_agree(scene) and self.basis.exact else None
+
+    def _samples_agree(self, scene: Scene) -> bool:
+        """At the largest sizes that could run whole, so that a difference past them comes from the size."""
+        assert scene.space and scene.point
+        start = scene.space.start(scene.point)
+        grown = [
+            name for name in start.geometry.named("size") if scene.point.values[name] > start.values[name]
+        ]
+        for length in (67, 1031):
+            smaller = scene.space.part(
+                scene.point.where({name: min(scene.point.values[name], length) for name in grown})
+            )
+            if (
+                smaller
+                and look(self.bench.trial(smaller.plan, Draw("positive"), SEARCHING), self.basis, False).kind
+                in WRONG
+            ):
+                return False
+        return True
+
+    def _pooled(self, finding: Finding) -> Finding | None:
+        """One draw with a new NaN or a gross error may be luck, so that more are made."""
+        scene, draw = finding.scene, finding.draw
+        suspects = [
+            name for name, it in finding.sight.samples.items() if it.spoiled or (draw.smooth and _gross([it]))
+        ]
+        if not suspects or scene.plan.sample:
+            return None
+        trials = (
+            self.bench.trial(scene.plan, draw.but(seed=draw.seed + seed), SEARCHING)
+            for seed in range(1, _SEEDS)
+        )
+        sights = [finding.sight, *(look(trial, self.basis) for trial in trials)]
+        for name in suspects:
+            errors = Accuracy(
+                bool(scene.plan.tolerance), [it.samples[name] for it in sights if name in it.samples]
+            )
+            worse = draw.smooth and sum(_gross([it]) for it in errors.samples) > 1 and _gross(errors.samples)
+            if found := pooled_finding(scene, name, errors, worse):
+                return found
+        return None
+
+    def poke(self) -> None:
+        """Find out whether each changed value reaches an output, on a few of the attempts that computed it."""
+        for piece in self.ledger.unshown():
+            attempts = self.ledger.ran[piece]
+            fresh = [it for it in self.promising if it in attempts]
+            for attempt in list(
+                dict.fromkeys([*attempts[:2], *fresh[::-1][:6], *attempts[:: len(attempts) // 6 + 1]])
+            ):
+                key = f"poke {piece.poke} {id(attempt)}", attempt.draw
+                if key in self._tried or self.over:
+                    continue
+                self._tried.add(key)
+                try:
+                    shown = self.bench.trial(attempt.scene.plan, attempt.draw, SEARCHING).shows(piece.poke)
+                except Unsupported:  # it ran before, so the false value slowed it down
+                    shown = True
+                if shown:
+                    self.ledger.shown.add(piece)
+                    break
+
+
+def _gross(samples: Sequence[Sample]) -> bool:
+    errors = Accuracy(False, list(samples))
+    return errors.after.ulp > max(_GROSS * errors.before.ulp, _GROSS_ULP)
+
+
+def _may_overflow(trial: Trial) -> bool:
+    if isinstance(trial, SampledTrial):
+        return trial.reach("after") >= 1 << 31 or any(
+            abs(it) >= 1 << 16 for it in trial.plan.after.scalars.values()
+        )
+    integers = (data for data in trial.inputs.values() if data.dtype.kind in "iu" and data.size)
+    return any(max(int(data.max()), -int(data.min())) >= 1 << 15 for data in integers)

@@ -1,0 +1,219 @@
+"""The order in which the sources of inputs are tried, and how much of each."""
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import chain, cycle, islice
+
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.layout import is_float
+from kernpatch.validate.compile.edit import Condition
+from kernpatch.validate.infer.probe import Point
+from kernpatch.validate.infer.space import Scene, Space
+from kernpatch.validate.infer.stage import Cases
+from kernpatch.validate.judge.case import CaseRun
+from kernpatch.validate.judge.hunt import data, launches
+from kernpatch.validate.judge.hunt.loop import Hunt
+from kernpatch.validate.judge.hunt.steer import steer
+
+_CHEAP = 1_000_000  # instructions in a run, up to which its cost is that of starting it
+_WHOLE = 200_000_000  # past this, only a sample of its blocks is searched
+_DATA_WORK = 1_500_000_000  # for all draws of one launch
+_TELLING = 64  # elements
+_MOST_STAGES = 4
+_MOST_STEERED = 12
+_WANDERS = 150
+
+
+def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> None:
+    edit = hunt.edit
+    stages = _stages(hunt, runs)
+    for _, space, footprint in cases.faulty:
+        hunt.run(space.whole(footprint.point), Draw())
+    for scene, work in stages:
+        _data(hunt, scene, work)
+    known = len(hunt.promising)
+    scenes = [*(scene for scene, _ in stages), *(run.scene for run in runs)]
+    places = {
+        id(it.point.geometry): (it.space, it.point)
+        for it in scenes[::-1]
+        if it.space and it.point and not it.space.pinned
+    }
+    for space, point in places.values():
+        _launches(hunt, space, point, cases.compiled.relaunched)
+    known = _follow_up(hunt, known)
+    rewritten = [it for it in edit.conditions if it.rewritten]
+    _steer(hunt, rewritten, ties=True)
+    _steer(hunt, [it for it in edit.conditions if it.changed or it.guards])
+    known = _follow_up(hunt, known)
+    for _ in range(3):  # each round may open the way to the next condition
+        hunt.poke()
+        if hunt.over or not hunt.ledger.lacking:
+            return
+        _steer(hunt, edit.conditions)
+        if known == len(hunt.promising):
+            break
+        known = _follow_up(hunt, known)
+    _wander(hunt, list(places.values()))
+    _follow_up(hunt, known)
+    hunt.poke()
+    _beyond_the_spec(hunt, [scene for scene, _ in stages])
+
+
+def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
+    """Watch each case once. Gives the few, with their work, that between them run most of the change."""
+    reached: list[tuple[set[object], Scene, int]] = []
+    for run, draw in zip(runs, cycle(data.BRIEF)):
+        if run.saw("unclear") and not run.saw("same", "rounding"):
+            continue
+        whole = run.work is not None and run.work <= _WHOLE
+        scene = run.scene if whole else run.scene.sampled()
+        if trial := hunt.run(scene, Draw()):
+            work = (trial.after.work or 0) + 8 * scene.plan.size * whole
+            reached.append(({*trial.after.watched, *((it,) for it in trial.before.watched)}, scene, work))
+            for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
+                hunt.run(scene, other)
+    stages: list[tuple[Scene, int]] = []
+    wanted: set[object] = {
+        spot if it.version == "after" else (spot,) for it in hunt.edit.pieces for spot in it.spots
+    }
+    cheap = [it for it in reached if it[2] <= _CHEAP] or sorted(reached, key=lambda it: it[2])[:1]
+    if cheap:
+        # The first is small, so that a whole row is soon of one kind. Another has the elements for rare values.
+        first = next((it for it in cheap if it[0] & wanted), cheap[0])
+        rich = max(
+            cheap, key=lambda it: (len(it[0] & wanted), it[1].plan.size >= _TELLING, len(it[0]), -it[2])
+        )
+        stages = [(scene, work) for _, scene, work in ([rich] if first is rich else [rich, first])]
+        lines = [piece for piece in hunt.edit.pieces if piece in hunt.ledger.ran]
+        covered = rich[0] | first[0]
+        for piece in lines:
+            spots = {spot if piece.version == "after" else (spot,) for spot in piece.spots}
+            others = [it for it in reached if it[0] & spots]
+            if others and not spots & covered and len(stages) < _MOST_STAGES:
+                ran, scene, work = min(others, key=lambda it: it[2])
+                covered |= ran
+                stages.append((scene, work))
+    return stages
+
+
+def _data(hunt: Hunt, scene: Scene, work: int, most: int | None = None) -> None:
+    ordinary, unusual = data.ordinary(scene.plan, hunt.edit), list(data.unusual(scene.plan, hunt.edit))
+    draws = chain(islice(ordinary, 10), unusual[:5], ordinary, unusual[5:])
+    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), 16), most or _DATA_WORK)):
+        hunt.run(scene, draw)
+
+
+def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
+    edit = hunt.edit
+    rounding_decides = not edit.same_arithmetic and any(it.changed and it.floating for it in edit.conditions)
+    for other in launches.reals(point, edit):
+        scene = space.whole(other)
+        draws = [Draw(seed=seed) for seed in range(4 if rounding_decides else 1)]
+        if scene and (
+            marks := [
+                it
+                for name, it in scene.plan.after.scalars.items()
+                if name in edit.inputs and isinstance(it, float)
+            ]
+        ):
+            draws.append(Draw(values=(*data.neighbours(marks), 0.0), share=0.5))
+        for draw in draws:
+            hunt.run(scene, draw)
+    _each(hunt, space, launches.refused(space, point), large=True)
+    if edit.only_arithmetic and not relaunched:
+        return
+    _each(hunt, space, launches.signed(space, point, edit))
+    _each(
+        hunt,
+        space,
+        chain(
+            launches.pointers(space, point, edit),
+            launches.indices(space, point, edit),
+            launches.layouts(point),
+        ),
+    )
+    for other, draw in zip(
+        launches.sizes(space, point, edit, relaunched),
+        cycle((Draw(), Draw("positive"), Draw(), Draw("tied"))),
+    ):
+        if not hunt.over:
+            hunt.run(space.whole(other), draw)
+    _each(hunt, space, launches.long(space, point), large=True)
+    if edit.narrowed or edit.widened or edit.resizes or relaunched:
+        _each(hunt, space, launches.huge(space, point, hunt.bench), large=True)
+
+
+def _each(hunt: Hunt, space: Space, points: Iterable[Point], large: bool = False) -> None:
+    for point in () if hunt.over else points:
+        hunt.run(space.part(point) if large else space.whole(point), Draw("positive") if large else Draw())
+        if hunt.over:
+            return
+
+
+def _follow_up(hunt: Hunt, known: int) -> int:
+    """A launch that took a new way through the change gets the aimed data too. Gives how many are now known."""
+    fresh = {id(it.scene.point): it for it in hunt.promising[known:] if it.scene.point}
+    for attempt in list(fresh.values())[:_MOST_STAGES]:
+        if not attempt.scene.plan.sample:
+            _data(hunt, attempt.scene, 64 * attempt.scene.plan.size, most=20)
+    return len(hunt.promising)
+
+
+def _steer(hunt: Hunt, conditions: Iterable[Condition], ties: bool = False) -> None:
+    ledger = hunt.ledger
+
+    def done(condition: Condition) -> bool:
+        return ledger.sides(condition) == 2 and (not ties or ledger.tied(condition))
+
+    waiting = (
+        it
+        for it in conditions
+        if it.compares and it in ledger.seen and not done(it) and it not in hunt.steered
+    )
+    for condition in islice(waiting, _MOST_STEERED):
+        hunt.steered.add(condition)
+        steer(hunt, condition, lambda: done(condition))  # noqa: B023 (called before the next turn)
+
+
+def _wander(hunt: Hunt, places: Sequence[tuple[Space, Point]]) -> None:
+    """At random, from the attempts that got furthest."""
+    rng = random.Random(1)
+    for turn in range(_WANDERS if places else 0):
+        if hunt.over or not (hunt.ledger.unreached() or any(hunt.ledger.one_way())):
+            return
+        starts = [
+            (it.scene.space, it.scene.point)
+            for it in hunt.promising
+            if it.scene.space and it.scene.point and not it.scene.plan.sample
+        ]
+        space, point = rng.choice([*places, *(it for it in starts if not it[0].pinned)])
+        scene = space.whole(launches.wander(point, rng))
+        draws = [Draw(), *islice(data.ordinary(scene.plan, hunt.edit), 30)] if scene else [Draw()]
+        hunt.run(scene, rng.choice(draws).but(seed=turn))
+
+
+def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
+    """The data that a spec gives may leave a condition one way. Agreement on other data is evidence too."""
+    for scene in scenes if hunt.ledger.lacking else ():
+        plan = scene.plan
+        given = [
+            name
+            for name, it in plan.after.buffers.items()
+            if not it.free and is_float(plan.layouts[name][0].planes[0].dtype)
+        ]
+        before, after = (
+            replace(
+                side,
+                buffers={
+                    name: replace(it, fill=None, source=None, data=None) if name in given else it
+                    for name, it in side.buffers.items()
+                },
+            )
+            for side in (plan.before, plan.after)
+        )
+        freed = scene.but(before=before, after=after)
+        for draw in (Draw(), *data.ordinary(freed.plan, hunt.edit)) if given else ():
+            if hunt.ledger.unreached() or any(hunt.ledger.one_way()) or draw == Draw():
+                hunt.run(freed, draw, permitted=False)
+        hunt.poke()

@@ -1,0 +1,289 @@
+"""Run a kernel's cases, search for a difference, and record what was seen."""
+
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from msgspec.structs import replace as replace_fields
+
+from kernpatch.model.verdict import CaseResult, Measures, Witness
+from kernpatch.validate.backends.protocol import Line, Unsupported
+from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.machine import Machine, describe
+from kernpatch.validate.cases.program import VERSIONS, Version
+from kernpatch.validate.compile import pairing
+from kernpatch.validate.compile.edit import no_edit
+from kernpatch.validate.compile.stage import Compiled
+from kernpatch.validate.infer.probe import GENEROUS
+from kernpatch.validate.infer.stage import Cases
+from kernpatch.validate.judge import texels
+from kernpatch.validate.judge.case import CaseRun, Finding, run_case
+from kernpatch.validate.judge.hunt import gaps
+from kernpatch.validate.judge.hunt.loop import Hunt
+from kernpatch.validate.judge.hunt.schedule import hunt_for_difference
+from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
+from kernpatch.validate.judge.rules import decide
+from kernpatch.validate.judge.shrink import shrunk
+from kernpatch.validate.judge.trial import SYNTHETIC, Bench
+from kernpatch.validate.judge.witness import witness_of
+from kernpatch.validate.observation import Observation, spell_lines
+from kernpatch.validate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Observed:
+    """All that is known of one kernel, but for its verdict."""
+
+    observations: Sequence[Observation]
+    cases: Sequence[CaseResult] = ()  # their verdicts are yet to be given
+    references: Mapping[str, str | None] = field(default_factory=dict)  # by case
+    met: frozenset[Hashable] = frozenset()  # the demands that its runs answer for other instantiations
+    witness: Witness | None = None
+    notes: Sequence[str] = ()
+
+
+def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
+    compiled = cases.compiled
+    bench = Bench.of(compiled, machine, settings)
+    with np.errstate(all="ignore"):
+        runs = list(_run_cases(bench, cases))
+        findings = [finding for run in runs for finding in run.findings]
+        basis = _basis(runs)
+        hunt = Hunt(bench, compiled.edit or no_edit(), basis, cases.deadline)
+        corrected = any(run.saw("corrected") for run in runs)
+        if not (compiled.unchanged or any(it.sight.kind in WRONG and not corrected for it in findings)):
+            hunt_for_difference(hunt, cases, runs)
+        findings = [
+            it for found in (*findings, *hunt.findings.values()) if (it := _at_the_site(bench, basis, found))
+        ]
+        if compiled.alone:
+            findings = _alone(cases, findings)
+        sources = {_observation(finding, finding in hunt.findings.values()): finding for finding in findings}
+        observations = [*sources, *([compiled.alone] if compiled.alone else ())]
+        if decide(observations)[1].kind not in WRONG:
+            observations += _gaps(bench, cases, runs, hunt)
+        witness = _witness(bench, compiled, basis, observations, sources)
+    results = [
+        CaseResult(run.scene.plan.name, "skipped", run.scene.plan.size, run.before, run.after) for run in runs
+    ]
+    if compiled.alone:
+        results = [replace(it, before=Measures()) for it in results]
+    references = {run.scene.plan.name: run.reference for run in runs}
+    met = gaps.met(hunt.ledger) | {line for line, ran in _lines(compiled, runs, hunt) if ran}
+    return Observed(
+        observations, results, references, frozenset(met), witness, list(_notes(bench, cases, runs, hunt))
+    )
+
+
+def _run_cases(bench: Bench, cases: Cases) -> Iterator[CaseRun]:
+    wrong = False
+    for index, scene in enumerate(cases.scenes):
+        plan, now = scene.plan, time.monotonic()
+        if plan.inferred and index and (wrong or now > cases.deadline):
+            return
+        share = (cases.deadline - now) / (len(cases.scenes) - index + 0.5)
+        try:
+            run = run_case(bench, scene, now + share, measured=not wrong)
+        except Unsupported as problem:
+            sight = Sight("unsupported" if plan.inferred else "unrunnable", str(problem))
+            run = CaseRun(scene, [Finding(sight, scene, Draw())])
+        yield run
+        guessed = scene.point and scene.point.geometry.instead_of
+        wrong |= run.saw("fault", "differs") and not (plan.expect or plan.reference or guessed)
+        if run.hung:
+            return
+
+
+def _basis(runs: Sequence[CaseRun]) -> Basis:
+    first = next((run.basis for run in runs if run.basis.scales), Basis())
+    return replace(first, exact=all(run.basis.exact for run in runs))
+
+
+def _at_the_site(bench: Bench, basis: Basis, finding: Finding) -> Finding | None:
+    """A scalar that the host gives as a constant keeps that value, so what other values showed is tried with it."""
+    space, point = finding.scene.space, finding.scene.point
+    if not (space and point and (geometry := point.geometry.instead_of)) or finding.sight.kind not in (
+        *WRONG,
+        "unusual",
+    ):
+        return finding
+    values = {
+        name: point.values.get(name, (*it.choices, 2)[0])
+        for name, it in geometry.variables.items()
+        if it.role != "stride"
+    }
+    real = replace(point, geometry=geometry, values=values, budget=GENEROUS)
+    try:
+        if scene := space.whole(real) or space.part(real):
+            sight = look(bench.trial(scene.plan, finding.draw), basis)
+            if sight.kind in WRONG:
+                return replace(
+                    finding, scene=scene, sight=replace(sight, kind="unusual") if finding.unusual else sight
+                )
+            if sight.kind in ("same", "rounding") and not scene.plan.sample and finding.sight.kind != "worse":
+                return None
+    except Unsupported:
+        pass
+    reason = f"the host's constant sizes cannot be run here, and with others {finding.reason}"
+    return None if finding.unusual else Finding(Sight("gap", reason), finding.scene, Draw())
+
+
+def _alone(cases: Cases, findings: Sequence[Finding]) -> list[Finding]:
+    """With no original, any fault is the kernel's own, unless a guessed launch may have caused it."""
+    racing = [
+        Finding(Sight("unclear", fault=footprint.faults[0]), scene, Draw())
+        for _, space, footprint in cases.faulty
+        if not footprint.stopped and (scene := space.whole(footprint.point))
+    ]
+    clean = any(it.sight.kind == "same" for it in findings)
+    kept = []
+    for finding in (*findings, *racing):
+        fault, point = finding.sight.fault, finding.scene.point
+        if fault is None:
+            kept.append(finding)
+        elif point is None or not (
+            point.geometry.guessed or finding.draw != Draw() or (point.fills and clean)
+        ):
+            kept.append(replace(finding, sight=Sight("fault", describe(fault), fault=fault)))
+        elif not clean:
+            kept.append(
+                replace(
+                    finding, sight=Sight("gap", f"it faults on a launch that is a guess: {describe(fault)}")
+                )
+            )
+    return kept
+
+
+def _observation(finding: Finding, hunted: bool) -> Observation:
+    plan = finding.scene.plan
+    reason = finding.reason
+    if finding.unusual:
+        reason = f"with {finding.unusual}, which the original does not provide for, {finding.sight.reason}"
+    return Observation(
+        finding.sight.kind, reason, plan.name, by_design=hunted or bool(plan.expect or plan.reference)
+    )
+
+
+def _lines(
+    compiled: Compiled, runs: Sequence[CaseRun], hunt: Hunt
+) -> Iterator[tuple[tuple[Version, Line], bool]]:
+    """Each changed line, and whether it ran."""
+    reached = compiled.target.reached
+    for version, changes in zip(VERSIONS, (reached.before, reached.after), strict=True):
+        executed = hunt.executed[version].union(*(run.executed.get(version, ()) for run in runs))
+        if compiled.before is not compiled.after and (
+            version == "after" or not any(run.saw("mended") for run in runs)
+        ):
+            yield from (((version, it.line), bool(it.evidence & executed)) for it in changes if it.evidence)
+
+
+def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> Iterator[Observation]:
+    compiled, edit = cases.compiled, hunt.edit
+    compared = [run for run in runs if run.saw("same", "rounding", "better", "differs")]
+    if not (compared or any(run.saw("mended", "corrected") for run in runs)):
+        if compiled.alone:
+            yield Observation("gap", next((it.reason for run in runs for it in run.findings), None))
+        return
+    reasons = []
+    if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
+        reasons.append("a case did not end, so that others were not run")
+    if not (hunt.wrote or any(run.wrote for run in runs)) and (compiled.alone or not compiled.unchanged):
+        reasons.append(
+            "neither version writes a finite output; "
+            "a spec would have to state `args` and a launch that make it work"
+        )
+    if not compared and all(run.scene.point and run.scene.point.geometry.guessed for run in runs):
+        reasons.append(
+            "the original faults in every case, and the launch is a guess; a spec would have to state it"
+        )
+    if compiled.relaunched and (problem := pairing.other_buffers(compiled.before, compiled.target.sites)):
+        reasons.append(problem)
+    if narrowed := edit.narrowed:
+        place = f"{spell_lines([narrowed.line])}: " if narrowed.line else ""
+        reasons.append(f"{place}{narrowed.what}, and no run can show that its values always fit")
+    if edit.weakened:
+        reasons.append(f"{edit.weakened}, and no run here can show that this is safe")
+    if compared and not compiled.unchanged and texels.are_hidden(bench, (run.scene.plan for run in compared)):
+        reasons.append(
+            "its results are the same with other synthetic textures; "
+            "a spec would have to state `args` with which the texels matter"
+        )
+    yield from (Observation("gap", reason) for reason in reasons)
+    if not (hunt.ledger.ran or hunt.basis.exact) and any(run.work is None for run in runs):
+        return  # the CPU cannot run it; the changed bits show that the change ran, though not that all of it did
+    for (version, line), ran in _lines(compiled, runs, hunt):
+        if not ran:
+            reason = (
+                f"changed lines were never reached: {spell_lines([line])}; a spec needs a case that runs them"
+            )
+            yield Observation("gap", reason, demand=(version, line))
+    mended = not compared  # the original may have stopped before its changed code
+    found = gaps.gaps(hunt.ledger, cases.scenes, searched=not hunt.over)
+    yield from (it for it in found if not (mended and isinstance(it.demand, tuple) and "before" in it.demand))
+
+
+def _witness(
+    bench: Bench,
+    compiled: Compiled,
+    basis: Basis,
+    observations: Sequence[Observation],
+    sources: Mapping[Observation, Finding],
+) -> Witness | None:
+    deciding = decide(observations)[1]
+    if deciding.kind not in WRONG or decide(observations)[0] == "equivalent":
+        deciding = next((it for it in observations if it.kind == "unusual"), Observation("same"))
+    if deciding not in sources or deciding.kind == "same":
+        return None
+    target = compiled.target
+    finding = sources[deciding] if compiled.alone else shrunk(bench, basis, sources[deciding])
+    own = (target.reached.defined_in, target.reached.line)
+    sites = (
+        [(it.after.document.path, it.after.node.line) for it in target.sites if it.changed]
+        if compiled.relaunched
+        else []
+    )
+    lines = [
+        *dict.fromkeys(
+            (
+                *(it.line for it in target.reached.after),
+                *sites,
+                *(it.line for it in target.reached.before),
+                own,
+            )
+        )
+    ]
+    entry = replace_fields(target.entry, kernel=target.ref.name, file=target.ref.path)
+    return witness_of(bench, finding, entry, lines)
+
+
+def _notes(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> Iterator[str]:
+    def names(chosen: Sequence[CaseRun]) -> str:
+        return ", ".join(f"`{run.scene.plan.name}`" for run in chosen)
+
+    yield from cases.notes
+    yield from [SYNTHETIC] * bench.synthetic
+    faults = {
+        fault.kind: (fault, run.scene.plan.name) for run in reversed(runs) for fault in run.original_faults
+    }
+    faults = {**{it.faults[0].kind: (it.faults[0], name) for name, _, it in reversed(cases.faulty)}, **faults}
+    for fault, case in () if cases.compiled.alone else faults.values():
+        yield f"the original faults in case `{case}`: {describe(fault)}"
+    if any(run.reference == "tolerance" for run in runs):
+        yield f"a tolerance decided, as there is no high-precision twin: {bench.twin_problem}"
+    if "mended" in hunt.findings or any(
+        run.saw("mended") and not (run.scene.plan.expect or run.scene.plan.reference) for run in runs
+    ):
+        yield "where the original faults, only an `expect` or a `reference` could check the patched values"
+    for run in runs:
+        yield from (
+            f"not run: case `{run.scene.plan.name}`: {it.reason}"
+            for it in run.findings
+            if it.sight.kind == "unsupported"
+        )
+    if unchecked := [run for run in runs if run.work is None and run.executed]:
+        yield f"run on the GPU alone, without the CPU's checks: {names(unchecked)}"
+    if short := [run for run in runs if run.cut_short]:
+        yield f"the time budget left fewer input families or seeds for: {names(short)}"
+    if hunt.late:
+        yield f"the time budget ended the search for a difference after {hunt.attempts} inputs (`seconds`)"

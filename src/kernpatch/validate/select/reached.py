@@ -1,0 +1,50 @@
+"""What a change means for one kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernpatch.validate.cuda.types import KernelRef, Line
+
+
+@dataclass(frozen=True)
+class ChangedLine:
+    """A changed line that is compiled into the kernel. It ran if any line of `evidence` did."""
+
+    line: Line
+    evidence: frozenset[Line]  # empty if it makes no code anywhere
+
+
+@dataclass(frozen=True)
+class Reached:
+    """One instantiation of a kernel, and what changed for it."""
+
+    ref: KernelRef
+    defined_in: str
+    line: int
+    status: Literal["changed", "new", "removed"] = "changed"
+    launch_changed: bool = False  # a `<<<...>>>` launch, or something that feeds it
+    after: tuple[ChangedLine, ...] = ()
+    before: tuple[ChangedLine, ...] = ()  # deleted lines; their evidence is in the original's binary
+    uncompiled: tuple[Line, ...] = ()  # changed lines of this kernel that nothing compiles
+    guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
+    before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
+    partial: bool = False  # the template has more instantiations than were followed
+    # The lines of the statements that differ, in each version, with their words.
+    edited_before: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
+    edited_after: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """Changed device code that is compiled into no kernel."""
+
+    path: str
+    lines: tuple[int, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Reach:
+    kernels: list[Reached]
+    unreached: list[Unreached]
