@@ -122,9 +122,6 @@ def _observed(
     if alone and alone.kind != "new" and not has_claims(target.entry):
         return head, Observed([alone])
     if compiled.unchanged and not (alone or has_claims(target.entry)):
-        if target.reached.launch_changed and not target.sites:
-            reason = "its launch changed in a way that is not understood; a spec would have to state it, with `before`"
-            return head, Observed([Observation("gap", reason)])
         return head, Observed([Observation("same")])
     cases = infer(compiled, machine, settings)
     if isinstance(cases, NoCases):
@@ -153,6 +150,9 @@ def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
         yield Observation(
             "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
         )
+    stated = any(case.before for case in (target.entry, *target.entry.cases))
+    if not stated and (obscure := target.obscure_launch) and (target.sites or not observed.cases):
+        yield Observation("gap", f"{obscure}; a spec would have to state it, with `before`")
     if reached.partial:
         yield Observation("gap", f"only the first {MOST} instantiations of this template were found")
 

@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 from contextlib import suppress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -77,5 +78,5 @@ class Arena:
 
     def read(self, start: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
         """Small arrays are copied: a view would keep the whole arena and a file descriptor."""
-        found = self.view(start, dtype.itemsize * int(np.prod(shape, dtype=np.int64)))
+        found = self.view(start, dtype.itemsize * prod(shape))
         return (found if found.size > _LARGE else found.copy()).view(dtype).reshape(shape)

@@ -1,11 +1,9 @@
-"""Runs a program with a time limit."""
+"""Programs that a time limit or an interrupt ends."""
 
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO
 
 _running: "set[subprocess.Popen[bytes]]" = set()
 _interrupted = threading.Event()
@@ -23,34 +21,29 @@ def interrupting() -> Iterator[None]:
         _interrupted.clear()
 
 
-def run_program(
-    command: Sequence[str], seconds: float, stdin: IO[bytes] | None = None, descriptors: Sequence[int] = ()
-) -> tuple[int | None, str]:
-    """Its exit status, or None past the limit, and the start of what it printed.
+@contextmanager
+def watched(process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """While a thread waits for it, an interrupt ends the process and is raised in that thread."""
+    _running.add(process)
+    try:
+        if not _interrupted.is_set():
+            yield
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+    finally:
+        _running.discard(process)
 
-    `subprocess.run` would poll for the end, which adds more to a short run than the run takes.
-    """
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(
-            command, stdin=stdin or subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=descriptors
-        )
-        late = threading.Event()
 
-        def stop() -> None:
-            late.set()
-            process.kill()
-
-        timer = threading.Timer(seconds, stop)
-        timer.daemon = True
+def run_program(command: Sequence[str], seconds: float, text: str) -> tuple[int | None, str]:
+    """Give it `text`. Its exit status, or None past the limit, and what it printed."""
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as process:
         try:
-            _running.add(process)
-            timer.start()
-            status = None if _interrupted.is_set() else process.wait()
-            if _interrupted.is_set():
-                raise KeyboardInterrupt
+            with watched(process):
+                log, _ = process.communicate(text.encode(), seconds)
+        except subprocess.TimeoutExpired:
+            return None, ""
         finally:
-            _running.discard(process)
-            timer.cancel()
             process.kill()
-        log.seek(0)
-        return None if late.is_set() else status, log.read(1 << 16).decode(errors="replace").strip()
+    return process.returncode, log.decode(errors="replace").strip()

@@ -6,8 +6,18 @@ from dataclasses import dataclass
 
 from kernpatch.validate.backends.protocol import UNORDERED, Instruments, Line, Spot
 from kernpatch.validate.backends.ptx.graph import Atom, Op
+from kernpatch.validate.backends.ptx.model import Form
 from kernpatch.validate.cases.program import VERSIONS, Program, Version
-from kernpatch.validate.compile.flow import Flow, Inputs, flow_of, is_floating, true_on, unmatched
+from kernpatch.validate.compile.flow import (
+    Flow,
+    Inputs,
+    bits,
+    flow_of,
+    is_floating,
+    steps,
+    true_on,
+    unmatched,
+)
 from kernpatch.validate.compile.narrowing import Narrowing, narrowing
 from kernpatch.validate.compile.provisions import Provisions, provisions
 
@@ -119,7 +129,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
             _rounds(op) or op in flow.internal or (op.form.name == "mov" and is_floating(op))
             for flow, op in roots
         ),
-        any(_resizes(op) for side in sides for op in side.changed if op not in side.flow.internal),
+        _resizing(old) != _resizing(new),
         narrowing(programs["before"], old.flow, programs["after"], new.flow, new.changed),
         narrowing(programs["after"], new.flow, programs["before"], old.flow, old.changed) is not None,
         _weakened(old.flow, new.flow),
@@ -166,7 +176,7 @@ def _conditions(side: _Side) -> Iterator[Condition]:
         holds, line = true_on(op), flow.line(op)
         if holds is None or line is None or op in flow.internal or op in flow.asserting:
             continue
-        compares = op.form.name in _COMPARING
+        compares = op.form.name in _COMPARING or steps(op)
         if op not in changed and op not in side.around:
             others += compares
             if not compares or side.version == "before" or others > _MOST_WATCHED:
@@ -187,12 +197,12 @@ def _conditions(side: _Side) -> Iterator[Condition]:
             compares,
             is_floating(op) and compares,
             op in looping,
-            op.form.name in ("min", "max") and op.form.name,
+            op.form.name not in ("setp", "set") and op.form.name,
         )
         constants = repr(flow.numbers(op)) if compares and any(name[0] == "*" for name in inputs) else ""
         copies[line, min(holds, whole ^ holds), inputs, (kind, constants)].append(op)
     for (line, holds, inputs, _), ops in copies.items():
-        compares = ops[0].form.name in _COMPARING
+        compares = ops[0].form.name in _COMPARING or steps(ops[0])
         yield Condition(
             side.version,
             line,
@@ -202,7 +212,7 @@ def _conditions(side: _Side) -> Iterator[Condition]:
             compares and is_floating(ops[0]),
             compares and ops[0].form.name != "testp",
             ops[0] in looping,
-            any(op in changed and op.form.name != "abs" for op in ops),
+            any(op in changed and op.form.name not in ("abs", "cvt") for op in ops),
             any(op in side.around for op in ops),
             any(op in side.roots and op in changed for op in ops),
         )
@@ -255,9 +265,14 @@ def _rounds(op: Op) -> bool:
     return all("f" in type_ for type_ in op.form.types or ["b"]) and op.form.name not in _NOT_ROUNDING
 
 
-def _resizes(op: Op) -> bool:
-    wide = "wide" in op.form or op.form.name == "cvt" or any(it[1:] == "64" for it in op.form.types)
-    return wide and not is_floating(op) and op.form.name not in ("ld", "st", "cvta", "mov")
+def _resizing(side: _Side) -> set[Form]:
+    """The kinds of changed instruction that widen, narrow or multiply 64-bit integers."""
+    return {
+        op.form
+        for op in side.changed
+        if not (is_floating(op) or op in side.flow.internal)
+        if op.form.name == "cvt" or (op.form.name in ("mul", "mad", "setp", "div", "rem") and bits(op) == 64)
+    }
 
 
 def _weakened(before: Flow, after: Flow) -> str | None:

@@ -88,12 +88,17 @@ def bits(op: Op) -> int:
     return TYPE_BITS.get(op.form.types[0], 0) * (1 + ("wide" in op.form)) if op.form.types else 0
 
 
+def steps(op: Op) -> bool:
+    """Whether it rounds to a whole number."""
+    return op.form.name == "cvt" and bool(op.form.pick("rni|rzi|rmi|rpi"))
+
+
 def true_on(op: Op) -> int | None:
     """The outcomes on which a condition holds, as the CPU backend watches it. None if it is no condition."""
     name = op.form.name
     if name in ("setp", "set"):
         return next(_TRUE_ON[word] for word in op.form.modifiers if word in _TRUE_ON)
-    if name in ("min", "max", "abs"):
+    if name in ("min", "max", "abs") or steps(op):
         return LESS
     on_predicate = name in ("selp", "testp") or (name in ("and", "or", "xor") and op.form.types == ("pred",))
     return GREATER if on_predicate or (name == "bra" and op.guard) else None

@@ -202,6 +202,8 @@ class Prober:
         key = _axis(point.geometry, axis)
         if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
             some, more = run(23), run(41)
+            if some is None or more is None:  # so many blocks reach too far for a probe
+                self._unguarded[key] = True
             if some is None or more is None or more.stopped:
                 return run(free)
             self._unguarded[key] = some.extents != more.extents

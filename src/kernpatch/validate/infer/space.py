@@ -18,6 +18,7 @@ from kernpatch.validate.infer.probe import Footprint, Point, Prober
 from kernpatch.validate.infer.search import repaired
 
 SAMPLE = 6  # blocks, of a launch that is too large to run whole
+_SAMPLE_WORK = 8_000_000  # instructions
 _MEASURED = 1031  # the size at which the growth of a grid is measured
 
 
@@ -101,8 +102,43 @@ class Space:
         old = self.prober.side(point, "before")
         if old and loose:
             old = replace(old, grid=self._covering(point, old.grid, loose))
-        scene = old and self._scene(point, old, {})
-        return scene.sampled() if scene else None
+        scene = self._scene(point, old, {}) if old else None
+        if scene is None:
+            return None
+        plan = scene.plan
+        refused = [
+            program.refusal(getattr(plan, version)) for version, program in self.prober.programs.items()
+        ]
+        blocks = [
+            math.prod(side.grid)
+            for side, reason in zip((plan.before, plan.after), refused, strict=True)
+            if not reason
+        ]
+        return (
+            scene.sampled()
+            if blocks and self._work(point) * SAMPLE <= _SAMPLE_WORK * max(min(blocks), SAMPLE)
+            else None
+        )
+
+    def _work(self, point: Point) -> float:
+        """Of the whole launch, if it goes on growing with each size as it does among small ones."""
+        base = self.prober.probe(self.least(point, {}))
+        first = base.work if base else 1
+        work = float(first)
+        for name in point.geometry.named("size"):
+            if base and point.values[name] > base.point.values[name]:
+                longer = (
+                    self.prober.probe(self.least(point, {name: it})) for it in (_MEASURED, _MEASURED // 8)
+                )
+                found = next((it for it in longer if it and not it.stopped), None)
+                if found is None or found.work > 1.1 * first:
+                    rate = (
+                        found.work / max(first, 1) / found.point.values[name]
+                        if found
+                        else 1 / max(base.point.values[name], 1)
+                    )
+                    work *= max(rate * point.values[name], 1)
+        return work
 
     def scene(self, point: Point) -> Scene | None:
         """Whole if that is cheap."""

@@ -24,7 +24,7 @@ SYNTHETIC = (
     "a synthetic texture stood in: addressing and filtering modes are not modelled, "
     "and no kernel time or register count is given"
 )
-_SAMPLE_SECONDS = 0.5
+_SAMPLE_SECONDS = 0.3
 _WORKING_BYTES = 64  # for each value, while errors are measured in float64
 
 

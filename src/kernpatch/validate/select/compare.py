@@ -14,7 +14,7 @@ from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef, Line
 from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
-from kernpatch.validate.select.launch import launch_text
+from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.reached import ChangedLine, Reached
 
 T = TypeVar("T")
@@ -142,8 +142,8 @@ def changes(
         status="changed" if old and new else "new" if new else "removed",
     )
     if old and new:
-        moved = launch_text(old[0], old[1].kernel) != launch_text(new[0], new[1].kernel)
-        reached = replace(reached, launch_changed=moved)
+        moved = refed(*(launch_text(unit, cut.kernel) for unit, cut in (old, new)))
+        reached = replace(reached, launch_changed=moved is not None, refed=moved or frozenset())
     result = comparison.examine(reached, comparison.pair(old[0] if old else None, new[0] if new else None))
     reached = result.reached
     # An overload that the kernel does not call matters only if nothing else changed.

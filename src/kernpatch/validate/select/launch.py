@@ -1,25 +1,50 @@
-"""The text of a kernel's launches, with what feeds them, for telling whether a change touched one."""
+"""The host code that feeds a kernel's launches, for telling whether a change may have touched one."""
+
+from collections.abc import Iterator
 
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
-from kernpatch.validate.cuda.source.tokens import outermost, statements, words
+from kernpatch.validate.cuda.source.tokens import Tokens, is_name, outermost, statements, text_at, words
 from kernpatch.validate.cuda.source.unit import Unit
 
+Feed = tuple[str, tuple[str, ...]]  # a name, and words that give it its value; no name for the launch itself
+_TYPES = ("int", "const", "float", "dim3", "auto")
+_SETTING = ("=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "++", "--")
 
-def launch_text(unit: Unit, kernel: Declaration) -> list[tuple[str, ...]]:
-    text = []
+
+def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
+    text: list[Feed] = []
     for user in unit.users(kernel.name):
         if user.kind == "function" and user.body_at is not None and not user.is_kernel:
             parts = [user.tokens[start:end] for start, end in statements(user.tokens, user.body_at + 1)]
             names: set[str] = set()
             for part in reversed(parts):
                 used = names_used(part)
-                stop = next((at for at in outermost(part) if part[at].text[-1] in "=(" and at), 0)
-                sets = part[0].text not in ("if", "for", "while") and not names.isdisjoint(
-                    words(part[:stop])[-3:]
-                )
-                if kernel.name in used or sets:
-                    text.append(words(part))
-                    names |= {name for name in used if name not in ("int", "const", "float", "dim3", "auto")}
-            constants = (d for name in sorted(names) for d in unit.index.get(name) if d.kind == "variable")
-            text += [words(constant.tokens) for constant in constants]
+                if feeds := [("", words(part))] * (kernel.name in used) or list(_settings(part, names)):
+                    text += feeds
+                    names |= used.difference(_TYPES)
+                    text += [
+                        (feeds[0][0], words(it.tokens)) for it in _definitions(unit, used - {kernel.name})
+                    ]
     return text
+
+
+def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
+    """The names that it sets, each with the statement less the type of a declaration."""
+    controls = statement[0].text in ("if", "else", "for", "while")
+    first = next((at for at in outermost(statement) if statement[at].text in "({" and at), 0)
+    for at, token in enumerate(statement):
+        target = at + 2 if text_at(statement, at + 1) == "." else at
+        built = at + 1 == first and at and is_name(statement[at - 1].text) and not controls
+        if token.text in names and (text_at(statement, target + 1) in _SETTING or built):
+            yield token.text, words(statement[0 if controls else at :])
+
+
+def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> list[Declaration]:
+    """The constants and the host's helpers that they name."""
+    found = (it for name in sorted(names) for it in unit.index.get(name))
+    return [it for it in found if it.kind == "variable" or (it.kind == "function" and not it.is_kernel)]
+
+
+def refed(old: list[Feed], new: list[Feed]) -> frozenset[str] | None:
+    """The variables that are now computed in another way. None if nothing changed."""
+    return None if old == new else frozenset(name for name, _ in set(old) ^ set(new) if name)

@@ -23,7 +23,7 @@ from kernpatch.validate.cuda.types import (
 from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, located
 from kernpatch.validate.select.diff import Side, holds
 from kernpatch.validate.select.evidence import Site
-from kernpatch.validate.select.launch import launch_text
+from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _ALIKE = 0.7  # of their tokens
@@ -208,12 +208,19 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         return None
     old, new = before.unit.kernels[ref.name], after.unit.kernels[ref.name]
     had, (has, guessed, partial) = _arguments(before.unit, old)[0], _arguments(after.unit, new)
-    moved = launch_text(before.unit, old) != launch_text(after.unit, new)
+    names = refed(launch_text(before.unit, old), launch_text(after.unit, new))
+    moved = names is not None
 
     def touched(arguments: str) -> bool:
         return pair.touches(before.unit.cut(old, lex(arguments)), after.unit.cut(new, lex(arguments)))
 
-    reached = replace(located(ref, after.unit, new), launch_changed=moved, guessed=guessed, partial=partial)
+    reached = replace(
+        located(ref, after.unit, new),
+        launch_changed=moved,
+        refed=names or frozenset(),
+        guessed=guessed,
+        partial=partial,
+    )
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
     found = [
         replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))

@@ -24,6 +24,9 @@ class Reached:
     line: int
     status: Literal["changed", "new", "removed"] = "changed"
     launch_changed: bool = False  # a `<<<...>>>` launch, or something that feeds it
+    refed: frozenset[str] = (
+        frozenset()
+    )  # the host's variables on the way to it that are computed in another way
     after: tuple[ChangedLine, ...] = ()
     before: tuple[ChangedLine, ...] = ()  # deleted lines; their evidence is in the original's binary
     uncompiled: tuple[Line, ...] = ()  # changed lines of this kernel that nothing compiles

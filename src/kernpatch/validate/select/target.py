@@ -94,6 +94,26 @@ class Target:
         return (self.change.before, self.before_ref) if version == "before" else (self.change.after, self.ref)
 
     @property
+    def obscure_launch(self) -> str | None:
+        """Why a change to its launch cannot be followed."""
+        if self.reached.launch_changed and not self.sites:
+            return "its launch changed in a way that is not understood"
+        for site in self.sites if self.reached.refed else ():
+            old, new = (
+                {
+                    name
+                    for it in (*(it.grid or ()), *(it.block or ()), it.shared)
+                    if it
+                    for name in it.variables
+                }
+                for it in (site.before, site.after)
+            )
+            passed = {name for it in site.after.arguments or () if it.value for name in it.value.variables}
+            if opaque := (old & new & self.reached.refed) - passed:
+                return f"the launch at {site.place} computes `{min(opaque)}` in another way, which is not understood"
+        return None
+
+    @property
     def still_launched(self) -> bool:
         return bool(launches_of(self.change.after.project, plain_name(self.ref)))
 

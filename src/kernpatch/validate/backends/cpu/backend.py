@@ -16,6 +16,7 @@ from kernpatch.validate.backends.cpu.compiler import Compiler
 from kernpatch.validate.backends.cpu.faults import explain, undefined
 from kernpatch.validate.backends.cpu.job import POISONS, Attempt, Mode
 from kernpatch.validate.backends.cpu.program import Program
+from kernpatch.validate.backends.cpu.runners import Runners
 from kernpatch.validate.backends.cpu.structures import What
 from kernpatch.validate.backends.cpu.translate import translate
 from kernpatch.validate.backends.launching import buffers_of, refusal, too_much_shared
@@ -24,7 +25,7 @@ from kernpatch.validate.cores import cores
 
 MAX_TWIN_SHARED = 1 << 20
 MAX_RESIDENT_BLOCKS = 264
-_ONE_WORKER = 4096  # threads; a search makes many such runs, and a second worker costs more than it saves
+_ONE_WORKER = 512  # threads; for so few, a second worker seldom saves what it costs
 PROBE_BYTES = 256 << 20
 
 
@@ -36,6 +37,7 @@ class CpuBackend:
         self._workers = workers or cores()
         self.device = f"{platform.machine()} CPU, {self._workers} core{'s' * (self._workers > 1)}"
         self._compiler = Compiler(cache)
+        self._runners = Runners()
         self._prepared = lru_cache(maxsize=64)(self._prepare)
         self._starting = threading.Thread(target=self._build_runner)
         self._starting.start()
@@ -57,7 +59,7 @@ class CpuBackend:
             unwritten = {name: np.zeros(data.shape, bool) for name, data in buffers.items()}
             return Run(buffers, [fault], frozenset(), unwritten, 0, 0.0)
         small = prod(launch.grid) * prod(launch.block) <= _ONE_WORKER
-        attempt = self._settle(launch, Mode(1 if small and launch.watch else self._workers))
+        attempt = self._settle(launch, Mode(1 if small else self._workers))
         faults, contents = explain(attempt), attempt.contents()
         if launch.thorough and (attempt.job.undefined or attempt.program.unset is not None) and not faults:
             other = self._settle(replace(launch, watch=False), replace(attempt.mode, poison=POISONS[1]))
@@ -115,7 +117,7 @@ class CpuBackend:
             mode = replace(mode, together=True)
         while True:
             attempt = Attempt(program, launch, mode)
-            attempt.run(self._compiler.runner(), kernel)
+            attempt.run(self._runners, self._compiler.runner(), kernel)
             reports = attempt.reports
             if attempt.job.retrack:
                 program.tracked.add(attempt.job.retrack)
@@ -137,4 +139,5 @@ class CpuBackend:
 
     def close(self) -> None:
         self._starting.join()
+        self._runners.close()
         self._prepared.cache_clear()

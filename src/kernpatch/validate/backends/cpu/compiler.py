@@ -91,9 +91,8 @@ class Compiler:
             platform.machine(),
             os.uname().release,
         )
-        self._salt = repr(identity).encode() + b"".join(
-            path.read_bytes() for path in sorted(RUNTIME.glob("*.[ch]"))
-        )
+        runtime = b"".join(path.read_bytes() for path in sorted(RUNTIME.glob("*.[ch]")))
+        self._salt = hashlib.sha256(repr(identity).encode() + runtime).digest()
 
     def runner(self) -> Path:
         try:
@@ -144,10 +143,7 @@ class Compiler:
         return True
 
     def _compile(self, source: str, arguments: Sequence[str]) -> None:
-        with tempfile.TemporaryFile() as text:
-            text.write(source.encode())
-            text.seek(0)
-            status, log = run_program([*self._command, f"-I{RUNTIME}", *arguments], COMPILE_SECONDS, text)
+        status, log = run_program([*self._command, f"-I{RUNTIME}", *arguments], COMPILE_SECONDS, source)
         if status is None:
             raise Unsupported(f"the C compiler took more than {COMPILE_SECONDS} s over the kernel")
         if status and (full := next((x for x in map(os.strerror, _FULL) if x in log), None)):

@@ -18,6 +18,10 @@ def watch(
         return f"WATCH({slot}, {names.read(operands[3], 'pred')}, 0)", ""
     if form.name == "testp" or (form.name in ("and", "or", "xor") and form.type == "pred"):
         return "", f"WATCH({slot}, {names.read(operands[0], 'pred')}, 0)"
+    if form.name == "cvt" and (mode := form.pick("rni|rzi|rmi|rpi")):  # how far from where it steps
+        value = decode(form, form.type, names.read(operands[1], form.type, hides_nan=True))
+        value = f"((f64){value} + {0.5 * (mode == 'rni')})"
+        return f"WATCH({slot}, {value}, __builtin_rint({value}))", ""
     if form.name not in (*_SIGNS, *_PAIRS):
         return "", ""
     inputs = [names.read(it, form.type, hides_nan=True) for it in operands[1 : 2 + (form.name in _PAIRS)]]

@@ -20,9 +20,9 @@ from kernpatch.validate.backends.cpu.layout import (
     RESERVED_SHARED,
 )
 from kernpatch.validate.backends.cpu.program import Program
+from kernpatch.validate.backends.cpu.runners import Runners
 from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, SEEN, STORE, Job, Region, Report, State
 from kernpatch.validate.backends.launching import argument_bytes, buffers_of, find_symbol
-from kernpatch.validate.backends.processes import run_program
 from kernpatch.validate.backends.protocol import (
     GREATER,
     LESS,
@@ -123,6 +123,7 @@ class Attempt:
             workers=prod(launch.grid) if self.mode.together else min(self.mode.workers, prod(launch.grid)),
             stack=2 * ((program.frame_bytes + depth + (20 << 10)) // 64 * 64),
             nanoseconds=int(min(launch.seconds, 1e9) * 1e9),
+            patience=int(min(30 + 20 * launch.seconds, 1e6)),
             together=self.mode.together,
             has_fence="fence" in program.features,
             has_swap="swap" in program.features,
@@ -155,27 +156,21 @@ class Attempt:
         ]
         return job
 
-    def run(self, runner: Path, kernel: Path) -> None:
+    def run(self, runners: Runners, runner: Path, kernel: Path) -> None:
         with self._arena as arena:
             for start, contents in self._contents:
                 arena.write(start, contents)
-            self.crash = self._spawn([str(runner), str(kernel), str(arena.descriptor)])
+            self.crash = self._crash(runners.run(runner, kernel, arena.descriptor))
         self.job = Job.from_buffer_copy(arena.memory)
         self.regions = type(self.regions).from_buffer_copy(arena.memory, self.job.regions)
 
-    def _spawn(self, command: list[str]) -> Fault | None:
-        # The runner keeps its own limit, in processor time. This one is for a runner that is itself stuck.
-        patience = min(30 + 20 * self.launch.seconds, 1e6)
-        try:
-            status, log = run_program(command, patience, descriptors=[self._arena.descriptor])
-        except OSError as error:
-            raise Unsupported(f"cannot start the CPU runner: {error}") from error
-        if status is None:
-            return Fault("hang", f"the kernel did not end within {patience:g} s")
+    def _crash(self, status: int) -> Fault | None:
+        if status == -signal.SIGALRM:
+            return Fault("hang", f"the kernel did not end within {self.job.patience} s")
         if status in (EXIT_NO_MEMORY, -signal.SIGKILL):
             raise Unsupported("the CPU runner ran out of memory")
         if status > 0:
-            raise Unsupported(f"the CPU runner failed: {log}")
+            raise Unsupported("the CPU runner cannot load the compiled kernel")
         if -status in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             raise Unsupported("the CPU runner was interrupted")
         if status < 0:

@@ -46,7 +46,7 @@ class Job(ctypes.Structure):
     _fields_ = [
         ("grid", ctypes.c_uint64 * 3),
         ("block", ctypes.c_uint64 * 3),
-        *_words("dynamic_shared workers stack nanoseconds together has_fence has_swap polls"),
+        *_words("dynamic_shared workers stack nanoseconds patience together has_fence has_swap polls"),
         *_words("shared_grain global_grain"),
         *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
         *_words("zeroed_start zeroed_size watching poke poison seen seen_count sample stores store_room"),

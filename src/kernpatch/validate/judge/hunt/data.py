@@ -101,6 +101,7 @@ def _magnitudes(marks: Sequence[float], buffers: Sequence[str]) -> Iterator[Draw
         Draw(values=(0.0, -0.0), share=0.9),
     )
     yield from (Draw(values=(LARGEST, -LARGEST), share=0.25), Draw(values=(1.0,)), Draw(values=(-1.0,)))
+    yield from (Draw("tied", scale=2.0**-bits) for bits in (2, 4, 7))
     yield from (Draw("scattered", seed) for seed in range(3))
     for name in buffers if len(buffers) > 1 else ():
         yield from (Draw(only=name, scale=1e-6), Draw("negative", only=name))
@@ -111,11 +112,12 @@ def _magnitudes(marks: Sequence[float], buffers: Sequence[str]) -> Iterator[Draw
 
 
 def unusual(plan: Plan, edit: Edit) -> Iterator[Draw]:
-    """One buffer and one kind of value at a time, since each may be provided for or not."""
+    """One kind of value at a time, in each buffer and then in all, since each may be provided for or not."""
     beyond = [it for it in edit.floats if LARGEST < abs(it) < 1e38][:2]
-    for name in free_buffers(plan, edit, floating=True):
+    names = free_buffers(plan, edit, floating=True)
+    for name in (*names, *[None] * (len(names) > 1)):
         for value in (math.nan, -math.inf, math.inf):
-            yield Draw(only=name, values=(value,), share=0.05)
+            yield Draw(only=name, values=(value,), share=0.05 if name else 0.5)
         yield from (Draw(only=name, values=(value,)) for value in (-math.inf, math.nan))
         for value in beyond if f"*{name}" in edit.provisions.beyond else ():
             yield Draw(only=name, values=(value, value * 1.5, value / 1.5), share=0.5)

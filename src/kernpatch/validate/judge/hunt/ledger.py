@@ -70,10 +70,13 @@ class Ledger:
         A loop that has gone round stands for the tests with which the compiler picks among its unrolled copies.
         """
         conditions = self.edit.conditions
-        looped = {(it.version, it.line) for it in conditions if it.repeats and self.sides(it) == 2}
+        looped = [it for it in conditions if it.repeats and self.sides(it) == 2]
         for it in conditions:
-            if it.changed and self.sides(it) == 1 and not (on_launch(it) and (it.version, it.line) in looped):
-                yield it
+            if it.changed and self.sides(it) == 1:
+                data = {name for name in it.inputs if name[0] == "*"}
+                loops = (loop for loop in looped if (loop.version, loop.line) == (it.version, it.line))
+                if it.floating or not any(data <= loop.inputs for loop in loops):
+                    yield it
 
     def unreached(self) -> list[Piece]:
         return [piece for piece in self.edit.pieces if piece not in self.ran]

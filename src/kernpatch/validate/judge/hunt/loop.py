@@ -22,7 +22,7 @@ _MOST_ATTEMPTS = 1500
 _SEEDS = 6  # over which a suspicious error is measured
 _GROSS = 16  # times the original's error; inputs that are aimed at a weakness may well double it
 _GROSS_ULP = 64
-_WHOLE_RUNS = 3  # to confirm what a sample of blocks suggests
+_WHOLE_RUNS = 2  # to confirm what a sample of blocks suggests
 
 
 class Hunt:
@@ -79,9 +79,7 @@ class Hunt:
 
     def _keep(self, finding: Finding, attempt: Attempt, permitted: bool) -> None:
         kind = finding.sight.kind
-        if kind not in ("same", "rounding", "gap") and (
-            what := unprovided(attempt, self.edit.provisions, kind)
-        ):
+        if kind not in ("same", "rounding", "gap") and (what := unprovided(attempt, self.edit, kind)):
             finding = replace(finding, sight=replace(finding.sight, kind="unusual"), unusual=what)
             if kind not in WRONG:
                 finding = replace(finding, sight=Sight("rounding"))
@@ -119,9 +117,15 @@ class Hunt:
                 else scene.space.whole(replace(scene.point, budget=replace(GENEROUS, seconds=LARGE.seconds)))
             )
         if whole:
-            sight = look(self.bench.trial(whole.plan, finding.draw, CHECKED), self.basis, twins=False)
-            self._whole_runs += 1 if sight.kind in WRONG or not self.basis.exact else _WHOLE_RUNS
-            return Finding(sight, whole, finding.draw)
+            self._whole_runs += 1
+            # What the other blocks add may hide it, as in a maximum, unless the ends of the data stand out.
+            for draw in (finding.draw, Draw("descending"), Draw("ascending"))[
+                : 3 if self._whole_runs == 1 else 1
+            ]:
+                sight = look(self.bench.trial(whole.plan, draw, CHECKED), self.basis, twins=False)
+                if sight.kind in WRONG:
+                    return Finding(sight, whole, draw)
+            return Finding(sight, whole, draw) if plan.before != plan.after or not self.basis.exact else None
         alike = (plan.before.grid, plan.before.block) == (plan.after.grid, plan.after.block)
         return finding if alike and self._samples_agree(scene) and self.basis.exact else None
 

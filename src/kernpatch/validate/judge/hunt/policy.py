@@ -3,9 +3,10 @@
 import math
 
 from kernpatch.validate.cases.inputs import LARGEST
-from kernpatch.validate.compile.provisions import Provisions
+from kernpatch.validate.compile.edit import Edit
 from kernpatch.validate.infer.geometry import variables_in
 from kernpatch.validate.infer.probe import Point
+from kernpatch.validate.judge.hunt.data import free_buffers
 from kernpatch.validate.judge.hunt.ledger import Attempt
 from kernpatch.validate.observation import Kind
 
@@ -15,18 +16,20 @@ def fed_by(point: Point, variable: str) -> set[str]:
     return {name for name, text in point.geometry.before.scalars.items() if variable in variables_in(text)}
 
 
-def unprovided(attempt: Attempt, provisions: Provisions, kind: Kind) -> str | None:
+def unprovided(attempt: Attempt, edit: Edit, kind: Kind) -> str | None:
     """What is unusual about the inputs, unless the host gives it or the original provides for it.
 
     `kind` is what the run showed: a clamp provides against a NaN that spreads, not for one that is swallowed.
     """
+    provisions = edit.provisions
     draw, space, point = attempt.draw, attempt.scene.space, attempt.scene.point
     for value in (it for it in draw.values if isinstance(it, float) and not abs(it) <= LARGEST):
         provided = provisions.beyond
         if math.isnan(value):
             provided = provisions.nan | (provisions.clamped if kind == "spoiled" else frozenset())
-        if f"*{draw.only}" not in provided and draw.only not in provided:
-            return f"{'NaN' if math.isnan(value) else f'{value:g}'} in `{draw.only}`"
+        for name in [draw.only] if draw.only else free_buffers(attempt.scene.plan, edit, floating=True):
+            if f"*{name}" not in provided and name not in provided:
+                return f"{'NaN' if math.isnan(value) else f'{value:g}'} in `{name}`"
     for name, value in point.values.items() if point and space else ():
         assert point and space
         variable = point.geometry.variables.get(name)

@@ -8,7 +8,7 @@ from itertools import chain, cycle, islice
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import is_float
 from kernpatch.validate.compile.edit import Condition
-from kernpatch.validate.infer.probe import Point
+from kernpatch.validate.infer.probe import SMALL, Point
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge.case import CaseRun
@@ -17,8 +17,9 @@ from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.steer import steer
 
 _CHEAP = 1_000_000  # instructions in a run, up to which its cost is that of starting it
-_WHOLE = 200_000_000  # past this, only a sample of its blocks is searched
-_DATA_WORK = 1_500_000_000  # for all draws of one launch
+_WHOLE = 30_000_000  # past this, only a sample of its blocks is searched
+_DATA_WORK = 150_000_000  # for all draws of one launch
+_STARTING = 30  # what a thread costs beside its instructions
 _TELLING = 64  # elements
 _MOST_STAGES = 4
 _MOST_STEERED = 12
@@ -40,7 +41,7 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
         if it.space and it.point and not it.space.pinned
     }
     for space, point in places.values():
-        _launches(hunt, space, point, cases.compiled.relaunched)
+        _launches(hunt, space, replace(point, budget=SMALL), cases.compiled.relaunched)
     known = _follow_up(hunt, known)
     rewritten = [it for it in edit.conditions if it.rewritten]
     _steer(hunt, rewritten, ties=True)
@@ -66,10 +67,12 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
     for run, draw in zip(runs, cycle(data.BRIEF)):
         if run.saw("unclear") and not run.saw("same", "rounding"):
             continue
-        whole = run.work is not None and run.work <= _WHOLE
+        whole = run.work is not None and run.work + _STARTING * run.scene.plan.after.threads <= _WHOLE
         scene = run.scene if whole else run.scene.sampled()
         if trial := hunt.run(scene, Draw()):
-            work = (trial.after.work or 0) + 8 * scene.plan.size * whole
+            work = (trial.after.work or 0) + whole * (
+                8 * scene.plan.size + _STARTING * scene.plan.after.threads
+            )
             reached.append(({*trial.after.watched, *((it,) for it in trial.before.watched)}, scene, work))
             for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
                 hunt.run(scene, other)
@@ -108,7 +111,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
     edit = hunt.edit
     rounding_decides = not edit.same_arithmetic and any(it.changed and it.floating for it in edit.conditions)
     for other in launches.reals(point, edit):
-        scene = space.whole(other)
+        scene = space.scene(other)
         draws = [Draw(seed=seed) for seed in range(4 if rounding_decides else 1)]
         if scene and (
             marks := [
@@ -146,7 +149,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
 
 def _each(hunt: Hunt, space: Space, points: Iterable[Point], large: bool = False) -> None:
     for point in () if hunt.over else points:
-        hunt.run(space.part(point) if large else space.whole(point), Draw("positive") if large else Draw())
+        hunt.run(space.part(point) if large else space.scene(point), Draw("positive") if large else Draw())
         if hunt.over:
             return
 

@@ -1,4 +1,5 @@
-/* runner KERNEL.so FD: runs the launch described in the shared file FD, with a thread for each worker.
+/* Runs launches, with a thread for each worker. Its input is a socket that brings the path of a compiled kernel
+   and the shared file that describes a launch. Each runs in a fork, so that no crash spoils the next.
    It is compiled as one unit, which is quickest. */
 #define _XOPEN_SOURCE 700
 #define _DEFAULT_SOURCE
@@ -7,11 +8,14 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { EXIT_NO_MEMORY = 3 };
+enum { EXIT_NO_KERNEL = 2, EXIT_NO_MEMORY = 3, MAX_PATH = 4096 };
 
 #include "block.c"
 #include "shared.c"
@@ -47,8 +51,14 @@ static u64 cpu_time(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
+/* The caller may have been killed, which closes the socket, or have killed the process that forked this one. */
+static void end_if_orphaned(void) {
+    char byte;
+    if (getppid() != parent || !recv(0, &byte, 1, MSG_PEEK | MSG_DONTWAIT)) _exit(1);
+}
+
 static void check_time(Lane *lane, u32 site) {
-    if (getppid() != parent) _exit(1);
+    end_if_orphaned();
     if (lane->worker->block >= __atomic_load_n(&end_block, __ATOMIC_RELAXED)) abandon(lane);
     u64 time = cpu_time();
     int moving = time - lane->worker->chunk_time < 2 * lane->worker->longest_chunk;
@@ -168,7 +178,7 @@ static void *work(void *argument) {
         if (w->abandoned) continue;
         __atomic_add_fetch(&job->finished, w->chunk_end - w->chunk_start, __ATOMIC_RELAXED);
         w->longest_chunk = MAX(w->longest_chunk, time - w->chunk_time);
-        if (getppid() != parent) _exit(1);
+        end_if_orphaned();
         if (time > job->nanoseconds && !job->together && next_block < end_block)
             end_launch_at(w->lanes, (Report){OUT_OF_TIME, .site = NO_SITE, .detail = 1});
         if (!job->together) size = time - w->chunk_time < 500000 ? size * 2 : (size + 1) / 2;
@@ -181,15 +191,11 @@ static void *work(void *argument) {
     return 0;
 }
 
-int main(int argc, char **argv) {
-    void *library = argc == 3 ? dlopen(argv[1], RTLD_NOW) : 0;
-    if (!library) return fputs(argc == 3 ? dlerror() : "usage: runner KERNEL.so FD\n", stderr), 1;
-    kernel = (void (*)(Thread *))dlsym(library, "kp_kernel");
-    int file = atoi(argv[2]);
+static int run_launch(int file) {
     arena = mmap(0, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (arena == MAP_FAILED) return EXIT_NO_MEMORY;
     job = (Job *)arena;
-    parent = getppid();
+    alarm(job->patience);
     for (int i = 0; i < 3; i++) kp.ntid[i] = job->block[i], kp.nctaid[i] = job->grid[i];
     kp.dynamic_shared = job->dynamic_shared;
     kp.watching = job->watching, kp.poke = job->poke, kp.poison = job->poison;
@@ -208,5 +214,31 @@ int main(int argc, char **argv) {
     for (u64 i = 1; i < job->workers; i++) pthread_join(threads[i], 0);
     read_stores();
     job->dynamic_high = arrays[1].reached;
+    return 0;
+}
+
+/* Gives the file's descriptor, or -1 when the caller has gone. */
+static int receive(char *path) {
+    char room[CMSG_SPACE(sizeof(int))] __attribute__((aligned(16)));
+    struct iovec part = {path, MAX_PATH};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1, .msg_control = room, .msg_controllen = sizeof room};
+    if (recvmsg(0, &message, MSG_WAITALL) != MAX_PATH || !CMSG_FIRSTHDR(&message)) return -1;
+    return *(int *)CMSG_DATA(CMSG_FIRSTHDR(&message));
+}
+
+int main(void) {
+    static char path[MAX_PATH];
+    parent = getpid();
+    for (int file; (file = receive(path)) >= 0; close(file)) {
+        void *library = dlopen(path, RTLD_NOW); /* it stays loaded for the next launch */
+        int status = EXIT_NO_KERNEL << 8;
+        if (library) {
+            kernel = (void (*)(Thread *))dlsym(library, "kp_kernel");
+            pid_t child = fork();
+            if (!child) _exit(run_launch(file));
+            if (child < 0 || waitpid(child, &status, 0) < 0) status = EXIT_NO_MEMORY << 8;
+        }
+        if (write(0, &status, sizeof status) != sizeof status) break;
+    }
     return 0;
 }

@@ -56,6 +56,7 @@ typedef struct {
 enum { MAX_REPORTS = 64, NO_SITE = (1 << 22) - 1 };
 typedef struct {
     u64 grid[3], block[3], dynamic_shared, workers, stack, nanoseconds;
+    u64 patience;                   /* in seconds, for a runner that is itself stuck */
     u64 together;                   /* all blocks are resident at once */
     u64 has_fence, has_swap, polls; /* what the kernel's text holds */
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
