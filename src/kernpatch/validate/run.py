@@ -26,6 +26,7 @@ from kernpatch.validate.observation import Observation, spell_lines
 from kernpatch.validate.select.reached import Unreached
 from kernpatch.validate.select.target import Change, Target, blaming, select
 from kernpatch.validate.settings import Settings
+from kernpatch.validate.siblings import in_turns
 from kernpatch.validate.workers import share_out
 
 _COMPILES = 4  # of one kernel at a time: two versions and their twins
@@ -59,11 +60,14 @@ def validate(
                 )
                 return list(_rows(targets[index], compiled, machine, settings, own))
 
-        found = share_out(rows_of, [target.ref.name for target in targets], machine, settings, len(begun))
-    rows = [row for some in found for row in some]
-    if not any(
-        target.reached.status == "new" for target in targets
-    ):  # or one might stand in a removed one's place
+        def run(indices: list[int]) -> list[list[Row]]:
+            names = [targets[index].ref.name for index in indices]
+            started = sum(index < len(begun) for index in indices)
+            return share_out(lambda at: rows_of(indices[at]), names, machine, settings, started)
+
+        rows = in_turns(targets, run, _head, pool)
+    # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
+    if all(target.reached.status != "new" for target in targets):
         gone = {it.ref.name for it in targets if it.reached.status == "removed" and not it.still_launched}
         rows = [replace(row, head=replace(row.head, moot=row.head.kernel in gone)) for row in rows]
     return results([*rows, *(_unreached(after, code, settings) for code in selection.unreached)])
@@ -80,9 +84,7 @@ def check_spec(compiled: Compiled | Observation, machine: Machine, settings: Set
                     _ = trial.inputs, trial.expected, trial.oracle
 
 
-def _rows(
-    target: Target, compiled: Compiled | Observation, machine: Machine, settings: Settings, pool: Executor
-) -> Iterator[Row]:
+def _head(target: Target) -> KernelResult:
     reached = target.reached
     before, after = (
         Measures()
@@ -91,7 +93,7 @@ def _rows(
         for it in (build(target, version) for version in VERSIONS)
     )
     edited = frozenset((*reached.edited_after, *reached.uncompiled))
-    head = KernelResult(
+    return KernelResult(
         reached.defined_in,
         target.ref.name,
         "skipped",
@@ -100,6 +102,12 @@ def _rows(
         after=after,
         edited=edited,
     )
+
+
+def _rows(
+    target: Target, compiled: Compiled | Observation, machine: Machine, settings: Settings, pool: Executor
+) -> Iterator[Row]:
+    head = _head(target)
     try:
         with blaming(target.spec):
             head, observed = _observed(head, compiled, machine, settings)
@@ -108,7 +116,7 @@ def _rows(
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
-        bare = replace(target, bare=True, known=reached)
+        bare = replace(target, bare=True, known=target.reached)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
             yield replace(row, head=replace(row.head, spec=None))
 

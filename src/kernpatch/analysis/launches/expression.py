@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 Number = int | float
@@ -76,12 +77,17 @@ SYMBOLS = {
 def evaluate(text: str, values: Mapping[str, Number]) -> Number:
     """The value of a `Value.text`. Raises `ValueError` for a missing variable or impossible arithmetic."""
     try:
-        result: Number = _compute(ast.parse(text, mode="eval").body, values)
+        result: Number = _compute(_parsed(text), values)
     except KeyError as error:
         raise ValueError(f"no value for {error.args[0]} in `{text}`") from None
     except (ArithmeticError, SyntaxError, TypeError, AttributeError) as error:
         raise ValueError(f"cannot compute `{text}`: {error}") from None
     return result
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
 
 
 def _compute(node: ast.expr, values: Mapping[str, Number]) -> Any:

@@ -73,6 +73,7 @@ class Edit:
     widened: bool
     weakened: str | None  # an ordering of memory that is gone
     provisions: Provisions
+    signature: int | None = None  # equal where other instantiations compute the same other values
 
 
 def no_edit() -> Edit:
@@ -89,6 +90,15 @@ class _Side:
     changed: list[Op]
     roots: set[Op]  # the changed instructions whose operands are as they were
     around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
+    edited: Collection[Line]
+
+    def line(self, op: Op) -> Line | None:
+        """Code that is inlined into an edited line belongs to that."""
+        return next((line for line in op.lines if line in self.edited), None) or self.flow.line(op)
+
+    def is_own(self, op: Op) -> bool:
+        """Whether the edit changed it, and not just the arguments of a helper that holds it."""
+        return op in self.roots or self.flow.line(op) in self.edited
 
 
 def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited]) -> Edit:
@@ -134,6 +144,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         narrowing(programs["after"], new.flow, programs["before"], old.flow, old.changed) is not None,
         _weakened(old.flow, new.flow),
         provisions(provided, old.flow, edited["before"]),
+        _signature(sides),
     )
 
 
@@ -164,11 +175,12 @@ def _side(version: Version, flow: Flow, other: Flow, edited: Collection[Line]) -
     predicates: list[Atom | None] = [op.guard for op in branches]
     predicates += [op.operands[-1] for op in (*changed, *choices) if op.form.name == "selp"]
     around = {test for predicate in predicates for test in flow.tests_behind(predicate)} - flow.internal
-    return _Side(version, flow, changed, roots, around)
+    return _Side(version, flow, changed, roots, around, edited)
 
 
 def _conditions(side: _Side) -> Iterator[Condition]:
-    flow, changed = side.flow, set(side.changed)
+    flow, changed = side.flow, set(filter(side.is_own, side.changed))
+    changed.update(_loops_carrying(side))
     looping = {test for op in flow.graph.ops if op.repeats for test in (op, *flow.tests_behind(op.guard))}
     copies: dict[tuple[Line, int, Inputs, object], list[Op]] = defaultdict(list)
     others = 0
@@ -218,12 +230,34 @@ def _conditions(side: _Side) -> Iterator[Condition]:
         )
 
 
+def _loops_carrying(side: _Side) -> Iterator[Op]:
+    """The tests of loops that hand a changed value on to their next turn, which is the first to show it."""
+    graph = side.flow.graph
+    jumps = [op for op in graph.ops if op.repeats]
+    for op in (it for it in side.changed if it not in side.flow.internal):
+        later = [
+            it
+            for name in op.reads
+            for it in graph.sources(name)
+            if it.spot[0] == op.spot[0] and it.spot >= op.spot
+        ]
+        loops = (
+            jump
+            for jump in jumps
+            if later
+            and jump.spot[0] == op.spot[0]
+            and (jump.target or 0) <= op.spot[1] <= later[-1].spot[1] <= jump.spot[1]
+        )
+        if jump := next(loops, None):
+            yield from side.flow.tests_behind(jump.guard)
+
+
 def _pieces(side: _Side) -> Iterator[Piece]:
     flow = side.flow
     groups: dict[tuple[Line, object], list[Op]] = defaultdict(list)
     for op in side.changed:
         inside_math = any(branch in flow.internal for branch, _ in op.deciders)
-        if (line := flow.line(op)) and not (
+        if (line := side.line(op)) and not (
             op.form.name in _BOOKKEEPING or op in flow.asserting or inside_math
         ):
             groups[line, _arm(op, line, flow)].append(op)
@@ -265,13 +299,20 @@ def _rounds(op: Op) -> bool:
     return all("f" in type_ for type_ in op.form.types or ["b"]) and op.form.name not in _NOT_ROUNDING
 
 
+def _signature(sides: list[_Side]) -> int | None:
+    """None for a change to a store or a barrier alone, whose effect depends on all the code around it."""
+    if not all(op.results for side in sides for op in side.roots):
+        return None
+    return hash(tuple(frozenset(side.flow.straight[op] for op in side.roots) for side in sides))
+
+
 def _resizing(side: _Side) -> set[Form]:
-    """The kinds of changed instruction that widen, narrow or multiply 64-bit integers."""
+    """The kinds of changed instruction that convert integers, or work on 64-bit ones."""
+    integral = (op for op in side.changed if not (is_floating(op) or op in side.flow.internal or op.address))
     return {
         op.form
-        for op in side.changed
-        if not (is_floating(op) or op in side.flow.internal)
-        if op.form.name == "cvt" or (op.form.name in ("mul", "mad", "setp", "div", "rem") and bits(op) == 64)
+        for op in integral
+        if op.form.name == "cvt" or (bits(op) == 64 and op.form.name not in ("add", "mov", "cvta"))
     }
 
 

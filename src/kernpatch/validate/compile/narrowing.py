@@ -39,15 +39,21 @@ def narrowing(
             return Narrowing(
                 new.line(op), f"a product of {min(earlier)} bits is now one of {bits(op)}", factors
             )
-    long = frozenset(
-        name for name, slot in wide.slots.items() if not slot.is_buffer and slot.dtype.itemsize == 8
-    )
-    earlier_bounds = frozenset[str]().union(*(names for _, names in _short_bounds(old, old.graph.ops, long)))
-    for op, names in _short_bounds(new, changed, long - earlier_bounds):
+    long = _long_inputs(wide)
+    earlier_cuts = frozenset[str]().union(*(names for _, names in _cuts(old, old.graph.ops, long)))
+    for op, names in _cuts(new, changed, long - earlier_cuts):
         return Narrowing(
-            new.line(op), f"the 64-bit `{min(names)}` is now compared with a 32-bit value", names
+            new.line(op), f"the 64-bit `{min(names).lstrip('*')}` now meets 32-bit arithmetic", names
         )
     return None
+
+
+def _long_inputs(program: Program) -> Inputs:
+    types = {
+        f"*{name}" if slot.is_buffer else name: slot.type.element or slot.type
+        for name, slot in program.slots.items()
+    }
+    return frozenset(name for name, type_ in types.items() if type_.dtype in ("int64", "uint64"))
 
 
 def _products(flow: Flow, ops: Iterable[Op]) -> Iterator[tuple[Op, Inputs]]:
@@ -72,17 +78,22 @@ def _products(flow: Flow, ops: Iterable[Op]) -> Iterator[tuple[Op, Inputs]]:
                 yield op, factors
 
 
-def _short_bounds(flow: Flow, ops: Iterable[Op], long: frozenset[str]) -> Iterator[tuple[Op, Inputs]]:
-    """Comparisons of a 64-bit scalar in 32 bits, or with a counter of 32 bits."""
+def _cuts(flow: Flow, ops: Iterable[Op], long: Inputs) -> Iterator[tuple[Op, Inputs]]:
+    """Where a 64-bit input loses its upper half, or is compared with a counter that has none."""
     graph = flow.graph
     for op in ops:
-        if op.form.name == "setp" and not is_floating(op) and op not in flow.internal:
-            sources = [it for operand in op.operands for it in graph.sources(operand)]
-            extended = [it for it in sources if it.form.name == "cvt" and it.form.type[1:] == "32"]
-            counted = any(len(graph.sources(it.operands[0])) > 1 for it in extended)
-            truncated = [it for it in sources if it.form.name in ("ld", "cvt") and bits(it) < 64]
-            names = (
-                flow.inputs[op] if counted else frozenset[str]().union(*(flow.inputs[it] for it in truncated))
+        name, sources = op.form.name, [it for operand in op.operands for it in graph.sources(operand)]
+        if is_floating(op) or op in flow.internal or not (names := flow.inputs[op] & long):
+            continue
+        extended = [it for it in sources if it.form.name == "cvt" and it.form.type[1:] == "32"]
+        if (
+            (name == "ld" and bits(op) < 64 and not op.form.pick("shared|local|v2|v4"))
+            or (
+                name == "cvt"
+                and any(bits(it) == 64 for it in sources)
+                and any(it[1:] != "64" for it in op.form.types)
             )
-            if names & long:
-                yield op, names & long
+            or (bits(op) == 64 and (name, op.operands[-1:]) in (("shl", (32,)), ("and", (0xFFFFFFFF,))))
+            or (name == "setp" and any(len(graph.sources(it.operands[0])) > 1 for it in extended))
+        ):
+            yield op, names

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kernpatch.model.errors import Unavailable
 from kernpatch.recipe.spec import Entry, LaunchKeys
@@ -26,7 +26,10 @@ class Compiled:
     target: Target
     before: Program
     after: Program
-    twins: Mapping[Version, Future[Program | BuildError]]  # they are built while the next stage works
+    renames: Mapping[Version, Mapping[str, str]]  # of each version's parameters
+    twins: Mapping[Version, Future[Program | BuildError]] = field(
+        default_factory=dict
+    )  # built while the next stage works
     edit: Edit | None = None
     alone: Observation | None = None  # why there is no original
     relaunched: bool = False  # a launch site gives it something else than it did
@@ -50,7 +53,22 @@ def layers(entry: Entry) -> Sequence[LaunchKeys]:
 
 
 def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled | Observation:
-    """An observation if there is nothing to run."""
+    """An observation if there is nothing to run. The twins and the CPU's code are begun in `pool`."""
+    compiled = compare_versions(target, pool)
+    if isinstance(compiled, Observation):
+        return compiled
+    if compiled.unchanged and not (compiled.alone or has_claims(target.entry) or target.audited):
+        return compiled
+    for program in dict.fromkeys((compiled.before, compiled.after)):
+        pool.submit(machine.prepare, program)
+    wanted = VERSIONS[bool(compiled.alone) :]
+    twins = {
+        it: pool.submit(_twin, target, it, machine.on_gpu, compiled.renames.get(it, {})) for it in wanted
+    }
+    return replace(compiled, twins={"before": twins["after"], **twins})
+
+
+def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
     old, new = pool.map(lambda version: build(target, version), VERSIONS)
     if isinstance(new, BuildError):
         if new.kind == "missing":
@@ -59,23 +77,15 @@ def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled
             return Observation("unrunnable", f"it does not compile here: {new}")
         return Observation("fault", f"the patched kernel does not compile: {new}")
     try:
-        compiled, renames = _paired(target, old, new)
+        compiled = _paired(target, old, new)
     except Unplannable as problem:
         return Observation("unrunnable", str(problem))
-    if compiled.unchanged and not (compiled.alone or has_claims(target.entry) or target.audited):
+    if compiled.before is compiled.after or target.audited:
         return compiled
-    if compiled.before is not compiled.after and not target.audited:
-        programs: dict[Version, Program] = {"before": compiled.before, "after": compiled.after}
-        edit = edit_of(
-            programs, {"before": target.reached.edited_before, "after": target.reached.edited_after}
-        )
-        before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
-        compiled = replace(compiled, before=before, after=after, edit=edit)
-    for program in dict.fromkeys((compiled.before, compiled.after)):
-        pool.submit(machine.prepare, program)
-    wanted = VERSIONS[bool(compiled.alone) :]
-    twins = {it: pool.submit(_twin, target, it, machine.on_gpu, renames.get(it, {})) for it in wanted}
-    return replace(compiled, twins={"before": twins["after"], **twins})
+    programs: dict[Version, Program] = {"before": compiled.before, "after": compiled.after}
+    edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
+    before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
+    return replace(compiled, before=before, after=after, edit=edit)
 
 
 def build(
@@ -97,17 +107,14 @@ def _twin(target: Target, version: Version, on_gpu: bool, names: Mapping[str, st
     return built if isinstance(built, BuildError) else Program(built).renamed(names)
 
 
-def _paired(
-    target: Target, old: Binary | BuildError, new: Binary
-) -> tuple[Compiled, dict[Version, Mapping[str, str]]]:
-    """With how each version's parameters were renamed."""
+def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     after = _program(target, "after", new)
     if isinstance(old, BuildError):
         missing = old.kind == "missing"
         reason = "the kernel is new" if missing else f"the original does not compile here: {old}"
         return Compiled(
             target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
-        ), {}
+        )
     before = _program(target, "before", old)
     relaunched = target.host_changed and any(site.changed for site in target.sites)
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
@@ -125,10 +132,8 @@ def _paired(
     try:
         pairing.check_paired(first, second, stated)
     except Unplannable as problem:
-        return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem))), {}
-    return Compiled(
-        target, first, second, {}, relaunched=relaunched, paired_by_site=names == by_site
-    ), renames
+        return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
+    return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)
 
 
 def _program(target: Target, version: Version, binary: Binary) -> Program:

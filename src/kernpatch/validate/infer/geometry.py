@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from keyword import iskeyword
 from typing import Literal
 
@@ -91,8 +92,12 @@ class Geometry:
     def complete(self, values: Mapping[str, Number]) -> dict[str, Number]:
         """With the variables that follow from others."""
         strides = self.named("stride")
-        sizes = [max(int(values[name]), 1) for name in self.named("size") if name not in self.blocks]
-        layout = _strides(sizes or [1], len(strides), int(values.get(LAYOUT, 0)))
+        sizes = [
+            max(int(values[name]), 1)
+            for name in (self.named("size") if strides else ())
+            if name not in self.blocks or values.get(LAYOUT) == 2
+        ]
+        layout = _strides(sizes or [1], strides, int(values.get(LAYOUT, 0)))
         result = {**dict(zip(strides, layout, strict=True)), **values}
         result.pop(LAYOUT, None)
         return result | {new: result[old] for new, old in self.aliases.items()}
@@ -103,8 +108,12 @@ class Geometry:
 
     def distance(self, values: Mapping[str, Number]) -> int:
         """How far from what is needed, and then from what is wished for."""
-        unmet = sum(not _holds(wish, self.complete(values)) for wish in self.wishes)
-        return self.violations(values) * (len(self.wishes) + 1) + unmet
+        return sum(len(self.wishes) + 1 if it in self.conditions else 1 for it in self.unmet(values))
+
+    def unmet(self, values: Mapping[str, Number]) -> list[str]:
+        texts = (*self.conditions, *self.wishes)
+        values = self.complete(values) if texts else values
+        return [text for text in texts if not _holds(text, values)]
 
     def dividing(self, source: str) -> "Geometry":
         """Where the kernel or its host divides one size by another, as in `C / NH`, wish for no rest."""
@@ -116,17 +125,28 @@ class Geometry:
         )
         sizes = set(self.named("size"))
         wishes = (f"({a}) % ({b}) == 0 and ({a}) > ({b})" for a, b in texts if sizes & set(variables_in(a)))
-        return replace(self, wishes=tuple(wishes))
+        return replace(self, wishes=tuple(dict.fromkeys(wishes)))
 
 
-def _strides(sizes: Sequence[int], count: int, layout: int) -> list[int]:
-    """Ways to lay out a tensor: by rows, by rows with padding, nested as the sizes are, and the reverse."""
+def _strides(sizes: Sequence[int], names: Sequence[str], layout: int) -> list[int]:
+    """Ways to lay out tensors: by rows, by padded rows, apart whatever they step over, nested, and the reverse."""
     if layout < 2:
-        return [max(sizes) + layout * (1 + 2 * index) for index in range(count)]
-    if layout == 4:
-        return [math.prod(sizes) + index for index in range(count)]
-    lengths = ([max(sizes)] * count + list(sizes))[-count:]
-    return [math.prod(lengths[index + 1 :] if layout == 2 else lengths[:index]) for index in range(count)]
+        return [max(sizes) + layout * (1 + 2 * index) for index in range(len(names))]
+    tensors = list(map(_tensor, names))
+    strides = []
+    for index, tensor in enumerate(tensors):
+        outer, inner = tensors[:index].count(tensor), tensors[index + 1 :].count(tensor)
+        lengths = ([max(sizes)] * len(names) + list(sizes))[-(outer + 1 + inner) :]
+        nested = (sorted(sizes, reverse=True)[: inner + 1], lengths[outer + 1 :], lengths[:outer])
+        strides.append(math.prod(nested[layout - 2]))
+    return strides
+
+
+@cache
+def _tensor(stride: str) -> str:
+    """`q` of `q_row_stride` and of `stride_q_row`."""
+    words = [it for it in re.split(r"_|(?=[A-Z])", stride) if not _STRIDE.search(it)]
+    return words[0] if len(words) > 1 else ""
 
 
 def _holds(condition: str, values: Mapping[str, Number]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.protocol import Fault
-from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, Geometry
+from kernpatch.validate.infer.geometry import LAYOUT, Geometry, variables_in
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, TOP, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
@@ -136,7 +136,7 @@ class Search:
         slots = self.prober.programs["before"].slots
         first = replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
         yield first
-        for layout in range(2, LAYOUTS) if point.geometry.named("stride") else ():
+        for layout in (3, 2, 4) if point.geometry.named("stride") else ():
             yield first.where({LAYOUT: layout})
         for fill in (0, 1, "i") if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
@@ -321,6 +321,9 @@ def repaired(point: Point, keep: str = "") -> Point:
     geometry = point.geometry
     numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
     while broken := geometry.distance(point.values):
+        involved = variables_in(*geometry.unmet(point.values))
+        if not {*involved} <= point.values.keys():  # a stride follows from the sizes
+            involved = list(point.values)
         moves = (
             (
                 geometry.distance({**point.values, name: value}),
@@ -329,7 +332,10 @@ def repaired(point: Point, keep: str = "") -> Point:
                 value,
             )
             for name, now in point.values.items()
-            if name in geometry.variables and geometry.variables[name].role != "fixed" and name != keep
+            if name in involved
+            and name in geometry.variables
+            and geometry.variables[name].role != "fixed"
+            and name != keep
             for value in _near(now, numbers, point.values, geometry.variables[name].choices)
         )
         best = min(moves, default=None)

@@ -134,8 +134,13 @@ namespace c10 {
     template <class T, class = _kp::only<_kp::same<T, Native>>> __device__ operator T() const { return native; } \
     __device__ Name operator-() const { return -widen(native); } \
     OPERATOR(Name, +) OPERATOR(Name, -) OPERATOR(Name, *) OPERATOR(Name, /) \
+    COMPARISON(Name, <) COMPARISON(Name, >) COMPARISON(Name, <=) COMPARISON(Name, >=) \
+    COMPARISON(Name, ==) COMPARISON(Name, !=) \
     __device__ friend Name __ldg(const Name* p) { return *p; } \
   };
+#define COMPARISON(Name, op) \
+  template <class T, class = _kp::only<_kp::same<T, Name>>> \
+  __device__ friend bool operator op(Name a, T b) { return float(a) op float(b); }
 #define OPERATOR(Name, op) \
   template <class T, class = _kp::only<_kp::same<T, Name> || _kp::integral<T>>> \
   __device__ friend Name operator op(Name a, T b) { return float(a) op float(b); } \

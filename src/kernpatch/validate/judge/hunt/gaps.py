@@ -9,6 +9,7 @@ from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.judge.hunt.ledger import Ledger, demand_of, on_launch
 from kernpatch.validate.observation import Observation
 
+_FAR = 1 << 16
 _EQUALITIES = (EQUAL, LESS | GREATER, EQUAL | UNORDERED)
 
 
@@ -26,14 +27,15 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
     for condition in ledger.one_way():
         in_loop = (condition.version, condition.line) in ledger.edit.loops
         if not (
-            on_launch(condition) and ((stated and in_loop) or (searched and _settled(condition, geometries)))
+            on_launch(condition)
+            and ((stated and in_loop) or (searched and _settled(condition, geometries, ledger)))
         ):
             yield gap(
                 condition,
                 "a changed condition always went the same way: {}; a spec needs a case for the other",
             )
     for piece in ledger.unshown():
-        if not (on_launch(piece) and searched and _settled(piece, geometries)):
+        if not (on_launch(piece) and searched and _settled(piece, geometries, ledger)):
             yield gap(
                 piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
             )
@@ -46,7 +48,7 @@ def met(ledger: Ledger) -> set[Hashable]:
     return set(map(demand_of, seen)) - set(map(demand_of, lacking))
 
 
-def _settled(code: Condition | Piece, geometries: Sequence[Geometry]) -> bool:
+def _settled(code: Condition | Piece, geometries: Sequence[Geometry], ledger: Ledger) -> bool:
     """Whether the launch sites rule the other way out, as they do a second turn of a loop that their grid covers.
 
     Steering a size up and down finds the other side of `<`. One value of `==` can hide from it, so an equality is
@@ -61,6 +63,14 @@ def _settled(code: Condition | Piece, geometries: Sequence[Geometry]) -> bool:
         free = {name for name in variables_in(*texts) if geometry.variables[name].role != "fixed"}
         if any(geometry.variables[name].role == "real" for name in free):
             return False
+        sizes = free | {
+            name for name in variables_in(*geometry.before.grid) if any("ctaid" in it for it in code.inputs)
+        }
+        unbounded = {*geometry.named("size")} & sizes - {
+            *variables_in(*(it for it in geometry.conditions if "<" in it or ">" in it))
+        }
+        if any(ledger.largest.get(name, 0) < _FAR for name in unbounded):
+            return False  # no large launch was compared
         needle = isinstance(code, Condition) and code.compares and code.true_on in _EQUALITIES
         asserted = free <= set(variables_in(*geometry.conditions)) or any(
             "nctaid" in name for name in code.inputs

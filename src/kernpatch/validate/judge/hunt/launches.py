@@ -160,9 +160,9 @@ def long(space: Space, point: Point) -> Iterator[Point]:
         capped = any(
             "min(" in text or " if " in text for text in (*geometry.before.grid, *geometry.after.grid)
         )
-        yield from (
-            space.least(point, {name: value}) for value in _LONG[: None if capped and name in in_grid else 1]
-        )
+        odd = space.prober.probe(space.least(point, {name: 259}))
+        for value in _LONG[: None if capped and name in in_grid else 1]:
+            yield space.least(point, {name: value if odd and not odd.faults else -(-value // 1024) * 1024})
         if geometry.named("stride"):
             yield from layouts(space.least(point, {name: 1031}))
 
@@ -179,9 +179,11 @@ def huge(space: Space, point: Point, bench: Bench) -> Iterator[Point]:
             if reach > max(_PAST_SHORTS // 64, 2 * plain) and found < 12:
                 found += 1
                 yield from (
-                    space.least(point, {name: _PAST_SHORTS * target // reach | 1, **other})
+                    space.least(point, {name: _PAST_SHORTS * target // reach // 256 * 256 + 256, **other})
                     for target in _HUGE
                 )
+                if not other and reach < 16 * _PAST_SHORTS:  # the size itself, where a card has room for that
+                    yield from (space.least(point, {name: target + 1024}) for target in _HUGE)
         for name in point.fills:
             some = replace(space.least(point, other), fills={**point.fills, name: f"{_PAST_SHORTS} + i % 3"})
             if (reach := _reach(space, some, bench)) > _PAST_SHORTS:

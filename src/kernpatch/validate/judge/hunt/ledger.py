@@ -37,11 +37,14 @@ class Ledger:
         self.seen: dict[Condition, Seen] = {}
         self.nearest: dict[Condition, Attempt] = {}  # where its operands were closest
         self.ran: dict[Piece, list[Attempt]] = {}
+        self.largest: dict[str, float] = {}  # of each of the host's variables
         self.shown: set[Piece] = set()  # their values reach an output
 
     def add(self, version: Version, result: Result, attempt: Attempt) -> bool:
         """Whether the run showed something new of the change."""
         fresh = False
+        for name, value in attempt.scene.point.values.items() if attempt.scene.point else ():
+            self.largest[name] = max(value, self.largest.get(name, 0))
         for condition in self.edit.conditions:
             if condition.version == version and (seen := seen_in(condition, result)) is not None:
                 earlier = self.seen.get(condition)
