@@ -54,6 +54,7 @@ class Piece:
     line: Line
     spots: tuple[Spot, ...]
     inputs: Inputs
+    floating: bool
     poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
 
 
@@ -264,7 +265,14 @@ def _pieces(side: _Side) -> Iterator[Piece]:
     for number, ((line, _), ops) in enumerate(groups.items(), 1):
         pokes = side.version == "after" and any(_is_value(op, flow) for op in ops)
         inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
-        yield Piece(side.version, line, tuple(op.spot for op in ops), inputs, number * pokes)
+        yield Piece(
+            side.version,
+            line,
+            tuple(op.spot for op in ops),
+            inputs,
+            any(map(is_floating, ops)),
+            number * pokes,
+        )
 
 
 def _arm(op: Op, line: Line, flow: Flow) -> frozenset[object]:

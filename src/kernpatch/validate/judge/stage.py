@@ -50,7 +50,10 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         runs = list(_run_cases(bench, cases))
         findings = [finding for run in runs for finding in run.findings]
         basis = _basis(runs)
-        hunt = Hunt(bench, compiled.edit or no_edit(), basis, cases.deadline)
+        hunt = Hunt(bench, compiled.edit or no_edit(), basis, cases.deadline, _changed_lines(compiled, runs))
+        hunt.executed = {
+            it: frozenset[Line]().union(*(run.executed.get(it, ()) for run in runs)) for it in VERSIONS
+        }
         corrected = any(run.saw("corrected") for run in runs)
         if not (compiled.unchanged or any(it.sight.kind in WRONG and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
@@ -70,7 +73,7 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
     if compiled.alone:
         results = [replace(it, before=Measures()) for it in results]
     references = {run.scene.plan.name: run.reference for run in runs}
-    met = gaps.met(hunt.ledger) | {line for line, ran in _lines(compiled, runs, hunt) if ran}
+    met = gaps.met(hunt.ledger) | {*hunt.lines(ran=True)}
     return Observed(
         observations, results, references, frozenset(met), witness, list(_notes(bench, cases, runs, hunt))
     )
@@ -165,17 +168,14 @@ def _observation(finding: Finding, hunted: bool) -> Observation:
     )
 
 
-def _lines(
-    compiled: Compiled, runs: Sequence[CaseRun], hunt: Hunt
-) -> Iterator[tuple[tuple[Version, Line], bool]]:
-    """Each changed line, and whether it ran."""
-    reached = compiled.target.reached
-    for version, changes in zip(VERSIONS, (reached.before, reached.after), strict=True):
-        executed = hunt.executed[version].union(*(run.executed.get(version, ()) for run in runs))
-        if compiled.before is not compiled.after and (
-            version == "after" or not any(run.saw("mended") for run in runs)
-        ):
-            yield from (((version, it.line), bool(it.evidence & executed)) for it in changes if it.evidence)
+def _changed_lines(
+    compiled: Compiled, runs: Sequence[CaseRun]
+) -> dict[tuple[Version, Line], frozenset[Line]]:
+    """Each with the lines that show it ran. An original that faults may never get to its own."""
+    reached, mended = compiled.target.reached, any(run.saw("mended") for run in runs)
+    sides = zip(VERSIONS, (() if mended else reached.before, reached.after), strict=True)
+    lines = {(version, it.line): it.evidence for version, changes in sides for it in changes if it.evidence}
+    return {} if compiled.before is compiled.after else lines
 
 
 def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> Iterator[Observation]:
@@ -212,12 +212,11 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     yield from (Observation("gap", reason) for reason in reasons)
     if not (hunt.ledger.ran or hunt.basis.exact) and any(run.work is None for run in runs):
         return  # the CPU cannot run it; the changed bits show that the change ran, though not that all of it did
-    for (version, line), ran in _lines(compiled, runs, hunt):
-        if not ran:
-            reason = (
-                f"changed lines were never reached: {spell_lines([line])}; a spec needs a case that runs them"
-            )
-            yield Observation("gap", reason, demand=(version, line))
+    for version, line in hunt.lines(ran=False):
+        reason = (
+            f"changed lines were never reached: {spell_lines([line])}; a spec needs a case that runs them"
+        )
+        yield Observation("gap", reason, demand=(version, line))
     mended = not compared  # the original may have stopped before its changed code
     found = gaps.gaps(hunt.ledger, cases.scenes, searched=not hunt.over)
     yield from (it for it in found if not (mended and isinstance(it.demand, tuple) and "before" in it.demand))

@@ -218,11 +218,24 @@ using at::Half; using at::BFloat16; using at::DefaultPtrTraits; using at::Restri
 using at::TensorAccessor; using at::PackedTensorAccessor32; using at::PackedTensorAccessor64;
 }
 
-template <class T, class V> __device__ T gpuAtomicAdd(T* address, V value) {
-  if constexpr (__is_class(T)) return atomicAdd(&address->native, T(value).native);
-  else if constexpr (_kp::same<T, int64_t>) return atomicAdd((unsigned long long*)address, value);
-  else return atomicAdd(address, T(value));
+// ATen has a sum for every type that it dispatches on.
+template <class T, class V, class = decltype(&T::native)> __device__ T atomicAdd(T* address, V value) {
+  return atomicAdd(&address->native, T(value).native);
 }
+template <class T, class V, _kp::only<_kp::among<T, long, short, signed char, unsigned char, bool>> = 0>
+__device__ T atomicAdd(T* address, V value) {
+  if constexpr (sizeof(T) == 8) {
+    return atomicAdd((unsigned long long*)address, (unsigned long long)T(value));
+  } else {
+    unsigned* word = (unsigned*)((unsigned long long)address & ~3ull);
+    const unsigned shift = (unsigned long long)address % 4 * 8, mask = ((1u << 8 * sizeof(T)) - 1) << shift;
+    unsigned old = *word, seen;
+    do seen = old, old = atomicCAS(word, seen, (seen & ~mask) | (unsigned(T(T(seen >> shift) + T(value))) << shift & mask));
+    while (old != seen);
+    return T(old >> shift);
+  }
+}
+template <class T, class V> __device__ T gpuAtomicAdd(T* address, V value) { return atomicAdd(address, T(value)); }
 template <class T, class V> __device__ void gpuAtomicAddNoReturn(T* address, V value) {
   gpuAtomicAdd(address, value);
 }

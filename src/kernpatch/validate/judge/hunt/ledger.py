@@ -73,7 +73,7 @@ class Ledger:
         A loop that has gone round stands for the tests with which the compiler picks among its unrolled copies.
         """
         conditions = self.edit.conditions
-        looped = [it for it in conditions if it.repeats and self.sides(it) == 2]
+        looped = self._looped
         for it in conditions:
             if it.changed and self.sides(it) == 1:
                 data = {name for name in it.inputs if name[0] == "*"}
@@ -85,11 +85,14 @@ class Ledger:
         return [piece for piece in self.edit.pieces if piece not in self.ran]
 
     def unshown(self) -> list[Piece]:
-        return [piece for piece in self.ran if piece.poke and piece not in self.shown]
+        """The values that count a loop's turns have shown what they do once it has gone round."""
+        looped = {(it.version, it.line) for it in self._looped}
+        waiting = (piece for piece in self.ran if piece.poke and piece not in self.shown)
+        return [it for it in waiting if it.floating or (it.version, it.line) not in looped]
 
     @property
-    def lacking(self) -> bool:
-        return bool(self.unreached() or self.unshown() or any(self.one_way()))
+    def _looped(self) -> list[Condition]:
+        return [it for it in self.edit.conditions if it.repeats and self.sides(it) == 2]
 
 
 def on_launch(code: Condition | Piece) -> bool:

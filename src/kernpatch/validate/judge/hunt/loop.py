@@ -1,7 +1,7 @@
 """Run an attempt, keep what it shows, and confirm what it only suggests."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kernpatch.validate.backends.protocol import Line, Unsupported
@@ -26,7 +26,16 @@ _WHOLE_RUNS = 2  # to confirm what a sample of blocks suggests
 
 
 class Hunt:
-    def __init__(self, bench: Bench, edit: Edit, basis: Basis, deadline: float) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        edit: Edit,
+        basis: Basis,
+        deadline: float,
+        lines: Mapping[tuple[Version, Line], frozenset[Line]],
+    ) -> None:
+        """`lines` are the changed ones, each with those that show it ran."""
+        self._lines = lines
         self.bench = bench
         self.edit = edit
         self.basis = basis
@@ -48,6 +57,19 @@ class Hunt:
     @property
     def over(self) -> bool:
         return self.late or self.attempts >= _MOST_ATTEMPTS or any(kind in self.findings for kind in WRONG)
+
+    def lines(self, ran: bool) -> list[tuple[Version, Line]]:
+        """The changed lines that ran, or those that did not."""
+        return [key for key, shown in self._lines.items() if bool(shown & self.executed[key[0]]) == ran]
+
+    @property
+    def unreached(self) -> bool:
+        """Whether changed code has yet to run, or a changed condition to go the other way."""
+        return bool(self.lines(ran=False) or self.ledger.unreached() or any(self.ledger.one_way()))
+
+    @property
+    def lacking(self) -> bool:
+        return self.unreached or bool(self.ledger.unshown())
 
     def run(
         self, scene: Scene | None, draw: Draw, again: bool = False, permitted: bool = True
@@ -99,6 +121,8 @@ class Hunt:
             return None
         if sight.kind in WRONG and self.edit.widened and not self.edit.narrowed and _may_overflow(trial):
             return None  # the original's integers wrapped round
+        if sight.kind in WRONG and not self.edit.narrowed and _past_the_original(trial, sight):
+            return None
         if sight.kind in ("differs", "spoiled") and isinstance(trial, SampledTrial):
             return self._whole(finding, trial)
         return self._pooled(finding) or finding if sight.kind in ("rounding", "better") else finding
@@ -194,6 +218,16 @@ class Hunt:
 def _gross(samples: Sequence[Sample]) -> bool:
     errors = Accuracy(False, list(samples))
     return errors.after.ulp > max(_GROSS * errors.before.ulp, _GROSS_ULP)
+
+
+def _past_the_original(trial: Trial, sight: Sight) -> bool:
+    """Whether indices near 2^31 were due, and the original's did not get there: it overflowed without a fault."""
+    if not isinstance(trial, SampledTrial):
+        return False
+    far = max(
+        trial.reach("before"), trial.reach("after"), abs((sight.fault and sight.fault.offset) or 0) // 4
+    )
+    return far >= 1 << 28 and trial.reach("before") < 1 << 31 and trial.plan.before == trial.plan.after
 
 
 def _may_overflow(trial: Trial) -> bool:

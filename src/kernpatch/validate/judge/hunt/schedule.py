@@ -7,23 +7,25 @@ from itertools import chain, cycle, islice
 
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import is_float
-from kernpatch.validate.compile.edit import Condition
+from kernpatch.validate.compile.edit import Condition, Edit
 from kernpatch.validate.infer.probe import SMALL, Point
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge.case import CaseRun
 from kernpatch.validate.judge.hunt import data, launches
+from kernpatch.validate.judge.hunt.ledger import on_launch
 from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.steer import steer
 
 _CHEAP = 1_000_000  # instructions in a run, up to which its cost is that of starting it
 _WHOLE = 30_000_000  # past this, only a sample of its blocks is searched
-_DATA_WORK = 150_000_000  # for all draws of one launch
+_DATA_WORK = 60_000_000  # for all draws of one launch
 _STARTING = 30  # what a thread costs beside its instructions
 _TELLING = 64  # elements
+_FEW_DRAWS = 8
 _MOST_STAGES = 4
 _MOST_STEERED = 12
-_WANDERS = 150
+_WANDERS = 80
 
 
 def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> None:
@@ -32,7 +34,7 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     for _, space, footprint in cases.faulty:
         hunt.run(space.whole(footprint.point), Draw())
     for scene, work in stages:
-        _data(hunt, scene, work)
+        _data(hunt, scene, work, None if _on_data(hunt.edit) else _FEW_DRAWS)
     known = len(hunt.promising)
     scenes = [*(scene for scene, _ in stages), *(run.scene for run in runs)]
     places = {
@@ -47,9 +49,11 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     _steer(hunt, rewritten, ties=True)
     _steer(hunt, [it for it in edit.conditions if it.changed or it.guards])
     known = _follow_up(hunt, known)
+    for scene, work in stages if hunt.unreached else ():
+        _data(hunt, scene, work)
     for _ in range(3):  # each round may open the way to the next condition
         hunt.poke()
-        if hunt.over or not hunt.ledger.lacking:
+        if hunt.over or not hunt.lacking:
             return
         _steer(hunt, edit.conditions)
         if known == len(hunt.promising):
@@ -100,10 +104,15 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
     return stages
 
 
+def _on_data(edit: Edit) -> bool:
+    """Whether changed code computes with data, and does not only decide where they lie."""
+    return any(it.floating or not on_launch(it) for it in edit.pieces) or not edit.same_arithmetic
+
+
 def _data(hunt: Hunt, scene: Scene, work: int, most: int | None = None) -> None:
     ordinary, unusual = data.ordinary(scene.plan, hunt.edit), list(data.unusual(scene.plan, hunt.edit))
     draws = chain(islice(ordinary, 10), unusual[:5], ordinary, unusual[5:])
-    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), 16), most or _DATA_WORK)):
+    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), 24), most or _DATA_WORK)):
         hunt.run(scene, draw)
 
 
@@ -124,7 +133,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
         for draw in draws:
             hunt.run(scene, draw)
     _each(hunt, space, launches.refused(space, point), large=True)
-    if edit.only_arithmetic and not relaunched:
+    if edit.only_arithmetic and not (relaunched or hunt.unreached):
         return
     _each(hunt, space, launches.signed(space, point, edit))
     _each(
@@ -158,8 +167,8 @@ def _follow_up(hunt: Hunt, known: int) -> int:
     """A launch that took a new way through the change gets the aimed data too. Gives how many are now known."""
     fresh = {id(it.scene.point): it for it in hunt.promising[known:] if it.scene.point}
     for attempt in list(fresh.values())[:_MOST_STAGES]:
-        if not attempt.scene.plan.sample:
-            _data(hunt, attempt.scene, 64 * attempt.scene.plan.size, most=20)
+        if not attempt.scene.plan.sample and (_on_data(hunt.edit) or hunt.unreached):
+            _data(hunt, attempt.scene, 0, most=20 if attempt.scene.plan.size <= 1 << 14 else 4)
     return len(hunt.promising)
 
 
@@ -183,7 +192,7 @@ def _wander(hunt: Hunt, places: Sequence[tuple[Space, Point]]) -> None:
     """At random, from the attempts that got furthest."""
     rng = random.Random(1)
     for turn in range(_WANDERS if places else 0):
-        if hunt.over or not (hunt.ledger.unreached() or any(hunt.ledger.one_way())):
+        if hunt.over or not hunt.unreached:
             return
         starts = [
             (it.scene.space, it.scene.point)
@@ -198,7 +207,7 @@ def _wander(hunt: Hunt, places: Sequence[tuple[Space, Point]]) -> None:
 
 def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
     """The data that a spec gives may leave a condition one way. Agreement on other data is evidence too."""
-    for scene in scenes if hunt.ledger.lacking else ():
+    for scene in scenes if hunt.lacking else ():
         plan = scene.plan
         given = [
             name
@@ -217,6 +226,6 @@ def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
         )
         freed = scene.but(before=before, after=after)
         for draw in (Draw(), *data.ordinary(freed.plan, hunt.edit)) if given else ():
-            if hunt.ledger.unreached() or any(hunt.ledger.one_way()) or draw == Draw():
+            if hunt.unreached or draw == Draw():
                 hunt.run(freed, draw, permitted=False)
         hunt.poke()
