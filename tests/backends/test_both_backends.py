@@ -10,9 +10,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends import gpu_missing, open_backend
 from kernpatch.validate.backends.contract import NAMES, run_contract
-from kernpatch.validate.backends.protocol import Buffer, Unsupported, Value
+from kernpatch.validate.backends.protocol import Buffer, Value
 from support.kernels import floats, launch, zeros
 
 SCALE = """extern "C" __global__ void __launch_bounds__(256) k(const float* x, float* y, float a, int n) {
@@ -41,7 +42,7 @@ def test_the_contract_holds(backend):
 
 @pytest.mark.skipif(gpu_missing() is None, reason="this machine has a GPU")
 def test_a_missing_gpu_is_explained():
-    with pytest.raises(Unsupported, match=r"driver|CuPy"):
+    with pytest.raises(Unavailable, match=r"driver|CuPy"):
         open_backend("gpu")
     assert {check.result for check in run_contract("gpu")} == {"skipped"}
     assert open_backend("auto").name == "cpu"

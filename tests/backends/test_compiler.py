@@ -1,8 +1,8 @@
 import pytest
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends import open_backend
 from kernpatch.validate.backends.cpu.compiler import Compiler
-from kernpatch.validate.backends.protocol import Unsupported
 
 
 def test_code_is_kept_by_content(tmp_path):
@@ -28,5 +28,5 @@ def test_a_cache_that_cannot_be_made_is_done_without(tmp_path):
 
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc")
-    with pytest.raises(Unsupported, match="no-such-cc"):
+    with pytest.raises(Unavailable, match="no-such-cc"):
         open_backend("cpu")

@@ -37,7 +37,7 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
         (
             'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES_AND_HALF(t.scalar_type(), "f", '
             "[&] { k<scalar_t><<<1, 1>>>(0); }); }",
-            ["float, 2", "at::Half, 2"],
+            ["float, 2", "at::Half, 2", "double, 2"],
         ),
         (
             "void f() { constexpr size_t d = 64, n = std::max(16 / sizeof(half), d / 32); k<int, n><<<1, 1>>>(0); }",

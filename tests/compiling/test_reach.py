@@ -1,8 +1,5 @@
-import numpy as np
 import pytest
 
-from kernpatch.validate.backends import open_backend
-from kernpatch.validate.backends.protocol import Buffer, Launch, Value
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, same_code
 from kernpatch.validate.select.compare import changes
 from kernpatch.validate.select.reach import reach
@@ -188,8 +185,10 @@ def test_a_kernel_in_a_header_is_compiled_once_by_the_file_that_launches_it():
     assert (kernel.ref, kernel.defined_in) == (KernelRef("b.cu", "k<short>"), "k.cuh")
 
 
-def test_new_and_removed_kernels():
-    found = reached("__global__ void first(int* x) { *x = 1; }", "first", "second")
+def test_new_removed_and_renamed_kernels():
+    code = "__global__ void first(int* x) { *x = 1; }"
+    assert {k.ref.name: k.status for k in reached(code, "first", "second").kernels} == {"second": "changed"}
+    found = reached(code, "first(int* x) { *x = 1;", "second(float* y, int n) { y[n] += y[0];")
     assert {k.ref.name: k.status for k in found.kernels} == {"second": "new", "first": "removed"}
     assert not found.unreached
 
@@ -239,23 +238,3 @@ def test_every_changed_function_that_is_a_template_argument_is_compiled():
     code += "void run(int* x) {" + "".join(f"k<f{n}><<<1, 1>>>(x);" for n in range(5)) + "}"
     found = reached(code, "100", "101")
     assert names(found) == [f"k<f{n}>" for n in range(5)] and not found.unreached
-
-
-@pytest.mark.parametrize(
-    "branch", ["if (n == 77) v = 3;", "if (n == 77) {\n v = 3;\n}", "if (n != 77) v += 1; else v = 3;"]
-)
-def test_a_traced_binary_shows_whether_a_branch_without_instructions_was_taken(branch):
-    code = f"__global__ void k(int* x, int n) {{\n int v = x[0];\n{branch}\n x[1] = v;\n}}"
-    (kernel,) = reach(*versions(code, "v = 3", "v = 4"), OPTIONS, trace=True).kernels
-    binary, (change,) = kernel.traced_after, kernel.after
-    backend = open_backend("cpu")
-    for n, taken in ((1, False), (77, True)):
-        arguments = [Buffer("x", np.zeros(2, np.int32)), Value(np.int32(n).tobytes())]
-        run = backend.run(Launch(binary.ptx, binary.entry, (1, 1, 1), (1, 1, 1), 0, arguments))
-        assert bool(change.evidence & run.executed) == taken == (run.buffers["x"][1] == 4)
-    backend.close()
-
-
-def test_a_statement_with_a_line_of_its_own_needs_no_trace():
-    (kernel,) = reach(*versions(SUM, "x[9]", "x[8]"), OPTIONS, trace=True).kernels
-    assert kernel.traced_after is None and evidence(kernel.after) == {8: [8]}

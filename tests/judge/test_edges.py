@@ -22,11 +22,11 @@ def kernel(body, type="float", name="k"):
 @pytest.mark.parametrize(
     ("type", "old", "new", "verdict", "reason"),
     [
-        ("float", "x[i] == 0 ? 1 : z[i] / x[i]", "z[i] / x[i]", "regressed", "zero inputs"),
+        ("float", "x[i] == 0 ? 1 : z[i] / x[i]", "z[i] / x[i]", "regressed", "new NaN or Inf"),
         ("float", "x[i] / fmaxf(z[i] * z[i], 1e-12f)", "x[i] / fmaxf(z[i] * z[i], 1e-11f)", "different", ""),
         ("float", "roundf(x[i])", "rintf(x[i])", "different", "tied inputs"),
-        ("float", "fminf(x[i], 4480)", "fminf(x[i], 2400)", "different", "spread inputs"),
-        ("unsigned", "x[i] >> 24", "x[i] >> 24 & 127", "different", "spread inputs"),
+        ("float", "fminf(x[i], 4480)", "fminf(x[i], 2400)", "different", "was 4480 and is 2400"),
+        ("unsigned", "x[i] >> 24", "x[i] >> 24 & 127", "different", "was 255 and is 127"),
         ("double", "fmin(x[i], 6.0)", "fmin(x[i], 7.0)", "different", "large inputs"),
         ("float", "x[i] > 0 ? x[i] : 0", "fmaxf(x[i], 0)", "identical", ""),
         ("float", "x[i] / sqrtf(2.0f)", "x[i] * 0.70710678f", "equivalent", ""),
@@ -83,9 +83,10 @@ def test_a_template_that_nothing_instantiates_is_never_identical():
 def test_a_spec_does_not_hide_the_rest_of_a_change():
     helper = "__device__ float f(float v) { return v; }\n"
     before = helper + kernel("y[i] = f(x[i])") + kernel("y[i] = f(z[i]) + 1", name="other")
-    results = judge_all(before, edited(before, "+ 1", "+ 2"), SPEC, whole=True)
+    results = judge_all(before, edited(before, "+ 1", "+ 2"), SPEC)
     assert [(it.kernel, it.verdict) for it in results] == [("k", "identical"), ("other", "different")]
-    assert judge(before, edited(before, "return v", "return -v"), SPEC, whole=True).kernel == "k"
+    results = judge_all(before, edited(before, "return v", "return -v"), SPEC)
+    assert [(it.kernel, it.verdict) for it in results] == [("k", "different"), ("other", "different")]
 
 
 def test_a_call_in_a_flow_collection_needs_no_quotes():
@@ -124,8 +125,8 @@ __global__ void k(const float* x, const int* ids, const float* bias, float* y, i
     ("old", "new", "verdict", "case"),
     [
         ("if (bias) ", "", "fault", "bias null"),
-        ("ids[i] < 0 ? 0.0f : ", "", "fault", "ids with -1"),
-        ("i >= n", "i >= n || i >= 8192", "different", "n=82"),
+        ("ids[i] < 0 ? 0.0f : ", "", "fault", "byte -4 of `x`"),
+        ("i >= n", "i >= n || i >= 8192", "different", "y[8192]"),
     ],
 )
 def test_inference_tries_what_the_change_makes_suspect(old, new, verdict, case):

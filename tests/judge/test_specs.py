@@ -128,7 +128,7 @@ FILES = {
         ("cols: 1000", "cols: 10 ** 9", "memory budget"),
         ("1000}\n  grid: ceil_div(rows, 32)", "10 ** 9}", "memory budget"),
         ("ceil_div(rows, 32)", "[2 ** 30, 60000]", "time budget"),
-        ("block: 32", "block: [64, 64]", "no GPU runs the block"),
+        ("block: 32", "block: [64, 64]", "no GPU runs this launch"),
         ("block: 32", "block: 32\n  expect: {out: [1, 2]}", "has 2 values, but `out` holds 37"),
         ("block: 32", "block: 32\n  expect: {outt: 1}", "did you mean `out`"),
         ("cols]}", "cols], file: cut.npy}", "cannot read the data file `cut.npy`"),

@@ -98,8 +98,7 @@ def test_a_race_is_blamed_only_on_the_version_that_brings_it():
     both = judge(RACY, edited(RACY, "float sum = 0.0f", "double sum = 0.0"), TREE_SUM_SPEC)
     assert both.verdict == "inconclusive"
     assert "both versions fault" in both.reason
-    assert both.fails(strict=True)
-    assert not both.fails(strict=False)
+    assert both.fails(strict=False)
 
 
 def test_widened_shared_memory_needs_its_bytes():
@@ -122,9 +121,11 @@ def test_a_reference_is_checked_with_and_without_a_change():
     assert (widened.verdict, widened.reference) == ("improved", "oracle")
 
 
-def test_a_new_kernel_is_skipped_but_held_to_its_reference():
-    assert judge("", ROW_SUM, ROW_SUM_SPEC).reason == "the kernel is new"
-    assert judge("", ROW_SUM, WITH_ORACLE, files=ORACLE).verdict == "skipped"
+def test_a_new_kernel_is_run_alone_and_held_to_its_reference():
+    result = judge("", ROW_SUM, ROW_SUM_SPEC)
+    assert (result.verdict, result.fails(strict=False), result.fails(strict=True)) == ("new", False, True)
+    assert judge("", UNGUARDED, ROW_SUM_SPEC).verdict == "fault"
+    assert judge("", ROW_SUM, WITH_ORACLE, files=ORACLE).verdict == "new"
     assert judge("", SHORT, WITH_ORACLE, files=ORACLE).verdict == "different"
 
 
@@ -220,6 +221,6 @@ def test_parameters_are_paired_across_a_rename_or_a_wider_type():
     assert "`gain`" in result.reason
 
 
-def test_a_kernel_has_one_row_and_auto_adds_those_without_a_spec():
-    rows = judge_all(ROW_SUM + TREE_SUM, WIDE + RACY, ROW_SUM_SPEC * 2, auto=True)
+def test_a_kernel_has_one_row_and_those_without_a_spec_are_judged_too():
+    rows = judge_all(ROW_SUM + TREE_SUM, WIDE + RACY, ROW_SUM_SPEC * 2)
     assert [(row.kernel, row.verdict) for row in rows] == [("row_sum", "improved"), ("tree_sum", "fault")]

@@ -1,35 +1,41 @@
+"""Narrower integers go wrong only at large sizes, however they are spelt."""
+
 import pytest
 
-from kernpatch.validate.compile.narrowing import narrowed
+from support.judging import judge
+
+pytestmark = pytest.mark.slow
+
+SOURCE = """
+{}
+__global__ void k(const float* x, float* y, int rows, int cols) {{
+  const int row = blockIdx.x;
+  for (int c = threadIdx.x; c < cols; c += blockDim.x) {{ {} y[at + c] = 2 * x[at + c]; }}
+}}
+void run(const float* x, float* y, int rows, int cols) {{ k<<<rows, 128>>>(x, y, rows, cols); }}
+"""
+WIDE = ("", "size_t at = (size_t)row * cols;")
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "said"),
+    "narrow",
     [
-        ("size_t at = row * cols;", "int at = cols * row;", "`at` is narrowed from 64 to 32 bits"),
-        ("void k(const std::int64_t n) {", "void k(const unsigned int n) {", "`n` is narrowed from 64 to 32"),
-        ("typedef long long index;", "typedef short index;", "`index` is narrowed from 64 to 16"),
-        ("using index = int64_t;", "using index = int;", "narrower integers"),
-        ("y = x[(size_t)row * cols];", "y = x[row * cols];", "narrower integers"),
-        ("y = x[static_cast<int64_t>(row) * cols];", "y = x[row * cols];", "narrower integers"),
-        ("y = x[row * 4096ull];", "y = x[row * 4096];", "narrower integers"),
-        ("y = x[row];", "y = x[(short)row];", "narrower integers"),
-        ("gather<long>", "gather<int>", "narrower integers"),
+        ("", "int at = row * cols;"),
+        ("", "size_t at = row * cols;"),
+        ("", "auto at = row * cols;"),
+        ("using offset = int;", "size_t at = (offset)row * cols;"),
+        ("", "size_t at = (size_t)(short)row * cols;"),
     ],
 )
-def test_a_narrowing_is_named_and_its_reverse_is_none(before, after, said):
-    assert said in narrowed(before, after)
-    assert narrowed(after, before) is None
+def test_a_narrowing_has_a_witness_and_its_reverse_passes(narrow):
+    result = judge(SOURCE.format(*WIDE), SOURCE.format(*narrow))
+    assert result.verdict in ("fault", "different")
+    assert result.witness
+    assert not judge(SOURCE.format(*narrow), SOURCE.format(*WIDE)).fails(strict=False)
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("long at = 0;", "int64_t at = 0;"),
-        ("int i = 0;\nlong i = 1;", "long i = 1;\nint i = 0;"),
-        ("long i = 0;", "long i = 0;\nfor (int i = 0; i < 4; ++i) {"),
-        ("y = x[(long)row];", "y = x[static_cast<long>(row)];"),
-    ],
+    "body", ["long at = static_cast<long>(row) * cols;", "auto at = row * (1ll * cols);"]
 )
-def test_near_misses(before, after):
-    assert narrowed(before, after) is None
+def test_another_spelling_of_the_same_width_passes(body):
+    assert judge(SOURCE.format(*WIDE), SOURCE.format("", body)).verdict == "identical"

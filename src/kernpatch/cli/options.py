@@ -48,7 +48,9 @@ PlainOutput = Annotated[PlainFormat, Option("--format", help="How results are pr
 Page = Annotated[
     Path | None, Option("--report", metavar="FILE.html", help="Also write a self-contained HTML report.")
 ]
-Strict = Annotated[bool, Option("--strict", help="Fail on what was skipped or inconclusive.")]
+Strict = Annotated[
+    bool, Option("--strict", help="Also fail on new kernels, unusual witnesses and skipped commands.")
+]
 BackendChoice = Annotated[
     Backend, Option("--backend", help="Where kernels run; auto takes the GPU if there is one.")
 ]

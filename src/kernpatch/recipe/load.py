@@ -88,7 +88,9 @@ class Loader:
         if reference in self.registry:
             return self._codemod(reference, scope, line)
         if reference in builtin_recipes():
-            return replace(self._file(builtin_recipes()[reference], scope, line), from_file=False)
+            recipe = self._file(builtin_recipes()[reference], scope, line)
+            recipe.from_file = False
+            return recipe
         if by_name:
             raise scope.error(line, f"unknown codemod `{reference}`{did_you_mean(reference, self.names())}")
         if os.path.isdir(path):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends import open_backend
 from kernpatch.validate.backends.arena import Arena, raw
 from kernpatch.validate.backends.driver import GpuInfo, gpu_info
@@ -70,7 +71,7 @@ def run_contract(name: Literal["gpu", "cpu"], cache: Path | None = None) -> list
     """One check for each of NAMES. A backend that cannot be opened has them all skipped."""
     try:
         backend = open_backend(name, cache)
-    except Unsupported as error:
+    except Unavailable as error:
         return [Check(check, "skipped", str(error)) for check in NAMES]
     with closing(backend):
         try:

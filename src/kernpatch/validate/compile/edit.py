@@ -93,6 +93,11 @@ class _Side:
     around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
     edited: Collection[Line]
 
+    @property
+    def touched(self) -> list[Op]:
+        """With the roots on other lines: what is hoisted out of a loop takes the line of its new place."""
+        return list(dict.fromkeys([*self.changed, *sorted(self.roots, key=lambda op: op.spot)]))
+
     def line(self, op: Op) -> Line | None:
         """Code that is inlined into an edited line belongs to that."""
         return next((line for line in op.lines if line in self.edited), None) or self.flow.line(op)
@@ -141,8 +146,8 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
             for flow, op in roots
         ),
         _resizing(old) != _resizing(new),
-        narrowing(programs["before"], old.flow, programs["after"], new.flow, new.changed),
-        narrowing(programs["after"], new.flow, programs["before"], old.flow, old.changed) is not None,
+        narrowing(programs["before"], old.flow, programs["after"], new.flow, new.touched),
+        narrowing(programs["after"], new.flow, programs["before"], old.flow, old.touched) is not None,
         _weakened(old.flow, new.flow),
         provisions(provided, old.flow, edited["before"]),
         _signature(sides),
@@ -316,7 +321,7 @@ def _signature(sides: list[_Side]) -> int | None:
 
 def _resizing(side: _Side) -> set[Form]:
     """The kinds of changed instruction that convert integers, or work on 64-bit ones."""
-    integral = (op for op in side.changed if not (is_floating(op) or op in side.flow.internal or op.address))
+    integral = (op for op in side.touched if not (is_floating(op) or op in side.flow.internal or op.address))
     return {
         op.form
         for op in integral

@@ -50,11 +50,18 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         runs = list(_run_cases(bench, cases))
         findings = [finding for run in runs for finding in run.findings]
         basis = _basis(runs)
-        hunt = Hunt(bench, compiled.edit or no_edit(), basis, cases.deadline, _changed_lines(compiled, runs))
+        corrected = any(run.saw("corrected") for run in runs)
+        hunt = Hunt(
+            bench,
+            compiled.edit or no_edit(),
+            basis,
+            cases.deadline,
+            _changed_lines(compiled, runs),
+            corrected,
+        )
         hunt.executed = {
             it: frozenset[Line]().union(*(run.executed.get(it, ()) for run in runs)) for it in VERSIONS
         }
-        corrected = any(run.saw("corrected") for run in runs)
         if not (compiled.unchanged or any(it.sight.kind in WRONG and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
         findings = [
@@ -74,6 +81,7 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         results = [replace(it, before=Measures()) for it in results]
     references = {run.scene.plan.name: run.reference for run in runs}
     met = gaps.met(hunt.ledger) | {*hunt.lines(ran=True)}
+    met |= {_writing(compiled)} if hunt.wrote or any(run.wrote for run in runs) else set()
     return Observed(
         observations, results, references, frozenset(met), witness, list(_notes(bench, cases, runs, hunt))
     )
@@ -178,6 +186,11 @@ def _changed_lines(
     return {} if compiled.before is compiled.after else lines
 
 
+def _writing(compiled: Compiled) -> Hashable:
+    """The demand for an output. Another spec of the kernel can meet it, but no other instantiation."""
+    return "output", compiled.target.ref.name
+
+
 def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> Iterator[Observation]:
     compiled, edit = cases.compiled, hunt.edit
     compared = [run for run in runs if run.saw("same", "rounding", "better", "differs")]
@@ -189,10 +202,8 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
         reasons.append("a case did not end, so that others were not run")
     if not (hunt.wrote or any(run.wrote for run in runs)) and (compiled.alone or not compiled.unchanged):
-        reasons.append(
-            "neither version writes a finite output; "
-            "a spec would have to state `args` and a launch that make it work"
-        )
+        reason = "neither version writes a finite output; a spec would have to state `args` and a launch that make it work"
+        yield Observation("gap", reason, demand=_writing(compiled))
     if not compared and all(run.scene.point and run.scene.point.geometry.guessed for run in runs):
         reasons.append(
             "the original faults in every case, and the launch is a guess; a spec would have to state it"

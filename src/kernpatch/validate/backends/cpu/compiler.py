@@ -8,6 +8,7 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,7 +37,7 @@ _X86_FEATURES = {"fma": "-mfma", "avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mb
 _X86_FLAGS = ("-mno-red-zone", "-mprefer-vector-width=128")
 # Past this many instructions, optimising takes longer than the runs that it speeds up.
 MOST_OPTIMISED = 6000
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FULL = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), str(signal.strsignal(signal.SIGXFSZ)))
 _SEALED = platform.system() != "Darwin"  # a checksum ends each file, where no signature forbids that
 
 
@@ -146,7 +147,7 @@ class Compiler:
         status, log = run_program([*self._command, f"-I{RUNTIME}", *arguments], COMPILE_SECONDS, source)
         if status is None:
             raise Unsupported(f"the C compiler took more than {COMPILE_SECONDS} s over the kernel")
-        if status and (full := next((x for x in map(os.strerror, _FULL) if x in log), None)):
+        if status and (full := next((x for x in _FULL if x in log), None)):
             raise Unavailable(f"the C compiler cannot write its files: {full}")
         if status:
             lines = log.splitlines() or [f"exit status {status}"]

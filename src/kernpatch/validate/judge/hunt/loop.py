@@ -33,8 +33,10 @@ class Hunt:
         basis: Basis,
         deadline: float,
         lines: Mapping[tuple[Version, Line], frozenset[Line]],
+        corrected: bool,
     ) -> None:
-        """`lines` are the changed ones, each with those that show it ran."""
+        """`lines` are the changed ones, each with those that show it ran. A `corrected` kernel is meant to differ."""
+        self._ending = [kind for kind in WRONG if not (corrected and kind == "differs")]
         self._lines = lines
         self.bench = bench
         self.edit = edit
@@ -56,7 +58,11 @@ class Hunt:
 
     @property
     def over(self) -> bool:
-        return self.late or self.attempts >= _MOST_ATTEMPTS or any(kind in self.findings for kind in WRONG)
+        return (
+            self.late
+            or self.attempts >= _MOST_ATTEMPTS
+            or any(kind in self.findings for kind in self._ending)
+        )
 
     def lines(self, ran: bool) -> list[tuple[Version, Line]]:
         """The changed lines that ran, or those that did not."""
@@ -69,7 +75,7 @@ class Hunt:
 
     @property
     def lacking(self) -> bool:
-        return self.unreached or bool(self.ledger.unshown())
+        return self.unreached or not self.wrote or bool(self.ledger.unshown())
 
     def run(
         self, scene: Scene | None, draw: Draw, again: bool = False, permitted: bool = True
