@@ -56,6 +56,7 @@ class Piece:
     inputs: Inputs
     floating: bool
     poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
+    values: frozenset[Spot]  # where those are computed
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class _Side:
     roots: set[Op]  # the changed instructions whose operands are as they were
     around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
     edited: Collection[Line]
+    values: set[Op]  # the changed instructions whose results must be seen to reach an output
 
     @property
     def touched(self) -> list[Op]:
@@ -181,7 +183,26 @@ def _side(version: Version, flow: Flow, other: Flow, edited: Collection[Line]) -
     predicates: list[Atom | None] = [op.guard for op in branches]
     predicates += [op.operands[-1] for op in (*changed, *choices) if op.form.name == "selp"]
     around = {test for predicate in predicates for test in flow.tests_behind(predicate)} - flow.internal
-    return _Side(version, flow, changed, roots, around, edited)
+    earlier = {it for op in other.graph.ops if (it := _constant(op, other))}
+    meant = {op for op in changed if _is_value(op, flow) and not _retyped(_constant(op, flow), earlier)}
+    return _Side(version, flow, changed, roots, around, edited, meant)
+
+
+def _constant(op: Op, flow: Flow) -> tuple[float, int] | None:
+    """The floating constant that it only moves, with its width."""
+    moves = (
+        op.form.name == "mov"
+        and is_floating(op)
+        and all(it.form.name == "mov" for name in op.reads for it in flow.graph.sources(name))
+    )
+    return (numbers[0], bits(op)) if moves and len(numbers := flow.numbers(op)) == 1 else None
+
+
+def _retyped(constant: tuple[float, int] | None, earlier: Collection[tuple[float, int]]) -> bool:
+    """`0.0` for `0.0f` is the same value."""
+    return constant is not None and any(
+        value == constant[0] and width != constant[1] for value, width in earlier
+    )
 
 
 def _conditions(side: _Side) -> Iterator[Condition]:
@@ -268,7 +289,7 @@ def _pieces(side: _Side) -> Iterator[Piece]:
         ):
             groups[line, _arm(op, line, flow)].append(op)
     for number, ((line, _), ops) in enumerate(groups.items(), 1):
-        pokes = side.version == "after" and any(_is_value(op, flow) for op in ops)
+        values = frozenset(op.spot for op in ops if op in side.values and side.version == "after")
         inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
         yield Piece(
             side.version,
@@ -276,7 +297,8 @@ def _pieces(side: _Side) -> Iterator[Piece]:
             tuple(op.spot for op in ops),
             inputs,
             any(map(is_floating, ops)),
-            number * pokes,
+            number * bool(values),
+            values,
         )
 
 
@@ -298,13 +320,10 @@ def _is_value(op: Op, flow: Flow) -> bool:
 
 def _instruments(side: _Side, conditions: list[Condition], pieces: list[Piece]) -> Instruments:
     own = [piece for piece in pieces if piece.version == side.version]
-    values = {op.spot for op in side.changed if _is_value(op, side.flow)}
     watched = {spot for it in conditions if it.version == side.version for spot in it.spots}
     return Instruments(
         frozenset(watched.union(*(piece.spots for piece in own))),
-        frozenset(
-            (spot, piece.poke) for piece in own if piece.poke for spot in piece.spots if spot in values
-        ),
+        frozenset((spot, piece.poke) for piece in own for spot in piece.values),
     )
 
 

@@ -202,7 +202,9 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
         reasons.append("a case did not end, so that others were not run")
     if not (hunt.wrote or any(run.wrote for run in runs)) and (compiled.alone or not compiled.unchanged):
-        reason = "neither version writes a finite output; a spec would have to state `args` and a launch that make it work"
+        reason = (
+            "neither version writes a finite output; a spec must state `args` and a launch that make it work"
+        )
         yield Observation("gap", reason, demand=_writing(compiled))
     if not compared and all(run.scene.point and run.scene.point.geometry.guessed for run in runs):
         reasons.append(

@@ -38,6 +38,7 @@ class Ledger:
         self.nearest: dict[Condition, Attempt] = {}  # where its operands were closest
         self.ran: dict[Piece, list[Attempt]] = {}
         self.largest: dict[str, float] = {}  # of each of the host's variables
+        self.computed: set[Piece] = set()  # a value of theirs was, and not just a condition
         self.shown: set[Piece] = set()  # their values reach an output
 
     def add(self, version: Version, result: Result, attempt: Attempt) -> bool:
@@ -57,6 +58,8 @@ class Ledger:
             if piece.version == version and any(spot in result.watched for spot in piece.spots):
                 fresh |= piece not in self.ran
                 self.ran.setdefault(piece, []).append(attempt)
+                if not piece.values.isdisjoint(result.watched):
+                    self.computed.add(piece)
         return fresh
 
     def sides(self, condition: Condition) -> int:
@@ -85,9 +88,14 @@ class Ledger:
         return [piece for piece in self.edit.pieces if piece not in self.ran]
 
     def unshown(self) -> list[Piece]:
-        """The values that count a loop's turns have shown what they do once it has gone round."""
+        """The values that count a loop's turns have shown what they do once it has gone round.
+
+        Values that were never computed are a compiler's copy for a special case, if others of their line have shown.
+        """
+        lines = {it.line for it in self.shown}
         looped = {(it.version, it.line) for it in self._looped}
         waiting = (piece for piece in self.ran if piece.poke and piece not in self.shown)
+        waiting = (it for it in waiting if it in self.computed or it.line not in lines)
         return [it for it in waiting if it.floating or (it.version, it.line) not in looped]
 
     @property
