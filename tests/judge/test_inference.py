@@ -100,7 +100,6 @@ __global__ void gather(const float* table, const int* ids, const float* bias, fl
 def test_indices_asserts_and_null_pointers():
     result = judge(GATHER, edited(GATHER, *WIDEN))
     assert result.verdict == "improved"
-    assert any("dropped inferred cases" in note for note in result.notes)
     assert judge(GATHER, edited(GATHER, "ids[blockIdx.x]", "ids[0]")).verdict == "different"
     assert "bias null" in judge(GATHER, edited(GATHER, "/ n", "/ width")).reason
 

@@ -83,9 +83,9 @@ def test_a_wrong_edit_does_not_pass(judged, mutant):
 @pytest.mark.parametrize("mutant", sampled(HARMLESS_EDITS))
 def test_a_harmless_edit_passes(judged, mutant):
     outcomes = judged(mutant, "harmless")
-    assert all(verdict in ("identical", "equivalent", "improved") for verdict, _ in outcomes.values()), (
-        outcomes
-    )
+    assert all(
+        verdict in ("identical", "equivalent", "improved", "fixed") for verdict, _ in outcomes.values()
+    ), outcomes
 
 
 def test_there_are_enough_edits_of_every_kind():

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernpatch.validate.backends.protocol import UNORDERED, Instruments, Line, Spot
 from kernpatch.validate.backends.ptx.graph import Atom, Op
@@ -23,6 +23,7 @@ from kernpatch.validate.compile.provisions import Provisions, provisions
 
 Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed statements, with their words
 
+_START = 1e30  # a constant from here up only starts a minimum or maximum, in the first copy of a loop
 _MOST_WATCHED = 400  # comparisons that the edit did not change
 _COMPARING = ("setp", "set", "min", "max", "abs", "testp")
 _NOT_ROUNDING = (*_COMPARING, "selp", "mov", "ld", "st", "neg", "copysign")
@@ -76,6 +77,14 @@ class Edit:
     weakened: str | None  # an ordering of memory that is gone
     provisions: Provisions
     signature: int | None = None  # equal where other instantiations compute the same other values
+
+    def of_precision(self) -> "Edit":
+        """For a change of floating types alone, which leaves every condition as it was and deletes nothing."""
+        return replace(
+            self,
+            conditions=tuple(replace(it, changed=False, rewritten=False) for it in self.conditions),
+            pieces=tuple(it for it in self.pieces if it.version == "after"),
+        )
 
 
 def no_edit() -> Edit:
@@ -238,7 +247,8 @@ def _conditions(side: _Side) -> Iterator[Condition]:
             op in looping,
             op.form.name not in ("setp", "set") and op.form.name,
         )
-        constants = repr(flow.numbers(op)) if compares and any(name[0] == "*" for name in inputs) else ""
+        on_data = compares and any(name[0] == "*" for name in inputs)
+        constants = repr([it for it in flow.numbers(op) if abs(it) < _START]) if on_data else ""
         copies[line, min(holds, whole ^ holds), inputs, (kind, constants)].append(op)
     for (line, holds, inputs, _), ops in copies.items():
         compares = ops[0].form.name in _COMPARING or steps(ops[0])
@@ -294,12 +304,22 @@ def _pieces(side: _Side) -> Iterator[Piece]:
         yield Piece(
             side.version,
             line,
-            tuple(op.spot for op in ops),
+            tuple(op.spot for op in (ops if side.version == "after" else _with_copies(ops, flow))),
             inputs,
             any(map(is_floating, ops)),
             number * bool(values),
             values,
         )
+
+
+def _with_copies(ops: list[Op], flow: Flow) -> list[Op]:
+    """With what unrolling made of the same source, though it is not seen to differ from the other version."""
+
+    def source(op: Op) -> object:
+        return op.lines, op.form, repr(flow.numbers(op)), _arm(op, op.lines[0], flow) if op.lines else None
+
+    lines, sources = {op.lines for op in ops}, set(map(source, ops))
+    return [op for op in flow.graph.ops if op.lines in lines and source(op) in sources]
 
 
 def _arm(op: Op, line: Line, flow: Flow) -> frozenset[object]:

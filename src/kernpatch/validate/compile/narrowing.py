@@ -39,21 +39,28 @@ def narrowing(
             return Narrowing(
                 new.line(op), f"a product of {min(earlier)} bits is now one of {bits(op)}", factors
             )
-    long = _long_inputs(wide)
+    long = _inputs_of(wide, "int64", "uint64")
     earlier_cuts = frozenset[str]().union(*(names for _, names in _cuts(old, old.graph.ops, long)))
     for op, names in _cuts(new, changed, long - earlier_cuts):
         return Narrowing(
             new.line(op), f"the 64-bit `{min(names).lstrip('*')}` now meets 32-bit arithmetic", names
         )
+    large = _inputs_of(wide, "int32", "uint32", "int64", "uint64") | {
+        f"%{it}.{axis}" for it in ("ctaid", "nctaid") for axis in "xyz"
+    }
+    earlier_cuts = frozenset[str]().union(*(old.inputs[op] for op in _shortening(old, old.graph.ops, large)))
+    for op in _shortening(new, changed, large):
+        if names := new.inputs[op] & large - earlier_cuts:
+            return Narrowing(new.line(op), "an integer is now cut to 16 bits or fewer", names)
     return None
 
 
-def _long_inputs(program: Program) -> Inputs:
+def _inputs_of(program: Program, *dtypes: str) -> Inputs:
     types = {
         f"*{name}" if slot.is_buffer else name: slot.type.element or slot.type
         for name, slot in program.slots.items()
     }
-    return frozenset(name for name, type_ in types.items() if type_.dtype in ("int64", "uint64"))
+    return frozenset(name for name, type_ in types.items() if type_.dtype in dtypes)
 
 
 def _products(flow: Flow, ops: Iterable[Op]) -> Iterator[tuple[Op, Inputs]]:
@@ -97,3 +104,18 @@ def _cuts(flow: Flow, ops: Iterable[Op], long: Inputs) -> Iterator[tuple[Op, Inp
             or (name == "setp" and any(len(graph.sources(it.operands[0])) > 1 for it in extended))
         ):
             yield op, names
+
+
+def _shortening(flow: Flow, ops: Iterable[Op], large: Inputs) -> Iterator[Op]:
+    """Where integers that can be large, and no narrower data, are cut to a `short` or a `char`."""
+    for op in ops:
+        if is_floating(op) or op.address or op in flow.internal:
+            continue
+        short = op.form.name in ("cvt", "mov") and any(it[1:] in ("8", "16") for it in op.form.types)
+        shifted = (
+            op.form.name == "shr"
+            and op.form.type[0] == "s"
+            and op.operands[1] in (bits(op) - 16, bits(op) - 8)
+        )
+        if (short or shifted) and all(name in large for name in flow.inputs[op] if name[0] == "*"):
+            yield op

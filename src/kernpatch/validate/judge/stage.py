@@ -51,9 +51,11 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         findings = [finding for run in runs for finding in run.findings]
         basis = _basis(runs)
         corrected = any(run.saw("corrected") for run in runs)
+        edit = compiled.edit or no_edit()
+        edit = edit.of_precision() if bench.same_twins else edit
         hunt = Hunt(
             bench,
-            compiled.edit or no_edit(),
+            edit,
             basis,
             cases.deadline,
             _changed_lines(compiled, runs),

@@ -10,6 +10,7 @@ from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile.edit import Condition, Edit
 from kernpatch.validate.infer.probe import GENEROUS, LARGE
 from kernpatch.validate.infer.space import Scene
+from kernpatch.validate.infer.stage import DEGENERATE
 from kernpatch.validate.judge.accuracy import Accuracy
 from kernpatch.validate.judge.case import Finding, pooled_finding, wrote
 from kernpatch.validate.judge.compare import Sample
@@ -195,7 +196,8 @@ class Hunt:
             errors = Accuracy(
                 bool(scene.plan.tolerance), [it.samples[name] for it in sights if name in it.samples]
             )
-            worse = draw.smooth and sum(_gross([it]) for it in errors.samples) > 1 and _gross(errors.samples)
+            measured = draw.smooth and scene.plan.size > DEGENERATE
+            worse = measured and sum(_gross([it]) for it in errors.samples) > 1 and _gross(errors.samples)
             if found := pooled_finding(scene, name, errors, worse):
                 return found
         return None
