@@ -21,7 +21,7 @@ from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.select.sites import Site, plain_name
 from kernpatch.validate.settings import Settings
 
-DEGENERATE = 4  # elements
+_FEW = 4  # elements
 _THREADS_A_SECOND = {False: 2e8, True: 2e11}  # of an empty kernel on a CPU and a GPU: no real one is faster
 
 
@@ -118,7 +118,7 @@ def _plans(
                     f"which cannot finish within the time budget of {settings.seconds:g} s (`seconds`)"
                 )
     longest = max(plan.size for plan in plans)
-    return [replace(plan, degenerate=plan.size <= DEGENERATE < longest) for plan in plans]
+    return [replace(plan, degenerate=plan.size <= _FEW < longest) for plan in plans]
 
 
 def _check_memory(case: str, needed: int, settings: Settings) -> None:

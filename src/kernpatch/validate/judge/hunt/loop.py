@@ -10,7 +10,6 @@ from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile.edit import Condition, Edit
 from kernpatch.validate.infer.probe import GENEROUS, LARGE
 from kernpatch.validate.infer.space import Scene
-from kernpatch.validate.infer.stage import DEGENERATE
 from kernpatch.validate.judge.accuracy import Accuracy
 from kernpatch.validate.judge.case import Finding, pooled_finding, wrote
 from kernpatch.validate.judge.compare import Sample
@@ -196,7 +195,7 @@ class Hunt:
             errors = Accuracy(
                 bool(scene.plan.tolerance), [it.samples[name] for it in sights if name in it.samples]
             )
-            measured = draw.smooth and scene.plan.size > DEGENERATE
+            measured = draw.smooth and not _degenerate(scene)
             worse = measured and sum(_gross([it]) for it in errors.samples) > 1 and _gross(errors.samples)
             if found := pooled_finding(scene, name, errors, worse):
                 return found
@@ -221,6 +220,15 @@ class Hunt:
                 if shown:
                     self.ledger.shown.add(piece)
                     break
+
+
+def _degenerate(scene: Scene) -> bool:
+    """Whether the search has brought a size down to 1, where errors cancel by luck, as in a variance of one value."""
+    space, point = scene.space, scene.point
+    if not (space and point):
+        return False
+    start = space.start(point).values
+    return any(point.values[name] == 1 < start.get(name, 1) for name in point.geometry.named("size"))
 
 
 def _gross(samples: Sequence[Sample]) -> bool:
