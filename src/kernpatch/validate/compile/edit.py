@@ -77,6 +77,7 @@ class Edit:
     weakened: str | None  # an ordering of memory that is gone
     provisions: Provisions
     signature: int | None = None  # equal where other instantiations compute the same other values
+    integral: bool = False  # the original has no floating arithmetic, so that its results are exact
 
     def of_precision(self) -> "Edit":
         """For a change of floating types alone, which leaves every condition as it was and deletes nothing."""
@@ -162,6 +163,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         _weakened(old.flow, new.flow),
         provisions(provided, old.flow, edited["before"]),
         _signature(sides),
+        not any(map(is_floating, old.flow.graph.ops)),
     )
 
 

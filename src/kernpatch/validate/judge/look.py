@@ -58,12 +58,13 @@ def _look(trial: Trial, basis: Basis, twins: bool) -> Sight:
     if claim:
         return replace(claim, samples=_samples(trial, None, set()))
     same = all(measure.same(trial.before.planes[name], trial.after.planes[name]) for name in trial.outputs)
-    references = compare.references(trial, basis.trusted) if twins or not same else None
+    edit = trial.bench.edit
+    rounds = (twins or not same) and not (edit and edit.integral)
+    references = compare.references(trial, basis.trusted) if rounds else None
     try:
         element, unordered = compare.difference(trial, references, basis.scales, basis.exact)
     except compare.Unsteady as unsteady:
         return Sight("unclear", str(unsteady))
-    edit = trial.bench.edit
     if not (element or same or unordered) and basis.exact and edit and edit.same_arithmetic:
         element = (
             compare.other_arm(trial) if any(it.rewritten and it.floating for it in edit.conditions) else None

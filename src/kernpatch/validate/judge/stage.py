@@ -227,12 +227,14 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     yield from (Observation("gap", reason) for reason in reasons)
     if not (hunt.ledger.ran or hunt.basis.exact) and any(run.work is None for run in runs):
         return  # the CPU cannot run it; the changed bits show that the change ran, though not that all of it did
-    for version, line in hunt.lines(ran=False):
+    dead = gaps.ruled_out(hunt.ledger, cases.scenes, searched=not hunt.over)
+    for version, line in (it for it in hunt.lines(ran=False) if not (dead and it[0] == "before")):
         reason = (
             f"changed lines were never reached: {spell_lines([line])}; a spec needs a case that runs them"
         )
         yield Observation("gap", reason, demand=(version, line))
-    mended = not compared  # the original may have stopped before its changed code
+    # The original may have stopped before its changed code, or in the arm that it never finished.
+    mended = not compared or "mended" in hunt.findings or any(run.saw("mended") for run in runs)
     found = gaps.gaps(hunt.ledger, cases.scenes, searched=not hunt.over)
     yield from (it for it in found if not (mended and isinstance(it.demand, tuple) and "before" in it.demand))
 

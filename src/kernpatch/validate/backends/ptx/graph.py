@@ -79,6 +79,7 @@ def graph_of(ptx: str, entry: str) -> Graph:
     functions, ops = [module.entry(entry)], []
     for function in functions:
         own = list(_ops(module, function))
+        _spread_literals(own)
         _find_deciders(own)
         ops += own
         named = (module.functions.get(name.text) for op in own for name in op.reads)
@@ -163,6 +164,21 @@ def _ops(module: Module, function: Function) -> Iterator[Op]:
                 scopes[scope][label.text] if isinstance(label, Name) and scope is not None else None,
             )
             count += 1
+
+
+def _spread_literals(ops: Sequence[Op]) -> None:
+    """A counter may start as a copy of a sum that is still 0. It does not depend on what the sum becomes."""
+    targets = {op.target for op in ops}
+    known: dict[str, Atom] = {}
+    for at, op in enumerate(ops):
+        known = {} if at in targets else known
+        moves = op.form.name == "mov" and not op.guard and len(op.operands) == len(op.results) == 1
+        if moves and isinstance(source := op.operands[0], Name):
+            op.operands = (known.get(source.text, source),)
+        for register in op.results:
+            known.pop(register, None)
+        if moves and not isinstance(op.operands[0], Name):
+            known[op.results[0]] = op.operands[0]
 
 
 def _find_deciders(ops: Sequence[Op]) -> None:

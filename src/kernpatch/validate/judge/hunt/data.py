@@ -29,6 +29,8 @@ _LIMITS = (
     2**53 + 1,
 )
 
+_ALIASES = (1, 1 + 2**8, 1 + 2**16, 1 + 2**32)  # equal once they are cut short
+
 # Each goes with one of the launches that a search tries, so that sizes and data are varied together.
 BRIEF = (Draw("tied"), Draw("negative"), Draw("large"), Draw("ascending"), Draw("descending"), Draw("zero"))
 
@@ -85,6 +87,7 @@ def ordinary(plan: Plan, edit: Edit) -> Iterator[Draw]:
             Draw("cancelling"),
             Draw(values=_LIMITS, share=0.5),
             Draw(values=tuple(-it for it in _LIMITS), share=0.5),
+            Draw(values=_ALIASES),
         )
         yield from (Draw(values=(it,)) for it in dict.fromkeys(whole[:_MOST_CONSTANTS]))
     if floats:

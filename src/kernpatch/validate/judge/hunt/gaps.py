@@ -22,7 +22,8 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
         where = f"{code.line[0]}:{code.line[1]}" + " of the original" * (code.version == "before")
         return Observation("gap", text.format(where), demand=demand_of(code))
 
-    for piece in ledger.unreached():
+    dead = ruled_out(ledger, scenes, searched)
+    for piece in (it for it in ledger.unreached() if not (dead and it.version == "before")):
         yield gap(piece, "changed code was never reached: {}; a spec needs a case that runs it")
     for condition in ledger.one_way():
         in_loop = (condition.version, condition.line) in ledger.edit.loops
@@ -39,6 +40,15 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
             yield gap(
                 piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
             )
+
+
+def ruled_out(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> bool:
+    """Whether what never ran of the original cannot, as a tail cannot when the host asserts whole vectors."""
+    geometries = [scene.point.geometry for scene in scenes if scene.point]
+    guards = (it for it in ledger.edit.conditions if it.version == "before" and (it.guards or it.changed))
+    closed = [it for it in guards if ledger.sides(it) == 1]
+    asserted = bool(closed) and all(it.conditions for it in geometries)
+    return searched and asserted and all(on_launch(it) and _settled(it, geometries, ledger) for it in closed)
 
 
 def met(ledger: Ledger) -> set[Hashable]:
