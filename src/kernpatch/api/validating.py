@@ -106,7 +106,7 @@ def validate_change(
     """
     from kernpatch.recipe.sections import load_specs
     from kernpatch.workspace.git import unknown_to_git
-    from kernpatch.workspace.versions import earlier_version, included_by, is_revision
+    from kernpatch.workspace.versions import compiled, earlier_version, included_by, is_revision
 
     if against is not None and patch is not None:
         raise KernpatchError("give --against or --patch, not both")
@@ -124,7 +124,7 @@ def validate_change(
         before, changed = earlier_version(after, earlier, list(named) if paths else [], in_spec)
         if paths and is_revision(earlier):
             unjudged |= unknown_to_git(repository.root, named.keys() - set(changed))
-    changed = [path for path in changed if after.language(path)]
+    changed = sorted(compiled(after, changed), key=changed.index)
     report = Report(
         "validate", "clean", f"{patch}" if patch else f"against {against or 'HEAD'}", strict=strict
     )

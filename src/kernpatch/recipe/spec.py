@@ -31,7 +31,7 @@ Family = Literal[
     "descending",
 ]
 
-BUFFER_KEYS = ("shape", "fill", "file", "dtype", "offset")
+BUFFER_KEYS = ("shape", "fill", "file", "dtype", "offset", "same_as")
 RANDOM = ("normal", "uniform")
 _MAX_NESTING = 16
 
@@ -229,6 +229,8 @@ def _check_value(value: Any, known: Collection[str], folder: Path, key: Key) -> 
 def _check_buffer(buffer: Mapping[str, Any], known: Collection[str], folder: Path, key: Key) -> None:
     if "fill" in buffer and "file" in buffer:
         raise OptionError("give `fill` or `file`, not both", *key)
+    if "same_as" in buffer and (len(buffer) > 1 or not isinstance(buffer["same_as"], str)):
+        raise OptionError("`same_as` names another buffer, and stands alone", *key)
     if "shape" in buffer:
         _check_counts(buffer["shape"], known, (*key, "shape"))
     if "offset" in buffer:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from kernpatch.engine.changeset import Note
-from kernpatch.model.verdict import FAILING, UNPROVEN
+from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult, Witness
 from kernpatch.report import wording
 from kernpatch.report.model import Report
 from kernpatch.version import VERSION
@@ -35,7 +35,10 @@ def _annotations(report: Report) -> Iterator[_Annotation]:
         level: Level = "warning" if kernel.verdict in (*FAILING, *UNPROVEN) else "note"
         numbers = "".join(f"; {name} {before} → {after}" for name, before, after in wording.measures(kernel))
         message = ": ".join(filter(None, (kernel.kernel, wording.verdict(kernel), kernel.reason))) + numbers
-        note = Note(kernel.path, kernel.line, f"validate/{kernel.verdict}", message)
+        place: KernelResult | Witness = kernel.witness or kernel
+        if kernel.witness:
+            message += "".join(f"\n{label}: {text}" for label, text in wording.witness(kernel.witness)[1:])
+        note = Note(place.path, place.line, f"validate/{kernel.verdict}", message)
         yield _Annotation("error" if kernel.fails(report.strict) else level, note)
 
 

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
 
+from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import KernelResult, Measures
 from kernpatch.recipe.spec import Spec
@@ -13,6 +14,7 @@ from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
+from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled, build, compile_kernel, has_claims
 from kernpatch.validate.cuda import BuildError, BuildOptions
@@ -129,6 +131,8 @@ def _observed(
     target, alone = compiled.target, compiled.alone
     if alone and alone.kind != "new" and not has_claims(target.entry):
         return head, Observed([alone])
+    if refused := _refused_site(compiled):
+        return head, Observed([Observation("fault", refused)])
     if compiled.unchanged and not (alone or has_claims(target.entry)):
         return head, Observed([Observation("same")])
     cases = infer(compiled, machine, settings)
@@ -143,6 +147,18 @@ def _observed(
     backend = machine.backend
     head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
     return head, judge(cases, machine, settings)
+
+
+def _refused_site(compiled: Compiled) -> str | None:
+    """A launch that the change adds, with a constant block that no card starts."""
+    target = compiled.target
+    for site in target.sites if target.host_changed else ():
+        block = site.after.block
+        if site.before is site.after and block and not any(it.variables for it in block):
+            x, y, z = (int(evaluate(it.text, {})) for it in block)
+            if reason := compiled.after.refusal(Side((1, 1, 1), (x, y, z), 0, {}, {})):
+                return f"the new launch at {site.place} is refused: {reason}"
+    return None
 
 
 def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:

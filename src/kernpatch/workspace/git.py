@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,8 +56,10 @@ def _untracked(root: Path) -> list[str]:
     return _names(_git(root, "ls-files", "-z", "--others", "--exclude-standard"))
 
 
-def snapshot_at(current: Snapshot, tree: str) -> tuple[Snapshot, list[str]]:
-    """The sources as they were in `tree`, and those that differ from `current`.
+def snapshot_at(
+    current: Snapshot, tree: str, compiled: Callable[[list[str]], Collection[str]]
+) -> tuple[Snapshot, list[str]]:
+    """The sources as they were in `tree`, and those that differ from `current`. `compiled` picks the sources.
 
     Untracked files stay as they are, since a generated header is needed by both versions. Those with
     kernels of their own are new, and so count as changed.
@@ -66,8 +68,9 @@ def snapshot_at(current: Snapshot, tree: str) -> tuple[Snapshot, list[str]]:
     prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix").rstrip(b"\n"))
     fields = _names(_diff(root, tree, "--name-status", "-z", "--no-renames"))
     old: dict[str, bytes | None] = {}
+    sources = compiled(fields[1::2])
     for status, path in zip(fields[::2], fields[1::2], strict=True):
-        if current.language(path) and not (root / path).is_symlink():  # git holds only a link's target
+        if path in sources and not (root / path).is_symlink():  # git holds only a link's target
             name = f"{tree}:{prefix}{path}"
             old[path] = None if status == "A" else _git(root, "cat-file", "--filters", name)
     for path in filter(current.language, _untracked(root)):

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from kernpatch.model.errors import KernpatchError
@@ -34,6 +35,14 @@ def included_by(current: Snapshot, paths: Collection[str], among: Collection[str
     return [path for path in among if path in seen]
 
 
+def compiled(current: Snapshot, paths: Collection[str]) -> set[str]:
+    """Those that are sources, or that one includes whatever their extension."""
+    sources = {path for path in paths if current.language(path)}
+    return sources.union(
+        included_by(current, [*filter(current.language, current.paths)], set(paths) - sources)
+    )
+
+
 def earlier_version(
     current: Snapshot, against: str, named: Sequence[str], in_spec: Collection[str | None]
 ) -> tuple[Snapshot, list[str]]:
@@ -43,10 +52,11 @@ def earlier_version(
         other = disk_snapshot(Path(against).resolve(), current.extensions)
         prefix = _copied_folder(current, other)
         mine = [p.removeprefix(prefix) for p in current.paths if p.startswith(prefix)]
+        sources = compiled(current, [prefix + p for p in {*mine, *other.paths}])
         paths = [
             p
             for p in {*mine, *other.paths}
-            if current.language(p) and not (current.root / prefix / p).is_relative_to(other.root)
+            if prefix + p in sources and not (current.root / prefix / p).is_relative_to(other.root)
         ]
         # As with an untracked file, a header that the copy lacks serves both versions.
         old = {
@@ -61,7 +71,7 @@ def earlier_version(
             raise KernpatchError(f"cannot read {against}: {error.strerror}") from error
     else:
         try:
-            return git.snapshot_at(current, git.resolve(current.root, against))
+            return git.snapshot_at(current, git.resolve(current.root, against), partial(compiled, current))
         except KernpatchError as error:
             raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
     return current.changed(old), sorted(path for path, data in old.items() if data != current.read(path))

@@ -32,6 +32,7 @@ class Contents:
     data: Array | None = field(default=None, compare=False)
     dtype: str | None = None
     offset: int = 0  # elements between an aligned address and the first
+    same_as: str | None = None  # the buffer whose memory it is
 
     @property
     def count(self) -> int:
@@ -69,6 +70,11 @@ class Side:
             for name, it in self.buffers.items()
         }
         return replace(self, buffers=buffers)
+
+    def sharing(self, owners: Mapping[str, str]) -> "Side":
+        """Each buffer named is then the memory of its owner."""
+        shared = {name: replace(self.buffers[owner], same_as=owner) for name, owner in owners.items()}
+        return replace(self, buffers={**self.buffers, **shared}) if shared else self
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,11 @@ class Given:
 
 def sized(value: Any) -> bool:
     """Whether a pointer's value under `args` says how long its buffer is."""
-    return value is None or "shape" in value or "file" in value or isinstance(value.get("fill"), list)
+    return (
+        value is None
+        or any(key in value for key in ("shape", "file", "same_as"))
+        or isinstance(value.get("fill"), list)
+    )
 
 
 def cases_of(entry: Entry) -> list[Case]:
@@ -253,14 +263,26 @@ def make_side(said: Given, slots: Slots, others: Slots, folder: Path) -> Side:
             value = said.args.get(name, name)
             scalars[name] = _scalar(slots[name], others.get(name), value, {**scalars, **sizes})
     values = {**scalars, **sizes}
+    owners = {
+        name: it["same_as"]
+        for name, it in said.args.items()
+        if slots[name].is_buffer and it and "same_as" in it
+    }
     buffers = {
         name: _contents(slot, said.args.get(name, {}), values, folder)
         for name, slot in slots.items()
-        if slot.is_buffer and said.args.get(name, {}) is not None
+        if slot.is_buffer and said.args.get(name, {}) is not None and name not in owners
     }
+    for name, owner in owners.items():
+        if owner not in buffers or not can_share(slots[name], slots[owner]):
+            raise OptionError(f"`{name}` can only be the same as another pointer of its type", "args", name)
     grid, block = dim3(said.grid, values), dim3(said.block, values)
     shared = expression.integer(said.shared or 0, values)
-    return Side(grid, block, shared, scalars, buffers, sizes)
+    return Side(grid, block, shared, scalars, buffers, sizes).sharing(owners)
+
+
+def can_share(one: Slot, other: Slot) -> bool:
+    return not (one.symbol or other.symbol) and layout_of(one) == layout_of(other)
 
 
 def stated_bytes(said: Given, slots: Slots, folder: Path) -> int:
@@ -271,6 +293,8 @@ def stated_bytes(said: Given, slots: Slots, folder: Path) -> int:
             if not slots[name].is_buffer:
                 values.setdefault(name, _scalar(slots[name], None, value, values))
     for name, value in said.args.items():
+        if slots[name].is_buffer and value and "same_as" in value:
+            raise OptionError("`same_as` needs a spec that leaves nothing to infer", "args", name)
         with suppress(ExpressionError):
             if slots[name].is_buffer and value is not None and sized(value):
                 contents = _contents(slots[name], value, values, folder)

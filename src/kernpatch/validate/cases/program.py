@@ -62,7 +62,8 @@ class Program:
         pointers: dict[str, dict[int, Buffer]] = {name: {} for name in data}
         for slot in self.slots.values():
             if slot.name in side.buffers:
-                array = layout_of(slot, side.buffers[slot.name].dtype).pack(slot.name, inputs)
+                name = side.buffers[slot.name].same_as or slot.name
+                array = layout_of(slot, side.buffers[name].dtype).pack(name, inputs)
                 if not slot.symbol:
                     skip = self.skipped_bytes(side, slot.name)
                     array = (
@@ -70,7 +71,7 @@ class Program:
                         if skip
                         else array
                     )
-                    pointers[slot.owner][slot.offset] = Buffer(slot.name, array, skip)
+                    pointers[slot.owner][slot.offset] = Buffer(name, array, skip)
                     continue
                 raw = array.tobytes()[: slot.type.size]
             elif slot.name in side.scalars:
@@ -116,7 +117,8 @@ class Program:
 
     def outputs(self, side: Side, run: Run) -> dict[str, Array]:
         planes: dict[str, Array] = {}
-        for name, data in run.buffers.items():
+        shared = {name: run.buffers[it.same_as] for name, it in side.buffers.items() if it.same_as}
+        for name, data in {**run.buffers, **shared}.items():
             planes |= layout_of(self.slots[name], side.buffers[name].dtype).unpack(
                 name, data[self.skipped_bytes(side, name) // data.itemsize :]
             )

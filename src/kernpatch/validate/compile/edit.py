@@ -1,13 +1,14 @@
 """The instructions that differ between two versions, and what runs must show of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from kernpatch.validate.backends.protocol import UNORDERED, Instruments, Line, Spot
-from kernpatch.validate.backends.ptx.graph import Atom, Op
+from kernpatch.validate.backends.ptx.graph import Op
 from kernpatch.validate.backends.ptx.model import Form
 from kernpatch.validate.cases.program import VERSIONS, Program, Version
+from kernpatch.validate.compile.changed import BOOKKEEPING, Changed, changed_in
 from kernpatch.validate.compile.flow import (
     Flow,
     Inputs,
@@ -16,7 +17,6 @@ from kernpatch.validate.compile.flow import (
     is_floating,
     steps,
     true_on,
-    unmatched,
 )
 from kernpatch.validate.compile.narrowing import Narrowing, narrowing
 from kernpatch.validate.compile.provisions import Provisions, provisions
@@ -27,7 +27,6 @@ _START = 1e30  # a constant from here up only starts a minimum or maximum, in th
 _MOST_WATCHED = 400  # comparisons that the edit did not change
 _COMPARING = ("setp", "set", "min", "max", "abs", "testp")
 _NOT_ROUNDING = (*_COMPARING, "selp", "mov", "ld", "st", "neg", "copysign")
-_BOOKKEEPING = ("ret", "bra", "cvta")
 
 
 @dataclass(frozen=True)
@@ -95,34 +94,10 @@ def no_edit() -> Edit:
     )
 
 
-@dataclass(frozen=True)
-class _Side:
-    version: Version
-    flow: Flow
-    changed: list[Op]
-    roots: set[Op]  # the changed instructions whose operands are as they were
-    around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
-    edited: Collection[Line]
-    values: set[Op]  # the changed instructions whose results must be seen to reach an output
-
-    @property
-    def touched(self) -> list[Op]:
-        """With the roots on other lines: what is hoisted out of a loop takes the line of its new place."""
-        return list(dict.fromkeys([*self.changed, *sorted(self.roots, key=lambda op: op.spot)]))
-
-    def line(self, op: Op) -> Line | None:
-        """Code that is inlined into an edited line belongs to that."""
-        return next((line for line in op.lines if line in self.edited), None) or self.flow.line(op)
-
-    def is_own(self, op: Op) -> bool:
-        """Whether the edit changed it, and not just the arguments of a helper that holds it."""
-        return op in self.roots or self.flow.line(op) in self.edited
-
-
 def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited]) -> Edit:
     flows = {version: flow_of(programs[version]) for version in VERSIONS}
     old, new = sides = [
-        _side(version, flows[version], flows[other], edited[version])
+        changed_in(version, flows[version], flows[other], edited[version])
         for version, other in zip(VERSIONS, reversed(VERSIONS), strict=True)
     ]
     conditions = [condition for side in sides for condition in _conditions(side)]
@@ -156,7 +131,8 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         all(
             _rounds(op) or op in flow.internal or (op.form.name == "mov" and is_floating(op))
             for flow, op in roots
-        ),
+        )
+        and not any(side.is_default(op) for side in sides for op in side.changed),
         _resizing(old) != _resizing(new),
         narrowing(programs["before"], old.flow, programs["after"], new.flow, new.touched),
         narrowing(programs["after"], new.flow, programs["before"], old.flow, old.touched) is not None,
@@ -167,56 +143,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
     )
 
 
-def _side(version: Version, flow: Flow, other: Flow, edited: Collection[Line]) -> _Side:
-    """A compiler rearranges much around an edit, so only what stands on the edited lines counts as changed."""
-    graph = flow.graph
-    affected, fresh = unmatched(flow.deep, other.deep), unmatched(flow.straight, other.straight)
-    roots = {
-        op
-        for op in fresh
-        if op.form.name not in _BOOKKEEPING
-        if not any(it in fresh and it.spot < op.spot for name in op.reads for it in graph.sources(name))
-    }
-    changed = [op for op in graph.ops if op in affected and any(line in edited for line in op.lines)]
-    if edited and all(
-        op.form.name in _BOOKKEEPING for op in changed
-    ):  # a constant was folded into other lines
-        changed = [op for op in graph.ops if op in roots]
-    values = {register for op in changed for register in op.results}
-    choices = [op for op in graph.ops if op.form.name == "selp" and any(it.text in values for it in op.reads)]
-    rivals = [op for register in sorted(values) for op in graph.writers[register]]  # one of them is the last
-    branches = dict.fromkeys(branch for op in (*changed, *rivals) for branch, _ in op.deciders)
-    waiting = list(branches)
-    for branch in waiting:
-        more = [it for it, _ in branch.deciders if it not in branches]
-        branches.update(dict.fromkeys(more))
-        waiting += more
-    predicates: list[Atom | None] = [op.guard for op in branches]
-    predicates += [op.operands[-1] for op in (*changed, *choices) if op.form.name == "selp"]
-    around = {test for predicate in predicates for test in flow.tests_behind(predicate)} - flow.internal
-    earlier = {it for op in other.graph.ops if (it := _constant(op, other))}
-    meant = {op for op in changed if _is_value(op, flow) and not _retyped(_constant(op, flow), earlier)}
-    return _Side(version, flow, changed, roots, around, edited, meant)
-
-
-def _constant(op: Op, flow: Flow) -> tuple[float, int] | None:
-    """The floating constant that it only moves, with its width."""
-    moves = (
-        op.form.name == "mov"
-        and is_floating(op)
-        and all(it.form.name == "mov" for name in op.reads for it in flow.graph.sources(name))
-    )
-    return (numbers[0], bits(op)) if moves and len(numbers := flow.numbers(op)) == 1 else None
-
-
-def _retyped(constant: tuple[float, int] | None, earlier: Collection[tuple[float, int]]) -> bool:
-    """`0.0` for `0.0f` is the same value."""
-    return constant is not None and any(
-        value == constant[0] and width != constant[1] for value, width in earlier
-    )
-
-
-def _conditions(side: _Side) -> Iterator[Condition]:
+def _conditions(side: Changed) -> Iterator[Condition]:
     flow, changed = side.flow, set(filter(side.is_own, side.changed))
     changed.update(_loops_carrying(side))
     looping = {test for op in flow.graph.ops if op.repeats for test in (op, *flow.tests_behind(op.guard))}
@@ -269,7 +196,7 @@ def _conditions(side: _Side) -> Iterator[Condition]:
         )
 
 
-def _loops_carrying(side: _Side) -> Iterator[Op]:
+def _loops_carrying(side: Changed) -> Iterator[Op]:
     """The tests of loops that hand a changed value on to their next turn, which is the first to show it."""
     graph = side.flow.graph
     jumps = [op for op in graph.ops if op.repeats]
@@ -291,15 +218,15 @@ def _loops_carrying(side: _Side) -> Iterator[Op]:
             yield from side.flow.tests_behind(jump.guard)
 
 
-def _pieces(side: _Side) -> Iterator[Piece]:
+def _pieces(side: Changed) -> Iterator[Piece]:
     flow = side.flow
     groups: dict[tuple[Line, object], list[Op]] = defaultdict(list)
     for op in side.changed:
         inside_math = any(branch in flow.internal for branch, _ in op.deciders)
         if (line := side.line(op)) and not (
-            op.form.name in _BOOKKEEPING or op in flow.asserting or inside_math
+            op.form.name in BOOKKEEPING or op in flow.asserting or inside_math
         ):
-            groups[line, _arm(op, line, flow)].append(op)
+            groups[line, side.is_default(op) or _arm(op, line, flow)].append(op)
     for number, ((line, _), ops) in enumerate(groups.items(), 1):
         values = frozenset(op.spot for op in ops if op in side.values and side.version == "after")
         inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
@@ -335,12 +262,7 @@ def _arm(op: Op, line: Line, flow: Flow) -> frozenset[object]:
     )
 
 
-def _is_value(op: Op, flow: Flow) -> bool:
-    """Whether it computes something that is meant for an output, as opposed to a condition."""
-    return op in flow.productive and "pred" not in op.form.types and op.form.name not in ("setp", "testp")
-
-
-def _instruments(side: _Side, conditions: list[Condition], pieces: list[Piece]) -> Instruments:
+def _instruments(side: Changed, conditions: list[Condition], pieces: list[Piece]) -> Instruments:
     own = [piece for piece in pieces if piece.version == side.version]
     watched = {spot for it in conditions if it.version == side.version for spot in it.spots}
     return Instruments(
@@ -353,14 +275,14 @@ def _rounds(op: Op) -> bool:
     return all("f" in type_ for type_ in op.form.types or ["b"]) and op.form.name not in _NOT_ROUNDING
 
 
-def _signature(sides: list[_Side]) -> int | None:
+def _signature(sides: list[Changed]) -> int | None:
     """None for a change to a store or a barrier alone, whose effect depends on all the code around it."""
     if not all(op.results for side in sides for op in side.roots):
         return None
     return hash(tuple(frozenset(side.flow.straight[op] for op in side.roots) for side in sides))
 
 
-def _resizing(side: _Side) -> set[Form]:
+def _resizing(side: Changed) -> set[Form]:
     """The kinds of changed instruction that convert integers, or work on 64-bit ones."""
     integral = (op for op in side.touched if not (is_floating(op) or op in side.flow.internal or op.address))
     return {

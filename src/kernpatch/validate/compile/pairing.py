@@ -1,5 +1,6 @@
 """Which parameter of the patched kernel stands for which of the original."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of
@@ -46,7 +47,7 @@ def check_paired(before: Program, after: Program, stated: Collection[str]) -> No
     for name, slot in {**before.slots, **after.slots}.items():
         old, new = before.slots.get(name), after.slots.get(name)
         if old is None or new is None:
-            if not (slot.symbol or slot.owner in stated):
+            if not (slot.symbol or slot.owner in stated) and _is_read(before if new is None else after, slot):
                 change = "adds" if old is None else "removes"
                 raise Unplannable(
                     f"its parameters cannot be paired: the patch {change} `{name}`; a spec can give it"
@@ -54,6 +55,11 @@ def check_paired(before: Program, after: Program, stated: Collection[str]) -> No
         elif old.is_buffer != new.is_buffer or (old.is_buffer and not _alike(old, new, slot.owner in stated)):
             types = f"was a `{old.type.spelling}` and is a `{new.type.spelling}`"
             raise Unplannable(f"its parameters cannot be paired: `{name}` {types}")
+
+
+def _is_read(program: Program, slot: Slot) -> bool:
+    index = [it.name for it in program.binary.parameters].index(slot.owner)
+    return program.uses(rf"(?s)(\b{re.escape(program.binary.entry)}_param_{index}\b).*\1\b")
 
 
 def _alike(old: Slot, new: Slot, stated: bool) -> bool:

@@ -12,6 +12,7 @@ from kernpatch.recipe import expression
 from kernpatch.recipe.spec import Case, Entry
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import Fault
+from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.machine import describe
 from kernpatch.validate.cases.plan import Given, cases_of, dim3, given, resolve_sizes
 from kernpatch.validate.cases.program import Program, Version
@@ -43,6 +44,7 @@ class Request:
     after: Program
     source: str  # of the kernel and what it calls
     sites: Sequence[Site]
+    new: bool = False  # the kernel is, so that no guess may stand in for a site at which it faults
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,15 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
         prober = Prober(cpu, programs, said, request.folder, deadline)
         search = Search(prober, edges=not (entry.reference or case.reference))
         pinned = bool(entry.expect or case.expect)
-        _explore(request, search, vary=not pinned, notes=notes)
+        try:
+            _explore(request, search, vary=not pinned, notes=notes)
+        except NotInferred:
+            if search.fault or prober.obstacle:
+                raise
+            # Nothing was written, so a guard may wait for larger data.
+            prober = Prober(cpu, programs, said, request.folder, deadline, Draw("large"))
+            search = Search(prober, search.edges)
+            _explore(request, search, vary=not pinned, notes=notes)
         prober.deadline = math.inf  # from here on, the judge keeps the time
         space = Space(
             prober, [it.footprint for it in search.found], case.tolerance or entry.tolerance, pinned
@@ -142,6 +152,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             loose = _bound(geometries.loosened(geometry, request.before), said, request.before)
             if start := search.start([loose.dividing(request.source)], stated):
                 search.take(start, vary)
+        if request.new and not start and search.fault and geometry.exact and not geometry.guessed:
+            raise NotInferred(f"it faults at {geometry.site.place}: {describe(search.fault)}", search.fault)
         if start:
             notes.append(f"the launch is inferred from {geometry.site.place}")
     if not search.found and not search.fallback():

@@ -94,7 +94,9 @@ class Prober:
         said: Mapping[Version, Given],
         folder: Path,
         deadline: float,
+        draw: Draw | None = None,
     ) -> None:
+        self._draw = draw or Draw("positive")
         self.cpu = cpu
         self.programs = programs
         self.said = said
@@ -276,13 +278,13 @@ class Prober:
         constant = all(contents.free for contents in side.buffers.values())
         key = tuple(side.buffers.items()), () if constant else tuple(side.values.items())
         if key not in self._patterns:
-            self._patterns = {key: make_inputs(side, layouts, Draw("positive"))}
+            self._patterns = {key: make_inputs(side, layouts, self._draw)}
         return self._patterns[key]
 
     def rehearse(self, footprint: Footprint) -> tuple[list[Fault], Array]:
         """A real run of the original: the faults that a probe cannot see, and the values that it wrote."""
         program, side = self.programs["before"], footprint.side.with_lengths(footprint.extents)
-        inputs = make_inputs(side, layouts_of((program.slots, side)), Draw("positive"))
+        inputs = make_inputs(side, layouts_of((program.slots, side)), self._draw)
         run = self.cpu.run(program.launch(side, inputs, GENEROUS.seconds))
         planes = program.outputs(side, run)
         values = np.concatenate([wide(data[differs(data, inputs[name])]) for name, data in planes.items()])

@@ -50,7 +50,8 @@ def infer(compiled: Compiled, machine: Machine, settings: Settings) -> Cases | N
     entry = msgspec.structs.replace(target.entry, kernel=target.ref.name, file=target.ref.path)
     sites = [Site(site.after, site.after) for site in target.sites] if compiled.alone else target.sites
     source = target.change.after.source(target.ref, target.options)
-    request = Request(entry, target.folder, compiled.before, compiled.after, source, sites)
+    new = compiled.alone is not None and compiled.alone.kind == "new" and not target.audited
+    request = Request(entry, target.folder, compiled.before, compiled.after, source, sites, new)
     try:
         found = complete(request, machine.cpu, deadline - settings.seconds / 2)
     except NotInferred as problem:

@@ -265,9 +265,9 @@ def _witness(
                 *(it.line for it in target.reached.after),
                 *sites,
                 *(it.line for it in target.reached.before),
-                own,
             )
-        )
+        ),
+        own,
     ]
     entry = replace_fields(target.entry, kernel=target.ref.name, file=target.ref.path)
     return witness_of(bench, finding, entry, lines)

@@ -5,7 +5,7 @@ import numpy as np
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.layout import Array, dtype_of, is_float
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.judge.trial import Trial, show
+from kernpatch.validate.judge.trial import Bench, Trial, show
 
 
 def difference(trial: Trial) -> tuple[str, bool] | None:
@@ -17,13 +17,22 @@ def difference(trial: Trial) -> tuple[str, bool] | None:
         if old is None or new is None or old.size != new.size:
             if not np.array_equal(before[label], after[label]):
                 return f"the versions leave other bytes in `{name}`, whose values cannot be compared", False
-        elif not (trial.draw.stress and any(is_float(it.dtype) for it in (old, *trial.inputs.values()))):
+        elif not (trial.draw.stress and _rounding_shows(trial.bench, old)):
             coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
             tolerance = trial.plan.tolerance or measure.fitting(coarser, trial.plan.size, old)
             if (index := measure.first_outside(new, old, tolerance)) is not None:
                 place = f"{name}[{index}]" if old.size > 1 else name
                 return f"`{place}` ended as {show(old, index)} and ends as {show(new, index)}", True
     return None
+
+
+def _rounding_shows(bench: Bench, values: Array) -> bool:
+    """No tolerance fits inputs that magnify rounding. In an integer, it shows only where precision alone changed."""
+    return (
+        bench.edit is not None
+        and not bench.edit.same_arithmetic
+        and (is_float(values.dtype) or bench.same_twins)
+    )
 
 
 def _typed(program: Program, label: str, data: Array) -> tuple[str, Array | None]:

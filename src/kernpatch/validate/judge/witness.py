@@ -25,7 +25,7 @@ _BUILDING = ("kernel", "file", "include_dirs", "defines", "flags", "arch")
 
 
 def witness_of(bench: Bench, finding: Finding, entry: Entry, lines: list[Line]) -> Witness:
-    """`lines` are the changed ones. The first that ran is named, unless a fault has its own."""
+    """`lines` are the changed ones, then the kernel's own. The first that ran is named, unless a fault has its own."""
     plan, sight, draw = finding.scene.plan, finding.sight, finding.draw
     element = None
     if sight.fault:
@@ -39,20 +39,18 @@ def witness_of(bench: Bench, finding: Finding, entry: Entry, lines: list[Line]) 
             show(trial.result(it).planes[name], at, 17) if name in trial.result(it).planes else ""
             for it in VERSIONS
         )
-        line = next((it for it in lines if it in (trial.after.executed or ())), None)
+        line = next((it for it in lines[:-1] if it in (trial.after.executed or ())), None)
     else:
         before, after, line = "", sight.reason or "", None
     launch, earlier = _launch(plan.after), _launch(plan.before)
     if moved := {key: value for key, value in earlier.items() if value != launch[key]}:
         launch["before"] = moved
-    if plan.sample:
+    if 0 < plan.sample < math.prod(plan.after.grid) and not (sight.fault and sight.fault.kind == "launch"):
         launch["sample"] = plan.sample
     inputs: dict[str, Any] = {name: _number(value) for name, value in plan.after.scalars.items()}
     for name, slot in bench.after.slots.items():
-        if slot.is_buffer and (
-            words := _in_words(name, plan.after.buffers.get(name), draw, bool(plan.sample))
-        ):
-            inputs[name] = words
+        if slot.is_buffer:
+            inputs[name] = _in_words(name, plan.after.buffers.get(name), draw, bool(plan.sample))
     path, number = line or lines[0]
     return Witness(
         launch, inputs, element, before, after, path, number, finding.unusual, _spec(bench, finding, entry)
@@ -77,10 +75,11 @@ def _numbers(data: Array) -> list[int | float | str]:
     ]
 
 
-def _in_words(name: str, contents: Contents | None, draw: Draw, endless: bool) -> str | None:
-    """None for a buffer whose values do not matter."""
+def _in_words(name: str, contents: Contents | None, draw: Draw, endless: bool) -> str:
     if contents is None:
         return "null"
+    if contents.same_as:
+        return f"the same memory as {contents.same_as}"
     length = "" if endless else f"{contents.count} value{'s' * (contents.count != 1)}: "
     moved = f", {contents.offset} past an aligned address" if contents.offset else ""
     if contents.data is None:
@@ -89,7 +88,7 @@ def _in_words(name: str, contents: Contents | None, draw: Draw, endless: bool) -
     values = _numbers(contents.data)
     odd = [at for at, value in enumerate(values) if value != PLAIN_VALUE]
     if not odd:
-        return f"{length}all {PLAIN_VALUE}{moved}" if moved else None
+        return f"{length}all {PLAIN_VALUE}{moved}"
     if len(values) > 4 and len(odd) <= min(_SHOWN, len(values) // 2):
         return f"{length}{', '.join(f'[{at}] = {values[at]}' for at in odd)}, the rest {PLAIN_VALUE}{moved}"
     return f"[{', '.join(map(str, values[:_SHOWN]))}{', ...' * (len(values) > _SHOWN)}]{moved}"
@@ -137,6 +136,8 @@ def _keys(side: Side, program: Program) -> dict[str, Any]:
 def _buffer(contents: Contents | None) -> dict[str, Any] | None:
     if contents is None:
         return None
+    if contents.same_as:
+        return {"same_as": contents.same_as}
     fill: Any = contents.fill
     if isinstance(contents.source, str):
         return {"file": contents.source, "shape": list(contents.shape)}

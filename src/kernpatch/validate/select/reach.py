@@ -27,7 +27,8 @@ from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _ALIKE = 0.7  # of their tokens
-_DEVICE = frozenset(("__device__", "__global__"))
+_DEVICE = frozenset(("__device__", "__global__", "__constant__"))
+_DEVICE_TEXT = (*(it.encode() for it in _DEVICE), b"HOST_DEVICE")
 
 
 @dataclass
@@ -95,7 +96,7 @@ def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> lis
     texts = {
         path: b"".join(side.project.snapshot.read(path) or b"" for side in (before, after)) for path in paths
     }
-    sources = [path for path, text in texts.items() if b"__device__" in text or b"__global__" in text]
+    sources = [path for path, text in texts.items() if any(word in text for word in _DEVICE_TEXT)]
     sources = list({*sources, *kernel_files(project)}) if paths else []
     device = {*sources, *includers(project, *sources)}
     reached = (*paths, *includers(project, *paths))
@@ -135,7 +136,8 @@ def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
     versions = [(pair.after, pair.before), (pair.before, pair.after)] if pair.after else []
     for side, opposite in ((side, opposite) for side, opposite in versions if side):
         for declaration in side.differing.values():
-            if not _DEVICE.isdisjoint(declaration.uses) and declaration.body_at is not None:
+            initialised = declaration.kind == "variable" and "=" in words(declaration.tokens)
+            if not _DEVICE.isdisjoint(declaration.uses) and (declaration.body_at is not None or initialised):
                 form = side.unit.cut_form(declaration)
                 how = "uses" if declaration.template is None else "instantiates"
                 for at in side.changed(form, opposite):

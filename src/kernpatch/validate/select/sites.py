@@ -1,14 +1,18 @@
 """A kernel's launch sites before and after a change, in pairs."""
 
+import re
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Launch, kernels_of, launches_in, launches_of
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef
 
+_NOT_EMPTY = re.compile(r"\(?(?:[\w.]+(?:\(\))?(?:>0|!=0|>=1)(?:&&)?)+\)?")
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
@@ -26,6 +30,31 @@ class Site:
     @property
     def changed(self) -> bool:
         return _signature(self.before) != _signature(self.after)
+
+    @property
+    def guarded_otherwise(self) -> bool:
+        """Whether the `if`s around it changed, but for one that skips an empty launch."""
+        old, new = _guards(self.before), _guards(self.after)
+        kept = [it for it in new if it in old or not (it[1] and _NOT_EMPTY.fullmatch(it[0]))]
+        return _caller(self.before) == _caller(self.after) and old != kept
+
+
+def _caller(launch: Launch) -> tuple[str, str | None]:
+    """The host function that makes it, also through a macro or a helper."""
+    node = (launch.node, *launch.via)[-1]
+    function = node.document.function_at(node.start)
+    return node.document.path, function.name if function else None
+
+
+def _guards(launch: Launch) -> list[tuple[str, bool]]:
+    """Each condition around it, and whether it must hold."""
+    path = [launch.node, *launch.node.ancestors()]
+    return [
+        ("".join(condition.text.split()), inner.role != "alternative")
+        for inner, outer in pairwise(path)
+        if outer.kind in ("if_statement", "if_expression") and (condition := outer.field("condition"))
+        if inner.role != "condition"
+    ]
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:
@@ -88,18 +117,23 @@ def _excludes(written: str, wanted: str) -> bool:
 
 
 def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
-    unmatched = list(old)
+    """A site is another function's only if its own is new, as when it moved into a helper."""
+    unmatched, callers = list(old), set(map(_caller, old))
     changed = []
     for launch in new:
-        twin = next((other for other in unmatched if _signature(other) == _signature(launch)), None)
+        near = (it for it in unmatched if _caller(it) == _caller(launch) or _caller(launch) not in callers)
+        twin = next((other for other in near if _signature(other) == _signature(launch)), None)
         if twin is None:
             changed.append(launch)
         else:
             unmatched.remove(twin)
             yield Site(twin, launch)
     for launch in changed:
-        near = (other for other in unmatched if other.document.path == launch.document.path)
-        earlier = next(near, unmatched[0] if unmatched else launch)
+        earlier = min(
+            unmatched,
+            key=lambda it: (_caller(it) != _caller(launch), it.document.path != launch.document.path),
+            default=launch,
+        )
         if earlier is not launch:
             unmatched.remove(earlier)
         yield Site(earlier, launch)
@@ -110,6 +144,22 @@ def sites_of(before: Project, after: Project, path: str, old: KernelRef, new: Ke
     with _INDEX:
         sites = _pair(_launches(before, path, old), _launches(after, path, new))
     return sorted(sites, key=lambda site: not site.changed)
+
+
+def recounted(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> str | None:
+    """A host function that still launches the kernel, but at more or fewer places."""
+    with _INDEX:
+        then, now = (
+            Counter(map(_caller, _launches(*it))) for it in ((before, path, old), (after, path, new))
+        )
+    return next(
+        (
+            f"`{it[1]}` launches it at {now[it]} places, not {then[it]}"
+            for it in now
+            if then[it] not in (0, now[it])
+        ),
+        None,
+    )
 
 
 def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:

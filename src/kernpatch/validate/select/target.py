@@ -22,10 +22,11 @@ from kernpatch.validate.cuda import (
 )
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import reach
 from kernpatch.validate.select.reached import Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, plain_name, relaunched, sites_of
+from kernpatch.validate.select.sites import Site, plain_name, recounted, relaunched, sites_of
 from kernpatch.validate.settings import Settings
 
 
@@ -98,6 +99,13 @@ class Target:
         """Why a change to its launch cannot be followed."""
         if self.reached.launch_changed and not self.sites:
             return "its launch changed in a way that is not understood"
+        if site := next((it for it in self.sites if it.guarded_otherwise), None):
+            return f"the launch at {site.place} is made under another condition, which no run can judge"
+        projects = self.change.before.project, self.change.after.project
+        if self.host_changed and (
+            count := recounted(*projects, self.reached.defined_in, self.before_ref, self.ref)
+        ):
+            return f"{count}, which no run can judge"
         for site in self.sites if self.reached.refed else ():
             old, new = (
                 {
@@ -136,8 +144,7 @@ class Selection:
 def select(change: Change, specs: Sequence[Spec], options: BuildOptions) -> Selection:
     """The kernels that `specs` name, and all others that the change reaches."""
     stated = [target for spec in specs for target in named(change, spec, options)]
-    others, unreached = unnamed(change, options, stated) if change.paths else ([], [])
-    return Selection(stated, others, unreached)
+    return with_unnamed(change, options, stated) if change.paths else Selection(stated, [], [])
 
 
 @contextmanager
@@ -195,10 +202,8 @@ def _file(change: Change, entry: Entry) -> str:
     return (edited or files)[0]
 
 
-def unnamed(
-    change: Change, options: BuildOptions, taken: Sequence[Target]
-) -> tuple[list[Target], list[Unreached]]:
-    """The kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
+def with_unnamed(change: Change, options: BuildOptions, taken: Sequence[Target]) -> Selection:
+    """With the kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
     found = reach(change.before, change.after, change.paths, options)
     targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
@@ -210,6 +215,10 @@ def unnamed(
     if not (taken or targets or found.unreached):
         same = retouched(change.before, change.after, change.paths, options)
         targets = [Target(change, ref, options) for ref in same]
+    renamed = {_identity(it): it.known for it in targets if it.before_ref != it.ref}
+    taken = [
+        replace(it, known=renamed.get(_identity(it))) if it.reached.status == "new" else it for it in taken
+    ]
     seen = {_identity(target) for target in taken}
     fresh = []
     for target in targets:
@@ -222,7 +231,14 @@ def unnamed(
         replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in compiled))
         for it in found.unreached
     )
-    return fresh, [it for it in left if it.lines]
+    return Selection(
+        taken,
+        fresh,
+        [
+            *(it for it in left if it.lines),
+            *foreign(change.before.project, change.after.project, change.paths),
+        ],
+    )
 
 
 def _identity(target: Target) -> tuple[str, str]:

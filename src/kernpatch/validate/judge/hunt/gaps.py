@@ -36,7 +36,7 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
                 "a changed condition always went the same way: {}; a spec needs a case for the other",
             )
     for piece in ledger.unshown():
-        if not (on_launch(piece) and searched and _settled(piece, geometries, ledger)):
+        if not (piece.inputs and on_launch(piece) and searched and _settled(piece, geometries, ledger)):
             yield gap(
                 piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
             )

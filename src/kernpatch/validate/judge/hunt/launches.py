@@ -9,6 +9,7 @@ from dataclasses import replace
 from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.inputs import LARGEST, Draw
 from kernpatch.validate.cases.layout import layout_of
+from kernpatch.validate.cases.plan import can_share
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.edit import Edit
 from kernpatch.validate.compile.flow import Inputs
@@ -16,9 +17,10 @@ from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, variables_in
 from kernpatch.validate.infer.limits import LARGEST_SIZE, first_refused
 from kernpatch.validate.infer.probe import TOP, Point
 from kernpatch.validate.infer.search import FILLS, random_values
-from kernpatch.validate.infer.space import Space, settled
+from kernpatch.validate.infer.space import Scene, Space, settled
 from kernpatch.validate.judge.hunt.policy import fed_by
 from kernpatch.validate.judge.trial import PLAIN, Bench, SampledTrial
+from kernpatch.validate.select.sites import spelled
 
 _MOST_VARIABLES = 6
 _PAST_SHORTS = 70_001  # past 16 bits, and past the rows that a grid has along y
@@ -81,6 +83,23 @@ def pointers(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
         if name in edit.provisions.alignment:
             for sizes in ({}, dict.fromkeys(point.geometry.named("size"), 32)):
                 yield from (replace(settled(point.where(sizes)), offsets={name: offset}) for offset in (1, 2))
+
+
+def in_place(space: Space, scene: Scene) -> Scene | None:
+    """With one memory for the pointers to which a launch site passes the same buffer."""
+    site, plan = scene.point and scene.point.geometry.site, scene.plan
+    program = space.prober.programs["before"]
+    passed: dict[str, list[str]] = {}
+    for index, it in enumerate(program.binary.parameters[: len(site.before.arguments or ())] if site else ()):
+        if site and it.name in plan.before.buffers and it.name in plan.after.buffers:
+            passed.setdefault(spelled(site.before, index), []).append(it.name)
+    owners: dict[str, str] = {}
+    for names in passed.values():
+        owner = max(names, key=lambda name: plan.before.buffers[name].count)
+        owners |= {
+            it: owner for it in names if it != owner and can_share(program.slots[it], program.slots[owner])
+        }
+    return scene.but(before=plan.before.sharing(owners), after=plan.after.sharing(owners)) if owners else None
 
 
 def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:

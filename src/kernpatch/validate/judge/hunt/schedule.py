@@ -43,6 +43,8 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
         if it.space and it.point and not it.space.pinned
     }
     for space, point in places.values():
+        if whole := space.whole(point):
+            hunt.run(launches.in_place(space, whole), Draw())
         _launches(hunt, space, replace(point, budget=SMALL), cases.compiled.relaunched)
     known = _follow_up(hunt, known)
     rewritten = [it for it in edit.conditions if it.rewritten]
