@@ -56,7 +56,9 @@ STRUCTS_SPEC = """
 
 
 def test_structs_vectors_constants_and_null_pointers():
-    result = judge(STRUCTS, edited(STRUCTS, "float sum = bias", "double sum = bias"), STRUCTS_SPEC)
+    wide = edited(STRUCTS, "float sum = bias", "double sum = bias")
+    assert "never reached an output: k.cu:6" in judge(STRUCTS, wide, STRUCTS_SPEC).reason
+    result = judge(STRUCTS, wide, STRUCTS_SPEC.replace("bias: null", "bias: {shape: 1}"))
     assert (result.verdict, result.reference) == ("improved", "twin")
     assert judge(STRUCTS, edited(STRUCTS, "weights[3]", "weights[2]"), STRUCTS_SPEC).verdict == "different"
     assert "out.count[0]" in judge(STRUCTS, edited(STRUCTS, "= job.n;", "= 1;"), STRUCTS_SPEC).reason

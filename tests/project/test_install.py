@@ -60,10 +60,6 @@ def test_a_wheel_built_from_the_sdist_holds_every_file_and_validates(repo, tmp_p
 
     run = environment(tmp_path / "env", f"{wheel}[validate]")
     repo.copy_fixture("attention")
-    files = repo.files()
-    with pytest.raises(AssertionError, match=r"(?s)\[validate\].*--no-validate.*assert 2 == 0"):
-        run(repo, "kernpatch", "apply", "recipe.yaml")
-    assert repo.files() == files
     report = json.loads(run(repo, "kernpatch", "apply", "widen-accumulators", "--format", "json"))
     assert (report["status"], report["validation"][0]["verdict"]) == ("applied", "improved")
 
@@ -83,9 +79,12 @@ def test_the_base_install_from_git_patches_and_takes_a_third_partys_codemod(repo
     )
     run = environment(tmp_path / "env", f"git+file://{published.root}", plugin.root)
     repo.copy_fixture("attention")
-    report = json.loads(run(repo, "kernpatch", "apply", "recipe.yaml", "--format", "json"))
+    files = repo.files()
+    with pytest.raises(AssertionError, match=r"(?s)\[validate\].*--no-validate.*assert 2 == 0"):
+        run(repo, "kernpatch", "apply", "recipe.yaml")
+    assert repo.files() == files
+    report = json.loads(run(repo, "kernpatch", "apply", "recipe.yaml", "--no-validate", "--format", "json"))
     assert (report["status"], report["validation"]) == ("applied", [])
-    assert "nothing was validated" in report["warnings"][0]
     assert "[validate]" in run(repo, "kernpatch", "doctor")
 
     repo.write("k.cu", kernel())
