@@ -1,18 +1,20 @@
 """`kernpatch: ignore` comments."""
 
+import re
 from collections.abc import Collection
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.document import Document, Span
 
-_DIRECTIVE = regex(rb"kernpatch:[ \t]*ignore(-file)?(?:[ \t]*\[([^\]\n]*)\])?(?![\w-])")
-_NOT_ATTACHED = regex(rb"[ \t]*(\r?\n|\Z|#[ \t]*(include|pragma[ \t]+once|ifndef)|use |import |from |\"\"\")")
-_CODE = regex(rb"[^\s\xef\xbb\xbf]")
-_PUNCTUATION = regex(rb"[()\[\]\n]")
-_PREAMBLE = regex(rb'#\[|@|(template\s*<[^{;]*?>|extern[ \t]*"C")[ \t]*\r?\n')
+_DIRECTIVE = re.compile(rb"kernpatch:[ \t]*ignore(-file)?(?:[ \t]*\[([^\]\n]*)\])?(?![\w-])")
+_NOT_ATTACHED = re.compile(
+    rb"[ \t]*(\r?\n|\Z|#[ \t]*(include|pragma[ \t]+once|ifndef)|use |import |from |\"\"\")"
+)
+_CODE = re.compile(rb"[^\s\xef\xbb\xbf]")
+_PUNCTUATION = re.compile(rb"[()\[\]\n]")
+_PREAMBLE = re.compile(rb'#\[|@|(template\s*<[^{;]*?>|extern[ \t]*"C")[ \t]*\r?\n')
 # A line goes on if it ends with an operator or a backslash, or if the next one starts with an operator.
-_OPEN_END = regex(rb"(?:[=\\]|&&|\|\||(?<!import) [-+*/?])[ \t\r]*\Z")
-_OPEN_START = regex(rb"[ \t]*(?:\.[a-z_]|<<<|[-+/?:=] |&&|\|\|)")
+_OPEN_END = re.compile(rb"(?:[=\\]|&&|\|\||(?<!import) [-+*/?])[ \t\r]*\Z")
+_OPEN_START = re.compile(rb"[ \t]*(?:\.[a-z_]|<<<|[-+/?:=] |&&|\|\|)")
 
 
 def ignored_spans(document: Document, names: Collection[str]) -> list[Span]:

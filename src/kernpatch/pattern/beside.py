@@ -4,7 +4,6 @@ import re
 from itertools import pairwise
 
 from kernpatch.model.outcome import Edit
-from kernpatch.model.regex import regex
 from kernpatch.pattern.layout import (
     ends_in_comment,
     indent_text,
@@ -18,7 +17,7 @@ from kernpatch.pattern.statements import block_of, is_unbraced_slot, siblings, s
 from kernpatch.syntax.document import Span
 from kernpatch.syntax.node import Node
 
-_COMPOUND = regex(r"@|(?:if|for|while|with|try|def|class|async)\b")
+_COMPOUND = re.compile(r"@|(?:if|for|while|with|try|def|class|async)\b")
 
 
 def _needs_own_line(statement: Node, text: str) -> bool:

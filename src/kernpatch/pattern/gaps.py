@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import decode, encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Token
@@ -15,8 +14,8 @@ from kernpatch.pattern.statements import is_unbraced_slot
 from kernpatch.pattern.template import Step
 from kernpatch.syntax.document import Span
 
-_PLAIN = regex(r"[ -!#-&(-\[\]-z|~]*")  # needs no escape in any host string
-_CONDITIONAL = regex(r"\n[ \t]*#[ \t]*(?:if|el|endif)")
+_PLAIN = re.compile(r"[ -!#-&(-\[\]-z|~]*")  # needs no escape in any host string
+_CONDITIONAL = re.compile(r"\n[ \t]*#[ \t]*(?:if|el|endif)")
 _CLOSERS = (")", "]", "}", ">")
 
 

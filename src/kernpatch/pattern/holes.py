@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import PatternError
 from kernpatch.pattern.layout import lexer
 
-HOLE = regex(
+HOLE = re.compile(
     r"\\\$|\$\{(?P<braced>[A-Z_][A-Z0-9_]*)\}|(?P<sigil>\$\$\$|\$(?=[A-Z_]))(?P<name>[A-Z_][A-Z0-9_]*)?"
 )
-PLACEHOLDER = regex(r"kp(?P<count>[1n])_(?P<name>[A-Z0-9_]+?)_pk")
+PLACEHOLDER = re.compile(r"kp(?P<count>[1n])_(?P<name>[A-Z0-9_]+?)_pk")
 _MAX_SPELLINGS = 48
 _BEFORE_STATEMENT = ("", "{", "}", ";", ")", ":", "else", "do")
 

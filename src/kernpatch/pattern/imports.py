@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from kernpatch.model.outcome import Edit
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import CannotEdit, PatternError
 from kernpatch.pattern.layout import BOM, code_of, line_end, line_start, skip_blanks
@@ -14,8 +13,8 @@ from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 
 Binding = tuple[str, str]  # a name, and the path that it stands for
-_INCLUDE = regex(r'(?:#\s*include\s*)?(<[^<>\s]+>|"[^"\n]+"|[\w./+-]+)(\s*(?://.*|/\*.*\*/))?')
-_GUARD = regex(r"#\s*(?:ifndef\s+|if\s*!\s*defined\W*)(\w+)[^\n]*\s*#\s*define\s+\1\b[^\n]*?(?=\r?\n)")
+_INCLUDE = re.compile(r'(?:#\s*include\s*)?(<[^<>\s]+>|"[^"\n]+"|[\w./+-]+)(\s*(?://.*|/\*.*\*/))?')
+_GUARD = re.compile(r"#\s*(?:ifndef\s+|if\s*!\s*defined\W*)(\w+)[^\n]*\s*#\s*define\s+\1\b[^\n]*?(?=\r?\n)")
 
 
 def add_import(document: Document, text: str, at: Node | None = None) -> list[Edit]:
@@ -118,8 +117,8 @@ def _add_includes(document: Document, lines: list[str], at: Node | None) -> list
     return _at_top(document, start + _length(document, start, first.group() if first else ""), lines)
 
 
-_C_COMMENTS = regex(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
-_C_HEAD = regex(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/|#(?:\\\r?\n|/\*.*?\*/|[^\n])*+)*+", re.DOTALL)
+_C_COMMENTS = re.compile(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
+_C_HEAD = re.compile(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/|#(?:\\\r?\n|/\*.*?\*/|[^\n])*+)*+", re.DOTALL)
 
 
 def _length(document: Document, start: int, text: str) -> int:

@@ -4,7 +4,6 @@ import re
 from itertools import islice, zip_longest
 
 from kernpatch.model.outcome import Edit
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
 from kernpatch.pattern.beside import braced, enclosed, in_block, insert_in_python
 from kernpatch.pattern.errors import CannotEdit
@@ -54,9 +53,13 @@ _HEADED = LOOPS | {
     "Match",
 }
 _DEFINITIONS = ("function_definition", "function_item", "FunctionDef")
-_DECLARES = regex(r"(?:^|[;}])\s*(?!return|else|goto|delete|throw)[\w:]+(?:<[^;]*>)?[\s*&]+[\w\s*&]+[=({;\[]")
-_UNROLL = regex(r"#[ \t]*pragma[ \t]+(?:no)?unroll\b[^\r\n/]*")
-_LOOP_PRAGMA = regex(rb"[ \t]*(?:#[ \t]*pragma[ \t]+(?:unroll|nounroll|omp|acc|GCC|clang|ivdep)\b|_Pragma\b)")
+_DECLARES = re.compile(
+    r"(?:^|[;}])\s*(?!return|else|goto|delete|throw)[\w:]+(?:<[^;]*>)?[\s*&]+[\w\s*&]+[=({;\[]"
+)
+_UNROLL = re.compile(r"#[ \t]*pragma[ \t]+(?:no)?unroll\b[^\r\n/]*")
+_LOOP_PRAGMA = re.compile(
+    rb"[ \t]*(?:#[ \t]*pragma[ \t]+(?:unroll|nounroll|omp|acc|GCC|clang|ivdep)\b|_Pragma\b)"
+)
 
 
 def insert_before(statement: Node, text: str) -> list[Edit]:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 from textwrap import dedent
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.syntax.document import Document
@@ -20,7 +19,7 @@ _STRINGS = {
     "rust": rf'b?r(?P<tag>#*)".*?"(?P=tag)|{_QUOTED}|{_CHAR}',
     "python": rf"(?P<tag>\"\"\"|''')(?:\\.|.)*?(?P=tag)|{_QUOTED}|'(?:[^'\\]|\\.)*+'",
 }
-_CONTINUATION = regex(r"[ \t]*\\\r?\n")
+_CONTINUATION = re.compile(r"[ \t]*\\\r?\n")
 _LINE_TAIL = {
     "cuda": rb"(?:[ \t]*+/\*(?:[^*]|\*(?!/))*+\*/)*+(?:[ \t]*+//(?:\\\r?\n|[^\r\n])*+)?",
     "rust": rb"(?:[ \t]*+/\*(?:[^*]|\*(?!/))*+\*/)*+(?:[ \t]*+//[^\r\n]*+)?",

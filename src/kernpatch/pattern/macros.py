@@ -3,15 +3,14 @@
 import re
 from functools import lru_cache
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.precedence import ATOM, LIST_ITEM, binding
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 
-_MACRO_NAME = regex(r"_*[A-Z][A-Z0-9_]+|assert")
-_CONDITIONAL = regex(rb"\n[ \t]*#[ \t]*(if|el|endif)")
+_MACRO_NAME = re.compile(r"_*[A-Z][A-Z0-9_]+|assert")
+_CONDITIONAL = re.compile(rb"\n[ \t]*#[ \t]*(if|el|endif)")
 _OPERATIONS = frozenset(
     f"{word}_expression" for word in ("binary", "unary", "pointer", "cast", "conditional", "assignment")
 )

@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import decode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.imports import Binding, python_imports
@@ -13,7 +12,7 @@ from kernpatch.syntax.node import Node
 
 # A pattern that starts with one of these means the module, not whatever a file imports under its name.
 _MODULES = frozenset({"numpy", "cupy", "torch", "triton", "jax", "numba", "scipy", "math"})
-_IMPORT = regex(rb"(?:\bfrom[ \t]+[\w.]++[ \t]+|\b)import[ \t]*(?:\([^)]*+\)|(?:\\\r?\n|[^\n#;])*+)")
+_IMPORT = re.compile(rb"(?:\bfrom[ \t]+[\w.]++[ \t]+|\b)import[ \t]*(?:\([^)]*+\)|(?:\\\r?\n|[^\n#;])*+)")
 
 
 @lru_cache(maxsize=2)

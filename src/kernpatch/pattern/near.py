@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import decode, encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
@@ -19,8 +18,8 @@ from kernpatch.syntax.node import Node
 
 IMPORTS = ("Import", "ImportFrom")
 _DECLARATIONS = ("declaration", "let_declaration", "use_declaration", "struct_expression", *IMPORTS)
-_USE = regex(rb"\buse\s+[\w\s:{},*]++;")
-_DIRECTIVE = regex(rb"[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif|pragma|define|undef)\b")
+_USE = re.compile(rb"\buse\s+[\w\s:{},*]++;")
+_DIRECTIVE = re.compile(rb"[ \t]*#[ \t]*(?:if|ifdef|ifndef|elif|pragma|define|undef)\b")
 
 
 def near_misses(pattern: Pattern, document: Document, matches: Sequence[Match]) -> list[Match]:

@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.pattern.statements import RUST_BLOCK_LIKE, is_statement
 from kernpatch.syntax.node import Node
 
@@ -67,8 +66,8 @@ _RUST_POSTFIX = _levels(
 _RUST_OPERATIONS = {*_KINDS["rust"], *_RUST_POSTFIX, "binary_expression", "generic_function", "let_condition"}
 _C_OPEN = {"parenthesized_expression", "expression_statement", "condition_clause", "return_statement"}
 _C_OPEN |= {"for_statement", "comma_expression"}
-_LESS = regex(rb"\s*<(?!=)")
-_METHOD = regex(rb"\s*(?:\?|\.(?!\.))")
+_LESS = re.compile(rb"\s*<(?!=)")
+_METHOD = re.compile(rb"\s*(?:\?|\.(?!\.))")
 
 
 def _operator(node: Node) -> str:

@@ -1,9 +1,9 @@
 """Statements and their neighbours, the same way in every language."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.node import Node
 
 PYTHON_BLOCKS = frozenset({"Module", "IndentedBlock", "SimpleStatementSuite"})
@@ -20,8 +20,8 @@ LOOPS = frozenset(
     | {"for_expression", "while_expression", "loop_expression"}
 )
 _CONTROL = LOOPS | {"if_statement", "else_clause", "switch_statement", "labeled_statement"}
-_OTHER_ARM = regex(rb"\n[ \t]*#[ \t]*el")
-_CONDITIONAL = regex(rb"\n[ \t]*#[ \t]*(?:if|el|endif)")
+_OTHER_ARM = re.compile(rb"\n[ \t]*#[ \t]*el")
+_CONDITIONAL = re.compile(rb"\n[ \t]*#[ \t]*(?:if|el|endif)")
 
 
 def is_unbraced_slot(node: Node) -> bool:

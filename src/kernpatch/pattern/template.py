@@ -1,5 +1,6 @@
 """Templates, and which of their tokens are the pattern's own tokens, kept."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -7,7 +8,6 @@ from itertools import islice
 
 from msgspec import Struct
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, MAX_LENGTH, Form, Place, Shape, Token, each_form
@@ -18,7 +18,7 @@ from kernpatch.pattern.search import Pattern, shortened
 from kernpatch.pattern.statements import as_statement, is_statement, neighbours
 from kernpatch.syntax.node import Node
 
-_QUALIFIERS = regex(r"""(?:[\w\s"*&]++(?:\((?:[^()]|\([^()]*\))*\))?)+""")
+_QUALIFIERS = re.compile(r"""(?:[\w\s"*&]++(?:\((?:[^()]|\([^()]*\))*\))?)+""")
 _NOT_RUN_HERE = (
     "sizeof_expression",
     "alignof_expression",

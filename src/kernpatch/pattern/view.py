@@ -1,8 +1,8 @@
 """Trees as the matcher sees them: without the wrappers and spellings that do not change what code is."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from kernpatch.model.regex import regex
 from kernpatch.pattern.statements import BLOCKS, PYTHON_BLOCKS, statements_in
 from kernpatch.syntax.node import Node
 
@@ -11,7 +11,7 @@ _STRINGS = frozenset(
     {"string_literal", "raw_string_literal", "char_literal", "SimpleString", "FormattedString"}
 )
 _CLOSERS = (")", "]", "}", ">", "|")
-_PLAIN_STRING = regex(r"(\w*)'([^'\"\\]*)'")
+_PLAIN_STRING = re.compile(r"(\w*)'([^'\"\\]*)'")
 # The grammars name the same construct by where it stands.
 _SAME_KIND = {
     "template_type": "template_function",

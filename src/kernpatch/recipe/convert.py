@@ -9,12 +9,11 @@ import msgspec
 from msgspec import inspect
 
 from kernpatch.model.errors import RecipeError, did_you_mean
-from kernpatch.model.regex import regex
 from kernpatch.recipe.yamltree import QUOTE_HINT, Yaml
 
 T = TypeVar("T")
 
-_FLOAT = regex(r"[-+]?(\.\d+|\d+\.?\d*)([eE][-+]?\d+)?")
+_FLOAT = re.compile(r"[-+]?(\.\d+|\d+\.?\d*)([eE][-+]?\d+)?")
 _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WORDS |= {".inf": float("inf"), "-.inf": float("-inf"), ".nan": float("nan")}
 _SWITCHES = {"yes": True, "on": True, "no": False, "off": False}

@@ -12,7 +12,6 @@ import yaml
 from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError, RecipeError
-from kernpatch.model.regex import regex
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
@@ -20,7 +19,7 @@ MAX_NODES = 200_000  # with aliases expanded
 
 QUOTE_HINT = "if this is code, put it in quotes or in a `|` block"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_DIRECTIVE = regex(r"\s*#(\[|\s*(include|pragma|define|undef|if|ifdef|ifndef|error)\b)")
+_DIRECTIVE = re.compile(r"\s*#(\[|\s*(include|pragma|define|undef|if|ifdef|ifndef|error)\b)")
 
 
 class Yaml(Struct):

@@ -8,11 +8,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kernpatch.engine.splice import FileChange
-from kernpatch.model.regex import regex
 
 _CONTEXT = 3
 _MAX_ALIGNED = 300  # lines or words; aligning is quadratic
-_WORD = regex(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
+_WORD = re.compile(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
 
 
 class Block(NamedTuple):

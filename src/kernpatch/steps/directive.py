@@ -3,7 +3,6 @@
 import re
 
 from kernpatch.model.errors import OptionError
-from kernpatch.model.regex import regex
 from kernpatch.model.source import decode, encode
 from kernpatch.pattern.holes import PLACEHOLDER, names_in, with_placeholders
 from kernpatch.pattern.layout import code_of, line_start
@@ -16,7 +15,7 @@ _BLANK = rb"(?:[ \t]|\\\r?\n)"
 _ANY = rb"(?:\\\r?\n|(?!//|/\*)[^\r\n])"
 _END = rb"(?=[ \t]*(?://|/\*|\r?\n|\Z))"
 _MAX_HOLES = 3
-_ONE_OPERAND = regex(r'[\w.]+|"[^"]*"|\w*\((?:[^()]|\([^()]*\))*\)')
+_ONE_OPERAND = re.compile(r'[\w.]+|"[^"]*"|\w*\((?:[^()]|\([^()]*\))*\)')
 
 
 class DirectiveStep(TextStep):

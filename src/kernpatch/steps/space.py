@@ -3,14 +3,13 @@
 import re
 from functools import lru_cache
 
-from kernpatch.model.regex import regex
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.macros import definitions
 from kernpatch.pattern.statements import statement_of
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 
-_DEVICE_PASS = regex(r"(?:defined\W*)?__CUDA_ARCH__\b[^|]*")
+_DEVICE_PASS = re.compile(r"(?:defined\W*)?__CUDA_ARCH__\b[^|]*")
 _SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".hip", ".maca", ".mu", ".rs", ".py")
 
 

@@ -1,17 +1,17 @@
 """Whether edits broke the syntax of a file, which may have had parse errors before."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from kernpatch.model.outcome import Edit
-from kernpatch.model.regex import regex
 from kernpatch.syntax.document import Document, merged, overlapping
 from kernpatch.syntax.node import Span
 
 # What bears on more than the grammar: on comments, strings, directives and macros, or on where a file is cut.
-_STRUCTURAL = regex(rb"""[^ -~]|[{};"'#\\$]|!(?!=)|=>|\b(?:else|while|catch)\b""")
-_LEXICAL = regex(rb"""//|/\*|\*/|["'#\\]""")
+_STRUCTURAL = re.compile(rb"""[^ -~]|[{};"'#\\$]|!(?!=)|=>|\b(?:else|while|catch)\b""")
+_LEXICAL = re.compile(rb"""//|/\*|\*/|["'#\\]""")
 
 
 def new_damage(before: Document, after: Document, edits: Iterable[Edit]) -> int | None:

@@ -1,8 +1,8 @@
 """GBK, in which half a character can look like a backslash or a brace."""
 
-from kernpatch.model.regex import regex
+import re
 
-_PAIR = regex(rb"[\x81-\xfe][\x40-\xfe]")
+_PAIR = re.compile(rb"[\x81-\xfe][\x40-\xfe]")
 
 
 def single_bytes(data: bytes) -> bytes:

@@ -1,8 +1,8 @@
 """Files that are not handed to a parser, which would run out of memory or time on them."""
 
+import re
 from itertools import accumulate
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source
 
 MAX_BYTES = {"cuda": 16 << 20, "rust": 8 << 20, "python": 2 << 20}
@@ -16,7 +16,7 @@ MAX_PYTHON_CHAIN = 2500
 
 _NO_BRACKETS = bytes(set(range(256)) - set(b"([{}])"))
 _STEPS = bytes.maketrans(b"([{}])", b"\x01\x01\x01\xff\xff\xff")
-_LINK = regex(rb'\\\r?\n|[-+*/%@&|^~.,()\[\]{}\n]|<<|>>|"+|\b(?:and|or|not|if|lambda|await|for)\b')
+_LINK = re.compile(rb'\\\r?\n|[-+*/%@&|^~.,()\[\]{}\n]|<<|>>|"+|\b(?:and|or|not|if|lambda|await|for)\b')
 
 
 def unreadable(source: Source) -> str | None:

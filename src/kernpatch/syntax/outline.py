@@ -4,14 +4,13 @@ import re
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.limits import MAX_DECLARATION, MAX_REPAIRED
 from kernpatch.syntax.node import Built, Span
 from kernpatch.syntax.pieces import BLOCKS, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
 
-_STOP = regex(rb"[;{}]")
-_CODE = regex(rb"\S")
+_STOP = re.compile(rb"[;{}]")
+_CODE = re.compile(rb"\S")
 _ROUND = bytes.maketrans(b"[]", b"()")
 _NO_BRACKETS = bytes(set(range(256)) - set(b"()[]"))
 _LONG_BLOCK = 600  # bytes; each parse has a fixed cost, so shorter blocks are parsed whole
@@ -24,7 +23,7 @@ class Outline(ABC):
     """When in doubt it does not cut: two declarations in one piece parse as well as apart."""
 
     GOES_ON: re.Pattern[bytes]  # what, after a `}`, belongs to the same declaration
-    AFTER_SEMICOLON = regex(rb"\s*+(?:else|while)\b")
+    AFTER_SEMICOLON = re.compile(rb"\s*+(?:else|while)\b")
     HEADER: re.Pattern[bytes]  # what stands before the brace of a body of declarations
     BODIES: tuple[str, ...]  # the kinds of those bodies, and of a block, which is cut into statements if long
 

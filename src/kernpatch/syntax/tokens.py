@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
-
 COMMENT = rb"//[^\n\\]*+(?:\\(?:\r?\n)?[^\n\\]*+)*+|/\*[^*]*+(?:\*(?!/)[^*]*+)*+(?:\*/)?"
-_TOKEN = regex(
+_TOKEN = re.compile(
     rb"(?P<comment>" + COMMENT + rb")"
     rb'|(?P<string>(?:u8|[uUL])?(?:R"(?P<tag>[^\s()\\"]{0,16})\(.*?(?:\)(?P=tag)"|\Z)|"(?:[^"\\\n]|\\\r?.)*+"))'
     rb"|(?P<char>(?:u8|[uUL])?'(?:[^'\\\n]|\\.){1,12}+')"

@@ -4,13 +4,13 @@ Arms that hold whole statements stand one after the other in the file's tree. Of
 the rest are parsed in further views of the file, each with another choice of arms.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.lexing import Directive
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.limits import MAX_VIEWS
@@ -19,9 +19,9 @@ from kernpatch.syntax.pieces import Container
 
 _OPENS = (b"if", b"ifdef", b"ifndef")
 _CONTINUES = (b"elif", b"else", b"elifdef", b"elifndef")
-_NEVER = regex(rb"\s*\(?(?:0|false)\)?\s*(?:$|/[/*])")
-_MACRO_CALL = regex(rb"(?:^|[\n;})])[ \t]*[A-Z][A-Z0-9_]+\s*\([^;{}]*\)\Z")
-_CODE = regex(rb"\S")
+_NEVER = re.compile(rb"\s*\(?(?:0|false)\)?\s*(?:$|/[/*])")
+_MACRO_CALL = re.compile(rb"(?:^|[\n;})])[ \t]*[A-Z][A-Z0-9_]+\s*\([^;{}]*\)\Z")
+_CODE = re.compile(rb"\S")
 _NEAR = 400  # bytes searched for the code beside a directive, at a time
 _MAX_DEPTH = 64
 

@@ -3,7 +3,6 @@
 import re
 from functools import partial
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda import parsing
 from kernpatch.syntax.cuda.lexing import Directive, lex
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
@@ -13,15 +12,15 @@ from kernpatch.syntax.node import Built, Span
 from kernpatch.syntax.pieces import Parsed
 from kernpatch.syntax.treesitter import Masked
 
-NAME = regex(rb"(?:\s|\\\r?\n)*+([\w$]++)")
-_HEAD = regex(rb"\s*+([\w$]++)(?:\(([^)]*+)\))?\s*+")
-_PASTE = regex(rb"(?<=[\w$])\s*+##\s*+(?=[\w$])")
-_NUMBER_PASTED = regex(rb"(?<=[\w$])\s*+##\s*+\.\w*|(?<=\.)\s*+##\s*+(?=\w)")
-_STRINGIZE = regex(rb"#\s*+(?=[\w$])")
-_OPTIONAL = regex(rb"__VA_OPT__\s*\((\s*,\s*)\)")
-_CASE = regex(rb"(?:case|default)\b")
-_ELSE = regex(rb"else\b")
-_BARE_NEWLINE = regex(rb"(?<!\\)\n")
+NAME = re.compile(rb"(?:\s|\\\r?\n)*+([\w$]++)")
+_HEAD = re.compile(rb"\s*+([\w$]++)(?:\(([^)]*+)\))?\s*+")
+_PASTE = re.compile(rb"(?<=[\w$])\s*+##\s*+(?=[\w$])")
+_NUMBER_PASTED = re.compile(rb"(?<=[\w$])\s*+##\s*+\.\w*|(?<=\.)\s*+##\s*+(?=\w)")
+_STRINGIZE = re.compile(rb"#\s*+(?=[\w$])")
+_OPTIONAL = re.compile(rb"__VA_OPT__\s*\((\s*,\s*)\)")
+_CASE = re.compile(rb"(?:case|default)\b")
+_ELSE = re.compile(rb"else\b")
+_BARE_NEWLINE = re.compile(rb"(?<!\\)\n")
 
 
 def flat_body(data: bytes, directive: Directive) -> tuple[re.Match[bytes], bytes] | None:

@@ -1,10 +1,10 @@
 """C, C++ and CUDA files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source, decode
 from kernpatch.syntax.cuda import defines, parsing
 from kernpatch.syntax.cuda.arms import ArmRoot, Arms, Branch
@@ -27,16 +27,16 @@ from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import BLOCK, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch
 
-_HEADER_NAME = regex(rb'\s*(<[^>]*>|"[^"]*"|\w*)')
+_HEADER_NAME = re.compile(rb'\s*(<[^>]*>|"[^"]*"|\w*)')
 _CONTEXTS = {"field_declaration_list": [parsing.CLASS, parsing.FILE], BLOCK: [parsing.STATEMENTS]}
 
 
 class _CudaOutline(Outline):
     BODIES = ("declaration_list", "field_declaration_list", BLOCK)
-    GOES_ON = regex(
+    GOES_ON = re.compile(
         rb"\s*+(?:[-+*/%&|^<>=!?:.,;(\[{]|(?:and|or|else|while|catch|__attribute__)\b|\w++\s*+(?:[;,=\[]|(?:\([^()]*\)\s*)?\w++\s*;))"
     )
-    HEADER = regex(
+    HEADER = re.compile(
         rb'(?:namespace|struct|class|union)\b[^(){};=]*+(?:\([^(){};]*+\)\s*+\w[^(){};=]*+)?\Z|extern\s*"~*"\s*\Z'
     )
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.arms import ArmRoot
 from kernpatch.syntax.cuda.vocabulary import Space, Vocabulary
 from kernpatch.syntax.document import Function
@@ -17,9 +16,9 @@ _HOLDERS = word_set(
     "template_declaration field_declaration_list field_declaration friend_declaration declaration "
     "type_definition function_definition labeled_statement attributed_statement"
 ).union(_CLASSES)
-_LOCAL_CLASS = regex(rb"struct\b|class\b|union\b")
-_COMMENT = regex(COMMENT.decode())
-_TEMPLATE_ARGUMENTS = regex(r"<[^<>]*>")
+_LOCAL_CLASS = re.compile(rb"struct\b|class\b|union\b")
+_COMMENT = re.compile(COMMENT.decode())
+_TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
 
 def function_nodes(top: Node) -> Iterator[Node]:

@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.node import Span
 from kernpatch.syntax.tokens import COMMENT
 
@@ -18,8 +17,8 @@ _DIRECTIVE = (
     + COMMENT
     + rb"""|"(?:[^"\\\n]++|\\\r?.)*+"?|'(?:[^'\\\n]|\\.){1,12}+'|[^\n])*+"""
 )
-_IN_DIRECTIVE = regex(_INLINE + rb"|\\(?=[ \t]*+\r?\n)", re.DOTALL)
-_IN_FILE = regex(_IN_DIRECTIVE.pattern + b"|" + _DIRECTIVE, re.DOTALL)
+_IN_DIRECTIVE = re.compile(_INLINE + rb"|\\(?=[ \t]*+\r?\n)", re.DOTALL)
+_IN_FILE = re.compile(_IN_DIRECTIVE.pattern + b"|" + _DIRECTIVE, re.DOTALL)
 _HARMLESS = bytes.maketrans(b'{}()[];,"#<>', b"n" * 12)
 _SLASH, _QUOTE, _HASH, _BACKSLASH = b'/"#\\'
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.vocabulary import PRIMITIVES, SPECIFIERS, Vocabulary
 from kernpatch.syntax.tokens import Token, scan, word_set
 from kernpatch.syntax.treesitter import Patch
@@ -36,8 +35,8 @@ _NO_VALUES = (
     }
     | {f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
-_ON_ITS_OWN = regex(r"BEGIN|END|PUSH|POP|PRAGMA|UNROLL|LOOP|EACH|^FOR|_FOR|ragma$")
-_BLANK_LINE = regex(rb"\n[ \t\r]*\n")
+_ON_ITS_OWN = re.compile(r"BEGIN|END|PUSH|POP|PRAGMA|UNROLL|LOOP|EACH|^FOR|_FOR|ragma$")
+_BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
 _AROUND_ATTRIBUTES = {("(", "*"), ("struct", "{"), ("union", "{")}
 _PAIRS = {")": "(", "]": "[", "}": "{"}
 _IN_TEMPLATE = 200  # tokens searched for the `>` that closes template arguments

@@ -9,29 +9,28 @@ from itertools import chain, islice
 
 import tree_sitter
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.node import Span
 from kernpatch.syntax.treesitter import Patch, Tree
 
 UNWRAP = "unwrap"  # a patch's kind: the node in its place replaces its parent
 
-_IN_PARENTHESES = regex(rb"\(\s*+([A-Za-z_][\w:]*+)\s*+\)\s*+(\((?!\s*\))|[-+*&](?![=&>]))")
-_AFTER_NAME = regex(rb"(?<!return)(?<=[\w\]])\s*\Z")
+_IN_PARENTHESES = re.compile(rb"\(\s*+([A-Za-z_][\w:]*+)\s*+\)\s*+(\((?!\s*\))|[-+*&](?![=&>]))")
+_AFTER_NAME = re.compile(rb"(?<!return)(?<=[\w\]])\s*\Z")
 _STATEMENT = (
     rb"\s*+(?!(?:if|for|while|switch|return|else|catch)\b)"
     rb"(?:(?:[\w:]++(?:<[^;(){}]*>)?[\s*&]++){1,6}(\w++)\s*+[(,]|(\w++)\s*+\([^;{}]*\)\s*+\{)"
 )
-_FIRST_STATEMENT = regex(_STATEMENT)
-_NEXT_STATEMENT = regex(rb"[;{}]" + _STATEMENT)
+_FIRST_STATEMENT = re.compile(_STATEMENT)
+_NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
 _TEMPLATED = rb"\s*+([\w:]++)(<)[^;(){}|=]{1,300}>[\s*&]*+\w++\s*+(?=[=;(\[])"
-_FIRST_TEMPLATED = regex(_TEMPLATED)
-_NEXT_TEMPLATED = regex(rb"[;{}]" + _TEMPLATED)
-_LESS = regex(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
-_BUILT_IN_ARGUMENT = regex(rb"\((?<=\w\()\s*+(float|double|bool|char|int|u?int\d+_t|size_t)\s*+\)\s*+;")
-_LOGIC = regex(rb"&&(?!\s*[>,.])|\|\||\?")
-_SIGN = regex(rb"\s*[-+]")
-_ELSE = regex(rb"else\b")
+_FIRST_TEMPLATED = re.compile(_TEMPLATED)
+_NEXT_TEMPLATED = re.compile(rb"[;{}]" + _TEMPLATED)
+_LESS = re.compile(rb"<(?<!<<)(?![<=])(?=[^;{}]{0,300}?(?:(?:&&|\|\||\?)[^;{}>]{0,300}+>|>\s*+[-+]))")
+_BUILT_IN_ARGUMENT = re.compile(rb"\((?<=\w\()\s*+(float|double|bool|char|int|u?int\d+_t|size_t)\s*+\)\s*+;")
+_LOGIC = re.compile(rb"&&(?!\s*[>,.])|\|\||\?")
+_SIGN = re.compile(rb"\s*[-+]")
+_ELSE = re.compile(rb"else\b")
 _MAX_ELSES = 256  # more in one piece are a chain, in which each look-up costs its depth
 _NEAR = 4000  # bytes searched for a use of a name as a value
 _NAMES = ("type_identifier", "qualified_identifier", "template_type")

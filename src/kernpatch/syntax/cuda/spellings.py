@@ -1,15 +1,15 @@
 """Patches for valid C++ that the grammar lacks. They are tried only on code that has errors."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.cuda.masks import ATTRIBUTE
 from kernpatch.syntax.node import Span
 from kernpatch.syntax.treesitter import Patch
 
 # Group 1 of each pattern is replaced.
 _SPELLINGS = [
-    (regex(pattern), text, kind)
+    (re.compile(pattern), text, kind)
     for pattern, text, kind in [
         (rb"(<<\s+<|<\s+<<)", b"<<<", None),  # what Visual Studio makes of a launch
         (rb"<\s*<\s*<[^;]{0,400}?(>>\s+>|>\s+>>)\s*\(", b">>>", None),

@@ -1,10 +1,10 @@
 """What a name probably is, going by the file's own definitions and by common spelling."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Literal
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.tokens import word_set
 
 PRIMITIVES = word_set("void bool char short int long float double signed unsigned auto")
@@ -19,27 +19,27 @@ _ATTRIBUTES = word_set(
     "__inline_hint__ __device_builtin__ __cudart_builtin__ __nv_pure__ __attribute__ __declspec alignas "
     "__stdcall __cdecl"
 )
-_MACRO = regex(
+_MACRO = re.compile(
     r"_*[A-Z][A-Z0-9]*_[A-Z0-9_]*|[A-Z][A-Z0-9]+|__\w+__|_Pragma|__pragma|typeid|va_arg|_[A-Z][a-z]\w*_"
 )
-_ATTRIBUTE = regex(
+_ATTRIBUTE = re.compile(
     r"[A-Z0-9_]*(?:INLINE|API|EXPORT|RESTRICT|NOEXCEPT|CONSTEXPR|UNUSED|NODISCARD|HOSTDEVICE|(?:^|_)(?:DEVICE|HOST|HD)"
     r"|LAUNCH_BOUNDS\w*|ALIGN(?:ED|AS)?|APIENTRY|APICALL)_*|_[A-Z][a-z]\w*_"
 )
-_TYPE = regex(
+_TYPE = re.compile(
     r"\w*(?:_t|_T|[_a-z]Type|_type|TYPE|TYPENAME)|type|floatX|dim3|(?:__)?(?:nv_|hip_)?(?:half|bfloat16)2?"
     r"|u?(?:char|short|int|long|longlong)[1-4]?|(?:float|double)[1-4]|[uif](?:8|16|32|64)|__nv_fp\w+"
 )
-_LIKELY_TYPE = regex(r"[A-Z]\d?|[A-Z]\w*[a-z]\w*|T_\w+")
+_LIKELY_TYPE = re.compile(r"[A-Z]\d?|[A-Z]\w*[a-z]\w*|T_\w+")
 _DECLARED = [  # apart, because a pattern that starts with a literal is searched much faster
     *(
-        regex(word + rb"\s++(\w++)(?!\s*::)")
+        re.compile(word + rb"\s++(\w++)(?!\s*::)")
         for word in (b"typename", b"class", b"struct", b"using", b"enum")
     ),
-    regex(rb"typedef[^;{]{0,400}?\b(\w++)\s*;"),
+    re.compile(rb"typedef[^;{]{0,400}?\b(\w++)\s*;"),
 ]
-_WORD = regex(r"[A-Za-z_]\w*")
-_ARGUMENTS = regex(r"\([^()]*\)|<[^<>]*>|\[\[[^\]]*\]\]")
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_ARGUMENTS = re.compile(r"\([^()]*\)|<[^<>]*>|\[\[[^\]]*\]\]")
 _SPACES = frozenset(["__global__", "__device__", "__host__"])
 
 Space = Literal["kernel", "device", "both", "host"]

@@ -6,22 +6,21 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source, decode
 from kernpatch.syntax.cuda import CudaDocument
 from kernpatch.syntax.document import hints_at_cuda, overlapping, whole_words
 from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span, holder, touching
 
-_CODE = regex(rb"(?:__global__|__device__)[^;{}]*[;{]|>>>\s*\(")
+_CODE = re.compile(rb"(?:__global__|__device__)[^;{}]*[;{]|>>>\s*\(")
 _FIELD = rb"\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\}"
 _PERCENT = rb"%%|%(?:\(\w+\))?[-+#0 ]*[\d.]*[a-zA-Z]"
 _SUBSTITUTE = rb"\$\{\w+\}"
-_POSITIONAL = regex(rb"\{(?::.*)?\}|%[^(].*")
-_HEX = regex(rb"\\(?:x([0-9a-fA-F]{2})|u\{?([0-9a-fA-F]+)\}?|U([0-9a-fA-F]{8}))")
+_POSITIONAL = re.compile(rb"\{(?::.*)?\}|%[^(].*")
+_HEX = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|u\{?([0-9a-fA-F]+)\}?|U([0-9a-fA-F]{8}))")
 _SIMPLE = dict(zip(b"ntrabfv\\'\"", b"\n\t\r\a\b\f\v\\'\"", strict=True))
-_LINE = regex(rb" *+([^\n]*+\n|[^\n]*+\Z)")
-_SPECIAL = regex(rb"[\\\n{}%\"']")
+_LINE = re.compile(rb" *+([^\n]*+\n|[^\n]*+\Z)")
+_SPECIAL = re.compile(rb"[\\\n{}%\"']")
 
 
 class Style(NamedTuple):

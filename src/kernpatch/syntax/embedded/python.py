@@ -1,17 +1,17 @@
 """The string literals of a Python file, with those that are concatenated as one. Docstrings are left out."""
 
+import re
 from collections.abc import Sequence
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.embedded.document import Literal, Style, documents
 from kernpatch.syntax.python.lexing import Lexed
 
 _ESCAPE = rb"\\(?:\r?\n|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|[^{}%])"
-_PREFIX = regex(rb"(?<!\w)[rRbBuUfF]{1,2}\Z")
-_JOINT = regex(rb"[\s\\]*\+?[\s\\]*")
-_FORMATTED = regex(rb"[\s\\]*\)?\s*(?:(\.format(?:_map)?\s*\()|%)")
+_PREFIX = re.compile(rb"(?<!\w)[rRbBuUfF]{1,2}\Z")
+_JOINT = re.compile(rb"[\s\\]*\+?[\s\\]*")
+_FORMATTED = re.compile(rb"[\s\\]*\)?\s*(?:(\.format(?:_map)?\s*\()|%)")
 
 
 def in_python(source: Source, lexed: Lexed) -> Sequence[Document]:

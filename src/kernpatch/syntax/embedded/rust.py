@@ -1,18 +1,20 @@
 """The string literals of a Rust file, with the parts of a `concat!` as one."""
 
+import re
 from collections.abc import Sequence
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.embedded.document import Literal, Style, documents
 from kernpatch.syntax.rust.lexing import Lexed
 
 _ESCAPE = rb"\\(?:\r?\n\s*|x[0-9a-fA-F]{2}|u\{[0-9a-fA-F]+\}|.)"
-_FORMAT = regex(rb"(?:(?:format|formatdoc|format_args)!\s*[({]|write(?:ln|doc)?!\s*\([^,()]*,)\s*(?:r#*)?\Z")
-_CONCAT = regex(rb"concat!\s*\(\s*(?:r#*)?\Z")
-_COMMA = regex(rb"#*\s*,\s*(?:r#*)?")
-_DOC = regex(rb"doc\s*=\s*(?:r#*)?\Z")
+_FORMAT = re.compile(
+    rb"(?:(?:format|formatdoc|format_args)!\s*[({]|write(?:ln|doc)?!\s*\([^,()]*,)\s*(?:r#*)?\Z"
+)
+_CONCAT = re.compile(rb"concat!\s*\(\s*(?:r#*)?\Z")
+_COMMA = re.compile(rb"#*\s*,\s*(?:r#*)?")
+_DOC = re.compile(rb"doc\s*=\s*(?:r#*)?\Z")
 _BEFORE = 200  # bytes searched for the macro that a string is given to
 
 

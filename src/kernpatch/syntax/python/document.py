@@ -1,9 +1,9 @@
 """Python files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document, Function, hints_at_cuda
 from kernpatch.syntax.limits import too_deep_for_libcst
@@ -13,7 +13,7 @@ from kernpatch.syntax.python.lexing import Lexed, lex, statements
 from kernpatch.syntax.python.names import Names
 from kernpatch.syntax.tokens import word_set
 
-_CLASS = regex(rb"(?:@[^\n]*+\n)*+class\s[^:]*+:(?=(\s*\n)([ \t]++)\S)")
+_CLASS = re.compile(rb"(?:@[^\n]*+\n)*+class\s[^:]*+:(?=(\s*\n)([ \t]++)\S)")
 _BLOCKS = word_set(
     "Module IndentedBlock FunctionDef ClassDef If Else For While With Try TryStar ExceptHandler "
     "ExceptStarHandler Finally Match MatchCase"

@@ -4,12 +4,11 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span
 
 _ASCII = bytes(range(128)) + b"z" * 128
-_LEXEME = regex(
+_LEXEME = re.compile(
     rb"#[^\r\n]*+"
     rb'|"""(?:[^"\\]++|\\.|"(?!""))*+"""'
     rb"|'''(?:[^'\\]++|\\.|'(?!''))*+'''"
@@ -17,8 +16,8 @@ _LEXEME = regex(
     rb"|'(?:[^'\\\n]++|\\\r?.)*+'?",
     re.DOTALL,
 )
-_CLAUSE = regex(rb"(?:else|elif|except|finally)\b")
-_DEFINITION = regex(rb"(?:def|class|async def)\s")
+_CLAUSE = re.compile(rb"(?:else|elif|except|finally)\b")
+_DEFINITION = re.compile(rb"(?:def|class|async def)\s")
 
 
 class Lexed(NamedTuple):

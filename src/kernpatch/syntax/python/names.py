@@ -1,9 +1,9 @@
 """What a name stands for, through imports and plain aliases, by Python's rules of scope."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.pieces import Container
 
@@ -13,8 +13,8 @@ _UNPACKING = ("Tuple", "List", "Element", "StarredElement", "Parenthesized")
 _TARGETS = ("AssignTarget", "AnnAssign", "AugAssign", "For", "NamedExpr", "Del")
 _NAMED = ("FunctionDef", "ClassDef", "AsName", "MatchAs", "MatchStar", "TypeAlias")
 _LABELS = {("Attribute", "attr"), ("Arg", "keyword"), ("MatchKeywordElement", "key")}
-_DEFINITION = regex(rb"(?:@|def\s|class\s|async\s+def\s)")
-_DEFINED = regex(rb"\b(?:def|class)\s+(\w+)")
+_DEFINITION = re.compile(rb"(?:@|def\s|class\s|async\s+def\s)")
+_DEFINED = re.compile(rb"\b(?:def|class)\s+(\w+)")
 _MAX_ALIASES = 20
 
 # An imported name, the expression that is assigned, or None for any other way to bind a name.

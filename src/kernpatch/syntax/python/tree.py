@@ -4,6 +4,7 @@ LibCST's own positions are slow and count regenerated text. Here its code genera
 each is looked up in the file.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,12 +15,11 @@ from typing import Any
 import libcst
 from libcst._nodes.internal import CodegenState
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Built, Node
 from kernpatch.syntax.tokens import word_set
 
-_BLANK = regex(r"(?:[\s\\]++|#[^\r\n]*+)*+")
+_BLANK = re.compile(r"(?:[\s\\]++|#[^\r\n]*+)*+")
 _LAYOUT = word_set("SimpleWhitespace ParenthesizedWhitespace TrailingWhitespace EmptyLine Newline Comment")
 _PUNCTUATION = word_set(
     "Comma Dot Colon Semicolon AssignEqual LeftParen RightParen LeftSquareBracket RightSquareBracket "

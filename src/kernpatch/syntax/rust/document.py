@@ -1,9 +1,9 @@
 """Rust files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from kernpatch.model.regex import regex
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document, Function, hints_at_cuda, merged
 from kernpatch.syntax.node import Node, Span
@@ -13,17 +13,17 @@ from kernpatch.syntax.rust.lexing import Lexed, lex
 from kernpatch.syntax.rust.macros import open_macros
 from kernpatch.syntax.treesitter import Masked, Patch, Tree
 
-_FN = regex(rb"fn\s")
+_FN = re.compile(rb"fn\s")
 # Valid code that the grammar lacks: `dyn 'a + Trait`, `safe fn`, and a second attribute on a parameter.
-_UNKNOWN = regex(rb"(?<=dyn )'\w+\s*\+|\bsafe(?= fn\b)|(?<=\])\s*#\[[^\[\]]*\]")
+_UNKNOWN = re.compile(rb"(?<=dyn )'\w+\s*\+|\bsafe(?= fn\b)|(?<=\])\s*#\[[^\[\]]*\]")
 _SCOPES = ("impl_item", "trait_item", "mod_item", "function_item")
 
 
 class _RustOutline(Outline):
     BODIES = ("declaration_list", "block")
-    GOES_ON = regex(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
-    AFTER_SEMICOLON = regex(rb"(?!)")
-    HEADER = regex(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
+    GOES_ON = re.compile(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
+    AFTER_SEMICOLON = re.compile(rb"(?!)")
+    HEADER = re.compile(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
 
     def ends_statement(self, end: int) -> bool:
         return self.masked.flat[end - 1] == ord(";")  # or a missing `;` would pass for the block's value

@@ -3,14 +3,13 @@
 import re
 from typing import NamedTuple
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span
 
-_LEXEME = regex(rb"""//[^\r\n]*+|/\*|"|'(?:[^'\\\n]|\\.)'""")
-_STRING = regex(rb'(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_RAW = regex(rb"(?<!\w)[bc]?r(#*)\Z")
-_NESTED = regex(rb"/\*|\*/")
+_LEXEME = re.compile(rb"""//[^\r\n]*+|/\*|"|'(?:[^'\\\n]|\\.)'""")
+_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_RAW = re.compile(rb"(?<!\w)[bc]?r(#*)\Z")
+_NESTED = re.compile(rb"/\*|\*/")
 _HARMLESS = bytes.maketrans(b'{}()[];,"', b"n" * 9)
 
 

@@ -1,18 +1,18 @@
 """The token trees of macro calls and `macro_rules!` bodies, parsed again as code and put in their place."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from kernpatch.model.regex import regex
 from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
 
-_CALL = regex(rb"!\s*+[(\[{]")
-_CALL_OR_RULE = regex(rb"(?:!|=>)\s*+[(\[{]")
+_CALL = re.compile(rb"!\s*+[(\[{]")
+_CALL_OR_RULE = re.compile(rb"(?:!|=>)\s*+[(\[{]")
 _SEPARATORS = (",", ";", "=>"), (":", "=", "%")
-_REPETITION = regex(rb"\$\(|\(|\)(?:\s*+[,;|]?\s*+[*+?])?")
-_STATIC_REF = regex(rb"static\s+(ref)\b")
-_PASTED = regex(rb"\[<[\w\s$:]*+>\]|\$(?<=[:.]\$)\w+")  # names where the grammar takes no metavariable
+_REPETITION = re.compile(rb"\$\(|\(|\)(?:\s*+[,;|]?\s*+[*+?])?")
+_STATIC_REF = re.compile(rb"static\s+(ref)\b")
+_PASTED = re.compile(rb"\[<[\w\s$:]*+>\]|\$(?<=[:.]\$)\w+")  # names where the grammar takes no metavariable
 _MAX_LEVELS = 24  # each level parses its content once more
 
 _Context = tuple[bytes, bytes]
