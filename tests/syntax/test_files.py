@@ -16,7 +16,7 @@ SAVED = {
     "utf-8": lambda code: code.replace("NOTE", "é中").encode(),
     "bom": lambda code: code.replace("NOTE", "é").encode("utf-8-sig"),
     "latin-1": lambda code: code.replace("NOTE", "caf\xe9").encode("latin-1"),
-    "gbk": lambda code: code.encode().replace(b"NOTE", b"\xd6\xd0\x95\x5c"),  # it ends in a backslash
+    "gbk": lambda code: code.replace("NOTE", "中文").encode("gbk"),
     "crlf": lambda code: code.replace("\n", "\r\n").encode(),
     "mixed": lambda code: code.replace("\n", "\r\n", 1).encode() + b"\n",
 }
@@ -31,6 +31,11 @@ def test_files_as_people_save_them(language, saved):
     assert (unparsed(parsed), texts(parsed, kind), parsed.functions[0].name) == ([], ["g(1)"], "f")
     (comment,) = parsed.comments
     assert "\r" not in parsed.text(*comment) and "\n" not in parsed.text(*comment)
+
+
+def test_half_a_character_that_is_a_backslash_continues_a_comment_as_it_does_for_nvcc():
+    parsed = document(b"void f() { // \x95\x5c\n  g(1);\n  g(2); }", "cuda")
+    assert texts(parsed, "call_expression") == ["g(2)"]
 
 
 @pytest.mark.parametrize(

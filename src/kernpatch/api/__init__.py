@@ -7,9 +7,10 @@ report = api.apply(planned)
 
 from kernpatch.api.applying import apply, check, diff, history, prune, undo
 from kernpatch.api.auditing import audit
+from kernpatch.api.comparing import validate_change
 from kernpatch.api.planning import Plan, plan
 from kernpatch.api.repository import Progress, Repository
-from kernpatch.api.validating import validate, validate_change
+from kernpatch.api.validating import validate
 from kernpatch.report.model import Report
 
 __all__ = [

@@ -10,20 +10,14 @@ from kernpatch.model.errors import KernpatchError
 def main() -> None:
     # Imports make many objects and no garbage; by default the collector would walk them a hundred times.
     gc.set_threshold(100_000, 5, 20)
-    from kernpatch.cli.direct import direct_call
+    from kernpatch.cli.app import app
     from kernpatch.cli.output import say
 
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, as by `>&-`
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
-    words = _command_first(sys.argv[1:])
     try:
-        if not os.environ.get("_KERNPATCH_COMPLETE") and (call := direct_call(words)):
-            call()
-        else:
-            from kernpatch.cli.app import app
-
-            app(words, prog_name="kernpatch")
+        app(_command_first(sys.argv[1:]), prog_name="kernpatch")
     except KeyboardInterrupt:
         sys.exit(130)
     except KernpatchError as error:

@@ -1,16 +1,13 @@
 """The commands, put together."""
 
-import inspect
 import re
 from collections.abc import Callable
-from functools import wraps
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperArgument, TyperCommand
 
 from kernpatch.cli import auditing, backups, doctor, patching, recipes, validating
-from kernpatch.cli.parameters import Option, declared
 from kernpatch.version import VERSION
 
 app = typer.Typer(
@@ -55,25 +52,8 @@ class _Command(TyperCommand):
 
 
 def _add(command: Callable[..., None], name: str | None = None) -> None:
-    """Register `command`, with Typer's declarations in place of those from `parameters`."""
-    signature = inspect.signature(command)
-    parameters = dict(signature.parameters)
-    for key, kind, own in declared(command):
-        make: Callable[..., Any] = typer.Option if isinstance(own, Option) else typer.Argument
-        parameters[key] = parameters[key].replace(
-            annotation=Annotated[kind, make(*own.flags, **own.settings)]
-        )
-    # A script may pass these to every command, also to one that has no more or less to say.
-    for key in [key for key in ("quiet", "verbose") if key not in parameters]:
-        flag = Annotated[bool, typer.Option(f"--{key}", f"-{key[0]}", hidden=True)]
-        parameters[key] = inspect.Parameter(
-            key, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=flag
-        )
-    wrapper: Any = wraps(command)(lambda **values: command(**{k: values[k] for k in signature.parameters}))
-    wrapper.__signature__ = signature.replace(parameters=list(parameters.values()))
-    wrapper.__annotations__ = {key: parameter.annotation for key, parameter in parameters.items()}
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # or a long one is cut off
-    app.command(name, cls=_Command, short_help=summary)(wrapper)
+    app.command(name, cls=_Command, short_help=summary)(command)
 
 
 for command in (patching.apply, patching.check, validating.validate, backups.undo, backups.history):

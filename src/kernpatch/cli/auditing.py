@@ -27,6 +27,7 @@ def audit(
     root: options.Root = None,
     form: options.PlainOutput = PlainFormat.text,
     quiet: options.Quiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Rank kernels by their rounding error, and find races and stray accesses.
 

@@ -23,6 +23,7 @@ def undo(
     root: options.Root = None,
     form: options.PlainOutput = PlainFormat.text,
     quiet: options.Quiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Restore the files of the last run, or of a named one.
 
@@ -64,6 +65,8 @@ def history(
     keep: Annotated[int, Option(min=0, metavar="N", help="How many runs --prune keeps.")] = 10,
     root: options.Root = None,
     form: options.PlainOutput = PlainFormat.text,
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """List the runs that have backups, newest first.
 

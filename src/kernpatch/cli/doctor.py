@@ -9,7 +9,11 @@ from kernpatch.cli.options import PlainFormat
 from kernpatch.cli.output import progress_bar, show, show_json
 
 
-def doctor(form: options.PlainOutput = PlainFormat.text) -> None:
+def doctor(
+    form: options.PlainOutput = PlainFormat.text,
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
+) -> None:
     """Say what can be validated here, and test each backend.
 
     \b

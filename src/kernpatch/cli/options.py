@@ -4,7 +4,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
-from kernpatch.cli.parameters import Option
+from typer import Option
+
 from kernpatch.model.errors import KernpatchError, did_you_mean
 from kernpatch.model.verdict import BackendName, Verdict
 
@@ -57,6 +58,9 @@ BackendChoice = Annotated[
 Allow = Annotated[list[str] | None, Option("--allow", metavar="VERDICT", help="Accept this verdict.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only what needs action.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Also print each step and each validation case.")]
+# A script may pass these to every command, also to one that has no more or less to say.
+IdleQuiet = Annotated[bool, Option("--quiet", "-q", hidden=True)]
+IdleVerbose = Annotated[bool, Option("--verbose", "-v", hidden=True)]
 Hook = Annotated[
     bool, Option("--hook", help="Run as a commit hook: no `expect`, no prompt, no `verify` unless asked.")
 ]

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from typer import style
+
 from kernpatch.cli.options import Format
 from kernpatch.model.errors import KernpatchError
-from kernpatch.report.style import style
 
 if TYPE_CHECKING:
     from kernpatch.api import Progress, Report

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from typer import Argument, Option
+
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
 from kernpatch.cli.output import check_page, emit, progress_bar
-from kernpatch.cli.parameters import Argument, Option
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
 

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 def list_recipes(
-    root: options.Root = None, codemods: options.Codemods = None, form: options.PlainOutput = PlainFormat.text
+    root: options.Root = None,
+    codemods: options.Codemods = None,
+    form: options.PlainOutput = PlainFormat.text,
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """List the built-in, installed and local recipes and codemods.
 
@@ -59,6 +63,8 @@ def explain(
     ],
     root: options.Root = None,
     codemods: options.Codemods = None,
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Show what a recipe does, with its examples and near misses.
 
@@ -81,6 +87,8 @@ def explain(
 
 def new(
     path: Annotated[Path, Argument(metavar="[FILE]", help="The recipe to write.")] = Path("recipe.yaml"),
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Write a working recipe to start from.
 
@@ -117,6 +125,7 @@ def test(
     codemods: options.Codemods = None,
     form: options.PlainOutput = PlainFormat.text,
     quiet: options.Quiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Run the examples inside recipes, each twice over.
 
@@ -160,6 +169,8 @@ def tree(
     file: Annotated[Path, Argument(metavar="FILE", exists=True, dir_okay=False, help="A source file.")],
     function: Annotated[str | None, Option(metavar="NAME", help="Only this function.")] = None,
     root: options.Root = None,
+    quiet: options.IdleQuiet = False,
+    verbose: options.IdleVerbose = False,
 ) -> None:
     """Show how a file parses: the node kinds that `where: {kind: ...}` takes.
 
@@ -204,7 +215,9 @@ def _outline(top: "Node") -> Iterator[str]:
         pending += [(child, depth + 1) for child in reversed(node.children)]
 
 
-def schema(root: options.Root = None) -> None:
+def schema(
+    root: options.Root = None, quiet: options.IdleQuiet = False, verbose: options.IdleVerbose = False
+) -> None:
     """Print a JSON Schema of recipes, for editors.
 
     \b

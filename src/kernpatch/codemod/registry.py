@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from importlib import import_module
-from operator import attrgetter
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
 from kernpatch.codemod import Codemod
-from kernpatch.codemod.entry_points import entry_points
 from kernpatch.model.errors import KernpatchError
 
 GROUP = "kernpatch.codemods"
@@ -74,19 +73,15 @@ def _modules(folder: str | Path) -> list[str]:
 
 
 def _installed() -> Iterator[_Provider]:
-    for name, target, attribute in entry_points(GROUP):
-        package = None if attribute else importlib.util.find_spec(target)
+    for entry in entry_points(group=GROUP):
+        package = None if entry.attr else importlib.util.find_spec(entry.module)
         if package is None or package.submodule_search_locations is None:
-            yield name, f"{target}:{attribute}".rstrip(":"), partial(_import_entry, target, attribute)
+            yield entry.name, entry.value, entry.load
             continue
         for folder in package.submodule_search_locations:
             for stem in _modules(folder):
-                module = f"{target}.{stem}"
+                module = f"{entry.module}.{stem}"
                 yield stem.replace("_", "-"), module, partial(import_module, module)
-
-
-def _import_entry(module: str, attribute: str) -> object:
-    return attrgetter(attribute)(import_module(module)) if attribute else import_module(module)
 
 
 def _local(folders: Sequence[Path]) -> Iterator[_Provider]:

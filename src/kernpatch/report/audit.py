@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from typer import style
+
 from kernpatch.model.verdict import Measures, Origin
 from kernpatch.report.data import VERSION, finite
-from kernpatch.report.style import style
 from kernpatch.report.wording import counted
 from kernpatch.validate.audit.results import AuditedKernel, Hazard
 

@@ -4,13 +4,14 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from typer import style
+
 from kernpatch.engine.changeset import Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.verdict import KernelResult
 from kernpatch.report import wording
 from kernpatch.report.hunks import Hunk, Row, hunks, words
 from kernpatch.report.model import Report
-from kernpatch.report.style import style
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
 RESULT_COLOURS = {"passed": "green", "skipped": "yellow", "failed": "red"}

@@ -21,7 +21,6 @@ from kernpatch.syntax.document import (
     merged,
     overlapping,
 )
-from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Node, Span, holder, touching
 from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import BLOCK, Container, Parsed
@@ -168,7 +167,7 @@ class CudaDocument(Document):
     @cached_property
     def _data(self) -> bytes:
         """The code that `span` covers, byte for byte."""
-        return single_bytes(self.source.data)
+        return self.source.data
 
     @cached_property
     def _lexed(self) -> Lexed:

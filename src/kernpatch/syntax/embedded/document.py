@@ -9,7 +9,6 @@ from typing import NamedTuple
 from kernpatch.model.source import Source, decode
 from kernpatch.syntax.cuda import CudaDocument
 from kernpatch.syntax.document import hints_at_cuda, overlapping, whole_words
-from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span, holder, touching
 
 _CODE = re.compile(rb"(?:__global__|__device__)[^;{}]*[;{]|>>>\s*\(")
@@ -111,7 +110,7 @@ class EmbeddedDocument(CudaDocument):
         for start, end, style in self._literals:
             holes = {"{": _FIELD, "%": _PERCENT}.get(style.holes, _SUBSTITUTE)
             pattern = re.compile(b"|".join(filter(None, (style.escapes, holes))), re.DOTALL)
-            for found in pattern.finditer(single_bytes(data[start:end])):
+            for found in pattern.finditer(data[start:end]):
                 span = start + found.start(), start + found.end()
                 if found[0] in (b"{{", b"}}", b"%%"):
                     yield _Spelling(*span, found[0][:1])
@@ -123,7 +122,7 @@ class EmbeddedDocument(CudaDocument):
     @cached_property
     def _data(self) -> bytes:
         origin = self.span[0]
-        data = bytearray(single_bytes(self.source.data[origin : self.span[1]]))
+        data = bytearray(self.source.data[origin : self.span[1]])
         backslash = None  # one that was escaped, which has to touch the character that it escapes
         for start, end, code, is_hole in self._spellings:
             width = end - start

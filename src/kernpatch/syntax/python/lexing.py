@@ -4,7 +4,6 @@ import re
 from itertools import pairwise
 from typing import NamedTuple
 
-from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span
 
 _ASCII = bytes(range(128)) + b"z" * 128
@@ -28,7 +27,7 @@ class Lexed(NamedTuple):
 
 
 def lex(data: bytes) -> Lexed:
-    text = single_bytes(data).translate(_ASCII)
+    text = data.translate(_ASCII)
     if data.startswith(b"\xef\xbb\xbf"):
         text = b"\n\n\n" + text[3:]
     flat = bytearray(text)

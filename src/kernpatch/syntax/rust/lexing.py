@@ -3,7 +3,6 @@
 import re
 from typing import NamedTuple
 
-from kernpatch.syntax.encoding import single_bytes
 from kernpatch.syntax.node import Span
 
 _LEXEME = re.compile(rb"""//[^\r\n]*+|/\*|"|'(?:[^'\\\n]|\\.)'""")
@@ -27,7 +26,6 @@ class Lexed(NamedTuple):
 
 
 def lex(data: bytes) -> Lexed:
-    data = single_bytes(data)
     flat = bytearray(data)
     if data.startswith(b"\xef\xbb\xbf"):
         flat[:3] = b"   "

@@ -1,0 +1,129 @@
+"""Judging a change that anybody made: the working tree against an earlier version, or a patch."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.api.validating import failures, judged, settings_for
+from kernpatch.engine.changeset import Note
+from kernpatch.engine.splice import FileChange
+from kernpatch.model.errors import KernpatchError
+from kernpatch.model.snapshot import Snapshot
+from kernpatch.model.source import Source
+from kernpatch.model.verdict import BackendName, KernelResult, Verdict
+from kernpatch.report.model import Report
+from kernpatch.syntax import unreadable
+from kernpatch.syntax.project import Project
+
+
+class _Versions(NamedTuple):
+    before: Snapshot
+    after: Snapshot
+    changed: list[str]
+    unjudged: dict[str, str]  # files that cannot be compared, with the reason
+    outside: Sequence[str] = ()  # changed files that the user did not leave out on purpose
+
+
+def validate_change(
+    paths: Paths = (),
+    *,
+    against: str | Path | None = None,
+    patch: str | Path | None = None,
+    spec: str | Path | None = None,
+    root: str | Path | Repository | None = None,
+    backend: BackendName = "auto",
+    allow: Sequence[Verdict] = (),
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Judge the working tree against a git revision (HEAD by default), a file or a folder, or judge a patch.
+
+    With `spec`, its kernels are run as it says. Other kernels that the change reaches are inferred.
+    """
+    from kernpatch.recipe.sections import load_specs
+
+    if against is not None and patch is not None:
+        raise KernpatchError("give --against or --patch, not both")
+    repository, earlier = Repository.of(root), str(against or "HEAD")
+    specs = load_specs(Path(spec)) if spec is not None else []
+    in_specs = [each.entry.file for each in specs if each.entry.file]
+    before, after, changed, unjudged, outside = _versions(
+        repository, paths, earlier if patch is None else Path(patch), in_specs
+    )
+    report = Report("validate", "clean", str(patch or f"against {earlier}"), strict=strict)
+    report.nested = repository.nested
+    report.files = {path: change for path in changed if (change := _file_change(before, after, path))}
+    if outside:
+        shown = ", ".join(outside[:5]) + (", ..." if len(outside) > 5 else "")
+        report.warnings.append(f"changed but not judged (outside this folder, or ignored): {shown}")
+    readable = [path for path in changed if path not in unjudged or not _has_kernels(after, path)]
+    if readable or specs:
+        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow))
+        report.validation = judged(Project(before), Project(after), readable, specs, settings)
+    report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
+    report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
+    report.reject(failures(report.validation, strict))
+    if notice := repository.unfinished():
+        report.warnings.append(notice)
+    return report
+
+
+def _versions(repository: Repository, paths: Paths, other: str | Path, in_specs: Sequence[str]) -> _Versions:
+    """`other` names the earlier version, or is the path of a patch that makes the later one."""
+    from kernpatch.workspace.git import unknown_to_git
+    from kernpatch.workspace.patchfile import apply_patch
+    from kernpatch.workspace.versions import compiled, earlier_version, is_revision
+
+    found = repository.sources(paths)
+    named, unjudged = found.paths, dict(found.skipped) if paths else {}
+    after = repository.snapshot(named)
+    if isinstance(other, Path):
+        before, after, changed = apply_patch(after, other)
+    else:
+        before, changed = earlier_version(after, other, list(named) if paths else [], in_specs)
+        if paths and is_revision(other):
+            unjudged |= unknown_to_git(repository.root, named.keys() - set(changed))
+    changed = sorted(compiled(after, changed), key=changed.index)
+    left = (
+        _beyond(after, named, changed, removed_too=bool(paths)) if paths or isinstance(other, str) else set()
+    )
+    changed = [path for path in changed if path not in left]
+    for path in changed:
+        if (source := after.source(path)) and (reason := unreadable(source)):
+            unjudged[path] = reason
+    outside = [] if paths else sorted(path for path in left if not repository.excluded.excludes(path))
+    return _Versions(before, after, changed, unjudged, outside)
+
+
+def _beyond(tree: Snapshot, named: Collection[str], changed: Sequence[str], removed_too: bool) -> set[str]:
+    """The changed files that are neither named nor included by one that is."""
+    from kernpatch.workspace.versions import included_by
+
+    others = [path for path in changed if path not in named and (removed_too or tree.read(path) is not None)]
+    return set(others).difference(included_by(tree, named, others))
+
+
+def _not_judged(
+    tree: Snapshot, reasons: dict[str, str], rows: Sequence[KernelResult], allow: Sequence[Verdict]
+) -> list[KernelResult]:
+    """A file with kernels that could not be compared must not pass for one in which none changed."""
+    done = {row.path for row in rows}
+    return [
+        KernelResult(path, path.rpartition("/")[2], "skipped", reason=reason, allowed="skipped" in allow)
+        for path, reason in reasons.items()
+        if path not in done and _has_kernels(tree, path)
+    ]
+
+
+def _has_kernels(tree: Snapshot, path: str) -> bool:
+    """Also in UTF-16."""
+    return bool(tree.language(path)) and b"__global__" in (tree.read(path) or b"").replace(b"\0", b"")
+
+
+def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:
+    language = after.language(path)
+    return language and FileChange.between(
+        Source(path, before.read(path) or b"", language), after.read(path) or b""
+    )
