@@ -1,6 +1,6 @@
 import pytest
 
-from support.cli import Repo
+from support.cli import ENVIRONMENT, Repo
 
 
 def pytest_runtest_setup(item):
@@ -9,6 +9,17 @@ def pytest_runtest_setup(item):
 
         if reason := gpu_missing():
             pytest.skip(f"no GPU: {reason}")
+
+
+@pytest.fixture(autouse=True)
+def cache_home(request, tmp_path_factory, monkeypatch):
+    """No test reads or fills the user's result cache. Real toolchains keep their own caches."""
+    if request.node.get_closest_marker("toolchain"):
+        return None
+    folder = tmp_path_factory.getbasetemp() / "cache" / str(id(request.node))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    monkeypatch.setitem(ENVIRONMENT, "XDG_CACHE_HOME", str(folder))
+    return folder
 
 
 @pytest.fixture

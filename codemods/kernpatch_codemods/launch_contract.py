@@ -3,7 +3,7 @@ from collections.abc import Iterable, Iterator
 
 from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, Outcome, Project, Remark, Site
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in, launches_without_shared
 from kernpatch.analysis.macros import Units
 from kernpatch_codemods._contract.arguments import Mismatch, compare, conversion, describe
 from kernpatch_codemods._contract.loading import Loading, builds_source
@@ -106,8 +106,8 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
     for kernel in (kernel for seen in unit.visible for kernel in kernels_in(project, seen.document.path)):
         own = kernel.document is document
         if (own or unit.holds(kernel.name)) and needs_shared(kernel):
-            for launch in launches_of(project, kernel):
-                if launch.document.language == "cuda" and (own or document.path in _paths(launch)):
+            for launch in launches_without_shared(project, kernel):
+                if own or document.path in _paths(launch):
                     yield from _no_bytes(launch, kernels_of(project, launch))
 
 

@@ -121,6 +121,7 @@ def test_workers_give_the_result_of_the_plain_path(here, monkeypatch):
         here.write(f"k{n}.cu", "".join(kernel(f"k{i}") for i in range(n + 1)))
     plain = api.plan("r.yaml")
     monkeypatch.setattr("kernpatch.engine.scanner._WORTH_FORKING", 1)
+    monkeypatch.setattr("kernpatch.engine.scanner._BATCH", 1)
     forked = api.plan("r.yaml")
     assert len(plain.changes.changes) == 78
     assert (api.diff(forked), forked.changes.changes) == (api.diff(plain), plain.changes.changes)

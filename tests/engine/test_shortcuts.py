@@ -7,9 +7,9 @@ import re
 import pytest
 
 from kernpatch import Edit, KernpatchError, Pattern, Source, api, parse
-from kernpatch.engine.parallel import Workers
 from kernpatch.engine.scan import damage
 from kernpatch.engine.splice import splice
+from kernpatch.model.workers import in_processes
 from kernpatch.report.data import as_data
 from kernpatch.syntax import damage as damage_module
 from support.cli import CHECKOUT
@@ -45,6 +45,7 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
     assert outcome() == wanted
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(3), raising=False)
     monkeypatch.setattr("kernpatch.engine.scanner._WORTH_FORKING", 1)
+    monkeypatch.setattr("kernpatch.engine.scanner._BATCH", 1)
     assert outcome() == wanted
     monkeypatch.setattr("kernpatch.engine.scanner._KEPT", 0)
     assert outcome() == wanted
@@ -97,15 +98,11 @@ def test_a_run_that_cannot_end_is_not_walked_from_every_start(monkeypatch):
 
 @pytest.mark.parametrize(
     ("work", "error", "words"),
-    [(int, ValueError, "invalid literal"), (lambda path: os._exit(9), KernpatchError, "died")],
+    [(lambda n: 1 // n, ZeroDivisionError, "zero"), (lambda n: os._exit(9), KernpatchError, "died")],
 )
 def test_a_worker_that_fails_ends_the_run(work, error, words):
-    workers = Workers(lambda job: work, 2)
-    try:
-        with pytest.raises(error, match=words):
-            list(workers.run("job", {"a": 1, "b": 0}))
-    finally:
-        workers.close()
+    with pytest.raises(error, match=words):
+        list(in_processes(work, range(2), 2))
 
 
 def test_a_rust_block_that_is_cut_gives_the_tree_of_a_whole_one(monkeypatch):

@@ -125,34 +125,23 @@ class _Index:
 
     def named(self, name: str) -> list[Kernel]:
         if name not in self._names:
-            piece = encode(max(re.split(r"[*?]|\[.*?\]", name), key=len))
-            # A macro can make a name that its file does not hold.
-            paths = (path for path, data, made in self._candidates if made or piece in data)
+            piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
             fits = re.compile(translate(name)).match
-            self._names[name] = [
-                kernel for path in paths for kernel in self.within(path) if fits(kernel.name)
-            ]
+            paths = {source.path for source in self.project.sources(piece, matching=b"__global__")}
+            paths.update(path for made, path in self.project.index(_made) if piece in made and fits(made))
+            self._names[name] = [k for path in sorted(paths) for k in self.within(path) if fits(k.name)]
         return self._names[name]
 
-    @cached_property
-    def _candidates(self) -> list[tuple[str, bytes, bool]]:
-        makers = [encode(name) for name in self._makers]
-        sources = self.project.sources("__global__", *self._makers)
-        return [(source.path, source.data, any(name in source.data for name in makers)) for source in sources]
 
-    @cached_property
-    def _defines(self) -> list[Define]:
-        """The macros that make a kernel, themselves or through a macro in their file."""
-        found = []
-        for source in self.project.sources("__global__"):
-            if source.language == "cuda" and re.search(rb"(?:\\\s*\n|define\b)[^\n]*__global__", source.data):
-                unit = self.project.index(Units).of(next(self.project.documents_in(source.path, "cuda")))
-                found += [d for name in unit.macros_with("__global__") for d in unit.macros[name]]
-        return found
-
-    @cached_property
-    def _makers(self) -> list[str]:
-        return sorted({define.name for define in self._defines})
+def _made(project: Project) -> list[tuple[str, str]]:
+    """The kernels of each file in which a macro makes one, perhaps with a name that the file does not hold."""
+    makers: set[str] = set()
+    for source in project.sources("__global__", matching=rb"define\b(?:[^\n]*\\\s*\n)*?[^\n]*__global__"):
+        if source.language == "cuda":
+            unit = project.index(Units).of(next(project.documents_in(source.path, "cuda")))
+            makers |= unit.macros_with("__global__")
+    users = project.sources(*makers) if makers else ()
+    return [(kernel.name, source.path) for source in users for kernel in kernels_in(project, source.path)]
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """From a recipe and paths to a change set."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,10 +60,11 @@ def plan(
         lines = lines_since(repository.root, since, found.paths)
         found.skipped |= unknown_to_git(repository.root, found.paths) if paths else {}
         selection = replace(selection, paths=sorted(lines), lines=lines)
+    cache = _results_folder()
     missed: list[str] = []
     elsewhere: set[str] = set()
     if selection.expects and (wider := _counted_over(repository, loaded, found, globs)):
-        whole = engine.plan(loaded, project, wider, progress=progress)
+        whole = engine.plan(loaded, project, wider, progress=progress, cache=cache)
         missed, elsewhere = whole.errors, whole.files.keys() - found.paths.keys()
         selection = replace(selection, expects=False)
     answers: dict[tuple[Note, ...], bool] = {}
@@ -75,7 +77,9 @@ def plan(
 
     def without(held: Mapping[tuple[str, int], str]) -> ChangeSet:
         chosen = replace(selection, held=held)
-        changes = engine.plan(loaded, project, chosen, review=ask if review else None, progress=progress)
+        changes = engine.plan(
+            loaded, project, chosen, review=ask if review else None, progress=progress, cache=cache
+        )
         changes.errors = list(dict.fromkeys(missed + changes.errors))
         _note_gaps(changes, loaded, found, elsewhere, hook)
         return changes
@@ -84,6 +88,12 @@ def plan(
     return Plan(
         repository, loaded, without({}), [each.key for each in loaded.expectations if checked], hook, without
     )
+
+
+def _results_folder() -> Path | None:
+    """In the user's cache folder, so that `check` writes nothing to the tree."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return base / "kernpatch" / "results" if base.is_absolute() else None
 
 
 def _note_gaps(changes: ChangeSet, recipe: Recipe, found: Found, elsewhere: set[str], hook: bool) -> None:

@@ -1,7 +1,7 @@
 """Running a recipe's steps, in memory, each on the result of the one before."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -43,13 +43,14 @@ def plan(
     review: Review | None = None,
     progress: Callable[[int, int, str], None] | None = None,
     contain: bool = True,
+    cache: Path | None = None,
 ) -> ChangeSet:
     """What `recipe` does to `project`. With `errors` in the result, none of it may be written."""
-    with closing(Scanner(recipe.steps, project, contain=contain)) as scanner:
-        planner = _Planner(recipe, selection, ChangeSet(project, project), review, progress, scanner)
-        for step in recipe.steps:
-            if not planner.run(step):
-                break
+    scanner = Scanner(recipe.steps, contain=contain, cache=cache)
+    planner = _Planner(recipe, selection, ChangeSet(project, project), review, progress, scanner)
+    for step in recipe.steps:
+        if not planner.run(step):
+            break
     return planner.finish()
 
 
@@ -106,7 +107,7 @@ class _Planner(Struct):
                 elif step.codemod.wants(data) or b"\0" in data[:8000]:  # UTF-16 hides every trigger
                     sizes[path] = len(data)
         scans = {}
-        for found in self.scanner.scans(step, sizes, counting=counting):
+        for found in self.scanner.scans(step, project, sizes, counting=counting):
             scans[found.path] = found
             if self.progress:
                 self.progress(len(scans), len(sizes), step.name)
@@ -266,8 +267,7 @@ class _Planner(Struct):
             return False
         if edited:
             self.result.files.update(edited)
-            self.scanner.rewrite({path: change.after for path, change in edited.items()})
-            self.result.after = self.scanner.project
+            self.result.after = self.result.after.changed({path: it.after for path, it in edited.items()})
         return True
 
     def finish(self) -> ChangeSet:

@@ -20,6 +20,7 @@ class Scan(Struct):
     outcomes: list[Outcome] = []
     functions: dict[int, str] = {}  # the function at each site, by offset
     sound: list[Edit] = []  # all its edits, if with them it is known to parse no worse
+    failed: bool = False  # the step broke on it, perhaps by the machine's fault
 
 
 def sites_of(outcome: Outcome) -> tuple[Site, ...]:
@@ -57,7 +58,7 @@ def scan(step: Step, context: Context, path: str, *, contain: bool) -> Scan:
         if not contain:
             raise
         reason = f"file left alone: the step failed on it with {type(error).__name__}: {error}"
-        return Scan(path, [Refusal(Site(path, 0, reason))])
+        return Scan(path, [Refusal(Site(path, 0, reason))], failed=True)
 
 
 def _scan(step: Step, context: Context, document: Document) -> Scan:

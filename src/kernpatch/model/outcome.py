@@ -35,7 +35,7 @@ class SharedScale(Struct, frozen=True):
     factor: int
 
 
-class Fix(Struct, frozen=True):
+class Fix(Struct, frozen=True, tag=True):
     """Edits that land together, across files too. Each site is one change in reports and for `expect`."""
 
     edits: tuple[Edit, ...]
@@ -43,26 +43,26 @@ class Fix(Struct, frozen=True):
     shared: tuple[SharedScale, ...] = ()
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, tag=True):
     """A fault that the user has to fix. It makes `check` exit with 1."""
 
     site: Site
     related: tuple[Site, ...] = ()
 
 
-class Refusal(Struct, frozen=True):
+class Refusal(Struct, frozen=True, tag=True):
     """A site left alone. The message is the reason."""
 
     site: Site
 
 
-class Remark(Struct, frozen=True):
+class Remark(Struct, frozen=True, tag=True):
     """Something worth knowing that is no fault, such as a helper that narrows a widened value again."""
 
     site: Site
 
 
-class Present(Struct, frozen=True):
+class Present(Struct, frozen=True, tag=True):
     """A site that has the wanted form already. `expect` counts these on a second run and in assertions."""
 
     site: Site

@@ -41,6 +41,10 @@ class Snapshot:
             self._files[path] = self._read(path)
         return self._files[path]
 
+    def touched(self) -> tuple[set[str], bool]:
+        """The paths that were asked for so far, and whether the list of them was."""
+        return set(self._files), "paths" in vars(self)
+
     def language(self, path: str) -> Language | None:
         return language_of(path, self.extensions)
 
@@ -55,6 +59,6 @@ class Snapshot:
         return Snapshot(
             self.root,
             lambda path: files[path] if path in files else self.read(path),
-            lambda: {path for path in (*self.paths, *files) if files.get(path, b"") is not None},
+            lambda: [it for it in dict.fromkeys((*self.paths, *files)) if files.get(it, b"") is not None],
             self.extensions,
         )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import CannotEdit, PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, Form, Shape, forms_of, hidden_code
-from kernpatch.pattern.holes import names_in, readable
+from kernpatch.pattern.holes import PLACEHOLDER, names_in, readable
 from kernpatch.pattern.layout import code_of
 from kernpatch.pattern.matcher import Capture, Match, match_at
 from kernpatch.pattern.names import aliases
@@ -38,7 +38,7 @@ class Pattern:
         self.names = frozenset(names_in(text)) - {"_"}
         first = self.forms[0]
         self.literals = _literals(first.shapes)  # all of these stand in every match
-        self._needles = [encode(literal) for literal in self.literals]
+        self.needles = [encode(text) for text in (*self.literals, *_fragments(first.shapes))]
         self._anchors = _literals(first.shapes[:1])[:4]
         self._reach = 2 * max(form.depth for form in self.forms) + 4
         roots = [form.shapes[0] for form in self.forms]
@@ -58,7 +58,7 @@ class Pattern:
 
     def may_match(self, data: bytes) -> bool:
         """False if a file with these bytes lacks one of the pattern's tokens."""
-        return all(needle in data for needle in self._needles)
+        return all(needle in data for needle in self.needles)
 
     def match(
         self,
@@ -193,6 +193,14 @@ def _literals(shapes: list[Shape]) -> list[str]:
         else:
             found.add({"<<<": "<<", ">>>": ">>"}.get(shape.key, shape.key))
     return sorted(found, key=lambda word: (not word[-1].isalnum() and word[-1] != "_", -len(word), word))
+
+
+def _fragments(shapes: Sequence[Shape]) -> Iterator[str]:
+    """The fixed parts of names that have holes in them."""
+    for shape in shapes:
+        yield from _fragments(shape.parts)
+        if shape.regex is not None and shape.key.isidentifier():
+            yield from PLACEHOLDER.sub(" ", shape.key).split()
 
 
 def _checked_forms(language: Language, text: str) -> list[Form]:

@@ -11,6 +11,7 @@ from kernpatch.codemod import Codemod, Example
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.verdict import Verdict
 from kernpatch.recipe.schema import Command
+from kernpatch.steps.schema import PatternKeys
 
 if TYPE_CHECKING:
     from kernpatch.recipe.spec import Spec
@@ -81,6 +82,7 @@ class Step(Struct, frozen=True, eq=False):
     asserts: bool = False  # it only counts matches
     once: bool = False  # it is known to change its own result again
     literal: bool = False  # it spells out its wanted form, so that can be counted exactly
+    keys: PatternKeys | None = None  # what a pattern or text step says
 
     def covers(self, path: str) -> bool:
         return all(globs.covers(path) for globs in self.globs)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kernpatch.codemod import Codemod, Context
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.model.outcome import Finding, Outcome, Present, Refusal, Remark, Site
-from kernpatch.model.source import Language, encode
+from kernpatch.model.source import Language
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.fill import fill_message
 from kernpatch.pattern.holes import names_in
@@ -92,7 +92,7 @@ class MatchStep(Codemod):
 
     def _is_wanted(self, result: Pattern) -> bool:
         """Whether each file that holds `result` passes for a pattern anyway, as `__expf` does for `expf`."""
-        return any(pattern.may_match(encode("\n".join(result.literals))) for pattern in self.patterns)
+        return any(pattern.may_match(b"\n".join(result.needles)) for pattern in self.patterns)
 
     def wants(self, data: bytes) -> bool:
         return any(pattern.may_match(data) for pattern in self.searched)

@@ -1,7 +1,11 @@
 """A repository's documents, parsed on demand and kept while memory allows."""
 
+import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+from msgspec import Struct
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Language, Source, encode
@@ -11,36 +15,73 @@ from kernpatch.syntax.document import Document
 T = TypeVar("T")
 
 
-class Project:
-    """The whole repository, also when only some files were named on the command line."""
+class Search(NamedTuple):
+    """For the files that hold a word."""
+
+    word: bytes
+    matching: bytes = b""  # a regular expression that they must hold too
+
+    def finds(self, data: bytes) -> bool:
+        return self.word in data and not (self.matching and re.search(self.matching, data) is None)
+
+
+class Reads(Struct):
+    """All that an answer depends on."""
+
+    files: set[str] = set()  # also those that were looked for in vain
+    searches: set[Search] = set()
+    listed: bool = False  # whether it matters which files there are
+
+
+class _Shared:
+    """What a project and its views work out only once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
+        self.documents: dict[str, Document | None] = {}
+        self.tables: dict[Callable[[Project], Any], tuple[Any, Reads]] = {}
+        self.holders: dict[Search, list[str]] = {}
+
+    @cached_property
+    def texts(self) -> dict[str, bytes]:
+        sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
+        return {source.path: source.data for source in sources}
+
+    def holding(self, search: Search) -> list[str]:
+        if search not in self.holders:
+            word, texts = search.word, self.texts.items()
+            self.holders[search] = [path for path, data in texts if word in data and search.finds(data)]
+        return self.holders[search]
+
+
+class Project:
+    """The whole repository, also when only some files were named on the command line."""
+
+    def __init__(self, snapshot: Snapshot, shared: _Shared | None = None) -> None:
+        self.snapshot = snapshot
+        self._shared = shared or _Shared(snapshot)
         self._documents: dict[str, Document | None] = {}
         self._indexes: dict[Callable[[Project], Any], Any] = {}
-        self._texts: dict[str, bytes] = {}
-        self._holders: dict[str, list[str]] = {}  # the paths that hold a word
+        self._searches: set[Search] = set()
 
     def document(self, path: str) -> Document | None:
         if path not in self._documents:
-            source = self.snapshot.source(path)
-            self._documents[path] = parse(source) if source else None
+            source, known = self.snapshot.source(path), self._shared.documents
+            if path not in known:
+                known.setdefault(path, parse(source) if source else None)
+            self._documents[path] = known[path]
         return self._documents[path]
 
-    def sources(self, *words: str) -> Iterator[Source]:
-        """The source files that hold any of `words`, or all of them. Nothing is parsed."""
-        for path in sorted({path for word in words or [""] for path in self._holding(word)}):
+    def sources(self, *words: str, matching: bytes = b"") -> Iterator[Source]:
+        """The source files that hold any of `words`, or all of them. Nothing is parsed.
+
+        With `matching`, only those that hold this regular expression too.
+        """
+        searches = [Search(encode(word), matching) for word in words or [""]]
+        self._searches.update(searches)
+        for path in sorted({path for search in searches for path in self._shared.holding(search)}):
             if document := self.document(path):
                 yield document.source
-
-    def _holding(self, word: str) -> list[str]:
-        if not self._texts:
-            sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
-            self._texts = {source.path: source.data for source in sources}
-        if word not in self._holders:
-            wanted = encode(word)
-            self._holders[word] = [path for path, data in self._texts.items() if wanted in data]
-        return self._holders[word]
 
     def documents(self, language: Language, *words: str) -> Iterator[Document]:
         """The documents in `language`, embedded ones too, of the files that hold any of `words`."""
@@ -57,24 +98,41 @@ class Project:
                 yield from document.embedded
 
     def index(self, build: "Callable[[Project], T]") -> T:
-        """`build(self)`, computed once for this version of the repository."""
+        """`build(project)`, computed once.
+
+        A function's result is complete, and serves every view. A class fills up as it is asked, so each
+        view has its own: what it remembered from another would hide what was read.
+        """
         if build not in self._indexes:
-            self._indexes[build] = build(self)
+            tables = self._shared.tables
+            if not isinstance(build, type) and build not in tables:
+                view = self.view()
+                tables.setdefault(build, (build(view), view.reads()))
+            self._indexes[build] = build(self) if isinstance(build, type) else tables[build][0]
         return cast(T, self._indexes[build])
 
-    @property
-    def indexed(self) -> bool:
-        return bool(self._indexes)
+    def view(self) -> "Project":
+        """The same repository with the same trees, of which nothing has been read yet."""
+        return Project(self._shared.snapshot.changed({}), self._shared)
+
+    def reads(self) -> Reads:
+        """What was asked of this view so far, also by its indexes."""
+        files, listed = self.snapshot.touched()
+        found = Reads(files, set(self._searches), listed or bool(self._searches))
+        for build in self._indexes.keys() & self._shared.tables.keys():
+            more = self._shared.tables[build][1]
+            found.files |= more.files
+            found.searches |= more.searches
+            found.listed |= more.listed
+        return found
 
     def release(self) -> None:
-        """Let go of all documents, and of the indexes that are classes, which fill up as they are asked."""
-        self._documents = {}
-        self._indexes = {
-            build: index for build, index in self._indexes.items() if not isinstance(build, type)
-        }
+        """Let go of all documents."""
+        self._documents, self._indexes, self._shared.documents = {}, {}, {}
 
     def changed(self, files: dict[str, bytes]) -> "Project":
         """The project after some files were rewritten. The others keep their trees."""
         project = Project(self.snapshot.changed(files))
-        project._documents = {path: old for path, old in self._documents.items() if path not in files}
+        known = self._shared.documents
+        project._shared.documents = {path: old for path, old in known.items() if path not in files}
         return project

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
 
 _END = itemgetter(1)
+_ERROR = 65535
 _FEW_EDITS = 32  # with more, parsing afresh is faster than updating a tree
 _FEW_PARTS = 12  # so many are looked through faster than bisected
 _SMALL = 160  # bytes: a node this short is damaged as a whole when a token is missing from it
@@ -31,6 +32,17 @@ _SMALL = 160  # bytes: a node this short is damaged as a whole when a token is m
 @cache
 def grammar(language: str) -> tree_sitter.Language:
     return tree_sitter.Language(import_module(f"tree_sitter_{language}").language())
+
+
+@cache
+def _names(language: str) -> tuple[dict[int, tuple[str, bool]], list[str | None]]:
+    """Kinds, with whether they are named, and roles, by tree-sitter's numbers. Interned, they compare at once."""
+    own = grammar(language)
+    kinds = {
+        number: (intern(own.node_kind_for_id(number) or ""), own.node_kind_is_named(number))
+        for number in (*range(own.node_kind_count), _ERROR)
+    }
+    return kinds, [None, *(intern(own.field_name_for_id(n + 1) or "") for n in range(own.field_count))]
 
 
 @cache
@@ -78,11 +90,14 @@ class Tree:
         "_end",
         "_raw_ends",
         "_raw_starts",
+        "_roles",
         "_spans",
         "_start",
         "_text",
         "_tree",
+        "broken",
         "inner",
+        "kinds",
         "masked",
         "patches",
         "raw",
@@ -123,6 +138,8 @@ class Tree:
         self._text = b"".join(chunks)
         self._tree = _parser(masked.document.language, get_ident()).parse(self._text)
         self.raw = self._tree.root_node
+        self.broken = self.raw.has_error
+        self.kinds, self._roles = _names(masked.document.language)
 
     def parses_with(self, edits: Sequence[Edit]) -> bool:
         """Whether it is free of errors after `edits`, which are in order. False if that is not simple to tell."""
@@ -209,7 +226,9 @@ class Tree:
         nodes: list[Node] = []
         spans, starts, ends, masked = self._spans, self._raw_starts, self._raw_ends, self.masked
         low = high = shift = 0  # between `low` and `high` lies no patch, so that offsets only shift
-        for number, child in enumerate(raw.children):
+        cursor = raw.walk()  # `raw.children` would stay in memory for as long as the tree does
+        more = cursor.goto_first_child()
+        while more and (child := cursor.node):
             start, end = child.byte_range
             if end > high and not masked.escapes:
                 index = bisect_right(ends, start)
@@ -223,12 +242,13 @@ class Tree:
                 start, end = masked.place(*self.local(child))
                 start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             if start < end:
-                nodes.append(SitterNode(self, child, start, end, parent, raw.field_name_for_child(number)))
+                nodes.append(SitterNode(self, child, start, end, parent, self._roles[cursor.field_id or 0]))
+            more = cursor.goto_next_sibling()
         return nodes
 
 
 class SitterNode(Node):
-    __slots__ = ("_parts", "named", "raw", "role", "tree")
+    __slots__ = ("_broken", "_parts", "_raw", "named", "role", "tree")
 
     named: bool
     role: str | None
@@ -237,20 +257,22 @@ class SitterNode(Node):
         self, tree: Tree, raw: tree_sitter.Node, start: int, end: int, parent: Node, role: str | None
     ) -> None:
         self.document = tree.masked.document
-        self.kind = intern(raw.type)  # shared, it costs no memory and compares at once
+        self.kind, self.named = tree.kinds[raw.kind_id]
         self.start = start
         self.end = end
         self.parent = parent
-        self.named = raw.is_named
-        self.role = role and intern(role)
+        self.role = role
         self.tree = tree
-        self.raw = raw
+        self._broken = tree.broken and raw.has_error
+        self._raw = raw if raw.child_count else None  # until its parts are built
         self._parts: list[Node] | None = None
 
     @property
     def parts(self) -> list[Node]:
         if self._parts is None:
-            self._parts = self.tree.nodes(self, self.raw) if self.raw.child_count else []
+            raw = self._raw
+            self._parts = self.tree.nodes(self, raw) if raw else []
+            self._raw = None
         return self._parts
 
     def part_at(self, offset: int) -> Node | None:
@@ -265,7 +287,7 @@ class SitterNode(Node):
     @property
     def damaged(self) -> bool:
         inner = self.tree.inner
-        return self.raw.has_error or (inner is not None and self.contains(inner) and inner.damaged)
+        return self._broken or (inner is not None and self.contains(inner) and inner.damaged)
 
 
 def smallest(nodes: Sequence[Node], start: int, end: int) -> Node | None:

@@ -7,6 +7,7 @@ from kernpatch.analysis.launches.index import (
     kernels_of,
     launches_in,
     launches_of,
+    launches_without_shared,
     loads_in,
     untraced_uses,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "kernels_of",
     "launches_in",
     "launches_of",
+    "launches_without_shared",
     "loads_in",
     "untraced_uses",
 ]

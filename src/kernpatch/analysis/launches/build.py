@@ -199,6 +199,12 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     )
 
 
+def shared_bytes(raw: RawLaunch, resolver: Resolver) -> int | float | None:
+    """None unless it is a constant."""
+    shared = _setting(resolver, raw.config, CONFIG[2])
+    return Renderer(resolver.facts).value(shared).constant if shared else None
+
+
 def _conjuncts(term: Term, holds: bool = True) -> Iterator[Term]:
     inner = bare(term)
     if inner.op == "operator" and inner.data in ("not", "and" if holds else "or"):

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
-from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, variants
+from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, shared_bytes, variants
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import names_for
@@ -40,6 +40,12 @@ def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
     if isinstance(kernel, Kernel):
         return [launch for launch in index.named(kernel.name) if kernel in kernels_of(project, launch)]
     return index.named(kernel.rpartition("::")[2])
+
+
+def launches_without_shared(project: Project, kernel: Kernel) -> list[Launch]:
+    """Those of its launches in C++ that give no dynamic shared memory. The others are not worked out."""
+    found = project.index(_Index).named(kernel.name, unshared=True)
+    return [launch for launch in found if kernel in kernels_of(project, launch)]
 
 
 def loads_in(project: Project, path: str) -> list[Load]:
@@ -169,7 +175,7 @@ class _Index:
         self.project = project
         self._files: dict[str, list[Launch]] = {}
         self.loaded: dict[str, list[Load]] = {}
-        self._names: dict[str, list[Launch]] = {}
+        self._names: dict[tuple[str, bool], list[Launch]] = {}
 
     @cached_property
     def host_files(self) -> list[str]:
@@ -197,8 +203,9 @@ class _Index:
                 self._files[path] = list(self._host(document)) if document and path in self.host_files else []
         return self._files[path]
 
-    def named(self, name: str) -> list[Launch]:
-        if name not in self._names:
+    def named(self, name: str, unshared: bool = False) -> list[Launch]:
+        """With `unshared`, only those in C++ that give no shared memory."""
+        if (name, unshared) not in self._names:
             words = {
                 source.path: {name} for source in self.project.sources(name) if source.language == "cuda"
             }
@@ -209,11 +216,11 @@ class _Index:
             for document in filter(None, map(self.project.document, sorted(words))):
                 unit = self.project.index(Units).of(document)
                 if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
-                    found += self._cuda(unit, words[document.path], name)
-            for path in self.host_files if self.may_load(name) else ():
+                    found += self._cuda(unit, words[document.path], name, unshared)
+            for path in self.host_files if not unshared and self.may_load(name) else ():
                 found += [each for each in self.within(path) if each.kernel and self._means(each, name)]
-            self._names[name] = found
-        return self._names[name]
+            self._names[name, unshared] = found
+        return self._names[name, unshared]
 
     @cached_property
     def _pasted(self) -> set[tuple[str, str]]:
@@ -236,7 +243,9 @@ class _Index:
             return written == name
         return any(kernel.name == name for kernel in kernels_of(self.project, launch))
 
-    def _cuda(self, unit: Unit, kernels: set[str], only: str | None) -> Iterator[Launch]:
+    def _cuda(
+        self, unit: Unit, kernels: set[str], only: str | None, unshared: bool = False
+    ) -> Iterator[Launch]:
         """The launches in a unit. With `only`, just that kernel's."""
         names, document = self.project.index(CudaNames), unit.document
         anchors = (*kernels, *(() if only else LAUNCH_WORDS))
@@ -255,6 +264,7 @@ class _Index:
                     for found, chain in variants(names, path, raw.kernel):
                         last = found.text.rpartition("::")[2].strip()
                         wanted = last == only if only else len(path) == 1 or last in kernels
+                        wanted = wanted and not (unshared and shared_bytes(raw, chain[-1]) != 0)
                         if wanted and (launch := build(names, path, raw, found, chain)):
                             yield launch
 

@@ -1,6 +1,5 @@
 """Running NVRTC or nvcc on one self-contained source, at most once for the same content."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -14,6 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from kernpatch.model.store import Store, digest
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import BuildError
 
@@ -51,36 +51,20 @@ _slots_lock = threading.Lock()
 def compile_job(job: Job, cache: Path | None) -> Output:
     tools = toolchain()
     identity = (job, tools.nvrtc, [str(path) for path in (*tools.include_dirs, tools.nvcc)])
-    key = hashlib.sha256(msgspec.msgpack.encode(identity)).hexdigest()
+    key = digest(msgspec.msgpack.encode(identity)).hex()
     with _slots_lock:
         slot = _slots.setdefault(key, _Slot())
         if len(_slots) > _IN_MEMORY:
             _slots.popitem(last=False)
     with slot.lock:
-        stored = _load(cache / key) if cache and not slot.output else None
-        slot.output = slot.output or stored or (_nvrtc if job.compiler == "nvrtc" else _nvcc)(job)
-        # A failure may be the machine's, so it is not kept for another day.
-        if cache and not stored and slot.output.ptx:
-            _store(cache / key, slot.output)
+        if not slot.output and cache and (stored := Store(cache).read(key)):
+            slot.output = msgspec.msgpack.decode(stored, type=Output)
+        if not slot.output:
+            slot.output = (_nvrtc if job.compiler == "nvrtc" else _nvcc)(job)
+            if cache and slot.output.ptx:  # a failure may be the machine's, so it is not kept for another day
+                with suppress(OSError):  # a read-only cache only costs time
+                    Store(cache).write(key, msgspec.msgpack.encode(slot.output))
         return slot.output
-
-
-def _load(file: Path) -> Output | None:
-    try:
-        data = file.read_bytes()
-        whole = hashlib.sha256(data[32:]).digest() == data[:32]
-        return msgspec.msgpack.decode(data[32:], type=Output) if whole else None
-    except (OSError, msgspec.DecodeError):
-        return None
-
-
-def _store(file: Path, output: Output) -> None:
-    with suppress(OSError):  # a read-only cache only costs time
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as temporary:
-            data = msgspec.msgpack.encode(output)
-            temporary.write(hashlib.sha256(data).digest() + data)
-        os.replace(temporary.name, file)
 
 
 def _nvrtc(job: Job) -> Output:

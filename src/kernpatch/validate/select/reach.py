@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
-from kernpatch.validate.cores import cores
+from kernpatch.model.workers import cores
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import compiled_with, includers, kernel_files
 from kernpatch.validate.cuda.instances import instances

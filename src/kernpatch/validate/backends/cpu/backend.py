@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from kernpatch.model.errors import Unavailable
+from kernpatch.model.workers import cores
 from kernpatch.validate.backends.arena import raw
 from kernpatch.validate.backends.cpu.compiler import Compiler
 from kernpatch.validate.backends.cpu.faults import explain, undefined
@@ -21,7 +22,6 @@ from kernpatch.validate.backends.cpu.structures import What
 from kernpatch.validate.backends.cpu.translate import translate
 from kernpatch.validate.backends.launching import buffers_of, refusal, too_much_shared
 from kernpatch.validate.backends.protocol import Extent, Fault, Instruments, Launch, Probe, Run, Unsupported
-from kernpatch.validate.cores import cores
 
 MAX_TWIN_SHARED = 1 << 20
 MAX_RESIDENT_BLOCKS = 264

@@ -3,7 +3,6 @@
 import atexit
 import errno
 import fcntl
-import hashlib
 import os
 import platform
 import shlex
@@ -16,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from kernpatch.model.errors import Unavailable
+from kernpatch.model.store import Store, digest
 from kernpatch.validate.backends.processes import run_program
 from kernpatch.validate.backends.protocol import Unsupported
 
@@ -38,7 +38,6 @@ _X86_FLAGS = ("-mno-red-zone", "-mprefer-vector-width=128")
 # Past this many instructions, optimising takes longer than the runs that it speeds up.
 MOST_OPTIMISED = 6000
 _FULL = (*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), str(signal.strsignal(signal.SIGXFSZ)))
-_SEALED = platform.system() != "Darwin"  # a checksum ends each file, where no signature forbids that
 
 
 def find_compiler() -> list[str]:
@@ -85,6 +84,7 @@ class Compiler:
     def __init__(self, cache_folder: Path | None) -> None:
         self._command = [*find_compiler(), *_FLAGS, *_processor_flags()]
         self._folder = (cache_folder and _usable(cache_folder.resolve() / "cpu")) or _scratch()
+        self._store = Store(self._folder, sealed=platform.system() != "Darwin")  # there, programs are signed
         self._whole: set[Path] = set()
         identity = (
             self._command,
@@ -93,7 +93,7 @@ class Compiler:
             os.uname().release,
         )
         runtime = b"".join(path.read_bytes() for path in sorted(RUNTIME.glob("*.[ch]")))
-        self._salt = hashlib.sha256(repr(identity).encode() + runtime).digest()
+        self._salt = digest(repr(identity).encode() + runtime)
 
     def runner(self) -> Path:
         try:
@@ -108,7 +108,7 @@ class Compiler:
         return self._build(source, [level, "-shared", "-fPIC", "-fno-plt", "-fno-stack-protector"], link)
 
     def _build(self, source: str, flags: Sequence[str], libraries: Sequence[str]) -> Path:
-        target = self._folder / hashlib.sha256(self._salt + f"{flags}{source}".encode()).hexdigest()[:32]
+        target = self._folder / digest(self._salt + f"{flags}{source}".encode()).hex()[:32]
         if self._is_whole(target):
             return target
         partial, lock_path = target.with_suffix(f".{os.getpid()}"), target.with_suffix(".lock")
@@ -119,10 +119,8 @@ class Compiler:
                 try:
                     if not self._is_whole(target):
                         self._compile(source, [*flags, "-o", str(partial), "-x", "c", "-", *libraries])
-                        code = partial.read_bytes()
-                        if _SEALED:
-                            partial.write_bytes(code + hashlib.sha256(code).digest())
-                        partial.replace(target)
+                        self._store.write(target.name, partial.read_bytes(), 0o700)
+                        partial.unlink()
                         lock_path.unlink(missing_ok=True)
                 finally:
                     fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
@@ -134,11 +132,7 @@ class Compiler:
         """A damaged file would crash the runner, and the kernel would get the blame."""
         if target in self._whole:
             return target.exists()
-        try:
-            data = target.read_bytes()
-        except OSError:
-            return False
-        if not os.access(target, os.X_OK) or (_SEALED and hashlib.sha256(data[:-32]).digest() != data[-32:]):
+        if not os.access(target, os.X_OK) or self._store.read(target.name) is None:
             return False
         self._whole.add(target)
         return True
