@@ -52,7 +52,10 @@ def _result(row: Row, observations: Sequence[Observation]) -> KernelResult:
     observed, head = row.observed, row.head
     verdict, deciding = decide(observations)
     cases = [_case(case, observations) for case in observed.cases]
-    alike = [case for case in cases if case.verdict == verdict] or cases
+    like = (
+        (verdict, "identical") if verdict == "equivalent" else (verdict,)
+    )  # the largest gives the best times
+    alike = [case for case in cases if case.verdict in like] or cases
     named = next(
         (case for case in cases if case.name == deciding.case and verdict in (*FAILING, "fixed")), None
     )
