@@ -3,10 +3,11 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from kernpatch import Codemod, Context, Document, Edit, Example, Fix, Node, Outcome, Refusal, Remark, Site
+from kernpatch.analysis.rust import MethodCall, declaration
 from kernpatch_codemods._cudarc.launch import LAUNCHES, to_builder, traced
 from kernpatch_codemods._cudarc.memory import COMMON, MOVED, RENAMED, move, to_stream
 from kernpatch_codemods._cudarc.modules import to_module
-from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, declaration
+from kernpatch_codemods._cudarc.syntax import File, Unsupported
 
 # Methods of the old device that have no one counterpart.
 _GONE = {
@@ -119,9 +120,7 @@ class _Upgrade:
         self.edits: list[Edit] = []
         self.sites: list[Site] = []
         self.refusals: list[Refusal] = []
-        self.old = b"LaunchAsync" in self.document.source.data or any(
-            map(file.is_cudarc, file.names("CudaDevice"))
-        )
+        self.old = b"LaunchAsync" in self.document.source.data or bool(file.device_names)
 
     def attempt(self, node: Node, message: str, rewrite: Callable[[], list[Edit]]) -> None:
         if self.context.selects_at(self.document, node.start):
@@ -138,7 +137,7 @@ class _Upgrade:
     def refuse(self, node: Node, reason: str) -> None:
         self.refusals.append(Refusal(self.document.site(node, reason)))
 
-    def _reaches_cudarc(self, call: Call) -> bool:
+    def _reaches_cudarc(self, call: MethodCall) -> bool:
         """Whether a method that only cudarc should have is really cudarc's."""
         name = call.name.text
         if self.file.is_device(call.receiver) or not (self.file.wrapped or self.file.defines("fn", name)):
@@ -150,7 +149,7 @@ class _Upgrade:
     def modules(self) -> None:
         done: list[Node] = []
 
-        def rewrite(load: Call) -> list[Edit]:
+        def rewrite(load: MethodCall) -> list[Edit]:
             edits, users = to_module(self.file, load)
             done.extend(user.node for user in users)
             self.sites += [
@@ -207,7 +206,7 @@ class _Upgrade:
 
     def names(self) -> None:
         file = self.file
-        for name in filter(file.is_cudarc, file.names("CudaDevice")):
+        for name in file.device_names:
             path = name.parent if name.role == "path" else name.parent and name.parent.parent
             member = path.field("name") if path and path.kind == "scoped_identifier" else None
             if member and member.text == "new_with_stream":
@@ -251,7 +250,7 @@ class _Upgrade:
                     call.name, "a launch now goes through `launch_builder`", partial(self._launch, call)
                 )
 
-    def _launch(self, call: Call) -> list[Edit]:
+    def _launch(self, call: MethodCall) -> list[Edit]:
         """The launch is written anew, so it takes in the edits that lie inside it."""
         taken: list[Edit] = []
 
@@ -269,7 +268,7 @@ class _Upgrade:
         return edits
 
 
-def _fits(call: Call, methods: dict[str, tuple[str, str]]) -> bool:
+def _fits(call: MethodCall, methods: dict[str, tuple[str, str]]) -> bool:
     return len(call.arguments) == len(methods[call.name.text][1])
 
 

@@ -5,16 +5,8 @@ from collections.abc import Callable
 
 from kernpatch import Edit, Node
 from kernpatch.analysis.launches import Launch, kernels_of, launches_in
-from kernpatch_codemods._cudarc.syntax import (
-    Call,
-    File,
-    Unsupported,
-    binding,
-    borrow,
-    declaration,
-    method_call,
-    next_call,
-)
+from kernpatch.analysis.rust import MethodCall, declaration, locals_at, method_call, next_call
+from kernpatch_codemods._cudarc.syntax import File, Unsupported, borrow
 
 LAUNCHES = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3}
 _VALUES = ("type_cast_expression", "binary_expression", "struct_expression", "unary_expression")
@@ -22,11 +14,11 @@ _WIDTH = 100  # rustfmt's
 Text = Callable[[Node], str]
 
 
-def traced(file: File, call: Call) -> list[Launch]:
+def traced(file: File, call: MethodCall) -> list[Launch]:
     return [launch for launch in launches_in(file.project, file.document.path) if launch.node is call.node]
 
 
-def to_builder(file: File, call: Call, text_of: Text) -> list[Edit]:
+def to_builder(file: File, call: MethodCall, text_of: Text) -> list[Edit]:
     """`text_of` gives a node's text with the other upgrades made."""
     document, (config, given) = file.document, call.arguments[-2:]
     stream = _stream(file, call)
@@ -68,7 +60,7 @@ def _laid_out(node: Node, lead: list[str], steps: list[str]) -> Edit:
     return document.replace(block if block and own_block else node, f"{{{body}\n{indent}}}")
 
 
-def _stream(file: File, call: Call) -> str:
+def _stream(file: File, call: MethodCall) -> str:
     if len(call.arguments) == 3:
         given = call.arguments[0]
         return (given.children[-1] if given.kind == "reference_expression" else given).text
@@ -82,19 +74,16 @@ def _stream(file: File, call: Call) -> str:
     return f"{chosen[0]}.default_stream()"
 
 
-def _arguments(call: Call, given: Node, text_of: Text) -> tuple[list[Node], list[str], list[Edit]]:
+def _arguments(call: MethodCall, given: Node, text_of: Text) -> tuple[list[Node], list[str], list[Edit]]:
     """The tuple's items, how to write each at the launch, and the edit that removes its `let`."""
     if given.kind == "tuple_expression":
         return given.children, [text_of(item) for item in given.children], []
     declared, value = declaration(given)
-    let = binding(given)
-    if value is None or value.kind != "tuple_expression" or let is None or let.parent is None:
+    variable = locals_at(given, given.text).resolved.get(given)
+    if value is None or value.kind != "tuple_expression" or variable is None:
         raise Unsupported("the arguments are not a tuple that is written in this function")
-    document, statements = given.document, let.parent.children
-    following = statements[statements.index(let) + 1]
-    uses = [
-        name for name in let.parent.find("identifier") if name.text == given.text and binding(name) is let
-    ]
+    document, let = given.document, variable.holder
+    following = next(s for outer in let.ancestors() for s in outer.children if s.start >= let.end)
     between = (outer.kind for outer in call.node.ancestors() if following.contains(outer))
     direct = following.contains(call.node) and not any(
         re.match("for|while|loop|closure|if|match", k) for k in between
@@ -102,12 +91,12 @@ def _arguments(call: Call, given: Node, text_of: Text) -> tuple[list[Node], list
     data = document.source.data
     start, end = data.rfind(b"\n", 0, let.start) + 1, data.find(b"\n", let.end) + 1
     alone = data[start:end].strip() == data[let.start : let.end] and not document.comments_in(start, end)
-    if direct and alone and len(uses) == 1 and declared is None:
+    if direct and alone and variable.is_whole and len(variable.uses) == 1 and declared is None:
         return value.children, [text_of(item) for item in value.children], [document.edit(start, end, "")]
     return value.children, [f"{given.text}.{position}" for position in range(len(value.children))], []
 
 
-def _push(file: File, call: Call, position: int, item: Node, text: str) -> str:
+def _push(file: File, call: MethodCall, position: int, item: Node, text: str) -> str:
     """Buffers were passed by reference and stay so. Numbers were passed by value and are now borrowed."""
     reference = _is_reference(item)
     if reference is None:

@@ -3,7 +3,8 @@
 import re
 
 from kernpatch import Edit, Node
-from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, borrow, declaration, method_call
+from kernpatch.analysis.rust import MethodCall, declaration, method_call
+from kernpatch_codemods._cudarc.syntax import File, Unsupported, borrow
 
 # The new name, and how each argument changes: `s` was a slice, `m` a mutable one, `v` a value; `-` stays.
 MOVED = {
@@ -30,7 +31,7 @@ COMMON = {
 RENAMED = {"memcpy_stod": "clone_htod", "memcpy_dtov": "clone_dtoh"}
 
 
-def move(file: File, call: Call) -> list[Edit]:
+def move(file: File, call: MethodCall) -> list[Edit]:
     document, old = file.document, call.name.text
     new, changes = MOVED.get(old) or COMMON[old]
     edits = [document.replace(call.name, f"default_stream().{new}")]

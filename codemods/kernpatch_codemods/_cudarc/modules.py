@@ -3,10 +3,11 @@
 import re
 
 from kernpatch import Edit
-from kernpatch_codemods._cudarc.syntax import Call, File, Unsupported, next_call
+from kernpatch.analysis.rust import MethodCall, next_call
+from kernpatch_codemods._cudarc.syntax import File, Unsupported
 
 
-def to_module(file: File, load: Call) -> tuple[list[Edit], list[Call]]:
+def to_module(file: File, load: MethodCall) -> tuple[list[Edit], list[MethodCall]]:
     """Binds the module to a variable. Gives the edits, and the calls of `get_func` that now use it."""
     document, label = file.document, load.arguments[1]
     statement = next((n for n in load.node.ancestors() if n.parent and n.parent.kind == "block"), None)
@@ -43,7 +44,7 @@ def to_module(file: File, load: Call) -> tuple[list[Edit], list[Call]]:
     return edits, users
 
 
-def _users(file: File, load: Call) -> list[Call]:
+def _users(file: File, load: MethodCall) -> list[MethodCall]:
     """The look-ups that may mean this module: not those that follow another load of that name."""
     label, found = load.arguments[1], []
     for document in file.project.documents("rust", "get_func", "has_func"):
@@ -59,7 +60,7 @@ def _users(file: File, load: Call) -> list[Call]:
     return found
 
 
-def _follows(user: Call, load: Call) -> bool:
+def _follows(user: MethodCall, load: MethodCall) -> bool:
     """Whether a variable that is bound at `load` can be used at `user` without being moved."""
     for outer in user.node.ancestors():
         if outer is load.node.enclosing("block"):
@@ -69,6 +70,6 @@ def _follows(user: Call, load: Call) -> bool:
     return False
 
 
-def _key(call: Call, position: int) -> tuple[str, str]:
+def _key(call: MethodCall, position: int) -> tuple[str, str]:
     """The device and the module's name."""
     return call.receiver.text, call.arguments[position].text

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from kernpatch import Function, Node
+from kernpatch.analysis.rust import DIVERGING, elements, is_public, is_variable, next_call, owner, resolve
 from kernpatch_codemods._layout.builder import Call
 from kernpatch_codemods._layout.graph import Facts, Value
 from kernpatch_codemods._layout.rust_calls import RustCalls
-from kernpatch_codemods._layout.rust_names import owner
 
-_DIVERGING = frozenset(("bail", "panic", "unreachable", "todo", "unimplemented"))
 _ITEMS = ("_item", "use_declaration", "macro_definition", "_literal", "label")
 _FROM_END = re.compile(r"(?:^|::)(?:D::)?Minus(\d)$")
 
@@ -28,19 +27,18 @@ class RustWalker(RustCalls):
     def is_private(self, function: Function) -> bool:
         block = function.node.enclosing("impl_item", "trait_item")
         in_trait = block is not None and (block.kind == "trait_item" or block.field("trait") is not None)
-        return not in_trait and function.node.children[0].kind != "visibility_modifier"
+        return not in_trait and not is_public(function.node)
 
     def is_meant_to_fail(self, call: Call) -> bool:
-        parent = call.node.parent
-        then = parent.children[-1].text if parent and parent.kind == "field_expression" else ""
-        return then in ("is_err", "unwrap_err", "expect_err")
+        then = next_call(call.node)
+        return then is not None and then.name.text in ("is_err", "unwrap_err", "expect_err")
 
     def enter(self, function: Function, call: Call | None) -> None:
         parameters = [p for p in function.parameters if p.kind in ("parameter", "self_parameter")]
         for position, parameter in enumerate(parameters):
             given = call.get(position) if call else None
             if parameter.kind == "self_parameter":
-                self.bind(parameter.children[-1], given or self.typed(parameter, owner(function) or ""))
+                self.bind(parameter.children[-1], given or self.typed(parameter, owner(function.node) or ""))
             elif pattern := parameter.field("pattern"):
                 declared = self.declared(parameter.field("type") or parameter)
                 self.match(pattern, self.inform(given, declared) if given else declared, function.body)
@@ -80,7 +78,7 @@ class RustWalker(RustCalls):
         return self.new(node, Facts(items=[]))
 
     def _tuple_expression(self, node: Node) -> Value:
-        items = [self.evaluate(child) for child in node.children if child.kind != "attribute_item"]
+        items = [self.evaluate(child) for child in elements(node)]
         if items and any(part.kind == ";" for part in node.parts):
             return self.new(node, Facts(element=items[0]))
         return self.new(node, Facts(items=items))
@@ -138,7 +136,7 @@ class RustWalker(RustCalls):
 
     def _struct_expression(self, node: Node) -> Value:
         name, body = node.field("name"), node.field("body")
-        made = self.typed(node, self.resolve(name.text) if name else "")
+        made = self.typed(node, resolve(name.text, name) if name else "")
         for entry in body.children if body else ():
             if entry.kind == "shorthand_field_initializer":
                 self.store(made, entry.children[-1].text, self._inner(entry))
@@ -149,7 +147,7 @@ class RustWalker(RustCalls):
     def _macro_invocation(self, node: Node) -> Value:
         name, tokens = node.children[0].text.rpartition("::")[2], node.children[-1]
         value = self._tuple_expression(tokens)
-        if name in _DIVERGING:
+        if name in DIVERGING:
             self.dead = True
         elif name in ("assert", "debug_assert", "ensure") and value.facts.items:
             self.assume(value.facts.items[0], True)
@@ -287,12 +285,10 @@ class RustWalker(RustCalls):
     _continue_expression = _break_expression
 
     def match(self, pattern: Node, value: Value, statement: Node | None = None) -> None:
-        kind, parts = pattern.kind, [part for part in pattern.children if part.role != "type"]
-        if kind in ("identifier", "self", "shorthand_field_identifier"):
-            if pattern.text != "None":
-                self.bind(pattern, value, declare=True, statement=statement)
+        kind, parts = pattern.kind, [part for part in elements(pattern) if part.role != "type"]
+        if kind == "self" or is_variable(pattern):
+            self.bind(pattern, value, declare=True, statement=statement)
         elif kind in ("tuple_pattern", "slice_pattern"):
-            parts = [part for part in pattern.parts if part.named or part.kind == "_"]
             open_ended = any(part.kind == "remaining_field_pattern" for part in parts)
             count = len(parts)
             items = (
@@ -303,7 +299,7 @@ class RustWalker(RustCalls):
             for part, item in zip(parts, items, strict=True):
                 self.match(part, item, statement)
         elif kind in ("tuple_struct_pattern", "struct_pattern"):
-            name = self.resolve(pattern.children[0].text)
+            name = resolve(pattern.children[0].text, pattern)
             if name in ("Some", "Ok"):
                 for part in parts:
                     inner = self.alias(part, value)
@@ -311,7 +307,6 @@ class RustWalker(RustCalls):
                     self.match(part, inner)
                 return
             whole = value if value.facts.type == name else self.typed(pattern, name)
-            parts = [p for p in pattern.parts if p.role != "type" and (p.named or p.kind == "_")]
             for position, part in enumerate(parts):
                 key = part.field("name") if part.kind == "field_pattern" else None
                 target = part.field("pattern") or key or part

@@ -4,9 +4,10 @@ import re
 from abc import abstractmethod
 
 from kernpatch import Document, Node
+from kernpatch.analysis.rust import callee, elements, is_result, next_call, owner, resolve, returns, segments
 from kernpatch_codemods._layout.builder import Call, members
 from kernpatch_codemods._layout.graph import Facts, Value
-from kernpatch_codemods._layout.rust_names import Names, is_result, owner, returns, segments
+from kernpatch_codemods._layout.rust_file import Names
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.tables import CANDLE_FUNCTIONS, TORCH, lookup, words
 from kernpatch_codemods._layout.walker import Walker
@@ -39,9 +40,6 @@ class RustCalls(Walker):
 
     # Types
 
-    def resolve(self, path: str) -> str:
-        return self.names.resolve(path, owner(self.frame.function))
-
     def typed(self, node: Node, path: str) -> Value:
         crate, name = path.partition("::")[0], path.rpartition("::")[2]
         if name not in ("Tensor", "Var") or path in self.names.fields:
@@ -67,7 +65,7 @@ class RustCalls(Walker):
             return value
         if node.kind == "primitive_type":
             return self.new(node, Facts(number=self.symbols.named(self.graph.clock)))
-        return self.typed(node, self.resolve(node.text) if name != "_" else "")
+        return self.typed(node, resolve(node.text, node) if name != "_" else "")
 
     def inform(self, value: Value, declared: Value) -> Value:
         """`value`, with what a declaration adds to it."""
@@ -108,8 +106,7 @@ class RustCalls(Walker):
             return self.new(closure)
 
         def run() -> Value:
-            patterns = [part for part in parameters.parts if part.named or part.kind == "_"]
-            for position, pattern in enumerate(patterns):
+            for position, pattern in enumerate(elements(parameters)):
                 self.match(pattern, arguments[position] if position < len(arguments) else self.new(pattern))
             return self.evaluate(body)
 
@@ -120,21 +117,17 @@ class RustCalls(Walker):
             self._closures.pop()
 
     def call(self, node: Node) -> Value:
-        callee, listed = node.field("function"), node.field("arguments")
-        if callee is None or listed is None:
-            return self.new(node)
-        callee = (callee.kind == "generic_function" and callee.field("function")) or callee
-        given = [child for child in listed.children if child.kind != "attribute_item"]
-        if callee.kind == "field_expression":
-            receiver, name = self.evaluate(callee.children[0]), callee.children[-1].text
+        function, given = callee(node)[0], elements(node.parts[-1])
+        if function.kind == "field_expression":
+            receiver, name = self.evaluate(function.parts[0]), function.parts[-1].text
             if name in ("map", "and_then") and len(given) == 1 and given[0].kind == "closure_expression":
                 return self._mapped(node, name, receiver, given[0])
             call = Call(node, name, name, [receiver, *map(self.evaluate, given)], method=True)
             result = self._method(call)
         else:
-            path = self.resolve(callee.text)
+            path = resolve(function.text, function)
             call = Call(node, path.rpartition("::")[2], path, list(map(self.evaluate, given)))
-            result = self._function(call, self.variable(callee.text))
+            result = self._function(call, self.variable(function.text))
         if result is None:
             self.hand_over(call)
             for argument, value in zip(given, call.arguments, strict=False):
@@ -282,15 +275,15 @@ class RustCalls(Walker):
 
     def _as_used(self, value: Value) -> Value:
         """Whether a recipe's function returns a `Result` shows in what is done with it."""
-        parent = value.node.parent
-        method = parent.children[-1].text if parent and parent.kind == "field_expression" else ""
+        parent, then = value.node.parent, next_call(value.node)
+        method = then.name.text if then else ""
         tried = parent is not None and parent.kind == "try_expression"
         value.fallible = tried or method in _UNWRAPS or method in _ON_ERROR
         value.made &= value.fallible or not (parent and parent.kind == "block")
         return value
 
     def _helper(self, call: Call, type_name: str | None) -> Value | None:
-        function = self.names.helper(type_name, call.name, self.frame.function)
+        function = self.names.helper(type_name, call.name, call.node)
         if function is None:
             return None
         declared, followed = function.node.field("return_type"), self.follow(function, call)
@@ -298,7 +291,7 @@ class RustCalls(Walker):
             self.hand_over(call)
         value = followed or self.new(call.node)
         if declared and declared.text.replace("Result<", "").rstrip(">") == "Self":
-            value.facts.type = value.facts.type or owner(function)
+            value.facts.type = value.facts.type or owner(function.node)
         elif declared:
             self.inform(value, self.declared(declared))
         value.fallible = is_result(returns(function.node))

@@ -5,22 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
-from kernpatch.analysis.expressions import arguments, operator
+from kernpatch.analysis.expressions import operator
+from kernpatch.analysis.rust import ASSIGNMENTS, Binding, MethodCall, elements, method_call, returns
 from kernpatch_codemods._widen.rust_casts import Casts
-from kernpatch_codemods._widen.rust_names import (
-    Binding,
-    Names,
+from kernpatch_codemods._widen.rust_floats import (
+    Floats,
     inputs,
     is_arithmetic,
-    method,
     repeated,
     suffix,
+    taker,
     terms,
 )
 
 _LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
-_ASSIGNMENTS = ("assignment_expression", "compound_assignment_expr")
-_SAME_TYPE = ("binary_expression", *_ASSIGNMENTS)
+_SAME_TYPE = ("binary_expression", *ASSIGNMENTS)
 _MOVES = ("block", "return_expression", "arguments", "tuple_expression")
 _READING_MACRO = re.compile(r"(e?print(ln)?|write(ln)?|format|dbg|vec|panic|(debug_)?assert\w*)!")
 _ITERATES = re.compile(r"iter(_mut)?\(|\.\.|\.(chunks|windows|values|zip)")
@@ -37,13 +36,13 @@ class Sum:
 
 
 def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -> Iterator[Outcome]:
-    document, names = function.node.document, Names(function)
-    casts, chosen, sites = Casts(document, names), [], []
-    for found in filter(None, (_sum(binding, names) for binding in names.bindings)):
+    document, floats = function.node.document, Floats(function.node)
+    casts, chosen, sites = Casts(document, floats), [], []
+    for found in filter(None, (_sum(binding, floats) for binding in floats.bindings)):
         name, place = found.binding.node.text, found.binding.node
         if variables and name not in variables:
             continue
-        scalar = _scalar(found, names, function)
+        scalar = _scalar(found, floats, function)
         if scalar == "f64" and counting:
             yield Present(document.site(place, f"`{name}` is f64"))
         elif scalar == "f32" and not (reason := _obstacle(found, function)):
@@ -53,21 +52,19 @@ def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -
         elif scalar in ("f32", None):
             why = reason if scalar else "nothing here shows that it is f32; write its type"
             yield Refusal(document.site(place, f"`{name}` is not widened: {why}"))
-    for call in function.body.find("call_expression"):
-        called = method(call)
+    for called in filter(None, map(method_call, function.body.find("call_expression"))):
         if (
-            called
-            and called[1].text in ("sum", "product")
-            and not arguments(call)
-            and _is_named(call, variables)
+            called.name.text in ("sum", "product")
+            and not called.arguments
+            and _is_named(called.node, variables)
         ):
-            scalar = _result_type(call, function) or _item_type(call, names)
+            scalar = _result_type(called, function) or _item_type(called, floats)
             if scalar == "f32":
-                casts.iterator(call)
-                sites.append(document.site(called[1], f"`{called[1].text}`: f32 to f64"))
+                casts.iterator(called)
+                sites.append(document.site(called.name, f"`{called.name.text}`: f32 to f64"))
             elif scalar == "f64" and counting:
-                yield Present(document.site(called[1], f"`{called[1].text}` is f64"))
-    _rewrite([*chosen, *(() if variables else _between(chosen, names, function))], casts)
+                yield Present(document.site(called.name, f"`{called.name.text}` is f64"))
+    _rewrite([*chosen, *(() if variables else _between(chosen, floats, function))], casts)
     if sites:
         yield Fix(tuple(casts.edits()), tuple(sites))
 
@@ -77,9 +74,9 @@ def _is_named(call: Node, variables: tuple[str, ...]) -> bool:
     return not variables or getattr(holder and holder.field("pattern"), "text", None) in variables
 
 
-def _result_type(call: Node, function: Function) -> str | None:
+def _result_type(called: MethodCall, function: Function) -> str | None:
     """The type written for an iterator's sum: in a turbofish, in its `let`, or as the function's result."""
-    written = call.children[0].field("type_arguments")
+    call, written = called.node, called.types
     if written is not None:
         return written.text.strip("<> ")
     if not _ITERATES.search(call.text):
@@ -89,32 +86,27 @@ def _result_type(call: Node, function: Function) -> str | None:
     return _returned_as(call, function)
 
 
-def _item_type(call: Node, names: Names) -> str | None:
+def _item_type(called: MethodCall, floats: Floats) -> str | None:
     """The floats that an iterator is shown to yield."""
-    called = method(call)
-    if called is None or not _ITERATES.search(call.text):
+    if not _ITERATES.search(called.node.text):
         return None
-    items, mapped = called[0], method(called[0])
-    if mapped and mapped[1].text == "map":
-        body = next((body for closure in arguments(items) for body in closure.fields("body")), None)
-        return _shown_by_all(body, names) if body else None
-    return names.scalar(items)
+    items, mapped = called.receiver, method_call(called.receiver)
+    if mapped and mapped.name.text == "map":
+        body = next((body for closure in mapped.arguments for body in closure.fields("body")), None)
+        return _shown_by_all(body, floats) if body else None
+    return floats.scalar(items)
 
 
-def _shown_by_all(value: Node, names: Names) -> str | None:
+def _shown_by_all(value: Node, floats: Floats) -> str | None:
     """The type of arithmetic whose every term is shown to be a float, so that none is a matrix."""
-    shown = {names.scalar(term) for term in terms(value) if term.kind != "float_literal" or suffix(term)}
+    shown = {floats.scalar(term) for term in terms(value) if term.kind != "float_literal" or suffix(term)}
     return shown.pop() if len(shown) == 1 else None
 
 
 def _returned_as(node: Node, function: Function) -> str | None:
     returned = node.parent is function.body or getattr(node.parent, "kind", "") == "return_expression"
     inner = node.enclosing("closure_expression", "function_item")
-    return (
-        getattr(function.node.field("return_type"), "text", None)
-        if returned and inner is function.node
-        else None
-    )
+    return returns(function.node) if returned and inner is function.node else None
 
 
 def _place(use: Node) -> tuple[Node, int]:
@@ -128,14 +120,13 @@ def _place(use: Node) -> tuple[Node, int]:
 
 
 def _is_target(place: Node) -> bool:
-    return place.role == "left" and place.parent is not None and place.parent.kind in _ASSIGNMENTS
+    return place.role == "left" and place.parent is not None and place.parent.kind in ASSIGNMENTS
 
 
-def _sum(binding: Binding, names: Names) -> Sum | None:
-    holder = binding.holder
-    if holder.kind in ("closure_parameters", "parameter") and (fold := _fold(binding)):
+def _sum(binding: Binding, floats: Floats) -> Sum | None:
+    if fold := _fold(binding):
         return fold
-    value = binding.written("value") if holder.kind == "let_declaration" else None
+    holder, value = binding.holder, binding.written("value")
     places = [_place(use) for use in binding.uses]
     updates = [(p.parent, depth) for p, depth in places if p.parent and _is_target(p)]
     for update, depth in updates:
@@ -143,27 +134,27 @@ def _sum(binding: Binding, names: Names) -> Sum | None:
         if depth and start is None:
             continue  # memory that comes from elsewhere
         loops = [a for a in update.ancestors() if a.kind in _LOOPS and not a.contains(holder)]
-        if any(_feeds_itself(update, binding, loop, names) for loop in loops):
+        if any(_feeds_itself(update, binding, loop, floats) for loop in loops):
             return Sum(binding, start, tuple(node for node, _ in updates), depth=depth)
     start = repeated(value)
     in_place = start and any(_adds_in_place(use, holder) for use in binding.uses)
     return Sum(binding, start, (), depth=1) if in_place else None
 
 
-def _feeds_itself(update: Node, binding: Binding, loop: Node, names: Names) -> bool:
-    adds = operator(update) in ("+=", "-=", "*=", "/=") or _adds_to(update.children[-1], binding, loop, names)
-    return adds and _carries(loop, update, binding, names)
+def _feeds_itself(update: Node, binding: Binding, loop: Node, floats: Floats) -> bool:
+    adds = operator(update) in ("+=", "-=", "*=", "/=")
+    adds = adds or _adds_to(update.children[-1], binding, loop, floats)
+    return adds and _carries(loop, update, binding, floats)
 
 
-def _adds_to(value: Node, binding: Binding, loop: Node, names: Names) -> bool:
+def _adds_to(value: Node, binding: Binding, loop: Node, floats: Floats) -> bool:
     """Whether arithmetic on `binding`, not a mere maximum, reaches `value`, also through `let`s."""
     stack, seen = [(value, False)], set()
     while stack:
         node, added = stack.pop()
-        read = names.resolved.get(node)
+        read = floats.resolved.get(node)
         if below := inputs(node):
-            called = method(node) or (node, node.children[0])
-            added |= is_arithmetic(node) or called[1].text.endswith("mul_add")
+            added |= is_arithmetic(node) or node.children[0].text.endswith("mul_add")
             stack += [(operand, added) for operand in below]
         elif read and read.holder.kind == "let_declaration" and loop.contains(read.node):
             if (read, added) not in seen and (source := read.written("value")):
@@ -185,15 +176,15 @@ def _adds_in_place(use: Node, holder: Node) -> bool:
     return any(a.text.startswith("*") and operator(a) == "+=" for a in inner.find("compound_assignment_expr"))
 
 
-def _between(chosen: list[Sum], names: Names, function: Function) -> list[Sum]:
+def _between(chosen: list[Sum], floats: Floats, function: Function) -> list[Sum]:
     """The `let`s that are computed from a sum and feed back into one, as in a Kahan sum."""
     wide = {found.binding for found in chosen if not found.depth}
     computed: dict[Binding, Node] = {}
-    for binding in names.bindings:
-        value = binding.written("value") if binding.holder.kind == "let_declaration" else None
+    for binding in floats.bindings:
+        value = binding.written("value")
         if value is None or binding in wide or any(map(_is_target, binding.uses)):
             continue
-        reads = any(names.resolved.get(term) in wide for term in terms(value))
+        reads = any(floats.resolved.get(term) in wide for term in terms(value))
         if reads and not _obstacle(Sum(binding, value, ()), function):
             computed[binding] = value
             wide.add(binding)
@@ -201,7 +192,7 @@ def _between(chosen: list[Sum], names: Names, function: Function) -> list[Sum]:
     found = []
     for value in values:
         for term in terms(value):
-            if (read := names.resolved.get(term)) and read in computed:
+            if (read := floats.resolved.get(term)) and read in computed:
                 found.append(Sum(read, computed[read], ()))
                 values.append(computed.pop(read))
     return found
@@ -211,15 +202,15 @@ def _adds(value: Node) -> bool:
     return any(is_arithmetic(node) or node.text == "mul_add" for node in value.walk())
 
 
-def _carries(loop: Node, update: Node, binding: Binding, names: Names) -> bool:
+def _carries(loop: Node, update: Node, binding: Binding, floats: Floats) -> bool:
     condition, pattern = loop.field("condition"), loop.field("pattern")
     if condition is not None and any(condition.contains(use) for use in binding.uses):
-        read = filter(None, map(names.resolved.get, update.find("identifier")))
+        read = filter(None, map(floats.resolved.get, update.find("identifier")))
         loads = any(update.find("index_expression", "call_expression"))
         return loads or any(loop.contains(other.node) for other in read)  # else a counter
     places, seen = [update.children[0]], {binding}
     for place in places:  # the subscripts, and the `let`s in the loop that they are computed by
-        for index in filter(None, map(names.resolved.get, place.find("identifier"))):
+        for index in filter(None, map(floats.resolved.get, place.find("identifier"))):
             if pattern is not None and pattern.contains(index.node):
                 return False
             if index not in seen and loop.contains(index.node):
@@ -229,39 +220,32 @@ def _carries(loop: Node, update: Node, binding: Binding, names: Names) -> bool:
 
 
 def _fold(binding: Binding) -> Sum | None:
-    closure = binding.node.enclosing("closure_expression")
-    call = closure.parent.parent if closure and closure.parent else None
-    called = method(call) if call else None
-    if closure is None or call is None or called is None or called[1].text != "fold":
+    called = taker(binding)
+    if called is None or called.name.text != "fold" or len(called.arguments) != 2 or not binding.is_whole:
         return None
-    given, body = arguments(call), closure.children[-1]
-    first = closure.children[0].children[0]
-    if len(given) != 2 or first not in (binding.node, binding.holder) or not binding.is_whole:
-        return None
-    return Sum(binding, given[0], (body,), fold=call) if _adds(body) and binding.uses else None
+    start, closure = called.arguments
+    listed, body = closure.field("parameters"), closure.parts[-1]
+    first = listed is not None and any(part.contains(binding.node) for part in elements(listed)[:1])
+    return Sum(binding, start, (body,), fold=called.node) if first and _adds(body) and binding.uses else None
 
 
-def _scalar(found: Sum, names: Names, function: Function) -> str | None:
+def _scalar(found: Sum, floats: Floats, function: Function) -> str | None:
     """Its float type; "" if it is no float, and None if it looks like one but nothing shows which."""
     if written := found.binding.written("type"):
         typed = re.fullmatch(r"(?:Vec<|\[)*(f32|f64)\b.*", written.text)
         return typed[1] if typed else ""
-    shown = [names.scalar(update if found.fold else update.children[-1]) for update in found.updates]
+    shown = [floats.scalar(update if found.fold else update.children[-1]) for update in found.updates]
     starts = list(terms(found.start)) if found.start else []
     if not starts or any(term.kind != "float_literal" or suffix(term) for term in starts):
-        own = _shown_by_all(found.start, names) if found.start else None
+        own = _shown_by_all(found.start, floats) if found.start else None
         returned = (_returned_as(use, function) for use in found.binding.uses if not found.depth)
         own = own or next((scalar for scalar in returned if scalar in ("f32", "f64")), None)
         return own or (None if "f32" in shown and not found.depth else "")
     partners = (use.parent for use in found.binding.uses if use.parent and use.parent.kind in _SAME_TYPE)
-    shown += [names.scalar(side) for partner in partners for side in partner.children]
+    shown += [floats.scalar(side) for partner in partners for side in partner.children]
     shown += [_returned_as(node, function) for node in ([found.fold] if found.fold else found.binding.uses)]
-    if (
-        found.fold
-        and (called := method(found.fold))
-        and not any(found.updates[0].find("type_cast_expression"))
-    ):
-        shown.append(names.scalar(called[0]))
+    if (called := method_call(found.fold)) and not any(found.updates[0].find("type_cast_expression")):
+        shown.append(floats.scalar(called.receiver))
     return next((scalar for scalar in shown if scalar in ("f32", "f64")), None)
 
 

@@ -3,7 +3,8 @@
 import re
 
 from kernpatch import Document, Edit, Node
-from kernpatch_codemods._widen.rust_names import Names, inputs, is_arithmetic, method, suffix
+from kernpatch.analysis.rust import MethodCall, method_call
+from kernpatch_codemods._widen.rust_floats import Floats, inputs, is_arithmetic, suffix
 from kernpatch_codemods._widen.splice import Splice
 
 _TIGHT = (
@@ -19,22 +20,19 @@ _LOOSE = (
 
 
 class Casts:
-    def __init__(self, document: Document, names: Names) -> None:
-        self.names = names
+    def __init__(self, document: Document, floats: Floats) -> None:
+        self.floats = floats
         self.splice = Splice(document)
         self.results: set[Node] = set()  # expressions that are f64 now; cast back unless `widen` takes them
         self._operands: list[Node] = []
 
-    def iterator(self, call: Node) -> None:
+    def iterator(self, called: MethodCall) -> None:
         """Make a `.sum()` or `.product()` add up in f64."""
-        called = method(call)
-        if called is None:
-            return
-        receiver, name = called
+        call, receiver, name, *_ = called
         convert = {True: "|&v| f64::from(v)", False: "f64::from", None: "|v| f64::from(v.to_owned())"}
         gap = call.document.text(receiver.end, name.start)  # keeps a chain with one call a line in shape
         gap = gap if gap.strip() == "." else "."
-        text = f"map({convert[self.names.yields_references(receiver)]}){gap}{name.text}::<f64>"
+        text = f"map({convert[self.floats.yields_references(receiver)]}){gap}{name.text}::<f64>"
         self.splice.replace_span(name.start, call.children[0].end, text)
         self.results.add(call)
 
@@ -57,7 +55,7 @@ class Casts:
             elif re.fullmatch(r"f32::(NEG_)?INFINITY", node.text[:20]):
                 self.splice.replace(node, node.text.replace("f32", "f64"))
             elif (node in holders or node.kind == "unary_expression") and (below := inputs(node)):
-                if node.kind == "call_expression" and method(node) is None:
+                if node.kind == "call_expression" and method_call(node) is None:
                     self.splice.replace_span(node.start, node.start + len("f32"), "f64")
                 stack += below
             else:
@@ -71,7 +69,7 @@ class Casts:
             elif not (parent and parent.kind == "type_cast_expression"):
                 self._cast(node, "", "", "f32")
         for node in self._operands:
-            reference = self.names.is_reference(node)
+            reference = self.floats.is_reference(node)
             if node.kind == "type_cast_expression" and node.children[-1].text == "f32":
                 self.splice.replace(node.children[-1], "f64")
             elif node.kind not in _TIGHT:

@@ -1,10 +1,13 @@
-"""Rust functions as terms: their parameters, statements and patterns."""
+"""Rust functions as terms: their parameters, statements and patterns, and the items that they name."""
 
-from functools import partial
+import re
+from collections.abc import Iterable
+from functools import cache, partial
 
+from kernpatch.analysis import rust
 from kernpatch.analysis.launches.flow import Action
-from kernpatch.analysis.launches.rust_expressions import RustExpressions
-from kernpatch.analysis.launches.rust_types import owner, rust_type
+from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.rust_expressions import LOADERS, RustExpressions
 from kernpatch.analysis.launches.terms import (
     C_SYMBOLS,
     NEVER,
@@ -15,26 +18,110 @@ from kernpatch.analysis.launches.terms import (
     unknown,
     written,
 )
-from kernpatch.syntax.document import Function
+from kernpatch.analysis.scalars import RUST_SCALARS, scalar_bytes
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 
-def summarize(function: Function) -> Summary:
-    flow = RustFlow(function)
-    for node in function.parameters:
-        pattern, declared = node.field("pattern"), node.field("type")
-        if node.kind == "self_parameter":
-            parameter = Term("parameter", "self", (), node, None, owner(node))
-            flow.declare("self", parameter)
-        elif pattern and declared:
-            parameter = Term("parameter", pattern.text, (), declared, rust_type(declared.text), declared.text)
-            flow.bind(pattern, parameter, wrap=False)
-        else:
-            continue
-        flow.summary.parameters.append(parameter)
-    if returned := function.node.field("return_type"):
-        flow.summary.returns = rust_type(returned.text)
-    return flow.finish(flow.read(function.body))
+def _typed(op: str, name: str | None, declared: Node, *values: Term) -> Term:
+    return Term(op, name, values, declared, rust.data_type(declared.text), declared.text)
+
+
+class RustNames(Names):
+    def __init__(self, project: Project) -> None:
+        super().__init__(project)
+        self._item = cache(partial(rust.item, project))
+        self._items = cache(partial(rust.items, project))
+        self._items_in = cache(rust.items_in)
+        self._constants: dict[Node, Term] = {}
+
+    def summarize(self, function: Function) -> Summary:
+        flow = RustFlow(function)
+        for node in function.parameters:
+            pattern, declared = node.field("pattern"), node.field("type")
+            if node.kind == "self_parameter":
+                parameter = Term("parameter", "self", (), node, None, rust.self_type(node))
+                flow.declare("self", parameter)
+            elif pattern and declared:
+                parameter = _typed("parameter", pattern.text, declared)
+                flow.bind(pattern, parameter, wrap=False)
+            else:
+                continue
+            flow.summary.parameters.append(parameter)
+        if returned := function.node.field("return_type"):
+            flow.summary.returns = rust.data_type(returned.text)
+        return flow.finish(flow.read(function.body))
+
+    def constant(self, name: Term) -> Term | None:
+        if name.node is None or not (last := name.data.rpartition("::")[2]).isupper():
+            return None
+        item = self._item("const", name.data, name.node)
+        declared = item.field("type") if item else None
+        if item is None or declared is None or not re.search(r"\bstr\b|LaunchConfig|\(|^\w+$", declared.text):
+            return None
+        if item not in self._constants:
+            value = RustFlow(None).read(item.field("value"))
+            self._constants[item] = Term(
+                "local", last, (value,), item.field("name"), rust.data_type(declared.text)
+            )
+        return self._constants[item]
+
+    def callee(self, call: Term) -> Summary | None:
+        if call.node is None:
+            return None
+        item = (
+            self._method(call, call.node)
+            if call.op == "method"
+            else self._item("fn", call.args[0].data, call.node)
+        )
+        function = item.document.function_of(item) if item else None
+        summary = self.summary(function) if function else None
+        return (
+            summary if summary and len(summary.parameters) == len(call.args) - (call.op == "call") else None
+        )
+
+    def _method(self, call: Term, use: Node) -> Node | None:
+        """The method of the receiver's type, or the only one of that name if it is about kernels."""
+        struct = self.struct_of(call.args[0])
+        items = self._items_in(use.document, "fn", call.data) or self._items("fn", call.data)
+        if struct is not None:
+            items = [item for item in items if rust.owner(item) == struct]
+        elif len(items) == 1 and not re.search(r"CudaFunc|LaunchConfig|" + "|".join(LOADERS), items[0].text):
+            return None
+        return items[0] if len(items) == 1 and rust.owner(items[0]) else None
+
+    def struct_of(self, term: Term) -> str | None:
+        while term.spelling is None and term.op in ("local", "with"):
+            term = term.args[0]
+        if term.spelling is None and term.op == "field" and (declared := self.field_type(term)):
+            term = declared
+        return rust.type_name(term.spelling) if term.spelling else None
+
+    def field_type(self, field: Term) -> Term | None:
+        struct = self.struct_of(field.args[0])
+        item = self._item("struct", struct, field.node) if struct and field.node else None
+        declared = rust.fields(item).get(str(field.data)) if item else None
+        return _typed("type", None, declared) if declared else None
+
+    def stored(self, field: Term) -> list[Term]:
+        if field.op != "field" or not isinstance(field.data, str):
+            return []
+        struct = self.struct_of(field.args[0])
+        stores = [
+            (holder, value)
+            for document in self.project.documents("rust", *LOADERS, "CudaFunction")
+            for scope in self.scopes(document, field.data)
+            for holder, name, value in scope.stores
+            if name == field.data and (struct is None or holder in (struct, None))
+        ]
+        return [value for _, value in stores] if len({holder for holder, _ in stores} - {None}) <= 1 else []
+
+    def may_call(self, function: Function) -> Iterable[Document]:
+        return super().may_call(function) if rust.is_public(function.node) else [function.node.document]
+
+    def size_of(self, named: Term) -> int | None:
+        return scalar_bytes(RUST_SCALARS.get(named.data.rpartition("::")[2]))
 
 
 class RustFlow(RustExpressions):
@@ -73,26 +160,25 @@ class RustFlow(RustExpressions):
         if given and (alias := self._builder(given)):
             self.forget(alias, node)
         if declared:
-            value = Term("local", None, (value,), declared, rust_type(declared.text), declared.text)
+            value = _typed("local", None, declared, value)
         if pattern:
             self.bind(pattern, value)
         return unknown(node)
 
     def bind(self, pattern: Node, value: Term, wrap: bool = True) -> None:
         children = [child for child in pattern.children if child.kind != "mutable_specifier"]
-        if pattern.kind in ("identifier", "shorthand_field_identifier"):
+        if rust.is_variable(pattern):
             named = Term("local", pattern.text, (value,), pattern)
             self.declare(pattern.text, named if wrap else value)
         elif pattern.kind == "tuple_pattern" and "remaining_field_pattern" not in (c.kind for c in children):
-            for position, item in enumerate(part for part in pattern.parts if part.kind not in "(,)"):
+            for position, item in enumerate(rust.elements(pattern)):
                 self.bind(item, Term("field", position, (value,), item))
         elif pattern.kind == "tuple_struct_pattern" and children[0].text in ("Some", "Ok") and children[1:]:
             self.bind(children[1], value)
         else:
             plain = pattern.kind in ("mut_pattern", "reference_pattern", "ref_pattern")
-            for child in (child for child in children if child.role != "type"):
-                if child.kind != "scoped_identifier":
-                    self.bind(child, value if plain else unknown(child, child.text))
+            for child in children:
+                self.bind(child, value if plain else unknown(child, child.text))
 
     def on_assignment_expression(self, node: Node) -> Term:
         target, symbol, value = node.children[0], node.parts[1].kind[:-1], self.inner(node)
@@ -101,7 +187,9 @@ class RustFlow(RustExpressions):
         value = written(value, node.children[-1])
         while target.kind == "field_expression":
             holder, member = target.children[0], self.on_field_expression(target)
-            self.summary.stores.append((owner(node) if holder.kind == "self" else None, member.data, value))
+            self.summary.stores.append(
+                (rust.self_type(node) if holder.kind == "self" else None, member.data, value)
+            )
             target, value = holder, Term("with", member.data, (member.args[0], value), target)
         if target.kind in ("identifier", "self"):
             self.assign(target.text, value, target)
@@ -122,41 +210,48 @@ class RustFlow(RustExpressions):
     def on_if_expression(self, node: Node) -> Term:
         arms: list[tuple[Term | None, Action]] = []
         link: Node | None = node
-        with self.scope():
-            while link is not None and link.kind == "if_expression":
-                arms.append(
-                    (self.read(link.field("condition")), partial(self.read, link.field("consequence")))
-                )
-                rest = link.field("alternative")
-                link = rest.children[-1] if rest and rest.children else None
-            return self.branch(node, [*arms, (None, partial(self.read, link))])
+        while link is not None and link.kind == "if_expression":
+            arms.append(self._arm(partial(self.read, link.field("condition")), link.field("consequence")))
+            rest = link.field("alternative")
+            link = rest.children[-1] if rest and rest.children else None
+        return self.branch(node, [*arms, (None, partial(self.read, link))])
 
     def on_match_expression(self, node: Node) -> Term:
         subject = self.read(node.field("value"))
-        arms: list[tuple[Term | None, Action]] = []
-        for arm in (child for child in node.children[-1].children if child.kind == "match_arm"):
-            pattern = arm.field("pattern") or arm
-            first = pattern.parts[0]
-            test = self._matches(first, subject)
-            if guard := pattern.field("condition"):
-                test = operator("and", test, self.read(guard))
-            arms.append((test, partial(self._arm, first, subject, arm.field("value"))))
+
+        def test(pattern: Node) -> Term:
+            self.bind(pattern.parts[0], subject)
+            matches, guard = self._matches(pattern.parts[0], subject), pattern.field("condition")
+            return operator("and", matches, self.read(guard)) if guard else matches
+
+        cases = (child for child in node.children[-1].children if child.kind == "match_arm")
+        arms = [
+            self._arm(partial(test, case.field("pattern") or case), case.field("value")) for case in cases
+        ]
         return self.branch(node, arms) if arms else NEVER
 
-    def _arm(self, pattern: Node, subject: Term, body: Node | None) -> Term:
-        if not pattern.text[:1].isupper() or pattern.kind != "identifier":
-            self.bind(pattern, subject)
-        return self.read(body)
+    def _arm(self, test: Action, body: Node | None) -> tuple[Term, Action]:
+        """A condition and its code, which alone sees the variables that the condition binds."""
+        with self.scope():
+            condition = test()
+            bound = {name: self.variables[name] for name in self._shadowed[-1]}
+
+        def run() -> Term:
+            for name, value in bound.items():
+                self.declare(name, value)
+            return self.read(body)
+
+        return condition, run
 
     def _matches(self, pattern: Node, subject: Term) -> Term:
         if pattern.kind == "or_pattern":
             return operator("or", *(self._matches(child, subject) for child in pattern.children))
         if pattern.kind == "tuple_pattern":
-            items = enumerate(part for part in pattern.parts if part.kind not in "(,)")
+            items = enumerate(rust.elements(pattern))
             return operator(
                 "and", *(self._matches(p, Term("field", i, (subject,))) for i, p in items), number(1)
             )
-        if pattern.text == "_" or (pattern.kind == "identifier" and not pattern.text[0].isupper()):
+        if pattern.text == "_" or rust.is_variable(pattern):
             return number(1)
         if pattern.kind == "boolean_literal":
             return subject if pattern.text == "true" else operator("not", subject)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from kernpatch.analysis import rust
 from kernpatch.analysis.launches.flow import Flow
-from kernpatch.analysis.launches.rust_types import owner, rust_type, type_name
 from kernpatch.analysis.launches.terms import (
     C_SYMBOLS,
     NEVER,
@@ -31,11 +31,11 @@ LOADERS = {
 }
 # The number of arguments in the form that takes a tuple.
 LAUNCHERS = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3, "launch_cooperative_on_stream": 3}
+_PUSHES = ("arg", "record_kernel_launch")
 _UNWRAPS = re.compile(
     r"unwrap|expect|w|map_err|(?:with_)?context|ok_or(?:_else)?|clone|cloned|copied|as_str|as_ref|to_string|to_owned"
 )
 _WRAPS = re.compile(r"Ok|Some|(?:\w+::)*(?:Arc|Rc|Box)::new|String::from")
-_EXITS = ("bail", "panic", "unreachable", "unimplemented", "todo")
 _LITERAL = re.compile(r"(0x[\da-fA-F]+|0[bo]\d+|[\d.]+(?:[eE][+-]?\d+)?)([iuf]\w+)?")
 
 
@@ -58,7 +58,7 @@ def _unpushed(builder: Term, done: dict[Term, Term]) -> Term:
 
 class RustExpressions(Flow):
     def changed_in(self, node: Node) -> Iterator[str]:
-        for found in node.find("assignment_expression", "compound_assignment_expr"):
+        for found in node.find(*rust.ASSIGNMENTS):
             yield found.children[0].text.partition(".")[0]
         if builders := {name for name, value in self.variables.items() if _is_builder(value)}:
             yield from (name.text for name in node.find("identifier") if name.text in builders)
@@ -121,7 +121,7 @@ class RustExpressions(Flow):
 
     def on_type_cast_expression(self, node: Node) -> Term:
         spelling = node.children[-1].text
-        return Term("cast", None, (self.read(node.field("value")),), node, rust_type(spelling), spelling)
+        return Term("cast", None, (self.read(node.field("value")),), node, rust.data_type(spelling), spelling)
 
     on_parenthesized_expression = on_try_expression = on_unsafe_block = Flow.inner
     on_else_clause = on_expression_statement = Flow.inner
@@ -134,26 +134,22 @@ class RustExpressions(Flow):
         return Term("index", None, (self.read(node.children[0]), self.inner(node)), node)
 
     def on_tuple_expression(self, node: Node) -> Term:
-        return record(
-            [written(self.read(child), child) for child in node.children if child.kind != "attribute_item"],
-            node,
-        )
+        return record([written(self.read(child), child) for child in rust.elements(node)], node)
 
-    def on_unit_expression(self, node: Node) -> Term:
-        return record([], node)
+    on_unit_expression = on_tuple_expression
 
     def on_array_expression(self, node: Node) -> Term:
         items = tuple(self.read(child) for child in node.children)
         return unknown(node) if node.field("length") else Term("array", None, items, node)
 
     def on_struct_expression(self, node: Node) -> Term:
-        spelled = type_name(node.children[0].text)
-        struct = owner(node) if spelled == "Self" else spelled
+        spelled = rust.type_name(node.children[0].text)
+        struct = rust.self_type(node) if spelled == "Self" else spelled
         result, members = unknown(node), []
-        for item in node.children[-1].children:
+        for item in rust.elements(node.children[-1]):
             if item.kind == "base_field_initializer":
                 result = self.inner(item)
-            elif item.kind != "attribute_item":
+            elif item.children:  # an error node may have none
                 name = item.field("field") or item.children[-1]
                 members.append((name.text, written(self.inner(item), item.children[-1])))
         for name_text, value in members:
@@ -164,12 +160,10 @@ class RustExpressions(Flow):
     # Calls
 
     def on_call_expression(self, node: Node) -> Term:
-        function, nodes = node.children[0], node.children[-1].children
-        generics = function.field("type_arguments") if function.kind == "generic_function" else None
+        (function, generics), nodes = rust.callee(node), rust.elements(node.parts[-1])
         types = tuple(Term("type", child.text, (), child) for child in generics.children) if generics else ()
-        function = function.children[0] if generics else function
-        if function.kind == "field_expression":
-            return self._method(node, function.children[0], function.children[-1].text, nodes, types)
+        if call := rust.method_call(node):
+            return self._method(call, types)
         path = re.sub(r"\s", "", function.text)
         arguments, (scope, _, name) = [self.read(argument) for argument in nodes], path.rpartition("::")
         if name == "Err":
@@ -186,15 +180,14 @@ class RustExpressions(Flow):
                 suffix = Term("text", types[0].data) if types[0].data in RUST_SCALARS else unknown(node)
                 return Term("concat", None, (arguments[0], Term("text", "_"), suffix), node)
             if name in ("from", "try_from", "from_f32", "from_f64") and scope:
-                return Term("cast", None, (arguments[0],), node, rust_type(scope), scope)
+                return Term("cast", None, (arguments[0],), node, rust.data_type(scope), scope)
         return self.called(name, Term("call", None, (Term("name", path, types, function), *arguments), node))
 
-    def _method(
-        self, node: Node, receiver: Node, name: str, nodes: list[Node], types: tuple[Term, ...]
-    ) -> Term:
+    def _method(self, method: rust.MethodCall, types: tuple[Term, ...]) -> Term:
+        node, receiver, name, nodes = method.node, method.receiver, method.name.text, method.arguments
         if name == "builder_arg" and len(nodes) == 1 and self._builder(nodes[0]):  # candle: pushes one
             return self._push(self._builder(nodes[0]), written(unknown(receiver, receiver.text), receiver))
-        if name in ("arg", "record_kernel_launch", *LAUNCHERS) and len(nodes) == 1:
+        if name in (*_PUSHES, *LAUNCHERS) and len(nodes) == 1:
             return self._chain(node, receiver, name, nodes[0])
         subject = self.read(receiver)
         arguments = [self.read(argument) for argument in nodes]
@@ -226,8 +219,8 @@ class RustExpressions(Flow):
         while node.kind != "identifier":
             if node.kind in ("reference_expression", "parenthesized_expression"):
                 node = node.children[-1]
-            elif node.kind == "call_expression" and _is_push(node):
-                node = node.children[0].children[0]
+            elif push := _as_push(node):
+                node = push.receiver
             else:
                 return ""
         return node.text if node.text in self.variables and _is_builder(self.variables[node.text]) else ""
@@ -235,9 +228,9 @@ class RustExpressions(Flow):
     def _chain(self, node: Node, receiver: Node, name: str, argument: Node) -> Term:
         """`builder.arg(a).arg(b).launch(config)`, read from its start so that long chains need no depth."""
         steps = [(name, argument)]
-        while receiver.kind == "call_expression" and _is_push(receiver):
-            steps.append((receiver.children[0].children[-1].text, receiver.children[-1].children[0]))
-            receiver = receiver.children[0].children[0]
+        while push := _as_push(receiver):
+            steps.append((push.name.text, push.arguments[0]))
+            receiver = push.receiver
         variable = self._builder(receiver)
         builder = self.variables[variable] if variable else self.read(receiver)
         for step, given in reversed(steps):
@@ -268,7 +261,7 @@ class RustExpressions(Flow):
                 self._push(variable, self._pushed(argument) if commas == len(nodes) - 1 else Term("many"))
             return unknown(node)
         values = [self.read(argument) for argument in nodes]
-        if name in _EXITS:
+        if name in rust.DIVERGING:
             return NEVER
         if name in ("assert", "debug_assert", "ensure") and values:
             self.facts.append(Fact(values[0], "assert", node))
@@ -289,10 +282,6 @@ class RustExpressions(Flow):
         return Term("concat", None, tuple(parts), template.node)
 
 
-def _is_push(call: Node) -> bool:
-    function = call.children[0]
-    named = function.kind == "field_expression" and function.children[-1].text in (
-        "arg",
-        "record_kernel_launch",
-    )
-    return named and len(call.children[-1].children) == 1
+def _as_push(node: Node) -> rust.MethodCall | None:
+    call = rust.method_call(node)
+    return call if call and call.name.text in _PUSHES and len(call.arguments) == 1 else None
