@@ -6,7 +6,7 @@ from kernpatch import Document, Project
 from kernpatch_codemods._layout.aten import AtenWalker
 from kernpatch_codemods._layout.python import PythonWalker
 from kernpatch_codemods._layout.rust import RustWalker
-from kernpatch_codemods._layout.rust_names import Names
+from kernpatch_codemods._layout.rust_file import Names
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.spell import AtenSpeller, PythonSpeller, RustSpeller, Speller
 from kernpatch_codemods._layout.walker import Walker

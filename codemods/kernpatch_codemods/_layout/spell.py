@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
+from kernpatch.analysis.rust import is_result, returns
 from kernpatch_codemods._layout.graph import Need, Value, bound_to, upstream
-from kernpatch_codemods._layout.rust_names import is_result, returns
 from kernpatch_codemods._layout.tables import words
 
 Edits = list[Edit] | None

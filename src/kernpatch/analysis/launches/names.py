@@ -74,7 +74,7 @@ def names_for(project: Project, document: Document) -> Names:
 
         return project.index(CudaNames)
     if document.language == "rust":
-        from kernpatch.analysis.launches.rust_names import RustNames
+        from kernpatch.analysis.launches.rust import RustNames
 
         return project.index(RustNames)
     from kernpatch.analysis.launches.python_names import PythonNames
