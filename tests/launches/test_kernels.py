@@ -1,6 +1,7 @@
 import pytest
 
 from kernpatch.analysis.kernels import all_kernels, find_kernels
+from kernpatch.analysis.launches import launch_bounds
 from kernpatch.analysis.scalars import DataType
 from support.launching import project
 
@@ -17,7 +18,7 @@ def test_signature():
         template <typename T, int N = 4>
         static __global__ void __launch_bounds__(THREADS, 2) k(const T* __restrict__ x, unsigned, size_t n = 1) {}
         }""")
-    assert (kernel.qualified, kernel.extern_c, kernel.launch_bounds) == ("a::b::k", False, 128)
+    assert (kernel.qualified, kernel.extern_c, launch_bounds(kernel)) == ("a::b::k", False, 128)
     assert [(p.name, p.is_type, p.default) for p in kernel.template] == [("T", True, None), ("N", False, "4")]
     assert [(p.name, p.type, p.default) for p in kernel.parameters] == [
         ("x", DataType(None, True), None),

@@ -59,13 +59,6 @@ class Kernel:
     def macros(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(define.name for define in self.expanded))
 
-    @property
-    def launch_bounds(self) -> int | None:
-        """The most threads that a block may have, if that is a constant."""
-        from kernpatch.analysis.launches.cuda_names import constant
-
-        return constant(self.unit, self.bounds) if self.bounds else None
-
     @cached_property
     def function(self) -> Function | None:
         """Its definition. For a macro-made kernel, that is in the `#define`."""

@@ -1,5 +1,6 @@
 """Where kernels are launched, in CUDA, Rust and Python, and with what."""
 
+from kernpatch.analysis.launches.cuda_names import launch_bounds
 from kernpatch.analysis.launches.expression import evaluate
 from kernpatch.analysis.launches.index import (
     host_files,
@@ -25,6 +26,7 @@ __all__ = [
     "host_files",
     "in_module",
     "kernels_of",
+    "launch_bounds",
     "launches_in",
     "launches_of",
     "launches_without_shared",

@@ -4,12 +4,15 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
+from kernpatch.analysis.kernels import Kernel
 from kernpatch.analysis.launches.cuda import CudaFlow, declared, summarize, summarize_macro
 from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.terms import Summary, Term, choice, number, operator, unknown
 from kernpatch.analysis.macros import Define, Unit, Units, spell
 from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
-from kernpatch.model.source import encode
+from kernpatch.model.source import Source, encode
+from kernpatch.syntax import parse
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -223,12 +226,11 @@ def _takes(function: Function, count: int) -> bool:
     return kinds.count("parameter_declaration") <= count <= most
 
 
-def constant(unit: Unit, text: str) -> int | None:
-    """The value of an integer expression, written as at the end of `unit`."""
-    from kernpatch.analysis.launches.resolve import Resolver
-    from kernpatch.model.source import Source
-    from kernpatch.syntax import parse
-
+def launch_bounds(kernel: Kernel) -> int | None:
+    """The most threads that a block may have, if that is a constant."""
+    unit, text = kernel.unit, kernel.bounds
+    if text is None:
+        return None
     names = unit.units.project.index(CudaNames)
     scratch = parse(Source(unit.document.path, encode(f"int value = {text};"), "cuda"))
     flow = CudaFlow(unit, None)

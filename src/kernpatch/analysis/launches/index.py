@@ -10,8 +10,9 @@ from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
 from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, shared_bytes, variants
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
-from kernpatch.analysis.launches.names import names_for
-from kernpatch.analysis.launches.python_names import MAKERS
+from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.python_names import MAKERS, PythonNames
+from kernpatch.analysis.launches.rust import RustNames
 from kernpatch.analysis.launches.rust_expressions import LAUNCHERS, LOADERS
 from kernpatch.analysis.launches.terms import Summary, Term, bare
 from kernpatch.analysis.launches.types import Launch, Load
@@ -163,6 +164,11 @@ def _is_variable(unit: Unit, name: str, at: int) -> bool:
     return any(n.role == "declarator" and n.parent and n.parent.kind != "function_declarator" for n in names)
 
 
+def _names_for(project: Project, document: Document) -> Names:
+    kinds: dict[str, type[Names]] = {"cuda": CudaNames, "rust": RustNames, "python": PythonNames}
+    return project.index(kinds[document.language])
+
+
 def _head(term: Term) -> str | None:
     """The name that an argument may hold, if it is a kernel's."""
     while term.op in ("local", "cast", "address", "if"):
@@ -279,13 +285,13 @@ class _Index:
                 yield from self._wrapped((*path[:-1], Frame(summary, call, facts), Frame(callee)), taken)
 
     def _scopes(self, document: Document, *words: str) -> list[Summary]:
-        names = names_for(self.project, document)
+        names = _names_for(self.project, document)
         if document.language == "python":
             return [*names.scopes(document), *map(names.summary, document.functions)]
         return names.scopes(document, *words) if document.find_words(*words) else []
 
     def _host(self, document: Document) -> Iterator[Launch]:
-        names = names_for(self.project, document)
+        names = _names_for(self.project, document)
         for scope in self._scopes(document, *LAUNCHERS):
             for raw in scope.launches:
                 for path, name, chain in lifted(names, (Frame(scope),), raw.kernel, raw.config):
@@ -296,7 +302,7 @@ class _Index:
         document = self.project.document(path)
         if document is None or path not in self.host_files:
             return
-        names = names_for(self.project, document)
+        names = _names_for(self.project, document)
         for scope in self._scopes(document, *LOADERS, "load_ptx"):
             for handle in scope.loads:
                 for _, name, _ in lifted(names, (Frame(scope),), handle):

@@ -66,17 +66,3 @@ class Names(ABC):
     def data_type(self, term: Term) -> DataType | None:
         """The declared type of a variable or cast, aliases followed."""
         return term.type
-
-
-def names_for(project: Project, document: Document) -> Names:
-    if document.language == "cuda":
-        from kernpatch.analysis.launches.cuda_names import CudaNames
-
-        return project.index(CudaNames)
-    if document.language == "rust":
-        from kernpatch.analysis.launches.rust import RustNames
-
-        return project.index(RustNames)
-    from kernpatch.analysis.launches.python_names import PythonNames
-
-    return project.index(PythonNames)

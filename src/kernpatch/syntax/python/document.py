@@ -34,7 +34,7 @@ class PythonDocument(Document):
     def embedded(self) -> Sequence[Document]:
         if not hints_at_cuda(self.source.data):
             return ()
-        from kernpatch.syntax.embedded.python import in_python
+        from kernpatch.syntax.python.strings import in_python
 
         return in_python(self.source, self._lexed)
 

@@ -65,7 +65,7 @@ class RustDocument(Document):
     def embedded(self) -> Sequence[Document]:
         if not hints_at_cuda(self.source.data):
             return ()
-        from kernpatch.syntax.embedded.rust import in_rust
+        from kernpatch.syntax.rust.strings import in_rust
 
         return in_rust(self.source, self._lexed)
 

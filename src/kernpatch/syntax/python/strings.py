@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernpatch.model.source import Source
 from kernpatch.syntax.document import Document
-from kernpatch.syntax.embedded.document import Literal, Style, documents
+from kernpatch.syntax.embedded import Literal, Style, documents
 from kernpatch.syntax.python.lexing import Lexed
 
 _ESCAPE = rb"\\(?:\r?\n|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|[0-7]{1,3}|[^{}%])"

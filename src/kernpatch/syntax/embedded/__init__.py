@@ -1,1 +1,0 @@
-"""CUDA source in the strings of Rust and Python files."""
