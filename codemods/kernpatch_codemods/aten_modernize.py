@@ -15,21 +15,13 @@ from kernpatch import (
     Remark,
     add_import,
 )
+from kernpatch.analysis.arms import arms_around, conditions_of
+from kernpatch.analysis.aten import Tensors, uses_torch
+from kernpatch.analysis.calls import call_of, calls, is_plain
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
+from kernpatch.analysis.messages import refusal, shown, unseen
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import (
-    arms_around,
-    call_of,
-    calls,
-    conditions_of,
-    is_plain,
-    macro_code,
-    refusal,
-    shown,
-    unseen,
-    uses_torch,
-)
-from kernpatch_codemods._tensors import Tensors
+from kernpatch.analysis.text import macro_code
 
 _RENAMED = {
     "AT_CHECK": ("TORCH_CHECK", None),

@@ -17,21 +17,12 @@ from kernpatch import (
     add_import,
     insert_after,
 )
+from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
+from kernpatch.analysis.control import following
 from kernpatch.analysis.expressions import arguments, callee
-from kernpatch_codemods._checks.flow import following
+from kernpatch.analysis.messages import refusal, unseen
+from kernpatch.analysis.text import code_of
 from kernpatch_codemods._checks.macros import LAST_ERROR, RUNTIME_CALL, Check, Checks
-from kernpatch_codemods._code import (
-    LAUNCH,
-    call_of,
-    callers,
-    code_of,
-    is_plain,
-    launch_offsets,
-    launches,
-    name_at,
-    refusal,
-    unseen,
-)
 
 _CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
 _MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
@@ -117,7 +108,7 @@ class CheckLaunches(Codemod):
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         yield from unseen(document, launch_offsets(document))
-        sites = [(call, self._launch) for call, _ in launches(document)]
+        sites = [(call, self._launch) for call, _ in launch_calls(document)]
         for call in _runtime_calls(document, wrapped_too=context.counting) if self.options.statuses else ():
             if _is_statement(call):
                 sites.append((call, self._status))
@@ -197,7 +188,7 @@ def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
 
 def _is_lost(call: Node, checks: Checks) -> bool:
     """Whether nothing reads the status that `call` drops. Raises `CannotEdit` if that may be on purpose."""
-    name, after = callee(call), next(following(call), None)
+    name, after = callee(call), next(following(checks.project, call), None)
     if name in LAST_ERROR:
         raise CannotEdit(f"a bare `{name}()` may be clearing an error on purpose")
     if name in _ROUTINE_ERRORS:
@@ -269,7 +260,7 @@ def _is_statement(call: Node) -> bool:
 
 
 def _is_checked(launch: Node, checks: Checks) -> bool:
-    for statement in following(launch):
+    for statement in following(checks.project, launch):
         code = code_of(launch.document, statement.start, statement.end)
         if _BARE_READ.fullmatch(code):
             raise CannotEdit("the bare `cudaGetLastError()` after it may be clearing its error on purpose")

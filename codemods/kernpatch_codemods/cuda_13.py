@@ -17,10 +17,19 @@ from kernpatch import (
     add_import,
     has_side_effects,
 )
-from kernpatch.analysis.expressions import arguments, callee, is_primary, last_name, template_arguments
+from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.calls import call_of, name_at
+from kernpatch.analysis.expressions import (
+    arguments,
+    callee,
+    in_macro_argument,
+    is_primary,
+    last_name,
+    template_arguments,
+)
+from kernpatch.analysis.messages import refusal, unseen
 from kernpatch.analysis.symbols import Symbols
 from kernpatch_codemods._cccl import ADVICE, BASES, HEADERS, PORTABLE, RECENT, WITH_HIP, New
-from kernpatch_codemods._code import arms_around, call_of, in_macro_argument, name_at, refusal, unseen
 from kernpatch_codemods._targets import excludes_cuda_13, excludes_hip
 
 _NEWEST = PORTABLE | RECENT

@@ -2,7 +2,6 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from math import prod
 
 from kernpatch import (
@@ -20,11 +19,14 @@ from kernpatch import (
     Refusal,
 )
 from kernpatch.analysis import mathlib
+from kernpatch.analysis.calls import is_plain, name_at
 from kernpatch.analysis.ctype import BOOL, DOUBLE, FLOAT, UNKNOWN, CType, literal_type
 from kernpatch.analysis.declarations import declared
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
+from kernpatch.analysis.facts import facts, unit_of
+from kernpatch.analysis.messages import shown
+from kernpatch.analysis.text import define_code
 from kernpatch.analysis.types import COMPARISONS, Types
-from kernpatch_codemods._code import define_code, is_plain, name_at, shown, unit_of
 
 _ARITHMETIC = ("+", "-", "*", "/")
 _SMALLEST, _LARGEST = 1.1754944e-38, 3.4028235e38  # normal floats
@@ -82,12 +84,11 @@ class SinglePrecision(Codemod):
         return _DEVICE_CODE.search(data) is not None
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        types_for = cache(lambda function: Types(function, context.project))
         seen: set[Node] = set()
         for node in _candidates(document, context.project):
             function = document.function_at(node.start)
             if node not in seen and function and context.selects(function) and document.on_device(node.start):
-                types = types_for(function)
+                types = facts(context.project, function)
                 expression = _Expression(_top(node, types), types)
                 seen.update(expression.visited)
                 yield from expression.outcomes()

@@ -16,20 +16,13 @@ from kernpatch import (
     Project,
     add_import,
 )
+from kernpatch.analysis.aten import uses_torch
+from kernpatch.analysis.calls import LAUNCH, callers, launch_calls, launch_offsets
 from kernpatch.analysis.expressions import callee
-from kernpatch_codemods._code import (
-    LAUNCH,
-    callers,
-    launch_offsets,
-    launches,
-    refusal,
-    unit_of,
-    unseen,
-    uses_torch,
-)
+from kernpatch.analysis.facts import unit_of
+from kernpatch.analysis.messages import refusal, unseen
 from kernpatch_codemods._streams import streams
 from kernpatch_codemods._streams.guards import STARTS_WORK, guard
-from kernpatch_codemods._tensors import Tensors
 
 _HEAD = "#include <torch/extension.h>\n"
 
@@ -81,36 +74,36 @@ class TorchStreams(Codemod):
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         project = context.project
-        torch, tensors = uses_torch(project, document), Tensors(project)
+        torch = uses_torch(project, document)
         if torch:
             yield from unseen(document, launch_offsets(document))
             macros = unit_of(project, document).macros_with(*STARTS_WORK)
             for function in document.functions_with(*STARTS_WORK, "<< <", *macros, "data_ptr", "data"):
                 try:
-                    yield from guard(function, project, tensors) if not function.on_device else ()
+                    yield from guard(function, project) if not function.on_device else ()
                 except CannotEdit as error:
                     yield refusal(function.node, error)
         groups: dict[Function | Node, list[Node]] = defaultdict(list)  # a function's launches move together
-        for call, configuration in launches(document):
+        for call, configuration in launch_calls(document):
             if not streams.is_default(configuration.children[3:]):
                 yield Present(document.site(call, "it names its stream"))
             elif len(configuration.children) >= 2 and not document.on_device(call.start):
                 groups[document.function_at(call.start) or call].append(configuration)
         for group in groups.values():
             try:
-                yield from _move(group, project, tensors, torch=torch)
+                yield from _move(group, project, torch=torch)
             except CannotEdit as error:
                 yield from (refusal(configuration.parent or configuration, error) for configuration in group)
 
 
-def _move(configurations: list[Node], project: Project, tensors: Tensors, *, torch: bool) -> Iterator[Fix]:
+def _move(configurations: list[Node], project: Project, *, torch: bool) -> Iterator[Fix]:
     document = configurations[0].document
     function = document.function_at(configurations[0].start)
-    moves = [(place, _stream_for(place, project, tensors, torch=torch)) for place in configurations]
+    moves = [(place, _stream_for(place, project, torch=torch)) for place in configurations]
     if not any(stream for _, stream in moves):
         return
-    for call in streams.companions(function, tensors.symbols) if function else ():
-        moves.append((call, _stream_for(call, project, tensors, torch=torch)))
+    for call in streams.companions(project, function) if function else ():
+        moves.append((call, _stream_for(call, project, torch=torch)))
     edits: list[Edit] = []
     sites = []
     for place, stream in moves:
@@ -127,7 +120,7 @@ def _move(configurations: list[Node], project: Project, tensors: Tensors, *, tor
     yield Fix(tuple(edits), tuple(sites))
 
 
-def _stream_for(place: Node, project: Project, tensors: Tensors, *, torch: bool) -> str | None:
+def _stream_for(place: Node, project: Project, *, torch: bool) -> str | None:
     """In a macro, the stream that suits every use."""
     document = place.document
     macro = document.macro_at(place.start) if document.function_at(place.start) is None else None
@@ -135,11 +128,11 @@ def _stream_for(place: Node, project: Project, tensors: Tensors, *, torch: bool)
         raise CannotEdit("its macro has a stream parameter that the launch does not use")
     choices = set()
     for use in _expansions(place, project) if macro else [place]:
-        scopes = tensors.scopes(use)
-        choices.add(stream := streams.choose(use, scopes, torch=torch))
-        if scopes and stream == streams.CURRENT:
-            streams.check_no_other_stream(scopes.function, scopes, tensors.symbols)
-        if scopes and stream and macro and (work := streams.companions(scopes.function, tensors.symbols)):
+        function = use.document.function_at(use.start)
+        choices.add(stream := streams.choose(project, use, torch=torch))
+        if function and stream == streams.CURRENT:
+            streams.check_no_other_stream(project, function)
+        if function and stream and macro and (work := streams.companions(project, function)):
             raise CannotEdit(
                 f"its macro is used beside `{callee(work[0])}`, which runs on the default stream"
             )

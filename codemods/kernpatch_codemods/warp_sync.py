@@ -2,10 +2,12 @@ import re
 from collections.abc import Iterator
 
 from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, Outcome, Present, Refusal
+from kernpatch.analysis.arms import arms_around, conditions_of
+from kernpatch.analysis.calls import calls, is_plain
+from kernpatch.analysis.divergence import divergence
 from kernpatch.analysis.expressions import arguments, callee, last_name
+from kernpatch.analysis.messages import shown, unseen
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import arms_around, calls, conditions_of, is_plain, shown, unseen
-from kernpatch_codemods._divergence import Divergence
 
 _LEGACY = ("__shfl", "__shfl_up", "__shfl_down", "__shfl_xor", "__any", "__all", "__ballot")
 _WORDS = re.compile(rb"__(?:shfl|any|all|ballot)(?:_up|_down|_xor)?(?:_sync)?\b")
@@ -21,7 +23,7 @@ class WarpSync(Codemod):
     Under a condition, loop bound or early exit that depends on the thread, here or in a caller, a full mask is
     wrong. That is a finding: only the author knows which threads take part. Conditions that are the same for a
     whole warp (`threadIdx.x < 32`, `threadIdx.x / 32 == 0`) do not count. One that cannot be followed, such as a
-    member or a parameter of a helper with no caller in sight, does.
+    member, a parameter of a helper with no caller in sight or a loop macro from a library, does.
 
     ## Refusals
 
@@ -55,18 +57,22 @@ class WarpSync(Codemod):
         return _WORDS.search(data) is not None
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        divergence = Divergence(context.project)
         yield from unseen(document, document.find_words(*_LEGACY))
         if context.counting:
             modern = calls(document, *(f"{name}_sync" for name in _LEGACY))
             yield from (Present(document.site(call, "it has a mask")) for call in modern)
         for call in calls(document, *_LEGACY):
             name, given = last_name(call.field("function")), arguments(call)
-            if name is None or not given or not is_plain(call):
+            if (
+                name is None
+                or not given
+                or not is_plain(call)
+                or document.unparsed_in(call.start, call.start + 1)
+            ):
                 continue
             if reason := _reason_to_keep(call, context.project.index(Symbols)):
                 yield Refusal(document.site(call, reason))
-            elif cause := divergence.cause(call):
+            elif cause := divergence(context.project, call):
                 message = f"`{name.text}` needs a mask of the threads that reach it; a full mask may be wrong"
                 why = cause.document.site(cause, f"`{shown(cause)}` may differ within a warp")
                 yield Finding(document.site(call, message), (why,))

@@ -113,9 +113,9 @@ __global__ void total(const float* x, float* out, int n) {
     options: Options
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        from kernpatch.analysis.control import head_words
         from kernpatch.analysis.ctype import DOUBLE, FLOAT
         from kernpatch_codemods._widen.choose import Settings
-        from kernpatch_codemods._widen.loops import head_words
         from kernpatch_codemods._widen.outcomes import widen
         from kernpatch_codemods._widen.rust import widen_rust
 

@@ -17,10 +17,12 @@ from kernpatch import (
     Refusal,
     add_import,
 )
+from kernpatch.analysis.calls import callers
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import callers, refusal
+from kernpatch.analysis.values import Frame
 from kernpatch_codemods._indices.flow import is_large
-from kernpatch_codemods._indices.frame import Bodies, Frame
 from kernpatch_codemods._indices.pointers import offsets
 from kernpatch_codemods._indices.rewrite import Rewrite
 from kernpatch_codemods._indices.triton import widen_program_ids
@@ -110,9 +112,7 @@ __global__ void first(const float* x, float* y, int cols) {
         for function in functions:
             if function.on_device and context.selects(function) and _is_root(function, context):
                 try:
-                    yield from _widen(
-                        Frame(function, project.index(Bodies)), Rewrite(spelling, set()), project
-                    )
+                    yield from _widen(Frame(project, function), Rewrite(spelling, set()), project)
                 except CannotEdit as error:
                     yield refusal(function.node, error)
 
@@ -146,27 +146,24 @@ def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome
     if rewrite.edits and rewrite.sites:
         includes: list[Edit] = []
         for document, place in rewrite.touched.items():
-            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(document, project):
+            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(project, document):
                 includes += add_import(document, "#include <stdint.h>", at=place)
         yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
     elif large and not refusals:
         yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
 
 
-def _has_stdint(document: Document, project: Project) -> bool:
+@remembered
+def _has_stdint(project: Project, document: Document) -> bool:
     headers = project.index(Symbols).visible(document)
-    return project.index(Bodies).once(
-        "stdint",
-        document,
-        lambda: any(_STDINT.search(header.source.data, *header.span) for header in headers),
-    )
+    return any(_STDINT.search(header.source.data, *header.span) for header in headers)
 
 
 def _spelling(document: Document, signed: bool, project: Project) -> str:
     if not signed:
         return "size_t"
     return (
-        "long long" if not _has_stdint(document, project) and _is_for_nvrtc(document, project) else "int64_t"
+        "long long" if not _has_stdint(project, document) and _is_for_nvrtc(document, project) else "int64_t"
     )
 
 

@@ -36,11 +36,6 @@ def test_declarations_in_different_arms_share_their_uses():
     assert first.twins == [first, second] and len(first.uses) == 1
 
 
-def test_the_initialiser_of_a_loop_is_not_repeated_by_it():
-    scopes = scopes_of("while (p) for (int i = n; i < n; ++i) {}")
-    assert [len(scopes.loops(use.node)) for use in named(scopes, "n")[0].uses] == [1, 2]
-
-
 def test_escapes():
     scopes = scopes_of("float a[2]; g(&a[0]); g(a); float& r = a[1]; g(a[0]); n = sizeof(a); a[0] = 1;")
     assert [use.place.text for use in scopes.escapes(named(scopes, "a")[0])] == ["a[0]", "a", "a[1]"]

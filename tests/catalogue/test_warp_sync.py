@@ -22,6 +22,7 @@ def kernel(body):
         "if (__shfl(v, 0) > 0) v = 1;",
         "if (threadIdx.x <= 63) v = __shfl(v, 0);",
         "if (__shfl(i, 0) < n) v = __shfl(v, 1);",
+        "float a[2] = {v, v};\n  for (float x : a) v += __shfl(x, 0);",
     ],
 )
 def test_a_converged_call_gets_the_full_mask(body):
@@ -66,3 +67,38 @@ def test_other_vendors_code_and_the_projects_own_names_stay():
 def test_a_macros_own_loop_is_the_same_for_every_thread():
     code = "#define SUM(v, k) for (int d = k; d; d /= 2) v += __shfl_down(v, d);\n" + kernel("SUM(v, 16)")
     assert_rewrites("warp-sync", code, code.replace("__shfl_down(", "__shfl_down_sync(0xffffffff, "))
+
+
+STRIDED = "(i, n) for (int i = threadIdx.x; i < (n); i += blockDim.x)"
+REPEAT = "#define REPEAT(j, n) for (int j = 0; j < (n); ++j)\n"
+
+
+@pytest.mark.parametrize(
+    ("macros", "head"),
+    [
+        (f"#define EACH_ITEM{STRIDED}\n", "EACH_ITEM(j, n)"),
+        (f"#define ITEM_LOOP{STRIDED}\n", "ITEM_LOOP(j, n)"),
+        (f"#define INNER{STRIDED}\n#define ITEMS(j) INNER(j, 8)\n", "ITEMS(j)"),
+        ("#define MINE(j) for (int j = i; j < 8; ++j)\n", "MINE(j)"),
+        ("#define LEADER() if (threadIdx.x == 0)\n", "LEADER()"),
+        (REPEAT, "REPEAT(j, i)"),
+        (REPEAT, "if (i) REPEAT(j, n)"),
+        ("", "EACH_ITEM(j, n)"),
+        ("", "ON_ONE_LANE()"),
+    ],
+)
+def test_a_macro_that_divides_the_warp_is_reported_whatever_its_name(macros, head):
+    (finding,) = assert_unchanged("warp-sync", macros + kernel(f"{head} {{ v = __shfl(v, 0); }}")).findings
+    assert "differ within a warp" in finding.related[0].message
+
+
+def test_a_loop_macro_is_read_by_its_body():
+    code = REPEAT + kernel("REPEAT(j, n) { if (j > 1) v = __shfl(v, 0); }")
+    assert_rewrites("warp-sync", code, code.replace("__shfl(", "__shfl_sync(0xffffffff, "))
+    for rest in ("if (v > 0) break;", "j += i;"):
+        code = REPEAT + kernel(f"REPEAT(j, n) {{ v = __shfl(v, 0); {rest} }}")
+        assert len(assert_unchanged("warp-sync", code).findings) == 1
+
+
+def test_a_call_in_code_that_was_not_parsed_stays():
+    assert_unchanged("warp-sync", kernel("LEADER { v = __shfl(v, 0); }"), refused="could not be parsed")

@@ -218,3 +218,10 @@ def test_a_buffer_past_two_to_the_31_elements_is_fixed(repo):
     repo.copy_fixture("large-index")
     report = repo.run("apply", "recipe.yaml", "--backend", "gpu", "--format", "json").json
     assert (report["status"], report["validation"][0]["verdict"]) == ("applied", "fixed")
+
+
+def test_a_loop_macro_gives_an_index_only_if_its_body_or_arguments_do():
+    head = HEAD + "#define SPAN(first, i) for (int i = first; i < 64; ++i)\n"
+    body = "SPAN(blockIdx.x, i) { y[%si * n] = 0; }"
+    assert_rewrites(STEP, head + kernel(body % ""), head + kernel(body % "(int64_t)"))
+    assert_unchanged(STEP, head + kernel("SPAN(0, i) { y[i * n] = 0; }"))

@@ -3,7 +3,7 @@
 import re
 
 from kernpatch.analysis.macros import Define
-from kernpatch_codemods._code import define_code
+from kernpatch.analysis.text import define_code
 
 _ONE_STATEMENT = re.compile(r"do\b.*\bwhile\s*\([^()]*\)|(?!if\b)[\w:(][^;{}]*", re.DOTALL)
 _LOCAL = re.compile(r"\b(?:cudaError(?:_t)?|auto|int|hipError_t)\s+(?:const\s+)?(\w+)\s*[={(;]")

@@ -1,10 +1,14 @@
 """Whether a kernel needs its dynamic shared memory whatever its arguments are."""
 
-import re
+from collections.abc import Sequence
 
-from kernpatch import Function, Node
+from kernpatch import Function, Node, Project
+from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.control import Exit, Guard, exits, guards
 from kernpatch.analysis.dynamic_shared import DynamicShared
+from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.kernels import Kernel
+from kernpatch.analysis.macros import Unit
 
 _MAX_CALLS = 4
 _NAMES = ("identifier", "type_identifier")
@@ -12,38 +16,40 @@ _NAMES = ("identifier", "type_identifier")
 
 def needs_shared(kernel: Kernel) -> bool:
     """Some kernels use the array only for large blocks or under a flag, and rightly get no bytes."""
-    if not kernel.dynamic_shared or kernel.function is None:
-        return False
-    return _Walk(kernel).touches(kernel.function, set(), 0)
+    return bool(kernel.dynamic_shared) and _needs_shared(kernel.unit.units.project, kernel)
+
+
+@remembered
+def _needs_shared(project: Project, kernel: Kernel) -> bool:
+    return kernel.function is not None and _Walk(project, kernel).touches(kernel.function, set(), 0)
 
 
 class _Walk:
-    def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self.carriers = kernel.unit.units.project.index(DynamicShared).carriers(kernel.unit)
+    def __init__(self, project: Project, kernel: Kernel) -> None:
+        self.project, self.kernel = project, kernel
+        self.carriers = project.index(DynamicShared).carriers(kernel.unit)
+        self._seen: dict[tuple[Function, frozenset[str], int], bool] = {}
 
     def touches(self, function: Function, pointers: set[str], depth: int) -> bool:
+        key = function, frozenset(pointers), depth
+        if key not in self._seen:
+            self._seen[key] = self._touches(function, pointers, depth)
+        return self._seen[key]
+
+    def _touches(self, function: Function, pointers: set[str], depth: int) -> bool:
         sites = (site for site in self.kernel.dynamic_shared if site.path == function.node.document.path)
         pointers = pointers | {s.message for s in sites if function.body.start < s.offset < function.body.end}
-        uniform = {name for node in (*function.parameters, *function.template) for name in _words(node)}
-        for local in function.body.find("init_declarator"):
-            if _is_uniform(local.field("value"), uniform):
-                uniform.update(_words(local.children[0]))
         for name in function.body.find(*_NAMES):
             callees = self._functions(name.text) if name.text in self.carriers else []
-            if callees:
-                if not _guarded(name, uniform) and self._all_touch(callees, None, depth):
-                    return True
+            shared = (name.text in pointers or name.text in self.carriers) and name.role != "declarator"
+            if not (callees or shared) or _guarded(self.project, function, name):
                 continue
-            shared = name.text in pointers or name.text in self.carriers
-            if shared and name.role != "declarator" and self._uses(name, pointers, uniform, depth):
+            if self._all_touch(callees, None, depth) if callees else self._uses(name, pointers, depth):
                 return True
         return False
 
-    def _uses(self, name: Node, pointers: set[str], uniform: set[str], depth: int) -> bool:
+    def _uses(self, name: Node, pointers: set[str], depth: int) -> bool:
         """Adds to `pointers` a variable that is made to point into the array."""
-        if _guarded(name, uniform):
-            return False
         inner = name
         for outer in name.ancestors():
             if outer.kind == "subscript_expression" or (
@@ -69,7 +75,7 @@ class _Walk:
             inner = outer
         return False
 
-    def _all_touch(self, callees: list[Function], position: int | None, depth: int) -> bool:
+    def _all_touch(self, callees: Sequence[Function], position: int | None, depth: int) -> bool:
         def given(callee: Function) -> set[str]:
             parameters = () if position is None else callee.parameters[position : position + 1]
             return {name for node in parameters for name in _words(node.field("declarator") or node)[-1:]}
@@ -80,9 +86,14 @@ class _Walk:
             and all(self.touches(f, given(f), depth + 1) for f in callees)
         )
 
-    def _functions(self, name: str) -> list[Function]:
-        documents = (unit.document for unit in self.kernel.unit.visible if unit.holds(name))
-        return [f for document in documents for f in document.functions_with(name) if f.name == name]
+    def _functions(self, name: str) -> Sequence[Function]:
+        return _named(self.project, self.kernel.unit, name)
+
+
+@remembered
+def _named(project: Project, unit: Unit, name: str) -> Sequence[Function]:
+    documents = (seen.document for seen in unit.visible if seen.holds(name))
+    return [f for document in documents for f in document.functions_with(name) if f.name == name]
 
 
 def _words(node: Node) -> list[str]:
@@ -95,26 +106,41 @@ def _is_uniform(condition: Node | None, uniform: set[str]) -> bool:
     return bool(names) and all(n in uniform or n.isupper() or n in ("blockDim", "warpSize") for n in names)
 
 
-def _guarded(node: Node, uniform: set[str]) -> bool:
+@remembered
+def _uniform(project: Project, function: Function) -> set[str]:
+    """The parameters, and the locals that are made of them alone."""
+    uniform = {name for node in (*function.parameters, *function.template) for name in _words(node)}
+    for local in function.body.find("init_declarator"):
+        if _is_uniform(local.field("value"), uniform):
+            uniform.update(_words(local.children[0]))
+    return uniform
+
+
+def _guarded(project: Project, function: Function, node: Node) -> bool:
     """Whether a condition on the launch's own arguments, or an `#if`, can keep control from `node`."""
-    inner = node
-    for outer in node.ancestors():
-        if outer.kind == "function_definition":
-            return any(outer.start < c.span[0] < node.start < c.span[1] for c in node.document.conditionals)
-        if outer.kind in ("if_statement", "switch_statement", "conditional_expression"):
-            if "constexpr" in (part.kind for part in outer.parts) or _is_uniform(
-                outer.field("condition"), uniform
-            ):
-                return True
-        elif outer.kind == "compound_statement":
-            earlier = (s for s in outer.children if s.kind == "if_statement" and s.start < inner.start)
-            if any(_works_and_returns(s) and _is_uniform(s.field("condition"), uniform) for s in earlier):
-                return True
-        inner = outer
-    return False
+    return (
+        any(_is_option(project, function, guard) for guard in guards(project, node))
+        or any(early.skips(node) for early in _other_ways(project, function))
+        or any(whole.span[0] > function.node.start for whole, _ in arms_around(node.document, node.start))
+    )
 
 
-def _works_and_returns(statement: Node) -> bool:
-    """Whether this `if` is another way to do the kernel's job, rather than a check for nothing to do."""
-    body = statement.field("consequence")
-    return body is not None and re.search(r";.*\breturn\b", body.text, re.DOTALL) is not None
+@remembered
+def _is_option(project: Project, function: Function, guard: Guard) -> bool:
+    constexpr = any(part.kind == "constexpr" for part in guard.owner.parts[:2])
+    return not guard.repeats and (constexpr or _is_uniform(guard.test, _uniform(project, function)))
+
+
+@remembered
+def _other_ways(project: Project, function: Function) -> Sequence[Exit]:
+    """The returns that end another way to do the kernel's job, rather than a check for nothing to do."""
+    return [
+        early
+        for early in exits(project, function)
+        if early.jump.kind == "return_statement"
+        and any(
+            _is_option(project, function, guard)
+            and ";" in early.jump.document.text(guard.test.end, early.jump.start)
+            for guard in guards(project, early.jump)
+        )
+    ]

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
 
-from kernpatch import Node
+from kernpatch import Node, Project
 from kernpatch.analysis.constants import constant
+from kernpatch.analysis.control import guards
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, indices, operator
 from kernpatch.analysis.mathlib import SHUFFLES
+from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import macro_expression
-from kernpatch_codemods._code import loop_macro, macro_code
-from kernpatch_codemods._indices.frame import Frame, factors, terms
+from kernpatch.analysis.values import Frame, Trail
+from kernpatch_codemods._indices.integers import factors, sources, terms
 
 LIMIT = 2**31
 _BUILT_IN = {"threadIdx": (1024, 1024, 64), "blockDim": (1024, 1024, 64), "blockIdx": (LIMIT, 65535, 65535)}
@@ -22,33 +23,46 @@ _GROWING = ("+", "-", "*", "/", ">>", "<<", "|")
 _LOCAL_RANKS = ("thread_rank", "meta_group_rank")  # of cooperative groups
 _RANKS = (*_LOCAL_RANKS, "block_rank", "group_index", "thread_index")
 
-Values = Iterable[tuple[Frame, Node]]
 
-
-def is_index(start: Frame, node: Node) -> bool:
+def is_index(frame: Frame, node: Node) -> bool:
     """Whether it depends on the block or thread, or grows with the grid."""
-
-    def sources(frame: Frame, value: Node) -> Values:
-        # A row that is looked up by an index, or computed from one out of sight, is an index too.
-        inputs = [*indices(value), *arguments(value)]
-        return frame.sources(value) or [(frame, given) for given in inputs]
-
-    return _reaches("index", start, node, _is_built_in_index, sources)
+    return frame.traces(node, _to_an_index)
 
 
-def is_large(start: Frame, node: Node) -> bool:
+def is_large(frame: Frame, node: Node) -> bool:
     """Whether a product that can pass 2^31 flows into it."""
+    return frame.traces(node, _to_a_product)
 
-    def sources(frame: Frame, value: Node) -> Values:
-        target = frame.types.cast_target(value)
-        narrows = target is not None and target.is_integer and target.bits <= 32
-        shrinks = value.kind == "binary_expression" and operator(value) not in _GROWING
-        return () if narrows or shrinks else frame.sources(value)
 
-    def test(frame: Frame, value: Node) -> bool:
-        return is_risky_product(frame, value) or _is_scaled(frame, value) or bool(macro_factors(frame, value))
+def _to_an_index(frame: Frame, node: Node) -> Trail:
+    if node.kind == "identifier" and not frame.types.scopes.variable(node):
+        return _of_free_name(frame, node)
+    if node.kind == "field_expression" and node.children[0].text in ("blockIdx", "threadIdx", "gridDim"):
+        return [True]
+    if node.kind == "call_expression" and callee(node) in _RANKS:
+        return [True]
+    # A row that is looked up by an index, or computed from one out of sight, is an index too.
+    return sources(frame, node) or [(frame, given) for given in (*indices(node), *arguments(node))]
 
-    return _reaches("large", start, node, test, sources)
+
+def _of_free_name(frame: Frame, name: Node) -> Trail:
+    if macros := frame.types.symbols.macros(name.document, name.text):
+        return [True for macro in macros if "Idx." in macro_code(macro)]
+    for head in (guard.head for guard in guards(frame.project, name)):
+        if head and name.text in head.indices:  # `CUDA_KERNEL_LOOP(index, n)` declares it
+            if head.words is None or any(word.isupper() or word.endswith("Idx") for word in head.words):
+                return [True]
+            return [(frame, given) for given in arguments(head.use)]
+    return ()
+
+
+def _to_a_product(frame: Frame, node: Node) -> Trail:
+    if is_risky_product(frame, node) or _is_scaled(frame, node) or macro_factors(frame, node):
+        return [True]
+    target = frame.types.cast_target(node)
+    narrows = target is not None and target.is_integer and target.bits <= 32
+    shrinks = node.kind == "binary_expression" and operator(node) not in _GROWING
+    return () if narrows or shrinks else sources(frame, node)
 
 
 def is_risky_product(frame: Frame, node: Node) -> bool:
@@ -94,47 +108,16 @@ def bound(frame: Frame, node: Node, depth: int = 0) -> float:
     node = bare(node)
     if depth > _MAX_DEPTH:
         return math.inf
-    key = frame.types.scopes.variable(node) or node
-    return frame.once("bound", key, math.inf, lambda: _bound(frame, node, depth + 1))
+    known, key = frame.project.index(_Bounds), (frame, frame.types.scopes.variable(node) or node)
+    if key not in known:
+        known[key] = math.inf  # what a definition in terms of itself sees
+        known[key] = _bound(frame, node, depth + 1)
+    return known[key]
 
 
-def _reaches(
-    name: str,
-    start: Frame,
-    node: Node,
-    test: Callable[[Frame, Node], bool],
-    sources: Callable[[Frame, Node], Values],
-) -> bool:
-    """Whether `test` holds for `node` or a value that it is made from."""
-    seen: set[tuple[Frame, object]] = set()
-    pending = [(start, node)]
-    while pending:
-        frame, value = pending.pop()
-        key = frame.types.scopes.variable(value) or value
-        verdict = frame.known.get((name, key))
-        if verdict is False or (frame, key) in seen:
-            continue
-        if verdict or test(frame, value):
-            start.known[name, start.types.scopes.variable(node) or node] = True
-            return True
-        seen.add((frame, key))
-        pending += sources(frame, value)
-    for frame, visited in seen:
-        frame.known[name, visited] = False
-    return False
-
-
-def _is_built_in_index(frame: Frame, node: Node) -> bool:
-    if node.kind == "field_expression":
-        return node.children[0].text in ("blockIdx", "threadIdx", "gridDim")
-    if node.kind == "call_expression":
-        return callee(node) in _RANKS
-    if node.kind != "identifier" or frame.types.scopes.variable(node):
-        return False
-    if macros := frame.types.symbols.macros(node.document, node.text):
-        return any("Idx." in macro_code(macro) for macro in macros)
-    loops = filter(None, map(loop_macro, node.ancestors()))  # `CUDA_KERNEL_LOOP(index, n)` declares it
-    return any(given.text == node.text for loop in loops for given in arguments(loop)[:1])
+class _Bounds(dict[tuple[Frame, Node | Variable], float]):
+    def __init__(self, project: Project) -> None:
+        super().__init__()
 
 
 def _is_scaled(frame: Frame, node: Node) -> bool:
@@ -168,7 +151,7 @@ def _bound(frame: Frame, node: Node, depth: int) -> float:
         fixed = node.kind != "identifier" or not types.lookup(node).variables
         return _TILE if fixed and not is_index(frame, node) else math.inf
     clamp = f"min({node.text}," if variable else None  # `i = min(i, last)` never raises it
-    bounds = [bound(f, s, depth) for f, s in frame.sources(node) if not (clamp and s.text.startswith(clamp))]
+    bounds = [bound(f, s, depth) for f, s in sources(frame, node) if not (clamp and s.text.startswith(clamp))]
     smallest = node.kind == "call_expression" and callee(node).lower() == "min"
     return (min if smallest else max)(bounds, default=math.inf)
 

@@ -2,33 +2,36 @@
 
 from collections.abc import Iterator
 
-from kernpatch import Node
+from kernpatch import Function, Node, Project
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, indices, operator
-from kernpatch_codemods._indices.frame import Frame, cast_operand, terms
+from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.values import Frame, Trail, Value
+from kernpatch_codemods._indices.integers import fields, terms, type_of
 
-_MAX_DEPTH = 20
 _ADDRESSING = ("subscript_expression", "binary_expression", "assignment_expression", "call_expression")
 
 
-def offsets(frame: Frame) -> Iterator[tuple[Frame, Node]]:
+def offsets(frame: Frame) -> Iterator[Value]:
     """The offsets into global memory, here and in the device functions that this one calls."""
-    accesses, calls = frame.bodies.once("accesses", frame.function, lambda: _accesses(frame))
-    yield from ((frame, offset) for pointer, offset in accesses if _is_global(frame, pointer))
+    accesses, calls = _accesses(frame.project, frame.function)
+    yield from ((frame, offset) for pointer, offset in accesses if frame.traces(pointer, _to_global_memory))
     for call in calls:
         function = call.field("function")
         receiver = function.children[:1] if function and function.kind == "field_expression" else []
         given = (*receiver, *arguments(call))
-        passes = any(_is_global(frame, value) or _holds_pointers(frame, value) for value in given)
+        trails = (source for value in given for source in ((frame, value), *_of_record(frame, value)))
+        passes = any(source is True or source[0].traces(source[1], _to_global_memory) for source in trails)
         if passes and (inner := frame.enter(call)):
             yield from offsets(inner)
 
 
-def _accesses(frame: Frame) -> tuple[list[tuple[Node, Node]], list[Node]]:
+@remembered
+def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, Node]], list[Node]]:
     """The function's pointers, each with an offset that is added to it, and its calls."""
     accesses: list[tuple[Node, Node]] = []
-    calls = []
-    for node in frame.function.body.find(*_ADDRESSING):
+    calls, frame = [], Frame(project, function)
+    for node in function.body.find(*_ADDRESSING):
         if node.kind == "call_expression":
             calls.append(node)
         elif node.kind == "subscript_expression":
@@ -49,21 +52,20 @@ def _is_pointer(frame: Frame, node: Node) -> bool:
     if kind.depth or kind.kind != "unknown":
         return kind.depth > 0
     first = terms(node)[0]
-    return first.kind == "field_expression" and (frame.type_of(first).depth > 0 or first.text.endswith("ptr"))
+    return first.kind == "field_expression" and (
+        type_of(frame, first).depth > 0 or first.text.endswith("ptr")
+    )
 
 
-def _is_global(frame: Frame, pointer: Node, depth: int = 0) -> bool:
-    """Whether it may point to global memory."""
-    node, types = bare(pointer), frame.types
-    if depth > _MAX_DEPTH:
-        return False
+def _to_global_memory(frame: Frame, node: Node) -> Trail:
+    types = frame.types
     if variable := types.scopes.variable(node):
-        return frame.once("global", variable, False, lambda: _variable_is_global(frame, variable, depth + 1))
+        return _of_variable(frame, variable)
     if node.kind == "field_expression":
-        return _holds_pointers(frame, node.children[0], depth + 1) and _may_point(frame, node)
+        return _of_record(frame, node.children[0]) if _may_point(frame, node) else ()
     if node.kind == "identifier":
         variables = types.lookup(node).variables
-        return any(v.depth and not v.specifiers & {"__shared__", "__constant__"} for v in variables)
+        return [True for v in variables if v.depth and not v.specifiers & {"__shared__", "__constant__"}]
     parts: list[Node] = []
     if types.cast_target(node) is not None:
         parts = list(filter(None, [cast_operand(node)]))
@@ -71,41 +73,37 @@ def _is_global(frame: Frame, pointer: Node, depth: int = 0) -> bool:
         parts = [part for part in terms(node) if not types.of(part).is_integer]
     elif node.kind == "conditional_expression":
         parts = [part for part in node.children if part.role != "condition"]
-    elif node.kind in ("pointer_expression", "subscript_expression"):
+    elif node.kind in ("pointer_expression", "subscript_expression", "parenthesized_expression"):
         parts = node.children[:1]
-    return any(_is_global(frame, part, depth + 1) for part in parts)
+    return [(frame, part) for part in parts]
 
 
 def _may_point(frame: Frame, member: Node) -> bool:
     """Not a number, and not an array that lies in its struct."""
-    kind = frame.type_of(member)
+    kind = type_of(frame, member)
     if not kind.depth and kind.kind != "unknown":
         return False
-    found = frame.fields(member)
+    found = fields(frame, member)
     return not (found and all(v.dimensions and not v.pointers for v in found))
 
 
-def _variable_is_global(frame: Frame, variable: Variable, depth: int) -> bool:
+def _of_variable(frame: Frame, variable: Variable) -> Trail:
     kind = frame.types.of_variable(variable)
     if kind.is_builtin or "__shared__" in variable.specifiers:
-        return False
+        return ()
     if variable.is_parameter:
-        given = frame.argument(variable)
-        return _is_global(frame.caller, given, depth) if frame.caller and given else kind.depth > 0
-    return not variable.dimensions and any(
-        d.value and d.operator == "=" and not (d.use and d.use.depth) and _is_global(frame, d.value, depth)
-        for d in frame.types.scopes.definitions(variable)
-    )
+        return [given] if (given := frame.argument(variable)) else [True] if kind.depth else []
+    settings = () if variable.dimensions else frame.types.scopes.definitions(variable)
+    return [
+        (frame, d.value) for d in settings if d.value and d.operator == "=" and not (d.use and d.use.depth)
+    ]
 
 
-def _holds_pointers(frame: Frame, record: Node, depth: int = 0) -> bool:
-    """A struct that came in as a parameter, such as a kernel's `params`."""
+def _of_record(frame: Frame, record: Node) -> Trail:
+    """A struct that came in as a parameter, such as a kernel's `params`, holds pointers to global memory."""
     variable = frame.types.scopes.variable(bare(record))
-    if variable is None:
-        return _is_global(frame, record, depth + 1)
+    if variable is None or not variable.is_parameter:
+        return [(frame, record)]
     if frame.types.of_variable(variable).is_builtin:
-        return False
-    given = frame.argument(variable)
-    if frame.caller and given:
-        return _holds_pointers(frame.caller, given, depth + 1)
-    return variable.is_parameter or _is_global(frame, record, depth + 1)
+        return ()
+    return _of_record(*given) if (given := frame.argument(variable)) else [True]

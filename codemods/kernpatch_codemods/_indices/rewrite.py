@@ -1,21 +1,23 @@
 """The edits that make one kernel's offsets 64-bit."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernpatch import Document, Edit, Node, Site
+from kernpatch.analysis.calls import callers
 from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.expressions import arguments, callee, is_primary, operator
+from kernpatch.analysis.messages import shown
 from kernpatch.analysis.types import COMPARISONS
-from kernpatch_codemods._code import callers, shown
+from kernpatch.analysis.values import Frame, Value
 from kernpatch_codemods._indices import uses
 from kernpatch_codemods._indices.flow import is_large, is_risky_product, macro_factors
-from kernpatch_codemods._indices.frame import EXTREMES, Frame, factors, terms
+from kernpatch_codemods._indices.integers import EXTREMES, factors, producer, sources, terms, type_of
 from kernpatch_codemods._indices.uses import Stuck
 
 Spelling = Callable[[Document, bool], str]  # the 64-bit type's name in a file: signed, or not
-Value = tuple[Frame, Node]
 
 _INDEX_TYPE = re.compile("(?i)ind(ex|ice)|idx|offset")
 
@@ -27,9 +29,10 @@ class Rewrite:
 
     spelling: Spelling
     frozen: set[object]
-    edits: dict[Edit, None] = field(default_factory=dict)
     sites: dict[Site, None] = field(default_factory=dict)
     touched: dict[Document, Node] = field(default_factory=dict)
+    _edits: dict[Edit, None] = field(default_factory=dict)
+    _openings: dict[Edit, None] = field(default_factory=dict)  # of casts with parentheses
     _cast: set[Node] = field(default_factory=set)
     _wide: dict[Variable, Frame] = field(default_factory=dict)
     _results: set[Node] = field(default_factory=set)  # functions whose result type changes
@@ -38,6 +41,11 @@ class Rewrite:
     _products: list[Value] = field(default_factory=list)
     _sums: list[Value] = field(default_factory=list)
     _calls: list[Value] = field(default_factory=list)  # those whose value gets wider
+
+    @property
+    def edits(self) -> list[Edit]:
+        """An opening is the first insertion at its place, so that it goes around the cast of a first factor."""
+        return [*reversed(self._openings), *self._edits]
 
     def need(self, start: Frame, offset: Node) -> None:
         """Follow an offset back to the products that it is made from, widening what lies between."""
@@ -68,8 +76,11 @@ class Rewrite:
         pending += [value for value in (*self._calls, *self._products) if self._changes(*value)]
         while pending:
             pending += self._mend(*pending.pop())
-        for declaration in dict.fromkeys(variable.declaration for variable in self._wide):
-            self._retype(declaration)
+        declarations: dict[Node, dict[Node, tuple[Frame, Variable]]] = defaultdict(dict)
+        for variable, frame in self._wide.items():
+            declarations[variable.declaration][variable.declarator] = frame, variable
+        for declaration, wide in declarations.items():
+            self._retype(declaration, wide)
 
     def _widen(self, frame: Frame, node: Node, variable: Variable | None) -> list[Value]:
         """Gives the values to go on with."""
@@ -84,9 +95,9 @@ class Rewrite:
         elif macro_factors(frame, node):
             self._calls.append((frame, node))
             return [(frame, given) for given in arguments(node)]
-        elif (inner := frame.producer(node)) and not self._widen_result(frame, node, inner):
+        elif (inner := producer(frame, node)) and not self._widen_result(frame, node, inner):
             return []
-        return frame.sources(node)
+        return sources(frame, node)
 
     def _widen_variable(self, frame: Frame, variable: Variable) -> None:
         kind, written, name = frame.types.of_variable(variable), variable.type_node, f"`{variable.name}`"
@@ -129,13 +140,13 @@ class Rewrite:
         if function.node in self.frozen or written is None or not inner.types.named(written).is_integer:
             return False
         uses.check_signature(inner, function.node)
-        for other in callers(frame.bodies.project, document, function.name):  # each gets the wider value
+        for other in callers(frame.project, document, function.name):  # each gets the wider value
             user = other.document.function_at(other.start)
             if user is None:
                 raise Stuck(
                     function.node, other, f"the result of `{function.name}` is also used outside a function"
                 )
-            self._calls.append((frame if user is frame.function else Frame(user, frame.bodies), other))
+            self._calls.append((frame if user is frame.function else Frame(frame.project, user), other))
         self._results.add(function.node)
         self._add(document.replace(written, self.spelling(document, kind.signed)), written)
         self._note(written, f"`{function.name}` returns an offset into global memory")
@@ -149,8 +160,8 @@ class Rewrite:
             node = pending.pop()
             variable, kind, inner = (
                 frame.types.scopes.variable(node),
-                frame.type_of(node),
-                frame.producer(node),
+                type_of(frame, node),
+                producer(frame, node),
             )
             chosen = (
                 kind.kind == "generic"
@@ -236,7 +247,9 @@ class Rewrite:
         if (
             call is not None or parent.kind == "initializer_list"
         ):  # a constructor, or braces that must not narrow
-            return all(variable.value is not parent for variable in self._wide)
+            holder = parent.parent if parent.role == "value" else None
+            name = holder.field("declarator") if holder else None
+            return name is None or frame.types.scopes.variable(name) not in self._wide
         return "asm" in parent.kind or (parent.kind == "return_statement" and uses.deduces_result(parent))
 
     def _compare_unsigned(self, frame: Frame, comparison: Node, value: Node) -> None:
@@ -275,13 +288,12 @@ class Rewrite:
         document = node.document
         if is_primary(node):
             self._add(document.insert(node.start, f"({name})"), node)
-        else:  # first among the insertions here, so that it goes around the cast of a first factor
-            self.edits = {document.insert(node.start, f"({name})("): None, **self.edits}
+        else:
+            self._openings[document.insert(node.start, f"({name})(")] = None
             self._add(document.insert(node.end, ")"), node)
 
-    def _retype(self, declaration: Node) -> None:
+    def _retype(self, declaration: Node, wide: dict[Node, tuple[Frame, Variable]]) -> None:
         document, written = declaration.document, declaration.field("type")
-        wide = {v.declarator: (frame, v) for v, frame in self._wide.items() if v.declaration is declaration}
         frame, variable = next(iter(wide.values()))
         if written is None or _stays_auto(frame, variable):
             return
@@ -302,7 +314,7 @@ class Rewrite:
                 self._add(document.insert(after.start, head), after)
 
     def _add(self, edit: Edit, place: Node) -> None:
-        self.edits[edit] = None
+        self._edits[edit] = None
         self.touched.setdefault(place.document, place)
 
     def _note(self, place: Node, message: str) -> None:

@@ -3,13 +3,16 @@
 import re
 from itertools import islice
 
-from kernpatch import Node, Refusal
+from kernpatch import Function, Node, Project, Refusal
+from kernpatch.analysis.calls import users
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, operator
-from kernpatch.analysis.types import COMPARISONS
-from kernpatch_codemods._code import macro_code
+from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.text import macro_code
+from kernpatch.analysis.types import COMPARISONS, Types
+from kernpatch.analysis.values import Frame
 from kernpatch_codemods._indices.flow import scrambles
-from kernpatch_codemods._indices.frame import Frame, factors, terms
+from kernpatch_codemods._indices.integers import factors, terms
 
 _ARITHMETIC = ("parenthesized_expression", "binary_expression", "unary_expression", "conditional_expression")
 # These take any integer, or pick their overload by another argument.
@@ -71,9 +74,17 @@ def deduces_result(statement: Node) -> bool:
 
 def may_be_negative(frame: Frame, node: Node) -> bool:
     """Whether it, or a variable that it names, holds a subtraction."""
-    scopes = frame.types.scopes
-    values = [d.value for use in scopes.uses_in(node) for d in scopes.definitions(use.variable) if d.value]
-    return any("-" in value.text.replace("->", "") for value in (node, *values))
+    variables = (use.variable for use in frame.types.scopes.uses_in(node))
+    return _subtracts(node) or any(_holds_difference(frame.project, frame.types, v) for v in variables)
+
+
+@remembered
+def _holds_difference(project: Project, types: Types, variable: Variable) -> bool:
+    return any(d.value and _subtracts(d.value) for d in types.scopes.definitions(variable))
+
+
+def _subtracts(node: Node) -> bool:
+    return "-" in node.text.replace("->", "")
 
 
 def may_wrap(frame: Frame, node: Node) -> bool:
@@ -88,7 +99,7 @@ def may_wrap(frame: Frame, node: Node) -> bool:
         return False
     parts = terms(node) if operator(node) != "*" else factors(node)
     names = (bare(part) for part in parts if bare(part).kind == "identifier")
-    return "-" in node.text.replace("->", "") or any(may_be_negative(frame, name) for name in names)
+    return _subtracts(node) or any(may_be_negative(frame, name) for name in names)
 
 
 def is_picky(frame: Frame, call: Node, value: Node) -> bool:
@@ -127,20 +138,20 @@ def check_signature(frame: Frame, subject: object) -> None:
             function.node,
             f"`{name}` is overloaded, virtual or declared apart, so its signature stays",
         )
-    if frame.bodies.once("named", function, lambda: _is_named_as_value(frame)):
+    if _is_named_as_value(frame.project, function):
         raise Stuck(
             subject, function.node, f"`{name}` is also used as a function pointer, so its signature stays"
         )
 
 
-def _is_named_as_value(frame: Frame) -> bool:
-    symbols, home, name = frame.types.symbols, frame.function.node.document, frame.function.name
-    uncalled = re.compile(rf"{re.escape(name)}\s*(<[^<>()]*>\s*)?[,;>)}}]".encode())
-    for document in symbols.project.documents("cuda", name):
-        for offset in document.find_words(name):
-            if uncalled.match(document.source.data, offset) and home in symbols.visible(document):
-                node, user = document.node_at(offset), document.function_at(offset)
-                local = node and user and frame.bodies.types(user).scopes.variable(node)
+@remembered
+def _is_named_as_value(project: Project, function: Function) -> bool:
+    uncalled = re.compile(rf"{re.escape(function.name)}\s*(<[^<>()]*>\s*)?[,;>)}}]".encode())
+    for document in users(project, function.node.document, function.name):
+        for offset in document.find_words(function.name):
+            if uncalled.match(document.source.data, offset):
+                node = document.node_at(offset)
+                local = node and (types := facts_at(project, node)) and types.scopes.variable(node)
                 if node and node.start == offset and node.kind != "field_identifier" and not local:
                     return True
     return False

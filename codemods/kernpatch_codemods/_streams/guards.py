@@ -16,11 +16,14 @@ from kernpatch import (
     add_import,
     insert_before,
 )
+from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.aten import Tensors
+from kernpatch.analysis.calls import calls, is_plain
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.facts import facts, unit_of
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import arms_around, body_code, calls, define_code, is_plain, unit_of
-from kernpatch_codemods._tensors import Tensors
+from kernpatch.analysis.text import body_code, define_code
 
 STARTS_WORK = ("<<<", "getCurrentCUDAStream")
 _GUARDED = re.compile(r"(?i)(cuda|device|hip|gpu)\w*guard|set_?device\s*\(")
@@ -68,13 +71,12 @@ class Launchers:
         )
 
 
-def guard(function: Function, project: Project, tensors: Tensors) -> Iterator[Outcome]:
+def guard(function: Function, project: Project) -> Iterator[Outcome]:
     """Raises `CannotEdit`."""
-    document, scopes = function.node.document, tensors.scopes(function.body)
-    assert scopes is not None
+    document, tensors = function.node.document, Tensors(project)
     given = [
         v
-        for v in scopes.variables
+        for v in facts(project, function).scopes.variables
         if v.declaration in function.parameters and tensors.of_variable(v) == "tensor"
     ]
     if not given or not (work := _work(function, project)):

@@ -1,14 +1,15 @@
 """Moving a function's work off the default stream."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from kernpatch import CannotEdit, Edit, Function, Node
+from kernpatch import CannotEdit, Edit, Function, Node, Project
+from kernpatch.analysis.calls import calls
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, callee, last_name
-from kernpatch.analysis.scopes import Scopes
+from kernpatch.analysis.facts import facts, remembered
 from kernpatch.analysis.symbols import Symbols, owner
-from kernpatch_codemods._code import body_code, calls
+from kernpatch.analysis.text import body_code
 
 CURRENT = "at::cuda::getCurrentCUDAStream()"
 _DEFAULT = ("0", "NULL", "nullptr", "cudaStreamDefault", "cudaStreamLegacy")
@@ -23,9 +24,10 @@ def is_default(stream: list[Node]) -> bool:
     return not stream or stream[0].text in _DEFAULT
 
 
-def choose(place: Node, scopes: Scopes | None, *, torch: bool) -> str | None:
+def choose(project: Project, place: Node, *, torch: bool) -> str | None:
     """The stream for work at `place`. None where nothing shows that the default stream is wrong."""
-    streams = [v for v in scopes.variables if _is_stream(v) and _in_scope(v, place)] if scopes else []
+    function = place.document.function_at(place.start)
+    streams = [v for v in _streams_of(project, function) if _in_scope(v, place)] if function else []
     if not torch and not any(variable.is_parameter for variable in streams):
         return None
     names = list(dict.fromkeys(variable.name for variable in streams))
@@ -38,18 +40,21 @@ def choose(place: Node, scopes: Scopes | None, *, torch: bool) -> str | None:
     return names[0] if names else CURRENT
 
 
-def check_no_other_stream(function: Function, scopes: Scopes, symbols: Symbols) -> None:
+@remembered
+def check_no_other_stream(project: Project, function: Function) -> None:
     """Raises `CannotEdit` if the function has a stream of its own in a form that `choose` does not see."""
-    for variable in scopes.variables:
+    types = facts(project, function)
+    for variable in types.scopes.variables:
         if variable.is_parameter and re.fullmatch(r"(?i)\w*stream(_ptr|_)?", variable.name):
             raise CannotEdit(f"`{variable.name}` may be the stream to use, but is no `cudaStream_t`")
     home = owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2]
     for name in ("stream", "stream_", "_stream", "m_stream") if home else ():
-        if any(owner(v.node) == home for v in symbols.lookup(function.node.document, name).variables):
+        if any(owner(v.node) == home for v in types.symbols.lookup(function.node.document, name).variables):
             raise CannotEdit(f"the member `{name}` may be the stream to use")
 
 
-def companions(function: Function, symbols: Symbols) -> list[Node]:
+@remembered
+def companions(project: Project, function: Function) -> Sequence[Node]:
     """The function's copies and fills on the default stream, which have to move with its launches.
 
     Raises `CannotEdit` if such work cannot move, or stands in a function that this one calls or is called by.
@@ -59,10 +64,11 @@ def companions(function: Function, symbols: Symbols) -> list[Node]:
     if fixed := next((call for call in found if not _can_move(call)), None):
         raise CannotEdit(f"`{_name(fixed)}` in this function runs on the default stream; move both together")
     near = [document.function_at(call.start) for call in calls(document, function.name)]
+    local = {f.name for f in document.functions_with("cudaMemset", "cudaMemcpy", "thrust", "cub")}
     for call in function.body.find("call_expression"):
-        if callee(call) in _local_functions(function):
-            near += [f.function for f in symbols.callees(call)]
-    for other in (f for f in near if f and f is not function and "<<<" not in body_code(f)):
+        if callee(call) in local:
+            near += [f.function for f in project.index(Symbols).callees(call)]
+    for other in (f for f in dict.fromkeys(near) if f and f is not function and "<<<" not in body_code(f)):
         if work := next(_on_default_stream(other), None):
             raise CannotEdit(
                 f"`{_name(work)}` in `{other.name}` runs on the default stream; move both together"
@@ -84,12 +90,6 @@ def move_call(call: Node, stream: str) -> Iterator[Edit]:
         yield document.insert(name.end, "Async")
     named = given[_STREAM_AT.get(name.text, len(given)) :]
     yield document.replace(named[0], stream) if named else document.insert(given[-1].end, f", {stream}")
-
-
-def _local_functions(function: Function) -> set[str]:
-    return {
-        f.name for f in function.node.document.functions_with("cudaMemset", "cudaMemcpy", "thrust", "cub")
-    }
 
 
 def _on_default_stream(function: Function) -> Iterator[Node]:
@@ -120,6 +120,11 @@ def _can_move(call: Node) -> bool:
 
 def _name(call: Node) -> str:
     return getattr(call.field("function"), "text", "").partition("<")[0]
+
+
+@remembered
+def _streams_of(project: Project, function: Function) -> Sequence[Variable]:
+    return list(filter(_is_stream, facts(project, function).scopes.variables))
 
 
 def _is_stream(variable: Variable) -> bool:

@@ -9,6 +9,7 @@ from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
 from kernpatch.analysis.declarations import Use, Variable, declared
 from kernpatch.analysis.expressions import (
+    argument_position,
     arguments,
     bare,
     callee,
@@ -262,15 +263,6 @@ def _agree(ways: list[Passing]) -> Passing:
     return (
         Passing("escapes") if any(way.mode == "escapes" for way in ways) else Passing("cast", computes=True)
     )
-
-
-def argument_position(node: Node) -> tuple[Node, int] | None:
-    """The call that `node` is an argument of, and which."""
-    listed = node.parent
-    call = listed.parent if listed and listed.kind == "argument_list" else None
-    if listed is None or call is None or call.kind != "call_expression":
-        return None
-    return call, listed.children.index(node)
 
 
 def updated_by_callee(use: Use, types: Types) -> bool:

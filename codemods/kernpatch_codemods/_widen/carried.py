@@ -3,14 +3,16 @@
 from collections import defaultdict
 from itertools import chain
 
-from kernpatch import Node
+from kernpatch import Node, Project
+from kernpatch.analysis.control import head_of, loop_tests, loops
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, callee, indices, operator
 from kernpatch.analysis.scopes import LOOPS, Scopes
 from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import Solver
 from kernpatch_codemods._widen.calls import updated_by_callee
-from kernpatch_codemods._widen.flow import Flow, Step, reachable
-from kernpatch_codemods._widen.loops import counts, macro_loops, outlives
+from kernpatch_codemods._widen.counters import counts, outlives
+from kernpatch_codemods._widen.flow import Flow, Step
 
 _ALWAYS_RUN = (
     *("assignment_expression", "comma_expression", "parenthesized_expression"),
@@ -20,12 +22,12 @@ _LEAVES = ("continue_statement", "break_statement", "return_statement")
 
 
 class Carried:
-    def __init__(self, flow: Flow) -> None:
-        self.flow = flow
+    def __init__(self, flow: Flow, project: Project) -> None:
+        self.flow, self.project = flow, project
         self.scopes = flow.scopes
         self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
         self.counters: dict[Variable, list[Node]] = {}  # each with the loops that it steers
-        self._by_macro = macro_loops(flow.types)
+        self._inductions: dict[tuple[Variable, Node], bool] = {}
         by_loop: dict[Node, list[Step]] = defaultdict(list)
         for step in flow.steps:
             for loop in self._loops(step.definition.node):
@@ -35,26 +37,22 @@ class Carried:
         for variable in self.scopes.variables:
             if flow.home(variable) is variable and variable not in self.accumulators:
                 self._search_calls(variable)
-        for counter, loops in self.counters.items():
+        for counter, steered in self.counters.items():
             # One that also sums in a separate loop stays listed, so that it is refused and not passed over.
             other = self.accumulators.get(counter)
-            if other and any(loop.contains(other) or other.contains(loop) for loop in loops):
+            if other and any(loop.contains(other) or other.contains(loop) for loop in steered):
                 del self.accumulators[counter]
 
     def _loops(self, node: Node) -> list[Node]:
         """The loops around `node`, and the lambdas around it that run more than once."""
-        loops = [loop for loop in self.scopes.loops(node) if not _runs_once(loop)]
-        return loops + [
-            outer
-            for outer in node.ancestors()
-            if outer in self._by_macro or (outer.kind == "lambda_expression" and self._repeats(outer))
-        ]
+        lambdas = [a for a in node.ancestors() if a.kind == "lambda_expression" and self._repeats(a)]
+        return [loop for loop in loops(self.project, node) if not _runs_once(loop)] + lambdas
 
     def _repeats(self, function: Node) -> bool:
         name = function.parent.field("declarator") if function.parent else None
         variable = self.scopes.variable(name) if name else None
         mentions = [use.node for use in variable.uses] if variable else [function]
-        return len(mentions) > 1 or any(m.role != "function" or self.scopes.loops(m) for m in mentions)
+        return len(mentions) > 1 or any(m.role != "function" or loops(self.project, m) for m in mentions)
 
     def _search(self, loop: Node, steps: list[Step]) -> None:
         feeds: dict[Variable, list[Variable]] = defaultdict(list)
@@ -69,24 +67,27 @@ class Carried:
                 if source := self.flow.home(read.variable):
                     feeds[source].append(step.target)
                     readers[source].append((read, step))
+        tests, flows = loop_tests(self.project, loop), Solver[Variable](feeds.__getitem__)
         for variable, own in writers.items():
             if not outlives(variable, loop):
                 continue
-            if counts(variable, loop, own, self.scopes):
+            if counts(variable, loop, tests, own, self.scopes):
                 self.counters.setdefault(variable, []).append(loop)
-            elif variable not in self.accumulators and any(
-                not self._is_copy(step, own)
-                and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
-                and variable in reachable([step.target], feeds)
-                for read, step in readers[variable]
-            ):
-                self.accumulators[variable] = loop
+            elif variable not in self.accumulators:
+                copies = all(map(_is_copy, own))
+                if any(
+                    not (copies and _is_copy(step))
+                    and flows.in_one_cycle(variable, step.target)
+                    and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
+                    for read, step in readers[variable]
+                ):
+                    self.accumulators[variable] = loop
 
     def _reads_earlier_value(self, read: Use, loop: Node, same_place: list[Step], own: list[Step]) -> bool:
         """Whether `read` can see what an earlier iteration wrote."""
         if same_place and self._varies(read, loop):
             return False  # `v[i] *= scale`
-        return not any(_overwrites(write, read, loop) for write in chain(same_place, own))
+        return not any(_overwrites(write, read, loop, self.scopes) for write in chain(same_place, own))
 
     def _search_calls(self, variable: Variable) -> None:
         for use in variable.uses:
@@ -95,39 +96,40 @@ class Carried:
                 self.accumulators[variable] = loop
                 return
 
-    def _is_copy(self, step: Step, own: list[Step]) -> bool:
-        """Whether values are only moved about, as in a sliding window."""
-        return all(
-            s.definition.operator == "="
-            and len(s.reads) <= 1
-            and _is_place(s.definition.value)
-            and not (s.reads and s.definition.value and not s.definition.value.contains(s.reads[0].node))
-            for s in (step, *own)
-        )
-
     def _varies(self, use: Use, loop: Node) -> bool:
         """Whether the subscripts name a new element in every iteration."""
         stack = [index for node in use.place.find("subscript_expression") for index in indices(node)]
         if use.variable in self.flow.views and use.variable.value and loop.contains(use.variable.node):
             stack.append(use.variable.value)
-        stepwise = "+=" not in getattr(loop.field("update"), "text", "")
+        head, update = head_of(self.project, loop), loop.field("update") if loop.kind in LOOPS else None
+        stepwise = update is None or "+=" not in update.text
         seen = set()
         while stack:
             node = stack.pop()
             repeats = operator(node) in (("%", "&", "/", ">>") if stepwise else ("%", "&"))
             if repeats or node.kind == "subscript_expression" or _picks(node):
                 continue
-            if node.kind == "identifier" and node.text == self._by_macro.get(loop):
+            if node.kind == "identifier" and head and node.text in head.indices[:1]:
                 return True
             variable = self.scopes.variable(node)
             if variable and variable not in seen:
                 seen.add(variable)
-                if _is_induction(variable, loop, self.scopes):
+                if self._is_induction(variable, loop):
                     return True
                 if variable.value and loop.contains(variable.node):
                     stack.append(variable.value)
             stack += node.children
         return False
+
+    def _is_induction(self, variable: Variable, loop: Node) -> bool:
+        if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
+            return True
+        if (variable, loop) not in self._inductions:
+            uses = self.scopes.uses_of(variable, loop) if outlives(variable, loop) else []
+            changes = [a for u in uses if (a := u.assignment) and loops(self.project, a)[:1] == [loop]]
+            wraps = any(operator(change) == "=" and change.children[-1].text == "0" for change in changes)
+            self._inductions[variable, loop] = bool(changes) and not wraps
+        return self._inductions[variable, loop]
 
 
 def _picks(index: Node) -> bool:
@@ -137,29 +139,20 @@ def _picks(index: Node) -> bool:
 
 
 def _runs_once(loop: Node) -> bool:
-    condition = loop.field("condition")
-    return loop.kind == "do_statement" and condition is not None and bare(condition).text in ("0", "false")
+    condition = loop.field("condition") if loop.kind == "do_statement" else None
+    return condition is not None and bare(condition).text in ("0", "false")
 
 
-def _is_induction(variable: Variable, loop: Node, scopes: Scopes) -> bool:
-    if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
-        return True
-    changes = [u for u in variable.uses if u.assignment and scopes.loops(u.node)[:1] == [loop]]
-    wraps = any(
-        u.access == "write" and u.assignment and u.assignment.children[-1].text == "0" for u in changes
-    )
-    return outlives(variable, loop) and bool(changes) and not wraps
+def _is_copy(step: Step) -> bool:
+    """Whether a value is only moved about, as in a sliding window."""
+    value = step.definition.value
+    if step.definition.operator != "=" or len(step.reads) > 1 or value is None:
+        return False
+    place = bare(value).kind in ("identifier", "subscript_expression", "field_expression")
+    return place and all(value.contains(read.node) for read in step.reads)
 
 
-def _is_place(value: Node | None) -> bool:
-    return value is not None and bare(value).kind in (
-        "identifier",
-        "subscript_expression",
-        "field_expression",
-    )
-
-
-def _overwrites(write: Step, read: Use, loop: Node) -> bool:
+def _overwrites(write: Step, read: Use, loop: Node, scopes: Scopes) -> bool:
     """Whether `write` comes before `read` in every iteration of `loop`, so that nothing older is read."""
     target = write.definition.use
     if target is None or write.definition.operator != "=" or write.definition.node.end > read.node.start:
@@ -174,7 +167,7 @@ def _overwrites(write: Step, read: Use, loop: Node) -> bool:
             return parent.kind != "if_statement"
         fills = parent.kind in LOOPS and (target.depth > 0 or node.role == "initializer")
         if parent.kind == "if_statement":
-            if not _assigns(parent, target):
+            if not _assigns(parent, target, scopes):
                 return False
         elif not fills and parent.kind not in _ALWAYS_RUN:
             return False
@@ -182,24 +175,23 @@ def _overwrites(write: Step, read: Use, loop: Node) -> bool:
     return loop.kind == "compound_statement"  # the body of a macro's loop holds both
 
 
-def _assigns(statement: Node, target: Use) -> bool:
+def _assigns(statement: Node, target: Use, scopes: Scopes) -> bool:
     """Whether every path through an `if` chain assigns to the variable, or leaves the iteration."""
-    writes = [use.node for use in target.variable.uses if use.access == "write"]
     arm: Node | None = statement
     while arm is not None and arm.kind == "if_statement":
         taken, other = arm.field("consequence"), arm.field("alternative")
-        if taken is None or not _arm_assigns(taken, writes, target):
+        if taken is None or not _arm_assigns(taken, target, scopes):
             return False
         arm = other.children[0] if other and other.children else None
-    return arm is not None and _arm_assigns(arm, writes, target)
+    return arm is not None and _arm_assigns(arm, target, scopes)
 
 
-def _arm_assigns(arm: Node, writes: list[Node], target: Use) -> bool:
+def _arm_assigns(arm: Node, target: Use, scopes: Scopes) -> bool:
     return any(
         part.kind in _LEAVES
         or (
-            any(part.contains(write) for write in writes)
-            and (part.kind != "if_statement" or _assigns(part, target))
+            any(use.access == "write" for use in scopes.uses_of(target.variable, part))
+            and (part.kind != "if_statement" or _assigns(part, target, scopes))
         )
         for part in (arm.children if arm.kind == "compound_statement" else [arm])
     )

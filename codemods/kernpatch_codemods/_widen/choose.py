@@ -1,17 +1,20 @@
 """Which variables of a function are widened, and which are left and why."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from kernpatch import Node, Project
+from kernpatch.analysis.control import loops
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, operator
 from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import reachable
 from kernpatch_codemods._widen.calls import Passing
 from kernpatch_codemods._widen.carried import Carried
-from kernpatch_codemods._widen.flow import Flow, is_shared, reachable
+from kernpatch_codemods._widen.flow import Flow, is_shared
 from kernpatch_codemods._widen.guards import Guards
-from kernpatch_codemods._widen.helpers import is_shuffle
+from kernpatch_codemods._widen.helpers import Helper, Helpers, is_shuffle
 from kernpatch_codemods._widen.reduction import Reduction
 from kernpatch_codemods._widen.rewrite import Rewrite
 from kernpatch_codemods._widen.targets import Widening, is_container, is_floating, is_half, target
@@ -31,20 +34,24 @@ class Settings:
 
 class Choice:
     def __init__(self, flow: Flow, project: Project, settings: Settings) -> None:
-        self.flow, self.types, self.settings = flow, flow.types, settings
+        self.flow, self.types, self.project, self.settings = flow, flow.types, project, settings
         self.guards = Guards(flow, project)
         self.reduction = Reduction(flow, project) if settings.shared else None
         self.refused: dict[Variable, str] = {}
         self.chosen: dict[Variable, Widening] = {}
         self.helpers: dict[Node, Passing] = {}
         self.addresses: set[Use] = set()
-        carried = Carried(flow)
+        carried = Carried(flow, project)
         self._counters = carried.counters
         self.seeds = self._seeds(carried)
         self._targets = {seed: target(seed, flow, settings.to) for seed in self.seeds}
         self.wide = [seed for seed, to in self._targets.items() if to is None]
         while obstacles := self._attempt():
             self.refused |= obstacles
+
+    @cached_property
+    def helper_calls(self) -> dict[Node, Helper]:
+        return self.project.index(Helpers).in_function(self.types)
 
     def present(self) -> list[Variable]:
         """The variables that a run would have widened, and that are wide."""
@@ -152,4 +159,6 @@ class Choice:
         if not any(value and scopes.variable(bare(value)) is source for value in values):
             return False
         tests = (a for use in variable.uses for a in use.node.ancestors() if operator(a) in COMPARISONS)
-        return any(use.variable is source for t in tests if scopes.loops(t) for use in scopes.uses_in(t))
+        return any(
+            use.variable is source for t in tests if loops(self.project, t) for use in scopes.uses_in(t)
+        )

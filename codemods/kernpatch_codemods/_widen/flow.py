@@ -1,17 +1,18 @@
 """Which variables of a function get their values from which."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernpatch import Node
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, cast_operand, operator
 from kernpatch.analysis.scopes import Definition
 from kernpatch.analysis.types import COMPARISONS, Types
 
-Graph = Mapping[Variable, Iterable[Variable]]
+# By the texts of the two sides: the use that is compared, and the stretch of code that the result decides.
+_Comparisons = dict[frozenset[str], list[tuple[Use, int, int]]]
 _FOLLOWED = {
     "conditional_expression": ("consequence", "alternative"),
     "subscript_expression": ("argument",),
@@ -31,18 +32,6 @@ class Step:
     target: Variable
     definition: Definition
     reads: tuple[Use, ...]
-
-
-def reachable(starts: Iterable[Variable], graph: Graph) -> dict[Variable, Variable]:
-    """`starts` and all that `graph` leads to, each with the start that leads to it."""
-    found = {start: start for start in starts}
-    queue = list(found)
-    for variable in queue:
-        for other in graph.get(variable, ()):
-            if other not in found:
-                found[other] = found[variable]
-                queue.append(other)
-    return found
 
 
 def is_shared(variable: Variable) -> bool:
@@ -80,7 +69,7 @@ class Flow:
         self.feeds: dict[Variable, list[Variable]] = defaultdict(list)
         self.fed_by: dict[Variable, list[Variable]] = defaultdict(list)
         self.steps_of: dict[Variable, list[Step]] = defaultdict(list)
-        self._compared: dict[Variable, list[Use]] = {}
+        self._compared: dict[Variable, _Comparisons] = {}
         variables = [v for v in self.scopes.variables if v is v.twins[0]]
         for variable in variables:
             if (variable.pointers or variable.reference) and not variable.is_parameter:
@@ -108,7 +97,7 @@ class Flow:
         node: Node | None = value
         while node is not None and (use := self.scopes.use(node := bare(node))) is None:
             if node.kind == "call_expression" and self.types.cast_target(node):
-                node = next(iter(arguments(node)), None)
+                node = cast_operand(node)
             else:
                 node = node.field("argument") or node.field("left") or node.field("value")
         return use if node else None
@@ -143,33 +132,32 @@ class Flow:
         """The first `m` of `if (x > m) m = x;`, which makes it a running maximum."""
         if definition.value is None:
             return []
-        wanted = {use.place.text, bare(definition.value).text}
-        return [
-            read
-            for read in self._ordered(use.variable)
-            if (test := _ordering(read))
-            and {bare(side).text for side in arguments(test) or test.children} == wanted
-            and self._decides(test, definition.node)
-        ]
+        if use.variable not in self._compared:
+            self._compared[use.variable] = self._comparisons(use.variable)
+        sides, at = frozenset((use.place.text, bare(definition.value).text)), definition.node.start
+        tests = self._compared[use.variable].get(sides, ())
+        return list(dict.fromkeys(read for read, start, end in tests if start <= at < end))
 
-    def _ordered(self, variable: Variable) -> list[Use]:
-        """The uses that are compared by size."""
-        if variable not in self._compared:
-            self._compared[variable] = [use for use in variable.uses if _ordering(use)]
-        return self._compared[variable]
+    def _comparisons(self, variable: Variable) -> _Comparisons:
+        found: _Comparisons = defaultdict(list)
+        for use in variable.uses:
+            if test := _ordering(use):
+                sides = frozenset(bare(side).text for side in arguments(test) or test.children)
+                found[sides] += [(use, start, end) for start, end in self._decided_by(test)]
+        return found
 
-    def _decides(self, test: Node, assignment: Node) -> bool:
-        """Whether `test` stands in an `if` around `assignment` or one that skips it, or in a flag there."""
+    def _decided_by(self, test: Node) -> Iterator[tuple[int, int]]:
+        """Each `if` that holds `test` or a flag made of it, with what a `continue` in it skips."""
         holder = test.enclosing("init_declarator")
         name = holder.field("declarator") if holder else None
         flag = self.scopes.variable(name) if name else None
         for node in [use.node for use in flag.uses] if flag else [test]:
             guard = node.enclosing("if_statement")
             if guard and any(condition.contains(node) for condition in guard.fields("condition")):
-                before = guard.parent and guard.end <= assignment.start and guard.parent.contains(assignment)
-                if guard.contains(assignment) or (before and any(guard.find("continue_statement"))):
-                    return True
-        return False
+                yield (
+                    guard.start,
+                    (guard.parent if guard.parent and any(guard.find("continue_statement")) else guard).end,
+                )
 
 
 def _ordering(use: Use) -> Node | None:

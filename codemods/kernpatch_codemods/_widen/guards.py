@@ -9,11 +9,10 @@ from kernpatch import Node, Project
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.expressions import argument_position, callee
+from kernpatch.analysis.instances import AGGREGATE_NAME, Instances
 from kernpatch.analysis.types import template_parameters
-from kernpatch_codemods._widen.calls import argument_position
 from kernpatch_codemods._widen.flow import Flow
-from kernpatch_codemods._widen.instances import AGGREGATE_NAME, Instances
 from kernpatch_codemods._widen.targets import FLOATING_NAME, is_container
 
 _WORD = re.compile(rb"(?<![\w.])[A-Za-z_]\w*")
@@ -31,7 +30,7 @@ class Guards:
 
     def obstacle(self, variable: Variable, allowed: Container[Use]) -> str | None:
         """Why it cannot be widened, as the end of a sentence. `allowed` uses are someone else's concern."""
-        if self.function.node.damaged:
+        if self._damaged:
             return "its function could not be parsed in full"
         return self._of_type(variable) or self._of_uses(variable, allowed) or self._unseen(variable)
 
@@ -132,6 +131,10 @@ class Guards:
 
     def _in_tree(self, node: Node, name: str) -> bool:
         return node.text == name and any(outer is self.function.node for outer in node.ancestors())
+
+    @cached_property
+    def _damaged(self) -> bool:
+        return self.function.node.damaged
 
     @cached_property
     def _words(self) -> dict[bytes, list[int]]:

@@ -10,10 +10,12 @@ from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT
 from kernpatch.analysis.declarations import Use, Variable, declared
 from kernpatch.analysis.expressions import arguments, bare, callee
+from kernpatch.analysis.facts import facts
 from kernpatch.analysis.symbols import Callee, owner
 from kernpatch.analysis.types import Types
+from kernpatch.analysis.values import reachable
 from kernpatch_codemods._widen.calls import Passing
-from kernpatch_codemods._widen.flow import Flow, is_shared, reachable
+from kernpatch_codemods._widen.flow import Flow, is_shared
 from kernpatch_codemods._widen.guards import Guards
 from kernpatch_codemods._widen.memory import static_excess
 from kernpatch_codemods._widen.rewrite import Rewrite
@@ -33,7 +35,7 @@ class Helper:
 
     def __init__(self, target: Callee, function: Function, project: Project) -> None:
         self.target, self.function, self.project = target, function, project
-        self.types = Types(function, project)
+        self.types = facts(project, function)
         self.flow = Flow(self.types, into_parameters=True)
         self.result = self.types.of_variable(target.declarator)
         own = [self.types.scopes.variable(parameter.node) for parameter in target.parameters]

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import bare
+from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen.flow import is_shared
-from kernpatch_codemods._widen.instances import Instances
 from kernpatch_codemods._widen.targets import Widening
 
 LIMIT = 48 * 1024  # bytes a block, without opting in to more

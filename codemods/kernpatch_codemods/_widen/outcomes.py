@@ -19,9 +19,10 @@ from kernpatch import (
 from kernpatch.analysis.ctype import FLOAT
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
-from kernpatch.analysis.types import Types
+from kernpatch.analysis.facts import facts
+from kernpatch.analysis.values import reachable
 from kernpatch_codemods._widen.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
-from kernpatch_codemods._widen.flow import Flow, is_shared, reachable
+from kernpatch_codemods._widen.flow import Flow, is_shared
 from kernpatch_codemods._widen.helpers import Helpers, usable, widen_helpers
 from kernpatch_codemods._widen.rewrite import Rewrite
 from kernpatch_codemods._widen.targets import Widening
@@ -30,7 +31,7 @@ from kernpatch_codemods._widen.targets import Widening
 def widen(function: Function, context: Context, settings: Settings) -> Iterator[Outcome]:
     if settings.shared and not settings.named and context.project.index(Helpers).covers(function):
         return  # it is widened for its callers
-    choice = Choice(Flow(Types(function, context.project)), context.project, settings)
+    choice = Choice(Flow(facts(context.project, function)), context.project, settings)
     if context.functions == (function.name,):
         known = [variable.name for variable in choice.types.scopes.variables]
         for name in (name for name in settings.variables if name not in known):
@@ -124,7 +125,7 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
     for narrowing in rewrite.narrowings.values():
         call, widening = narrowing.call, group[narrowing.variable]
         text = f"`{_name(call)}` narrows `{widening.variable.name}` to {widening.old.name} again"
-        if not choice.reduction and call in context.project.index(Helpers).in_function(choice.types):
+        if not choice.reduction and call in choice.helper_calls:
             text += "; `shared: true` widens such helpers"
         site = call.document.site(call, text)
         yield Refusal(site) if narrowing.computes else Remark(site)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from kernpatch import Node, Project
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, operator
+from kernpatch.analysis.values import reachable
 from kernpatch_codemods._widen.calls import Passing
 from kernpatch_codemods._widen.dynamic import Resize, resize
-from kernpatch_codemods._widen.flow import Flow, Step, is_shared, reachable
+from kernpatch_codemods._widen.flow import Flow, Step, is_shared
 from kernpatch_codemods._widen.helpers import Helpers, is_shuffle, usable
 from kernpatch_codemods._widen.memory import static_excess
 from kernpatch_codemods._widen.targets import Widening

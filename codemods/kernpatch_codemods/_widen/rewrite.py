@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import bare, callee, named_cast, operator
+from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
+from kernpatch.analysis.instances import AGGREGATE_NAME
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch_codemods._widen import spelling
-from kernpatch_codemods._widen.calls import Passing, argument_position, passing
+from kernpatch_codemods._widen.calls import Passing, passing
 from kernpatch_codemods._widen.declare import can_retype, retype
 from kernpatch_codemods._widen.flow import Flow
-from kernpatch_codemods._widen.instances import AGGREGATE_NAME
 from kernpatch_codemods._widen.operands import ARITHMETIC, Operands, Wide
 from kernpatch_codemods._widen.splice import Splice
 from kernpatch_codemods._widen.targets import MARK, Widening

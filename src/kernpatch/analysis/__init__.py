@@ -1,1 +1,19 @@
-"""Facts about code that codemods and the validator share: scopes, types, kernels, launch sites."""
+"""Facts about code that codemods and the validator share. A codemod may use these names.
+
+facts        facts, facts_at, unit_of, remembered
+scopes       Scopes, Definition; declarations: Variable, Use, declared
+types        Types, template_parameters, macro_expression; ctype: CType; constants: constant; mathlib
+symbols      Symbols, Callee, Meanings, owner, qualifier; macros: Unit, Define
+expressions  arguments, argument_position, callee, operator, bare, last_name, cast_operand, in_macro_argument
+calls        calls, callers, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH
+instances    Instances
+control      guards, loops, exits, loop_tests, following, head_of, head_words, Guard, Exit, Head
+divergence   divergence
+values       Solver, reachable, Frame, Value, Trail
+arms         arms_around, conditions_of
+text         code_of, body_code, macro_code, define_code
+messages     shown, refusal, unseen
+aten         uses_torch, Tensors
+kernels      Kernel, find_kernels, kernels_in; dynamic_shared: DynamicShared
+launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate
+"""

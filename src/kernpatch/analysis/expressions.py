@@ -32,6 +32,27 @@ def arguments(call: Node) -> list[Node]:
     return found.children if found else []
 
 
+def argument_position(node: Node) -> tuple[Node, int] | None:
+    """The call that `node` is an argument of, and which."""
+    listed = node.parent
+    call = listed.parent if listed and listed.kind == "argument_list" else None
+    if listed is None or call is None or call.kind != "call_expression":
+        return None
+    return call, listed.children.index(node)
+
+
+def in_macro_argument(node: Node) -> bool:
+    """Whether a comma at `node` may split the argument of a macro."""
+    holder = node.enclosing("argument_list", "parenthesized_expression", "parameter_list")
+    call = holder.parent if holder and holder.kind == "argument_list" else None
+    return call is not None and callee(call).isupper()
+
+
+def cast_operand(cast: Node) -> Node | None:
+    """The `x` of `(T)x`, `T(x)` and `static_cast<T>(x)`."""
+    return cast.field("value") or next(iter(arguments(cast)), None)
+
+
 def indices(subscript: Node) -> list[Node]:
     found = subscript.field("indices")
     return found.children if found else []

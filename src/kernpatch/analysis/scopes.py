@@ -1,7 +1,9 @@
 """The variables of one C++ function, and which of them each name refers to."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from kernpatch.analysis.declarations import PARAMETERS, Access, Use, Variable, declared
 from kernpatch.analysis.expressions import operator
@@ -17,6 +19,7 @@ _SCOPES = {
     "lambda_expression",
     "catch_clause",
 }
+_START = attrgetter("node.start")
 _DECLARING = {"declaration", "for_range_loop", *PARAMETERS}
 _UNEVALUATED = {"sizeof_expression", "decltype", "alignof_expression"}
 _FOREIGN = {"field_declaration_list", "function_definition"}  # local classes have names of their own
@@ -45,6 +48,8 @@ class Scopes:
         self.aliases: dict[str, list[Node]] = {}  # local `using` and `typedef` declarations
         self._variables: dict[Node, Variable] = {}
         self._uses: dict[Node, Use] = {}
+        self._definitions: dict[Variable, list[Definition]] = {}
+        self._changed: set[Variable] = set()
         self._scan()
 
     def variable(self, name: Node) -> Variable | None:
@@ -57,31 +62,24 @@ class Scopes:
     def uses_in(self, node: Node) -> Iterator[Use]:
         return (self._uses[inner] for inner in node.walk() if inner in self._uses)
 
-    def definitions(self, variable: Variable) -> list[Definition]:
+    def uses_of(self, variable: Variable, within: Node) -> list[Use]:
+        first = bisect_left(variable.uses, within.start, key=_START)
+        return variable.uses[first : bisect_left(variable.uses, within.end, first, key=_START)]
+
+    def definitions(self, variable: Variable) -> Sequence[Definition]:
         """The initialiser and every assignment, to elements and through pointers too (see `Use.depth`)."""
-        found = [Definition(v, v.declarator, v.value, "=", None) for v in variable.twins if v.value]
-        for use in variable.uses:
-            if node := use.assignment:
-                found.append(Definition(variable, node, node.field("right"), operator(node), use))
-        return found
+        if variable not in self._definitions:
+            found = [Definition(v, v.declarator, v.value, "=", None) for v in variable.twins if v.value]
+            for use in variable.uses:
+                if node := use.assignment:
+                    found.append(Definition(variable, node, node.field("right"), operator(node), use))
+            self._definitions[variable] = found
+        return self._definitions[variable]
 
     def only_value(self, variable: Variable) -> Node | None:
         """The initialiser of a local that is not assigned to again and whose address is not taken."""
-        changed = any(
-            use.depth == 0 and use.access in ("write", "update", "address") for use in variable.uses
-        )
+        changed = variable in self._changed
         return None if changed or variable.is_parameter or len(variable.twins) > 1 else variable.value
-
-    def loops(self, node: Node) -> list[Node]:
-        """The loops that run `node` repeatedly, innermost first. A `for` runs its initialiser once."""
-        found, inner = [], node
-        for outer in node.ancestors():
-            if outer is self.function.node:
-                break
-            if outer.kind in LOOPS and inner.role not in ("initializer", "right"):
-                found.append(outer)
-            inner = outer
-        return found
 
     def escapes(self, variable: Variable) -> list[Use]:
         """Uses that take its address, let an array decay, or bind a local reference.
@@ -168,6 +166,8 @@ class Scopes:
             place = parent
         use = Use(variable, name, place, "unevaluated" if unevaluated else _access(place), depth, member)
         variable.uses.append(use)
+        if depth == 0 and use.access in ("write", "update", "address"):
+            self._changed.add(variable)
         self._variables[name] = variable
         self._uses[name] = use
 

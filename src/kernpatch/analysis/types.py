@@ -77,11 +77,11 @@ def template_parameters(node: Node) -> dict[str, Node]:
 
 
 class Types:
-    """Types in `function`. Nodes of the declarations that `symbols` finds may be passed as well."""
+    """Types in `function`: ask `facts` for them. Nodes of declarations that `symbols` finds may be passed too."""
 
-    def __init__(self, function: Function, project: Project, scopes: Scopes | None = None) -> None:
+    def __init__(self, function: Function, project: Project) -> None:
         self.function = function
-        self.scopes = scopes or Scopes(function)
+        self.scopes = Scopes(function)
         self.symbols = project.index(Symbols)
         self._known: dict[object, CType] = {}
         self._nesting = 0

@@ -1,17 +1,22 @@
-"""Whether a C++ expression is an ATen tensor."""
+"""Whether C++ code is written against ATen, and which of its expressions are tensors."""
 
 import re
 from typing import Literal
 
-from kernpatch import Macro, Node, Project
+from kernpatch.analysis.calls import callers
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator, template_arguments
-from kernpatch.analysis.scopes import Scopes
+from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import callers
+from kernpatch.analysis.text import code_of
+from kernpatch.syntax.document import Document, Macro
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 Kind = Literal["tensor", "holder", "other", "unknown"]  # a holder is a vector, optional or pointer of tensors
 
+_TORCH_HEADER = re.compile(r'[<"](torch|ATen|c10|THC)/')
+_TORCH_NAME = re.compile(r"(?:at|torch|c10)::(?<!\wat::)\w")
 _TENSOR = r"(?:(?:at|torch|torch::autograd)::)?(?:Tensor|TensorBase|Variable)"
 _HOLDS = re.compile(r"\b(TensorList|variable_list|tensor_list)\b|<.*\b(Tensor|Variable)\b")
 _NOT_TENSORS = re.compile(
@@ -24,16 +29,20 @@ _FACTORY = re.compile(r"(empty|zeros|ones|full|randn?)_like")  # found through t
 _MAX_DEPTH = 30
 
 
+def uses_torch(project: Project, document: Document) -> bool:
+    """Whether the file, or a header of the project's that it includes, is written against ATen."""
+    if _TORCH_NAME.search(document.text(*document.span)) and _TORCH_NAME.search(
+        code_of(document, *document.span)
+    ):
+        return True
+    visible = project.index(Symbols).visible(document)
+    return any(_TORCH_HEADER.match(include.name) for header in visible for include in header.includes)
+
+
 class Tensors:
     def __init__(self, project: Project) -> None:
+        self.project = project
         self.symbols = project.index(Symbols)
-        self._scopes: dict[Node, Scopes] = {}
-
-    def scopes(self, node: Node) -> Scopes | None:
-        function = node.document.function_at(node.start)
-        if function and function.node not in self._scopes:
-            self._scopes[function.node] = Scopes(function)
-        return self._scopes[function.node] if function else None
 
     def of_variable(self, variable: Variable, depth: int = 0) -> Kind:
         written = variable.type_node
@@ -58,17 +67,13 @@ class Tensors:
         if node.kind in ("binary_expression", "conditional_expression", "unary_expression"):
             operands = (self.of(child, depth + 1) for child in node.children if child.role != "condition")
             return "tensor" if "tensor" in operands else "unknown"
-        scopes = self.scopes(node)
-        if scopes and (variable := scopes.variable(node)):
+        types = facts_at(self.project, node)
+        if types and (variable := types.scopes.variable(node)):
             return self.of_variable(variable, depth)
         macro, name = node.document.macro_at(node.start), last_name(node)
         if name is None:
             return "unknown"
-        if (
-            macro
-            and node.kind == "identifier"
-            and (uses := callers(self.symbols.project, node.document, macro.name))
-        ):
+        if macro and node.kind == "identifier" and (uses := callers(self.project, node.document, macro.name)):
             return _agreed([self._at_use(node.text, macro, use, depth + 1) for use in uses])
         if macro and node.text in (macro.parameters or ()):
             return "unknown"
@@ -81,9 +86,11 @@ class Tensors:
         given = dict(zip(macro.parameters or (), arguments(use), strict=False))
         if name in given:
             return self.of(given[name], depth + _MAX_DEPTH // 4)
-        scopes = self.scopes(use)
+        types = facts_at(self.project, use)
         earlier = (
-            [v for v in scopes.variables if v.name == name and v.node.start < use.start] if scopes else []
+            [v for v in types.scopes.variables if v.name == name and v.node.start < use.start]
+            if types
+            else []
         )
         return _agreed([self.of_variable(variable, depth) for variable in earlier])
 

@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from kernpatch import Document, Function, Node, Project
+from kernpatch.analysis.calls import users
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.ctype import INT, UNKNOWN, CType, builtin
 from kernpatch.analysis.declarations import declared
 from kernpatch.analysis.expressions import arguments, last_name, template_arguments
-from kernpatch.analysis.symbols import Callee, Symbols
+from kernpatch.analysis.facts import facts, facts_at, remembered
+from kernpatch.analysis.symbols import Callee
 from kernpatch.analysis.types import Types, template_parameters
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 AGGREGATE_NAME = re.compile(r"(?i)vec|frag|tile|pack|tensor|array|complex|pair|tuple")
 _INTEGER_DISPATCH = re.compile(r"DISPATCH\w*_(ALL|INTEGRAL|INT|INDEX|COMPLEX)")
@@ -23,8 +27,6 @@ class Instances:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._symbols = project.index(Symbols)
-        self._types: dict[Node, Types] = {}
         self._found: dict[tuple[object, str], Instance | None] = {}
 
     def not_floating(self, name: str, place: Node) -> Instance | None:
@@ -89,16 +91,13 @@ class Instances:
         self, home: Document, name: str, start: int, end: int
     ) -> Iterator[tuple[Document, Node, int]]:
         """Where `name` stands in the files that see `home`, apart from its definition at `start:end`."""
-        others = (self.project.document(source.path) for source in self.project.sources(name))
-        for document in dict.fromkeys([home, *others]):
-            if document and (document.path == home.path or home in self._symbols.visible(document)):
-                for offset in document.find_words(name):
-                    own = document.path == home.path and start <= offset < end
-                    node = (
-                        None if own or document.comments_in(offset, offset + 1) else document.node_at(offset)
-                    )
-                    if node is not None:
-                        yield document, node, offset + len(name)
+        files = (self.project.document(user.path) for user in users(self.project, home, name))
+        for document in dict.fromkeys([home, *filter(None, files)]):  # Python names instances in strings
+            for offset in document.find_words(name):
+                own = document.path == home.path and start <= offset < end
+                node = None if own or document.comments_in(offset, offset + 1) else document.node_at(offset)
+                if node is not None:
+                    yield document, node, offset + len(name)
 
     def _written(self, document: Document, node: Node, end: int, opening: str, index: int) -> Instance:
         """The type written as argument `index` in the brackets that open at `end`."""
@@ -120,13 +119,13 @@ class Instances:
         return CType("generic", text), node
 
     def _types_at(self, node: Node) -> Types:
-        function = node.document.function_at(node.start)
-        if function is None:
-            outer = [a for a in (node, *node.ancestors()) if a.kind != "translation_unit"][-1:] or [node]
-            function = Function("", "", outer[0], outer[0])
-        if function.node not in self._types:
-            self._types[function.node] = Types(function, self.project)
-        return self._types[function.node]
+        outer = [node, *(a for a in node.ancestors() if a.kind != "translation_unit")][-1]
+        return facts_at(self.project, node) or _outside_functions(self.project, outer)
+
+
+@remembered
+def _outside_functions(project: Project, declaration: Node) -> Types:
+    return facts(project, Function("", "", declaration, declaration))
 
 
 def _split(text: str, opening: str) -> list[str]:

@@ -1,0 +1,81 @@
+"""What the integer values of a device function are made from."""
+
+import re
+
+from kernpatch import Function, Node, Project
+from kernpatch.analysis.ctype import CType, either
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, callee, cast_operand, last_name, operator
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.symbols import owner
+from kernpatch.analysis.values import Frame, Value
+
+EXTREMES = ("min", "max", "MIN", "MAX")
+_LANES = ("x", "y", "z", "w")  # too many structs have them for the name to say anything
+_WORD_SIZED = re.compile(r"\b(__u?mulhi|__u?mul24|__brev|__clz|__byte_perm|__funnelshift_\w+|asm)\b")
+
+
+def factors(product: Node) -> list[Node]:
+    """The factors of `a * b * c`, from the left."""
+    return _chain(product, ("*",))
+
+
+def terms(total: Node) -> list[Node]:
+    return _chain(total, ("+", "-"))
+
+
+def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
+    found = []
+    while node.kind == "binary_expression" and operator(node) in operators:
+        node, right = node.children
+        found.append(right)
+    return [node, *reversed(found)]
+
+
+def producer(frame: Frame, node: Node) -> Frame | None:
+    """The helper that computes the integer `node`, unless it works on the bits of a 32-bit word."""
+    if node.kind != "call_expression" or callee(node) in EXTREMES or not frame.types.of(node).is_integer:
+        return None
+    inner = frame.enter(node)
+    return inner if inner and not _works_on_words(frame.project, inner.function) else None
+
+
+@remembered
+def _works_on_words(project: Project, function: Function) -> bool:
+    return _WORD_SIZED.search(function.body.text) is not None
+
+
+def fields(frame: Frame, node: Node) -> list[Variable]:
+    """The struct fields in sight that have the name of the member `node`."""
+    name = last_name(node) if node.kind == "field_expression" else None
+    if name is None or name.text in _LANES:
+        return []
+    return [v for v in frame.types.lookup(name).variables if owner(v.node) is not None]
+
+
+def type_of(frame: Frame, node: Node) -> CType:
+    """A field of a template's `Params` has the type that every field of that name has."""
+    kind = frame.types.of(node)
+    if kind.kind == "unknown" and (found := fields(frame, node)):
+        return either(map(frame.types.of_variable, found))
+    return kind
+
+
+def sources(frame: Frame, node: Node) -> list[Value]:
+    """The expressions that the value of `node` is made from, one step back."""
+    kind, types = node.kind, frame.types
+    if variable := types.scopes.variable(node):
+        if variable.depth or types.of_variable(variable).kind not in ("integer", "generic", "unknown"):
+            return []
+        found = [(frame, d.value) for d in types.scopes.definitions(variable) if d.value]
+        return [*found, given] if (given := frame.argument(variable)) else found
+    if kind in ("parenthesized_expression", "binary_expression", "unary_expression", "initializer_list"):
+        return [(frame, child) for child in node.children]
+    if kind == "conditional_expression":
+        return [(frame, child) for child in node.children if child.role != "condition"]
+    if (target := types.cast_target(node)) is not None:
+        value = cast_operand(node)
+        return [(frame, value)] if value and (target.is_integer or target.kind == "generic") else []
+    if kind == "call_expression" and callee(node) in EXTREMES:
+        return [(frame, argument) for argument in arguments(node)]
+    return inner.results() if (inner := producer(frame, node)) else []

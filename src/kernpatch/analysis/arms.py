@@ -1,0 +1,17 @@
+"""The `#if` arms that a piece of code stands in."""
+
+from collections.abc import Iterator
+
+from kernpatch.syntax.document import Arm, Conditional, Document
+
+
+def arms_around(document: Document, offset: int) -> Iterator[tuple[Conditional, Arm]]:
+    """Each `#if` around `offset`, with the arm that holds it."""
+    for conditional in document.conditionals:
+        if conditional.span[0] <= offset < conditional.span[1]:
+            yield from ((conditional, a) for a in conditional.arms if a.body[0] <= offset < a.body[1])
+
+
+def conditions_of(conditional: Conditional) -> str:
+    """The conditions of all its arms, as one text."""
+    return " ".join(arm.condition for arm in conditional.arms).strip()

@@ -1,0 +1,72 @@
+"""Who calls a C++ function or macro. Names are found in the text, so only the code around them is parsed."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.symbols import Symbols
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+LAUNCH = re.compile(rb"<<[ \t]*<")  # some formatters split it
+_NAME_PARTS = (
+    "qualified_identifier",
+    "template_function",
+    "field_expression",
+    "template_method",
+    "dependent_name",
+)
+
+
+def name_at(document: Document, offset: int) -> Node | None:
+    """The name that starts at `offset`. None in comments, strings and directives."""
+    node = document.node_at(offset)
+    return node if node and node.start == offset and node.kind.endswith("identifier") else None
+
+
+def call_of(name: Node) -> Node | None:
+    """The call whose function is `name`, however qualified."""
+    node = name
+    while node.parent and node.parent.kind in _NAME_PARTS and node.role not in ("argument", "scope"):
+        node = node.parent
+    return node.parent if node.role == "function" else None
+
+
+def calls(document: Document, *names: str) -> Iterator[Node]:
+    """The calls of functions, methods and macros with these names."""
+    for offset in document.find_words(*names):
+        if (name := name_at(document, offset)) and (call := call_of(name)):
+            yield call
+
+
+def is_plain(call: Node) -> bool:
+    """Whether it is `f(...)` or `::f(...)`, not a method or a member of some namespace."""
+    function = call.field("function")
+    return function is not None and function.text.partition("<")[0].strip(": ") == callee(call)
+
+
+def users(project: Project, home: Document, name: str) -> list[Document]:
+    """The CUDA documents that hold `name` and are `home` or include it."""
+    symbols = project.index(Symbols)
+    return [d for d in project.documents("cuda", name) if d is home or home in symbols.visible(d)]
+
+
+@remembered
+def callers(project: Project, home: Document, name: str) -> Sequence[Node]:
+    """The calls of a function or macro that `home` defines. Only a header's are sought in other files."""
+    header = home.source.language == "cuda" and not home.path.endswith((".cu", ".cpp", ".cc", ".c"))
+    return [call for user in (users(project, home, name) if header else [home]) for call in calls(user, name)]
+
+
+def launch_offsets(document: Document) -> list[int]:
+    return [found.start() for found in LAUNCH.finditer(document.source.data, *document.span)]
+
+
+def launch_calls(document: Document) -> Iterator[tuple[Node, Node]]:
+    """Each `kernel<<<...>>>(...)` as it is written, with its configuration."""
+    for offset in launch_offsets(document):
+        node = document.node_at(offset)
+        if node and node.kind == "kernel_call_syntax" and node.parent:
+            yield node.parent, node
