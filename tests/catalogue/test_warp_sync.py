@@ -85,6 +85,7 @@ REPEAT = "#define REPEAT(j, n) for (int j = 0; j < (n); ++j)\n"
         (REPEAT, "if (i) REPEAT(j, n)"),
         ("", "EACH_ITEM(j, n)"),
         ("", "ON_ONE_LANE()"),
+        ("#define ONCE() ON_ONE_LANE()\n", "ONCE()"),
     ],
 )
 def test_a_macro_that_divides_the_warp_is_reported_whatever_its_name(macros, head):

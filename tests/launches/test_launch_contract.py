@@ -233,6 +233,9 @@ def test_missing_extern_c():
         ("if (n) { work(); return; } s[0] = 1;", 0),
         ("store_if<32>(s);", 0),
         ("unknown(s);", 1),
+        ("if (n > 32) unknown(n); else return; s[0] = 1;", 1),
+        ("auto f = [&] { if (n) { unknown(n); return; } }; s[0] = 1;", 1),
+        ("unknown(n && s[0]);", 0),
     ],
 )
 def test_no_shared_bytes(body, count):

@@ -139,8 +139,12 @@ def _other_ways(project: Project, function: Function) -> Sequence[Exit]:
         for early in exits(project, function)
         if early.jump.kind == "return_statement"
         and any(
-            _is_option(project, function, guard)
-            and ";" in early.jump.document.text(guard.test.end, early.jump.start)
-            for guard in guards(project, early.jump)
+            _works_before(g, early.jump) and _is_option(project, function, g)
+            for g in guards(project, early.jump)
         )
     ]
+
+
+def _works_before(guard: Guard, jump: Node) -> bool:
+    arm = guard.owner.part_at(jump.start)
+    return arm is not None and ";" in jump.document.text(arm.start, jump.start)

@@ -23,7 +23,7 @@ _SEQUENCES = ("compound_statement", "case_statement", "macro_body", "labeled_sta
 _BRANCHES = ("if_statement", "switch_statement", "conditional_expression")
 _JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
 _JUMP = re.compile(rb"return|break|continue|goto")
-_LOOP_NAME = re.compile(r"(?i)loop|(?<![a-z])(for|foreach|each|repeat)(?![a-z])")
+_LOOP_NAME = re.compile(r"(?i)loop|(?<![a-z])(for|forall|foreach|each|repeat)(?![a-z])")
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _INDEX = re.compile(r"\bfor\s*\([^;=]*?(\w+)\s*(?:=|:\s)")
 _COMPLETE = re.compile(r"(?:[;}]|\}\s*while\s*\([^()]*\))\Z")
@@ -185,8 +185,8 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
     name, given = callee(use) or use.text, arguments(use)
     first = tuple(argument.text for argument in given if argument.kind == "identifier")[:1]
     macros = project.index(Symbols).macros(use.document, name)
+    block = statement.kind == "compound_statement"
     if not macros:
-        block = statement.kind == "compound_statement"
         repeats = bool(_LOOP_NAME.search(name)) and (block or use.kind == "call_expression")
         return Head(use, repeats, first if repeats else (), None) if repeats or block else None
     indices, stepped = [], set()
@@ -197,7 +197,8 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
             stepped.add(index)
     words = _words(project, use.document, name, heading=True)
     repeats = any(word in ("for", "while") or (word.isupper() and _LOOP_NAME.search(word)) for word in words)
-    if not repeats and words.isdisjoint(("if", "switch")):
+    passed_on = block and any(word.isupper() for word in words)  # to a macro that is out of sight
+    if not (repeats or passed_on or words & {"if", "switch"}):
         return None
     others = _words(project, use.document, name) - stepped
     return Head(use, repeats, tuple(indices) or (first if repeats else ()), others)

@@ -108,11 +108,13 @@ class _Varying(Solver[_Key]):
             ):
                 yield True
         elif value:
-            macro = name.document.macro_at(name.start)
-            yield from self._in_macro(text, macro) if macro else [True]
+            yield from self._in_macro(text, name.document.macro_at(name.start))
 
-    def _in_macro(self, name: str, macro: Macro) -> _Sources:
+    def _in_macro(self, name: str, macro: Macro | None) -> _Sources:
         """Follows a parameter to the macro's uses, and a local of the macro's to its values."""
+        if macro is None:
+            yield True
+            return
         values: list[Node] = []
         parameters = list(macro.parameters or ())
         if macro.body and name in parameters:
