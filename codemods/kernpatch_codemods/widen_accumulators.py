@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -5,6 +6,9 @@ import kernpatch
 from kernpatch import Codemod, Context, Document, Example, Function, Outcome
 
 _REPEATS = ("for", "while", "[&", "[=")
+# These two spare the parsing of host code, so they must match whatever `on_device` accepts.
+_DEVICE_MARK = re.compile(rb"__global__|__device__|GLOBAL|KERNEL|DEVICE|HD|INLINE")
+_MARKED_LAMBDA = re.compile(r"\]\s*+(?:[(<][^;{}]*?\)\s*+)?[\w#]")
 _KERNEL = """\
 __global__ void log_sum_exp(const float* x, float* out, int n) {
   %s peak = -INFINITY, sum = %s;
@@ -126,6 +130,8 @@ __global__ void total(const float* x, float* out, int n) {
                 if context.selects(function):
                     yield from widen_rust(function, names, context.counting)
             return
+        if not named and not _DEVICE_MARK.search(document.source.data, *document.span):
+            return
         settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
         words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
         for function in document.functions_with(*names, *words, *head_words(document)):
@@ -134,7 +140,8 @@ __global__ void total(const float* x, float* out, int n) {
 
 
 def _has_device_code(function: Function) -> bool:
-    document = function.node.document
-    return function.on_device or any(
-        document.on_device(n.end - 1) for n in function.body.find("lambda_expression")
-    )
+    from kernpatch.analysis.text import body_code
+
+    if function.on_device or not _MARKED_LAMBDA.search(body_code(function)):
+        return function.on_device
+    return any(node.document.on_device(node.end - 1) for node in function.body.find("lambda_expression"))

@@ -14,7 +14,6 @@ from kernpatch import (
     Outcome,
     Present,
     Project,
-    Refusal,
     add_import,
 )
 from kernpatch.analysis.calls import callers
@@ -112,7 +111,7 @@ __global__ void first(const float* x, float* y, int cols) {
         for function in functions:
             if function.on_device and context.selects(function) and _is_root(function, context):
                 try:
-                    yield from _widen(Frame(project, function), Rewrite(spelling, set()), project)
+                    yield from _widen(Frame(project, function), Rewrite(spelling, {}), project)
                 except CannotEdit as error:
                     yield refusal(function.node, error)
 
@@ -129,7 +128,6 @@ def _is_root(function: Function, context: Context) -> bool:
 
 def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
     large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
-    refusals: list[Refusal] = []
     while True:
         try:
             for inner, offset in large:
@@ -140,16 +138,15 @@ def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome
             if stuck.subject is None or stuck.subject in rewrite.frozen:
                 yield stuck.refusal
                 return
-            refusals.append(stuck.refusal)
-            rewrite = Rewrite(rewrite.spelling, {*rewrite.frozen, stuck.subject})
-    yield from refusals
+            rewrite = Rewrite(rewrite.spelling, rewrite.frozen | {stuck.subject: stuck.refusal})
+    yield from rewrite.frozen.values()
     if rewrite.edits and rewrite.sites:
         includes: list[Edit] = []
         for document, place in rewrite.touched.items():
             if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(project, document):
                 includes += add_import(document, "#include <stdint.h>", at=place)
         yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
-    elif large and not refusals:
+    elif large and not rewrite.frozen:
         yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
 
 

@@ -95,3 +95,18 @@ def test_a_type_named_as_a_scalar_may_go_through_helpers():
     body = "«T s = x[0]→double s = static_cast<double>(x[0])»;\nLOOP s += square(s);"
     helper = "template <class U> __device__ U square(U v) { return v * v; }\n"
     rewrites(kernel(body, helper, "T").replace("T", "scalar_t"))
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [
+        "MY_KERNEL void f(float* x) { %s }",
+        "C10_HOST_DEVICE void f(float* x) { %s }",
+        "_CCCL_HD void f(float* x) { %s }",
+        "LIB_D_INLINE void f(float* x) { %s }",
+        "void f() { each([=] /* all */ C10_DEVICE (float* x) { %s }); }",
+        "void f() { each([=](float* x) __device__ { %s }); }",
+    ],
+)
+def test_each_mark_of_device_code(outline):
+    rewrites(outline % "«float→double» s = 0; for (int i = 0; i < 9; ++i) s += x[i]; x[0] = s;" + "\n")

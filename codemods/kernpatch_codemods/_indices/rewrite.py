@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kernpatch import Document, Edit, Node, Site
+from kernpatch import Document, Edit, Node, Refusal, Site
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.declarations import Variable, declared
-from kernpatch.analysis.expressions import arguments, callee, is_primary, operator
+from kernpatch.analysis.expressions import argument_position, arguments, callee, is_primary, operator
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch.analysis.values import Frame, Value
@@ -28,7 +28,7 @@ class Rewrite:
     edits in it or disjoint ones."""
 
     spelling: Spelling
-    frozen: set[object]
+    frozen: dict[object, Refusal]  # what has to stay 32-bit
     sites: dict[Site, None] = field(default_factory=dict)
     touched: dict[Document, Node] = field(default_factory=dict)
     _edits: dict[Edit, None] = field(default_factory=dict)
@@ -87,7 +87,13 @@ class Rewrite:
         if variable:
             if variable in self.frozen:
                 return []
-            self._widen_variable(frame, variable)
+            try:
+                self._widen_variable(frame, variable)
+            except Stuck as stuck:
+                if variable in self._wide:
+                    raise  # something was widened for its sake, so the work starts again
+                self.frozen[variable] = stuck.refusal
+                return []
         elif node.kind == "binary_expression" and operator(node) in ("*", "+", "-"):
             multiplies = operator(node) == "*"
             (self._products if multiplies else self._sums).append((frame, node))
@@ -119,10 +125,19 @@ class Rewrite:
             raise Stuck(variable, variable.node, f"{name} {problem}")
         if variable.is_parameter:
             uses.check_signature(frame, variable)
+        for use in variable.uses:  # now, since finding it out while mending means starting again
+            self._check_not_written(frame, use.node)
         self._wide.update(dict.fromkeys(variable.twins, frame))
         self._note(variable.node, f"{name} holds an offset into global memory")
         if not _can_split(frame, variable.declaration):
             self._widen_siblings(frame, variable)
+
+    def _check_not_written(self, frame: Frame, name: Node) -> None:
+        """Raises `Stuck` if inline PTX, a function or a macro may assign to the variable here."""
+        if name.parent and name.parent.kind == "gnu_asm_output_operand":
+            raise uses.written_by_ptx(frame, name)
+        if name.parent and (position := argument_position(name)) and callee(position[0]) not in EXTREMES:
+            self._is_picky(frame, name, name.parent, position[0])
 
     def _widen_siblings(self, frame: Frame, variable: Variable) -> None:
         names = (frame.types.scopes.variable(other.node) for other in declared(variable.declaration))
@@ -222,7 +237,7 @@ class Rewrite:
         elif call is not None and call.kind == "call_expression" and callee(call) in EXTREMES:
             return self._match(frame, call)
         elif parent.kind == "gnu_asm_output_operand":
-            raise Stuck(types.scopes.variable(node), node, f"`{node.text}` is written by inline PTX")
+            raise uses.written_by_ptx(frame, node)
         elif kind.is_integer and self._is_picky(frame, top, parent, call):
             self._narrow(frame, top)
         return []

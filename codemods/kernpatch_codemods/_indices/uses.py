@@ -31,6 +31,10 @@ class Stuck(Exception):
         self.refusal = Refusal(place.document.site(place, reason))
 
 
+def written_by_ptx(frame: Frame, name: Node) -> Stuck:
+    return Stuck(frame.types.scopes.variable(name), name, f"`{name.text}` is written by inline PTX")
+
+
 def passes_on(node: Node) -> bool:
     """Whether its width follows that of its operands."""
     return node.kind in _ARITHMETIC and operator(node) not in (*COMPARISONS, "&&", "||", "!")

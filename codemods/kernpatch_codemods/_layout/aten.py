@@ -6,12 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from kernpatch import Document, Finding, Function, Node, Project
+from kernpatch.analysis.facts import remembered
 from kernpatch_codemods._layout import rules, views
 from kernpatch_codemods._layout.aten_checks import Checks
 from kernpatch_codemods._layout.builder import Call
 from kernpatch_codemods._layout.consumers import is_output
 from kernpatch_codemods._layout.graph import Facts, Need, Value, upstream
-from kernpatch_codemods._layout.pointers import Pointers, callee_name, declared_name, outlives
+from kernpatch_codemods._layout.pointers import Pointers, callee_name, declarators, declared_name, outlives
 from kernpatch_codemods._layout.settings import Settings
 from kernpatch_codemods._layout.tables import TORCH
 from kernpatch_codemods._layout.walker import Walker
@@ -30,6 +31,7 @@ class AtenWalker(Walker):
 
     def __init__(self, document: Document, settings: Settings, project: Project) -> None:
         super().__init__(document, settings)
+        self.project = project
         self.checks, self.pointers = project.index(Checks), project.index(Pointers)
 
     def run(self) -> None:
@@ -181,7 +183,7 @@ class AtenWalker(Walker):
             return self.new(node)
         if access == "unknown" and self._is_plain_input(tensor, node):
             access = "read"
-        kept = access == "read" and outlives(node)
+        kept = access == "read" and outlives(self.project, node)
         access = "unknown" if kept else access
         if access != "read":
             self.graph.write(tensor, node, surely=access == "write")
@@ -213,9 +215,11 @@ class AtenWalker(Walker):
             or is_output(tensor)
         ):
             return False
-        if any(mention.role == "declarator" for mention in self.pointers.mentions(callee)):
+        if declarators(self.project, callee):
             return False
-        if re.search(rf"\breturn\b[^;]*\b{re.escape(name)}\s*[;,}})]", function.body.text):
+        if any(
+            re.search(rf"\b{re.escape(name)}\s*[;,}})]", text) for text in _returns(self.project, function)
+        ):
             return False
         declared = {n.text: p.text for p in function.parameters if (n := declared_name(p))}
         if name not in declared or _is_mutable(declared[name]):
@@ -224,6 +228,11 @@ class AtenWalker(Walker):
         made_here = any((v := self.variable(o)) and v.facts.fresh for o in others)
         const = "const" in declared[name].split()
         return made_here or (const and any(_is_mutable(declared.get(o, "")) for o in others))
+
+
+@remembered
+def _returns(project: Project, function: Function) -> list[str]:
+    return re.findall(r"\breturn\b[^;]*;?", function.body.text)
 
 
 def _is_mutable(parameter: str) -> bool:

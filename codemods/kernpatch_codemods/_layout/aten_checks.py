@@ -1,9 +1,14 @@
 """Whether C++ code has seen to a tensor's layout: by a check, by its strides, or in every caller."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from kernpatch import Function, Node, Project
-from kernpatch_codemods._layout.pointers import Pointers, callee_name, declared_name
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.values import Solver
+from kernpatch_codemods._layout.pointers import callee_name, declarators, declared_name, mentions
 
 _AWARE = r"is_contiguous|is_non_overlapping_and_dense|strides?\b|sym_strides?\b"
 _CONTIGUOUS = re.compile(r".*\.contiguous|(torch|at)::(empty|zeros|ones|full|arange|rand|randn)", re.DOTALL)
@@ -16,44 +21,52 @@ def _is_made_contiguous(expression: str) -> bool:
     return bool(_CONTIGUOUS.fullmatch(expression.strip()))
 
 
+@remembered
+def _aware_of(project: Project, function: Function) -> set[str] | None:
+    """The names whose layout it asks for. None if it expects another order of dims, which a copy would undo."""
+    text = function.body.text
+    if re.search(r"ChannelsLast|suggest_memory_format", text):
+        return None
+    return set(re.findall(rf"\b(\w+)\s*(?:\.|->)\s*(?={_AWARE}|numel\(\)\s*==\s*1\b)", text))
+
+
+@remembered
+def _given_to(project: Project, function: Function) -> Mapping[str, Mapping[str, None]]:
+    """The callees that get each name, on its own or in a list."""
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for call in function.body.find("call_expression"):
+        for argument in call.children[-1].children:
+            if re.fullmatch(r"\{?[\w\s,]*\}?", argument.text):
+                for name in re.findall(r"\w+", argument.text):
+                    found[name][callee_name(call)] = None
+    return found
+
+
 class Checks:
     """One for a repository: `project.index(Checks)`."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.pointers = project.index(Pointers)
-        self._checkers: dict[str, bool] = {}
+        self._checkers = Solver(self._checks_through)
 
     def in_function(self, function: Function, name: str) -> bool:
-        if re.search(r"ChannelsLast|suggest_memory_format", function.body.text):
-            return True  # it expects another order of dims, which a copy would undo
-        if re.search(rf"\b{name}\s*(\.|->)\s*({_AWARE}|numel\(\)\s*==\s*1\b)", function.body.text):
+        aware = _aware_of(self.project, function)
+        if aware is None or name in aware:
             return True
-        for call in function.body.find("call_expression"):
-            arguments = call.children[-1]
-            direct = any(
-                re.fullmatch(rf"\{{?[\w\s,]*\b{name}(_arg)?\b[\w\s,]*\}}?", a.text)
-                for a in arguments.children
-            )
-            if direct and self._is_checker(callee_name(call)):
-                return True
-        return False
+        given = _given_to(self.project, function)
+        return any(map(self._checkers.holds, (*given.get(name, ()), *given.get(f"{name}_arg", ()))))
 
-    def _is_checker(self, name: str) -> bool:
-        """Whether a macro or function looks at the layout of its argument, itself or through another."""
-        if name not in self._checkers:
-            self._checkers[name] = False  # for one that leads back here
-            bodies = self._bodies(name)
-            called = {
-                word for body in bodies for word in re.findall(r"\b(\w*(?i:check|assert)\w*)\s*\(", body)
-            }
-            self._checkers[name] = (
-                bool(re.search(r"(?i)contig|TensorInfo", name) and name != "contiguous")
-                or any(re.search(_AWARE, body) for body in bodies)
-                or any(self._is_checker(word) for word in called)
-                or (not bodies and name == "CHECK_INPUT")  # by convention, where its header is elsewhere
-            )
-        return self._checkers[name]
+    def _checks_through(self, name: str) -> Iterator[str | Literal[True]]:
+        """True if a macro or function looks at the layout of its argument; then the checks that it calls."""
+        bodies = self._bodies(name)
+        if (
+            (re.search(r"(?i)contig|TensorInfo", name) and name != "contiguous")
+            or any(re.search(_AWARE, body) for body in bodies)
+            or (not bodies and name == "CHECK_INPUT")  # by convention, where its header is elsewhere
+        ):
+            yield True
+        for body in bodies:
+            yield from re.findall(r"\b(\w*(?i:check|assert)\w*)\s*\(", body)
 
     def _bodies(self, name: str) -> list[str]:
         if not name.isidentifier():
@@ -61,14 +74,13 @@ class Checks:
         documents = self.project.documents("cuda", f"define {name}")
         bodies = [d.text(*macro.body_span) for d in documents for macro in d.macros if macro.name == name]
         if not bodies and re.search(r"(?i)check|assert|valid|verify", name):
-            declared = (m for m in self.pointers.mentions(name) if m.role == "declarator")
-            functions = (m.document.function_at(m.start) for m in declared)
+            functions = (m.document.function_at(m.start) for m in declarators(self.project, name))
             bodies = [function.body.text for function in functions if function and function.name == name]
         return bodies
 
     def by_callers(self, function: Function, position: int, depth: int = 0) -> bool:
         """Whether the function is only called from C++, and always with a contiguous tensor."""
-        uses = [m for m in self.pointers.mentions(function.name) if m.role != "declarator"]
+        uses = [m for m in mentions(self.project, function.name) if m.role != "declarator"]
         calls = [use.parent for use in uses if use.role == "function" and use.parent]
         # A binding of this name in another file is that of a wrapper there.
         bound = [use for use in uses if use.role != "function" and use.document is function.node.document]

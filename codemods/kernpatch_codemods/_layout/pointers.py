@@ -1,9 +1,11 @@
 """Whether C++ code writes through a pointer, followed into variables and into the functions that it is passed to."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from kernpatch import Node, Project
+from kernpatch import Macro, Node, Project
+from kernpatch.analysis.facts import remembered
 from kernpatch_codemods._layout.graph import Access
 
 _CASTS = re.compile(r"(static|reinterpret|const)_cast\s*<(.*)>", re.DOTALL)
@@ -49,7 +51,41 @@ def callee_name(call: Node) -> str:
     return re.sub(r"(?s)<.*", "", callee.text).rpartition("::")[2].strip()
 
 
-def outlives(node: Node, depth: int = 0) -> bool:
+@remembered
+def mentions(project: Project, name: str) -> Sequence[Node]:
+    """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
+    found = []
+    for document in project.documents("cuda", name) if name.isidentifier() else ():
+        for offset in document.find_words(name):
+            node = document.node_at(offset)
+            if node and node.text == name:
+                while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
+                    node = node.parent
+                found.append(node)
+    return found
+
+
+@remembered
+def declarators(project: Project, name: str) -> Sequence[Node]:
+    return [mention for mention in mentions(project, name) if mention.role == "declarator"]
+
+
+@remembered
+def _identifiers(project: Project, scope: Node) -> Mapping[str, Sequence[Node]]:
+    found = defaultdict(list)
+    for name in scope.find("identifier"):
+        found[name.text].append(name)
+    return found
+
+
+@remembered
+def _hiding(project: Project, scope: Node) -> tuple[bool, Sequence[Macro]]:
+    """Whether `scope` has a stretch that was not parsed, and the file's macros that it uses."""
+    words = set(re.findall(r"\w+", scope.text))
+    return scope.damaged, [macro for macro in scope.document.macros if macro.name in words]
+
+
+def outlives(project: Project, node: Node, depth: int = 0) -> bool:
     """Whether the address at `node` is returned, or stored where it lasts longer than the function."""
     while (parent := node.parent) is not None:
         offset = parent.kind == "binary_expression" and parent.parts[1].kind in "+-"
@@ -69,11 +105,11 @@ def outlives(node: Node, depth: int = 0) -> bool:
     target = parent.children[0]
     name = declared_name(target) if parent.kind == "init_declarator" else None
     root = re.fullmatch(r"(\w+)(\.\w+|\[\w*\])*", name.text if name else target.text)
-    uses = [use for use in body.find("identifier") if root and use.text == root[1]]
+    uses = _identifiers(project, body).get(root[1], ()) if root else ()
     holders = (use.enclosing("declaration") for use in uses if use.role == "declarator")
     local = any(holder and not re.match(r"[^=]*(\bstatic\b|&)", holder.text) for holder in holders)
     return not local or (
-        depth < 3 and any(outlives(use, depth + 1) for use in uses if use.start > parent.end)
+        depth < 3 and any(outlives(project, use, depth + 1) for use in uses if use.start > parent.end)
     )
 
 
@@ -82,24 +118,7 @@ class Pointers:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._mentions: dict[str, list[Node]] = {}
         self._variables: dict[Node, Use] = {}
-
-    def mentions(self, name: str) -> list[Node]:
-        """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
-        if name not in self._mentions:
-            found = []
-            for document in self.project.documents("cuda", name) if name.isidentifier() else ():
-                for offset in document.find_words(name):
-                    node = document.node_at(offset)
-                    if node and node.text == name:
-                        while (
-                            node.role == "name" and node.parent and not node.parent.kind.endswith("specifier")
-                        ):
-                            node = node.parent
-                        found.append(node)
-            self._mentions[name] = found
-        return self._mentions[name]
 
     def of_parameter(self, parameter: Node, depth: int = 0) -> Use:
         function = parameter.enclosing("function_definition")
@@ -115,20 +134,18 @@ class Pointers:
         if name not in self._variables:
             self._variables[name] = None  # for a use that leads back here
             document, text = scope.document, name.text
-            uses = [
-                n
-                for n in scope.find("identifier")
-                if n.text == text and n is not name and n.role != "declarator"
-            ]
+            named = _identifiers(self.project, scope).get(text, ())
+            uses = [n for n in named if n is not name and n.role != "declarator"]
             # What a macro or an unparsed stretch does with it cannot be seen.
-            macros = [m for m in document.macros if text in re.findall(r"\w+", document.text(*m.body_span))]
+            damaged, macros = _hiding(self.project, scope)
             called = [
                 m
                 for m in macros
-                if text not in (m.parameters or ()) and re.search(rf"\b{m.name}\b", scope.text)
+                if text not in (m.parameters or ())
+                and text in re.findall(r"\w+", document.text(*m.body_span))
             ]
             uses += [n for m in called if m.body for n in m.body.find("identifier") if n.text == text]
-            hidden = scope.damaged or any(m.body is None for m in called)
+            hidden = damaged or any(m.body is None for m in called)
             self._variables[name] = worst(
                 [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else None]
             )
@@ -214,8 +231,8 @@ class Pointers:
 
     def _of_assignment(self, assignment: Node, depth: int) -> Use:
         target, function = assignment.children[0], assignment.enclosing("function_definition")
-        for name in function.find("identifier") if function and target.kind == "identifier" else ():
-            if name.text == target.text and name.role == "declarator" and name.parent:
+        for name in _identifiers(self.project, function).get(target.text, ()) if function else ():
+            if name.role == "declarator" and name.parent:
                 holder = name.enclosing("declaration", "parameter_declaration")
                 if holder and holder.kind == "declaration" and "static" not in holder.text.split():
                     const = _CONST_POINTEE.match(name.document.text(holder.start, name.start))
@@ -225,12 +242,8 @@ class Pointers:
     def _parameters(self, name: str, position: int, arguments: Node) -> list[Node]:
         """That parameter of every declaration of `name` that takes so many arguments."""
         found = []
-        for mention in self.mentions(name):
-            listed = (
-                mention.parent.field("parameters")
-                if mention.parent and mention.role == "declarator"
-                else None
-            )
+        for mention in declarators(self.project, name):
+            listed = mention.parent.field("parameters") if mention.parent else None
             slots = listed.children if listed else []
             required = sum(slot.kind == "parameter_declaration" for slot in slots)
             if required <= len(arguments.children) <= len(slots):

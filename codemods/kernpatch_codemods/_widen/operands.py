@@ -1,13 +1,15 @@
 """Making the operands that meet a widened value fit it: conversions, math functions and literals."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernpatch import Node
+from kernpatch import Function, Node, Project
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator
+from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.types import Types
 from kernpatch_codemods._widen import spelling
 from kernpatch_codemods._widen.calls import Passing, passing
@@ -165,7 +167,15 @@ class Operands:
         named = [side for side, literal in zip(self._equalities, tested, strict=True) if literal is None]
         if any(self.types.of(s) == FLOAT and bare(s).text.lstrip("-") not in _INFINITIES for s in named):
             return set(inexact)
-        others = filter(None, map(spelling.float_literal, self.types.function.body.find("number_literal")))
-        elsewhere = {spelling.magnitude(literal) for literal in others if literal not in self._literals}
-        values = elsewhere & {spelling.magnitude(literal) for literal in tested if literal}
+        written = _float_literals(self.types.symbols.project, self.types.function)
+        compared = {spelling.magnitude(literal) for literal in tested if literal}
+        values = {v for v in compared if any(other not in self._literals for other in written.get(v, ()))}
         return {literal for literal in inexact if spelling.magnitude(literal) in values}
+
+
+@remembered
+def _float_literals(project: Project, function: Function) -> Mapping[float, list[Node]]:
+    found = defaultdict(list)
+    for literal in filter(None, map(spelling.float_literal, function.body.find("number_literal"))):
+        found[spelling.magnitude(literal)].append(literal)
+    return found
