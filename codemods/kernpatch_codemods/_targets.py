@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from itertools import product
 
 from kernpatch import Arm, Conditional, Document
+from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.launches import evaluate
-from kernpatch_codemods._code import arms_around
 
 _HIP = re.compile("HIP|ROCM|AMD")
 _MAX_UNKNOWN = 5

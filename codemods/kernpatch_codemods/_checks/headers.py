@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from kernpatch import Document, Project
+from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.macros import Unit
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import unit_of
 
 _GUARDED = re.compile(rb"\s*#\s*(pragma\s+once|ifndef\s+(\w+)\s*#\s*define\s+\2\b)")
 _EVERYWHERE = re.compile(r"\w+|(std\w+|assert|math|string|float|limits|cuda(_runtime\w*|_[bf]\w+16)?)\.h")

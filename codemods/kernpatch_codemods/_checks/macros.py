@@ -8,11 +8,15 @@ from functools import cached_property
 from itertools import chain
 
 from kernpatch import Document, Node, Project
+from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.aten import uses_torch
+from kernpatch.analysis.calls import calls
+from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.macros import Define
 from kernpatch.analysis.symbols import Symbols, owner
+from kernpatch.analysis.text import code_of, define_code
 from kernpatch_codemods._checks import shapes
 from kernpatch_codemods._checks.headers import Headers
-from kernpatch_codemods._code import arms_around, calls, code_of, define_code, unit_of, uses_torch
 
 RUNTIME_CALL = (
     r"cuda(?:Malloc|Free|Mem(?:cpy|set|Get|Pool|Prefetch|Advise|Range)|Device[A-Z]|Stream[A-Z]|Event[A-Z]"
