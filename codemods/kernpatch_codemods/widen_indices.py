@@ -14,13 +14,14 @@ from kernpatch import (
     Outcome,
     Present,
     Project,
-    Refusal,
     add_import,
 )
+from kernpatch.analysis.calls import callers
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods._code import callers, refusal
+from kernpatch.analysis.values import Frame
 from kernpatch_codemods._indices.flow import is_large
-from kernpatch_codemods._indices.frame import Bodies, Frame
 from kernpatch_codemods._indices.pointers import offsets
 from kernpatch_codemods._indices.rewrite import Rewrite
 from kernpatch_codemods._indices.triton import widen_program_ids
@@ -110,9 +111,7 @@ __global__ void first(const float* x, float* y, int cols) {
         for function in functions:
             if function.on_device and context.selects(function) and _is_root(function, context):
                 try:
-                    yield from _widen(
-                        Frame(function, project.index(Bodies)), Rewrite(spelling, set()), project
-                    )
+                    yield from _widen(Frame(project, function), Rewrite(spelling, {}), project)
                 except CannotEdit as error:
                     yield refusal(function.node, error)
 
@@ -129,7 +128,6 @@ def _is_root(function: Function, context: Context) -> bool:
 
 def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
     large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
-    refusals: list[Refusal] = []
     while True:
         try:
             for inner, offset in large:
@@ -140,33 +138,29 @@ def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome
             if stuck.subject is None or stuck.subject in rewrite.frozen:
                 yield stuck.refusal
                 return
-            refusals.append(stuck.refusal)
-            rewrite = Rewrite(rewrite.spelling, {*rewrite.frozen, stuck.subject})
-    yield from refusals
+            rewrite = Rewrite(rewrite.spelling, rewrite.frozen | {stuck.subject: stuck.refusal})
+    yield from rewrite.frozen.values()
     if rewrite.edits and rewrite.sites:
         includes: list[Edit] = []
         for document, place in rewrite.touched.items():
-            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(document, project):
+            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(project, document):
                 includes += add_import(document, "#include <stdint.h>", at=place)
         yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
-    elif large and not refusals:
+    elif large and not rewrite.frozen:
         yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
 
 
-def _has_stdint(document: Document, project: Project) -> bool:
+@remembered
+def _has_stdint(project: Project, document: Document) -> bool:
     headers = project.index(Symbols).visible(document)
-    return project.index(Bodies).once(
-        "stdint",
-        document,
-        lambda: any(_STDINT.search(header.source.data, *header.span) for header in headers),
-    )
+    return any(_STDINT.search(header.source.data, *header.span) for header in headers)
 
 
 def _spelling(document: Document, signed: bool, project: Project) -> str:
     if not signed:
         return "size_t"
     return (
-        "long long" if not _has_stdint(document, project) and _is_for_nvrtc(document, project) else "int64_t"
+        "long long" if not _has_stdint(project, document) and _is_for_nvrtc(document, project) else "int64_t"
     )
 
 
