@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from kernpatch.testing import assert_rewrites, assert_unchanged, run
@@ -188,3 +190,22 @@ def test_the_option_may_name_a_macro_for_launches():
     assert_rewrites(
         STEP, host("  k<<<1, n>>>(y);\n  cudaFree(y);"), after, macro="C10_CUDA_KERNEL_LAUNCH_CHECK"
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "include", "header"),
+    [
+        ("-Ilib/gpu", '#include "util.h"\n', "lib/gpu/util.h"),
+        ("-isystem lib/gpu", "#include <util.h>\n", "lib/gpu/util.h"),
+        ("-Ilib/gpu", '#include "../memory.h"\n', "lib/memory.h"),
+        ("-include lib/gpu/util.h", "", "lib/gpu/util.h"),
+    ],
+)
+def test_the_check_is_found_through_the_flags_of_the_build(flags, include, header):
+    files = {
+        "compile_commands.json": json.dumps([{"file": "app/k.cu", "command": f"nvcc {flags} -c app/k.cu"}]),
+        "app/k.cu": host("  k<<<1, n>>>(y);", include),
+        "app/old/util.h": MACRO.replace("CHECK", "OLD_CHECK"),
+        header: MACRO,
+    }
+    assert_rewrites(STEP, files, {"app/k.cu": host(f"  k<<<1, n>>>(y);\n  {LAST}", include)})

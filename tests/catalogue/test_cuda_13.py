@@ -110,6 +110,7 @@ def test_refusals_and_findings():
         ("#if CUDART_VERSION >= 11070", True),
         ("#if !defined(USE_HIP) && defined(FAST)", True),
         ("#ifdef USE_ROCM\n#else", True),
+        ("#if defined(__CUDA_ARCH__) && (__CUDA_ARCH__ < 800 || CUDA_VERSION < 11000)", True),
         ("#if defined(FAST) && __CUDACC_VER_MAJOR__ < 13", False),
         ("#if CUB_VERSION >= 200800\n#else", False),
         ("#ifdef __HIP_PLATFORM_AMD__", False),

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from kernpatch.preprocess.tokens import lex, words
 from kernpatch.validate.cuda import BuildError, BuildOptions
-from kernpatch.validate.cuda.source.tokens import lex, words
 from support.building import builder
 
 CASES = [
@@ -25,6 +25,7 @@ CASES = [
     "? 1 : 0x10UL) == 16\nyes\n#endif",
     "#if 0\n#if broken(\n#else\nno\n#endif\n#elif 0\nno\n#else\nyes\n#endif",
     "#define X 1\n#undef X\n#ifndef X\nX\n#endif\n#if __has_include(<no/such.h>)\nno\n#endif",
+    "#define true 1\n#define Z 0\n#if defined true && defined Z && defined(__has_include)\nyes\n#endif",
 ]
 
 

@@ -117,3 +117,19 @@ def test_dynamic_shared_memory_is_followed_through_callees():
         for k in all_kernels(project({"h.cuh": header, "k.cu": code}))
     }
     assert found == {"own": ["mine"], "calls": ["tile"], "wraps": ["raw"], "none": [], "made": ["tile"]}
+
+
+def test_template_arguments_in_launch_bounds_are_no_part_of_the_list_around_them():
+    kernel = only("template <int A, int B> __launch_bounds__(threads<A, B>(), 1) __global__ void k() {}")
+    assert [parameter.name for parameter in kernel.template] == ["A", "B"]
+    assert kernel.bounds == "threads < A , B > ( )"
+
+
+def test_a_macro_may_take_its_arguments_from_after_the_macro_that_names_it():
+    kernel = only("#define CAT(a, b) a##b\n#define JOIN CAT\n__global__ void JOIN(add, _f32)(float* x) {}")
+    assert kernel.name == "add_f32"
+
+
+def test_a_macro_that_expands_without_measure_is_left_as_written():
+    macros = "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(40))
+    assert only(macros + "__global__ void k(M0) {}").name == "k"

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cached_property
 
 from kernpatch import Document, Project
 from kernpatch.analysis.macros import Unit
@@ -16,47 +15,36 @@ _TYPE_NAME = re.compile(rb"\b(?:struct|class|enum|union|using)\s+(\w+)\s*[:{=]|\
 _CONSTANT = re.compile(rb"^(?:static\s+|inline\s+)*const(?:expr)?\s[\w\s:]*?(\w+)\s*=", re.MULTILINE)
 
 
-class Headers:
-    """Get a project's instance with `project.index(Headers)`."""
-
-    def __init__(self, project: Project) -> None:
-        self.project = project
-
-    def addable(self, document: Document) -> Iterator[tuple[Document, str]]:
-        """Headers that may hold a check, nearest first, each with the name by which `document` finds it."""
-        unit = unit_of(self.project, document)
-        for header in sorted(
-            self._with_checks, key=lambda h: -len(posixpath.commonprefix([h.path, document.path]))
-        ):
-            added = unit_of(self.project, header)
-            if added not in unit.visible and (name := _spelling(added, unit)) and self._fits(added, unit):
+def addable(project: Project, document: Document) -> Iterator[tuple[Document, str]]:
+    """Headers that may hold a check, nearest first, each with the name by which `document` finds it."""
+    unit, paths = unit_of(project, document), project.index(_with_checks)
+    for path in sorted(paths, key=lambda path: -len(posixpath.commonprefix([path, document.path]))):
+        header = project.document(path)
+        if header and (added := unit_of(project, header)) not in unit.visible:
+            name = _spelling(added, unit)
+            if name and _GUARDED.match(added.data) and _fits(project, added, unit):
                 yield header, f'"{name}"'
 
-    @cached_property
-    def _with_checks(self) -> list[Document]:
-        paths = (path for path in self.project.snapshot.paths if path.endswith((".h", ".cuh", ".hpp")))
-        found = (
-            self.project.document(p)
-            for p in paths
-            if b"cudaSuccess" in (self.project.snapshot.read(p) or b"")
-        )
-        return [d for d in found if d and _GUARDED.match(unit_of(self.project, d).data)]
 
-    def _fits(self, header: Unit, unit: Unit) -> bool:
-        """Whether it needs no library that the file lacks, and defines nothing a second time."""
-        new = [part for part in header.visible if part not in unit.visible]
-        present = {include.name for part in unit.visible for include in part.document.includes}
-        for part in new:
-            for include in part.document.includes:
-                own = unit.units.header(include.name[1:-1], part.document.path)
-                if include.name not in present and not _EVERYWHERE.fullmatch(include.name[1:-1]) and not own:
-                    return False
-        symbols = self.project.index(Symbols)
-        return unit not in new and not any(
-            _defines_for_the_linker(part.document)
-            or any(symbols.lookup(unit.document, n) for n in _names(part))
-            for part in new
-        )
+def _with_checks(project: Project) -> list[str]:
+    paths = (path for path in project.snapshot.paths if path.endswith((".h", ".cuh", ".hpp")))
+    return [path for path in paths if b"cudaSuccess" in (project.snapshot.read(path) or b"")]
+
+
+def _fits(project: Project, header: Unit, unit: Unit) -> bool:
+    """Whether it needs no library that the file lacks, and defines nothing a second time."""
+    new = [part for part in header.visible if part not in unit.visible]
+    present = {include.name for part in unit.visible for include in part.document.includes}
+    for part in new:
+        for include in part.document.includes:
+            own = unit.header(include.name, part)
+            if include.name not in present and not _EVERYWHERE.fullmatch(include.name[1:-1]) and not own:
+                return False
+    symbols = project.index(Symbols)
+    return unit not in new and not any(
+        _defines_for_the_linker(part.document) or any(symbols.lookup(unit.document, n) for n in _names(part))
+        for part in new
+    )
 
 
 def _spelling(header: Unit, unit: Unit) -> str | None:
@@ -65,7 +53,7 @@ def _spelling(header: Unit, unit: Unit) -> str | None:
     if folder == posixpath.dirname(unit.document.path):
         return name
     for include in unit.document.includes:
-        known = unit.units.header(include.name[1:-1], unit.document.path)
+        known = unit.header(include.name, unit)
         if known and posixpath.dirname(known.document.path) == folder:
             return posixpath.join(posixpath.dirname(include.name[1:-1]), name)
     return None

@@ -11,7 +11,7 @@ from kernpatch import Document, Node, Project
 from kernpatch.analysis.macros import Define
 from kernpatch.analysis.symbols import Symbols, owner
 from kernpatch_codemods._checks import shapes
-from kernpatch_codemods._checks.headers import Headers
+from kernpatch_codemods._checks.headers import addable
 from kernpatch_codemods._code import arms_around, calls, code_of, define_code, unit_of, uses_torch
 
 RUNTIME_CALL = (
@@ -155,7 +155,7 @@ class Checks:
     @cached_property
     def _elsewhere(self) -> list[Check]:
         """Checks in headers that the file could include. Embedded code has no include path."""
-        headers = () if self._unit.embedded else self.project.index(Headers).addable(self.document)
+        headers = () if self._unit.embedded else addable(self.project, self.document)
         return [
             replace(check, include=name)
             for header, name in headers

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from kernpatch.analysis.macros import Unit
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import decode, encode
+from kernpatch.preprocess.tokens import written
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import scan
@@ -38,7 +39,7 @@ class DynamicShared:
         if unit not in self._declared:
             self._declared[unit] = []
             for found in _DECLARATION.finditer(unit.data) if unit.holds("__shared__") else ():
-                offset = unit.offset(next(scan(unit.data, found.start())))
+                offset = unit.offset(next(written(unit.data, found.start())))
                 function, macro = unit.document.function_at(offset), unit.document.macro_at(offset)
                 carrier = _name(function) if function else macro.name if macro else decode(found[1])
                 self._declared[unit].append((unit.document.site(offset, decode(found[1])), carrier))
@@ -57,7 +58,7 @@ class DynamicShared:
                 for seen in (seen for seen in unit.visible if seen.holds(name)):
                     users = (f for f in seen.document.functions_with(name) if f.on_device)
                     pending.extend((_name(user), site) for user in users if _mentions(user, name))
-                    pending.extend((macro, site) for macro in seen.users.get(name, ()))
+                    pending.extend((macro, site) for macro in seen.text.users.get(name, ()))
             self._carriers[unit] = found
         return self._carriers[unit]
 

@@ -7,13 +7,23 @@ from fnmatch import translate
 from functools import cached_property
 
 from kernpatch.analysis.dynamic_shared import DynamicShared
-from kernpatch.analysis.macros import Define, Expander, Unit, Units, closing, spell, split
+from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_type
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import encode
+from kernpatch.preprocess.tokens import (
+    Token,
+    Tokens,
+    closing,
+    closing_angle,
+    compact,
+    inside_angles,
+    split,
+    words,
+    written,
+)
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
-from kernpatch.syntax.tokens import Token, scan
 
 _TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
 _BRACES = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'|[{}]")
@@ -49,7 +59,7 @@ class Kernel:
     exact: bool  # False if the parameter list depends on `#if`, or has a pack or an unknown macro
     unit: Unit = field(repr=False)
     expanded: tuple[Define, ...] = field(default=(), repr=False)  # the macros that made it, outermost first
-    body: Sequence[Token] | None = field(default=None, repr=False)  # of a macro-made kernel
+    body: Tokens | None = field(default=None, repr=False)  # of a macro-made kernel
 
     @property
     def document(self) -> Document:
@@ -82,8 +92,8 @@ class Kernel:
         """Every name in its body: the functions, types and macros that it may use."""
         tokens = self.body
         if tokens is None:
-            tokens = list(scan(encode(self.function.body.text))) if self.function else []
-        return frozenset(token.text for token in tokens if token.kind == "name")
+            tokens = list(written(encode(self.function.body.text))) if self.function else []
+        return frozenset(token.text for token in tokens if _is_name(token))
 
     @cached_property
     def dynamic_shared(self) -> tuple[Site, ...]:
@@ -163,23 +173,23 @@ class _Reader:
         self.code = unit.code
 
     def kernels(self) -> Iterator[Kernel]:
-        words = b"|".join(encode(word) for word in ("__global__", *self.unit.macros_with("__global__")))
+        starts = b"|".join(encode(word) for word in ("__global__", *self.unit.macros_with("__global__")))
         done = 0
-        for found in re.finditer(rb'"(?:[^"\\\n]|\\.)*+"|\b(' + words + rb")\b", self.code):
+        for found in re.finditer(rb'"(?:[^"\\\n]|\\.)*+"|\b(' + starts + rb")\b", self.code):
             if found[1] and found.start() >= done:
                 tokens = self._head(found.start(), done)
                 done = tokens[-1].end
                 yield from self._read(tokens, found.start())
 
-    def _head(self, at: int, limit: int) -> list[Token]:
+    def _head(self, at: int, limit: int) -> Tokens:
         """The declaration at `at` up to its `{` or `;`, or a use of a macro that makes whole kernels."""
         start = max(limit, *(self.code.rfind(mark, limit, at) + 1 for mark in (b";", b"{", b"}")))
-        tokens = list(scan(self.code, start, at))
-        word = next(scan(self.code, at))
+        tokens = list(written(self.code, start, at))
+        word = next(written(self.code, at))
         define = self.unit.macro(word.text, at) if word.text != "__global__" else None
         whole = define is not None and define.name in self._whole
         depth = 0
-        for token in scan(self.code, at):
+        for token in written(self.code, at):
             tokens.append(token)
             depth += (token.text == "(") - (token.text == ")")
             if depth == 0 and token.text in ("{", ";"):
@@ -197,9 +207,8 @@ class _Reader:
     def _ends(self, name: str) -> bool:
         return any(define.words & {"{", ";"} for define in self.unit.macros[name])
 
-    def _read(self, written: list[Token], at: int) -> Iterator[Kernel]:
-        expander = Expander(self.unit, at)
-        tokens = expander.expand(written)
+    def _read(self, source: Tokens, at: int) -> Iterator[Kernel]:
+        tokens, used = self.unit.expand(source, at)
         start = 0
         for index, token in enumerate(tokens):
             if token.text in (";", "{", "}"):
@@ -210,9 +219,13 @@ class _Reader:
                 if brace is None or tokens[brace].text == ";":
                     continue
                 made = brace < len(tokens) - 1
-                name = next(t for t in reversed(_outside_angles(tokens[index:opener])) if t.kind == "name")
-                use = next(t for t in written if t.start == at)
-                place = name if not made and name in written else use
+                name = next(t for t in reversed(_outside_angles(tokens[index:opener])) if _is_name(t))
+                use = next(t for t in source if t.start == at)
+                place = (
+                    name
+                    if not made and (name.text, name.start) in ((t.text, t.start) for t in source)
+                    else use
+                )
                 span = (tokens[opener].start, tokens[end].start)
                 conditional = not made and b"#" in self.unit.data[span[0] : span[1]]
                 template = _template(tokens[start:index])
@@ -229,20 +242,20 @@ class _Reader:
                     _bounds(tokens[start:opener]),
                     not conditional and not any(_open_ended(p) for p in parameters),
                     self.unit,
-                    tuple(expander.used) if made else (),
+                    tuple(used) if made else (),
                     tokens[brace : closing(tokens, brace) + 1] if made else None,
                 )
 
     def _parameters(
-        self, tokens: list[Token], template: Sequence[TemplateParameter]
+        self, tokens: Tokens, template: Sequence[TemplateParameter]
     ) -> tuple[KernelParameter, ...]:
         found = []
-        for item in [] if spell(tokens) == "void" else split(tokens, angles=True):
+        for item in [] if compact(tokens) == "void" else split(tokens):
             declared, default = _default(item)
             last = next((i for i, t in enumerate(declared) if t.text == "["), len(declared)) - 1
-            named = last > 0 and declared[last].kind == "name" and declared[last].text not in _TYPE_WORDS
-            named = named and bool(c_base(spell(declared[:last]))) and bool(c_base(declared[last].text))
-            spelling = spell(declared[:last] + declared[last + 1 :] if named else declared)
+            named = last > 0 and _is_name(declared[last]) and declared[last].text not in _TYPE_WORDS
+            named = named and bool(c_base(compact(declared[:last]))) and bool(c_base(declared[last].text))
+            spelling = compact([*declared[:last], *declared[last + 1 :]] if named else declared)
             kinds = {c_type(spelling)}
             if not any(parameter.name == c_base(spelling) for parameter in template):
                 kinds = {c_type(text) for text in self.unit.resolve_type(spelling, _is_scalar)}
@@ -272,6 +285,11 @@ class _Reader:
         return "" in names, [name for name in names if name]
 
 
+def _is_name(token: Token) -> bool:
+    """`$name` too, which Python's `string.Template` fills in."""
+    return token.text.replace("$", "_").isidentifier()
+
+
 def _is_scalar(spelling: str) -> bool:
     return c_type(c_base(spelling)) is not None or c_base(spelling) in ("void", "char", "long")
 
@@ -281,12 +299,12 @@ def _open_ended(parameter: KernelParameter) -> bool:
     return "..." in parameter.spelling or unknown_macro
 
 
-def _default(item: list[Token]) -> tuple[list[Token], str | None]:
+def _default(item: Tokens) -> tuple[Tokens, str | None]:
     equals = next((index for index, token in enumerate(item) if token.text == "="), None)
-    return (item, None) if equals is None else (item[:equals], spell(item[equals + 1 :]))
+    return (item, None) if equals is None else (item[:equals], compact(item[equals + 1 :]))
 
 
-def _parameters_at(tokens: list[Token], index: int) -> int | None:
+def _parameters_at(tokens: Tokens, index: int) -> int | None:
     """The `(` of the parameter list, past attributes: the last one before the body."""
     found = None
     while index < len(tokens) and tokens[index].text not in ("{", ";"):
@@ -298,7 +316,7 @@ def _parameters_at(tokens: list[Token], index: int) -> int | None:
     return found
 
 
-def _outside_angles(tokens: list[Token]) -> list[Token]:
+def _outside_angles(tokens: Tokens) -> Tokens:
     """Without the `<...>` that ends the name of a specialization."""
     depth = 0
     for index in range(len(tokens) - 1, 0, -1):
@@ -309,21 +327,22 @@ def _outside_angles(tokens: list[Token]) -> list[Token]:
     return tokens
 
 
-def _template(head: list[Token]) -> tuple[TemplateParameter, ...]:
-    texts = [token.text for token in head]
-    if "template" not in texts or ">" not in "".join(texts):
+def _template(head: Tokens) -> tuple[TemplateParameter, ...]:
+    texts = words(head)
+    ends = [index for index, text in enumerate(texts) if text in (">", ">>", ">>>")]
+    if "template" not in texts or not ends:
         return ()
-    last = max(index for index, text in enumerate(texts) if text in (">", ">>", ">>>"))
+    opener = texts.index("template") + 1
     found = []
-    for item in split(head[texts.index("template") + 2 : last], angles=True):
+    for item in split(inside_angles(head, opener, closing_angle(head, opener) or ends[-1])):
         declared, default = _default(item)
         if declared:
-            is_type = declared[0].text in ("typename", "class", "template") and "::" not in spell(declared)
+            is_type = declared[0].text in ("typename", "class", "template") and "::" not in compact(declared)
             found.append(TemplateParameter(declared[-1].text, is_type, default))
     return tuple(found)
 
 
-def _bounds(head: list[Token]) -> str | None:
+def _bounds(head: Tokens) -> str | None:
     for index, token in enumerate(head[:-1]):
         if token.text == "__launch_bounds__" and head[index + 1].text == "(":
             items = split(head[index + 2 : closing(head, index + 1)])
@@ -331,6 +350,6 @@ def _bounds(head: list[Token]) -> str | None:
     return None
 
 
-def _in_extern_block(tokens: list[Token], at: int) -> bool:
+def _in_extern_block(tokens: Tokens, at: int) -> bool:
     blocks = (i + 1 for i in range(at - 1) if tokens[i].text == '"C"' and tokens[i + 1].text == "{")
     return any(closing(tokens, opener) > at for opener in blocks)

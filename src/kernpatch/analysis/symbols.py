@@ -1,20 +1,18 @@
 """Finding what a name means outside a function: in its file, then in the project's headers."""
 
 import posixpath
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernpatch.analysis.declarations import PARAMETERS, Variable, declared
 from kernpatch.analysis.expressions import arguments, callee, last_name
+from kernpatch.analysis.macros import Units
+from kernpatch.analysis.text import text_of
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)', re.MULTILINE)
-_DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)")
-_WORD = re.compile(rb"[A-Za-z_]\w*")
 _HEADERS = (".h", ".cuh", ".hpp", ".inl")
 _RECORDS = ("struct_specifier", "class_specifier", "union_specifier")
 _DECLARING = ("function_definition", "declaration", "field_declaration", "type_definition")
@@ -128,10 +126,7 @@ class Symbols:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._declared: dict[tuple[Document, str], Meanings] = {}
-        self._words: dict[Document, frozenset[bytes]] = {}
         self._defines: dict[Document, dict[str, list[Document]]] = {}
-        self._macro_names: dict[Document, set[str]] = {}
-        self._includes: dict[str, list[str]] = {}
         self._visible: dict[Document, list[Document]] = {}
         self._found: dict[tuple[Document, str], Meanings] = {}
 
@@ -149,16 +144,11 @@ class Symbols:
         if document not in self._defines:
             self._defines[document] = defaultdict(list)
             for header in self.visible(document):
-                for defined in self._defined_in(header):
+                for defined in text_of(header).may_define:
                     self._defines[document][defined].append(header)
         return [
             m for header in self._defines[document].get(name, ()) for m in header.macros if m.name == name
         ]
-
-    def _defined_in(self, document: Document) -> set[str]:
-        if document not in self._macro_names:
-            self._macro_names[document] = {name.decode() for name in _DEFINE.findall(document.source.data)}
-        return self._macro_names[document]
 
     def callees(self, call: Node) -> list[Callee]:
         """The functions that `call` may reach, by name, class and number of arguments."""
@@ -180,21 +170,13 @@ class Symbols:
     def visible(self, document: Document) -> list[Document]:
         """`document`, then the project's headers that it includes, directly or not."""
         if document not in self._visible:
-            paths = {document.path: None}
-            queue = [document.path]
-            for path in queue:
-                fresh = [included for included in self._included(path) if included not in paths]
-                paths.update(dict.fromkeys(fresh))
-                queue += fresh
-            self._visible[document] = [document, *self._documents(queue[1:])]
+            self._visible[document] = [u.document for u in self.project.index(Units).of(document).visible]
         return self._visible[document]
 
     def _gather(self, documents: list[Document], name: str) -> Meanings:
         found, word = Meanings(), name.encode(errors="replace")
         for document in documents:
-            if document not in self._words:
-                self._words[document] = frozenset(_WORD.findall(document.source.data))
-            if word not in self._words[document]:
+            if word not in text_of(document).words:
                 continue
             if (document, name) not in self._declared:
                 self._declared[document, name] = _collect(document, name)
@@ -202,42 +184,17 @@ class Symbols:
                 getattr(found, key).extend(items)
         return found
 
-    def _documents(self, paths: list[str]) -> list[Document]:
+    def _neighbours(self, path: str) -> list[Document]:
+        paths = self.project.index(_headers_by_folder).get(posixpath.dirname(path), [])
         return [d for d in map(self.project.document, paths) if d is not None and d.language == "cuda"]
 
-    def _neighbours(self, path: str) -> list[Document]:
-        return self._documents(self._headers_by_folder.get(posixpath.dirname(path), []))
 
-    @cached_property
-    def _headers_by_folder(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path in self.project.snapshot.paths:
-            if path.endswith(_HEADERS):
-                found[posixpath.dirname(path)].append(path)
-        return found
-
-    @cached_property
-    def _paths_by_name(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path in self.project.snapshot.paths:
-            found[posixpath.basename(path)].append(path)
-        return found
-
-    def _included(self, path: str) -> list[str]:
-        if path not in self._includes:
-            names = _INCLUDE.findall(self.project.snapshot.read(path) or b"")
-            found = (self._resolve(path, name.decode(errors="replace")) for name in names)
-            self._includes[path] = list(dict.fromkeys(filter(None, found)))
-        return self._includes[path]
-
-    def _resolve(self, path: str, name: str) -> str | None:
-        """The file beside `path`, else the nearest one whose path ends in `name`."""
-        beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
-        if not beside.startswith(("../", "/")) and self.project.snapshot.source(beside):
-            return beside
-        tail = "/" + posixpath.normpath(name).replace("../", "")
-        same = [p for p in self._paths_by_name.get(posixpath.basename(name), ()) if f"/{p}".endswith(tail)]
-        return max(same, key=lambda other: len(posixpath.commonprefix([other, path])), default=None)
+def _headers_by_folder(project: Project) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path in project.snapshot.paths:
+        if path.endswith(_HEADERS):
+            found[posixpath.dirname(path)].append(path)
+    return found
 
 
 def qualifier(name: Node) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import partial
@@ -10,11 +9,9 @@ from pathlib import Path
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.preprocess.includes import mentions
 from kernpatch.workspace import git
 from kernpatch.workspace.discover import disk_snapshot
-
-_INCLUDE = re.compile(rb"""#[ \t]*include[ \t]*["<](?:[^">\n]*/)?([^">/\n]+)""")
-_QUOTED = re.compile(rb'#[ \t]*include[ \t]*"([^"\n\0]+)"')
 
 
 def is_revision(against: str) -> bool:
@@ -28,8 +25,8 @@ def included_by(current: Snapshot, paths: Collection[str], among: Collection[str
         by_name.setdefault(path.rpartition("/")[2], []).append(path)
     seen, pending = set(), list(paths) if among else []
     while pending:
-        for name in _INCLUDE.findall(current.read(pending.pop()) or b""):
-            found = by_name.pop(os.fsdecode(name), [])
+        for mention in mentions(current.read(pending.pop()) or b""):
+            found = by_name.pop(posixpath.basename(mention.name), [])
             seen.update(found)
             pending += found
     return [path for path in among if path in seen]
@@ -84,7 +81,7 @@ def _with_headers(path: str, file: Path) -> dict[str, bytes | None]:
     for mine, theirs in queue:
         if mine not in old:
             old[mine] = data = theirs.read_bytes()
-            for name in map(os.fsdecode, _QUOTED.findall(data)):
+            for name in (mention.name for mention in mentions(data) if mention.quoted):
                 header = posixpath.normpath(posixpath.join(posixpath.dirname(mine), name))
                 if not header.startswith(("/", "../")) and (theirs.parent / name).is_file():
                     queue.append((header, theirs.parent / name))

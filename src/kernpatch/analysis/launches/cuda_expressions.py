@@ -218,7 +218,7 @@ class CudaExpressions(Flow):
                 self.assign(node.text, Term("after", position, (call, self.variables[node.text]), node), node)
 
     def _by_reference(self, name: str) -> bool:
-        return any(name in unit.reference_takers for unit in self.unit.visible if unit.holds(name))
+        return any(name in unit.text.reference_takers for unit in self.unit.visible if unit.holds(name))
 
     def _chevrons(self, node: Node, function: Node, settings: list[Node], nodes: list[Node]) -> Term:
         values = [self.read(setting) for setting in settings[:3]]

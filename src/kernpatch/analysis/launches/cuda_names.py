@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from kernpatch.analysis.launches.cuda import CudaFlow, declared, summarize, summarize_macro
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.terms import Summary, Term, choice, number, operator, unknown
-from kernpatch.analysis.macros import Define, Unit, Units, spell
+from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
 from kernpatch.model.source import encode
+from kernpatch.preprocess.tokens import compact
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -61,7 +62,7 @@ class CudaNames(Names):
         return self.lookup(defines.pop().unit, name, None) if len(defines) == 1 else None
 
     def _defined(self, define: Define) -> Term | None:
-        text = spell(define.tokens)
+        text = compact(define.tokens)
         several = len(define.unit.defines[define.name]) > 1
         if c_bytes(c_base(text)) or define.parameters is not None or not (summary := self.macro(define)):
             return None

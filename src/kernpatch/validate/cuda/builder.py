@@ -9,6 +9,9 @@ from pathlib import Path
 from kernpatch.analysis.kernels import all_kernels, find_kernels
 from kernpatch.model.errors import did_you_mean
 from kernpatch.model.source import encode
+from kernpatch.preprocess.commands import forced_includes
+from kernpatch.preprocess.macros import PreprocessError
+from kernpatch.preprocess.tokens import lex, spell
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import flags
 from kernpatch.validate.cuda.compile import Compiler
@@ -17,9 +20,7 @@ from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.program import with_scopes
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import Headers, bundled
-from kernpatch.validate.cuda.source.macros import PreprocessError
 from kernpatch.validate.cuda.source.preprocess import preprocess
-from kernpatch.validate.cuda.source.tokens import lex, spell
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.twin import build_twin
@@ -206,9 +207,7 @@ class Builder:
             "__cplusplus=201703L",
             *options.defines,
         ]
-        forced = [
-            headers.read(flag.partition("=")[2]) for flag in options.flags if flag.startswith("-include=")
-        ]
+        forced = [headers.read(header) for header in forced_includes(options.flags)]
         everywhere = any(
             re.fullmatch(r"--?(default-device|device-as-default.*)", flag) for flag in options.flags
         )

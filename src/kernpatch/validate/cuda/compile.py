@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from kernpatch.preprocess.tokens import lex, spell, unclosed
 from kernpatch.validate.cuda import ptx, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
 from kernpatch.validate.cuda.program import Error, Program
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
-from kernpatch.validate.cuda.source.tokens import lex, spell, unclosed
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Parameter, Symbol

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from kernpatch.validate.cuda.source.constants import evaluate
-from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, declared_name
-from kernpatch.validate.cuda.source.tokens import (
+from kernpatch.preprocess.conditions import evaluate
+from kernpatch.preprocess.tokens import (
     Tokens,
     closing,
     closing_angle,
@@ -20,6 +19,7 @@ from kernpatch.validate.cuda.source.tokens import (
     text_at,
     words,
 )
+from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, declared_name
 from kernpatch.validate.cuda.source.unit import Unit
 
 MOST = 512  # sets of arguments that are followed for one template

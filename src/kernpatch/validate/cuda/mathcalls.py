@@ -2,8 +2,9 @@
 
 from itertools import pairwise
 
+from kernpatch.preprocess.tokens import Token, Tokens, is_name, text_at
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda.source.headers import STAND_IN
-from kernpatch.validate.cuda.source.tokens import Token, Tokens, is_name, text_at, word_set
 from kernpatch.validate.cuda.source.unit import Cut
 
 HEADER = f"{STAND_IN}/math.h"

@@ -4,21 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from kernpatch.preprocess.tokens import PRAGMA, Line, Token, Tokens, closing, lex, needs_space, spell
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda import libraries, mathcalls, signature, textures
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
-from kernpatch.validate.cuda.source.tokens import (
-    PRAGMA,
-    Token,
-    Tokens,
-    closing,
-    lex,
-    needs_space,
-    spell,
-    word_set,
-)
 from kernpatch.validate.cuda.source.unit import Cut, Unit
-from kernpatch.validate.cuda.types import Line
 
 # A compiler turns a relative path into an absolute one, so it is given numbers instead.
 _NUMBERED = re.compile(r"(?<![\w./-])/kernpatch/(\d+)(?![\w./-])")

@@ -3,7 +3,8 @@
 import re
 from collections import Counter, defaultdict
 
-from kernpatch.validate.cuda.types import Binary, Line
+from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda.types import Binary
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', re.MULTILINE)
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from kernpatch.preprocess.tokens import spell
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
-from kernpatch.validate.cuda.source.tokens import spell
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.types import CType, Field
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
+from kernpatch.preprocess.tokens import words
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
-from kernpatch.validate.cuda.source.tokens import words
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.types import TEXTURE, CType
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-Line = tuple[str, int]  # a path from the root, and a line counted from 1
 TEXTURE = "cudaTextureObject_t"  # how the type of a texture's handle is spelled
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
+from kernpatch.preprocess.tokens import Line, Tokens, words
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import own_code
 from kernpatch.validate.cuda.ptx import same_code
 from kernpatch.validate.cuda.source.declarations import Declaration
-from kernpatch.validate.cuda.source.tokens import Tokens, words
 from kernpatch.validate.cuda.source.unit import Cut, Unit
-from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef, Line
+from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text, refed

@@ -8,11 +8,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import TypeVar
 
+from kernpatch.preprocess.includes import File
+from kernpatch.preprocess.tokens import Line, Token, Tokens, logical_lines, text_at, words
 from kernpatch.validate.cuda.source.declarations import Declaration, declarations
-from kernpatch.validate.cuda.source.headers import File
-from kernpatch.validate.cuda.source.tokens import Token, Tokens, logical_lines, text_at, words
 from kernpatch.validate.cuda.source.unit import Cut, Unit
-from kernpatch.validate.cuda.types import Line
 
 T = TypeVar("T")
 _ENDS = (";", "{", "}")

@@ -8,20 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kernpatch.preprocess.tokens import Line, Token, Tokens, closing, lex, opening, words
 from kernpatch.validate.cuda import ptx
 from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
-from kernpatch.validate.cuda.source.tokens import (
-    Token,
-    Tokens,
-    closing,
-    lex,
-    opening,
-    words,
-)
 from kernpatch.validate.cuda.source.unit import Cut
-from kernpatch.validate.cuda.types import Binary, BuildError, Line
+from kernpatch.validate.cuda.types import Binary, BuildError
 from kernpatch.validate.select.statements import Part, Statement, declared, mark_position, parts_of
 
 _MARKS = f"{STAND_IN}/marks"  # the file that marks seem to come from, one on each line

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from kernpatch.preprocess.tokens import text_at, words
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.files import own_code
-from kernpatch.validate.cuda.source.tokens import text_at, words
 from kernpatch.validate.select.diff import changed_lines
 from kernpatch.validate.select.reached import Unreached
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from kernpatch.preprocess.tokens import Tokens, is_name, outermost, statements, text_at, words
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
-from kernpatch.validate.cuda.source.tokens import Tokens, is_name, outermost, statements, text_at, words
 from kernpatch.validate.cuda.source.unit import Unit
 
 Feed = tuple[str, tuple[str, ...]]  # a name, and words that give it its value; no name for the launch itself

@@ -6,20 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from kernpatch.preprocess.includes import includers
+from kernpatch.preprocess.tokens import Line, lex, words
 from kernpatch.validate.cores import cores
 from kernpatch.validate.cuda.builder import Builder
-from kernpatch.validate.cuda.files import compiled_with, includers, kernel_files
+from kernpatch.validate.cuda.files import compiled_with, kernel_files
 from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
-from kernpatch.validate.cuda.source.tokens import lex, words
 from kernpatch.validate.cuda.source.unit import Unit
-from kernpatch.validate.cuda.types import (
-    BuildError,
-    BuildOptions,
-    KernelRef,
-    Line,
-)
+from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, located
 from kernpatch.validate.select.diff import Side, holds
 from kernpatch.validate.select.evidence import Site

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernpatch.validate.cuda.types import KernelRef, Line
+from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda.types import KernelRef
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernpatch.preprocess.tokens import PRAGMA, Tokens, closing, opening, statements, text_at
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name, declared_names
-from kernpatch.validate.cuda.source.tokens import (
-    PRAGMA,
-    Tokens,
-    closing,
-    opening,
-    statements,
-    text_at,
-)
 
 _HEADS = ("if", "for", "while", "switch", PRAGMA)
 _NO_DECLARATION = (*_HEADS, "return", "else", "case", "goto", "delete", "do", "}")

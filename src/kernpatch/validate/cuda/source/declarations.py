@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from kernpatch.validate.cuda.source.tokens import (
+from kernpatch.preprocess.tokens import (
     PRAGMA,
     Token,
     Tokens,
@@ -19,8 +19,8 @@ from kernpatch.validate.cuda.source.tokens import (
     outermost,
     split,
     text_at,
-    word_set,
 )
+from kernpatch.syntax.tokens import word_set
 
 Kind = Literal["function", "type", "variable", "alias", "using", "pragma", "instantiation", "other"]
 

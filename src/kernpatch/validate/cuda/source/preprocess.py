@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernpatch.validate.cuda.source.constants import evaluate
-from kernpatch.validate.cuda.source.headers import File, Headers, Outside
-from kernpatch.validate.cuda.source.macros import Expander, Macro, PreprocessError, Span
-from kernpatch.validate.cuda.source.tokens import (
+from kernpatch.preprocess.conditions import holds
+from kernpatch.preprocess.includes import File
+from kernpatch.preprocess.macros import Expander, Macro, PreprocessError, Span
+from kernpatch.preprocess.tokens import (
     PRAGMA,
+    Line,
     Token,
     Tokens,
     closing,
@@ -17,7 +18,7 @@ from kernpatch.validate.cuda.source.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.cuda.types import Line
+from kernpatch.validate.cuda.source.headers import Headers, Outside
 
 _DEEPEST = 60
 _PRAGMAS = ("unroll", "nv_unroll", "pack")  # the others change no code
@@ -37,7 +38,7 @@ class Preprocessed:
 
     def expand(self, text: str) -> list[Token]:
         out: list[Token] = []
-        Expander(self.macros).expand(lex(text), out, [])
+        Expander(self.macros.get).expand(lex(text), out, [])
         return out
 
 
@@ -63,7 +64,7 @@ class _Reader:
     def __init__(self, headers: Headers) -> None:
         self.result = Preprocessed()
         self._headers = headers
-        self._expander = Expander(self.result.macros)
+        self._expander = Expander(self.result.macros.get)
         self._once: set[str] = set()
         self._text: list[Token] = []  # waits here, since a macro call may span lines and `#if` arms
 
@@ -138,35 +139,33 @@ class _Reader:
         text = "".join(words(tokens))
         quoted = text.startswith('"')
         name = text[1:].partition('"' if quoted else ">")[0]
-        return name, self._headers.find(name, file.path, quoted)
+        return name, self._headers.for_compiler(name, file.path, quoted)
 
     def _holds(self, line: Tokens, file: File) -> bool:
-        kind, macros = line[1].text, self.result.macros
-        if kind.endswith("def"):
-            return (text_at(line, 2) in macros) != kind.endswith("ndef")
-        # Twice, because a macro may itself expand to `defined(...)`.
-        tokens = self._queries(self._expanded(self._queries(line[2:], file)), file)
-        value = evaluate(words(tokens), unknown=0)
-        if value is None:
+        kind, tokens, macros = line[1].text, line[2:], self.result.macros
+        built_in = None
+        if not kind.endswith("def"):
+            # Twice, because a macro may itself expand to `__has_include(...)`.
+            tokens, built_in = (
+                self._queries(self._expanded(self._queries(tokens, file)), file),
+                "__has_include",
+            )
+        answer = holds(
+            kind, words(tokens), lambda name: 0 if name in macros or name == built_in else "undefined"
+        )
+        if answer is None:
             raise PreprocessError(line[0], f"cannot evaluate `{spell(line)}`")
-        return bool(value)
+        return answer
 
     def _queries(self, tokens: Tokens, file: File) -> list[Token]:
-        """The condition with `defined` and `__has_include` answered."""
+        """The condition with `__has_include` answered."""
         out, at = [], 0
         while at < len(tokens):
             token = tokens[at]
-            if token.text in ("defined", "__has_include"):
-                bracketed = text_at(tokens, at + 1) == "("
-                end = closing(tokens, at + 1) if bracketed else at + 1
-                operand = tokens[at + 2 : end] if bracketed else tokens[end : end + 1]
-                if token.text == "defined":
-                    answer = (
-                        text_at(operand, 0) in self.result.macros or text_at(operand, 0) == "__has_include"
-                    )
-                else:
-                    answer = self._find(operand, file)[1] != "missing"
-                token, at = token.but(str(int(answer))), end
+            if token.text == "__has_include" and text_at(tokens, at + 1) == "(":
+                end = closing(tokens, at + 1)
+                found = self._find(tokens[at + 2 : end], file)[1]
+                token, at = token.but(str(int(found != "missing"))), end
             out.append(token)
             at += 1
         return out

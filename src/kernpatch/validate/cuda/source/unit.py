@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.preprocess.macros import Macro
+from kernpatch.preprocess.tokens import Line, Token, Tokens, text_at, words
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.source.declarations import (
     ACCESS,
@@ -17,10 +19,7 @@ from kernpatch.validate.cuda.source.declarations import (
     names_used,
 )
 from kernpatch.validate.cuda.source.headers import STAND_IN, Headers, bundled
-from kernpatch.validate.cuda.source.macros import Macro
 from kernpatch.validate.cuda.source.preprocess import Preprocessed, preprocess
-from kernpatch.validate.cuda.source.tokens import Token, Tokens, text_at, words
-from kernpatch.validate.cuda.types import Line
 
 # What `using namespace` may have brought in, for the libraries that take time to read.
 _LIBRARY_NAMES = {

@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
+from kernpatch.preprocess.tokens import Token, words
 from kernpatch.validate.cuda import ptx
 from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.signature import TWIN_PREFIX, leaves
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
-from kernpatch.validate.cuda.source.tokens import Token, words
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.twin.functions import TYPES, definitions
 from kernpatch.validate.cuda.twin.memory import Memory

@@ -1,7 +1,6 @@
 """Finding pointer casts and their operands among tokens."""
 
-from kernpatch.validate.cuda.source.declarations import QUALIFIERS
-from kernpatch.validate.cuda.source.tokens import (
+from kernpatch.preprocess.tokens import (
     Token,
     Tokens,
     closing,
@@ -13,6 +12,7 @@ from kernpatch.validate.cuda.source.tokens import (
     statements,
     text_at,
 )
+from kernpatch.validate.cuda.source.declarations import QUALIFIERS
 
 _CASTS = ("reinterpret_cast", "static_cast")
 _PREFIXES = frozenset(("*", "&", "-", "+", "!", "~", "++", "--", "::"))

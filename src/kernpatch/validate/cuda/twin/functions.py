@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda.signature import TWIN_PREFIX
-from kernpatch.validate.cuda.source.tokens import word_set
 
 _TYPES = {
     "_kp::Float16": "half __half nv_half __nv_half",

@@ -7,14 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from kernpatch.validate.cuda.source.declarations import (
-    ATTRIBUTES,
-    QUALIFIERS,
-    TYPE_WORDS,
-    Declaration,
-    declared_name,
-)
-from kernpatch.validate.cuda.source.tokens import (
+from kernpatch.preprocess.tokens import (
     Token,
     Tokens,
     closing,
@@ -28,6 +21,13 @@ from kernpatch.validate.cuda.source.tokens import (
     statements,
     text_at,
     words,
+)
+from kernpatch.validate.cuda.source.declarations import (
+    ATTRIBUTES,
+    QUALIFIERS,
+    TYPE_WORDS,
+    Declaration,
+    declared_name,
 )
 from kernpatch.validate.cuda.twin.casts import (
     cast_at,

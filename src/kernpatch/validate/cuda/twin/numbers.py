@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
+from kernpatch.preprocess.tokens import Token, Tokens, closing, closing_angle, lex, spell, text_at
 from kernpatch.validate.cuda.mathcalls import own_names
 from kernpatch.validate.cuda.program import PROMOTING
 from kernpatch.validate.cuda.ptx import mark
 from kernpatch.validate.cuda.signature import TWIN_PREFIX
-from kernpatch.validate.cuda.source.tokens import Token, Tokens, closing, closing_angle, lex, spell, text_at
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.twin.constants import in_full
 from kernpatch.validate.cuda.twin.functions import definitions

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
+from kernpatch.preprocess.tokens import Line, closing, words
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
-from kernpatch.validate.cuda.source.tokens import closing, words
 from kernpatch.validate.cuda.twin.numbers import refusal
-from kernpatch.validate.cuda.types import Line
 
 _SPECIFIERS = ("const", "__restrict__", "__restrict")
 

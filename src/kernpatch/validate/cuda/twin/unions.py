@@ -2,8 +2,8 @@
 
 import re
 
+from kernpatch.preprocess.tokens import Token, Tokens, closing, is_name, words
 from kernpatch.validate.cuda.source.declarations import QUALIFIERS, Declaration, declarations
-from kernpatch.validate.cuda.source.tokens import Token, Tokens, closing, is_name, words
 from kernpatch.validate.cuda.twin.functions import TYPES
 
 _INTEGER = re.compile(r"u?(int|char|short|long|longlong)\d*(_t)?|unsigned|signed|bool|size_t")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from kernpatch.model.source import encode
 from kernpatch.syntax.tokens import scan
-from kernpatch.validate.cuda.types import Line
 
+Line = tuple[str, int]  # a path from the root, and a line counted from 1
 OPENERS = frozenset("([{")
 CLOSERS = frozenset(")]}")
 PRAGMA = "#pragma"  # followed by its words in parentheses, so that it can stand in a macro's argument
@@ -24,13 +24,18 @@ class Token(NamedTuple):
     line: int
     space: bool = True  # white space stood before it
     final: bool = False  # a macro's name met inside its own expansion
+    start: int = 0  # its offset in the text where it was written; only `written` sets it
+
+    @property
+    def end(self) -> int:
+        return self.start + len(encode(self.text))
 
     @property
     def place(self) -> Line:
         return self.path, self.line
 
     def but(self, text: str) -> "Token":
-        return Token(text, self.path, self.line, self.space)
+        return Token(text, self.path, self.line, self.space, False, self.start)
 
 
 Tokens = Sequence[Token]
@@ -62,12 +67,20 @@ def logical_lines(path: str, data: bytes) -> Sequence[Tokens]:
 
 def lex(text: str, at: Token | None = None) -> list[Token]:
     """The tokens of a piece of text, placed where `at` stands."""
-    path, line = at.place if at else ("", 0)
+    path, line, start = (at.path, at.line, at.start) if at else ("", 0, 0)
     tokens, last = [], -1
     for token in scan(encode(text)):
-        tokens.append(Token(token.text, path, line, token.start > last))
+        tokens.append(Token(token.text, path, line, token.start > last, False, start))
         last = token.end
     return tokens
+
+
+def written(data: bytes, start: int = 0, end: int | None = None) -> Iterator[Token]:
+    """The tokens of `data[start:end]`, with offsets in place of lines."""
+    last = -1
+    for _, text, first, stop in scan(data, start, end):
+        yield Token(text, "", 0, first > last, False, first)
+        last = stop
 
 
 def is_name(text: str) -> bool:
@@ -80,10 +93,6 @@ def text_at(tokens: Tokens, index: int) -> str:
 
 def words(tokens: Tokens) -> tuple[str, ...]:
     return tuple(token.text for token in tokens)
-
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 def needs_space(left: str, right: Token) -> bool:
@@ -103,6 +112,11 @@ def spell(tokens: Tokens) -> str:
             parts.append(" ")
         parts.append(token.text)
     return "".join(parts)
+
+
+def compact(tokens: Tokens) -> str:
+    """The same text for any layout: spaces stand only between words and after commas."""
+    return re.sub(r"(?<=[^\w,]) | (?=\W)", "", " ".join(words(tokens)))
 
 
 def closing(tokens: Tokens, index: int) -> int:

@@ -1,10 +1,10 @@
 """Macro definitions and their expansion."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernpatch.validate.cuda.source.tokens import PRAGMA, Token, Tokens, lex, text_at
+from kernpatch.preprocess.tokens import PRAGMA, Token, Tokens, lex, text_at
 
 _MOST_TOKENS = 5_000_000
 
@@ -46,8 +46,9 @@ class Macro:
 
 
 class Expander:
-    def __init__(self, macros: Mapping[str, Macro]) -> None:
-        self._macros = macros
+    def __init__(self, macro_named: Callable[[str], Macro | None], most_tokens: int = _MOST_TOKENS) -> None:
+        self._macro_named = macro_named
+        self._most_tokens = most_tokens  # each level of macros can multiply the text
         self._active: set[str] = set()
         self._count = 0
 
@@ -57,19 +58,19 @@ class Expander:
         Returns the spans of `out` that the macros used in `tokens` made.
         """
         spans: list[Span] = []
-        macros, active = self._macros, self._active
+        macro_named, active = self._macro_named, self._active
         pending: list[Token | Macro] = list(reversed(tokens))  # a Macro marks the end of its expansion
         while pending:
             token = pending.pop()
             if isinstance(token, Macro):
                 active.discard(token.name.text)
                 spans[-1] = spans[-1][0], len(out), spans[-1][2]
-            elif token.text not in macros or token.final:
+            elif token.final or (macro := macro_named(token.text)) is None:
                 out.append(token if token.text[0] != "_" else _builtin(token))
             elif token.text in active or _is_queried(out):
                 out.append(token._replace(final=True))
             else:
-                macro, outermost = macros[token.text], not active or not spans
+                outermost = not active or not spans
                 arguments = [] if macro.parameters is None else self._arguments(macro, pending)
                 if arguments is None:
                     out.append(token)
@@ -78,7 +79,7 @@ class Expander:
                 body = self._substitute(macro, token, arguments, inner)
                 used.extend((len(out), met) for _, met in inner)
                 self._count += len(body)
-                if self._count > _MOST_TOKENS:
+                if self._count > self._most_tokens:
                     raise PreprocessError(token, f"`{token.text}` expands to too much code")
                 spans += [(len(out), len(out), token)] * outermost
                 active.add(token.text)
@@ -129,7 +130,7 @@ class Expander:
             place = token if macro.keeps_lines else use
             pasted = before == "##" or (before == "#" and text_at(body, at - 2) == "##")
             if text not in raw:
-                part = [Token(text, place.path, place.line, token.space)]
+                part = [Token(text, place.path, place.line, token.space, False, token.start)]
             elif before == "#":
                 part = [place.but(_stringify(raw[text]))]
             elif pasted or text_at(body, at + 1) == "##":
