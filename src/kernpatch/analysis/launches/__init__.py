@@ -1,6 +1,5 @@
 """Where kernels are launched, in CUDA, Rust and Python, and with what."""
 
-from kernpatch.analysis.launches.expression import evaluate
 from kernpatch.analysis.launches.index import (
     host_files,
     in_module,
@@ -11,6 +10,7 @@ from kernpatch.analysis.launches.index import (
     untraced_uses,
 )
 from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
+from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
     "Argument",

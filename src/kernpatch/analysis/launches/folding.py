@@ -4,8 +4,8 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import cast
 
-from kernpatch.analysis.launches.expression import FUNCTIONS, OPERATORS, Number
 from kernpatch.analysis.launches.terms import Term, bare
+from kernpatch.model.arithmetic import FUNCTIONS, OPERATORS, Number
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 

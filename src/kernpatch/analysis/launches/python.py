@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from kernpatch.analysis.launches.expression import SYMBOLS
 from kernpatch.analysis.launches.flow import Action, Flow
 from kernpatch.analysis.launches.terms import (
     NEVER,
@@ -21,6 +20,7 @@ from kernpatch.analysis.launches.terms import (
     written,
 )
 from kernpatch.analysis.scalars import NUMPY_SCALARS, DataType
+from kernpatch.model.arithmetic import SYMBOLS
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 

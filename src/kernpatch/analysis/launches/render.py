@@ -5,10 +5,10 @@ import math
 import re
 from typing import NamedTuple
 
-from kernpatch.analysis.launches.expression import FUNCTIONS
 from kernpatch.analysis.launches.folding import COMPARISONS, Folder, floating
 from kernpatch.analysis.launches.terms import Term, bare
 from kernpatch.analysis.launches.types import Value
+from kernpatch.model.arithmetic import FUNCTIONS
 
 _MAX_LENGTH = 600
 _LEVELS = ("if", "or", "and", "not", " ".join(COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / // %", "neg")

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.random import Generator
 
+from kernpatch.model.arithmetic import FUNCTIONS
 from kernpatch.model.errors import OptionError
 from kernpatch.recipe import expression
 from kernpatch.recipe.spec import RANDOM, Family, Inputs
@@ -24,7 +25,7 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
         name: getattr(np, name)
         for name in "abs floor ceil round sqrt exp log log2 sin cos tan tanh where".split()  # noqa: SIM905
     },
-    "ceil_div": expression.FUNCTIONS["ceil_div"],
+    "ceil_div": FUNCTIONS["ceil_div"],
     "next_power_of_two": lambda a: (2 ** np.ceil(np.log2(np.maximum(a, 1)))).astype(np.int64),
     "min": lambda *values: reduce(np.minimum, values),
     "max": lambda *values: reduce(np.maximum, values),

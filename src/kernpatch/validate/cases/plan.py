@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kernpatch.model.arithmetic import Number
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.recipe import expression
-from kernpatch.recipe.expression import ExpressionError, Number
+from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.spec import BUFFER_KEYS, Case, Entry, Inputs, LaunchKeys, Tolerance, is_buffer
 from kernpatch.validate.backends.launching import bad_shape, too_much_shared
 from kernpatch.validate.backends.protocol import MAX_SHARED, Dim3

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kernpatch.model.arithmetic import Number
 from kernpatch.recipe import expression
-from kernpatch.recipe.expression import ExpressionError, Number
+from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.cases.plan import Given, Side, sized
 from kernpatch.validate.infer.geometry import Formulas

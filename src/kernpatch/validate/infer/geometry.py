@@ -9,7 +9,7 @@ from keyword import iskeyword
 from typing import Literal
 
 from kernpatch.analysis.launches import Launch, evaluate
-from kernpatch.recipe.expression import Number
+from kernpatch.model.arithmetic import Number
 from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.cases.layout import Slot, is_float, layout_of
 from kernpatch.validate.cases.program import Program

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kernpatch.analysis.launches import evaluate
+from kernpatch.model.arithmetic import Number
 from kernpatch.model.errors import KernpatchError
-from kernpatch.recipe.expression import Number
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.launching import threads_for
 from kernpatch.validate.backends.protocol import SHARED_BY_DEFAULT, Dim3, Fault, Line, Unsupported

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernpatch.recipe.expression import Number
+from kernpatch.model.arithmetic import Number
 from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.infer.geometry import LAYOUT, Geometry, variables_in
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, TOP, Footprint, Point, Prober

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kernpatch.model.arithmetic import Number
 from kernpatch.recipe import expression
-from kernpatch.recipe.expression import Number
 from kernpatch.recipe.spec import Tolerance
 from kernpatch.validate.backends.launching import MAX_GRID
 from kernpatch.validate.backends.protocol import Dim3
