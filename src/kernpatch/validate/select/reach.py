@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from kernpatch.model.workers import cores
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, lex, words
-from kernpatch.validate.cores import cores
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
 from kernpatch.validate.cuda.instances import instances
