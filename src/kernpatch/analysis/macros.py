@@ -19,6 +19,7 @@ _OF_TOOLKIT = re.compile(
     r"|(CUDA|CUDART|CUB|THRUST|CCCL)_(M\w+_)?VERSION"
 )
 _MOST_TOKENS = 200_000
+# Portability headers redefine CUDA's own words, such as `__global__`, for other compilers.
 _RESERVED = re.compile(r"__.*|half|nv_bfloat16|const|inline")
 
 
@@ -127,8 +128,30 @@ class Unit:
 
     def expand(self, tokens: Tokens, offset: int) -> tuple[Tokens, list[Define]]:
         """What the macros in force at `offset` make of `tokens`, and those that did, outermost first."""
-        # Portability headers redefine CUDA's own words, such as `__global__`, for other compilers.
-        return _expand(tokens, lambda name: None if _RESERVED.fullmatch(name) else self.macro(name, offset))
+        return self._expand(
+            tokens, lambda name: None if _RESERVED.fullmatch(name) else self.macro(name, offset)
+        )
+
+    def _expand(
+        self, tokens: Tokens, define_named: Callable[[str], Define | None]
+    ) -> tuple[Tokens, list[Define]]:
+        """Tokens that expand without measure stay as they are."""
+        visible = self.macros
+        defines: dict[Macro, Define] = {}
+
+        def macro_named(name: str) -> Macro | None:
+            if name not in visible or (define := define_named(name)) is None:
+                return None
+            defines[define.macro] = define
+            return define.macro
+
+        out: list[Token] = []
+        used: list[tuple[int, Macro]] = []
+        try:
+            Expander(macro_named, _MOST_TOKENS).expand(tokens, out, used)
+        except (PreprocessError, RecursionError):
+            return tokens, []
+        return out, [defines[macro] for _, macro in used]
 
     def compiles(self, unit: "Unit", offset: int) -> bool:
         """Whether `offset` of a visible unit is compiled if the build defines no macro of its own.
@@ -150,7 +173,7 @@ class Unit:
             return "defined" if _OF_TOOLKIT.fullmatch(name) or earlier(name) else "undefined"
 
         tokens = lex(arm.condition)
-        condition = tokens if arm.keyword.endswith("def") else _expand(tokens, earlier)[0]
+        condition = tokens if arm.keyword.endswith("def") else self._expand(tokens, earlier)[0]
         return holds(arm.keyword, words(condition), setting) is not False
 
     def aliases(self, name: str, *, default_build: bool = False) -> list[str]:
@@ -203,21 +226,3 @@ class Units:
         if folders not in self._includes:
             self._includes[folders] = Includes(self.project, folders)
         return self._includes[folders]
-
-
-def _expand(tokens: Tokens, define_named: Callable[[str], Define | None]) -> tuple[Tokens, list[Define]]:
-    """Tokens that expand without measure stay as they are."""
-    defines: dict[Macro, Define] = {}
-
-    def macro_named(name: str) -> Macro | None:
-        if define := define_named(name):
-            defines[define.macro] = define
-        return define.macro if define else None
-
-    out: list[Token] = []
-    used: list[tuple[int, Macro]] = []
-    try:
-        Expander(macro_named, _MOST_TOKENS).expand(tokens, out, used)
-    except (PreprocessError, RecursionError):
-        return tokens, []
-    return out, [defines[macro] for _, macro in used]

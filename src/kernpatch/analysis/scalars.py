@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,13 @@ _QUALIFIERS = re.compile(
 _VECTOR = re.compile(r"(u?(?:char|short|int|longlong)|float|double|(?:__)?half|(?:__)?nv_bfloat16)([1-4])")
 
 
+@lru_cache(maxsize=4096)
 def c_base(spelling: str) -> str:
     """A C type without its qualifiers and stars."""
     return " ".join(re.sub(r"\*|\[[^\]]*\]", " ", _QUALIFIERS.sub(" ", spelling)).split())
 
 
+@lru_cache(maxsize=4096)
 def c_type(spelling: str) -> DataType | None:
     """None for a name that may be anything, even a pointer."""
     depth = len(re.findall(r"[*\[]", spelling.rpartition(">")[2]))

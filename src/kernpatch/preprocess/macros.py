@@ -123,17 +123,21 @@ class Expander:
         expanded: dict[str, list[Token]] = {}
         out: list[Token] = []
         empty = False  # the left side of a `##` gave no token
-        for at, token in enumerate(body):
-            text, before = token.text, text_at(body, at - 1)
-            if text == "##" or (text == "#" and text_at(body, at + 1) in raw):
+        texts = ["", "", *(token.text for token in body), ""]
+        for token, earlier, before, after in zip(body, texts, texts[1:], texts[3:], strict=False):
+            text = token.text
+            if text == "##" or (text == "#" and after in raw):
                 continue
             place = token if macro.keeps_lines else use
-            pasted = before == "##" or (before == "#" and text_at(body, at - 2) == "##")
+            pasted = before == "##" or (before == "#" and earlier == "##")
             if text not in raw:
-                part = [Token(text, place.path, place.line, token.space, False, token.start)]
+                stays = token.line == place.line and token.path == place.path
+                part = [
+                    token if stays else Token(text, place.path, place.line, token.space, False, token.start)
+                ]
             elif before == "#":
                 part = [place.but(_stringify(raw[text]))]
-            elif pasted or text_at(body, at + 1) == "##":
+            elif pasted or after == "##":
                 part = raw[text]
             else:
                 if text not in expanded:
@@ -143,7 +147,7 @@ class Expander:
                 part = [part[0]._replace(space=token.space), *part[1:]]
                 if macro.keeps_lines:
                     part = [piece._replace(path=place.path, line=place.line) for piece in part]
-            if pasted and text_at(body, at - 2) == "," and text in raw:
+            if pasted and earlier == "," and text in raw:
                 if not part:
                     out.pop()  # GNU's `, ## __VA_ARGS__`
             elif pasted and part and out and not empty:
