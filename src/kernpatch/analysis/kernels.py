@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import translate
 from functools import cached_property
+from itertools import takewhile
 
 from kernpatch.analysis.dynamic_shared import DynamicShared
 from kernpatch.analysis.macros import Define, Unit, Units
@@ -18,6 +19,7 @@ from kernpatch.preprocess.tokens import (
     closing_angle,
     compact,
     inside_angles,
+    outermost,
     split,
     words,
     written,
@@ -27,6 +29,7 @@ from kernpatch.syntax.project import Project
 
 _TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
 _BRACES = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'|[{}]")
+_ATTRIBUTE = re.compile(r"__\w+__|noexcept|requires")
 _OPENER = re.compile(rb'(?:(extern\s*"C")|namespace\s+([\w:]+))\s*\Z')
 
 
@@ -201,7 +204,7 @@ class _Reader:
                 if brace is None or tokens[brace].text == ";":
                     continue
                 made = brace < len(tokens) - 1
-                name = next(t for t in reversed(_outside_angles(tokens[index:opener])) if _is_name(t))
+                name = [tokens[i] for i in outermost(tokens, index, opener) if _is_name(tokens[i])][-1]
                 use = next(t for t in source if t.start == at)
                 place = (
                     name
@@ -288,25 +291,9 @@ def _default(item: Tokens) -> tuple[Tokens, str | None]:
 
 def _parameters_at(tokens: Tokens, index: int) -> int | None:
     """The `(` of the parameter list, past attributes: the last one before the body."""
-    found = None
-    while index < len(tokens) and tokens[index].text not in ("{", ";"):
-        if tokens[index].text == "(":
-            if not re.fullmatch(r"__\w+__|noexcept|requires", tokens[index - 1].text):
-                found = index
-            index = closing(tokens, index)
-        index += 1
-    return found
-
-
-def _outside_angles(tokens: Tokens) -> Tokens:
-    """Without the `<...>` that ends the name of a specialization."""
-    depth = 0
-    for index in range(len(tokens) - 1, 0, -1):
-        text = tokens[index].text
-        depth += len(text) if text in (">", ">>", ">>>") else -(text == "<")
-        if depth == 0:
-            return tokens[: index + (text != "<")]
-    return tokens
+    before_body = takewhile(lambda at: tokens[at].text not in ("{", ";"), outermost(tokens, index))
+    openers = [at for at in before_body if tokens[at].text == "("]
+    return next((at for at in reversed(openers) if not _ATTRIBUTE.fullmatch(tokens[at - 1].text)), None)
 
 
 def _template(head: Tokens) -> tuple[TemplateParameter, ...]:

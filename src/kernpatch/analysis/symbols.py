@@ -8,7 +8,6 @@ from functools import cached_property
 from kernpatch.analysis.declarations import PARAMETERS, Variable, declared
 from kernpatch.analysis.expressions import arguments, callee, last_name
 from kernpatch.analysis.macros import Units
-from kernpatch.analysis.text import text_of
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -125,9 +124,8 @@ class Symbols:
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        self._units = project.index(Units)
         self._declared: dict[tuple[Document, str], Meanings] = {}
-        self._defines: dict[Document, dict[str, list[Document]]] = {}
-        self._visible: dict[Document, list[Document]] = {}
         self._found: dict[tuple[Document, str], Meanings] = {}
 
     def lookup(self, document: Document, name: str) -> Meanings:
@@ -141,14 +139,8 @@ class Symbols:
 
     def macros(self, document: Document, name: str) -> list[Macro]:
         """The `macros` of `lookup`, without parsing the code that uses the name."""
-        if document not in self._defines:
-            self._defines[document] = defaultdict(list)
-            for header in self.visible(document):
-                for defined in text_of(header).may_define:
-                    self._defines[document][defined].append(header)
-        return [
-            m for header in self._defines[document].get(name, ()) for m in header.macros if m.name == name
-        ]
+        homes = (unit.document for unit in self._units.of(document).visible if name in unit.text.may_define)
+        return [macro for home in homes for macro in home.macros if macro.name == name]
 
     def callees(self, call: Node) -> list[Callee]:
         """The functions that `call` may reach, by name, class and number of arguments."""
@@ -169,14 +161,12 @@ class Symbols:
 
     def visible(self, document: Document) -> list[Document]:
         """`document`, then the project's headers that it includes, directly or not."""
-        if document not in self._visible:
-            self._visible[document] = [u.document for u in self.project.index(Units).of(document).visible]
-        return self._visible[document]
+        return [unit.document for unit in self._units.of(document).visible]
 
     def _gather(self, documents: list[Document], name: str) -> Meanings:
         found, word = Meanings(), name.encode(errors="replace")
         for document in documents:
-            if word not in text_of(document).words:
+            if word not in self._units.of(document).text.words:
                 continue
             if (document, name) not in self._declared:
                 self._declared[document, name] = _collect(document, name)

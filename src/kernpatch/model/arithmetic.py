@@ -12,38 +12,29 @@ Functions = Mapping[str, Callable[..., Any]]
 
 MAX_BITS = 128
 
-
-def _bounded(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """For operators whose result could fill the memory."""
-
-    def checked(left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int) and right > MAX_BITS:
-            raise OverflowError("the value is too large")
-        return apply(left, right)
-
-    return checked
-
-
-OPERATORS: Functions = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": _bounded(operator.pow),
-    "<<": _bounded(operator.lshift),
-    ">>": operator.rshift,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+# Each with its names in Python's `ast` and in LibCST.
+_OPERATORS: Mapping[str, tuple[Callable[[Any, Any], Any], str]] = {
+    "+": (operator.add, "Add"),
+    "-": (operator.sub, "Sub Subtract"),
+    "*": (operator.mul, "Mult Multiply"),
+    "/": (operator.truediv, "Div Divide"),
+    "//": (operator.floordiv, "FloorDiv FloorDivide"),
+    "%": (operator.mod, "Mod Modulo"),
+    "**": (operator.pow, "Pow"),
+    "<<": (operator.lshift, "LShift LeftShift"),
+    ">>": (operator.rshift, "RShift RightShift"),
+    "&": (operator.and_, "BitAnd"),
+    "|": (operator.or_, "BitOr"),
+    "^": (operator.xor, "BitXor"),
+    "==": (operator.eq, "Eq Equal"),
+    "!=": (operator.ne, "NotEq NotEqual"),
+    "<": (operator.lt, "Lt LessThan"),
+    "<=": (operator.le, "LtE LessThanEqual"),
+    ">": (operator.gt, "Gt GreaterThan"),
+    ">=": (operator.ge, "GtE GreaterThanEqual"),
 }
+SYMBOLS = {name: symbol for symbol, (_, names) in _OPERATORS.items() for name in names.split()}
+SYMBOLS |= {"And": "and", "Or": "or"}
 FUNCTIONS: Functions = {
     "min": min,
     "max": max,
@@ -54,33 +45,6 @@ FUNCTIONS: Functions = {
     "log2": math.log2,
     "ceil_div": lambda a, b: -(-a // b),
     "next_power_of_two": lambda n: 1 << max(math.ceil(n) - 1, 0).bit_length(),
-}
-# Python's `ast` and LibCST name the operators differently.
-SYMBOLS = {
-    name: symbol
-    for symbol, names in {
-        "+": "Add",
-        "-": "Sub Subtract",
-        "*": "Mult Multiply",
-        "/": "Div Divide",
-        "%": "Mod Modulo",
-        "//": "FloorDiv FloorDivide",
-        "**": "Pow",
-        "<<": "LShift LeftShift",
-        ">>": "RShift RightShift",
-        "&": "BitAnd",
-        "|": "BitOr",
-        "^": "BitXor",
-        "==": "Eq Equal",
-        "!=": "NotEq NotEqual",
-        "<": "Lt LessThan",
-        "<=": "LtE LessThanEqual",
-        ">": "Gt GreaterThan",
-        ">=": "GtE GreaterThanEqual",
-        "and": "And",
-        "or": "Or",
-    }.items()
-    for name in names.split()
 }
 
 
@@ -115,9 +79,11 @@ def compute(
             case ast.Name(name):
                 return values[name]
             case ast.BinOp(left, op, right):
-                return _binary(SYMBOLS[type(op).__name__], visit(left, whole), visit(right, whole), whole)
+                return binary(
+                    SYMBOLS[type(op).__name__], visit(left, whole), visit(right, whole), whole=whole
+                )
             case ast.Compare(left, [test], [right]):
-                return OPERATORS[SYMBOLS[type(test).__name__]](visit(left, whole), visit(right, whole)) * 1
+                return binary(SYMBOLS[type(test).__name__], visit(left, whole), visit(right, whole)) * 1
             case ast.Call(ast.Name(name), arguments, []):
                 inside = whole and name not in ("ceil", "floor", "round")
                 return functions[name](*(visit(argument, inside) for argument in arguments))
@@ -136,10 +102,13 @@ def compute(
     return visit(root, whole)
 
 
-def _binary(symbol: str, left: Any, right: Any, whole: bool) -> Any:
-    if whole and symbol == "/" and isinstance(left, int) and isinstance(right, int):
-        return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
-    value = OPERATORS[symbol](left, right)
+def binary(symbol: str, left: Any, right: Any, *, whole: bool = False) -> Any:
+    if isinstance(left, int) and isinstance(right, int):
+        if whole and symbol == "/":
+            return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
+        if symbol in ("**", "<<") and right > MAX_BITS:  # the result could fill the memory
+            raise OverflowError("the value is too large")
+    value = _OPERATORS[symbol][0](left, right)
     if isinstance(value, complex):
         raise ValueError("the value is not a real number")
     if isinstance(value, int) and value.bit_length() > MAX_BITS:

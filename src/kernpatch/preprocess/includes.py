@@ -59,10 +59,7 @@ class Includes:
         return [posixpath.dirname(includer), *self._folders] if quoted else self._folders
 
     def search(self, name: str, folders: Iterable[str]) -> File | None:
-        for folder in folders:
-            if file := self.read(posixpath.join(folder, name)):
-                return file
-        return None
+        return next(filter(None, (self.read(posixpath.join(folder, name)) for folder in folders)), None)
 
     def guess(self, name: str, includer: str) -> File | None:
         """The file of that name that is nearest to its includer, wherever it is in the tree."""

@@ -87,6 +87,11 @@ class Expander:
                 pending.extend(reversed(body))
         return spans
 
+    def expanded(self, tokens: Tokens) -> list[Token]:
+        out: list[Token] = []
+        self.expand(tokens, out, [])
+        return out
+
     def _arguments(self, macro: Macro, pending: list[Token | Macro]) -> list[list[Token]] | None:
         """Take a call's arguments off `pending`. None, with nothing taken, if no whole call follows."""
         arguments: list[list[Token]] = [[]]

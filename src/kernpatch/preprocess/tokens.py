@@ -68,11 +68,7 @@ def logical_lines(path: str, data: bytes) -> Sequence[Tokens]:
 def lex(text: str, at: Token | None = None) -> list[Token]:
     """The tokens of a piece of text, placed where `at` stands."""
     path, line, start = (at.path, at.line, at.start) if at else ("", 0, 0)
-    tokens, last = [], -1
-    for token in scan(encode(text)):
-        tokens.append(Token(token.text, path, line, token.start > last, False, start))
-        last = token.end
-    return tokens
+    return [Token(token.text, path, line, token.space, False, start) for token in written(encode(text))]
 
 
 def written(data: bytes, start: int = 0, end: int | None = None) -> Iterator[Token]:

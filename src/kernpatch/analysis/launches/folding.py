@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import cast
 
 from kernpatch.analysis.launches.terms import Term, bare
-from kernpatch.model.arithmetic import FUNCTIONS, OPERATORS, Number
+from kernpatch.model.arithmetic import FUNCTIONS, Number, binary
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
@@ -111,8 +112,8 @@ class Folder:
             return -known[0]
         if symbol == "div":
             symbol = "/" if any(isinstance(value, float) for value in known) else "//"
-        result: Number = (OPERATORS.get(symbol) or FUNCTIONS[symbol])(*known) + 0
-        return result
+        apply = FUNCTIONS.get(symbol) or partial(binary, symbol)
+        return cast(Number, apply(*known) + 0)
 
     def _compare(self, term: Term) -> int | None:
         if (truth := self._truths.get(self.keys(term))) is not None:

@@ -37,9 +37,7 @@ class Preprocessed:
     made: list[Span] = field(default_factory=list)
 
     def expand(self, text: str) -> list[Token]:
-        out: list[Token] = []
-        Expander(self.macros.get).expand(lex(text), out, [])
-        return out
+        return Expander(self.macros.get).expanded(lex(text))
 
 
 @dataclass
@@ -104,11 +102,6 @@ class _Reader:
         text, self._text = self._text, []
         self.result.made += self._expander.expand(text, self.result.tokens, self.result.used)
 
-    def _expanded(self, tokens: Tokens) -> list[Token]:
-        out: list[Token] = []
-        self._expander.expand(tokens, out, [])
-        return out
-
     def _directive(self, line: Tokens, file: File, depth: int) -> None:
         kind, first = line[1].text, line[2]
         if kind == "pragma":
@@ -135,7 +128,7 @@ class _Reader:
 
     def _find(self, tokens: Tokens, file: File) -> tuple[str, File | Outside]:
         if tokens and tokens[0].text[0] not in '"<':
-            tokens = self._expanded(tokens)
+            tokens = self._expander.expanded(tokens)
         text = "".join(words(tokens))
         quoted = text.startswith('"')
         name = text[1:].partition('"' if quoted else ">")[0]
@@ -143,16 +136,11 @@ class _Reader:
 
     def _holds(self, line: Tokens, file: File) -> bool:
         kind, tokens, macros = line[1].text, line[2:], self.result.macros
-        built_in = None
-        if not kind.endswith("def"):
+        own = None if kind.endswith("def") else "__has_include"  # which `defined` may ask about
+        if own:
             # Twice, because a macro may itself expand to `__has_include(...)`.
-            tokens, built_in = (
-                self._queries(self._expanded(self._queries(tokens, file)), file),
-                "__has_include",
-            )
-        answer = holds(
-            kind, words(tokens), lambda name: 0 if name in macros or name == built_in else "undefined"
-        )
+            tokens = self._queries(self._expander.expanded(self._queries(tokens, file)), file)
+        answer = holds(kind, words(tokens), lambda name: 0 if name in macros or name == own else "undefined")
         if answer is None:
             raise PreprocessError(line[0], f"cannot evaluate `{spell(line)}`")
         return answer
