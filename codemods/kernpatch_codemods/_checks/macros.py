@@ -16,7 +16,7 @@ from kernpatch.analysis.macros import Define
 from kernpatch.analysis.symbols import Symbols, owner
 from kernpatch.analysis.text import code_of, define_code
 from kernpatch_codemods._checks import shapes
-from kernpatch_codemods._checks.headers import Headers
+from kernpatch_codemods._checks.headers import addable
 
 RUNTIME_CALL = (
     r"cuda(?:Malloc|Free|Mem(?:cpy|set|Get|Pool|Prefetch|Advise|Range)|Device[A-Z]|Stream[A-Z]|Event[A-Z]"
@@ -159,7 +159,7 @@ class Checks:
     @cached_property
     def _elsewhere(self) -> list[Check]:
         """Checks in headers that the file could include. Embedded code has no include path."""
-        headers = () if self._unit.embedded else self.project.index(Headers).addable(self.document)
+        headers = () if self._unit.embedded else addable(self.project, self.document)
         return [
             replace(check, include=name)
             for header, name in headers
