@@ -18,7 +18,7 @@ from kernpatch.analysis.launches import host_files, kernels_of, launches_in
 from kernpatch.analysis.macros import Units
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.tokens import scan
-from kernpatch_codemods.launch_contract import LaunchContract
+from kernpatch_codemods.launch_contract.codemod import LaunchContract
 
 # What to look for in a kernel's parameter list, and what to make of it.
 FAULTS = {

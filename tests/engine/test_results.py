@@ -134,7 +134,7 @@ def test_a_damaged_cache_is_ignored(scanned, cache_home, damage):
 
 def test_somebody_elses_codemod_always_runs(here, scanned):
     here.write(
-        "mods/note.py",
+        "mods/note/codemod.py",
         """
         from kernpatch import Codemod, Finding
         class Note(Codemod):

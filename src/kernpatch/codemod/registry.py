@@ -1,7 +1,6 @@
 """Finding codemods by name, without importing the ones that are not asked for."""
 
 import importlib.util
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -22,7 +21,8 @@ class Registry:
     """The codemods of installed packages and of the folders that the user named.
 
     An entry point names either a class, which takes the entry's name, or a package, in which each
-    public module holds one codemod named after it: `widen_indices.py` is `widen-indices`.
+    public module holds one codemod named after it: `warp_sync.py` is `warp-sync`, and so is
+    `warp_sync/codemod.py`.
     """
 
     def __init__(self, folders: Sequence[Path] = (), classes: Sequence[type[Codemod]] = ()) -> None:
@@ -66,10 +66,15 @@ def _is_codemod(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Codemod)
 
 
-def _modules(folder: str | Path) -> list[str]:
-    return sorted(
-        n[:-3] for n in os.listdir(folder) if n.endswith(".py") and not n.startswith(("_", "test_"))
-    )
+def _modules(folder: str | Path) -> Iterator[tuple[str, str, Path]]:
+    """Each codemod's name, its module below the folder, and its file."""
+    for path in sorted(Path(folder).iterdir()):
+        if path.name.startswith(("_", "test_")):
+            continue
+        if path.suffix == ".py":
+            yield path.stem.replace("_", "-"), path.stem, path
+        elif (path / "codemod.py").is_file():
+            yield path.name.replace("_", "-"), f"{path.name}.codemod", path / "codemod.py"
 
 
 def _installed() -> Iterator[_Provider]:
@@ -79,20 +84,20 @@ def _installed() -> Iterator[_Provider]:
             yield entry.name, entry.value, entry.load
             continue
         for folder in package.submodule_search_locations:
-            for stem in _modules(folder):
-                module = f"{entry.module}.{stem}"
-                yield stem.replace("_", "-"), module, partial(import_module, module)
+            for name, inner, _ in _modules(folder):
+                module = f"{entry.module}.{inner}"
+                yield name, module, partial(import_module, module)
 
 
 def _local(folders: Sequence[Path]) -> Iterator[_Provider]:
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
         if not folder.is_dir():
             raise KernpatchError(f"the codemod folder {folder} does not exist")
-        for stem in _modules(folder):
-            yield stem.replace("_", "-"), str(folder / f"{stem}.py"), partial(_import_local, folder, stem)
+        for name, module, file in _modules(folder):
+            yield name, str(file), partial(_import_local, folder, module)
 
 
-def _import_local(folder: Path, stem: str) -> ModuleType:
+def _import_local(folder: Path, module: str) -> ModuleType:
     """Import the folder as a package, so that its codemods can share code through relative imports."""
     package = f"kernpatch_local_{abs(hash(folder))}"
     if package not in sys.modules:
@@ -101,6 +106,6 @@ def _import_local(folder: Path, stem: str) -> ModuleType:
     importlib.invalidate_caches()
     saved, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # no __pycache__ in the user's tree
     try:
-        return import_module(f"{package}.{stem}")
+        return import_module(f"{package}.{module}")
     finally:
         sys.dont_write_bytecode = saved

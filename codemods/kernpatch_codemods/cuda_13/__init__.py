@@ -1,0 +1,1 @@
+"""What `cuda-13` knows of the toolkit."""

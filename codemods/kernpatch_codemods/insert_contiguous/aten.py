@@ -1,0 +1,274 @@
+"""C++ that reads ATen tensors through `data_ptr`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from kernpatch import Document, Finding, Function, Node, Project
+from kernpatch.analysis.facts import remembered
+from kernpatch_codemods.insert_contiguous import rules, views
+from kernpatch_codemods.insert_contiguous.aten_checks import Checks
+from kernpatch_codemods.insert_contiguous.builder import Call
+from kernpatch_codemods.insert_contiguous.consumers import is_output
+from kernpatch_codemods.insert_contiguous.graph import Facts, Need, Value, upstream
+from kernpatch_codemods.insert_contiguous.pointers import (
+    Pointers,
+    callee_name,
+    declarators,
+    declared_name,
+    outlives,
+)
+from kernpatch_codemods.insert_contiguous.settings import Settings
+from kernpatch_codemods.insert_contiguous.tables import TORCH
+from kernpatch_codemods.insert_contiguous.walker import Walker
+
+POINTER_WORDS = ("data_ptr", "const_data_ptr", "mutable_data_ptr")
+_TENSOR = re.compile(r"(const\s+)?(::)?((at|torch)::)?Tensor\b(\s+const)?\s*&{0,2}\s*\w+\s*(=.*)?", re.DOTALL)
+_IN_PLACE = re.compile(
+    r"_$|in_?place|update|accum|residual|state|running|param|avg|moment|step|adam|sgd|self", re.IGNORECASE
+)
+_NAMESPACES = re.compile(r"(at|torch)::")
+
+
+class AtenWalker(Walker):
+    # `view` is left to raise its own error: only a raw pointer goes wrong in silence.
+    library = replace(TORCH, consumers={})
+
+    def __init__(self, document: Document, settings: Settings, project: Project) -> None:
+        super().__init__(document, settings)
+        self.project = project
+        self.checks, self.pointers = project.index(Checks), project.index(Pointers)
+
+    def run(self) -> None:
+        words = (*POINTER_WORDS, "data", *self.settings.words, *self.settings.names)
+        self.walk(f for f in self.document.functions_with(*words) if not f.on_device and not f.body.damaged)
+
+    def enter(self, function: Function, call: Call | None) -> None:
+        for position, parameter in enumerate(function.parameters):
+            if (name := declared_name(parameter)) is None:
+                continue
+            tensor = bool(_TENSOR.fullmatch(parameter.text))
+            seen_to = not tensor or self.checks.in_function(function, name.text)
+            open_input = not seen_to and not self.checks.by_callers(function, position)
+            value = self.suspect(name, f"the unchecked input `{name.text}`") if open_input else self.new(name)
+            value.facts.library = "torch" if tensor else None
+            self.bind(name, value, statement=function.body if tensor else None).suspect = open_input
+
+    def evaluate(self, node: Node) -> Value:
+        handler: Callable[[Node], Value] = getattr(self, f"_{node.kind}", self._other)
+        return handler(node)
+
+    def _other(self, node: Node) -> Value:
+        for child in node.children:
+            self.evaluate(child)
+        return self.new(node)
+
+    def _parenthesized_expression(self, node: Node) -> Value:
+        return [self.new(node), *map(self.evaluate, node.children)][-1]
+
+    _condition_clause = _parenthesized_expression
+
+    def _identifier(self, node: Node) -> Value:
+        return self.read(node)
+
+    def _qualified_identifier(self, node: Node) -> Value:
+        contiguous = node.text.endswith("MemoryFormat::Contiguous")
+        return self.new(node, Facts(literal="contiguous_format" if contiguous else node.text))
+
+    def _number_literal(self, node: Node) -> Value:
+        digits = re.fullmatch(r"(-?\d+)[uUlL]*", node.text)
+        return self.number(node, int(digits[1])) if digits else self.new(node)
+
+    def _initializer_list(self, node: Node) -> Value:
+        return self.new(node, Facts(items=list(map(self.evaluate, node.children))))
+
+    def _unary_expression(self, node: Node) -> Value:
+        return self.unary(node, node.parts[0].kind, self._part(node, "argument"))
+
+    def _binary_expression(self, node: Node) -> Value:
+        left, right, operator = self._part(node, "left"), self._part(node, "right"), node.parts[1].kind
+        if left.facts.library and operator in ("+", "-", "*", "/"):
+            return self.produce(Call(node, operator, "add", [left, right]), self.library) or self.new(node)
+        return self.arithmetic(node, operator, left, right)
+
+    def _subscript_expression(self, node: Node) -> Value:
+        base, _ = self._part(node, "argument"), self._part(node, "indices")
+        if not base.facts.library:
+            return self.item(base, node)
+        value = views.first(self, Call(node, "[]", "[]", [base]))
+        value.facts.library, value.made, base.chained = "torch", True, True
+        return value
+
+    def _compound_statement(self, node: Node) -> Value:
+        with self.scope():
+            for child in node.children:
+                self.dead &= child.kind not in ("case_statement", "labeled_statement")
+                if not self.dead:
+                    self.evaluate(child)
+        return self.new(node)
+
+    def _declaration(self, node: Node) -> Value:
+        for declarator in node.fields("declarator"):
+            value = self._part(declarator, "value")
+            if name := declared_name(declarator):
+                self.bind(name, value, declare=True, statement=node)
+        return self.new(node)
+
+    def _assignment_expression(self, node: Node) -> Value:
+        value, target = self._part(node, "right"), node.children[0]
+        if target.kind == "identifier" and node.parts[1].kind == "=":
+            return self.bind(target, value)
+        written = self.evaluate(target)
+        if written.facts.library:
+            self.graph.write(written, node)
+        self.escape(value)
+        return value
+
+    def _if_statement(self, node: Node) -> Value:
+        with self.scope():
+            condition = self._part(node, "condition")
+            return self.choose(
+                node, condition, partial(self._part, node, "consequence"), node.field("alternative")
+            )
+
+    _conditional_expression = _if_statement
+
+    def _for_statement(self, node: Node) -> Value:
+        with self.scope():
+            return self.loop(node, partial(self._other, node))
+
+    _while_statement = _do_statement = _for_range_loop = _switch_statement = _for_statement
+
+    def _try_statement(self, node: Node) -> Value:
+        return self.branch(node, [partial(self.evaluate, child) for child in node.children])
+
+    def _lambda_expression(self, node: Node) -> Value:
+        """Most are the body of an `AT_DISPATCH` macro, and run where they stand."""
+
+        def body() -> Value:
+            for parameter in (
+                node.children[1].find("parameter_declaration") if node.field("declarator") else ()
+            ):
+                if name := declared_name(parameter):
+                    self.bind(name, self.new(name), declare=True)
+            return self._part(node, "body")
+
+        self.returning(node, body)
+        return self.new(node)
+
+    def _return_statement(self, node: Node) -> Value:
+        self.leave(self._parenthesized_expression(node))
+        return self.new(node)
+
+    def _call_expression(self, node: Node) -> Value:
+        callee = node.children[0]
+        method = callee.kind == "field_expression"
+        operands = [self._part(callee, "argument")] if method else []
+        operands += map(self.evaluate, node.children[-1].children)
+        path = re.sub(r"(?s)^template\s+|<.*", "", callee.children[-1].text if method else callee.text)
+        call = Call(node, path.rpartition("::")[2], _NAMESPACES.sub("torch::", path), operands, method)
+        if result := self.recipe_call(call):
+            return result
+        if not (operands[0].facts.library if method else _NAMESPACES.match(path)):
+            self.hand_over(call)
+            return self.new(node)
+        if call.name in POINTER_WORDS or (call.name == "data" and method and callee.text.endswith(">")):
+            return self._pointer(call)
+        if operands and call.name.endswith(("_", "_out")):
+            self.graph.write(operands[0], node)
+            return self.alias(node, operands[0])
+        if call.name.endswith("_like") and any(v.facts.literal == "contiguous_format" for v in operands):
+            call.path = "contiguous_like"
+        return self.library_call(call, self.library) or self.new(node)
+
+    def _pointer(self, call: Call) -> Value:
+        tensor, node, function = call.operands[0], call.node, self.frame.function
+        access = "read" if call.name == "const_data_ptr" else self.pointers.of(node)
+        if access is None:
+            return self.new(node)
+        if access == "unknown" and self._is_plain_input(tensor, node):
+            access = "read"
+        kept = access == "read" and outlives(self.project, node)
+        access = "unknown" if kept else access
+        if access != "read":
+            self.graph.write(tensor, node, surely=access == "write")
+        if tensor.copied and _is_saved(node):
+            message = (
+                "this pointer dangles when `.contiguous()` has to copy, as the copy ends with the statement; "
+                "bind the copy to a variable"
+            )
+            self.findings.append(Finding(self.document.site(node, message)))
+        name = next((value.name for value in upstream(tensor) if value.name), None)
+        if not _reads_one(node) and not (
+            name and not tensor.made and self.checks.in_function(function, name)
+        ):
+            self.graph.need(
+                Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True, kept=kept)
+            )
+        return self.new(node)
+
+    def _is_plain_input(self, tensor: Value, pointer: Node) -> bool:
+        """Whether it goes to a callee that is not in the repository, beside that callee's output."""
+        arguments, function, name = _outside_casts(pointer).parent, self.frame.function, tensor.node.text
+        if arguments is None or arguments.kind != "argument_list" or arguments.parent is None:
+            return False
+        callee = callee_name(arguments.parent)
+        if (
+            not callee.isidentifier()
+            or _IN_PLACE.search(callee)
+            or _IN_PLACE.search(name)
+            or is_output(tensor)
+        ):
+            return False
+        if declarators(self.project, callee):
+            return False
+        if any(
+            re.search(rf"\b{re.escape(name)}\s*[;,}})]", text) for text in _returns(self.project, function)
+        ):
+            return False
+        declared = {n.text: p.text for p in function.parameters if (n := declared_name(p))}
+        if name not in declared or _is_mutable(declared[name]):
+            return False
+        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", arguments.text)) - {name}
+        made_here = any((v := self.variable(o)) and v.facts.fresh for o in others)
+        const = "const" in declared[name].split()
+        return made_here or (const and any(_is_mutable(declared.get(o, "")) for o in others))
+
+
+@remembered
+def _returns(project: Project, function: Function) -> list[str]:
+    return re.findall(r"\breturn\b[^;]*;?", function.body.text)
+
+
+def _is_mutable(parameter: str) -> bool:
+    return "&" in parameter and not re.search(r"\bconst\b", parameter)
+
+
+def _outside_casts(node: Node) -> Node:
+    while (parent := node.parent) is not None:
+        if parent.kind == "argument_list" and parent.parent and "_cast" in parent.parent.children[0].text:
+            parent = parent.parent
+        elif parent.kind not in ("cast_expression", "parenthesized_expression"):
+            break
+        node = parent
+    return node
+
+
+def _is_saved(node: Node) -> bool:
+    parent = _outside_casts(node).parent
+    return parent is not None and parent.kind in (
+        "init_declarator",
+        "assignment_expression",
+        "return_statement",
+    )
+
+
+def _reads_one(node: Node) -> bool:
+    """The first element is the same in any layout."""
+    parent = _outside_casts(node).parent
+    if parent is None:
+        return False
+    first = parent.kind == "subscript_expression" and parent.children[-1].text == "[0]"
+    first |= parent.kind == "pointer_expression"
+    return first and not (parent.parent is not None and parent.parent.text.startswith("&"))

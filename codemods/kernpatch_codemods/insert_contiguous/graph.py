@@ -1,0 +1,265 @@
+"""The values of a file, how each one's layout follows from the others, and what is asked of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from typing import Literal
+
+from kernpatch import Function, Node
+from kernpatch_codemods.insert_contiguous.rules import Rule
+from kernpatch_codemods.insert_contiguous.shapes import RANKS, Layout, packed, plausible
+from kernpatch_codemods.insert_contiguous.symbols import Symbols
+
+Layouts = tuple[Layout, ...]
+Transfer = Callable[..., Iterable[Layout | None]]  # from the sources' layouts; None where the call fails
+Access = Literal["read", "write", "unknown"]
+MOST_LAYOUTS = 32
+
+
+@dataclass(eq=False)
+class Frame:
+    """One walk of a function: on its own, or for a call from `caller`."""
+
+    function: Function
+    caller: "Frame | None" = None
+    discarded: bool = False  # a private helper on its own, when its callers tell more
+
+    def chain(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
+@dataclass(eq=False, slots=True)
+class Facts:
+    """What is known of an object apart from its layout. Every name for the object shares them."""
+
+    library: str | None = None  # set once it is known to be an array; "other" for a foreign library's
+    type: str | None = None
+    number: int | None = None  # a literal or a symbolic size
+    literal: str | None = None  # None, ..., or a path such as torch.float32
+    items: "list[Value] | None" = None  # of a tuple or list
+    element: "Value | None" = None  # any item of a collection of unknown length
+    range: "tuple[Value | None, Value | None, Value | None] | None" = None
+    fields: "dict[str, Value] | None" = None
+    closure: Node | None = None
+    kernel: str | None = None  # the name of a `RawKernel`, or "" if that is not known
+    shape_of: "tuple[Value, slice] | None" = None
+    rank_of: "Value | None" = None
+    ranks: "tuple[tuple[Value, int], ...]" = ()  # that tensors have if this is true
+    counts: Literal["elements", "dim"] | None = None  # it was worked out from `numel()`, or from a size
+    strides: "tuple[tuple[Value, int | None], ...]" = ()  # that it was worked out from; None is all dims
+    pointer_to: "Value | None" = None
+    checks: "tuple[tuple[Value, bool], ...]" = ()  # a tensor is contiguous if this has that truth value
+    optional: bool = False  # the code compares it with None
+    fresh: bool = False  # allocated here, so likely an output
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """The result of one expression, in one frame."""
+
+    time: int
+    node: Node
+    frame: Frame
+    facts: Facts
+    sources: "Sequence[Value]" = ()
+    transfer: Transfer | None = None  # None hands on the sources' layouts
+    known: Layouts | None = None  # None until someone asks about a value with no sources
+    storage: frozenset[int] = frozenset()  # the allocations that it may be a view of
+    users: "list[Value]" = field(default_factory=list)
+    needs: "list[Need]" = field(default_factory=list)
+    label: str = ""  # the operation that made it
+    name: str = ""  # the variable that it defines
+    made: bool = False  # by a call, so that a copy can follow it
+    chained: bool = False  # the next call of the same chain is a view too
+    shrinks: bool = False  # smaller than its source, so cheaper to copy
+    like: bool = False  # `empty_like` and its kin
+    suspect: bool = False  # strided for where it comes from: a gradient, an extension's input
+    copied: bool = False  # `.contiguous()` stands here, or is planned
+    repaired: bool = False  # it would be strided but for a copy that is there already
+    escapes: bool = False  # returned or stored, so others may write through it
+    fallible: bool = False  # in Rust, still wrapped in a `Result`
+    unwrap: str = ""  # in Rust, the text that took it out of its `Result`
+    statement: Node | None = None  # after which its variable can be bound again; the body for a parameter
+
+
+@dataclass(eq=False)
+class Need:
+    """An operand of a call that does not take every layout."""
+
+    value: Value
+    consumer: str
+    call: Node
+    rule: Rule
+    access: Access = "read"
+    named: bool = False  # only its address is passed, so a copy must outlive the expression
+    strides: Sequence[Value] = ()  # tensors whose strides are passed for it
+    peers: Sequence[Value] = ()  # the call's other tensors
+    flat: bool = False  # an elementwise kernel, which is right whenever all its operands lie alike
+    result: Value | None = None  # a view of the operand that the call returns
+    kept: bool = False  # its address outlives the function, and so would outlive a copy
+    repairs: bool = False  # the call copies when it must, as `reshape` does
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.symbols = Symbols()
+        self.needs: list[Need] = []
+        self.at: dict[Node, list[Value]] = {}  # a node has one value for each time it was walked
+        self.bindings: list[Value] = []
+        self.copies: list[Value] = []  # the `.contiguous()` calls that are there already
+        self.writes: dict[int, list[tuple[int, Node, bool]]] = {}  # by storage: when, where, whether surely
+        self.write_count = 0  # of the sure ones
+        self.clock = 0
+
+    def add(
+        self,
+        node: Node,
+        frame: Frame,
+        facts: Facts,
+        sources: Sequence[Value] = (),
+        transfer: Transfer | None = None,
+        view: bool = True,
+    ) -> Value:
+        """A new value. Without `transfer` it is any of `sources`; with it, a `view` of the first or a copy."""
+        self.clock += 1
+        value = Value(self.clock, node, frame, facts, sources, transfer)
+        if not sources or not view:
+            value.storage = frozenset((self.clock,))
+        elif transfer or len(sources) == 1:
+            value.storage = sources[0].storage
+        else:
+            value.storage = frozenset().union(*(source.storage for source in sources))
+        for source in sources:
+            source.users.append(value)
+            value.repaired |= view and source.repaired
+        if transfer or any(source.known is not None for source in sources):
+            value.known = self._evaluate(value)
+        self.at.setdefault(node, []).append(value)
+        return value
+
+    def need(self, need: Need) -> None:
+        self.needs.append(need)
+        for value in (need.value, *need.peers, *need.strides):
+            self.layouts(value)
+            value.needs.append(need)
+
+    def write(self, value: Value, node: Node, surely: bool = True) -> None:
+        self.clock += 1
+        self.write_count += surely
+        for storage in value.storage:
+            self.writes.setdefault(storage, []).append((self.clock, node, surely))
+
+    def writes_after(self, value: Value) -> Iterator[tuple[int, Node, bool]]:
+        for storage in value.storage:
+            for write in reversed(self.writes.get(storage, ())):
+                if write[0] < value.time:
+                    break
+                yield write
+
+    def layouts(self, value: Value) -> Layouts:
+        """Every layout that `value` may have. One of unknown origin is contiguous, of any rank."""
+        stack = [value]
+        while stack:
+            top = stack[-1]
+            if top.known is not None:
+                stack.pop()
+            elif waiting := [source for source in top.sources if source.known is None]:
+                stack += waiting
+            else:
+                top.known = self._evaluate(top)
+        return value.known or ()
+
+    def any_rank(self, key: object, assumed: bool = True) -> Layouts:
+        """The last size has one name at every rank, and so have the sizes counted from the front."""
+        sizes = [self.symbols.named(key, i) for i in range(RANKS[-1])]
+        return tuple(packed((*sizes[: rank - 1], sizes[-1]), rank, assumed) for rank in RANKS)
+
+    def _evaluate(self, value: Value) -> Layouts:
+        inputs = [self.layouts(source) for source in value.sources]
+        found: Iterable[Layout | None]
+        if value.transfer:
+            found = value.transfer(*inputs)
+        elif len(inputs) == 1 and not value.copied:
+            return inputs[0]
+        else:
+            found = [layout for layouts in inputs for layout in layouts]
+        kept = list(dict.fromkeys(layout for layout in found if layout))
+        if value.copied:
+            kept = list(dict.fromkeys(layout.packed() for layout in kept))
+        if len(kept) > MOST_LAYOUTS:
+            kept = sorted(kept, key=lambda layout: (layout.guess > 4, layout.contiguous))[:MOST_LAYOUTS]
+        return tuple(kept) or self.any_rank(value.time, assumed=not value.copied)
+
+    def strided(self, value: Value) -> bool:
+        return any(not layout.contiguous for layout in value.known or ())
+
+    def of_interest(self, value: Value) -> bool:
+        return value.repaired or self.strided(value)
+
+    def fails(self, need: Need) -> bool:
+        """Whether a plausible layout of the operand fails, where a contiguous copy would work."""
+        layouts = plausible(self.layouts(need.value))
+        bad = [x for x in layouts if not x.contiguous and not need.rule(x) and need.rule(x.packed())]
+        if bad and need.flat and all(layout.dims == layout.dense().dims for layout in bad):
+            return not all(_orders(self.layouts(peer)) == _orders(layouts) for peer in need.peers)
+        return bool(bad)
+
+    def set_copied(self, values: Iterable[Value], copied: bool) -> set[Value]:
+        """Puts a copy at `values`, or takes it away. Returns the values whose layouts changed."""
+        queue: list[tuple[int, Value]] = []
+        seen, changed = set(values), set()
+        for value in seen:
+            self.layouts(value)
+            value.copied = copied
+            heappush(queue, (value.time, value))
+        while queue:
+            _, value = heappop(queue)
+            if value.known is None:
+                continue
+            before, value.known = value.known, self._evaluate(value)
+            if before != value.known:
+                changed.add(value)
+                for user in value.users:
+                    if user not in seen:
+                        seen.add(user)
+                        heappush(queue, (user.time, user))
+        return changed
+
+
+def _orders(layouts: Sequence[Layout]) -> set[tuple[int, ...]]:
+    """The orders in which dense layouts keep their dims; an empty one stands for any with gaps."""
+    return {
+        tuple(sorted(range(x.rank), key=lambda i: x.strides[i])) if x.dims == x.dense().dims else ()
+        for x in plausible(layouts)
+    }
+
+
+def upstream(value: Value) -> Iterator[Value]:
+    """`value` and what it is a view of, back to the call that allocated it."""
+    yield value
+    while value.sources and value.sources[0].storage & value.storage:
+        value = value.sources[0]
+        yield value
+
+
+def bound_to(value: Value) -> Iterator[Value]:
+    """The variables that take `value`, straight away or after `?` and its kin."""
+    for _ in range(4):
+        yield from (user for user in value.users if user.name)
+        if len(value.users) != 1:
+            return
+        value = value.users[0]
+
+
+def views_of(value: Value, apart: Iterable[Value] = ()) -> Iterator[Value]:
+    """`value`, and every later value that may share its memory through it, short of those `apart`."""
+    seen, stack = {value, *apart}, [value]
+    while stack:
+        top = stack.pop()
+        yield top
+        fresh = [user for user in top.users if user not in seen and user.storage & top.storage]
+        seen.update(fresh)
+        stack += fresh

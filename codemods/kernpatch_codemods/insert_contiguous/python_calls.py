@@ -1,0 +1,365 @@
+"""Python's calls: PyTorch and CuPy, kernel launches, extensions, and the file's own functions."""
+
+import re
+from collections.abc import Sequence
+
+from kernpatch import Document, Function, Node, Project
+from kernpatch_codemods.insert_contiguous import consumers, rules, views
+from kernpatch_codemods.insert_contiguous.builder import Call, flatten, members
+from kernpatch_codemods.insert_contiguous.graph import Access, Facts, Need, Value, upstream
+from kernpatch_codemods.insert_contiguous.python_kernels import Kernels, decorators
+from kernpatch_codemods.insert_contiguous.settings import Settings
+from kernpatch_codemods.insert_contiguous.tables import CUPY, TORCH, Library, words
+from kernpatch_codemods.insert_contiguous.walker import Walker
+
+GRADIENT = "the incoming gradient"
+_PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "strides"))
+_FOREIGN = frozenset(("jax", "tensorflow", "pandas", "paddle", "mlx", "xarray", "scipy", "mindspore", "PIL"))
+_EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
+_LOADERS = re.compile(r"cpp_extension::load(_inline)?$|Builder::(jit_)?load$|ctypes::CDLL$|LoadLibrary$")
+# What a fragment without any import means by these.
+_USUAL_IMPORTS = {
+    "torch": "torch",
+    "nn": "torch.nn",
+    "F": "torch.nn.functional",
+    "dist": "torch.distributed",
+    "np": "numpy",
+    "jnp": "jax.numpy",
+    "cp": "cupy",
+    "cupy": "cupy",
+    "rearrange": "einops.rearrange",
+    "save_file": "safetensors.torch.save_file",
+}
+_HARMLESS = words("print len isinstance type id str repr hash min max range format save_for_backward")
+_TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
+
+
+def owner(function: Function) -> str | None:
+    holder = function.node.enclosing("ClassDef", "FunctionDef")
+    name = holder.field("name") if holder and holder.kind == "ClassDef" else None
+    return name.text if name else None
+
+
+class PythonCalls(Walker):
+    def __init__(self, document: Document, settings: Settings, project: Project) -> None:
+        super().__init__(document, settings)
+        torch, cupy = document.find_words("torch", "triton"), document.find_words("cupy", "RawKernel")
+        self.library = CUPY if cupy and not torch else TORCH
+        self.unsure = not torch
+        self._fragment = not document.find_words("import")
+        self._cupy = bool(cupy)
+        self.kernels = Kernels(document, project)
+        self.globals: dict[str, Value] = {}
+        self.helpers = {(owner(function), function.name): function for function in document.functions}
+
+    def imported(self, node: Node) -> str | None:
+        """What a name that is no variable here stands for."""
+        if self._fragment:
+            return None if (None, node.text) in self.helpers else _USUAL_IMPORTS.get(node.text)
+        path = self.document.qualified_name(node)
+        if path and path != node.text:
+            return path
+        imports = rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{node.text}\b"
+        return node.text if path and re.search(imports, self.kernels.imports) else None
+
+    @staticmethod
+    def library_of(path: str) -> str | None:
+        root = re.split(r"[.:]", path)[0]
+        return root if root in ("torch", "cupy", "numpy") else "other" if root in _FOREIGN else None
+
+    def tables_for(self, value: Value) -> Library | None:
+        library = value.facts.library
+        if library == "other" or value.facts.type or members(value) or value.facts.literal:
+            return None
+        return self.library if library is None else TORCH if library == "torch" else CUPY
+
+    def _through(self, call: Call, tables: Library, library: str | None = None) -> Value | None:
+        """NumPy has CuPy's tables, and its arrays stay NumPy's."""
+        result = self.library_call(call, tables)
+        tensor = (result.facts.element or result) if result else None
+        if tensor and tensor.facts.library and library == "numpy":
+            tensor.facts.library = library
+        return result
+
+    def attribute(self, node: Node, base: Value, name: str) -> Value:
+        if base.facts.literal:
+            return self.new(node, Facts(literal=f"{base.facts.literal}.{name}"))
+        tables = self.tables_for(base)
+        if tables and name in _PROPERTIES and (name != "size" or tables is CUPY):
+            call = Call(node, name, name, [base], method=True)
+            if result := self._through(call, tables, base.facts.library):
+                return result
+        if name in ("real", "imag") and tables is CUPY and base.facts.number is None:
+            part = self.each(node, base, lambda x: x._replace(strides=tuple(2 * s for s in x.strides)))
+            part.facts.library, part.label, part.made = base.facts.library or "cupy", f"`{name}`", True
+            return part
+        if name == "data" and base.facts.library == "cupy":
+            return self.new(node, Facts(pointer_to=base))
+        return (
+            self.alias(node, base)
+            if name == "ptr" and base.facts.pointer_to
+            else self.field(node, base, name)
+        )
+
+    def indexed(self, node: Node, base: Value, items: Sequence[Value]) -> Value:
+        tables = self.tables_for(base)
+        value = views.index(self, node, base, items) if tables else None
+        if value is None or tables is None:
+            return self.new(node, Facts(library=base.facts.library))
+        # A slice of something unknown may be a list's: `shape[:-1]`, `layers[1:]`.
+        value.facts.library = base.facts.library or (tables.name if len(items) > 1 else None)
+        value.label, value.made, base.chained = "`[...]`", True, True
+        return value
+
+    def operate(self, node: Node, operands: list[Value]) -> Value:
+        library = next((value.facts.library for value in operands if value.facts.library), None)
+        result = (
+            self.produce(Call(node, "arithmetic", "add", operands), TORCH) if library != "other" else None
+        )
+        result = result or self.new(node)
+        result.facts.library, result.label = library, ""
+        return result
+
+    def spread(self, value: Value, starred: bool) -> list[Value]:
+        """`*value`, where its length is known."""
+        if not starred or value.facts.shape_of or value.facts.strides:
+            return [value]
+        if value.facts.items is not None:
+            return value.facts.items
+        return [self.new(value.node, Facts(element=self.item(value, value.node)))]
+
+    def collect(self, node: Node, collection: Value, value: Value) -> None:
+        collection.facts.element = self.either(node, [*members(collection), value])
+        collection.facts.items = None
+        self.escape(value)
+
+    def call(self, node: Node) -> Value:
+        callee = node.field("func")
+        if callee is None:
+            return self.new(node)
+        method = callee.kind == "Attribute"
+        base = self.evaluate(callee.children[0] if method or callee.kind == "Subscript" else callee)
+        name = callee.children[-1].text if method else callee.text
+        call = Call(node, name, name, [])
+        for argument in node.fields("args"):
+            value, keyword = self.evaluate(argument.field("value") or argument), argument.field("keyword")
+            if keyword:
+                call.keywords[keyword.text] = value
+            else:
+                call.operands += self.spread(value, argument.text.startswith("*"))
+        if callee.kind == "Subscript":
+            return self._triton(call, callee.children[0])
+        if base.facts.literal:
+            call.path = base.facts.literal.replace(".", "::") + (f"::{name}" if method else "")
+            call.name = call.path.rpartition("::")[2]
+        elif method:
+            call.operands, call.method = [base, *call.operands], True
+            call.path = f"{base.facts.type}::{name}" if base.facts.type else name
+        if "out" in call.keywords:
+            self.graph.write(call.keywords["out"], node)
+        target = self.field(callee, base, name) if call.method and base.facts.type else base
+        if target.facts.kernel is not None and (target is not base or not method):
+            return self._raw_kernel(call, target.facts.kernel)
+        result = self.recipe_call(call) or (
+            self._method(call, base) if call.method else self._function(call, callee)
+        )
+        if result is None and self._cupy and _is_raw_launch(call):
+            return self._raw_kernel(call, "")
+        return result or self._unknown(call, callee, base)
+
+    def _method(self, call: Call, receiver: Value) -> Value | None:
+        node, name, facts = call.node, call.name, receiver.facts
+        if function := self.helpers.get((facts.type, name)) if facts.type else None:
+            static = "staticmethod" in decorators(function)
+            return self._helper(
+                function, Call(node, name, name, call.operands[static:], not static, call.keywords)
+            )
+        if facts.type == "cupy::RawModule" and name == "get_function":
+            return self.new(node, Facts(kernel=self.kernels.name_in(node, 0)))
+        if _LOADERS.search(call.path):
+            return self.new(node, Facts(type="extension"))
+        if members(receiver) or facts.items is not None:
+            if name == "append" and len(call.operands) == 2:
+                self.collect(node, receiver, call.operands[1])
+            for value in flatten(call.arguments) if name in ("update", "extend") else ():
+                self.collect(node, receiver, value)
+            return self.alias(node, receiver) if name in _TRANSPARENT else self.new(node)
+        if name == "numpy" or (name == "get" and facts.library == "cupy"):
+            return self.new(node, Facts(library="numpy"))
+        if name == "as_strided" or name == "storage_offset":
+            self.escape(receiver)
+        tables = self.tables_for(receiver)
+        if tables is None or facts.pointer_to:
+            return None
+        if name.endswith("_") and not name.startswith("_") and name != "requires_grad_":
+            self.graph.write(receiver, node)
+            return self.alias(node, receiver)
+        if facts.library is None and name == "transpose" and len(call.arguments) != 2:
+            tables = CUPY  # only NumPy and its kin take no axes, or all of them
+            return self._through(
+                call, tables, "cupy" if self.library is CUPY or self.kernels.raw else "numpy"
+            )
+        sized = name == "split" and any(
+            a.facts.number is not None or members(a) for a in call.arguments[1:] or call.arguments
+        )
+        if facts.library is None and name in ("split", "copy", "type", "slice", "select", "i") and not sized:
+            return None  # strings, lists and others have these too
+        if name == "reshape" and tables is TORCH and self.settings.reshape:
+            self.graph.need(Need(receiver, "`reshape`", node, consumers.view_rule(self, call), repairs=True))
+        return self._through(call, tables, facts.library)
+
+    def _function(self, call: Call, callee: Node) -> Value | None:
+        node, path = call.node, call.path
+        holder = callee.children[0].text if callee.kind == "Attribute" else None
+        if "::" not in path and (function := self.helpers.get((holder, call.name))):
+            return self._helper(function, call)
+        if path in ("cupy::RawKernel", "cupy::RawModule"):
+            return self.new(
+                node, Facts(type=path, kernel=self.kernels.name_in(node, 1) if "Kernel" in path else None)
+            )
+        if _LOADERS.search(path):
+            return self.new(node, Facts(type="extension"))
+        if call.name in _TRANSPARENT and len(call.operands) == 1:
+            return self.alias(node, call.operands[0])
+        if call.name == "dict" and not call.operands:
+            return self.new(node, Facts(items=call.arguments))
+        if call.name == "range":
+            return self.new(node, Facts(range=(None, None, None)))
+        if call.name == "len" and call.operands and call.operands[0].facts.shape_of:
+            return self.new(node, Facts(rank_of=call.operands[0].facts.shape_of[0]))
+        if call.name.endswith("Builder") or (holder is None and (call.name, "__init__") in self.helpers):
+            self.hand_over(call)
+            return self.new(node, Facts(type=call.name))
+        library = self.library_of(path) if "::" in path else None
+        if path == "einops::rearrange":
+            return self._through(call, TORCH) if self.library is TORCH and not self.unsure else None
+        if path.startswith("torch::ops::") and "::aten::" not in path:
+            return None
+        if library in ("torch", "cupy", "numpy") or path.startswith("safetensors::"):
+            inplace = "inplace" in call.keywords and call.keywords["inplace"].node.text != "False"
+            if (call.name.endswith("_") or inplace) and call.operands:
+                self.graph.write(call.operands[0], node)
+            if library == "numpy":
+                call.path = path.replace("numpy::", "cupy::", 1)
+            result = self._through(call, CUPY if library in ("cupy", "numpy") else TORCH, library)
+            if result is None and "::distributed::" in path:
+                self.hand_over(call)
+            return result or self.new(node, Facts(library=library if library != "torch" else None))
+        return self.new(node, Facts(library=library)) if library else None
+
+    def _helper(self, function: Function, call: Call) -> Value | None:
+        result = None if self.kernels.is_triton(function) else self.follow(function, call)
+        if result:
+            result.made = bool(result.facts.library)
+        return result
+
+    def _unknown(self, call: Call, callee: Node, base: Value) -> Value:
+        if call.name in _HARMLESS or re.match(r"log(ger|ging)?\b", callee.text):
+            if call.name == "save_for_backward":
+                self.hand_over(call)
+            return self.new(call.node)
+        arguments = flatten(call.arguments)
+        pointers = [value.facts.pointer_to for value in arguments if value.facts.pointer_to]
+        if pointers and not (call.method and call.name in ("append", "add", "get", "pop", "setdefault")):
+            tensors = [(tensor, consumers.guess_access(tensor, call)) for tensor in pointers]
+            consumers.launch(self, call.node, f"`{call.name}` (through `data_ptr`)", tensors, arguments)
+        elif self._is_extension(call, callee, base):
+            for value in arguments:
+                if self._from_gradient(value):
+                    access = consumers.guess_access(value, call, output=False)
+                    if call.name.endswith("_") and value is arguments[0]:
+                        access = "write"
+                    strides = [t for a in arguments for t, _ in a.facts.strides if t.storage & value.storage]
+                    rule = rules.anything if strides else rules.contiguous
+                    self.graph.need(
+                        Need(
+                            value, f"the extension's `{call.name}`", call.node, rule, access, strides=strides
+                        )
+                    )
+        known = call.method and base.facts.library
+        if not known:
+            self.hand_over(call)
+        return self.new(
+            call.node, Facts(library=base.facts.library if known and base.facts.library != "torch" else None)
+        )
+
+    def _is_extension(self, call: Call, callee: Node, base: Value) -> bool:
+        if call.path.startswith("torch::ops::"):
+            return not self.kernels.is_python_operator("::".join(call.path.split("::")[2:4]))
+        if base.facts.type == "extension":
+            return True
+        if "::" in call.path and not call.method:
+            module = call.path.rpartition("::")[0].replace("::", ".")
+            named = (
+                _EXTENSION.search(module)
+                or re.search(r"backward|bwd", call.name)
+                or (callee.kind == "Attribute" and re.search(r"_grad(_|$)", call.name))
+                or self.kernels.is_built(module)
+            )
+            return bool(named) and not call.name[0].isupper() and not self.kernels.is_python(module)
+        # A module that is loaded later, into a global.
+        holder = callee.children[0].text if callee.kind == "Attribute" else ""
+        loaded = re.search(r"(_C|cuda|_cpp|_ext|_op|(cuda|ext)_module|_kernels|backend)$", holder)
+        return bool(loaded) and call.name != "apply"
+
+    def _from_gradient(self, value: Value) -> bool:
+        for _ in range(32):
+            if any(v.label.startswith(GRADIENT) for v in upstream(value)):
+                return True
+            strided = [source for source in value.sources if self.graph.strided(source)]
+            if not strided:
+                return False
+            value = strided[0]
+        return False
+
+    def _triton(self, call: Call, kernel: Node) -> Value:
+        """`kernel[grid](...)`. Without the kernel's source, that form could be any lookup of a function."""
+        function = self.kernels.triton(kernel)
+        index = call.node.children[0].text.removeprefix(kernel.text)
+        hinted = index == "[grid]" or self.document.find_words("triton") or "kernel" in kernel.text.lower()
+        if function is None and not (hinted and re.search(r"grid|,|lambda", index)):
+            self.hand_over(call)
+            return self.new(call.node)
+        accesses = self.kernels.triton_accesses(function) if function else None
+        names = list(accesses or ())
+        spread = next(
+            (i for i, v in enumerate(call.operands) if v.facts.element or _is_starred(v)), len(names)
+        )
+        given = [(names[i] if i < min(spread, len(names)) else None, v) for i, v in enumerate(call.operands)]
+        tensors: list[tuple[Value, Access]] = []
+        for name, value in [*given, *call.keywords.items()]:
+            access = (
+                accesses.get(name, "unknown") if accesses and name else consumers.guess_access(value, call)
+            )
+            if access and value.facts.number is None and not value.facts.strides and not value.facts.literal:
+                tensors.append((value, access))
+        consumers.launch(self, call.node, f"the Triton kernel `{kernel.text}`", tensors, call.arguments)
+        return self.new(call.node)
+
+    def _raw_kernel(self, call: Call, name: str) -> Value:
+        packed = call.keywords.get("args") or (call.arguments[2] if len(call.arguments) > 2 else None)
+        arguments = (packed.facts.items or []) if packed else []
+        accesses = self.kernels.raw_accesses(name)
+        tensors: list[tuple[Value, Access]] = []
+        for position, argument in enumerate(arguments):
+            value = argument.facts.pointer_to or argument
+            access = (
+                accesses[position] if len(accesses) == len(arguments) else consumers.guess_access(value, call)
+            )
+            if access and value.facts.number is None and not value.facts.strides:
+                if not argument.facts.pointer_to:  # only CuPy's arrays can be passed as they are
+                    for view in upstream(value):
+                        view.facts.library = "cupy"
+                tensors.append((value, access))
+        consumers.launch(self, call.node, f"the RawKernel `{name or call.name}`", tensors, arguments)
+        return self.new(call.node)
+
+
+def _is_raw_launch(call: Call) -> bool:
+    """`kernel((blocks,), (threads,), (x, y))`."""
+    given = call.operands[call.method :]
+    return len(given) == 3 and all(value.node.kind == "Tuple" for value in given)
+
+
+def _is_starred(value: Value) -> bool:
+    return value.node.parent is not None and value.node.parent.text.startswith("*")

@@ -1,0 +1,157 @@
+"""What the front ends share above `flow`: walking functions, and calls to helpers and to the tables."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+
+from kernpatch import Document, Finding, Function
+from kernpatch_codemods.insert_contiguous import consumers, producers
+from kernpatch_codemods.insert_contiguous.builder import Call, flatten, members
+from kernpatch_codemods.insert_contiguous.flow import Flow
+from kernpatch_codemods.insert_contiguous.graph import Frame, Value
+from kernpatch_codemods.insert_contiguous.settings import Settings
+from kernpatch_codemods.insert_contiguous.tables import Library, lookup
+
+DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
+CALLS = 200  # followed from one function
+
+
+class Walker(Flow):
+    """Runs a function on symbolic values. A front end adds its language."""
+
+    def __init__(self, document: Document, settings: Settings) -> None:
+        super().__init__()
+        self.document = document
+        self.settings = settings
+        self.findings: list[Finding] = []
+        self.too_deep: list[Function] = []
+        self._followed: set[Function] = set()
+        # Helpers that make no view and write nothing, with the depth of calls to which their shapes are worth a walk.
+        self._plain: dict[Function, int] = {}
+        self._described = {method: settings.library(method) for method in (False, True)}
+        self._calls = 0
+
+    @abstractmethod
+    def run(self) -> None:
+        """Walks the document's functions."""
+
+    @abstractmethod
+    def enter(self, function: Function, call: Call | None) -> None:
+        """Binds the parameters: to the operands of `call`, or to what their declarations tell."""
+
+    def is_private(self, function: Function) -> bool:
+        """Whether all its callers are in this file."""
+        return False
+
+    def is_meant_to_fail(self, call: Call) -> bool:
+        """Whether the code tests for this call's error, or recovers from it."""
+        return False
+
+    def walk(self, functions: Iterable[Function]) -> None:
+        frames = []
+        for function in functions:
+            self.frame = Frame(function)
+            frames.append(self.frame)
+            self._calls = 0
+            self.reset()
+            try:
+                self.escape(self._run(function, None))
+            except RecursionError:
+                self.too_deep.append(function)
+                frames[-1].discarded = True
+        for frame in frames:
+            frame.discarded |= frame.function in self._followed and self.is_private(frame.function)
+
+    def _run(self, function: Function, call: Call | None) -> Value:
+        def body() -> Value:
+            self.enter(function, call)
+            return self.evaluate(function.body)
+
+        return self.returning(function.body, body)
+
+    def follow(self, function: Function, call: Call) -> Value | None:
+        """The result of a helper in this file, walked with the caller's values."""
+        chain = [frame.function for frame in self.frame.chain()]
+        carries = any(map(self.graph.of_interest, flatten([*call.operands, *call.keywords.values()])))
+        if function in chain or len(chain) > DEPTH * (1 + carries) or self._calls >= CALLS:
+            return None
+        if function.body.damaged or (not carries and len(chain) > self._plain.get(function, DEPTH)):
+            return None
+        writes = self.graph.write_count
+        self._calls += 1
+        self._followed.add(function)
+        caller, self.frame = self.frame, Frame(function, self.frame)
+        result = self._run(function, call)
+        self.frame = caller
+        results = flatten([result])
+        shared = (
+            {place for value in results for place in value.storage}
+            if self.library.name != "candle"
+            else set()
+        )
+        aliases = any(shared & value.storage for value in flatten(call.operands))
+        if not (
+            carries
+            or aliases
+            or writes != self.graph.write_count
+            or any(map(self.graph.of_interest, results))
+        ):
+            self._plain[function] = int(any(value.facts.library for value in results))
+        value = self.alias(call.node, result)
+        value.made = True
+        return value
+
+    def recipe_call(self, call: Call) -> Value | None:
+        """The result of a function that the recipe describes, or None if it names no such function."""
+        described = self._described[call.method]
+        if not any(
+            lookup(t, call.path) for t in (described.producers, described.consumers, described.writers)
+        ):
+            return None
+        self.consume(call, described)
+        if call.method and len(call.operands) > 1 and call.operands[0].facts.type:
+            call = Call(call.node, call.name, call.path, call.operands[1:])  # a layer works on its argument
+        result = self.produce(call, described) or self.new(call.node)
+        result.facts.library = self.library.name if result.facts.library else None
+        return result
+
+    def library_call(self, call: Call, library: Library) -> Value | None:
+        """The result of a call that `library` knows, or None."""
+        before = len(self.graph.needs)
+        known = self.consume(call, library)
+        if call.method and call.operands[0].facts.type:  # a layer works on its arguments
+            call = Call(call.node, call.name, call.path, call.operands[1:])
+        result = self.produce(call, library)
+        for need in self.graph.needs[before:]:
+            need.result = result if result and result.storage & need.value.storage else None
+        return result or (self.new(call.node) if known else None)
+
+    def consume(self, call: Call, library: Library) -> bool:
+        wants, writes = lookup(library.consumers, call.path), lookup(library.writers, call.path)
+        written = [value for operand in writes or () for value in consumers.operands(call, operand)]
+        for need in consumers.needs(
+            self, call, {} if not wants or self.is_meant_to_fail(call) else wants, written
+        ):
+            if not need.value.fallible and need.value.facts.library != "other":
+                self.graph.need(need)
+        for value in written:
+            self.graph.write(value, call.node)
+        return bool(wants or writes)
+
+    def produce(self, call: Call, library: Library) -> Value | None:
+        kind = lookup(library.producers, call.path)
+        if kind is None or not (call.operands or kind in ("strided", "contiguous", "allocate")):
+            return None
+        result = producers.KINDS[kind](self, call)
+        if result is None or kind in producers.QUERIES:
+            return result
+        for tensor in members(result) or [result]:
+            tensor.facts.library, tensor.label, result.made = library.name, f"`{call.name}`", tensor is result
+        if kind in producers.VIEWS and call.method:
+            call.operands[0].chained = True
+        return result
+
+    def hand_over(self, call: Call) -> None:
+        """An unknown function may write through the tensors that it gets."""
+        if self.library.name != "candle":
+            for value in flatten(call.arguments):
+                self.graph.write(value, call.node, surely=False)

@@ -1,0 +1,197 @@
+"""Finding the variables that carry a value from one iteration of a loop to the next."""
+
+from collections import defaultdict
+from itertools import chain
+
+from kernpatch import Node, Project
+from kernpatch.analysis.control import head_of, loop_tests, loops
+from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.expressions import bare, callee, indices, operator
+from kernpatch.analysis.scopes import LOOPS, Scopes
+from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import Solver
+from kernpatch_codemods.widen_accumulators.calls import updated_by_callee
+from kernpatch_codemods.widen_accumulators.counters import counts, outlives
+from kernpatch_codemods.widen_accumulators.flow import Flow, Step
+
+_ALWAYS_RUN = (
+    *("assignment_expression", "comma_expression", "parenthesized_expression"),
+    *("expression_statement", "compound_statement", "else_clause"),
+)
+_LEAVES = ("continue_statement", "break_statement", "return_statement")
+
+
+class Carried:
+    def __init__(self, flow: Flow, project: Project) -> None:
+        self.flow, self.project = flow, project
+        self.scopes = flow.scopes
+        self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
+        self.counters: dict[Variable, list[Node]] = {}  # each with the loops that it steers
+        self._inductions: dict[tuple[Variable, Node], bool] = {}
+        by_loop: dict[Node, list[Step]] = defaultdict(list)
+        for step in flow.steps:
+            for loop in self._loops(step.definition.node):
+                by_loop[loop].append(step)
+        for loop, steps in by_loop.items():
+            self._search(loop, steps)
+        for variable in self.scopes.variables:
+            if flow.home(variable) is variable and variable not in self.accumulators:
+                self._search_calls(variable)
+        for counter, steered in self.counters.items():
+            # One that also sums in a separate loop stays listed, so that it is refused and not passed over.
+            other = self.accumulators.get(counter)
+            if other and any(loop.contains(other) or other.contains(loop) for loop in steered):
+                del self.accumulators[counter]
+
+    def _loops(self, node: Node) -> list[Node]:
+        """The loops around `node`, and the lambdas around it that run more than once."""
+        lambdas = [a for a in node.ancestors() if a.kind == "lambda_expression" and self._repeats(a)]
+        return [loop for loop in loops(self.project, node) if not _runs_once(loop)] + lambdas
+
+    def _repeats(self, function: Node) -> bool:
+        name = function.parent.field("declarator") if function.parent else None
+        variable = self.scopes.variable(name) if name else None
+        mentions = [use.node for use in variable.uses] if variable else [function]
+        return len(mentions) > 1 or any(m.role != "function" or loops(self.project, m) for m in mentions)
+
+    def _search(self, loop: Node, steps: list[Step]) -> None:
+        feeds: dict[Variable, list[Variable]] = defaultdict(list)
+        readers: dict[Variable, list[tuple[Use, Step]]] = defaultdict(list)
+        writers: dict[Variable, list[Step]] = defaultdict(list)
+        places: dict[tuple[Variable, str], list[Step]] = defaultdict(list)
+        for step in steps:
+            writers[step.target].append(step)
+            if step.definition.use:
+                places[step.target, step.definition.use.place.text].append(step)
+            for read in step.reads:
+                if source := self.flow.home(read.variable):
+                    feeds[source].append(step.target)
+                    readers[source].append((read, step))
+        tests, flows = loop_tests(self.project, loop), Solver[Variable](feeds.__getitem__)
+        for variable, own in writers.items():
+            if not outlives(variable, loop):
+                continue
+            if counts(variable, loop, tests, own, self.scopes):
+                self.counters.setdefault(variable, []).append(loop)
+            elif variable not in self.accumulators:
+                copies = all(map(_is_copy, own))
+                if any(
+                    not (copies and _is_copy(step))
+                    and flows.in_one_cycle(variable, step.target)
+                    and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
+                    for read, step in readers[variable]
+                ):
+                    self.accumulators[variable] = loop
+
+    def _reads_earlier_value(self, read: Use, loop: Node, same_place: list[Step], own: list[Step]) -> bool:
+        """Whether `read` can see what an earlier iteration wrote."""
+        if same_place and self._varies(read, loop):
+            return False  # `v[i] *= scale`
+        return not any(_overwrites(write, read, loop, self.scopes) for write in chain(same_place, own))
+
+    def _search_calls(self, variable: Variable) -> None:
+        for use in variable.uses:
+            loop = next((loop for loop in self._loops(use.node) if outlives(variable, loop)), None)
+            if loop and not self._varies(use, loop) and updated_by_callee(use, self.flow.types):
+                self.accumulators[variable] = loop
+                return
+
+    def _varies(self, use: Use, loop: Node) -> bool:
+        """Whether the subscripts name a new element in every iteration."""
+        stack = [index for node in use.place.find("subscript_expression") for index in indices(node)]
+        if use.variable in self.flow.views and use.variable.value and loop.contains(use.variable.node):
+            stack.append(use.variable.value)
+        head, update = head_of(self.project, loop), loop.field("update") if loop.kind in LOOPS else None
+        stepwise = update is None or "+=" not in update.text
+        seen = set()
+        while stack:
+            node = stack.pop()
+            repeats = operator(node) in (("%", "&", "/", ">>") if stepwise else ("%", "&"))
+            if repeats or node.kind == "subscript_expression" or _picks(node):
+                continue
+            if node.kind == "identifier" and head and node.text in head.indices[:1]:
+                return True
+            variable = self.scopes.variable(node)
+            if variable and variable not in seen:
+                seen.add(variable)
+                if self._is_induction(variable, loop):
+                    return True
+                if variable.value and loop.contains(variable.node):
+                    stack.append(variable.value)
+            stack += node.children
+        return False
+
+    def _is_induction(self, variable: Variable, loop: Node) -> bool:
+        if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
+            return True
+        if (variable, loop) not in self._inductions:
+            uses = self.scopes.uses_of(variable, loop) if outlives(variable, loop) else []
+            changes = [a for u in uses if (a := u.assignment) and loops(self.project, a)[:1] == [loop]]
+            wraps = any(operator(change) == "=" and change.children[-1].text == "0" for change in changes)
+            self._inductions[variable, loop] = bool(changes) and not wraps
+        return self._inductions[variable, loop]
+
+
+def _picks(index: Node) -> bool:
+    """Whether an index sorts iterations into a few bins."""
+    chooses = index.kind == "conditional_expression" or operator(index) in COMPARISONS
+    return chooses or callee(index) in ("min", "max", "clamp")
+
+
+def _runs_once(loop: Node) -> bool:
+    condition = loop.field("condition") if loop.kind == "do_statement" else None
+    return condition is not None and bare(condition).text in ("0", "false")
+
+
+def _is_copy(step: Step) -> bool:
+    """Whether a value is only moved about, as in a sliding window."""
+    value = step.definition.value
+    if step.definition.operator != "=" or len(step.reads) > 1 or value is None:
+        return False
+    place = bare(value).kind in ("identifier", "subscript_expression", "field_expression")
+    return place and all(value.contains(read.node) for read in step.reads)
+
+
+def _overwrites(write: Step, read: Use, loop: Node, scopes: Scopes) -> bool:
+    """Whether `write` comes before `read` in every iteration of `loop`, so that nothing older is read."""
+    target = write.definition.use
+    if target is None or write.definition.operator != "=" or write.definition.node.end > read.node.start:
+        return False
+    if target.place.text != read.place.text and (target.depth or target.member):
+        subscripts = [i for node in target.place.find("subscript_expression") for i in indices(node)]
+        if all(index.kind == "number_literal" for index in subscripts):
+            return False
+    node = write.definition.node
+    while (parent := node.parent) is not None and parent is not loop:
+        if parent.contains(read.node):
+            return parent.kind != "if_statement"
+        fills = parent.kind in LOOPS and (target.depth > 0 or node.role == "initializer")
+        if parent.kind == "if_statement":
+            if not _assigns(parent, target, scopes):
+                return False
+        elif not fills and parent.kind not in _ALWAYS_RUN:
+            return False
+        node = parent
+    return loop.kind == "compound_statement"  # the body of a macro's loop holds both
+
+
+def _assigns(statement: Node, target: Use, scopes: Scopes) -> bool:
+    """Whether every path through an `if` chain assigns to the variable, or leaves the iteration."""
+    arm: Node | None = statement
+    while arm is not None and arm.kind == "if_statement":
+        taken, other = arm.field("consequence"), arm.field("alternative")
+        if taken is None or not _arm_assigns(taken, target, scopes):
+            return False
+        arm = other.children[0] if other and other.children else None
+    return arm is not None and _arm_assigns(arm, target, scopes)
+
+
+def _arm_assigns(arm: Node, target: Use, scopes: Scopes) -> bool:
+    return any(
+        part.kind in _LEAVES
+        or (
+            any(use.access == "write" for use in scopes.uses_of(target.variable, part))
+            and (part.kind != "if_statement" or _assigns(part, target, scopes))
+        )
+        for part in (arm.children if arm.kind == "compound_statement" else [arm])
+    )

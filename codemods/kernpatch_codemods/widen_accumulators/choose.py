@@ -1,0 +1,164 @@
+"""Which variables of a function are widened, and which are left and why."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernpatch import Node, Project
+from kernpatch.analysis.control import loops
+from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
+from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.expressions import bare, operator
+from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import reachable
+from kernpatch_codemods.widen_accumulators.calls import Passing
+from kernpatch_codemods.widen_accumulators.carried import Carried
+from kernpatch_codemods.widen_accumulators.flow import Flow, is_shared
+from kernpatch_codemods.widen_accumulators.guards import Guards
+from kernpatch_codemods.widen_accumulators.helpers import Helper, Helpers, is_shuffle
+from kernpatch_codemods.widen_accumulators.reduction import Reduction
+from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
+from kernpatch_codemods.widen_accumulators.targets import Widening, is_container, is_floating, is_half, target
+
+_REPEATER = {"lambda_expression": "calls of the lambda"}
+STAYS_SHARED = "it is in shared memory; `shared: true` widens that too"
+STAYS_DYNAMIC = "it is `extern __shared__`, which the launch sizes; `shared: true` changes both"
+
+
+@dataclass(frozen=True)
+class Settings:
+    to: CType | None
+    variables: tuple[str, ...]
+    shared: bool
+    named: bool  # the recipe names this function, so host code counts
+
+
+class Choice:
+    def __init__(self, flow: Flow, project: Project, settings: Settings) -> None:
+        self.flow, self.types, self.project, self.settings = flow, flow.types, project, settings
+        self.guards = Guards(flow, project)
+        self.reduction = Reduction(flow, project) if settings.shared else None
+        self.refused: dict[Variable, str] = {}
+        self.chosen: dict[Variable, Widening] = {}
+        self.helpers: dict[Node, Passing] = {}
+        self.addresses: set[Use] = set()
+        carried = Carried(flow, project)
+        self._counters = carried.counters
+        self.seeds = self._seeds(carried)
+        self._targets = {seed: target(seed, flow, settings.to) for seed in self.seeds}
+        self.wide = [seed for seed, to in self._targets.items() if to is None]
+        while obstacles := self._attempt():
+            self.refused |= obstacles
+
+    @cached_property
+    def helper_calls(self) -> dict[Node, Helper]:
+        return self.project.index(Helpers).in_function(self.types)
+
+    def present(self) -> list[Variable]:
+        """The variables that a run would have widened, and that are wide."""
+        between = {} if self.settings.variables else self._between(self.wide, self.wide)
+        bits = {v: self.types.of_variable(v).element.bits for v in (*self.wide, *between)}
+        also = [v for v, source in between.items() if bits[v] >= bits[source] and not v.is_parameter]
+        return [v for v in dict.fromkeys((*self.wide, *also)) if self.settings.shared or not is_shared(v)]
+
+    def _seeds(self, carried: Carried) -> dict[Variable, str]:
+        seeds = {
+            variable: f"it accumulates over {_REPEATER.get(loop.kind, 'the loop')} on line {loop.line}"
+            for variable, loop in carried.accumulators.items()
+        }
+        if self.reduction:
+            seeds = self.reduction.seeds(carried.accumulators) | seeds
+        if names := self.settings.variables:
+            named = [v for v in self.types.scopes.variables if v.name in names and self.flow.home(v) is v]
+            seeds = {variable: seeds.get(variable, "the recipe names it") for variable in named}
+        return {v: why for v, why in seeds.items() if is_floating(v, self.flow) and self._concerns(v)}
+
+    def _concerns(self, variable: Variable) -> bool:
+        if not self.settings.named and not variable.node.document.on_device(variable.node.start):
+            return False
+        if variable.is_parameter and (is_container(variable) or any(use.member for use in variable.uses)):
+            return False
+        if variable.is_parameter and not (self.settings.named or self.settings.variables):
+            # The callers of a shuffle helper say that it narrows their values.
+            values = (step.definition.value for step in self.flow.steps_of[variable])
+            calls = (call for value in values if value for call in value.find("call_expression"))
+            return not any(is_shuffle(call, self.types) for call in calls)
+        return True
+
+    def _attempt(self) -> dict[Variable, str]:
+        """Choose from what is not refused. Returns what stands in the way of that choice."""
+        self.chosen = {}
+        for seed, to in self._targets.items():
+            if to is not None and seed not in self.refused:
+                old = self.types.of_variable(seed).element
+                marked = to == FLOAT and self.settings.to is None
+                self.chosen[seed] = Widening(seed, old, to, self.seeds[seed], marked)
+        if obstacles := {v: reason for v in self.chosen if (reason := self._by_kind(v))}:
+            return obstacles
+        if not self.settings.variables:
+            self._add_feedback()
+        obstacles = {}
+        if self.reduction:
+            obstacles = self.reduction.complete(self.chosen)
+            self.helpers, self.addresses = self.reduction.helpers, self.reduction.addresses
+        for variable in self.chosen:
+            if reason := self.guards.obstacle(variable, self.addresses):
+                obstacles.setdefault(variable, reason)
+        if self.chosen and not obstacles:
+            obstacles = Rewrite(self.flow, self.chosen, self.helpers, self.addresses).obstacles
+        views = self.flow.views
+        found = {
+            views.get(v, v): f"through `{v.name}`, {why}" if v in views else why
+            for v, why in obstacles.items()
+        }
+        # An accumulator that stays takes along the locals that were chosen for its sake.
+        return {variable: why for variable, why in found.items() if variable in self.seeds} or found
+
+    def _by_kind(self, variable: Variable) -> str | None:
+        if variable in self._counters:
+            return "it counts a loop"
+        if variable.is_parameter:
+            return "it is a parameter, and signatures stay as they are"
+        if variable in self.flow.carved:
+            return (
+                "it is carved out of shared bytes, whose layout is not known"
+                if self.settings.shared
+                else STAYS_SHARED
+            )
+        if is_shared(variable) and not self.settings.shared:
+            return STAYS_DYNAMIC if "extern" in variable.specifiers else STAYS_SHARED
+        return None
+
+    def _between(self, sources: list[Variable], ends: list[Variable]) -> dict[Variable, Variable]:
+        """The variables computed from `sources` that feed one of `ends`, each with its source."""
+        also = self.reduction.results() if self.reduction else []
+        feeding = reachable([*ends, *also], self.flow.fed_by)
+        widest = sorted(sources, key=lambda v: getattr(self.chosen.get(v), "to", None) != DOUBLE)
+        found: dict[Variable, Variable] = {}
+        for variable, source in reachable(widest, self.flow.feeds).items():
+            if variable not in self.seeds and (
+                variable in feeding or self._is_compared_copy(variable, source)
+            ):
+                found[variable] = source
+        return found
+
+    def _add_feedback(self) -> None:
+        seeds = list(self.chosen)
+        for variable, source in self._between(seeds, [*seeds, *self.wide]).items():
+            old, to = self.types.of_variable(variable).element, self.chosen[source].to
+            if old.kind == "generic" and not is_half(old):
+                to = DOUBLE
+            skipped = variable in self.refused or self._by_kind(variable) or old.kind in ("record", "unknown")
+            if not skipped and old.bits < to.bits and is_floating(variable, self.flow):
+                why = f"it is computed from `{source.name}` and feeds back"
+                self.chosen[variable] = Widening(variable, old, to, why)
+
+    def _is_compared_copy(self, variable: Variable, source: Variable) -> bool:
+        """`last` in `last = x; ...; while (x != last)`: as a float it would never be equal again."""
+        scopes = self.types.scopes
+        values = (step.definition.value for step in self.flow.steps_of[variable])
+        if not any(value and scopes.variable(bare(value)) is source for value in values):
+            return False
+        tests = (a for use in variable.uses for a in use.node.ancestors() if operator(a) in COMPARISONS)
+        return any(
+            use.variable is source for t in tests if loops(self.project, t) for use in scopes.uses_in(t)
+        )

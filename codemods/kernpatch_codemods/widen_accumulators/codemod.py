@@ -1,0 +1,147 @@
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+import kernpatch
+from kernpatch import Codemod, Context, Document, Example, Function, Outcome
+
+_REPEATS = ("for", "while", "[&", "[=")
+# These two spare the parsing of host code, so they must match whatever `on_device` accepts.
+_DEVICE_MARK = re.compile(rb"__global__|__device__|GLOBAL|KERNEL|DEVICE|HD|INLINE")
+_MARKED_LAMBDA = re.compile(r"\]\s*+(?:[(<][^;{}]*?\)\s*+)?[\w#]")
+_KERNEL = """\
+__global__ void log_sum_exp(const float* x, float* out, int n) {
+  %s peak = -INFINITY, sum = %s;
+  for (int i = 0; i < n; ++i) {
+    %s next = x[i] > peak ? x[i] : peak;
+    sum = sum * %s(peak - next) + %s(x[i] - next);
+    peak = next;
+  }
+  *out = peak + %s(sum);
+}
+"""
+_HALF = """\
+__global__ void total(const half* x, half* out, int n) {
+  %s;
+  for (int i = 0; i < n; ++i) sum += %s;
+  *out = %s;
+}
+"""
+_RUST = """\
+fn total(x: &[f32]) -> f32 {
+    let mut sum = 0.0%s;
+    for i in 0..x.len() {
+        sum += x[i]%s;
+    }
+    sum%s
+}
+"""
+
+
+class WidenAccumulators(Codemod):
+    """Give sums, products and running maxima a wider floating type.
+
+    It finds the floating variables that carry a value across loop iterations (`+=`, `a = a * r + p`, `fmaf`,
+    a running maximum; scalars and local arrays) and the locals computed from them that feed back into one.
+    Loop counters stay, and so do temporaries that feed nothing. Math calls on widened values become their
+    double forms. Where a wider value would not compile, it is cast back.
+
+    It works on device code, and on any function that the step's `function` names. In Rust it works only on
+    named functions, where `f32` sums become `f64`.
+
+    Options:
+
+    - `to`: `float` or `double`. By default half and bfloat16 go to float, and float goes to double. A
+      widened half is marked with a comment, so that a second run leaves it. A template's type always goes
+      to double.
+    - `variables`: widen exactly the variables with these names.
+    - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
+      at every launch site.
+
+    It refuses a parameter, a vector or a struct, a variable whose address or reference escapes, one that a
+    macro or inline assembly changes, and a template type that is also instantiated with an integer. It says
+    where a float-only helper narrows the value again.
+    """
+
+    name = "widen-accumulators"
+    languages = ("cuda", "rust")
+    safety = "numerics"
+    triggers = ("for", "while", "loop", "float", "double", "half", "template", "f32", "f64")
+    examples = (
+        Example(
+            note="A running maximum, a sum, and the local between them",
+            before=_KERNEL % ("float", "0.0f", "float", "expf", "expf", "logf"),
+            after=_KERNEL % ("double", "0.0", "double", "exp", "exp", "log"),
+        ),
+        Example(
+            note="Half goes to float, with its conversions",
+            before=_HALF % ("half sum = 0", "x[i]", "sum"),
+            after=_HALF
+            % ("float sum = 0 /* widened from half */", "__half2float(x[i])", "__float2half(sum)"),
+        ),
+        Example(
+            language="rust",
+            note="A named Rust function",
+            set={"function": "total"},
+            before=_RUST % ("f32", "", ""),
+            after=_RUST % ("f64", " as f64", " as f32"),
+        ),
+        Example(
+            note="A loop counter, and a temporary that feeds nothing",
+            unchanged="""\
+__global__ void ramp(float* out) {
+  for (float t = 0.0f; t < 1.0f; t += 0.25f) {
+    float y = t * t;
+    *out++ = y;
+  }
+}
+""",
+        ),
+        Example(
+            note="Its address escapes",
+            unchanged="""\
+__global__ void total(const float* x, float* out, int n) {
+  float sum = 0.0f;
+  for (int i = 0; i < n; ++i) sum += x[i];
+  store(out, &sum);
+}
+""",
+        ),
+    )
+
+    class Options(kernpatch.Options, frozen=True):
+        to: Literal["float", "double", "f64"] | None = None
+        variables: str | tuple[str, ...] = ()
+        shared: bool = False
+
+    options: Options
+
+    def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        from kernpatch.analysis.control import head_words
+        from kernpatch.analysis.ctype import DOUBLE, FLOAT
+        from kernpatch_codemods.widen_accumulators.choose import Settings
+        from kernpatch_codemods.widen_accumulators.outcomes import widen
+        from kernpatch_codemods.widen_accumulators.rust import widen_rust
+
+        to, names, named = self.options.to, self.options.variables, bool(context.functions)
+        names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
+        if document.language == "rust":
+            for function in document.functions if named and to != "float" else ():
+                if context.selects(function):
+                    yield from widen_rust(function, names, context.counting)
+            return
+        if not named and not _DEVICE_MARK.search(document.source.data, *document.span):
+            return
+        settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
+        words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
+        for function in document.functions_with(*names, *words, *head_words(document)):
+            if context.selects(function) and (named or _has_device_code(function)):
+                yield from widen(function, context, settings)
+
+
+def _has_device_code(function: Function) -> bool:
+    from kernpatch.analysis.text import body_code
+
+    if function.on_device or not _MARKED_LAMBDA.search(body_code(function)):
+        return function.on_device
+    return any(node.document.on_device(node.end - 1) for node in function.body.find("lambda_expression"))

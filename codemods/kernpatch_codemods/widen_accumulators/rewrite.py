@@ -1,0 +1,322 @@
+"""The edits that go with giving some variables of a function a wider type.
+
+A wider value travels up its expression as far as that is known to compile. There the compiler converts it,
+or it is cast back to the type that the expression had, which always compiles.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+
+from kernpatch import Node
+from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
+from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
+from kernpatch.analysis.instances import AGGREGATE_NAME
+from kernpatch.analysis.types import COMPARISONS
+from kernpatch_codemods.widen_accumulators import spelling
+from kernpatch_codemods.widen_accumulators.calls import Passing, passing
+from kernpatch_codemods.widen_accumulators.declare import can_retype, retype
+from kernpatch_codemods.widen_accumulators.flow import Flow
+from kernpatch_codemods.widen_accumulators.operands import ARITHMETIC, Operands, Wide
+from kernpatch_codemods.widen_accumulators.splice import Splice
+from kernpatch_codemods.widen_accumulators.targets import MARK, Widening
+
+_TYPE_BLIND = (
+    *("condition_clause", "expression_statement", "for_statement", "do_statement"),
+    *("comma_expression", "lambda_capture_specifier"),
+)
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A call that takes a widened value in the old type."""
+
+    call: Node
+    variable: Variable
+    computes: bool
+
+
+class Rewrite:
+    def __init__(
+        self,
+        flow: Flow,
+        chosen: Mapping[Variable, Widening],
+        helpers: Mapping[Node, Passing],
+        addresses: Container[Use],
+        *,
+        returns_wide: bool = False,
+    ) -> None:
+        """`helpers` are calls whose callee is widened too. `addresses` are uses that read no value."""
+        self.flow, self.types, self.chosen = flow, flow.types, chosen
+        self.helpers, self.returns_wide = helpers, returns_wide
+        self.splice = Splice(flow.types.function.node.document)
+        self.obstacles: dict[Variable, str] = {}
+        self.narrowings: dict[Node, Narrowing] = {}
+        self.wide: dict[Node, Wide] = {}
+        self._below: dict[Node, list[Node]] = defaultdict(list)
+        self._carried: set[Node] = set()  # all that are listed in `_below`
+        self._ways: dict[Node, Passing] = {}
+        steps = [step for variable in chosen for step in flow.steps_of[variable]]
+        self._feeding = {read for step in steps for read in step.reads}
+        for variable, widening in chosen.items():
+            for use in variable.uses:
+                wide = Wide(widening.to, widening.old != FLOAT, variable)
+                position = argument_position(use.place)
+                if use not in addresses:
+                    self._climb(use.place, use, wide)
+                elif position and position[0] in helpers:
+                    self._ways[position[0]] = helpers[position[0]]
+                    self._below.setdefault(position[0], [])
+                    self._climb(position[0], use, wide)
+        self.operands = Operands(self.types, self.splice, self.wide)
+        for root in [node for node in self.wide if node not in self._carried]:
+            self._settle(root)
+        for node in self.wide:
+            self._adapt(node)
+        for step in steps:
+            if value := step.definition.value:
+                widening = chosen[step.target]
+                foreign, assigned = widening.old != FLOAT, step.definition.operator == "="
+                self.operands.feed(value, widening.to, foreign=foreign, initial=assigned)
+        self.operands.finish()
+        self._declare()
+
+    def _declare(self) -> None:
+        changed: dict[Node, dict[Node, str]] = defaultdict(dict)
+        for variable, widening in self.chosen.items():
+            for twin in variable.twins:
+                changed[twin.declaration][twin.declarator] = widening.to.name
+                if widening.marked:
+                    self.splice.wrap(twin.declarator, "", f" {MARK}")
+        for variable in self.chosen:
+            if not all(can_retype(twin.declaration, changed[twin.declaration]) for twin in variable.twins):
+                self.obstacles[variable] = "its declaration names others too and cannot be split there"
+        for declaration, types in changed.items():
+            retype(declaration, types, self.splice)
+
+    def _above(self, node: Node) -> Node | None:
+        position = argument_position(node)
+        return position[0] if position else node.parent
+
+    def _climb(self, node: Node, use: Use, wide: Wide) -> None:
+        self.wide[node] = wide
+        while (above := self._above(node)) is not None and self._carries(above, node, use):
+            if node not in self._carried:
+                self._carried.add(node)
+                self._below[above].append(node)
+            known = self.wide.get(above)
+            if known is not None:
+                wide = Wide(
+                    max(known.to, wide.to, key=lambda t: t.bits), known.foreign or wide.foreign, known.source
+                )
+                if wide == known:
+                    return
+            self.wide[above] = wide
+            node = above
+
+    def _carries(self, above: Node, node: Node, use: Use) -> bool:
+        """Whether `above` becomes wider along with its operand `node`."""
+        wide, kind = self.wide[node], above.kind
+        if kind == "parenthesized_expression":
+            return above.role not in ("condition", "function")
+        if kind in ("binary_expression", "unary_expression"):
+            return operator(above) in ARITHMETIC and not any(map(self._is_class, above.children))
+        if kind in ("assignment_expression", "update_expression"):
+            return node is use.place and node.role != "right"
+        if kind in ("conditional_expression", "comma_expression"):
+            return node.role in ("consequence", "alternative", "right")
+        target = self.types.cast_target(above)
+        if target is not None or spelling.TO_HALF.fullmatch(callee(above)):
+            # On the way back into an accumulator, a cast to the old type would undo the widening.
+            # One to another type rounds on purpose.
+            target = target or self.types.of(above)
+            old = self.chosen[use.variable.twins[0]].old
+            undoes = target in (old, FLOAT) and target.bits < wide.to.bits
+            return undoes and use in self._feeding and not _binds(above)
+        if spelling.TO_FLOAT.fullmatch(callee(above)):
+            return True
+        position = argument_position(node)
+        if position is None:
+            return False
+        way = self._passing(*position, max(wide.to, self.wide.get(above, wide).to, key=lambda t: t.bits))
+        if way.mode == "through":
+            self._ways[above] = way
+        return way.mode == "through"
+
+    def _is_class(self, node: Node) -> bool:
+        """Whether its operators may be templates that need exactly the old type."""
+        variable = self.types.scopes.variable(bare(node))
+        written = variable.type_node.text if variable and variable.type_node else ""
+        kind = self.types.of(node).kind
+        return kind == "record" or (kind in ("generic", "unknown") and bool(AGGREGATE_NAME.search(written)))
+
+    def _passing(self, call: Node, index: int, to: CType) -> Passing:
+        helper = self.helpers.get(call)
+        return helper if helper and index in helper.peers else passing(call, index, to, self.types)
+
+    def _adapt(self, node: Node) -> None:
+        """Make the other operands of a wide expression fit."""
+        wide, kind = self.wide[node], node.kind
+        if node not in self._below:
+            return
+        if kind == "binary_expression":
+            for side in node.children:
+                self.operands.convert(side, wide.to, foreign=wide.foreign)
+        elif kind == "conditional_expression":
+            for arm in (*node.fields("consequence"), *node.fields("alternative")):
+                self.operands.feed(arm, wide.to, foreign=wide.foreign, initial=True)
+        elif node in self._ways:
+            self.operands.call(node, self._ways[node], wide.to, foreign=wide.foreign)
+        elif kind in ("call_expression", "cast_expression", "compound_literal_expression"):
+            spelling.unwrap(node, self.splice)
+
+    def _settle(self, root: Node) -> None:
+        """Decide what happens where a wide value is used."""
+        wide, parent = self.wide[root], root.parent
+        if parent is None or parent.kind in _TYPE_BLIND or root.role == "condition":
+            return
+        if parent.role == "condition" and parent.kind == "parenthesized_expression":
+            return
+        symbol = operator(parent)
+        above = self._above(root) or parent
+        if symbol in COMPARISONS and not any(map(self._is_class, parent.children)):
+            self.operands.compare(parent, wide.to, foreign=wide.foreign)
+        elif symbol in ("!", "&&", "||") or self._is_bool(root):
+            return
+        elif self.types.cast_target(above) is not None:
+            self._into_cast(root, above)
+        elif position := argument_position(root):
+            self._into_call(root, *position)
+        elif parent.kind == "assignment_expression" and root.role == "right":
+            left = parent.field("left")
+            if left not in self.wide and left is not None:
+                self._store(root, CType("record") if self._is_class(left) else self.types.of(left))
+        elif parent.kind == "return_statement":
+            self._into_result(root, parent)
+        elif root.role in ("left", "argument") and parent.kind != "binary_expression":
+            self._refuse(root, "it is changed or addressed through an expression")
+        else:
+            self._into_declaration(root, parent)
+
+    def _is_bool(self, node: Node) -> bool:
+        way = self._ways.get(bare(node))
+        return way is not None and way.name in COMPARISONS
+
+    def _into_cast(self, root: Node, conversion: Node) -> None:
+        target = self.types.cast_target(conversion)
+        if _binds(conversion):
+            self._refuse(root, "a cast to a reference reads its bits")
+        elif target and target.kind == "record":
+            self._cast_back(root)
+
+    def _into_call(self, root: Node, call: Node, index: int) -> None:
+        wide = self.wide[root]
+        way = self._passing(call, index, wide.to)
+        if way.mode == "escapes" and self._is_place(root) and "const" not in wide.source.specifiers:
+            known = self.types.symbols.callees(call) or self.types.scopes.variable(call.children[0])
+            if self.types.symbols.macros(call.document, callee(call)):
+                self._refuse(root, f"the macro `{callee(call)}` may change it or depend on its type")
+            elif known:
+                self._refuse(root, f"a reference to it escapes to `{callee(call)}`")
+            else:
+                self._refuse(
+                    root, f"a reference to it may escape to `{callee(call)}` (not declared in the project)"
+                )
+            return
+        if way.mode != "implicit":
+            self._cast_back(root)
+        if self._narrows(call, index, way, wide.to):
+            feeds = any(use in self._feeding for use in self.types.scopes.uses_in(root))
+            self.narrowings.setdefault(call, Narrowing(call, wide.source, way.computes or feeds))
+
+    def _narrows(self, call: Node, index: int, way: Passing, to: CType) -> bool:
+        """Whether a helper, as opposed to a store or a conversion of CUDA's own, takes the old type."""
+        callees = [f for f in self.types.symbols.callees(call) if index < len(f.parameters)]
+        wanted = [self.types.of_variable(f.parameters[index]) for f in callees]
+        if way.mode == "implicit":
+            return way.computes or any(t.is_float and t.bits < to.bits for t in wanted)
+        return way.computes or bool(callees)
+
+    def _into_result(self, root: Node, statement: Node) -> None:
+        function = statement.enclosing("lambda_expression", "function_definition")
+        if function is None or function.kind == "lambda_expression":
+            self._cast_back(root)
+        elif "&" in getattr(function.field("declarator"), "text", "")[:1]:
+            self._refuse(root, "a reference to it is returned")
+        elif not self.returns_wide:
+            result = self.types.named(function.field("type"))
+            self._store(root, result) if result.kind != "unknown" else self._cast_back(root)
+
+    def _into_declaration(self, root: Node, parent: Node) -> None:
+        holder = parent
+        while holder.kind in ("initializer_list", "argument_list") and holder.parent:
+            holder = holder.parent
+        declarator = holder.field("declarator") if holder.kind in ("init_declarator", "declaration") else None
+        name = next(declarator.find("identifier"), None) if declarator else None
+        variable = self.types.scopes.variable(name) if name else None
+        if variable is None:
+            self._cast_back(root)
+            return
+        wanted, written = self.types.of_variable(variable).element, variable.type_node
+        widening = self.chosen.get(variable.twins[0])
+        if widening and (widening.to.bits >= self.wide[root].to.bits or parent.kind != "initializer_list"):
+            return
+        if written and written.kind == "placeholder_type_specifier":
+            alone = len(variable.declaration.fields("declarator")) == 1 and not variable.reference
+            if wanted == FLOAT and alone and parent is holder:
+                self.splice.replace(written, "float")
+            else:
+                self._cast_back(root)
+        elif parent.kind == "initializer_list" and wanted != DOUBLE:
+            self._cast_back(root)  # braces do not narrow
+        elif parent.kind == "argument_list" and self._is_place(root) and _may_bind(wanted):
+            self._refuse(root, f"a reference to it may escape to the constructor of `{variable.name}`")
+        else:
+            self._store(root, wanted)
+
+    def _store(self, root: Node, wanted: CType) -> None:
+        wide = self.wide[root]
+        if wanted.is_builtin or (not wide.foreign and wanted.kind != "record"):
+            return
+        if wanted.kind in ("float", "generic") and wanted.name and not wanted.depth:
+            if not self.types.of(root).is_builtin:
+                self.operands.later(root, wide.to, wanted)
+        else:
+            self._cast_back(root)
+
+    def _cast_back(self, root: Node) -> None:
+        """Give `root` its old type: as a whole if that is known, else through its operands."""
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            old, wide = self.types.of(node), self.wide[node]
+            if old.is_builtin and old.is_float and old.bits >= wide.to.bits:
+                continue
+            if node not in self._below or (old.kind in ("float", "generic") and old.name and not old.depth):
+                self.operands.later(node, wide.to, old)
+            elif node.kind in ("assignment_expression", "update_expression"):
+                self._refuse(node, "the type of an expression with it could not be resolved")
+            else:
+                del self.wide[node]
+                stack += self._below.pop(node)
+
+    def _is_place(self, node: Node) -> bool:
+        node = bare(node)
+        if node.kind == "conditional_expression":
+            arms = (*node.fields("consequence"), *node.fields("alternative"))
+            return all(self._is_place(arm) for arm in arms)
+        return node.kind in ("identifier", "subscript_expression", "pointer_expression")
+
+    def _refuse(self, node: Node, reason: str) -> None:
+        self.obstacles.setdefault(self.wide[node].source, f"{reason} on line {node.line}")
+
+
+def _may_bind(constructed: CType) -> bool:
+    return constructed.kind in ("record", "unknown") and not lane_of(constructed)
+
+
+def _binds(conversion: Node) -> bool:
+    """Whether a cast is to a reference."""
+    written = conversion.field("type") or named_cast(conversion)
+    return written is not None and "&" in written.text

@@ -1,0 +1,175 @@
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from kernpatch import (
+    CannotEdit,
+    Codemod,
+    Context,
+    Document,
+    Edit,
+    Example,
+    Fix,
+    Function,
+    Outcome,
+    Present,
+    Project,
+    add_import,
+)
+from kernpatch.analysis.calls import callers
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.messages import refusal
+from kernpatch.analysis.symbols import Symbols
+from kernpatch.analysis.values import Frame
+from kernpatch_codemods.widen_indices.flow import is_large
+from kernpatch_codemods.widen_indices.pointers import offsets
+from kernpatch_codemods.widen_indices.rewrite import Rewrite
+from kernpatch_codemods.widen_indices.triton import widen_program_ids
+from kernpatch_codemods.widen_indices.uses import Stuck
+
+_STDINT = re.compile(
+    rb'int64_t\b|include\s*[<"](stdint\.h|cstdint|c?inttypes|(torch|ATen|c10|cutlass|cute)/)'
+)
+_INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
+_LOADS_NVRTC = re.compile(rb"(?i)nvrtc|compile_ptx|RawModule|RawKernel")
+_TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
+_TRITON += "    tl.store(y + row * stride, 0.0)\n"
+
+
+class WidenIndices(Codemod):
+    """Compute offsets into global memory in 64 bits, so that large buffers do not overflow them.
+
+    It finds each product of a block or thread index with a size or stride that can reach 2^31 and that ends up in
+    a subscript of, or is added to, a pointer to global memory. The product's first factor is cast, since a cast of
+    the result comes too late. The locals, device functions' parameters and results on the way become `int64_t`
+    (`size_t` if they were unsigned). Arguments of `min` and `max` get matching types, and a value is cast back where
+    a 64-bit one would not compile or would pick another overload, as in `printf`.
+
+    Offsets into shared memory and local arrays stay 32-bit, and so do products that are known to be small, such as
+    `threadIdx.x * 4`. Kernel parameters never change: a count passed as `int` still limits the kernel. Code that
+    NVRTC compiles gets `long long`, since it has no `<stdint.h>`.
+
+    Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
+    unsigned `width`, which also turns a negative `i` away.
+
+    In Triton kernels, a `tl.program_id` that is multiplied into a pointer gets `.to(tl.int64)`. Where another use
+    needs it in 32 bits, the factor is converted instead.
+
+    ## Refusals
+
+    - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
+    - A helper that is overloaded, virtual, used as a function pointer or declared apart from its definition.
+    - A Triton product that also goes into the offsets of a block pointer or descriptor, or would change a
+      variable's type in a loop or branch.
+    """
+
+    name = "widen-indices"
+    languages = ("cuda", "python")
+    triggers = ("__global__", *_INDEX_WORDS, "program_id")
+    examples = (
+        Example(
+            before="""\
+#include <stdint.h>
+__device__ float at(const float* x, int offset) { return x[offset]; }
+__global__ void first(const float* x, float* y, int cols) {
+  __shared__ float tile[256];
+  int start = blockIdx.x * cols;
+  tile[threadIdx.x] = at(x, start + threadIdx.x);
+  y[start] = tile[0];
+}
+""",
+            after="""\
+#include <stdint.h>
+__device__ float at(const float* x, int64_t offset) { return x[offset]; }
+__global__ void first(const float* x, float* y, int cols) {
+  __shared__ float tile[256];
+  int64_t start = (int64_t)blockIdx.x * cols;
+  tile[threadIdx.x] = at(x, start + threadIdx.x);
+  y[start] = tile[0];
+}
+""",
+        ),
+        Example(language="python", before=_TRITON.format(""), after=_TRITON.format(".to(tl.int64)")),
+        Example(
+            note="Shared memory, and a product that cannot be large.",
+            unchanged="__global__ void stage(const float* x, int width) {\n  extern __shared__ float tile[];\n"
+            "  tile[threadIdx.y * width] = x[threadIdx.x * 4];\n}\n",
+        ),
+    )
+
+    def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        if document.language == "python":
+            if b"program_id" in document.source.data:
+                for function in document.functions_with("program_id"):
+                    yield from widen_program_ids(function)
+            return
+        project = context.project
+        spelling = cache(lambda place, signed: _spelling(place, signed, project))
+        functions = (
+            document.functions if context.functions else document.functions_with("__global__", *_INDEX_WORDS)
+        )
+        for function in functions:
+            if function.on_device and context.selects(function) and _is_root(function, context):
+                try:
+                    yield from _widen(Frame(project, function), Rewrite(spelling, {}), project)
+                except CannotEdit as error:
+                    yield refusal(function.node, error)
+
+
+def _is_root(function: Function, context: Context) -> bool:
+    """A helper is worked on from its callers, which show what its parameters are."""
+    if function.space == "kernel" or context.functions:
+        return True
+    # With no caller in sight, only a block index shows that its pointers are not tiles of shared memory.
+    return "blockIdx" in function.body.text and not callers(
+        context.project, function.node.document, function.name
+    )
+
+
+def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
+    large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
+    while True:
+        try:
+            for inner, offset in large:
+                rewrite.need(inner, offset)
+            rewrite.finish()
+            break
+        except Stuck as stuck:
+            if stuck.subject is None or stuck.subject in rewrite.frozen:
+                yield stuck.refusal
+                return
+            rewrite = Rewrite(rewrite.spelling, rewrite.frozen | {stuck.subject: stuck.refusal})
+    yield from rewrite.frozen.values()
+    if rewrite.edits and rewrite.sites:
+        includes: list[Edit] = []
+        for document, place in rewrite.touched.items():
+            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(project, document):
+                includes += add_import(document, "#include <stdint.h>", at=place)
+        yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
+    elif large and not rewrite.frozen:
+        yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
+
+
+@remembered
+def _has_stdint(project: Project, document: Document) -> bool:
+    headers = project.index(Symbols).visible(document)
+    return any(_STDINT.search(header.source.data, *header.span) for header in headers)
+
+
+def _spelling(document: Document, signed: bool, project: Project) -> str:
+    if not signed:
+        return "size_t"
+    return (
+        "long long" if not _has_stdint(project, document) and _is_for_nvrtc(document, project) else "int64_t"
+    )
+
+
+def _is_for_nvrtc(document: Document, project: Project) -> bool:
+    """Code in a string, or a file without system headers that code which runs NVRTC names."""
+    if document.source.language != "cuda":
+        return True
+    if any(include.name.startswith("<") for include in document.includes):
+        return False
+    return any(
+        _LOADS_NVRTC.search(source.data) for source in project.sources(document.path.rpartition("/")[2])
+    )

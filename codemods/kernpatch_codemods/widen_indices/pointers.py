@@ -1,0 +1,109 @@
+"""Which expressions are offsets into global memory."""
+
+from collections.abc import Iterator
+
+from kernpatch import Function, Node, Project
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.values import Frame, Trail, Value
+from kernpatch_codemods.widen_indices.integers import fields, terms, type_of
+
+_ADDRESSING = ("subscript_expression", "binary_expression", "assignment_expression", "call_expression")
+
+
+def offsets(frame: Frame) -> Iterator[Value]:
+    """The offsets into global memory, here and in the device functions that this one calls."""
+    accesses, calls = _accesses(frame.project, frame.function)
+    yield from ((frame, offset) for pointer, offset in accesses if frame.traces(pointer, _to_global_memory))
+    for call in calls:
+        function = call.field("function")
+        receiver = function.children[:1] if function and function.kind == "field_expression" else []
+        given = (*receiver, *arguments(call))
+        trails = (source for value in given for source in ((frame, value), *_of_record(frame, value)))
+        passes = any(source is True or source[0].traces(source[1], _to_global_memory) for source in trails)
+        if passes and (inner := frame.enter(call)):
+            yield from offsets(inner)
+
+
+@remembered
+def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, Node]], list[Node]]:
+    """The function's pointers, each with an offset that is added to it, and its calls."""
+    accesses: list[tuple[Node, Node]] = []
+    calls, frame = [], Frame(project, function)
+    for node in function.body.find(*_ADDRESSING):
+        if node.kind == "call_expression":
+            calls.append(node)
+        elif node.kind == "subscript_expression":
+            accesses += [
+                (node.children[0], index) for index in indices(node) if index.kind != "number_literal"
+            ]
+        elif operator(node) in ("+", "-", "+=", "-="):
+            left, right = node.children
+            if _is_pointer(frame, left):
+                accesses.append((terms(left)[0], right))
+            elif operator(node) == "+" and _is_pointer(frame, right):
+                accesses.append((right, left))
+    return accesses, calls
+
+
+def _is_pointer(frame: Frame, node: Node) -> bool:
+    kind = frame.types.of(node)
+    if kind.depth or kind.kind != "unknown":
+        return kind.depth > 0
+    first = terms(node)[0]
+    return first.kind == "field_expression" and (
+        type_of(frame, first).depth > 0 or first.text.endswith("ptr")
+    )
+
+
+def _to_global_memory(frame: Frame, node: Node) -> Trail:
+    types = frame.types
+    if variable := types.scopes.variable(node):
+        return _of_variable(frame, variable)
+    if node.kind == "field_expression":
+        return _of_record(frame, node.children[0]) if _may_point(frame, node) else ()
+    if node.kind == "identifier":
+        variables = types.lookup(node).variables
+        return [True for v in variables if v.depth and not v.specifiers & {"__shared__", "__constant__"}]
+    parts: list[Node] = []
+    if types.cast_target(node) is not None:
+        parts = list(filter(None, [cast_operand(node)]))
+    elif node.kind == "binary_expression" and operator(node) in ("+", "-"):
+        parts = [part for part in terms(node) if not types.of(part).is_integer]
+    elif node.kind == "conditional_expression":
+        parts = [part for part in node.children if part.role != "condition"]
+    elif node.kind in ("pointer_expression", "subscript_expression", "parenthesized_expression"):
+        parts = node.children[:1]
+    return [(frame, part) for part in parts]
+
+
+def _may_point(frame: Frame, member: Node) -> bool:
+    """Not a number, and not an array that lies in its struct."""
+    kind = type_of(frame, member)
+    if not kind.depth and kind.kind != "unknown":
+        return False
+    found = fields(frame, member)
+    return not (found and all(v.dimensions and not v.pointers for v in found))
+
+
+def _of_variable(frame: Frame, variable: Variable) -> Trail:
+    kind = frame.types.of_variable(variable)
+    if kind.is_builtin or "__shared__" in variable.specifiers:
+        return ()
+    if variable.is_parameter:
+        return [given] if (given := frame.argument(variable)) else [True] if kind.depth else []
+    settings = () if variable.dimensions else frame.types.scopes.definitions(variable)
+    return [
+        (frame, d.value) for d in settings if d.value and d.operator == "=" and not (d.use and d.use.depth)
+    ]
+
+
+def _of_record(frame: Frame, record: Node) -> Trail:
+    """A struct that came in as a parameter, such as a kernel's `params`, holds pointers to global memory."""
+    variable = frame.types.scopes.variable(bare(record))
+    if variable is None or not variable.is_parameter:
+        return [(frame, record)]
+    if frame.types.of_variable(variable).is_builtin:
+        return ()
+    return _of_record(*given) if (given := frame.argument(variable)) else [True]
