@@ -1,12 +1,13 @@
 """kernpatch against ast-grep on the same rewrites: `python benchmarks/speed.py FOLDER [--rust FOLDER]`.
 
 The sources are copied to a scratch folder, so that both tools see the same files. Every run is a new process
-with no state from an earlier one. Linux only, for the memory figures.
+with an empty result cache, but for the row `again`. Linux only, for the memory figures.
 """
 
 import argparse
 import json
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +28,7 @@ REWRITES = {
     "rust": {"rare": ("$X.exp()", "$X.exp2()"), "common": ("Ok($X)", "Result::Ok($X)")},
 }
 TARGETS = {"rare": 0.4, "common": 1.0}
-ROWS = ("patterns", "catalogue", "hook", "files", "matches")
+ROWS = ("patterns", "catalogue", "again", "hook", "files", "matches", "growth")
 
 
 class Cost(NamedTuple):
@@ -42,7 +44,13 @@ class Bench:
         unwanted = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
         self.environment = {key: value for key, value in os.environ.items() if key not in unwanted}
         self.environment["PYTHONPYCACHEPREFIX"] = str(scratch / "bytecode")
+        self.environment["XDG_CACHE_HOME"] = str(scratch / "cache")
+        self.warm = False
         (scratch / "sgconfig.yml").write_text("ruleDirs: []\nlanguageGlobs: {cpp: ['*.cu', '*.cuh']}\n")
+
+    def forget(self) -> None:
+        if not self.warm:
+            shutil.rmtree(self.scratch / "cache", ignore_errors=True)
 
     def copy(self, folder: Path, language: str) -> Path:
         target = self.scratch / language
@@ -84,6 +92,7 @@ class Bench:
             sys.exit(f"{' '.join(process.args)} failed:\n{complaint[-2000:]}")
 
     def once(self, command: list[str], folder: Path) -> Cost:
+        self.forget()
         started = time.perf_counter()
         process = self.start(command, folder)
         _, status, usage = os.wait4(process.pid, 0)
@@ -94,6 +103,7 @@ class Bench:
 
     def peak(self, command: list[str], folder: Path) -> float:
         """Megabytes in all of its processes together. Sampling costs time, so this run is not timed."""
+        self.forget()
         process, peak = self.start(command, folder), 0
         while process.poll() is None:
             peak = max(peak, resident(process.pid))
@@ -108,10 +118,14 @@ class Bench:
         ours: tuple[list[str], Path],
         other: tuple[list[str], Path],
         repeats: int,
+        change: Callable[[], object] = lambda: None,
     ) -> None:
         """The medians of runs in turn. The runs for memory come first and fill the page cache."""
         peaks = self.peak(*ours), self.peak(*other)
-        runs = [(self.once(*ours), self.once(*other)) for _ in range(repeats)]
+        runs = []
+        for _ in range(repeats):
+            change()
+            runs.append((self.once(*ours), self.once(*other)))
         a, b = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in zip(*runs, strict=True))
         print(
             f"{label:<28} wall {a.wall:6.2f} / {b.wall:5.2f} s = {a.wall / b.wall:5.2f} "
@@ -164,14 +178,27 @@ def patterns(bench: Bench, language: str, folder: Path) -> bool:
     return same
 
 
-def catalogue(bench: Bench, language: str, folder: Path) -> None:
+def catalogue(bench: Bench) -> list[str]:
     from kernpatch.recipe.load import Loader
 
     recipe = bench.recipe("catalogue", [{"recipe": name} for name in Loader().names()])
-    theirs = bench.rewrite(language, "rare")[1]
-    bench.row(
-        "the whole catalogue", 4, ([KERNPATCH, "apply", "--dry-run", recipe], folder), (theirs, folder), 1
-    )
+    return [KERNPATCH, "apply", "--dry-run", recipe]
+
+
+def again(bench: Bench, folder: Path) -> None:
+    """Before each run, a line is added to another file with a kernel."""
+    files = sorted(path for path in folder.rglob("*.cu") if b"__global__" in path.read_bytes())
+    chance, ours = random.Random(0), catalogue(bench)
+
+    def change() -> None:
+        with chance.choice(files).open("a") as file:
+            file.write("\n// changed\n")
+
+    bench.once(ours, folder)
+    bench.warm = True
+    theirs = bench.rewrite("cuda", "rare")[1]
+    bench.row("again, one file changed", 1, (ours, folder), (theirs, folder), bench.repeats, change)
+    bench.warm = False
 
 
 def hook(bench: Bench, folder: Path) -> None:
@@ -181,15 +208,14 @@ def hook(bench: Bench, folder: Path) -> None:
     ours = [KERNPATCH, "check", "--hook", bench.rewrite("cuda", "rare")[0][-1], str(file)]
     imports = [sys.executable, "-c", "import typer, yaml, tree_sitter"]
     label = f"the hook on {file.stat().st_size // 1000} kB"
-    bench.row(label, 1.5, (ours, folder), (imports, folder), 3 * bench.repeats)
+    bench.row(label, 3, (ours, folder), (imports, folder), 3 * bench.repeats)
 
 
-def more_files(bench: Bench, folder: Path) -> None:
+def more_files(bench: Bench, folder: Path, label: str, target: float, ours: list[str]) -> None:
     large = bench.scratch / "large"
-    for number in range(10):
+    for number in range(0 if large.exists() else 10):
         shutil.copytree(folder, large / str(number), copy_function=shutil.copyfile)
-    ours = bench.rewrite("cuda", "common")[0]
-    bench.row("ten times the files", 11, (ours, large), (ours, folder), 1)
+    bench.row(label, target, (ours, large), (ours, folder), 1)
 
 
 def more_matches(bench: Bench) -> None:
@@ -222,11 +248,16 @@ def main() -> None:
             if "patterns" in arguments.rows:
                 same &= patterns(bench, language, folder)
             if "catalogue" in arguments.rows:
-                catalogue(bench, language, folder)
+                theirs = bench.rewrite(language, "rare")[1]
+                bench.row("the whole catalogue", 10, (catalogue(bench), folder), (theirs, folder), 1)
+            if language == "cuda" and "again" in arguments.rows:
+                again(bench, folder)
             if language == "cuda" and "hook" in arguments.rows:
                 hook(bench, folder)
             if language == "cuda" and "files" in arguments.rows:
-                more_files(bench, folder)
+                more_files(bench, folder, "ten times the files", 11, bench.rewrite("cuda", "common")[0])
+            if language == "cuda" and "growth" in arguments.rows:
+                more_files(bench, folder, "the catalogue on ten times", 12, catalogue(bench))
         if "matches" in arguments.rows:
             more_matches(bench)
     if not same:

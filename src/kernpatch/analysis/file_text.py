@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.includes import File
@@ -89,13 +88,10 @@ class Text:
         return {decode(name) for name in _BY_REFERENCE.findall(self.code)}
 
 
-_TEXTS: WeakKeyDictionary[Document, Text] = WeakKeyDictionary()
-
-
 def text_of(document: Document) -> Text:
-    """Kept as long as the document is, so it outlives any index."""
-    if (text := _TEXTS.get(document)) is None:
-        embedded = document.source.language != "cuda"
-        data = encode(document.code()) if embedded else document.source.data
-        text = _TEXTS[document] = Text(File(document.path, data, embedded))
-    return text
+    return document.once(_read)
+
+
+def _read(document: Document) -> Text:
+    embedded = document.source.language != "cuda"
+    return Text(File(document.path, encode(document.code()) if embedded else document.source.data, embedded))

@@ -125,7 +125,6 @@ class Symbols:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._units = project.index(Units)
-        self._declared: dict[tuple[Document, str], Meanings] = {}
         self._found: dict[tuple[Document, str], Meanings] = {}
 
     def lookup(self, document: Document, name: str) -> Meanings:
@@ -168,9 +167,7 @@ class Symbols:
         for document in documents:
             if word not in self._units.of(document).text.words:
                 continue
-            if (document, name) not in self._declared:
-                self._declared[document, name] = _collect(document, name)
-            for key, items in vars(self._declared[document, name]).items():
+            for key, items in vars(document.once(_collect, name)).items():
                 getattr(found, key).extend(items)
         return found
 

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct
 
@@ -14,6 +14,8 @@ from kernpatch.model.source import Language, Source, decode, encode
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.node import Span as Span
 from kernpatch.syntax.pieces import Container, Parsed
+
+T = TypeVar("T")
 
 
 class Function(Struct, frozen=True, eq=False):
@@ -129,6 +131,14 @@ class Document(ABC):
         self._described: dict[Node, Function | None] = {}
         self._around: dict[Node, Function | None] = {}
         self._last: dict[Node, Node] = {}
+        self._kept: dict[Hashable, Any] = {}
+
+    def once(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(self, *arguments)`, kept as long as this document is. It may read no other file."""
+        key = compute, *arguments
+        if key not in self._kept:
+            self._kept[key] = compute(self, *arguments)
+        return cast(T, self._kept[key])
 
     @property
     def path(self) -> str:

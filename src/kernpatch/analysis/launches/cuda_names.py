@@ -78,7 +78,8 @@ class CudaNames(Names):
         if len(spellings) == 1 and "<" in spellings[0]:
             return self._member(unit, spellings[0], name, use)
         for seen in (seen for seen in unit.visible if seen.holds(name) and not seen.embedded):
-            pattern = rb"\b" + re.escape(encode(name)) + rb"\s*(?:\[[^\]]*\]\s*)?(?:=(?!=)|[,}{])"
+            word = re.escape(encode(name))  # first, so that the search can skip ahead to it
+            pattern = rb"%s(?<!\w%s)\s*(?:\[[^\]]*\]\s*)?(?:=(?!=)|[,}{])" % (word, word)
             nodes = (seen.document.node_at(found.start()) for found in re.finditer(pattern, seen.code))
             terms = [
                 term
