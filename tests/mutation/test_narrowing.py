@@ -34,6 +34,25 @@ def test_a_narrowing_has_a_witness_and_its_reverse_passes(narrow):
     assert not judge(SOURCE.format(*narrow), SOURCE.format(*WIDE)).fails(strict=False)
 
 
+INDEX = """
+__global__ void k(float* y, long long n) {{
+  {} i = {}blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) {{ {} at = i * {}; y[at] = 1; }}
+}}
+void run(float* y, long long n) {{ k<<<(n + 255) / 256, 256>>>(y, n); }}
+"""
+
+
+@pytest.mark.parametrize(
+    ("parts", "wide", "narrow"),
+    [(("long long", "(long long)", 10), "long long", "int"), (("unsigned", "", 1), "size_t", "int")],
+)
+def test_an_index_of_the_grid_can_be_too_large_by_itself(parts, wide, narrow):
+    before, after = (INDEX.format(*parts[:2], type, parts[2]) for type in (wide, narrow))
+    assert judge(before, after).verdict in ("fault", "different")
+    assert not judge(after, before).fails(strict=False)
+
+
 @pytest.mark.parametrize(
     "body", ["long at = static_cast<long>(row) * cols;", "auto at = row * (1ll * cols);"]
 )

@@ -1,5 +1,6 @@
 """The instructions of one version that the other lacks, and the conditions around them."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -57,7 +58,12 @@ def changed_in(version: Version, flow: Flow, other: Flow, edited: Collection[Lin
         if op.form.name not in BOOKKEEPING
         if not any(it in fresh and it.spot < op.spot for name in op.reads for it in graph.sources(name))
     }
-    changed = [op for op in graph.ops if op in affected and any(line in edited for line in op.lines)]
+    # A test that one version makes more often is changed too, though its like stands elsewhere in both.
+    surplus = Counter(flow.deep.values()) - Counter(other.deep.values())
+    here = [op for op in graph.ops if any(line in edited for line in op.lines)]
+    repeated = {op for op in here if op.form.name == "setp" and flow.deep[op] in surplus} - affected
+    roots |= repeated
+    changed = [op for op in here if op in affected or op in repeated]
     if edited and all(
         op.form.name in BOOKKEEPING for op in changed
     ):  # a constant was folded into other lines

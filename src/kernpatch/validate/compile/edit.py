@@ -128,7 +128,8 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         tuple(dict.fromkeys(float(it) for floating, it in numbers if isinstance(it, float))),
         tuple(dict.fromkeys(it for floating, it in numbers if isinstance(it, int) and not floating)),
         not any(_rounds(op) or op in flow.internal for flow, op in roots),
-        all(
+        bool(roots)
+        and all(
             _rounds(op) or op in flow.internal or (op.form.name == "mov" and is_floating(op))
             for flow, op in roots
         )

@@ -8,6 +8,7 @@ from kernpatch.validate.backends.ptx.graph import Op
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.compile.flow import Flow, Inputs, bits, is_floating
 
+_ARITHMETIC = ("add", "sub", "mul", "mad", "shl", "div", "rem")
 _SCALING = 64  # a constant factor up to this is an element's size
 
 
@@ -52,7 +53,41 @@ def narrowing(
     for op in _shortening(new, changed, large):
         if names := new.inputs[op] & large - earlier_cuts:
             return Narrowing(new.line(op), "an integer is now cut to 16 bits or fewer", names)
-    return None
+    return next(_of_the_grid(old, new, changed), None)
+
+
+def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrowing]:
+    """A thread's index can pass 2^31 though no argument does, and so can a small multiple of it."""
+    short = [
+        old.inputs[op]
+        for op in old.graph.ops
+        if (bits(op) == 32 and op.form.name in _ARITHMETIC) or _truncates(op)
+    ]
+    unsigned, signed = (
+        {it for op in old.graph.ops for it in _extended(old, op, kind)} for kind in ("u32", "s32")
+    )
+    for op in changed:
+        names = new.inputs[op]
+        if "%ctaid.x" not in names or op in new.internal:
+            continue
+        if _truncates(op) and not any(names <= others for others in short):
+            yield Narrowing(new.line(op), "a 64-bit index is now cut to 32 bits", names)
+        elif _extended(new, op, "s32") & (unsigned - signed):
+            yield Narrowing(new.line(op), "an unsigned index is now a signed one of 32 bits", names)
+
+
+def _truncates(op: Op) -> bool:
+    if op.form.name == "cvt":
+        return [it[1:] for it in op.form.types] == ["32", "64"] and not is_floating(op)
+    return bits(op) == 64 and (op.form.name, op.operands[-1:]) in (("shl", (32,)), ("and", (0xFFFFFFFF,)))
+
+
+def _extended(flow: Flow, op: Op, kind: str) -> set[int]:
+    """The computed values of this type that it takes to 64 bits."""
+    if bits(op) != 64 or op.form.types[-1] != kind or is_floating(op):
+        return set()
+    sources = (it for operand in op.operands[:2] for it in flow.graph.sources(operand))
+    return {flow.straight[it] for it in sources if len(flow.inputs[it]) > 1}
 
 
 def _inputs_of(program: Program, *dtypes: str) -> Inputs:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kernpatch.validate.cases.program import Version
+from kernpatch.validate.infer.geometry import variables_in
 from kernpatch.validate.infer.probe import Point, Prober
 from kernpatch.validate.infer.space import settled
 
@@ -17,7 +18,9 @@ def first_refused(prober: Prober, start: Point, version: Version) -> Iterator[tu
         side = None if point.geometry.violations(point.values) else prober.side(point, version)
         return point, prober.programs[version].refusal(side) if side else None
 
-    for name in start.geometry.named("size") if start.geometry.exact else ():
+    shapes = (start.geometry.before, start.geometry.after)
+    launching = variables_in(*(text for it in shapes for text in (*it.grid, *it.block, it.shared)))
+    for name in (it for it in start.geometry.named("size") if start.geometry.exact and it in launching):
         low = max(int(start.values[name]), 1)
         steps = (min(low << shift, LARGEST_SIZE) for shift in range(1, 32))
         high = next((value for value in steps if refusal(name, value)[1]), None)

@@ -35,7 +35,8 @@ def variables(point: Point, inputs: Inputs, *roles: str) -> list[str]:
     names = [name for name, it in geometry.variables.items() if it.role in roles]
     launching = set(variables_in(*geometry.before.grid)) if any("ctaid" in it for it in inputs) else set()
     launching.update(variables_in(*geometry.before.block) if any("tid" in it for it in inputs) else ())
-    fed = [name for name in names if fed_by(point, name) & inputs]
+    feeding = set(variables_in(*(text for name, text in geometry.before.scalars.items() if name in inputs)))
+    fed = [name for name in names if name in feeding]
     return list(dict.fromkeys([*fed, *(name for name in names if name in launching)]))[:_MOST_VARIABLES]
 
 
@@ -143,7 +144,9 @@ def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[
         4,
         8,
         6,
+        7,
         33,
+        31,
         32,
         *(it + step for it in (*marks, threads) for step in (1, 0)),
         2 * threads + 1,
