@@ -1,5 +1,6 @@
 """One instantiation of a kernel, before and after a change."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from kernpatch.validate.cuda.ptx import same_code
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
-from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, skipped
+from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, hollowed, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.reached import ChangedLine, Reached
@@ -84,7 +85,14 @@ class Comparison:
         gone, come = edited(
             *([t for d in cut.own for t in d.tokens] if cut else [] for cut in (old_cut, new_cut))
         )
-        uncompiled = tuple(pair.skipped_in(old_cut, new_cut))
+        calls = [Counter(word for line in lines.values() for word in line) for lines in (gone, come)]
+        hidden = [
+            line
+            for found, mine, theirs in zip(cuts, calls, calls[::-1], strict=True)
+            if found
+            for line in hollowed(*found, mine - theirs)
+        ]
+        uncompiled = (*pair.skipped_in(old_cut, new_cut), *hidden * bool(old_cut and new_cut))
         reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
             return Result(reached, covers=new_cut.own if new_cut else ())

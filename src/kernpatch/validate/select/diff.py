@@ -1,7 +1,7 @@
 """What differs between two versions of a unit. Tokens are compared after preprocessing, so comments and
 layout are no change, and a changed macro shows where it is used."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -123,6 +123,17 @@ class Skipped:
             return True
         macros = {macro.name.text for declaration in cut.own for macro in unit.macros_in(declaration)}
         return not self.names.isdisjoint(macros | {name for d in cut.own for name in d.names})
+
+
+def hollowed(unit: Unit, cut: Cut, names: Container[str]) -> Iterator[Line]:
+    """The code that an `#if` takes out of those of these functions that it leaves empty.
+
+    A call of one that comes or goes changes no PTX here, but does in another build.
+    """
+    for it in cut.own:
+        if it.name in names and it.body_at is not None and words(it.tokens[it.body_at :]) == ("{", "}"):
+            rows = (row for arm in unit.preprocessed.arms.values() for row in arm if row[0].text != "#")
+            yield from (row[0].place for row in rows if holds(it, row[0].place))
 
 
 def holds(declaration: Declaration, line: Line) -> bool:
