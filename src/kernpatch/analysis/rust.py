@@ -180,9 +180,12 @@ def segments(path: str) -> list[str]:
     return [part.strip() for part in path.split("::")]
 
 
-@lru_cache(maxsize=4)
 def imports(document: Document) -> dict[str, dict[Node, str]]:
     """For each name that a `use` or a type's definition brings in, those declarations and their paths."""
+    return document.once(_imports)
+
+
+def _imports(document: Document) -> dict[str, dict[Node, str]]:
     found: dict[str, dict[Node, str]] = {}
     for node in nodes_named(document, "use", "type", "struct", "enum"):
         if node.kind == "use_declaration":

@@ -76,7 +76,6 @@ _VECTOR = re.compile(r"(u?(?:char|short|int|longlong)|float|double|(?:__)?half|(
 
 
 @lru_cache(maxsize=4096)
-@lru_cache(maxsize=4096)
 def c_base(spelling: str) -> str:
     """A C type without its qualifiers and stars."""
     return " ".join(re.sub(r"\*|\[[^\]]*\]", " ", _QUALIFIERS.sub(" ", spelling)).split())

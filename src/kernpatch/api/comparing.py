@@ -48,7 +48,7 @@ def validate_change(
         raise KernpatchError("give --against or --patch, not both")
     repository, earlier = Repository.of(root), str(against or "HEAD")
     specs = load_specs(Path(spec)) if spec is not None else []
-    in_specs = [each.entry.file for each in specs if each.entry.file]
+    in_specs = [each.entry.file for each in specs]
     before, after, changed, unjudged, outside = _versions(
         repository, paths, earlier if patch is None else Path(patch), in_specs
     )
@@ -70,7 +70,9 @@ def validate_change(
     return report
 
 
-def _versions(repository: Repository, paths: Paths, other: str | Path, in_specs: Sequence[str]) -> _Versions:
+def _versions(
+    repository: Repository, paths: Paths, other: str | Path, in_specs: Sequence[str | None]
+) -> _Versions:
     """`other` names the earlier version, or is the path of a patch that makes the later one."""
     from kernpatch.workspace.git import unknown_to_git
     from kernpatch.workspace.patchfile import apply_patch

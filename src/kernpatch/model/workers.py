@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, as_completed
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from kernpatch.model.errors import KernpatchError
@@ -46,7 +46,7 @@ def in_processes(
 def in_threads(
     job: Callable[[int], T],
     indices: Iterable[int],
-    interrupting: Callable[[], AbstractContextManager[object]] = nullcontext,
+    interrupting: Callable[[], AbstractContextManager[object]],
 ) -> Iterator[tuple[int, T]]:
     """Likewise. No thread can be killed, so on Ctrl-C `interrupting` has to make the jobs end."""
     from concurrent.futures import ThreadPoolExecutor

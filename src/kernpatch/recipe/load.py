@@ -251,7 +251,5 @@ def _pattern(keys: PatternStep, node: Yaml, scope: Scope, name: str) -> Recipe:
             "this step does nothing: add `replace`, `insert_before`, `insert_after`, `message` or `expect`",
         )
     names = frozenset((*scope.names, name))
-    step = Step(
-        name, codemod, names, scope.functions, scope.globs, asserts, bool(keys.once), literal=True, keys=keys
-    )
+    step = Step(name, codemod, names, scope.functions, scope.globs, asserts, bool(keys.once), keys)
     return Recipe(name, steps=[step])

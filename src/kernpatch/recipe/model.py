@@ -81,8 +81,12 @@ class Step(Struct, frozen=True, eq=False):
     globs: tuple[Globs, ...] = ()  # its own and those of the recipes around it
     asserts: bool = False  # it only counts matches
     once: bool = False  # it is known to change its own result again
-    literal: bool = False  # it spells out its wanted form, so that can be counted exactly
     keys: PatternKeys | None = None  # what a pattern or text step says
+
+    @property
+    def literal(self) -> bool:
+        """Whether it spells out its wanted form, so that can be counted exactly."""
+        return self.keys is not None
 
     def covers(self, path: str) -> bool:
         return all(globs.covers(path) for globs in self.globs)

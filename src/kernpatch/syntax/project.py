@@ -22,7 +22,7 @@ class Search(NamedTuple):
     matching: bytes = b""  # a regular expression that they must hold too
 
     def finds(self, data: bytes) -> bool:
-        return self.word in data and not (self.matching and re.search(self.matching, data) is None)
+        return self.word in data and (not self.matching or re.search(self.matching, data) is not None)
 
 
 class Reads(Struct):

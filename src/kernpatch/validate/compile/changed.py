@@ -1,7 +1,7 @@
 """The instructions of one version that the other lacks, and the conditions around them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from kernpatch.validate.backends.protocol import Line
@@ -13,8 +13,6 @@ from kernpatch.validate.compile.flow import (
     is_floating,
     unmatched,
 )
-
-Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed statements, with their words
 
 BOOKKEEPING = ("ret", "bra", "cvta")
 

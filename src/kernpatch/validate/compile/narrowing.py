@@ -79,6 +79,11 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
 def _truncates(op: Op) -> bool:
     if op.form.name == "cvt":
         return [it[1:] for it in op.form.types] == ["32", "64"] and not is_floating(op)
+    return _drops_upper_half(op)
+
+
+def _drops_upper_half(op: Op) -> bool:
+    """Within a 64-bit register."""
     return bits(op) == 64 and (op.form.name, op.operands[-1:]) in (("shl", (32,)), ("and", (0xFFFFFFFF,)))
 
 
@@ -135,7 +140,7 @@ def _cuts(flow: Flow, ops: Iterable[Op], long: Inputs) -> Iterator[tuple[Op, Inp
                 and any(bits(it) == 64 for it in sources)
                 and any(it[1:] != "64" for it in op.form.types)
             )
-            or (bits(op) == 64 and (name, op.operands[-1:]) in (("shl", (32,)), ("and", (0xFFFFFFFF,))))
+            or _drops_upper_half(op)
             or (name == "setp" and any(len(graph.sources(it.operands[0])) > 1 for it in extended))
         ):
             yield op, names

@@ -52,9 +52,8 @@ def _result(row: Row, observations: Sequence[Observation]) -> KernelResult:
     observed, head = row.observed, row.head
     verdict, deciding = decide(observations)
     cases = [_case(case, observations) for case in observed.cases]
-    like = (
-        (verdict, "identical") if verdict == "equivalent" else (verdict,)
-    )  # the largest gives the best times
+    # Of the cases that only rounding tells apart, the largest gives the best times.
+    like = (verdict, "identical") if verdict == "equivalent" else (verdict,)
     alike = [case for case in cases if case.verdict in like] or cases
     named = next(
         (case for case in cases if case.name == deciding.case and verdict in (*FAILING, "fixed")), None

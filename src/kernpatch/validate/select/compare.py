@@ -85,14 +85,10 @@ class Comparison:
         gone, come = edited(
             *([t for d in cut.own for t in d.tokens] if cut else [] for cut in (old_cut, new_cut))
         )
-        calls = [Counter(word for line in lines.values() for word in line) for lines in (gone, come)]
-        hidden = [
-            line
-            for found, mine, theirs in zip(cuts, calls, calls[::-1], strict=True)
-            if found
-            for line in hollowed(*found, mine - theirs)
-        ]
-        uncompiled = (*pair.skipped_in(old_cut, new_cut), *hidden * bool(old_cut and new_cut))
+        uncompiled = tuple(pair.skipped_in(old_cut, new_cut))
+        if cuts[0] and cuts[1]:
+            then, now = (Counter(word for line in it.values() for word in line) for it in (gone, come))
+            uncompiled += (*hollowed(*cuts[0], then - now), *hollowed(*cuts[1], now - then))
         reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
             return Result(reached, covers=new_cut.own if new_cut else ())
