@@ -35,7 +35,9 @@ def narrowing(
             return Narrowing(None, f"`{name}` is narrowed {sizes}", frozenset([name]))
     products = list(_products(old, old.graph.ops))
     for op, factors in _products(new, changed):
-        earlier = {bits(it) for it, others in products if factors <= others}
+        # Another product of the same inputs may always have been short, so that its own factors come first.
+        alike = {bits(it) for it, _ in products if _factors(old, it) == _factors(new, op)}
+        earlier = alike or {bits(it) for it, others in products if factors <= others}
         if earlier and min(earlier) > bits(op):
             return Narrowing(
                 new.line(op), f"a product of {min(earlier)} bits is now one of {bits(op)}", factors
@@ -68,7 +70,7 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
     )
     for op in changed:
         names = new.inputs[op]
-        if "%ctaid.x" not in names or op in new.internal:
+        if names.isdisjoint(("%ctaid.x", "%nctaid.x")) or op in new.internal:
             continue
         if _truncates(op) and not any(names <= others for others in short):
             yield Narrowing(new.line(op), "a 64-bit index is now cut to 32 bits", names)
@@ -123,6 +125,17 @@ def _products(flow: Flow, ops: Iterable[Op]) -> Iterator[tuple[Op, Inputs]]:
                 name for name in names if not name.startswith(("%tid", "%ntid", "%lane"))
             ):
                 yield op, factors
+
+
+def _factors(flow: Flow, op: Op) -> frozenset[object]:
+    """The values that it multiplies, before any conversion to another width."""
+    found: set[object] = {it for it in op.operands[:2] if isinstance(it, int)}
+    for source in (it for operand in op.operands[:2] for it in flow.graph.sources(operand)):
+        resized = source.form.name == "cvt" and not is_floating(source)
+        found.update(
+            flow.straight[it] for it in (flow.graph.sources(source.operands[0]) if resized else [source])
+        )
+    return frozenset(found)
 
 
 def _cuts(flow: Flow, ops: Iterable[Op], long: Inputs) -> Iterator[tuple[Op, Inputs]]:

@@ -27,6 +27,7 @@ _BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?pe
 _RANK = re.compile(r"(?i)(^|_)(n(um)?_?dims?|rank)$")
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
+_TESTED = re.compile(r"\bif (not )?\w+ else\b")
 _REALS = (
     ("eps", 1e-5),
     ("beta2", 0.999),
@@ -317,6 +318,7 @@ def variables_of(
         for name in variables_in(formulas.grid[axis])
         if name not in tied
     }
+    computed = variables_in(*(_TESTED.sub("", text) for it in versions for text in it.texts))
     variables = {}
     for index, name in enumerate(names):
         passed = hints.get(name, ())
@@ -334,8 +336,10 @@ def variables_of(
             name in formulas.block and (not fed or any(map(_BLOCK.match, called)) or "block" in name.lower())
         ) or (name in variables_in(*formulas.block) and re.search(r"(?i)block|thread", name)):
             variables[name] = _block_variable(name, formulas, passed, thread_limit(program))
-        elif any(slot.dtype.kind == "b" for slot in fed) or (
-            any(map(_FLAG.search, called)) and name not in launching
+        elif (
+            any(slot.dtype.kind == "b" for slot in fed)
+            or (any(map(_FLAG.search, called)) and name not in launching)
+            or name not in computed
         ):
             variables[name] = Variable("flag", (0, 1))
         elif any(map(_RANK.search, called)):

@@ -124,7 +124,7 @@ class Search:
             other = {name: geometry.variables[name].choices[: index + 1][-1] for name in blocks}
             rungs.insert(2 * index - 1, rungs[0 if index < 3 else 7] | other)
         rng = random.Random(0)
-        rungs += [random_values(geometry, rng) for _ in range(12)]
+        rungs += [_random_values(geometry, rng) for _ in range(12)]
         seen = []
         for rung in rungs:
             point = repaired(Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL))
@@ -186,7 +186,8 @@ class Search:
         self.found.append(Found(_label(point, sizes), start))
         if not vary or point.budget is LARGE:
             return
-        for name in _by_promise(sizes)[:_MOST_GROWN]:
+        in_grid = [name for name in variables_in(*geometry.before.grid) if name in sizes]
+        for name in dict.fromkeys([*_by_promise(sizes)[:_MOST_GROWN], *in_grid[:2]]):
             self._grow(start, name)
         if len(sizes) > 1:
             grown = ({name: base + 2 * i for i, name in enumerate(sizes)} for base in (131, 33, 13, 5))
@@ -283,7 +284,7 @@ class Search:
         return not footprint.faults and self.prober.fits(footprint)
 
 
-def random_values(geometry: Geometry, rng: random.Random) -> dict[str, Number]:
+def _random_values(geometry: Geometry, rng: random.Random) -> dict[str, Number]:
     sizes = geometry.named("size")
     pool = _POOL[: max(6, len(_POOL) - 2 * max(len(sizes) - 2, 0))]
     values: dict[str, Number] = {name: rng.choice(pool) for name in sizes}

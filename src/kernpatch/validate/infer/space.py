@@ -33,6 +33,16 @@ class Scene:
     def but(self, **changes: Any) -> "Scene":
         return replace(self, plan=replace(self.plan, **changes))
 
+    def roomier(self, buffer: str | None) -> "Scene":
+        """With that buffer longer: where the data decide how far it is filled, a probe only estimates its length."""
+        before, after = (
+            side.with_lengths(
+                {name: it.count + it.count // 4 for name, it in side.buffers.items() if name == buffer}
+            )
+            for side in (self.plan.before, self.plan.after)
+        )
+        return self.but(before=before, after=after)
+
     def sampled(self) -> "Scene":
         return self.but(sample=SAMPLE, expect={}, reference=None)
 

@@ -130,6 +130,9 @@ def _at_the_site(bench: Bench, basis: Basis, finding: Finding) -> Finding | None
     try:
         if scene := space.whole(real) or space.part(real):
             sight = look(bench.trial(scene.plan, finding.draw), basis)
+            if sight.kind == "unclear" and sight.fault and sight.fault.kind == "bounds":
+                scene = scene.roomier(sight.fault.buffer)
+                sight = look(bench.trial(scene.plan, finding.draw), basis)
             if sight.kind in WRONG:
                 return replace(
                     finding, scene=scene, sight=replace(sight, kind="unusual") if finding.unusual else sight
@@ -196,10 +199,17 @@ def _writing(compiled: Compiled) -> Hashable:
 def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> Iterator[Observation]:
     compiled, edit = cases.compiled, hunt.edit
     compared = [run for run in runs if run.saw("same", "rounding", "better", "differs")]
-    if not (compared or any(run.saw("mended", "corrected") for run in runs)):
+    repaired = any(run.saw("mended", "corrected") for run in runs)
+    faulting = [it for run in runs for it in run.findings if it.sight.kind == "unclear"]
+    if faulting and not repaired and all(run.scene.plan.degenerate for run in compared):
+        # What agreed, in the cases or in the search, were launches too small to fault.
+        yield Observation("gap", faulting[0].reason)
+        return
+    if not (compared or repaired):
         if compiled.alone:
             yield Observation("gap", next((it.reason for run in runs for it in run.findings), None))
-        return
+        if compiled.alone or not hunt.findings:
+            return
     reasons = []
     if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
         reasons.append("a case did not end, so that others were not run")

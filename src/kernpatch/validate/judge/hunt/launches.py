@@ -1,10 +1,10 @@
 """Launches that are aimed at a change: other scalars, sizes, indices and layouts, up to what a card allows."""
 
 import math
-import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.inputs import LARGEST, Draw
@@ -15,8 +15,8 @@ from kernpatch.validate.compile.edit import Edit
 from kernpatch.validate.compile.flow import Inputs
 from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, variables_in
 from kernpatch.validate.infer.limits import LARGEST_SIZE, first_refused
-from kernpatch.validate.infer.probe import TOP, Point
-from kernpatch.validate.infer.search import FILLS, random_values
+from kernpatch.validate.infer.probe import LARGE, TOP, Point
+from kernpatch.validate.infer.search import FILLS
 from kernpatch.validate.infer.space import Scene, Space, settled
 from kernpatch.validate.judge.hunt.policy import fed_by
 from kernpatch.validate.judge.trial import PLAIN, Bench, SampledTrial
@@ -25,7 +25,8 @@ from kernpatch.validate.select.sites import spelled
 _MOST_VARIABLES = 6
 _PAST_SHORTS = 70_001  # past 16 bits, and past the rows that a grid has along y
 _LONG = (_PAST_SHORTS, 2**22 + 2**19 + 3, 2**26 + 2**23 + 5)
-_HUGE = (3 * 2**30, 5 * 2**30 + 2**28)  # elements: past a signed 32-bit index, and past an unsigned one
+# Elements: past a signed 32-bit index, past an unsigned one, and past one that counts rows of a few.
+_HUGE = (3 * 2**30, 5 * 2**30 + 2**28, 10 * 2**30 + 2**28)
 _SCATTERED = f"(i * 7919 + i // 3 + 13) % {TOP}"
 
 
@@ -38,6 +39,21 @@ def variables(point: Point, inputs: Inputs, *roles: str) -> list[str]:
     feeding = set(variables_in(*(text for name, text in geometry.before.scalars.items() if name in inputs)))
     fed = [name for name in names if name in feeding]
     return list(dict.fromkeys([*fed, *(name for name in names if name in launching)]))[:_MOST_VARIABLES]
+
+
+def _ranked(point: Point, edit: Edit) -> list[str]:
+    """The sizes most worth growing: those of the grid, of the change, and then the last, which inner loops have."""
+    sizes = point.geometry.named("size")
+    in_grid = [name for name in variables_in(*point.geometry.before.grid) if name in sizes]
+    names = dict.fromkeys([*in_grid[:3], *variables(point, edit.inputs, "size"), *sizes[::-1]])
+    return list(names)[:_MOST_VARIABLES]
+
+
+def tested_pointers(space: Space, edit: Edit) -> list[str]:
+    """Those that a condition of the original tests, at or around the change."""
+    tested = frozenset[str]().union(*(it.inputs for it in edit.conditions if it.version == "before"))
+    slots = space.prober.programs["before"].slots
+    return [name for name, slot in slots.items() if slot.is_buffer and not slot.symbol and name in tested]
 
 
 def reals(point: Point, edit: Edit) -> Iterator[Point]:
@@ -76,10 +92,7 @@ def signed(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
 
 def pointers(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
     """Null and unaligned ones, where the original tests the pointer."""
-    tested = frozenset[str]().union(*(it.inputs for it in edit.conditions if it.version == "before"))
-    slots = space.prober.programs["before"].slots
-    names = [name for name, slot in slots.items() if slot.is_buffer and not slot.symbol and name in tested]
-    for name in names:
+    for name in tested_pointers(space, edit):
         yield replace(point, nulls=point.nulls ^ {name})
         if name in edit.provisions.alignment:
             for sizes in ({}, dict.fromkeys(point.geometry.named("size"), 32)):
@@ -155,30 +168,28 @@ def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[
         yield from (settled(start.where({name: value}), name) for value in dict.fromkeys(edges))
     if len(names) > 1:
         yield from (settled(start.where(dict.fromkeys(names, value))) for value in (4, 8))
-    rng = random.Random(0)
-    for _ in range(4 * min(len(geometry.variables), 4)):
-        yield wander(start, rng)
 
 
-def wander(point: Point, rng: random.Random) -> Point:
-    geometry = point.geometry
-    values = {name: value for name, value in random_values(geometry, rng).items() if rng.random() < 0.6}
-    values |= {name: rng.randint(1, 40) for name in geometry.named("size") if rng.random() < 0.3}
-    values |= {
-        name: rng.choice(geometry.variables[name].choices)
-        for name in geometry.named("block")
-        if geometry.variables[name].attested
-    }
-    values |= {LAYOUT: rng.randrange(LAYOUTS)} if geometry.named("stride") else {}
-    fills = {name: rng.choice(FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()}
-    return settled(replace(point.where(values), fills=fills))
+def blocks(space: Space, point: Point) -> Iterator[Point]:
+    """Three blocks or more along each axis that a size can grow, so that blocks meet."""
+    start = space.start(point)
+    least, first = space.least(point, {}), space.prober.side(start, "before")
+    for axis, text in enumerate(point.geometry.before.grid if first else ()):
+        names = [name for name in variables_in(text) if name in point.geometry.named("size")]
+        for name in names[:2] if first and first.grid[axis] < 3 else ():
+            for base in (start, least):
+                grown = (settled(base.where({name: 3 << bits}), name) for bits in range(18))
+                enough = (
+                    it for it in grown if (side := space.prober.side(it, "before")) and side.grid[axis] > 2
+                )
+                yield from (replace(it, budget=LARGE) for it in islice(enough, 1))
 
 
-def long(space: Space, point: Point) -> Iterator[Point]:
+def long(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
     """Past 16 bits; and for the sizes that make the grid, past where a host would cap it."""
     geometry = point.geometry
     in_grid = variables_in(*geometry.before.grid, *geometry.after.grid)
-    for name in geometry.named("size")[-_MOST_VARIABLES:]:
+    for name in _ranked(point, edit):
         capped = any(
             "min(" in text or " if " in text for text in (*geometry.before.grid, *geometry.after.grid)
         )
@@ -189,9 +200,9 @@ def long(space: Space, point: Point) -> Iterator[Point]:
             yield from layouts(space.least(point, {name: 1031}))
 
 
-def huge(space: Space, point: Point, bench: Bench) -> Iterator[Point]:
+def huge(space: Space, point: Point, edit: Edit, bench: Bench) -> Iterator[Point]:
     """Buffers of more than 2^31 elements: by one size, by two, by a stride or by an index."""
-    names = point.geometry.named("size")[-_MOST_VARIABLES:]
+    names = _ranked(point, edit)
     fixed: list[dict[str, int]] = [{}, *({name: 1031} for name in names)]
     found = 0
     for other in fixed:

@@ -1,6 +1,5 @@
 """The order in which the sources of inputs are tried, and how much of each."""
 
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice
@@ -13,6 +12,7 @@ from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge.case import CaseRun
 from kernpatch.validate.judge.hunt import data, launches
+from kernpatch.validate.judge.hunt.combine import combine
 from kernpatch.validate.judge.hunt.ledger import on_launch
 from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.steer import steer
@@ -25,7 +25,6 @@ _TELLING = 64  # elements
 _FEW_DRAWS = 8
 _MOST_STAGES = 4
 _MOST_STEERED = 12
-_WANDERS = 80
 
 
 def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> None:
@@ -56,12 +55,12 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     for _ in range(3):  # each round may open the way to the next condition
         hunt.poke()
         if hunt.over or not hunt.lacking:
-            return
+            break
         _steer(hunt, edit.conditions)
         if known == len(hunt.promising):
             break
         known = _follow_up(hunt, known)
-    _wander(hunt, list(places.values()))
+    combine(hunt, list(places.values()))
     _follow_up(hunt, known)
     hunt.poke()
     _beyond_the_spec(hunt, [scene for scene, _ in stages])
@@ -137,6 +136,8 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
     _each(hunt, space, launches.refused(space, point), large=True)
     if edit.only_arithmetic and not (relaunched or hunt.unreached):
         return
+    for other in () if hunt.over else launches.blocks(space, point):
+        hunt.run(space.whole(other), Draw())
     _each(hunt, space, launches.signed(space, point, edit))
     _each(
         hunt,
@@ -153,9 +154,9 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
     ):
         if not hunt.over:
             hunt.run(space.whole(other), draw)
-    _each(hunt, space, launches.long(space, point), large=True)
+    _each(hunt, space, launches.long(space, point, edit), large=True)
     if edit.narrowed or edit.widened or edit.resizes or relaunched:
-        _each(hunt, space, launches.huge(space, point, hunt.bench), large=True)
+        _each(hunt, space, launches.huge(space, point, edit, hunt.bench), large=True)
 
 
 def _each(hunt: Hunt, space: Space, points: Iterable[Point], large: bool = False) -> None:
@@ -188,23 +189,6 @@ def _steer(hunt: Hunt, conditions: Iterable[Condition], ties: bool = False) -> N
     for condition in islice(waiting, _MOST_STEERED):
         hunt.steered.add(condition)
         steer(hunt, condition, lambda: done(condition))  # noqa: B023 (called before the next turn)
-
-
-def _wander(hunt: Hunt, places: Sequence[tuple[Space, Point]]) -> None:
-    """At random, from the attempts that got furthest."""
-    rng = random.Random(1)
-    for turn in range(_WANDERS if places else 0):
-        if hunt.over or not hunt.unreached:
-            return
-        starts = [
-            (it.scene.space, it.scene.point)
-            for it in hunt.promising
-            if it.scene.space and it.scene.point and not it.scene.plan.sample
-        ]
-        space, point = rng.choice([*places, *(it for it in starts if not it[0].pinned)])
-        scene = space.whole(launches.wander(point, rng))
-        draws = [Draw(), *islice(data.ordinary(scene.plan, hunt.edit), 30)] if scene else [Draw()]
-        hunt.run(scene, rng.choice(draws).but(seed=turn))
 
 
 def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
