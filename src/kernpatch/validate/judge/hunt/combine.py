@@ -77,7 +77,7 @@ def _moved(space: Space, point: Point, edit: Edit, rng: random.Random) -> Point:
     values: dict[str, Number] = {}
     for name, variable in geometry.variables.items():
         if variable.role == "size" and rng.random() < (
-            0.5 if name in near or point.values[name] > 256 else 0.15
+            0.5 if name in near or not 0 < point.values[name] <= 256 else 0.15
         ):
             values[name] = _size(int(point.values[name]), rng)
         elif variable.role in ("flag", "rank") or (variable.role == "block" and variable.attested):
@@ -90,5 +90,5 @@ def _moved(space: Space, point: Point, edit: Edit, rng: random.Random) -> Point:
 
 
 def _size(now: int, rng: random.Random) -> int:
-    others = [rng.randint(1, 4), rng.randint(1, 40), 4 * rng.randint(1, 16)]
+    others = [rng.randint(1, 4), rng.randint(1, 40), 4 * rng.randint(1, 16), 16 << rng.randrange(8)]
     return max(rng.choice(others if now > 256 else [*others, now + 1, 2 * now, now // 2]), 1)

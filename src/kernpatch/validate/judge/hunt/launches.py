@@ -163,6 +163,7 @@ def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[
         32,
         *(it + step for it in (*marks, threads) for step in (1, 0)),
         2 * threads + 1,
+        20 * threads + 16,  # long and round: a loop over vectors has several turns, and a rest
     ]
     for name in names[:_MOST_VARIABLES] if relaunched else variables(point, edit.inputs, "size"):
         yield from (settled(start.where({name: value}), name) for value in dict.fromkeys(edges))
