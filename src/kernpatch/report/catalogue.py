@@ -25,6 +25,7 @@ def explanation(recipe: Recipe, level: int = 1) -> str:
     languages = dict.fromkeys(language for step in recipe.steps for language in step.codemod.languages)
     facts = [f"Languages: {', '.join(languages)}."] if languages else []
     safety = {step.codemod.safety for step in recipe.steps}
+    safety |= {"numerics"} if "regressed" in recipe.allow else set()
     facts += [
         text for name, text in _SAFETY.items() if name in safety and (name != "safe" or len(safety) == 1)
     ]

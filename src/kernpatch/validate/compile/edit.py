@@ -19,7 +19,7 @@ from kernpatch.validate.compile.flow import (
     true_on,
 )
 from kernpatch.validate.compile.narrowing import Narrowing, narrowing
-from kernpatch.validate.compile.provisions import Provisions, provisions
+from kernpatch.validate.compile.provisions import Provisions, low_bits_tested, provisions
 
 Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed statements, with their words
 
@@ -57,6 +57,7 @@ class Piece:
     floating: bool
     poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
     values: frozenset[Spot]  # where those are computed
+    default: bool  # it is a constant that another arm may overwrite
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Edit:
     provisions: Provisions
     signature: int | None = None  # equal where other instantiations compute the same other values
     integral: bool = False  # the original has no floating arithmetic, so that its results are exact
+    alignment: Inputs = frozenset()  # the pointers whose low bits a version tests, at or around the change
 
     def of_precision(self) -> "Edit":
         """For a change of floating types alone, which leaves every condition as it was and deletes nothing."""
@@ -141,6 +143,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         provisions(provided, old.flow, edited["before"]),
         _signature(sides),
         not any(map(is_floating, old.flow.graph.ops)),
+        low_bits_tested(near),
     )
 
 
@@ -239,6 +242,7 @@ def _pieces(side: Changed) -> Iterator[Piece]:
             any(map(is_floating, ops)),
             number * bool(values),
             values,
+            side.is_default(ops[0]),
         )
 
 

@@ -55,7 +55,32 @@ def narrowing(
     for op in _shortening(new, changed, large):
         if names := new.inputs[op] & large - earlier_cuts:
             return Narrowing(new.line(op), "an integer is now cut to 16 bits or fewer", names)
+    if not any(_short_counters(old)):
+        for op in _short_counters(new):
+            return Narrowing(new.line(op), "a counter now has 16 bits or fewer", new.inputs[op])
     return next(_of_the_grid(old, new, changed), None)
+
+
+def _short_counters(flow: Flow) -> Iterator[Op]:
+    """Short sums that are added to again, in a register or in a thread's or block's memory."""
+    for op in (
+        it for it in flow.graph.ops if it.form.name == "add" and bits(it) == 16 and not is_floating(it)
+    ):
+        sources = [it for operand in op.operands for it in flow.graph.sources(operand)]
+        sources += [
+            it
+            for one in sources
+            if one.form.name == "mov"
+            for name in one.reads
+            for it in flow.graph.sources(name)
+        ]
+        stored = any(
+            it.form.name == "st" and op in flow.graph.sources(it.operands[0]) for it in flow.graph.ops
+        )
+        if op in sources or (
+            stored and any(it.form.name == "ld" and it.form.pick("local|shared") for it in sources)
+        ):
+            yield op
 
 
 def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrowing]:
@@ -68,11 +93,19 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
     unsigned, signed = (
         {it for op in old.graph.ops for it in _extended(old, op, kind)} for kind in ("u32", "s32")
     )
+    # Every address has 64 bits. An index had them if it was compared or multiplied as such.
+    long = any(
+        "%ctaid.x" in old.inputs[op] and bits(op) == 64
+        for op in (
+            *(it for it in old.graph.ops if it.form.name == "setp"),
+            *(it for it, _ in _products(old, old.graph.ops)),
+        )
+    )
     for op in changed:
         names = new.inputs[op]
         if names.isdisjoint(("%ctaid.x", "%nctaid.x")) or op in new.internal:
             continue
-        if _truncates(op) and not any(names <= others for others in short):
+        if long and _truncates(op) and not any(names <= others for others in short):
             yield Narrowing(new.line(op), "a 64-bit index is now cut to 32 bits", names)
         elif _extended(new, op, "s32") & (unsigned - signed):
             yield Narrowing(new.line(op), "an unsigned index is now a signed one of 32 bits", names)

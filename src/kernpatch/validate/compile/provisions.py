@@ -1,7 +1,7 @@
 """The unusual inputs that the changed code of the original provides for."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernpatch.validate.backends.protocol import EQUAL, GREATER, LESS, UNORDERED, Line
@@ -27,7 +27,6 @@ class Provisions:
     beyond: Inputs = frozenset()  # infinities, and floats past the ordinary range
     clamped: Inputs = frozenset()  # against a finite bound, which also makes a number of NaN
     signs: Inputs = frozenset()  # zero and negative scalars
-    alignment: Inputs = frozenset()  # pointers whose low bits it tests
     makes_infinity: bool = False  # on purpose, as a mask does
     makes_nan: bool = False
 
@@ -58,6 +57,17 @@ def provisions(
     )
 
 
+def low_bits_tested(code: Iterable[tuple[Flow, Op]]) -> Inputs:
+    """Of a pointer, that is its alignment."""
+    tests = ((flow, op) for flow, op in code if op.form.name == "setp")
+    return frozenset(
+        name
+        for flow, op in tests
+        if any(it.form.name in ("and", "rem") for it in flow.graph.sources(op.operands[0]))
+        for name in flow.inputs[op]
+    )
+
+
 def _as_float(number: int | float) -> float:
     """The compiler stores a constant float as its bits."""
     magnitude = number & 0x7FFFFFFF if isinstance(number, int) and abs(number) >= 1 << 22 else 0
@@ -66,8 +76,6 @@ def _as_float(number: int | float) -> float:
 
 def _kinds(flow: Flow, op: Op) -> Iterator[str]:
     name, numbers = op.form.name, flow.numbers(op)
-    if name == "setp" and any(it.form.name in ("and", "rem") for it in flow.graph.sources(op.operands[0])):
-        yield "alignment"
     if name == "testp" or (
         not is_floating(op) and name in ("setp", "and") and any(it in _EXPONENTS for it in numbers)
     ):

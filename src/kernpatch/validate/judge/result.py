@@ -58,6 +58,8 @@ def _result(row: Row, observations: Sequence[Observation]) -> KernelResult:
     named = next(
         (case for case in cases if case.name == deciding.case and verdict in (*FAILING, "fixed")), None
     )
+    if verdict in ("different", "regressed") and not named:
+        alike = []  # the search found it: the errors of the cases that agree would read like a pass
     shown = named or max(alike, key=lambda it: (bool(it.before.error), it.size), default=None)
     notes = [*observed.notes]
     if deciding.kind == "gap" and (ran := [case.verdict for case in cases if case.verdict not in UNPROVEN]):

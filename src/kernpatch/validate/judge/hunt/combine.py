@@ -15,6 +15,7 @@ from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS
 from kernpatch.validate.infer.probe import SMALL, Point
 from kernpatch.validate.infer.search import FILLS
 from kernpatch.validate.infer.space import Space, settled
+from kernpatch.validate.judge.case import wrote
 from kernpatch.validate.judge.hunt import data
 from kernpatch.validate.judge.hunt.launches import tested_pointers, variables
 from kernpatch.validate.judge.hunt.loop import Hunt
@@ -23,6 +24,7 @@ from kernpatch.validate.judge.trial import Trial
 Place = tuple[Space, Point]
 
 _MOST_TURNS = 100
+_TURNS_WHILE_LACKING = 300
 _MOST_WORK = 80_000_000  # instructions, in all turns
 _BUDGET = replace(SMALL, elements=1 << 18, work=4_000_000)
 
@@ -39,8 +41,9 @@ def combine(hunt: Hunt, places: Sequence[Place]) -> None:
     ways: set[Hashable] = set()
     reaching: list[Place] = []
     work = 0
-    for turn in range(_MOST_TURNS if starts else 0):
-        if hunt.over or (not hunt.lacking and (turn >= 4 * knobs**2 or work > _MOST_WORK)):
+    for turn in range(_TURNS_WHILE_LACKING if starts else 0):
+        enough = turn >= min(4 * knobs**2, _MOST_TURNS) or work > _MOST_WORK
+        if hunt.over or (enough and not hunt.lacking) or work > 3 * _MOST_WORK:
             return
         space, point = rng.choice(reaching if reaching and rng.random() < 0.7 else starts)
         point = _moved(space, replace(point, budget=_BUDGET), hunt.edit, rng)
@@ -50,7 +53,9 @@ def combine(hunt: Hunt, places: Sequence[Place]) -> None:
             work += trial.after.work or 0
             if (way := _way(trial)) not in ways:
                 ways.add(way)
-                (reaching if _ran_the_change(trial, hunt.edit) else starts).append((space, point))
+                (reaching if _ran_the_change(trial, hunt.edit) and wrote(trial) else starts).append(
+                    (space, point)
+                )
 
 
 def _way(trial: Trial) -> Hashable:
@@ -66,7 +71,7 @@ def _ran_the_change(trial: Trial, edit: Edit) -> bool:
 
 def _knobs(space: Space, point: Point, edit: Edit) -> int:
     """How many things may bear on the change."""
-    sizes, pointers = variables(point, edit.inputs, "size"), tested_pointers(space, edit)
+    sizes, pointers = variables(point, edit.inputs, "size", "stride"), tested_pointers(space, edit)
     return len(sizes) + len(point.geometry.named("flag", "rank")) + len(pointers) + len(point.fills)
 
 
@@ -75,14 +80,19 @@ def _moved(space: Space, point: Point, edit: Edit, rng: random.Random) -> Point:
     geometry = point.geometry
     near = variables(point, edit.inputs, "size")
     values: dict[str, Number] = {}
+    afresh = rng.random() < 0.25  # small sizes fall in every order
     for name, variable in geometry.variables.items():
-        if variable.role == "size" and rng.random() < (
+        if afresh and name in near:
+            values[name] = rng.randint(1, 9)
+        elif variable.role == "size" and rng.random() < (
             0.5 if name in near or not 0 < point.values[name] <= 256 else 0.15
         ):
             values[name] = _size(int(point.values[name]), rng)
+        elif variable.role == "real" and not variable.attested:
+            values |= {name: rng.choice((1.0, 0.5, 2.0, *variable.choices))} if rng.random() < 0.3 else {}
         elif variable.role in ("flag", "rank") or (variable.role == "block" and variable.attested):
             values |= {name: rng.choice(variable.choices)} if rng.random() < 0.5 else {}
-    if geometry.named("stride") and rng.random() < 0.3:
+    if geometry.named("stride") and rng.random() < 0.5:
         values[LAYOUT] = rng.randrange(LAYOUTS)
     fills = {name: rng.choice(FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()}
     flipped = {name for name in tested_pointers(space, edit) if rng.random() < 0.2}

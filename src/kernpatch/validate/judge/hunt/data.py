@@ -118,6 +118,7 @@ def unusual(plan: Plan, edit: Edit) -> Iterator[Draw]:
     """One kind of value at a time, in each buffer and then in all, since each may be provided for or not."""
     beyond = [it for it in edit.floats if LARGEST < abs(it) < 1e38][:2]
     names = free_buffers(plan, edit, floating=True)
+    yield from (Draw(only=name, values=(math.nan,), share=0.5) for name in names[1:])
     for name in (*names, *[None] * (len(names) > 1)):
         for value in (math.nan, -math.inf, math.inf):
             yield Draw(only=name, values=(value,), share=0.05 if name else 0.5)

@@ -20,7 +20,7 @@ from kernpatch.validate.infer.search import FILLS
 from kernpatch.validate.infer.space import Scene, Space, settled
 from kernpatch.validate.judge.hunt.policy import fed_by
 from kernpatch.validate.judge.trial import PLAIN, Bench, SampledTrial
-from kernpatch.validate.select.sites import spelled
+from kernpatch.validate.select.sites import Site, spelled
 
 _MOST_VARIABLES = 6
 _PAST_SHORTS = 70_001  # past 16 bits, and past the rows that a grid has along y
@@ -91,21 +91,20 @@ def signed(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
 
 
 def pointers(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
-    """Null and unaligned ones, where the original tests the pointer."""
-    for name in tested_pointers(space, edit):
-        yield replace(point, nulls=point.nulls ^ {name})
-        if name in edit.provisions.alignment:
-            for sizes in ({}, dict.fromkeys(point.geometry.named("size"), 32)):
-                yield from (replace(settled(point.where(sizes)), offsets={name: offset}) for offset in (1, 2))
+    """Null ones where the original tests for that, and unaligned ones where a version does."""
+    yield from (replace(point, nulls=point.nulls ^ {name}) for name in tested_pointers(space, edit))
+    for name, slot in space.prober.programs["before"].slots.items():
+        if slot.is_buffer and not slot.symbol and name in edit.alignment:
+            for sized in (point, rounded(point)):
+                yield from (replace(sized, offsets={name: offset}) for offset in (1, 2))
 
 
-def in_place(space: Space, scene: Scene) -> Scene | None:
-    """With one memory for the pointers to which a launch site passes the same buffer."""
-    site, plan = scene.point and scene.point.geometry.site, scene.plan
-    program = space.prober.programs["before"]
+def in_place(space: Space, scene: Scene, site: Site) -> Scene | None:
+    """With one memory for the pointers to which the launch site passes the same buffer."""
+    plan, program = scene.plan, space.prober.programs["before"]
     passed: dict[str, list[str]] = {}
-    for index, it in enumerate(program.binary.parameters[: len(site.before.arguments or ())] if site else ()):
-        if site and it.name in plan.before.buffers and it.name in plan.after.buffers:
+    for index, it in enumerate(program.binary.parameters[: len(site.before.arguments or ())]):
+        if it.name in plan.before.buffers and it.name in plan.after.buffers:
             passed.setdefault(spelled(site.before, index), []).append(it.name)
     owners: dict[str, str] = {}
     for names in passed.values():
@@ -142,6 +141,18 @@ def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
 def layouts(point: Point) -> Iterator[Point]:
     for layout in range(LAYOUTS) if point.geometry.named("stride") else ():
         yield point.where({LAYOUT: layout})
+
+
+def rounded(point: Point) -> Point:
+    """With sizes at which a kernel takes its path for whole vectors."""
+    sizes = point.geometry.named("size")
+    return settled(point.where(dict.fromkeys(sizes, 32 if len(sizes) < 4 else 8)))
+
+
+def unscaled(point: Point, edit: Edit) -> Point | None:
+    """With the factors of the change at 1, so that aimed data reach it as they are."""
+    names = variables(point, edit.inputs, "real")
+    return point.where(dict.fromkeys(names, 1.0)) if names else None
 
 
 def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[Point]:
@@ -195,7 +206,7 @@ def long(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
             "min(" in text or " if " in text for text in (*geometry.before.grid, *geometry.after.grid)
         )
         odd = space.prober.probe(space.least(point, {name: 259}))
-        for value in _LONG[: None if capped and name in in_grid else 1]:
+        for value in _LONG[: None if edit.narrowed or (capped and name in in_grid) else 1]:
             yield space.least(point, {name: value if odd and not odd.faults else -(-value // 1024) * 1024})
         if geometry.named("stride"):
             yield from layouts(space.least(point, {name: 1031}))

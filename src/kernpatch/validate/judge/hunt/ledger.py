@@ -91,11 +91,15 @@ class Ledger:
         """The values that count a loop's turns have shown what they do once it has gone round.
 
         Values that were never computed are a compiler's copy for a special case, if others of their line have shown.
+        So is a default that no output shows though every arm ran: it only keeps a variable defined.
         """
         lines = {it.line for it in self.shown}
+        guards = [it for it in self.seen if it.guards and it.version == "after"]
+        every_arm = all(self.sides(it) == 2 for it in guards)
         looped = {(it.version, it.line) for it in self._looped}
         waiting = (piece for piece in self.ran if piece.poke and piece not in self.shown)
         waiting = (it for it in waiting if it in self.computed or it.line not in lines)
+        waiting = (it for it in waiting if not (it.default and every_arm and it.line in lines))
         return [it for it in waiting if it.floating or (it.version, it.line) not in looped]
 
     @property

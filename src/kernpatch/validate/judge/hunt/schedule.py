@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice
 
+import numpy as np
+
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import is_float
 from kernpatch.validate.compile.edit import Condition, Edit
@@ -16,6 +18,7 @@ from kernpatch.validate.judge.hunt.combine import combine
 from kernpatch.validate.judge.hunt.ledger import on_launch
 from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.steer import steer
+from kernpatch.validate.judge.trial import Trial
 
 _CHEAP = 1_000_000  # instructions in a run, up to which its cost is that of starting it
 _WHOLE = 30_000_000  # past this, only a sample of its blocks is searched
@@ -43,7 +46,8 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     }
     for space, point in places.values():
         if whole := space.whole(point):
-            hunt.run(launches.in_place(space, whole), Draw())
+            for site in cases.compiled.target.sites:
+                hunt.run(launches.in_place(space, whole, site), Draw())
         _launches(hunt, space, replace(point, budget=SMALL), cases.compiled.relaunched)
     known = _follow_up(hunt, known)
     rewritten = [it for it in edit.conditions if it.rewritten]
@@ -69,6 +73,7 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
 def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
     """Watch each case once. Gives the few, with their work, that between them run most of the change."""
     reached: list[tuple[set[object], Scene, int]] = []
+    varied: set[Scene] = set()
     for run, draw in zip(runs, cycle(data.BRIEF)):
         if run.saw("unclear") and not run.saw("same", "rounding"):
             continue
@@ -79,6 +84,7 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
                 8 * scene.plan.size + _STARTING * scene.plan.after.threads
             )
             reached.append(({*trial.after.watched, *((it,) for it in trial.before.watched)}, scene, work))
+            varied |= {scene} if work <= _CHEAP and _is_varied(trial) else set()
             for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
                 hunt.run(scene, other)
     stages: list[tuple[Scene, int]] = []
@@ -90,7 +96,14 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
         # The first is small, so that a whole row is soon of one kind. Another has the elements for rare values.
         first = next((it for it in cheap if it[0] & wanted), cheap[0])
         rich = max(
-            cheap, key=lambda it: (len(it[0] & wanted), it[1].plan.size >= _TELLING, len(it[0]), -it[2])
+            cheap,
+            key=lambda it: (
+                len(it[0] & wanted),
+                it[1] in varied,
+                it[1].plan.size >= _TELLING,
+                len(it[0]),
+                -it[2],
+            ),
         )
         stages = [(scene, work) for _, scene, work in ([rich] if first is rich else [rich, first])]
         lines = [piece for piece in hunt.edit.pieces if piece in hunt.ledger.ran]
@@ -105,6 +118,12 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
     return stages
 
 
+def _is_varied(trial: Trial) -> bool:
+    """Results that are mostly alike, as where they are clamped, hide a change."""
+    outputs = (trial.after.planes[name][trial.written(name)] for name in trial.outputs)
+    return any(2 * np.unique(it, return_counts=True)[1].max(initial=0) < it.size for it in outputs)
+
+
 def _on_data(edit: Edit) -> bool:
     """Whether changed code computes with data, and does not only decide where they lie."""
     return any(it.floating or not on_launch(it) for it in edit.pieces) or not edit.same_arithmetic
@@ -112,7 +131,7 @@ def _on_data(edit: Edit) -> bool:
 
 def _data(hunt: Hunt, scene: Scene, work: int, most: int | None = None) -> None:
     ordinary, unusual = data.ordinary(scene.plan, hunt.edit), list(data.unusual(scene.plan, hunt.edit))
-    draws = chain(islice(ordinary, 10), unusual[:5], ordinary, unusual[5:])
+    draws = chain(islice(ordinary, 10), unusual[:8], ordinary, unusual[8:])
     for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), 24), most or _DATA_WORK)):
         hunt.run(scene, draw)
 
@@ -133,6 +152,8 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
             draws.append(Draw(values=(*data.neighbours(marks), 0.0), share=0.5))
         for draw in draws:
             hunt.run(scene, draw)
+    if (plain := launches.unscaled(point, edit)) and (scene := space.whole(plain)) and _on_data(edit):
+        _data(hunt, scene, 0, most=10)
     _each(hunt, space, launches.refused(space, point), large=True)
     if edit.only_arithmetic and not (relaunched or hunt.unreached):
         return
@@ -146,6 +167,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
             launches.pointers(space, point, edit),
             launches.indices(space, point, edit),
             launches.layouts(point),
+            launches.layouts(launches.rounded(point)),
         ),
     )
     for other, draw in zip(
@@ -155,6 +177,8 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
         if not hunt.over:
             hunt.run(space.whole(other), draw)
     _each(hunt, space, launches.long(space, point, edit), large=True)
+    for other in launches.long(space, point, edit) if edit.narrowed and not hunt.over else ():
+        hunt.run(space.part(other), Draw(values=(1,)))  # all of the data goes to one counter
     if edit.narrowed or edit.widened or edit.resizes or relaunched:
         _each(hunt, space, launches.huge(space, point, edit, hunt.bench), large=True)
 
