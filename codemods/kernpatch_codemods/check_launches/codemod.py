@@ -18,11 +18,12 @@ from kernpatch import (
     insert_after,
 )
 from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
+from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL, reads_last_error
 from kernpatch.analysis.control import following
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.messages import refusal, unseen
 from kernpatch.analysis.text import code_of
-from kernpatch_codemods.check_launches.macros import LAST_ERROR, RUNTIME_CALL, Check, Checks
+from kernpatch_codemods.check_launches.macros import Check, Checks
 
 _CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
 _MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
@@ -126,7 +127,7 @@ class CheckLaunches(Codemod):
         macro = document.macro_at(call.start)
         uses = callers(checks.project, document, macro.name) if macro else []
         whole = _with_dispatch(call, checks)
-        wrapped = whole is not call and checks.reads_last_error(callee(whole))
+        wrapped = whole is not call and reads_last_error(checks.project, checks.document, callee(whole))
         if wrapped or _is_checked(call, checks) or (uses and all(_is_checked(use, checks) for use in uses)):
             yield Present(document.site(call, "the launch is checked"))
             return
@@ -204,7 +205,9 @@ def _is_lost(call: Node, checks: Checks) -> bool:
         if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
             raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
     head = after.field("condition") or after
-    return not checks.reads_last_error(code_of(call.document, head.start, head.end).partition("<<<")[0])
+    return not reads_last_error(
+        checks.project, checks.document, code_of(call.document, head.start, head.end).partition("<<<")[0]
+    )
 
 
 def _must_not_throw(call: Node) -> bool:
@@ -265,7 +268,7 @@ def _is_checked(launch: Node, checks: Checks) -> bool:
         if _BARE_READ.fullmatch(code):
             raise CannotEdit("the bare `cudaGetLastError()` after it may be clearing its error on purpose")
         code, launches_again, _ = code.partition("<<<")
-        if checks.reads_last_error(code):
+        if reads_last_error(checks.project, checks.document, code):
             return True
         if launches_again:
             break

@@ -1,4 +1,4 @@
-"""Which of a project's macros and functions check a CUDA status."""
+"""Which of a project's checks to use at a place."""
 
 import re
 from collections import Counter
@@ -11,33 +11,32 @@ from kernpatch import Document, Node, Project
 from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.aten import uses_torch
 from kernpatch.analysis.calls import calls
+from kernpatch.analysis.checks import (
+    CHECK_WORD,
+    LAST_ERROR,
+    RUNTIME_CALL,
+    STATUS_WORDS,
+    TORCH_LAUNCH,
+    is_one_statement,
+    leans_on_caller,
+    locals_of,
+    may_check,
+    reaches,
+    reads_last_error,
+    runs_argument_once,
+    takes_a_status,
+)
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.macros import Define
 from kernpatch.analysis.symbols import Symbols, owner
-from kernpatch.analysis.text import code_of, define_code
-from kernpatch_codemods.check_launches import shapes
+from kernpatch.analysis.text import code_of
 from kernpatch_codemods.check_launches.headers import addable
 
-RUNTIME_CALL = (
-    r"cuda(?:Malloc|Free|Mem(?:cpy|set|Get|Pool|Prefetch|Advise|Range)|Device[A-Z]|Stream[A-Z]|Event[A-Z]"
-    r"|[SG]etDevice|GetSymbol|GetLastError|PeekAtLastError|Func[SG]et|Graph|Host(?:Alloc|Reg|Unreg|Get)|Launch"
-    r"|Occupancy|Ipc|(?:Unb|B)indTexture|(?:Create|Destroy)(?:Texture|Surface)Object|PointerGet|Profiler"
-    r"|Thread(?:Sync|Exit)|(?:Driver|Runtime)GetVersion)[A-Za-z0-9]*"
-)
-LAST_ERROR = frozenset({"cudaGetLastError", "cudaPeekAtLastError", "hipGetLastError"})
-_TORCH_LAUNCH = "C10_CUDA_KERNEL_LAUNCH_CHECK"
-_LIBRARY_READERS = {_TORCH_LAUNCH, "getLastCudaError", "printLastCudaError"}
-_STATUS = {"cudaSuccess", "cudaGetErrorString", "cudaGetErrorName", "cudaError_t", "cudaError"}
-_STATUS |= {"C10_CUDA_CHECK", "AT_CUDA_CHECK"}
 _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
 _WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
 _WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILINE)
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
-_CHECK_WORD = re.compile("(?i)che?c?k|err|assert|handle|sync|post|safe")
 _OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
-_KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "printf", "fprintf", "exit", "assert")
-_MAX_CHECK_LENGTH = 4000  # characters; a longer function does something else
-_DEPTH = 3  # of macros and functions that call each other
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Check:
     reaches: frozenset[str] = frozenset()  # the words of its expansion, and `name(` for what it calls
 
 
-_TORCH = Check("C10_CUDA_CHECK", "<c10/cuda/CUDAException.h>", f"{_TORCH_LAUNCH}()")
+_TORCH = Check("C10_CUDA_CHECK", "<c10/cuda/CUDAException.h>", f"{TORCH_LAUNCH}()")
 
 
 class Checks:
@@ -63,17 +62,6 @@ class Checks:
         self.project = project
         self.symbols = project.index(Symbols)
         self._unit = unit_of(project, document)
-        self._reached: dict[tuple[str, int], frozenset[str]] = {}
-
-    def reads_last_error(self, code: str) -> bool:
-        """Whether running `code` reads the last error, itself or through a checking macro or function."""
-        for name in set(re.findall(r"\b[A-Za-z_]\w*", code)):
-            if name in LAST_ERROR or name in _LIBRARY_READERS:
-                return True
-            looks_like_check = _CHECK_WORD.search(name) or name.isupper()
-            if looks_like_check and (reached := self._reaches(name)) & LAST_ERROR and "<<<" not in reached:
-                return True
-        return False
 
     def may_be_macro(self, name: str) -> bool:
         return name.isupper() or name in self._unit.macros
@@ -81,7 +69,7 @@ class Checks:
     def named(self, name: str, include: str | None) -> Check:
         """The check that the user chose."""
         macros = self._unit.macros.get(name, [])
-        if name == _TORCH_LAUNCH or (macros and macros[0].parameters == ()):
+        if name == TORCH_LAUNCH or (macros and macros[0].parameters == ()):
             return Check(name, include, f"{name}()", takes_status=False)
         if not macros and not include and not self._unit.holds(name):
             known = (check for check in (*self._elsewhere, _TORCH) if check.name == name)
@@ -90,7 +78,7 @@ class Checks:
 
     def best(self, place: Node, *, launch: bool) -> Check | None:
         """The check that this file uses most, else one that it sees, PyTorch's, or one from another header."""
-        if launch and _TORCH_LAUNCH in self._code:
+        if launch and TORCH_LAUNCH in self._code:
             return replace(_TORCH, include=None)
         for check in chain(self._for_launches if launch else (), self._for_statuses()):
             if self._is_defined(check.name, place) and (not check.local or self._suits(check, place)):
@@ -116,7 +104,7 @@ class Checks:
     def _used_checks(self) -> list[Check]:
         """What the file wraps around its statuses, the commonest first."""
         names = (name for name, _ in Counter(_WRAPPED.findall(self._code)).most_common())
-        return self._usable(filter(self._is_used_as_check, names))
+        return self._usable(name for name in names if may_check(self.project, self.document, name))
 
     @cached_property
     def _unused_checks(self) -> list[Check]:
@@ -125,20 +113,20 @@ class Checks:
         )
 
     def _usable(self, names: Iterable[str]) -> list[Check]:
-        return [self._described(n) for n in names if all(map(shapes.runs_argument_once, self._macros(n)))]
+        return [self._described(n) for n in names if all(map(runs_argument_once, self._macros(n)))]
 
     @cached_property
     def _for_launches(self) -> list[Check]:
         """Macros that are made for the line after a launch."""
         found = []
         for name, macros in self._unit.macros.items():
-            if macros[0].parameters or not _CHECK_WORD.search(name):
+            if macros[0].parameters or not CHECK_WORD.search(name):
                 continue
-            reached = self._reaches(name)
-            plain = all(shapes.is_one_statement(m) and not shapes.leans_on_caller(m) for m in macros)
+            reached = reaches(self.project, self.document, name)
+            plain = all(is_one_statement(m) and not leans_on_caller(m) for m in macros)
             if (
                 reached & LAST_ERROR
-                and reached & _STATUS
+                and reached & STATUS_WORDS
                 and not reached & {"<<<", "cudaDeviceSynchronize"}
                 and plain
             ):
@@ -153,7 +141,8 @@ class Checks:
         return [
             Check(name, launch=f'{name}("kernel launch")', takes_status=False)
             for name in names
-            if self.reads_last_error(name) and not any(map(shapes.leans_on_caller, self._macros(name)))
+            if reads_last_error(self.project, self.document, name)
+            and not any(map(leans_on_caller, self._macros(name)))
         ]
 
     @cached_property
@@ -170,18 +159,17 @@ class Checks:
     def _macros(self, name: str) -> list[Define]:
         return self._unit.macros.get(name, [])
 
-    def _is_used_as_check(self, name: str) -> bool:
-        if name in ("assert", "cudaGetErrorString", "cudaGetErrorName"):
-            return False
-        return bool(_CHECK_WORD.search(name) or name.isupper() or self._reaches(name, _DEPTH - 1) & _STATUS)
-
     def _unused(self) -> Iterator[str]:
         """The visible macros and functions that test a status of the runtime's."""
         for name, macros in self._unit.macros.items():
             if len(macros[0].parameters or ()) != 1 or _OTHER_LIBRARY.search(name):
                 continue
-            reached = self._reaches(name) if all(map(shapes.takes_a_status, macros)) else frozenset()
-            if (reached & _STATUS and not reached & {*LAST_ERROR, "<<<"}) or name == "checkCudaErrors":
+            reached = (
+                reaches(self.project, self.document, name)
+                if all(map(takes_a_status, macros))
+                else frozenset()
+            )
+            if (reached & STATUS_WORDS and not reached & {*LAST_ERROR, "<<<"}) or name == "checkCudaErrors":
                 yield name
         for unit in (unit for unit in self._unit.visible if unit.holds("cudaSuccess")):
             for found in _CHECK_FUNCTION.finditer(unit.data):
@@ -198,11 +186,10 @@ class Checks:
         functions = [] if macros else self.symbols.lookup(self.document, name).functions
         return Check(
             name,
-            needs_braces=not all(map(shapes.is_one_statement, macros)),
-            local=any(map(shapes.leans_on_caller, macros))
-            or any(owner(f.declarator.node) for f in functions),
-            hides=frozenset().union(*map(shapes.locals_of, macros)),
-            reaches=self._reaches(name),
+            needs_braces=not all(map(is_one_statement, macros)),
+            local=any(map(leans_on_caller, macros)) or any(owner(f.declarator.node) for f in functions),
+            hides=frozenset().union(*map(locals_of, macros)),
+            reaches=reaches(self.project, self.document, name),
         )
 
     def _suits(self, check: Check, place: Node) -> bool:
@@ -233,24 +220,6 @@ class Checks:
             or len(self._macros(macro.name)) >= len(whole.arms) > 1
             for whole, arm in arms_around(self.document, macro.start)
         )
-
-    def _reaches(self, name: str, depth: int = _DEPTH) -> frozenset[str]:
-        """The words in the macro or function `name`, and in those that it calls."""
-        if (name, depth) not in self._reached:
-            bodies = [define_code(macro) for macro in self._macros(name)]
-            if (
-                not bodies
-                and not re.fullmatch(RUNTIME_CALL, name)
-                and (depth == _DEPTH - 1 or _CHECK_WORD.search(name))
-            ):
-                found = (f.declarator.declaration for f in self.symbols.lookup(self.document, name).functions)
-                bodies = [node.text for node in found if node.end - node.start < _MAX_CHECK_LENGTH]
-            code = " ".join(bodies)
-            words = set(re.findall(r"<<<|\b[A-Za-z_]\w*", code))
-            for called in set(re.findall(r"\b(\w+)\s*\(", code)) - {name, *_KEYWORDS} if depth else ():
-                words |= {f"{called}(", *self._reaches(called, depth - 1)}
-            self._reached[name, depth] = frozenset(words)
-        return self._reached[name, depth]
 
 
 def _callable(node: Node) -> Node | None:

@@ -17,7 +17,7 @@ from kernpatch import (
     add_import,
 )
 from kernpatch.analysis.aten import uses_torch
-from kernpatch.analysis.calls import LAUNCH, callers, launch_calls, launch_offsets
+from kernpatch.analysis.calls import LAUNCH, expansions, launch_calls, launch_offsets
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.messages import refusal, unseen
@@ -127,7 +127,7 @@ def _stream_for(place: Node, project: Project, *, torch: bool) -> str | None:
     if macro and any("stream" in parameter.lower() for parameter in macro.parameters or ()):
         raise CannotEdit("its macro has a stream parameter that the launch does not use")
     choices = set()
-    for use in _expansions(place, project) if macro else [place]:
+    for use in expansions(project, place) if macro else [place]:
         function = use.document.function_at(use.start)
         choices.add(stream := streams.choose(project, use, torch=torch))
         if function and stream == streams.CURRENT:
@@ -139,16 +139,3 @@ def _stream_for(place: Node, project: Project, *, torch: bool) -> str | None:
     if len(choices) > 1:
         raise CannotEdit("its macro is used with different streams in scope")
     return choices.pop() if choices else streams.CURRENT if torch else None
-
-
-def _expansions(place: Node, project: Project) -> list[Node]:
-    """The calls in functions that expand to `place`, through any further macros."""
-    pending, seen, found = [place], set(), []
-    for node in pending:
-        macro = node.document.macro_at(node.start)
-        if macro is None or node.document.function_at(node.start):
-            found.append(node)
-        elif macro not in seen:
-            seen.add(macro)
-            pending += callers(project, node.document, macro.name)
-    return found

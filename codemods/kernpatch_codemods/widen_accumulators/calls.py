@@ -6,15 +6,15 @@ from typing import Literal
 
 from kernpatch import Macro, Node
 from kernpatch.analysis import mathlib
+from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
-from kernpatch.analysis.declarations import Use, Variable, declared
+from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.expressions import (
     argument_position,
     arguments,
     bare,
     callee,
     last_name,
-    operator,
     template_arguments,
 )
 from kernpatch.analysis.symbols import Callee, owner, qualifier
@@ -137,14 +137,10 @@ def _functor(variable: Variable, call: Node, index: int, types: Types) -> Passin
     parameters = [v for node in (listed.children if listed else ()) for v in declared(node)]
     if index >= len(parameters):
         return _unseen(call, index)
-    if _writable(parameters[index]):
+    if is_writable(parameters[index]):
         return Passing("escapes")
     wanted = types.of_variable(parameters[index])
     return Passing("implicit" if wanted.is_builtin else "cast", computes=wanted != DOUBLE)
-
-
-def _writable(parameter: Variable) -> bool:
-    return parameter.depth > 0 or (parameter.reference and "const" not in parameter.specifiers)
 
 
 def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Types) -> Passing:
@@ -153,7 +149,7 @@ def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Ty
         return Passing("cast")
     wanted = {f: types.of_variable(f.parameters[index]) for f in callees}
     scalar = [f for f in callees if wanted[f].depth == 0 and wanted[f].kind != "record"] or callees
-    if any(_writable(f.parameters[index]) for f in scalar):
+    if any(is_writable(f.parameters[index]) for f in scalar):
         return Passing("escapes")
     results = {types.of_variable(f.declarator) for f in scalar}
     computes = all(types.of_variable(f.declarator) == wanted[f] for f in scalar)
@@ -263,35 +259,3 @@ def _agree(ways: list[Passing]) -> Passing:
     return (
         Passing("escapes") if any(way.mode == "escapes" for way in ways) else Passing("cast", computes=True)
     )
-
-
-def updated_by_callee(use: Use, types: Types) -> bool:
-    """Whether `use` hands its variable to a function, a macro or assembly that adds to it."""
-    node = use.place.parent if use.access == "address" and use.place.parent else use.place
-    if node.parent and node.parent.kind == "gnu_asm_output_operand":
-        return "+" in getattr(node.parent.field("constraint"), "text", "")
-    position = argument_position(node)
-    if position is None or callee(position[0]) in mathlib.BY_SINGLE:
-        return False
-    call, index = position
-    for macro in types.symbols.macros(call.document, callee(call)):
-        name = macro.parameters[index] if macro.parameters and index < len(macro.parameters) else None
-        if name and macro.body and _updates(macro.body, name):
-            return True
-    return any(
-        f.function
-        and index < len(f.parameters)
-        and _writable(p := f.parameters[index])
-        and _updates(f.function.body, p.name)
-        for f in types.symbols.callees(call)
-    )
-
-
-def _updates(body: Node, name: str) -> bool:
-    for assignment in body.find("assignment_expression"):
-        left, right = (next(iter(assignment.fields(role)), assignment) for role in ("left", "right"))
-        if getattr(next(left.find("identifier"), None), "text", None) == name and (
-            operator(assignment) != "=" or any(n.text == name for n in right.find("identifier"))
-        ):
-            return True
-    return False

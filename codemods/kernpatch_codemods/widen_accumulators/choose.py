@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernpatch import Node, Project
+from kernpatch.analysis.carried import Carried
 from kernpatch.analysis.control import loops
-from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
+from kernpatch.analysis.ctype import DOUBLE, CType
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, operator
+from kernpatch.analysis.flow import Flow
+from kernpatch.analysis.reductions import Helper, Helpers, is_shuffle
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch.analysis.values import reachable
 from kernpatch_codemods.widen_accumulators.calls import Passing
-from kernpatch_codemods.widen_accumulators.carried import Carried
-from kernpatch_codemods.widen_accumulators.flow import Flow, is_shared
 from kernpatch_codemods.widen_accumulators.guards import Guards
-from kernpatch_codemods.widen_accumulators.helpers import Helper, Helpers, is_shuffle
 from kernpatch_codemods.widen_accumulators.reduction import Reduction
 from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
-from kernpatch_codemods.widen_accumulators.targets import Widening, is_container, is_floating, is_half, target
+from kernpatch_codemods.widen_accumulators.targets import is_container, is_floating, is_half, target
 
 _REPEATER = {"lambda_expression": "calls of the lambda"}
 STAYS_SHARED = "it is in shared memory; `shared: true` widens that too"
@@ -38,7 +38,8 @@ class Choice:
         self.guards = Guards(flow, project)
         self.reduction = Reduction(flow, project) if settings.shared else None
         self.refused: dict[Variable, str] = {}
-        self.chosen: dict[Variable, Widening] = {}
+        self.chosen: dict[Variable, CType] = {}
+        self.why: dict[Variable, str] = {}
         self.helpers: dict[Node, Passing] = {}
         self.addresses: set[Use] = set()
         carried = Carried(flow, project)
@@ -58,7 +59,7 @@ class Choice:
         between = {} if self.settings.variables else self._between(self.wide, self.wide)
         bits = {v: self.types.of_variable(v).element.bits for v in (*self.wide, *between)}
         also = [v for v, source in between.items() if bits[v] >= bits[source] and not v.is_parameter]
-        return [v for v in dict.fromkeys((*self.wide, *also)) if self.settings.shared or not is_shared(v)]
+        return [v for v in dict.fromkeys((*self.wide, *also)) if self.settings.shared or not v.is_shared]
 
     def _seeds(self, carried: Carried) -> dict[Variable, str]:
         seeds = {
@@ -66,7 +67,7 @@ class Choice:
             for variable, loop in carried.accumulators.items()
         }
         if self.reduction:
-            seeds = self.reduction.seeds(carried.accumulators) | seeds
+            seeds = self.reduction.folded(carried.accumulators) | seeds
         if names := self.settings.variables:
             named = [v for v in self.types.scopes.variables if v.name in names and self.flow.home(v) is v]
             seeds = {variable: seeds.get(variable, "the recipe names it") for variable in named}
@@ -86,12 +87,8 @@ class Choice:
 
     def _attempt(self) -> dict[Variable, str]:
         """Choose from what is not refused. Returns what stands in the way of that choice."""
-        self.chosen = {}
-        for seed, to in self._targets.items():
-            if to is not None and seed not in self.refused:
-                old = self.types.of_variable(seed).element
-                marked = to == FLOAT and self.settings.to is None
-                self.chosen[seed] = Widening(seed, old, to, self.seeds[seed], marked)
+        self.chosen = {seed: to for seed, to in self._targets.items() if to and seed not in self.refused}
+        self.why = {seed: self.seeds[seed] for seed in self.chosen}
         if obstacles := {v: reason for v in self.chosen if (reason := self._by_kind(v))}:
             return obstacles
         if not self.settings.variables:
@@ -124,7 +121,7 @@ class Choice:
                 if self.settings.shared
                 else STAYS_SHARED
             )
-        if is_shared(variable) and not self.settings.shared:
+        if variable.is_shared and not self.settings.shared:
             return STAYS_DYNAMIC if "extern" in variable.specifiers else STAYS_SHARED
         return None
 
@@ -132,7 +129,7 @@ class Choice:
         """The variables computed from `sources` that feed one of `ends`, each with its source."""
         also = self.reduction.results() if self.reduction else []
         feeding = reachable([*ends, *also], self.flow.fed_by)
-        widest = sorted(sources, key=lambda v: getattr(self.chosen.get(v), "to", None) != DOUBLE)
+        widest = sorted(sources, key=lambda v: self.chosen.get(v) != DOUBLE)
         found: dict[Variable, Variable] = {}
         for variable, source in reachable(widest, self.flow.feeds).items():
             if variable not in self.seeds and (
@@ -144,13 +141,13 @@ class Choice:
     def _add_feedback(self) -> None:
         seeds = list(self.chosen)
         for variable, source in self._between(seeds, [*seeds, *self.wide]).items():
-            old, to = self.types.of_variable(variable).element, self.chosen[source].to
+            old, to = self.types.of_variable(variable).element, self.chosen[source]
             if old.kind == "generic" and not is_half(old):
                 to = DOUBLE
             skipped = variable in self.refused or self._by_kind(variable) or old.kind in ("record", "unknown")
             if not skipped and old.bits < to.bits and is_floating(variable, self.flow):
-                why = f"it is computed from `{source.name}` and feeds back"
-                self.chosen[variable] = Widening(variable, old, to, why)
+                self.chosen[variable] = to
+                self.why[variable] = f"it is computed from `{source.name}` and feeds back"
 
     def _is_compared_copy(self, variable: Variable, source: Variable) -> bool:
         """`last` in `last = x; ...; while (x != last)`: as a float it would never be equal again."""

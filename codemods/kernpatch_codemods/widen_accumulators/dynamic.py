@@ -10,9 +10,8 @@ from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Launch, evaluate, launches_of, untraced_uses
 from kernpatch.analysis.launches.types import ElementSize
+from kernpatch.analysis.static_shared import LIMIT, MAX_THREADS, static_bytes
 from kernpatch.analysis.types import Types
-from kernpatch_codemods.widen_accumulators.memory import LIMIT, MAX_THREADS, static_bytes
-from kernpatch_codemods.widen_accumulators.targets import Widening
 
 # Uses of a size that stay right when it grows.
 _FOLLOWS_SIZE = re.compile(
@@ -30,17 +29,17 @@ class Resize:
     name: str | None = None  # a new name for the array
 
 
-def resize(array: Variable, chosen: Mapping[Variable, Widening], types: Types, project: Project) -> Resize:
-    function, widening = types.function, chosen[array]
+def resize(array: Variable, chosen: Mapping[Variable, CType], types: Types, project: Project) -> Resize:
+    function, old, to = types.function, types.of_variable(array).element, chosen[array]
     document = function.node.document
     kernels = [kernel for kernel in kernels_in(project, document.path) if _is(kernel, function.node)]
     if not kernels:
         return Resize("it is `extern __shared__` outside a kernel, so its launch sites are not known")
-    if not widening.old.bits:
+    if not old.bits:
         return Resize("it is `extern __shared__` with a type whose size is not known")
     edits: list[Edit] = []
     places: list[str] = []
-    room = (LIMIT - (static_bytes(chosen, types) or 0)) * widening.old.bits // widening.to.bits
+    room = (LIMIT - (static_bytes(chosen, types) or 0)) * old.bits // to.bits
     for kernel in kernels:
         launches = launches_of(project, kernel)
         if len(kernel.dynamic_shared) > 1:
@@ -52,12 +51,12 @@ def resize(array: Variable, chosen: Mapping[Variable, Widening], types: Types, p
         if not launches:
             return Resize(f"no launch of `{kernel.name}` was found, so its shared size cannot be changed")
         for launch in launches:
-            if problem := _problem(launch, widening.old, room, project):
+            if problem := _problem(launch, old, room, project):
                 return Resize(f"the launch at {_where(launch.node)} cannot follow: {problem}")
-            edits += [_grown(element, widening.to) for element in launch.shared_size.elements]
+            edits += [_grown(element, to) for element in launch.shared_size.elements]
             places += [_where(element.node) for element in launch.shared_size.elements]
     names = tuple(kernel.name for kernel in kernels)
-    name = _free_name(array, widening.to, types)
+    name = _free_name(array, to, types)
     return Resize(None, tuple(dict.fromkeys(edits)), names, tuple(dict.fromkeys(places)), name)
 
 

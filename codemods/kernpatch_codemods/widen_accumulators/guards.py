@@ -10,9 +10,9 @@ from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, callee
+from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.instances import AGGREGATE_NAME, Instances
 from kernpatch.analysis.types import template_parameters
-from kernpatch_codemods.widen_accumulators.flow import Flow
 from kernpatch_codemods.widen_accumulators.targets import FLOATING_NAME, is_container
 
 _WORD = re.compile(rb"(?<![\w.])[A-Za-z_]\w*")

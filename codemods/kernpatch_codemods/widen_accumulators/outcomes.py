@@ -16,16 +16,17 @@ from kernpatch import (
     Site,
     did_you_mean,
 )
-from kernpatch.analysis.ctype import FLOAT
+from kernpatch.analysis.ctype import FLOAT, CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts
+from kernpatch.analysis.flow import Flow
+from kernpatch.analysis.reductions import Helpers
 from kernpatch.analysis.values import reachable
 from kernpatch_codemods.widen_accumulators.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
-from kernpatch_codemods.widen_accumulators.flow import Flow, is_shared
-from kernpatch_codemods.widen_accumulators.helpers import Helpers, usable, widen_helpers
+from kernpatch_codemods.widen_accumulators.helpers import usable, widen_helpers
 from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
-from kernpatch_codemods.widen_accumulators.targets import Widening
+from kernpatch_codemods.widen_accumulators.targets import MARK
 
 
 def widen(function: Function, context: Context, settings: Settings) -> Iterator[Outcome]:
@@ -46,8 +47,8 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
             yield Refusal(_site(variable, f"`{variable.name}` is not widened: {reason}"))
     for variable in present:
         old = choice.types.of_variable(variable).element
-        if context.counting or is_shared(variable):
-            dynamic = is_shared(variable) and "extern" in variable.specifiers
+        if context.counting or variable.is_shared:
+            dynamic = variable.is_shared and "extern" in variable.specifiers
             scale = (SharedScale(function.name, 2),) if dynamic else ()
             yield Present(_site(variable, f"`{variable.name}` is {old.name}"), scale)
         if old == FLOAT and settings.to is None and variable in choice.wide:
@@ -63,7 +64,7 @@ def _name(call: Node) -> str:
     return callee(call) or call.children[0].text
 
 
-def _groups(choice: Choice) -> list[dict[Variable, Widening]]:
+def _groups(choice: Choice) -> list[dict[Variable, CType]]:
     """The chosen variables, parted into sets that share no statement and so can land on their own."""
     members: dict[object, list[Variable]] = {}
     for variable in choice.chosen:
@@ -93,11 +94,12 @@ def _statement(node: Node) -> Node:
     return node
 
 
-def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -> Iterator[Outcome]:
+def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> Iterator[Outcome]:
     rewrite = Rewrite(choice.flow, group, choice.helpers, choice.addresses)
     edits: list[Edit] = []
     scales: list[SharedScale] = []
     notes = dict.fromkeys(group, "")
+    old = {variable: choice.types.of_variable(variable).element for variable in group}
     if reduction := choice.reduction:
         calls = {call: reduction.calls[call] for call in choice.helpers if call in rewrite.wide}
         helpers = widen_helpers(calls.values(), context)
@@ -109,22 +111,26 @@ def _fix(choice: Choice, group: Mapping[Variable, Widening], context: Context) -
         for array in (variable for variable in group if variable in reduction.resizes):
             resize = reduction.resizes[array]
             edits += resize.edits
-            scales += [SharedScale(k, group[array].to.bits // group[array].old.bits) for k in resize.kernels]
+            scales += [SharedScale(k, group[array].bits // old[array].bits) for k in resize.kernels]
             notes[array] = f"; its size changes at {', '.join(resize.places)}"
             for node in (array.node, *(use.node for use in array.uses)) if resize.name else ():
                 rewrite.splice.replace(node, resize.name or "")
+    for variable, to in group.items():
+        if to == FLOAT and choice.settings.to is None and variable in choice.seeds:
+            for twin in variable.twins:
+                rewrite.splice.wrap(twin.declarator, "", f" {MARK}")
     stores = {n.variable: n.call for n in rewrite.narrowings.values() if not n.computes}
     for variable, call in stores.items():
         notes[variable] += f"; `{_name(call)}` narrows it again"
     sites = [
-        _site(v, f"`{v.name}`: {w.old.name} to {w.to.name}; {w.why}{notes[v]}")
-        for v, w in group.items()
-        if w.why
+        _site(v, f"`{v.name}`: {old[v].name} to {to.name}; {choice.why[v]}{notes[v]}")
+        for v, to in group.items()
+        if v in choice.why
     ]
     yield Fix((*rewrite.splice.edits(), *edits), tuple(sites), tuple(scales))
     for narrowing in rewrite.narrowings.values():
-        call, widening = narrowing.call, group[narrowing.variable]
-        text = f"`{_name(call)}` narrows `{widening.variable.name}` to {widening.old.name} again"
+        call, variable = narrowing.call, narrowing.variable
+        text = f"`{_name(call)}` narrows `{variable.name}` to {old[variable].name} again"
         if not choice.reduction and call in choice.helper_calls:
             text += "; `shared: true` widens such helpers"
         site = call.document.site(call, text)

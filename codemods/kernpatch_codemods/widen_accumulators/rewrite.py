@@ -12,15 +12,14 @@ from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
+from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.instances import AGGREGATE_NAME
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch_codemods.widen_accumulators import spelling
 from kernpatch_codemods.widen_accumulators.calls import Passing, passing
 from kernpatch_codemods.widen_accumulators.declare import can_retype, retype
-from kernpatch_codemods.widen_accumulators.flow import Flow
 from kernpatch_codemods.widen_accumulators.operands import ARITHMETIC, Operands, Wide
 from kernpatch_codemods.widen_accumulators.splice import Splice
-from kernpatch_codemods.widen_accumulators.targets import MARK, Widening
 
 _TYPE_BLIND = (
     *("condition_clause", "expression_statement", "for_statement", "do_statement"),
@@ -41,7 +40,7 @@ class Rewrite:
     def __init__(
         self,
         flow: Flow,
-        chosen: Mapping[Variable, Widening],
+        chosen: Mapping[Variable, CType],
         helpers: Mapping[Node, Passing],
         addresses: Container[Use],
         *,
@@ -59,9 +58,9 @@ class Rewrite:
         self._ways: dict[Node, Passing] = {}
         steps = [step for variable in chosen for step in flow.steps_of[variable]]
         self._feeding = {read for step in steps for read in step.reads}
-        for variable, widening in chosen.items():
+        for variable, to in chosen.items():
+            wide = Wide(to, self._old(variable) != FLOAT, variable)
             for use in variable.uses:
-                wide = Wide(widening.to, widening.old != FLOAT, variable)
                 position = argument_position(use.place)
                 if use not in addresses:
                     self._climb(use.place, use, wide)
@@ -76,24 +75,24 @@ class Rewrite:
             self._adapt(node)
         for step in steps:
             if value := step.definition.value:
-                widening = chosen[step.target]
-                foreign, assigned = widening.old != FLOAT, step.definition.operator == "="
-                self.operands.feed(value, widening.to, foreign=foreign, initial=assigned)
+                foreign, assigned = self._old(step.target) != FLOAT, step.definition.operator == "="
+                self.operands.feed(value, chosen[step.target], foreign=foreign, initial=assigned)
         self.operands.finish()
         self._declare()
 
     def _declare(self) -> None:
         changed: dict[Node, dict[Node, str]] = defaultdict(dict)
-        for variable, widening in self.chosen.items():
+        for variable, to in self.chosen.items():
             for twin in variable.twins:
-                changed[twin.declaration][twin.declarator] = widening.to.name
-                if widening.marked:
-                    self.splice.wrap(twin.declarator, "", f" {MARK}")
+                changed[twin.declaration][twin.declarator] = to.name
         for variable in self.chosen:
             if not all(can_retype(twin.declaration, changed[twin.declaration]) for twin in variable.twins):
                 self.obstacles[variable] = "its declaration names others too and cannot be split there"
         for declaration, types in changed.items():
             retype(declaration, types, self.splice)
+
+    def _old(self, variable: Variable) -> CType:
+        return self.types.of_variable(variable.twins[0]).element
 
     def _above(self, node: Node) -> Node | None:
         position = argument_position(node)
@@ -131,7 +130,7 @@ class Rewrite:
             # On the way back into an accumulator, a cast to the old type would undo the widening.
             # One to another type rounds on purpose.
             target = target or self.types.of(above)
-            old = self.chosen[use.variable.twins[0]].old
+            old = self._old(use.variable)
             undoes = target in (old, FLOAT) and target.bits < wide.to.bits
             return undoes and use in self._feeding and not _binds(above)
         if spelling.TO_FLOAT.fullmatch(callee(above)):
@@ -259,8 +258,8 @@ class Rewrite:
             self._cast_back(root)
             return
         wanted, written = self.types.of_variable(variable).element, variable.type_node
-        widening = self.chosen.get(variable.twins[0])
-        if widening and (widening.to.bits >= self.wide[root].to.bits or parent.kind != "initializer_list"):
+        new = self.chosen.get(variable.twins[0])
+        if new and (new.bits >= self.wide[root].to.bits or parent.kind != "initializer_list"):
             return
         if written and written.kind == "placeholder_type_specifier":
             alone = len(variable.declaration.fields("declarator")) == 1 and not variable.reference

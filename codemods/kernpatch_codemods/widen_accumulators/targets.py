@@ -1,13 +1,12 @@
 """The type that a variable is widened to."""
 
 import re
-from dataclasses import dataclass
 
 from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import operator
-from kernpatch_codemods.widen_accumulators.flow import Flow
+from kernpatch.analysis.flow import Flow
 
 # Ends the declaration of a widened half, so that a second run does not take it on to double.
 MARK = "/* widened from half */"
@@ -15,15 +14,6 @@ _INTEGER_NAME = re.compile(r"(?i)ind(ex|ice)|idx|(?<![a-z])u?int|size|offset|cou
 FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
 _CONTAINER = re.compile(r"\b(vector|array|valarray|complex)\s*<\s*float\b")
 _INTEGER_OPERATORS = {"%", "&", "|", "^", "<<", ">>", "~"}
-
-
-@dataclass(frozen=True)
-class Widening:
-    variable: Variable
-    old: CType
-    to: CType
-    why: str
-    marked: bool = False
 
 
 def is_half(type_: CType) -> bool:

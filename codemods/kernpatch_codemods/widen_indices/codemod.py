@@ -18,11 +18,11 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.global_memory import offsets
 from kernpatch.analysis.messages import refusal
+from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.values import Frame
-from kernpatch_codemods.widen_indices.flow import is_large
-from kernpatch_codemods.widen_indices.pointers import offsets
 from kernpatch_codemods.widen_indices.rewrite import Rewrite
 from kernpatch_codemods.widen_indices.triton import widen_program_ids
 from kernpatch_codemods.widen_indices.uses import Stuck

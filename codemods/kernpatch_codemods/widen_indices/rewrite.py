@@ -8,13 +8,21 @@ from dataclasses import dataclass, field
 from kernpatch import Document, Edit, Node, Refusal, Site
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.declarations import Variable, declared
-from kernpatch.analysis.expressions import argument_position, arguments, callee, is_primary, operator
+from kernpatch.analysis.expressions import (
+    argument_position,
+    arguments,
+    callee,
+    factors,
+    is_primary,
+    operator,
+    terms,
+)
+from kernpatch.analysis.integers import EXTREMES, producer, sources, type_of
 from kernpatch.analysis.messages import shown
+from kernpatch.analysis.ranges import is_large, is_risky_product, macro_factors
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch.analysis.values import Frame, Value
 from kernpatch_codemods.widen_indices import uses
-from kernpatch_codemods.widen_indices.flow import is_large, is_risky_product, macro_factors
-from kernpatch_codemods.widen_indices.integers import EXTREMES, factors, producer, sources, terms, type_of
 from kernpatch_codemods.widen_indices.uses import Stuck
 
 Spelling = Callable[[Document, bool], str]  # the 64-bit type's name in a file: signed, or not

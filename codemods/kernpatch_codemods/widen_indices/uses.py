@@ -3,16 +3,15 @@
 import re
 from itertools import islice
 
-from kernpatch import Function, Node, Project, Refusal
-from kernpatch.analysis.calls import users
+from kernpatch import Node, Project, Refusal
+from kernpatch.analysis.calls import is_named_as_value
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, operator
-from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator, terms
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.ranges import scrambles
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import COMPARISONS, Types
 from kernpatch.analysis.values import Frame
-from kernpatch_codemods.widen_indices.flow import scrambles
-from kernpatch_codemods.widen_indices.integers import factors, terms
 
 _ARITHMETIC = ("parenthesized_expression", "binary_expression", "unary_expression", "conditional_expression")
 # These take any integer, or pick their overload by another argument.
@@ -142,23 +141,10 @@ def check_signature(frame: Frame, subject: object) -> None:
             function.node,
             f"`{name}` is overloaded, virtual or declared apart, so its signature stays",
         )
-    if _is_named_as_value(frame.project, function):
+    if is_named_as_value(frame.project, function):
         raise Stuck(
             subject, function.node, f"`{name}` is also used as a function pointer, so its signature stays"
         )
-
-
-@remembered
-def _is_named_as_value(project: Project, function: Function) -> bool:
-    uncalled = re.compile(rf"{re.escape(function.name)}\s*(<[^<>()]*>\s*)?[,;>)}}]".encode())
-    for document in users(project, function.node.document, function.name):
-        for offset in document.find_words(function.name):
-            if uncalled.match(document.source.data, offset):
-                node = document.node_at(offset)
-                local = node and (types := facts_at(project, node)) and types.scopes.variable(node)
-                if node and node.start == offset and node.kind != "field_identifier" and not local:
-                    return True
-    return False
 
 
 def _is_output(parameter: Variable) -> bool:

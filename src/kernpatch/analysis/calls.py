@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
-from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.facts import facts_at, remembered
 from kernpatch.analysis.symbols import Symbols
-from kernpatch.syntax.document import Document
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -58,6 +59,44 @@ def callers(project: Project, home: Document, name: str) -> Sequence[Node]:
     """The calls of a function or macro that `home` defines. Only a header's are sought in other files."""
     header = home.source.language == "cuda" and not home.path.endswith((".cu", ".cpp", ".cc", ".c"))
     return [call for user in (users(project, home, name) if header else [home]) for call in calls(user, name)]
+
+
+def expansions(project: Project, place: Node) -> list[Node]:
+    """The calls in functions that expand to `place`, through any further macros."""
+    pending, seen, found = [place], set(), []
+    for node in pending:
+        macro = node.document.macro_at(node.start)
+        if macro is None or node.document.function_at(node.start):
+            found.append(node)
+        elif macro not in seen:
+            seen.add(macro)
+            pending += callers(project, node.document, macro.name)
+    return found
+
+
+@remembered
+def is_named_as_value(project: Project, function: Function) -> bool:
+    """Whether some code takes the function as a pointer or a template argument."""
+    uncalled = re.compile(rf"{re.escape(function.name)}\s*(<[^<>()]*>\s*)?[,;>)}}]".encode())
+    for document in users(project, function.node.document, function.name):
+        for offset in document.find_words(function.name):
+            if uncalled.match(document.source.data, offset):
+                node = document.node_at(offset)
+                local = node and (types := facts_at(project, node)) and types.scopes.variable(node)
+                if node and node.start == offset and node.kind != "field_identifier" and not local:
+                    return True
+    return False
+
+
+def count_mentions(project: Project, name: str) -> int:
+    """How often `name` stands outside comments, in any language."""
+    documents = filter(None, (project.document(source.path) for source in project.sources(name)))
+    return sum(not d.comments_in(at, at + 1) for d in documents for at in d.find_words(name))
+
+
+def is_writable(parameter: Variable) -> bool:
+    """Whether a callee may reach its caller's variables through the parameter."""
+    return parameter.depth > 0 or parameter.is_mutable_reference
 
 
 def launch_offsets(document: Document) -> list[int]:

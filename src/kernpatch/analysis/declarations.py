@@ -43,6 +43,14 @@ class Variable:
         return self.declaration.kind in PARAMETERS
 
     @property
+    def is_shared(self) -> bool:
+        return "__shared__" in self.specifiers
+
+    @property
+    def is_mutable_reference(self) -> bool:
+        return self.reference and "const" not in self.specifiers
+
+    @property
     def depth(self) -> int:
         """How many subscripts or `*` lead to an element."""
         return self.pointers + len(self.dimensions)

@@ -130,7 +130,7 @@ class _Varying(Solver[_Key]):
     def _of_variable(self, variable: Variable, types: Types) -> _Sources:
         if variable.is_parameter:
             yield from self._passed(variable, types.function)
-        if "__shared__" in variable.specifiers:
+        if variable.is_shared:
             return
         for definition in types.scopes.definitions(variable):
             if not (variable.pointers and definition.use and definition.use.depth):  # not a store through it
@@ -195,7 +195,7 @@ def _may_be_written(use: Use, types: Types) -> bool:
     if not use.variable.is_parameter and (position := argument_position(use.node)):
         wanted = [p for f in types.symbols.callees(position[0]) for p in f.parameters[position[1] :][:1]]
         unset = not types.scopes.definitions(use.variable)
-        return unset or any(p.reference and "const" not in p.specifiers for p in wanted)
+        return unset or any(p.is_mutable_reference for p in wanted)
     return use.access == "address" or parent.kind == "gnu_asm_output_operand"
 
 

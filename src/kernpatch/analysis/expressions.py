@@ -86,3 +86,21 @@ def named_cast(call: Node) -> Node | None:
     name = last_name(call.field("function"))
     written = template_arguments(name) if name and name.text in _NAMED_CASTS else []
     return written[0] if written else None
+
+
+def factors(product: Node) -> list[Node]:
+    """The factors of `a * b * c`, from the left."""
+    return _chain(product, ("*",))
+
+
+def terms(total: Node) -> list[Node]:
+    """The terms of `a + b - c`, from the left."""
+    return _chain(total, ("+", "-"))
+
+
+def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
+    found = []
+    while node.kind == "binary_expression" and operator(node) in operators:
+        node, right = node.children
+        found.append(right)
+    return [node, *reversed(found)]

@@ -1,27 +1,34 @@
-"""Which expressions are offsets into global memory."""
+"""Which pointers lead into global memory, and which expressions are offsets into it."""
 
 from collections.abc import Iterator
 
-from kernpatch import Function, Node, Project
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator
+from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator, terms
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.integers import fields, type_of
 from kernpatch.analysis.values import Frame, Trail, Value
-from kernpatch_codemods.widen_indices.integers import fields, terms, type_of
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 _ADDRESSING = ("subscript_expression", "binary_expression", "assignment_expression", "call_expression")
+
+
+def is_global(frame: Frame, pointer: Node) -> bool:
+    """Whether it may point into global memory, as a pointer parameter does unless a caller shows otherwise."""
+    return frame.traces(pointer, _to_global_memory)
 
 
 def offsets(frame: Frame) -> Iterator[Value]:
     """The offsets into global memory, here and in the device functions that this one calls."""
     accesses, calls = _accesses(frame.project, frame.function)
-    yield from ((frame, offset) for pointer, offset in accesses if frame.traces(pointer, _to_global_memory))
+    yield from ((frame, offset) for pointer, offset in accesses if is_global(frame, pointer))
     for call in calls:
         function = call.field("function")
         receiver = function.children[:1] if function and function.kind == "field_expression" else []
         given = (*receiver, *arguments(call))
         trails = (source for value in given for source in ((frame, value), *_of_record(frame, value)))
-        passes = any(source is True or source[0].traces(source[1], _to_global_memory) for source in trails)
+        passes = any(source is True or is_global(*source) for source in trails)
         if passes and (inner := frame.enter(call)):
             yield from offsets(inner)
 
@@ -89,7 +96,7 @@ def _may_point(frame: Frame, member: Node) -> bool:
 
 def _of_variable(frame: Frame, variable: Variable) -> Trail:
     kind = frame.types.of_variable(variable)
-    if kind.is_builtin or "__shared__" in variable.specifiers:
+    if kind.is_builtin or variable.is_shared:
         return ()
     if variable.is_parameter:
         return [given] if (given := frame.argument(variable)) else [True] if kind.depth else []

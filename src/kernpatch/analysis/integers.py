@@ -2,34 +2,19 @@
 
 import re
 
-from kernpatch import Function, Node, Project
 from kernpatch.analysis.ctype import CType, either
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, callee, cast_operand, last_name, operator
+from kernpatch.analysis.expressions import arguments, callee, cast_operand, last_name
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.symbols import owner
 from kernpatch.analysis.values import Frame, Value
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 EXTREMES = ("min", "max", "MIN", "MAX")
 _LANES = ("x", "y", "z", "w")  # too many structs have them for the name to say anything
 _WORD_SIZED = re.compile(r"\b(__u?mulhi|__u?mul24|__brev|__clz|__byte_perm|__funnelshift_\w+|asm)\b")
-
-
-def factors(product: Node) -> list[Node]:
-    """The factors of `a * b * c`, from the left."""
-    return _chain(product, ("*",))
-
-
-def terms(total: Node) -> list[Node]:
-    return _chain(total, ("+", "-"))
-
-
-def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
-    found = []
-    while node.kind == "binary_expression" and operator(node) in operators:
-        node, right = node.children
-        found.append(right)
-    return [node, *reversed(found)]
 
 
 def producer(frame: Frame, node: Node) -> Frame | None:

@@ -1,15 +1,15 @@
-"""Which variables of a function get their values from which."""
+"""Which floating variables of a function get their values from which."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernpatch import Node
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, cast_operand, operator
 from kernpatch.analysis.scopes import Definition
 from kernpatch.analysis.types import COMPARISONS, Types
+from kernpatch.syntax.node import Node
 
 # By the texts of the two sides: the use that is compared, and the stretch of code that the result decides.
 _Comparisons = dict[frozenset[str], list[tuple[Use, int, int]]]
@@ -32,10 +32,6 @@ class Step:
     target: Variable
     definition: Definition
     reads: tuple[Use, ...]
-
-
-def is_shared(variable: Variable) -> bool:
-    return "__shared__" in variable.specifiers
 
 
 def contributors(value: Node, types: Types) -> Iterator[Node]:
@@ -107,7 +103,7 @@ class Flow:
             moves = definition.use is None or (variable.pointers and definition.use.depth == 0)
             if moves and definition.value and (use := self.pointee(definition.value)):
                 base = use.variable.twins[0]
-                if is_shared(base) and self.types.of_variable(base).kind == "integer":
+                if base.is_shared and self.types.of_variable(base).kind == "integer":
                     self.carved.add(variable)
                 elif base in self.views or not (base.pointers or base.is_parameter):
                     self.views[variable] = self.views.get(base, base)

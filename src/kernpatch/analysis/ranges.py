@@ -3,16 +3,17 @@
 import math
 import re
 
-from kernpatch import Node, Project
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.control import guards
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, indices, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, indices, operator, terms
+from kernpatch.analysis.integers import sources
 from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import macro_expression
 from kernpatch.analysis.values import Frame, Trail
-from kernpatch_codemods.widen_indices.integers import factors, sources, terms
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 LIMIT = 2**31
 _BUILT_IN = {"threadIdx": (1024, 1024, 64), "blockDim": (1024, 1024, 64), "blockIdx": (LIMIT, 65535, 65535)}

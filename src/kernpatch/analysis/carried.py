@@ -1,18 +1,19 @@
-"""Finding the variables that carry a value from one iteration of a loop to the next."""
+"""The variables that carry a value from one iteration of a loop to the next."""
 
 from collections import defaultdict
 from itertools import chain
 
-from kernpatch import Node, Project
+from kernpatch.analysis import mathlib
+from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.control import head_of, loop_tests, loops
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import bare, callee, indices, operator
+from kernpatch.analysis.expressions import argument_position, bare, callee, indices, operator
+from kernpatch.analysis.flow import Flow, Step
 from kernpatch.analysis.scopes import LOOPS, Scopes
-from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.types import COMPARISONS, Types
 from kernpatch.analysis.values import Solver
-from kernpatch_codemods.widen_accumulators.calls import updated_by_callee
-from kernpatch_codemods.widen_accumulators.counters import counts, outlives
-from kernpatch_codemods.widen_accumulators.flow import Flow, Step
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 _ALWAYS_RUN = (
     *("assignment_expression", "comma_expression", "parenthesized_expression"),
@@ -22,6 +23,8 @@ _LEAVES = ("continue_statement", "break_statement", "return_statement")
 
 
 class Carried:
+    """The floating variables that a function's loops accumulate in, and those that only steer a loop."""
+
     def __init__(self, flow: Flow, project: Project) -> None:
         self.flow, self.project = flow, project
         self.scopes = flow.scopes
@@ -69,9 +72,9 @@ class Carried:
                     readers[source].append((read, step))
         tests, flows = loop_tests(self.project, loop), Solver[Variable](feeds.__getitem__)
         for variable, own in writers.items():
-            if not outlives(variable, loop):
+            if not _outlives(variable, loop):
                 continue
-            if counts(variable, loop, tests, own, self.scopes):
+            if _counts(variable, loop, tests, own, self.scopes):
                 self.counters.setdefault(variable, []).append(loop)
             elif variable not in self.accumulators:
                 copies = all(map(_is_copy, own))
@@ -91,8 +94,8 @@ class Carried:
 
     def _search_calls(self, variable: Variable) -> None:
         for use in variable.uses:
-            loop = next((loop for loop in self._loops(use.node) if outlives(variable, loop)), None)
-            if loop and not self._varies(use, loop) and updated_by_callee(use, self.flow.types):
+            loop = next((loop for loop in self._loops(use.node) if _outlives(variable, loop)), None)
+            if loop and not self._varies(use, loop) and _updated_by_callee(use, self.flow.types):
                 self.accumulators[variable] = loop
                 return
 
@@ -125,7 +128,7 @@ class Carried:
         if variable.declaration is loop or (variable.is_parameter and loop.contains(variable.node)):
             return True
         if (variable, loop) not in self._inductions:
-            uses = self.scopes.uses_of(variable, loop) if outlives(variable, loop) else []
+            uses = self.scopes.uses_of(variable, loop) if _outlives(variable, loop) else []
             changes = [a for u in uses if (a := u.assignment) and loops(self.project, a)[:1] == [loop]]
             wraps = any(operator(change) == "=" and change.children[-1].text == "0" for change in changes)
             self._inductions[variable, loop] = bool(changes) and not wraps
@@ -195,3 +198,75 @@ def _arm_assigns(arm: Node, target: Use, scopes: Scopes) -> bool:
         )
         for part in (arm.children if arm.kind == "compound_statement" else [arm])
     )
+
+
+def _outlives(variable: Variable, loop: Node) -> bool:
+    if not loop.contains(variable.node):
+        return True
+    header = loop.field("initializer") if loop.kind != "compound_statement" else None
+    return header is not None and header.contains(variable.node)
+
+
+def _counts(variable: Variable, loop: Node, tests: list[Node], own: list[Step], scopes: Scopes) -> bool:
+    """Whether it steers the loop: stepped and tested in its header, or one of the two with a fixed step."""
+    update = loop.field("update") if loop.kind == "for_statement" else None
+    tested = any(scopes.uses_of(variable, test) for test in tests)
+    in_header = update is not None and any(update.contains(step.definition.node) for step in own)
+    if tested and in_header:
+        return True
+    if update is not None and not in_header and all(step.definition.operator == "*=" for step in own):
+        return False  # a product that can end the loop early; the loop has another counter
+    return (tested or in_header) and all(_steps_evenly(step, loop, scopes) for step in own)
+
+
+def _steps_evenly(step: Step, loop: Node, scopes: Scopes) -> bool:
+    """`t += dt` and `t = t * 2`, but neither `t += x[i]` nor `t = t * r + p`."""
+    value = step.definition.value
+    if value is None:
+        return True
+    if next(value.find("call_expression"), None):
+        return False
+    own = [use for use in scopes.uses_in(value) if use.variable.twins[0] is step.target]
+    if own and (len(own) > 1 or step.definition.operator != "=" or not _is_step(own[0].place, bare(value))):
+        return False
+    return not any(_changes_in(use.variable, loop, scopes) for use in scopes.uses_in(value) if use not in own)
+
+
+def _is_step(place: Node, value: Node) -> bool:
+    return place.parent is value and operator(value) in ("+", "-", "*", "/")
+
+
+def _changes_in(variable: Variable, loop: Node, scopes: Scopes) -> bool:
+    return not _outlives(variable, loop) or any(use.assignment for use in scopes.uses_of(variable, loop))
+
+
+def _updated_by_callee(use: Use, types: Types) -> bool:
+    """Whether `use` hands its variable to a function, a macro or assembly that adds to it."""
+    node = use.place.parent if use.access == "address" and use.place.parent else use.place
+    if node.parent and node.parent.kind == "gnu_asm_output_operand":
+        return "+" in getattr(node.parent.field("constraint"), "text", "")
+    position = argument_position(node)
+    if position is None or callee(position[0]) in mathlib.BY_SINGLE:
+        return False
+    call, index = position
+    for macro in types.symbols.macros(call.document, callee(call)):
+        name = macro.parameters[index] if macro.parameters and index < len(macro.parameters) else None
+        if name and macro.body and _updates(macro.body, name):
+            return True
+    return any(
+        f.function
+        and index < len(f.parameters)
+        and is_writable(p := f.parameters[index])
+        and _updates(f.function.body, p.name)
+        for f in types.symbols.callees(call)
+    )
+
+
+def _updates(body: Node, name: str) -> bool:
+    for assignment in body.find("assignment_expression"):
+        left, right = (next(iter(assignment.fields(role)), assignment) for role in ("left", "right"))
+        if getattr(next(left.find("identifier"), None), "text", None) == name and (
+            operator(assignment) != "=" or any(n.text == name for n in right.find("identifier"))
+        ):
+            return True
+    return False

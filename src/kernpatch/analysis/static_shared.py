@@ -1,28 +1,27 @@
-"""Whether shared memory still fits once its elements are wider."""
+"""How much static shared memory a function takes, also if some arrays had other element types."""
 
 from collections.abc import Mapping
 
 from kernpatch.analysis.constants import constant
+from kernpatch.analysis.ctype import CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import bare
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.types import Types
-from kernpatch_codemods.widen_accumulators.flow import is_shared
-from kernpatch_codemods.widen_accumulators.targets import Widening
 
 LIMIT = 48 * 1024  # bytes a block, without opting in to more
 MAX_THREADS = 1024
 _THREAD_WORDS = ("block", "thread", "warp", "tpb")
 
 
-def static_bytes(chosen: Mapping[Variable, Widening], types: Types) -> int | None:
-    """An upper bound of the function's static shared memory afterwards; None if there is none."""
+def static_bytes(retyped: Mapping[Variable, CType], types: Types) -> int | None:
+    """An upper bound of the function's static shared memory; None if one of `retyped` has no known size."""
     total = 0
     for variable in types.scopes.variables:
-        if is_shared(variable) and "extern" not in variable.specifiers:
-            element = chosen[variable].to if variable in chosen else types.of_variable(variable).element
+        if variable.is_shared and "extern" not in variable.specifiers:
+            element = retyped.get(variable) or types.of_variable(variable).element
             count = _elements(variable, types)
-            if count is None and variable in chosen:
+            if count is None and variable in retyped:
                 return None
             total += (count or 0) * (element.bits // 8 or 8)
     return total
@@ -44,11 +43,11 @@ def _elements(variable: Variable, types: Types) -> int | None:
     return count
 
 
-def static_excess(chosen: Mapping[Variable, Widening], types: Types) -> str | None:
-    """Why the static shared arrays among `chosen` cannot grow."""
-    if not any(is_shared(variable) and "extern" not in variable.specifiers for variable in chosen):
+def static_excess(retyped: Mapping[Variable, CType], types: Types) -> str | None:
+    """Why the static shared arrays among `retyped` cannot grow."""
+    if not any(variable.is_shared and "extern" not in variable.specifiers for variable in retyped):
         return None
-    total = static_bytes(chosen, types)
+    total = static_bytes(retyped, types)
     if total is None:
         return "its size is not a known constant, so it may pass the limit of 48 KiB of shared memory"
     return f"shared memory would grow to {total} bytes, past the limit of 48 KiB" if total > LIMIT else None
