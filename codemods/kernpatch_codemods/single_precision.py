@@ -1,5 +1,4 @@
 import re
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
@@ -20,11 +19,12 @@ from kernpatch import (
 )
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.calls import is_plain, name_at
-from kernpatch.analysis.ctype import BOOL, DOUBLE, FLOAT, UNKNOWN, CType, literal_type
-from kernpatch.analysis.declarations import declared
+from kernpatch.analysis.ctype import BOOL, DOUBLE, FLOAT, CType, literal_type
+from kernpatch.analysis.destinations import destination
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
 from kernpatch.analysis.facts import facts, unit_of
 from kernpatch.analysis.messages import shown
+from kernpatch.analysis.scalars import as_float, magnitude
 from kernpatch.analysis.text import define_code
 from kernpatch.analysis.types import COMPARISONS, Types
 
@@ -205,8 +205,10 @@ class _Expression:
         renamed = [call for call in self.calls if is_plain(call) and callee(call) not in _ANY_NUMBERS]
         if not self.doubles and not renamed:
             return
-        target = self._destination()
-        if self.doubles == [self.top] and (self.top.kind != "number_literal" or self._is_cast()):
+        goes = destination(self.top, self.types)
+        target = BOOL if _is_comparison(self.top) else goes.type
+        cast = goes.kind == "cast" and not goes.brackets
+        if self.doubles == [self.top] and (self.top.kind != "number_literal" or cast):
             return  # converted while compiling, and a suffix would not make it any plainer
         kinds = [kind for _, kind in self.others]
         if any(kind.is_float and kind.bits >= 64 for kind in (*kinds, target)):
@@ -251,11 +253,6 @@ class _Expression:
             and self.top.kind != "conditional_expression"
         )
 
-    def _is_cast(self) -> bool:
-        parent = self.top.parent
-        outer = parent.parent if parent and parent.kind == "argument_list" else parent
-        return outer is not None and self.types.cast_target(outer) is not None
-
     def _check_types(self, target: CType) -> None:
         for node, kind in self.others:
             if kind.kind == "generic" and not (
@@ -280,7 +277,7 @@ class _Expression:
                     raise CannotEdit(f"`{node.text}` {reason}")
             elif any(not _is_plain_constant(macro.body) for macro in self.types.lookup(node).macros):
                 raise CannotEdit(f"`{node.text}` is not a plain constant in the range of float")
-        values = [abs(_value(node)) for node in self.doubles if node.kind == "number_literal"]
+        values = [magnitude(node.text) for node in self.doubles if node.kind == "number_literal"]
         if prod(value for value in values if value > 1) > _LARGEST:
             raise CannotEdit("the product of its literals lies outside the range of float")
 
@@ -290,72 +287,24 @@ class _Expression:
             return node.document.insert(node.end, "f")
         return node.document.insert(node.start, "(float)")
 
-    def _destination(self) -> CType:
-        """The type that the value is converted to."""
-        node, parent, types = self.top, self.top.parent, self.types
-        while parent is not None and parent.kind == "initializer_list" and not _is_comparison(node):
-            node, parent = parent, parent.parent
-        if _is_comparison(node) or parent is None:
-            return BOOL
-        if parent.kind == "assignment_expression" and node.role == "right":
-            return types.of(parent.children[0])
-        if parent.kind == "init_declarator" and parent.parent:
-            variable = next((v for v in declared(parent.parent) if v.declarator is parent), None)
-            return types.of_variable(variable).element if variable else UNKNOWN
-        if parent.kind == "return_statement":
-            outer = parent.enclosing("lambda_expression", "function_definition")
-            return (
-                types.named(outer.field("type")) if outer and outer.kind == "function_definition" else UNKNOWN
-            )
-        call = parent.parent if parent.kind == "argument_list" else parent
-        if call is None:
-            return UNKNOWN
-        if cast := types.cast_target(call):
-            return cast
-        return (
-            self._parameter(call, arguments(call).index(node))
-            if call.kind == "call_expression" and node in arguments(call)
-            else UNKNOWN
-        )
-
-    def _parameter(self, call: Node, position: int) -> CType:
-        name, types = callee(call), self.types
-        if name in mathlib.BY_SINGLE or re.fullmatch(r"make_float\d|__float2\w+|__saturatef", name):
-            return FLOAT if name not in mathlib.BY_DOUBLE else UNKNOWN
-        if re.fullmatch("atomic(Add|Exch)", name) and position == 1:
-            return types.of(arguments(call)[0]).deeper(-1)
-        if re.fullmatch(r"printf|make_double\d|__d\w+_r[nzud]|__fma_r[nzud]|__double\w+", name):
-            return DOUBLE
-        wanted = {
-            types.of_variable(f.parameters[position])
-            for f in types.symbols.callees(call)
-            if position < len(f.parameters)
-        }
-        return wanted.pop() if len(wanted) == 1 else UNKNOWN
-
-
-def _value(literal: Node) -> float:
-    text = re.sub(r"['\s]", "", literal.text)
-    return float.fromhex(text) if "x" in text.lower() else float(text)
-
-
-def _rounded(value: float) -> float:
-    return float(struct.unpack("f", struct.pack("f", value))[0])
-
 
 def _needs_double(literal: Node) -> str | None:
-    value, parent = abs(_value(literal)), literal.parent
+    value, parent = magnitude(literal.text), literal.parent
     if value and not _SMALLEST <= value <= _LARGEST:
         return "lies outside the range of float"
     op = operator(parent) if parent else ""
     if value in _ROUNDERS and op in ("+", "-"):
         return "rounds a double by being added to it"
-    if _rounded(value) != value and "e" not in literal.text.lower() and _rounded(value).is_integer():
-        return f"would become {_rounded(value):.0f} as a float"
-    if _rounded(value) != value and op in ("==", "!="):
+    if as_float(value) != value and "e" not in literal.text.lower() and as_float(value).is_integer():
+        return f"would become {as_float(value):.0f} as a float"
+    if as_float(value) != value and op in ("==", "!="):
         return "is tested for equality, and no float is equal to it"
     pair = (
-        [abs(_value(n)) for n in parent.children if literal_type(n.text) == DOUBLE and n.kind == literal.kind]
+        [
+            magnitude(n.text)
+            for n in parent.children
+            if literal_type(n.text) == DOUBLE and n.kind == literal.kind
+        ]
         if parent and op in ("+", "-")
         else []
     )

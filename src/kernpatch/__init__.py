@@ -1,6 +1,7 @@
 """kernpatch's public API: what codemods and other programs may import.
 
-`kernpatch.analysis` and `kernpatch.testing` are public too. Names load on first use, to keep start-up short.
+`kernpatch.analysis`, `kernpatch.retyping` and `kernpatch.testing` are public too.
+Names load on first use, to keep start-up short.
 """
 
 from importlib import import_module
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from kernpatch.pattern.matcher import Match as Match
     from kernpatch.pattern.replace import replace as replace
     from kernpatch.pattern.search import Pattern as Pattern
+    from kernpatch.retyping.variables import retype as retype
     from kernpatch.syntax import parse as parse
     from kernpatch.syntax.document import Arm as Arm
     from kernpatch.syntax.document import Conditional as Conditional
@@ -58,6 +60,7 @@ _EXPORTS = {
     "pattern.matcher": "Capture Match",
     "pattern.replace": "replace",
     "pattern.search": "Pattern",
+    "retyping.variables": "retype",
     "syntax": "parse",
     "syntax.document": "Arm Conditional Document Function Macro",
     "syntax.node": "Node",

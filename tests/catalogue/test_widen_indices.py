@@ -108,7 +108,11 @@ def test_small_shared_and_wide_offsets_stay(body):
 
 @pytest.mark.parametrize(
     ("use", "reason"),
-    [("int* q = &i;", "address"), ("bump(i);", "by reference"), ("decltype(i) j = 0;", "decltype")],
+    [
+        ("int* q = &i;", "address"),
+        ("bump(i);", "a reference to it escapes to `bump`"),
+        ("decltype(i) j = 0;", "decltype"),
+    ],
 )
 def test_a_variable_that_escapes_is_refused(use, reason):
     assert_unchanged(STEP, HEAD + kernel(f"{ROW} {use} y[i] = 0;"), refused=reason)

@@ -13,10 +13,10 @@ from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.reductions import Helper, Helpers, is_shuffle
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch.analysis.values import reachable
-from kernpatch_codemods.widen_accumulators.calls import Passing
+from kernpatch.retyping.floats import WiderFloats
+from kernpatch.retyping.passing import Passing
 from kernpatch_codemods.widen_accumulators.guards import Guards
 from kernpatch_codemods.widen_accumulators.reduction import Reduction
-from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
 from kernpatch_codemods.widen_accumulators.targets import is_container, is_floating, is_half, target
 
 _REPEATER = {"lambda_expression": "calls of the lambda"}
@@ -101,7 +101,7 @@ class Choice:
             if reason := self.guards.obstacle(variable, self.addresses):
                 obstacles.setdefault(variable, reason)
         if self.chosen and not obstacles:
-            obstacles = Rewrite(self.flow, self.chosen, self.helpers, self.addresses).obstacles
+            obstacles = WiderFloats(self.flow, self.chosen, self.helpers, self.addresses).obstacles
         views = self.flow.views
         found = {
             views.get(v, v): f"through `{v.name}`, {why}" if v in views else why

@@ -13,14 +13,14 @@ from kernpatch.analysis.reductions import Helper
 from kernpatch.analysis.static_shared import static_excess
 from kernpatch.analysis.types import Types
 from kernpatch.analysis.values import reachable
-from kernpatch_codemods.widen_accumulators.calls import Passing
+from kernpatch.retyping.floats import WiderFloats
+from kernpatch.retyping.passing import Passing
 from kernpatch_codemods.widen_accumulators.guards import Guards
-from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
 
 SUFFIX = "_double"
 
 
-def _in_double(helper: Helper, names: Mapping[Helper, str]) -> Rewrite | None:
+def _in_double(helper: Helper, names: Mapping[Helper, str]) -> WiderFloats | None:
     """Its body in double, calling other helpers by `names`; None if that cannot be done."""
     values = reachable(helper.parameters.values(), helper.flow.feeds)
     passed = (use.variable for call in helper.calls for use in helper.types.scopes.uses_in(call))
@@ -36,9 +36,7 @@ def _in_double(helper: Helper, names: Mapping[Helper, str]) -> Rewrite | None:
         "extern" in variable.specifiers or guards.obstacle(variable, addresses) for variable in chosen
     ):
         return None
-    rewrite = Rewrite(helper.flow, chosen, ways, addresses, returns_wide=True)
-    if helper.result == FLOAT and (written := helper.target.declarator.type_node):
-        rewrite.splice.replace(written, "double")
+    rewrite = WiderFloats(helper.flow, chosen, ways, addresses, returns_wide=True)
     return None if rewrite.obstacles or rewrite.narrowings else rewrite
 
 

@@ -23,9 +23,9 @@ from kernpatch.analysis.facts import facts
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.reductions import Helpers
 from kernpatch.analysis.values import reachable
+from kernpatch.retyping.floats import WiderFloats
 from kernpatch_codemods.widen_accumulators.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
 from kernpatch_codemods.widen_accumulators.helpers import usable, widen_helpers
-from kernpatch_codemods.widen_accumulators.rewrite import Rewrite
 from kernpatch_codemods.widen_accumulators.targets import MARK
 
 
@@ -95,7 +95,7 @@ def _statement(node: Node) -> Node:
 
 
 def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> Iterator[Outcome]:
-    rewrite = Rewrite(choice.flow, group, choice.helpers, choice.addresses)
+    rewrite = WiderFloats(choice.flow, group, choice.helpers, choice.addresses)
     edits: list[Edit] = []
     scales: list[SharedScale] = []
     notes = dict.fromkeys(group, "")
@@ -106,7 +106,7 @@ def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> I
         for call, helper in calls.items():
             notes[rewrite.wide[call].source] = f"; it is reduced by `{helpers.names[helper]}` in double"
         ways, _ = usable(calls, group, choice.types, helpers.names)
-        rewrite = Rewrite(choice.flow, group, ways, choice.addresses)
+        rewrite = WiderFloats(choice.flow, group, ways, choice.addresses)
         edits += helpers.edits
         for array in (variable for variable in group if variable in reduction.resizes):
             resize = reduction.resizes[array]

@@ -8,7 +8,7 @@ from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.reductions import Reductions
 from kernpatch.analysis.static_shared import static_excess
-from kernpatch_codemods.widen_accumulators.calls import Passing
+from kernpatch.retyping.passing import Passing
 from kernpatch_codemods.widen_accumulators.dynamic import Resize, resize
 from kernpatch_codemods.widen_accumulators.helpers import usable
 

@@ -1,37 +1,27 @@
-import re
 from collections.abc import Iterator
-from functools import cache
 
 from kernpatch import (
     CannotEdit,
     Codemod,
     Context,
     Document,
-    Edit,
     Example,
     Fix,
     Function,
     Outcome,
     Present,
-    Project,
-    add_import,
+    Refusal,
 )
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.global_memory import offsets
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.ranges import is_large
-from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.values import Frame
-from kernpatch_codemods.widen_indices.rewrite import Rewrite
+from kernpatch.retyping.integers import Stuck
+from kernpatch_codemods.widen_indices.choose import Choice
 from kernpatch_codemods.widen_indices.triton import widen_program_ids
-from kernpatch_codemods.widen_indices.uses import Stuck
 
-_STDINT = re.compile(
-    rb'int64_t\b|include\s*[<"](stdint\.h|cstdint|c?inttypes|(torch|ATen|c10|cutlass|cute)/)'
-)
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
-_LOADS_NVRTC = re.compile(rb"(?i)nvrtc|compile_ptx|RawModule|RawKernel")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -103,15 +93,13 @@ __global__ void first(const float* x, float* y, int cols) {
                 for function in document.functions_with("program_id"):
                     yield from widen_program_ids(function)
             return
-        project = context.project
-        spelling = cache(lambda place, signed: _spelling(place, signed, project))
         functions = (
             document.functions if context.functions else document.functions_with("__global__", *_INDEX_WORDS)
         )
         for function in functions:
             if function.on_device and context.selects(function) and _is_root(function, context):
                 try:
-                    yield from _widen(Frame(project, function), Rewrite(spelling, {}), project)
+                    yield from _widen(Frame(context.project, function))
                 except CannotEdit as error:
                     yield refusal(function.node, error)
 
@@ -126,50 +114,23 @@ def _is_root(function: Function, context: Context) -> bool:
     )
 
 
-def _widen(frame: Frame, rewrite: Rewrite, project: Project) -> Iterator[Outcome]:
+def _widen(frame: Frame) -> Iterator[Outcome]:
     large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
+    frozen: dict[object, Refusal] = {}
     while True:
+        choice = Choice(frame.project, frozen)
         try:
             for inner, offset in large:
-                rewrite.need(inner, offset)
-            rewrite.finish()
+                choice.need(inner, offset)
+            edits = choice.edits()
             break
         except Stuck as stuck:
-            if stuck.subject is None or stuck.subject in rewrite.frozen:
+            if stuck.subject is None or stuck.subject in frozen:
                 yield stuck.refusal
                 return
-            rewrite = Rewrite(rewrite.spelling, rewrite.frozen | {stuck.subject: stuck.refusal})
-    yield from rewrite.frozen.values()
-    if rewrite.edits and rewrite.sites:
-        includes: list[Edit] = []
-        for document, place in rewrite.touched.items():
-            if rewrite.spelling(document, True) == "int64_t" and not _has_stdint(project, document):
-                includes += add_import(document, "#include <stdint.h>", at=place)
-        yield Fix((*includes, *rewrite.edits), tuple(rewrite.sites))
-    elif large and not rewrite.frozen:
+            frozen[stuck.subject] = stuck.refusal
+    yield from frozen.values()
+    if edits and choice.sites:
+        yield Fix(tuple(edits), tuple(choice.sites))
+    elif large and not frozen:
         yield from (Present(offset.document.site(offset, "the offset is 64-bit")) for _, offset in large)
-
-
-@remembered
-def _has_stdint(project: Project, document: Document) -> bool:
-    headers = project.index(Symbols).visible(document)
-    return any(_STDINT.search(header.source.data, *header.span) for header in headers)
-
-
-def _spelling(document: Document, signed: bool, project: Project) -> str:
-    if not signed:
-        return "size_t"
-    return (
-        "long long" if not _has_stdint(project, document) and _is_for_nvrtc(document, project) else "int64_t"
-    )
-
-
-def _is_for_nvrtc(document: Document, project: Project) -> bool:
-    """Code in a string, or a file without system headers that code which runs NVRTC names."""
-    if document.source.language != "cuda":
-        return True
-    if any(include.name.startswith("<") for include in document.includes):
-        return False
-    return any(
-        _LOADS_NVRTC.search(source.data) for source in project.sources(document.path.rpartition("/")[2])
-    )

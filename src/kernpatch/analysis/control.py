@@ -195,17 +195,17 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
         for index in _INDEX.findall(macro_code(macro)):
             indices.append(written.get(index, index))
             stepped.add(index)
-    words = _words(project, use.document, name, heading=True)
+    words = macro_words(project, use.document, name, heading=True)
     repeats = any(word in ("for", "while") or (word.isupper() and _LOOP_NAME.search(word)) for word in words)
     passed_on = block and any(word.isupper() for word in words)  # to a macro that is out of sight
     if not (repeats or passed_on or words & {"if", "switch"}):
         return None
-    others = _words(project, use.document, name) - stepped
+    others = macro_words(project, use.document, name) - stepped
     return Head(use, repeats, tuple(indices) or (first if repeats else ()), others)
 
 
 @remembered
-def _words(project: Project, document: Document, name: str, *, heading: bool = False) -> frozenset[str]:
+def macro_words(project: Project, document: Document, name: str, *, heading: bool = False) -> frozenset[str]:
     """The free names in a macro, through further macros. With `heading`, whole statements do not count."""
     symbols, found, queue = project.index(Symbols), set(), [name]
     for word in queue:

@@ -1,5 +1,6 @@
 """Small questions about the shape of C++ expressions."""
 
+from kernpatch.analysis.ctype import FLOAT, literal_type
 from kernpatch.syntax.node import Node
 
 _NAMED_CASTS = ("static_cast", "reinterpret_cast", "const_cast", "dynamic_cast")
@@ -104,3 +105,11 @@ def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
         node, right = node.children
         found.append(right)
     return [node, *reversed(found)]
+
+
+def float_literal(node: Node) -> Node | None:
+    """The literal in `1.5f`, `-1.5f` and `(1.5f)`."""
+    node = bare(node)
+    while node.kind == "unary_expression" and operator(node) in "+-" and node.children:
+        node = bare(node.children[0])
+    return node if node.kind == "number_literal" and literal_type(node.text) == FLOAT else None

@@ -1,6 +1,8 @@
-"""One vocabulary for the types that cross a launch: `f32`, `i64`, `u8`, whatever the language."""
+"""One vocabulary for the types that cross a launch (`f32`, `i64`, `u8`), and the values of floating literals."""
 
+import math
 import re
+import struct
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -98,3 +100,17 @@ def c_bytes(spelling: str) -> int | None:
         element = c_bytes(vector[1].removeprefix("u").replace("longlong", "long long"))
         return element * int(vector[2]) if element else None
     return 1 if base == "char" else None
+
+
+def magnitude(literal: str) -> float:
+    """The absolute value of a floating literal, as a double."""
+    text = re.sub(r"['\s]", "", literal).lstrip("+-").lower().removesuffix("f")
+    return float.fromhex(text) if text.startswith("0x") else float(text)
+
+
+def as_float(value: float) -> float:
+    """`value` rounded to 32 bits."""
+    try:
+        return float(struct.unpack("f", struct.pack("f", value))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 
-from kernpatch import Document, Edit, Node
+from kernpatch.model.outcome import Edit
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
 
 
 class Splice:
-    """Collects changes to one document. Those that touch become one edit, since their order matters."""
+    """Collects changes to one document. Each stays an edit of its own, so that fixes can share it."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
@@ -37,14 +39,11 @@ class Splice:
         return "".join([*pieces, self.document.text(at, node.end)])
 
     def _changes(self) -> list[tuple[int, int, str]]:
-        merged: list[tuple[int, int, str]] = []
+        changes: list[tuple[int, int, str]] = []
         for start in sorted({*self._opens, *self._closes, *self._replacements}):
-            end, replacement = self._replacements.get(start, (start, ""))
             closes = sorted(self._closes.get(start, ()), key=lambda wrap: wrap[0])
             opens = sorted(self._opens.get(start, ()), key=lambda wrap: wrap[0])
-            text = "".join(piece for _, piece in (*closes, *reversed(opens))) + replacement
-            if merged and merged[-1][1] == start:
-                start, _, earlier = merged.pop()
-                text = earlier + text
-            merged.append((start, end, text))
-        return [change for change in merged if change[2] or change[0] < change[1]]
+            changes += [(start, start, text) for _, text in (*closes, *reversed(opens)) if text]
+            if start in self._replacements:
+                changes.append((start, *self._replacements[start]))
+        return changes

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from kernpatch import Macro, Node
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
@@ -17,8 +16,12 @@ from kernpatch.analysis.expressions import (
     last_name,
     template_arguments,
 )
+from kernpatch.analysis.integers import EXTREMES
 from kernpatch.analysis.symbols import Callee, owner, qualifier
+from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import Types, macro_expression, template_parameters
+from kernpatch.syntax.document import Macro
+from kernpatch.syntax.node import Node
 
 _ANY_TYPE = re.compile(r"f?printf|assert|__builtin_expect")
 _TAKES_FLOAT = re.compile(
@@ -29,6 +32,8 @@ _BY_VALUE = re.compile(
     r"__\w+|make_\w+|atomic\w+|(surf|tex)(\dD|Cube)\w*|nextafter|frexp|modf|sincos(pi)?|\w+_cast"
     r"|(push|emplace)_back|to_string|store|fetch_\w+|fill(_fragment)?"
 )
+# These take any integer, or pick their overload by another argument.
+_ANY_INTEGER = re.compile(r"assert|curand_init|atomic[A-Z]\w*|make_\w+\d|__shfl\w*|__builtin_\w+|[a-z0-9]+f")
 _BINDS = re.compile(r"c?ref|addressof|tie|forward\w*")
 _READERS = (
     "binary_expression",
@@ -58,6 +63,35 @@ class Passing:
 
 
 def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
+    """How `call` takes its argument `index` once that has the type `to`."""
+    return _integer(call, index, types) if to.is_integer else _floating(call, index, to, types)
+
+
+def _integer(call: Node, index: int, types: Types) -> Passing:
+    """It is cast back where it could pick another overload, fail to deduce or be misread."""
+    name, found = callee(call), types.symbols.callees(call)
+    if name in EXTREMES:
+        return Passing("through")
+    variable = types.scopes.variable(arguments(call)[index])
+    wanted = [f.parameters[index] for f in found if index < len(f.parameters)]
+    written = any(p.is_mutable_reference and "&&" not in p.declarator.text for p in wanted)
+    if variable and (written or name in ("swap", "tie")):
+        return Passing("escapes")
+    kinds = {types.of_variable(parameter) for parameter in wanted}
+    if len(kinds) == 1 and len(wanted) == len(found):
+        kind = kinds.pop()
+        alone = all(sum(types.of_variable(p).element == kind for p in f.parameters) == 1 for f in found)
+        converts = kind.is_builtin or (kind.kind == "generic" and alone)
+    elif bodies := [macro_code(macro) for macro in types.symbols.macros(call.document, name)]:
+        if variable and any(re.search(r"[^=!<>]=[^=]|\+\+|--", body) for body in bodies):
+            return Passing("escapes")
+        converts = not any(re.search(r"\w\s*\(", body) for body in bodies)
+    else:
+        converts = not found and bool(_ANY_INTEGER.fullmatch(name)) and not name.endswith("printf")
+    return Passing("implicit" if converts else "cast")
+
+
+def _floating(call: Node, index: int, to: CType, types: Types) -> Passing:
     name, function = callee(call), call.field("function")
     given = arguments(call)
     local = types.scopes.variable(function) if function else None

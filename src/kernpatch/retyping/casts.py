@@ -1,12 +1,11 @@
-"""How conversions and literals are written."""
+"""How conversions are written, and taken away."""
 
 import re
-import struct
 
-from kernpatch import Node
-from kernpatch.analysis.ctype import BFLOAT16, FLOAT, HALF, CType, literal_type
-from kernpatch.analysis.expressions import arguments, bare, is_primary, operator
-from kernpatch_codemods.widen_accumulators.splice import Splice
+from kernpatch.analysis.ctype import BFLOAT16, FLOAT, HALF, CType
+from kernpatch.analysis.expressions import arguments, is_primary
+from kernpatch.retyping.splice import Splice
+from kernpatch.syntax.node import Node
 
 _INTRINSICS = {
     (HALF, FLOAT): "__half2float",
@@ -29,9 +28,13 @@ def cast(node: Node, old: CType, new: CType, splice: Splice) -> None:
         old = FLOAT
     name = _INTRINSICS.get((FLOAT if old.is_builtin else old, new))
     if name is None and _may_be_c(node):
-        splice.wrap(node, *((f"({new.name})", "") if is_primary(node) else (f"({new.name})(", ")")))
+        c_cast(node, new.name, splice)
     else:
         splice.wrap(node, f"{name or f'static_cast<{new.name}>'}(", ")")
+
+
+def c_cast(node: Node, name: str, splice: Splice) -> None:
+    splice.wrap(node, *((f"({name})", "") if is_primary(node) else (f"({name})(", ")")))
 
 
 def _may_be_c(node: Node) -> bool:
@@ -47,7 +50,7 @@ def operand(conversion: Node) -> Node | None:
     return given[0] if len(given) == 1 else None
 
 
-def stands_alone(node: Node) -> bool:
+def _stands_alone(node: Node) -> bool:
     """Whether any operator may take the place of `node` without parentheses."""
     parent = node.parent
     if parent is None or parent.kind != "argument_list":
@@ -67,11 +70,11 @@ def unwrap(conversion: Node, splice: Splice) -> None:
         splice.replace_span(
             conversion.start,
             inner.start,
-            " " if inner.text[:1] in "+-" and not stands_alone(conversion) else "",
+            " " if inner.text[:1] in "+-" and not _stands_alone(conversion) else "",
         )
         return
     brackets = inner.parent.parts if inner.parent else ()
-    keep = not is_primary(inner) and not stands_alone(conversion)
+    keep = not is_primary(inner) and not _stands_alone(conversion)
     splice.replace_span(conversion.start, brackets[0].end, "(" if keep else "")
     splice.replace(brackets[-1], ")" if keep else "")
 
@@ -80,29 +83,10 @@ def infix(call: Node, symbol: str, splice: Splice) -> None:
     """`__hadd(a, b)` as `a + b`."""
     given = arguments(call)
     parts = given[0].parent.parts if given[0].parent else ()
-    keep = not stands_alone(call)
+    keep = not _stands_alone(call)
     splice.replace_span(call.start, parts[0].end, "(" if keep else "")
     splice.replace(next(part for part in parts if part.kind == ","), f" {symbol}")
     splice.replace(parts[-1], ")" if keep else "")
     for argument in given:
         if not is_primary(argument):
             splice.wrap(argument, "(", ")")
-
-
-def float_literal(node: Node) -> Node | None:
-    """The literal in `1.5f`, `-1.5f` and `(1.5f)`."""
-    node = bare(node)
-    while node.kind == "unary_expression" and operator(node) in "+-" and node.children:
-        node = bare(node.children[0])
-    return node if node.kind == "number_literal" and literal_type(node.text) == FLOAT else None
-
-
-def magnitude(literal: Node) -> float:
-    text = literal.text.lstrip("+- ").replace("'", "")[:-1]
-    return float.fromhex(text) if text[:2].lower() == "0x" else float(text)
-
-
-def is_exact(literal: Node) -> bool:
-    """Whether a float literal has the same value without its `f`."""
-    value = magnitude(literal)
-    return value < 2.0**127 and struct.unpack("f", struct.pack("f", value))[0] == value

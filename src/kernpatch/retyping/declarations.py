@@ -3,20 +3,27 @@
 from collections.abc import Mapping
 from itertools import pairwise
 
-from kernpatch import Node
-from kernpatch_codemods.widen_accumulators.splice import Splice
+from kernpatch.retyping.splice import Splice
+from kernpatch.syntax.node import Node
 
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement")
 
 
-def can_retype(declaration: Node, types: Mapping[Node, str]) -> bool:
-    """False where a split is needed but only one declaration may stand, as in the head of a `for`."""
+def can_split(declaration: Node) -> bool:
+    """False where only one declaration may stand, as in the head of a `for`."""
+    return declaration.parent is not None and declaration.parent.kind in _BLOCKS
+
+
+def can_redeclare(declaration: Node, types: Mapping[Node, str]) -> bool:
     distinct = {types.get(declarator) for declarator in declaration.fields("declarator")}
-    return len(distinct) == 1 or (declaration.parent is not None and declaration.parent.kind in _BLOCKS)
+    return len(distinct) == 1 or can_split(declaration)
 
 
-def retype(declaration: Node, types: Mapping[Node, str], splice: Splice) -> None:
-    """Give the declarators in `types` their new types. The order of initialisation is kept."""
+def redeclare(declaration: Node, types: Mapping[Node, str], splice: Splice, *, own_lines: bool) -> None:
+    """Give the declarators in `types` their new types. The order of initialisation is kept.
+
+    With `own_lines`, the parts of a declaration that starts its line each get one.
+    """
     document, written = declaration.document, declaration.field("type")
     declarators = declaration.fields("declarator")
     if written is None:
@@ -34,8 +41,8 @@ def retype(declaration: Node, types: Mapping[Node, str], splice: Splice) -> None
     for (left, right), comma in zip(pairwise(declarators), commas, strict=False):
         if types.get(left) != types.get(right):
             head = f"{before}{types.get(right, written.text)}{after} "
-            if document.comments_in(comma.end, right.start):
-                splice.replace(comma, ";")
+            if not own_lines or document.comments_in(comma.end, right.start):
+                splice.replace(comma, ";" if comma.end < right.start else "; ")
                 splice.wrap(right, head, "")
             else:
                 splice.replace_span(comma.start, right.start, f";{gap}{head}")

@@ -1,4 +1,4 @@
-"""The edits that go with giving some variables of a function a wider type.
+"""The edits that go with giving some variables of a function a wider floating type.
 
 A wider value travels up its expression as far as that is known to compile. There the compiler converts it,
 or it is cast back to the type that the expression had, which always compiles.
@@ -8,23 +8,20 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
-from kernpatch import Node
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.destinations import Destination, destination
 from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.instances import AGGREGATE_NAME
 from kernpatch.analysis.types import COMPARISONS
-from kernpatch_codemods.widen_accumulators import spelling
-from kernpatch_codemods.widen_accumulators.calls import Passing, passing
-from kernpatch_codemods.widen_accumulators.declare import can_retype, retype
-from kernpatch_codemods.widen_accumulators.operands import ARITHMETIC, Operands, Wide
-from kernpatch_codemods.widen_accumulators.splice import Splice
-
-_TYPE_BLIND = (
-    *("condition_clause", "expression_statement", "for_statement", "do_statement"),
-    *("comma_expression", "lambda_capture_specifier"),
-)
+from kernpatch.retyping import casts
+from kernpatch.retyping.declarations import can_redeclare, redeclare
+from kernpatch.retyping.obstacles import escape_to
+from kernpatch.retyping.operands import ARITHMETIC, Operands, Wide
+from kernpatch.retyping.passing import Passing, passing
+from kernpatch.retyping.splice import Splice
+from kernpatch.syntax.node import Node
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Narrowing:
     computes: bool
 
 
-class Rewrite:
+class WiderFloats:
     def __init__(
         self,
         flow: Flow,
@@ -46,7 +43,10 @@ class Rewrite:
         *,
         returns_wide: bool = False,
     ) -> None:
-        """`helpers` are calls whose callee is widened too. `addresses` are uses that read no value."""
+        """`helpers` are calls whose callee is widened too. `addresses` are uses that read no value.
+
+        The edits are in `splice`, and hold only if there are no `obstacles`.
+        """
         self.flow, self.types, self.chosen = flow, flow.types, chosen
         self.helpers, self.returns_wide = helpers, returns_wide
         self.splice = Splice(flow.types.function.node.document)
@@ -79,6 +79,9 @@ class Rewrite:
                 self.operands.feed(value, chosen[step.target], foreign=foreign, initial=assigned)
         self.operands.finish()
         self._declare()
+        result = self.types.function.node.field("type")
+        if returns_wide and result and self.types.named(result) == FLOAT:
+            self.splice.replace(result, "double")
 
     def _declare(self) -> None:
         changed: dict[Node, dict[Node, str]] = defaultdict(dict)
@@ -86,10 +89,10 @@ class Rewrite:
             for twin in variable.twins:
                 changed[twin.declaration][twin.declarator] = to.name
         for variable in self.chosen:
-            if not all(can_retype(twin.declaration, changed[twin.declaration]) for twin in variable.twins):
+            if not all(can_redeclare(twin.declaration, changed[twin.declaration]) for twin in variable.twins):
                 self.obstacles[variable] = "its declaration names others too and cannot be split there"
         for declaration, types in changed.items():
-            retype(declaration, types, self.splice)
+            redeclare(declaration, types, self.splice, own_lines=True)
 
     def _old(self, variable: Variable) -> CType:
         return self.types.of_variable(variable.twins[0]).element
@@ -126,14 +129,14 @@ class Rewrite:
         if kind in ("conditional_expression", "comma_expression"):
             return node.role in ("consequence", "alternative", "right")
         target = self.types.cast_target(above)
-        if target is not None or spelling.TO_HALF.fullmatch(callee(above)):
+        if target is not None or casts.TO_HALF.fullmatch(callee(above)):
             # On the way back into an accumulator, a cast to the old type would undo the widening.
             # One to another type rounds on purpose.
             target = target or self.types.of(above)
             old = self._old(use.variable)
             undoes = target in (old, FLOAT) and target.bits < wide.to.bits
             return undoes and use in self._feeding and not _binds(above)
-        if spelling.TO_FLOAT.fullmatch(callee(above)):
+        if casts.TO_FLOAT.fullmatch(callee(above)):
             return True
         position = argument_position(node)
         if position is None:
@@ -168,108 +171,73 @@ class Rewrite:
         elif node in self._ways:
             self.operands.call(node, self._ways[node], wide.to, foreign=wide.foreign)
         elif kind in ("call_expression", "cast_expression", "compound_literal_expression"):
-            spelling.unwrap(node, self.splice)
+            casts.unwrap(node, self.splice)
 
     def _settle(self, root: Node) -> None:
         """Decide what happens where a wide value is used."""
-        wide, parent = self.wide[root], root.parent
-        if parent is None or parent.kind in _TYPE_BLIND or root.role == "condition":
+        wide, to, way = self.wide[root], destination(root, self.types), self._ways.get(bare(root))
+        if to.kind == "comparison" and not any(map(self._is_class, to.node.children)):
+            self.operands.compare(to.node, wide.to, foreign=wide.foreign)
+        elif to.kind == "nothing" or (way and way.name in COMPARISONS):
             return
-        if parent.role == "condition" and parent.kind == "parenthesized_expression":
-            return
-        symbol = operator(parent)
-        above = self._above(root) or parent
-        if symbol in COMPARISONS and not any(map(self._is_class, parent.children)):
-            self.operands.compare(parent, wide.to, foreign=wide.foreign)
-        elif symbol in ("!", "&&", "||") or self._is_bool(root):
-            return
-        elif self.types.cast_target(above) is not None:
-            self._into_cast(root, above)
-        elif position := argument_position(root):
-            self._into_call(root, *position)
-        elif parent.kind == "assignment_expression" and root.role == "right":
-            left = parent.field("left")
-            if left not in self.wide and left is not None:
-                self._store(root, CType("record") if self._is_class(left) else self.types.of(left))
-        elif parent.kind == "return_statement":
-            self._into_result(root, parent)
-        elif root.role in ("left", "argument") and parent.kind != "binary_expression":
+        elif to.variable:
+            self._into_variable(root, to, to.variable)
+        elif to.brackets:
+            self._cast_back(root)
+        elif to.kind == "cast":
+            if _binds(to.node):
+                self._refuse(root, "a cast to a reference reads its bits")
+            elif to.type.kind == "record":
+                self._cast_back(root)
+        elif to.kind == "argument":
+            self._into_call(root, to)
+        elif to.kind == "assignment":
+            if (left := to.node.children[0]) not in self.wide:
+                self._store(root, CType("record") if self._is_class(left) else to.type)
+        elif to.kind == "result":
+            self._into_result(root, to)
+        elif root.role in ("left", "argument") and to.node.kind != "binary_expression":
             self._refuse(root, "it is changed or addressed through an expression")
         else:
-            self._into_declaration(root, parent)
-
-    def _is_bool(self, node: Node) -> bool:
-        way = self._ways.get(bare(node))
-        return way is not None and way.name in COMPARISONS
-
-    def _into_cast(self, root: Node, conversion: Node) -> None:
-        target = self.types.cast_target(conversion)
-        if _binds(conversion):
-            self._refuse(root, "a cast to a reference reads its bits")
-        elif target and target.kind == "record":
             self._cast_back(root)
 
-    def _into_call(self, root: Node, call: Node, index: int) -> None:
-        wide = self.wide[root]
-        way = self._passing(call, index, wide.to)
+    def _into_call(self, root: Node, to: Destination) -> None:
+        wide, call = self.wide[root], to.node
+        way = self._passing(call, to.index, wide.to)
         if way.mode == "escapes" and self._is_place(root) and "const" not in wide.source.specifiers:
-            known = self.types.symbols.callees(call) or self.types.scopes.variable(call.children[0])
-            if self.types.symbols.macros(call.document, callee(call)):
-                self._refuse(root, f"the macro `{callee(call)}` may change it or depend on its type")
-            elif known:
-                self._refuse(root, f"a reference to it escapes to `{callee(call)}`")
-            else:
-                self._refuse(
-                    root, f"a reference to it may escape to `{callee(call)}` (not declared in the project)"
-                )
+            self._refuse(root, escape_to(call, self.types))
             return
-        if way.mode != "implicit":
+        # A helper that takes the old type narrows the value. A store or a conversion of CUDA's own does not count.
+        wanted = [self.types.of_variable(parameter) for parameter in to.parameters]
+        if way.mode == "implicit":
+            wanted = [kind for kind in wanted if kind.is_float and kind.bits < wide.to.bits]
+        else:
             self._cast_back(root)
-        if self._narrows(call, index, way, wide.to):
+        if way.computes or wanted:
             feeds = any(use in self._feeding for use in self.types.scopes.uses_in(root))
             self.narrowings.setdefault(call, Narrowing(call, wide.source, way.computes or feeds))
 
-    def _narrows(self, call: Node, index: int, way: Passing, to: CType) -> bool:
-        """Whether a helper, as opposed to a store or a conversion of CUDA's own, takes the old type."""
-        callees = [f for f in self.types.symbols.callees(call) if index < len(f.parameters)]
-        wanted = [self.types.of_variable(f.parameters[index]) for f in callees]
-        if way.mode == "implicit":
-            return way.computes or any(t.is_float and t.bits < to.bits for t in wanted)
-        return way.computes or bool(callees)
-
-    def _into_result(self, root: Node, statement: Node) -> None:
-        function = statement.enclosing("lambda_expression", "function_definition")
-        if function is None or function.kind == "lambda_expression":
+    def _into_result(self, root: Node, to: Destination) -> None:
+        if to.node.kind != "function_definition":
             self._cast_back(root)
-        elif "&" in getattr(function.field("declarator"), "text", "")[:1]:
+        elif "&" in getattr(to.node.field("declarator"), "text", "")[:1]:
             self._refuse(root, "a reference to it is returned")
         elif not self.returns_wide:
-            result = self.types.named(function.field("type"))
-            self._store(root, result) if result.kind != "unknown" else self._cast_back(root)
+            self._store(root, to.type) if to.type.kind != "unknown" else self._cast_back(root)
 
-    def _into_declaration(self, root: Node, parent: Node) -> None:
-        holder = parent
-        while holder.kind in ("initializer_list", "argument_list") and holder.parent:
-            holder = holder.parent
-        declarator = holder.field("declarator") if holder.kind in ("init_declarator", "declaration") else None
-        name = next(declarator.find("identifier"), None) if declarator else None
-        variable = self.types.scopes.variable(name) if name else None
-        if variable is None:
-            self._cast_back(root)
-            return
-        wanted, written = self.types.of_variable(variable).element, variable.type_node
-        new = self.chosen.get(variable.twins[0])
-        if new and (new.bits >= self.wide[root].to.bits or parent.kind != "initializer_list"):
+    def _into_variable(self, root: Node, to: Destination, variable: Variable) -> None:
+        wanted, written, new = to.type, variable.type_node, self.chosen.get(variable.twins[0])
+        if new and (new.bits >= self.wide[root].to.bits or to.brackets != "{"):
             return
         if written and written.kind == "placeholder_type_specifier":
             alone = len(variable.declaration.fields("declarator")) == 1 and not variable.reference
-            if wanted == FLOAT and alone and parent is holder:
+            if wanted == FLOAT and alone and not to.brackets:
                 self.splice.replace(written, "float")
             else:
                 self._cast_back(root)
-        elif parent.kind == "initializer_list" and wanted != DOUBLE:
+        elif to.brackets == "{" and wanted != DOUBLE:
             self._cast_back(root)  # braces do not narrow
-        elif parent.kind == "argument_list" and self._is_place(root) and _may_bind(wanted):
+        elif to.brackets == "(" and self._is_place(root) and _may_bind(wanted):
             self._refuse(root, f"a reference to it may escape to the constructor of `{variable.name}`")
         else:
             self._store(root, wanted)

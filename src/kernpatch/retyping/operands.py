@@ -4,16 +4,19 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernpatch import Function, Node, Project
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, float_literal, last_name, operator
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.scalars import as_float, magnitude
 from kernpatch.analysis.types import Types
-from kernpatch_codemods.widen_accumulators import spelling
-from kernpatch_codemods.widen_accumulators.calls import Passing, passing
-from kernpatch_codemods.widen_accumulators.splice import Splice
+from kernpatch.retyping import casts
+from kernpatch.retyping.passing import Passing, passing
+from kernpatch.retyping.splice import Splice
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 ARITHMETIC = ("+", "-", "*", "/")
 _EXTREMES = ("fmax", "fmin", "fmaxf", "fminf", "max", "min", "clamp")
@@ -53,10 +56,10 @@ class Operands:
                 arms = [*node.fields("consequence"), *node.fields("alternative")]
                 stack += arms
                 if to == DOUBLE and (foreign or all(self.types.of(arm).kind != "record" for arm in arms)):
-                    self._literals.update(dict.fromkeys(filter(None, map(spelling.float_literal, arms))))
+                    self._literals.update(dict.fromkeys(filter(None, map(float_literal, arms))))
             else:
                 inner = self.convert(node, to, foreign=foreign)
-                if initial and to == DOUBLE and (literal := spelling.float_literal(inner)):
+                if initial and to == DOUBLE and (literal := float_literal(inner)):
                     self._literals[literal] = None
 
     def compare(self, comparison: Node, to: CType, *, foreign: bool) -> None:
@@ -77,9 +80,9 @@ class Operands:
             old = self.types.of(node)
             if old.is_builtin:
                 continue
-            inner = spelling.operand(node) if self._narrows(node) else None
+            inner = casts.operand(node) if self._narrows(node) else None
             if inner is not None and (inner in self.wide or self.types.of(inner).is_builtin):
-                spelling.unwrap(node, self.splice)
+                casts.unwrap(node, self.splice)
                 result = inner if node is value else result
                 if self.types.of(inner).is_integer and node is not value:
                     self.later(node, self.types.of(inner), to)  # `T(1) / T(2)` is not `1 / 2`
@@ -94,7 +97,7 @@ class Operands:
         return result
 
     def _narrows(self, node: Node) -> bool:
-        return self.types.cast_target(node) is not None or bool(spelling.TO_HALF.fullmatch(callee(node)))
+        return self.types.cast_target(node) is not None or bool(casts.TO_HALF.fullmatch(callee(node)))
 
     def call(self, call: Node, way: Passing, to: CType, *, foreign: bool) -> None:
         """Call the wider form, with arguments of one type: overloads are ambiguous otherwise."""
@@ -103,7 +106,7 @@ class Operands:
             return
         infix = way.name is not None and not way.name.isidentifier()
         if way.name and infix:
-            spelling.infix(call, way.name, self.splice)
+            casts.infix(call, way.name, self.splice)
         elif way.name and way.name != name.text:
             self.splice.replace(name, f"::{way.name}" if self._is_hidden(way.name, name) else way.name)
         if way.retyped:
@@ -137,10 +140,10 @@ class Operands:
 
     def _match(self, argument: Node, inner: Node, to: CType, *, compared: bool, converted: bool) -> None:
         old = self.types.of(inner)
-        literal = spelling.float_literal(inner)
+        literal = float_literal(inner)
         if old == to or (converted and not old.is_builtin and (to == FLOAT or not old.is_float)):
             return
-        if to == DOUBLE and literal and (compared or spelling.is_exact(literal)):
+        if to == DOUBLE and literal and (compared or _is_exact(literal)):
             self._literals[literal] = None
             self._matched.add(literal)
         elif to == DOUBLE and bare(inner).kind == "number_literal" and bare(inner).text.lstrip("-").isdigit():
@@ -154,28 +157,34 @@ class Operands:
             if literal not in kept:
                 self.splice.replace_span(literal.end - 1, literal.end, "")
             elif literal in self._matched:
-                spelling.cast(literal, FLOAT, DOUBLE, self.splice)
+                casts.cast(literal, FLOAT, DOUBLE, self.splice)
         for node, old, new in self._casts:
-            spelling.cast(node, old, new, self.splice)
+            casts.cast(node, old, new, self.splice)
 
     def _sentinels(self) -> set[Node]:
         """Literals that keep their `f`, because `==` has to find the same value in a float."""
-        inexact = [literal for literal in self._literals if not spelling.is_exact(literal)]
+        inexact = [literal for literal in self._literals if not _is_exact(literal)]
         if not inexact or not self._equalities:
             return set()
-        tested = [spelling.float_literal(side) for side in self._equalities]
+        tested = [float_literal(side) for side in self._equalities]
         named = [side for side, literal in zip(self._equalities, tested, strict=True) if literal is None]
         if any(self.types.of(s) == FLOAT and bare(s).text.lstrip("-") not in _INFINITIES for s in named):
             return set(inexact)
         written = _float_literals(self.types.symbols.project, self.types.function)
-        compared = {spelling.magnitude(literal) for literal in tested if literal}
+        compared = {magnitude(literal.text) for literal in tested if literal}
         values = {v for v in compared if any(other not in self._literals for other in written.get(v, ()))}
-        return {literal for literal in inexact if spelling.magnitude(literal) in values}
+        return {literal for literal in inexact if magnitude(literal.text) in values}
+
+
+def _is_exact(literal: Node) -> bool:
+    """Whether a float literal has the same value without its `f`."""
+    value = magnitude(literal.text)
+    return as_float(value) == value
 
 
 @remembered
 def _float_literals(project: Project, function: Function) -> Mapping[float, list[Node]]:
     found = defaultdict(list)
-    for literal in filter(None, map(spelling.float_literal, function.body.find("number_literal"))):
-        found[spelling.magnitude(literal)].append(literal)
+    for literal in filter(None, map(float_literal, function.body.find("number_literal"))):
+        found[magnitude(literal.text)].append(literal)
     return found

@@ -1,0 +1,78 @@
+"""Which variables, results and factors of one kernel's offsets become 64-bit."""
+
+from kernpatch import Edit, Node, Project, Refusal, Site
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, factors, operator, terms
+from kernpatch.analysis.integers import producer, sources
+from kernpatch.analysis.messages import shown
+from kernpatch.analysis.ranges import is_large, is_risky_product, macro_factors
+from kernpatch.analysis.values import Frame, Value
+from kernpatch.retyping.integers import Stuck, WiderIntegers
+
+
+class Choice:
+    def __init__(self, project: Project, frozen: dict[object, Refusal]) -> None:
+        self.frozen = frozen  # what has to stay 32-bit
+        self.sites: dict[Site, None] = {}
+        self._wider = WiderIntegers(project, frozen)
+        self._seen: set[tuple[Frame, object]] = set()
+        self._products: list[Value] = []
+        self._sums: list[Value] = []
+        self._macros: list[Value] = []  # those that multiply an index
+
+    def need(self, start: Frame, offset: Node) -> None:
+        """Follow an offset back to the products that it is made from, widening what lies between."""
+        pending = [(start, offset)]
+        while pending:
+            frame, node = pending.pop()
+            variable = frame.types.scopes.variable(node)
+            if (frame, variable or node) not in self._seen and is_large(frame, node):
+                self._seen.add((frame, variable or node))
+                pending += self._widen(frame, node, variable)
+
+    def edits(self) -> list[Edit]:
+        """Once the variables are settled, cast the products that no wide value starts."""
+        wider = self._wider
+        for frame, product in sorted(self._products, key=lambda item: item[1].end - item[1].start):
+            parts = factors(product)
+            if is_risky_product(frame, product) and not any(wider.is_wide(frame, p) for p in parts[:2]):
+                wider.cast(frame, parts[0])
+                self._note(parts[0], f"`{shown(product)}` can pass 2^31: its first factor is cast")
+        for frame, call in self._macros:
+            for factor in (f for f in macro_factors(frame, call) if not wider.is_wide(frame, f)):
+                wider.cast(frame, factor)
+                self._note(factor, f"`{shown(call)}` can pass 2^31: the index is cast")
+        for frame, node in (*self._products, *self._sums):
+            wider.keep_signs(frame, node)
+        return wider.finish([*self._macros, *self._products])
+
+    def _widen(self, frame: Frame, node: Node, variable: Variable | None) -> list[Value]:
+        """Gives the values to go on with."""
+        if variable:
+            return sources(frame, node) if self._widen_variable(frame, variable) else []
+        if node.kind == "binary_expression" and operator(node) in ("*", "+", "-"):
+            multiplies = operator(node) == "*"
+            (self._products if multiplies else self._sums).append((frame, node))
+            return [(frame, part) for part in (factors if multiplies else terms)(node)]
+        if macro_factors(frame, node):
+            self._macros.append((frame, node))
+            return [(frame, given) for given in arguments(node)]
+        inner = producer(frame, node)
+        if inner and frame.types.of(node).bits != 64 and inner.function.node not in self._wider.results:
+            if (written := self._wider.result(frame, node, inner)) is None:
+                return []
+            self._note(written, f"`{inner.function.name}` returns an offset into global memory")
+        return sources(frame, node)
+
+    def _widen_variable(self, frame: Frame, variable: Variable) -> bool:
+        try:
+            for widened in () if variable in self.frozen else self._wider.variable(frame, variable):
+                self._note(widened.node, f"`{widened.name}` holds an offset into global memory")
+        except Stuck as stuck:
+            if variable in self._wider.variables:
+                raise  # something was widened for its sake, so the work starts again
+            self.frozen[variable] = stuck.refusal
+        return variable not in self.frozen
+
+    def _note(self, place: Node, message: str) -> None:
+        self.sites[place.document.site(place, message)] = None
