@@ -19,6 +19,7 @@ def kernel(body):
         ("y[0] = x > 0.1 ? x : 0.0;", "y[0] = x > 0.1f ? x : 0.0f;"),
         ("y[0] *= 2.0 * M_PI + EPS;", "y[0] *= 2.0f * (float)M_PI + (float)EPS;"),
         ("y[0] = abs(x - .5);", "y[0] = abs(x - .5f);"),
+        ("float v(x * 0.5);", "float v(x * 0.5f);"),
         ("y[0] = tanhf(0.79 * x);", "y[0] = tanhf(0.79f * x);"),
         ("atomicAdd(y, max(x, 0.0));", "atomicAdd(y, max(x, 0.0f));"),
     ],

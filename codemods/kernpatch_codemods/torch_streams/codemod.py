@@ -21,6 +21,7 @@ from kernpatch.analysis.calls import LAUNCH, expansions, launch_calls, launch_of
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.messages import refusal, unseen
+from kernpatch.analysis.streams import is_default
 from kernpatch_codemods.torch_streams import streams
 from kernpatch_codemods.torch_streams.guards import STARTS_WORK, guard
 
@@ -85,7 +86,7 @@ class TorchStreams(Codemod):
                     yield refusal(function.node, error)
         groups: dict[Function | Node, list[Node]] = defaultdict(list)  # a function's launches move together
         for call, configuration in launch_calls(document):
-            if not streams.is_default(configuration.children[3:]):
+            if not is_default(configuration.children[3:]):
                 yield Present(document.site(call, "it names its stream"))
             elif len(configuration.children) >= 2 and not document.on_device(call.start):
                 groups[document.function_at(call.start) or call].append(configuration)

@@ -6,28 +6,19 @@ from collections.abc import Iterator, Sequence
 from kernpatch import CannotEdit, Edit, Function, Node, Project
 from kernpatch.analysis.calls import calls
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, callee, last_name
+from kernpatch.analysis.expressions import arguments, callee, full_name, last_name
 from kernpatch.analysis.facts import facts, remembered
+from kernpatch.analysis.streams import STREAM_AT, is_default, on_default_stream, streams_of
 from kernpatch.analysis.symbols import Symbols, owner
 from kernpatch.analysis.text import body_code
 
 CURRENT = "at::cuda::getCurrentCUDAStream()"
-_DEFAULT = ("0", "NULL", "nullptr", "cudaStreamDefault", "cudaStreamLegacy")
-# Runtime calls that take a stream, and its position.
-_STREAM_AT = {"cudaMemsetAsync": 3, "cudaMemcpyAsync": 4, "cudaEventRecord": 1, "cudaStreamSynchronize": 0}
-_SYNCHRONOUS = re.compile(r"cudaMem(cpy|set)(2D|3D|ToSymbol|FromSymbol)?")
-_ALGORITHM = re.compile(r"(::)?(thrust::(?!cuda::|make_|get\b)\w+(?<!_ptr)(?<!_cast)|cub::Device\w+::\w+)")
-
-
-def is_default(stream: list[Node]) -> bool:
-    """Whether the stream argument, if there is one, names the default stream."""
-    return not stream or stream[0].text in _DEFAULT
 
 
 def choose(project: Project, place: Node, *, torch: bool) -> str | None:
     """The stream for work at `place`. None where nothing shows that the default stream is wrong."""
     function = place.document.function_at(place.start)
-    streams = [v for v in _streams_of(project, function) if _in_scope(v, place)] if function else []
+    streams = [v for v in streams_of(project, function) if _in_scope(v, place)] if function else []
     if not torch and not any(variable.is_parameter for variable in streams):
         return None
     names = list(dict.fromkeys(variable.name for variable in streams))
@@ -35,7 +26,7 @@ def choose(project: Project, place: Node, *, torch: bool) -> str | None:
         raise CannotEdit(f"several streams are in scope: {', '.join(names)}")
     if streams and not streams[0].is_parameter:
         value = streams[0].value
-        if value is None or value.text in _DEFAULT or re.search("FromPool|Default", value.text):
+        if value is None or is_default([value]) or re.search("FromPool|Default", value.text):
             raise CannotEdit(f"`{names[0]}` is chosen in this function, maybe for other work")
     return names[0] if names else CURRENT
 
@@ -60,18 +51,20 @@ def companions(project: Project, function: Function) -> Sequence[Node]:
     Raises `CannotEdit` if such work cannot move, or stands in a function that this one calls or is called by.
     """
     document = function.node.document
-    found = list(_on_default_stream(function))
+    found = list(on_default_stream(function))
     if fixed := next((call for call in found if not _can_move(call)), None):
-        raise CannotEdit(f"`{_name(fixed)}` in this function runs on the default stream; move both together")
+        raise CannotEdit(
+            f"`{full_name(fixed)}` in this function runs on the default stream; move both together"
+        )
     near = [document.function_at(call.start) for call in calls(document, function.name)]
     local = {f.name for f in document.functions_with("cudaMemset", "cudaMemcpy", "thrust", "cub")}
     for call in function.body.find("call_expression"):
         if callee(call) in local:
             near += [f.function for f in project.index(Symbols).callees(call)]
     for other in (f for f in dict.fromkeys(near) if f and f is not function and "<<<" not in body_code(f)):
-        if work := next(_on_default_stream(other), None):
+        if work := next(on_default_stream(other), None):
             raise CannotEdit(
-                f"`{_name(work)}` in `{other.name}` runs on the default stream; move both together"
+                f"`{full_name(work)}` in `{other.name}` runs on the default stream; move both together"
             )
     return found
 
@@ -86,52 +79,18 @@ def move_launch(configuration: Node, stream: str) -> Edit:
 def move_call(call: Node, stream: str) -> Iterator[Edit]:
     document, given, name = call.document, arguments(call), last_name(call.field("function"))
     assert name is not None
-    if name.text not in _STREAM_AT:
+    if name.text not in STREAM_AT:
         yield document.insert(name.end, "Async")
-    named = given[_STREAM_AT.get(name.text, len(given)) :]
+    named = given[STREAM_AT.get(name.text, len(given)) :]
     yield document.replace(named[0], stream) if named else document.insert(given[-1].end, f", {stream}")
-
-
-def _on_default_stream(function: Function) -> Iterator[Node]:
-    for call in function.body.find("call_expression") if not function.on_device else ():
-        name, given = callee(call), arguments(call)
-        if name in _STREAM_AT:
-            default = is_default(given[_STREAM_AT[name] :])
-        elif _ALGORITHM.fullmatch(_name(call)):
-            default = len(given) > 1 and not re.search(
-                r"(?i)\.on\s*\(|policy|stream|thrust::(host|seq)", call.text
-            )
-            default = (
-                default and name not in ("max", "min", "swap") and not call.document.on_device(call.start)
-            )
-        else:
-            default = _SYNCHRONOUS.fullmatch(name) is not None
-        if default and given:
-            yield call
 
 
 def _can_move(call: Node) -> bool:
     """The host waits for none of these, so their `Async` forms do the same."""
     name = callee(call)
     on_device = name == "cudaMemcpy" and arguments(call)[-1].text == "cudaMemcpyDeviceToDevice"
-    short = len(arguments(call)) < _STREAM_AT.get(name, 0)  # a copy's direction may be left out, too
-    return (name in _STREAM_AT or name == "cudaMemset" or on_device) and not short
-
-
-def _name(call: Node) -> str:
-    return getattr(call.field("function"), "text", "").partition("<")[0]
-
-
-@remembered
-def _streams_of(project: Project, function: Function) -> Sequence[Variable]:
-    return list(filter(_is_stream, facts(project, function).scopes.variables))
-
-
-def _is_stream(variable: Variable) -> bool:
-    written = variable.type_node.text if variable.type_node else ""
-    value = variable.value.text if variable.value and written == "auto" else ""
-    made = re.match(r"[\w:.>()-]*[sS]tream(FromPool)?\s*\(", value)
-    return not variable.depth and bool(made or re.search(r"(cudaStream_t|\bCUDAStream)$", written))
+    short = len(arguments(call)) < STREAM_AT.get(name, 0)  # a copy's direction may be left out, too
+    return (name in STREAM_AT or name == "cudaMemset" or on_device) and not short
 
 
 def _in_scope(variable: Variable, place: Node) -> bool:

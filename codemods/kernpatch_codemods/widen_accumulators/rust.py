@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.rust import ASSIGNMENTS, Binding, MethodCall, elements, method_call, returns
-from kernpatch_codemods.widen_accumulators.rust_casts import Casts
-from kernpatch_codemods.widen_accumulators.rust_floats import (
+from kernpatch.analysis.rust_floats import (
     Floats,
     inputs,
     is_arithmetic,
@@ -17,6 +16,7 @@ from kernpatch_codemods.widen_accumulators.rust_floats import (
     taker,
     terms,
 )
+from kernpatch_codemods.widen_accumulators.rust_casts import Casts
 
 _LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
 _SAME_TYPE = ("binary_expression", *ASSIGNMENTS)

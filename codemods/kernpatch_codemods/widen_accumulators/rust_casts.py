@@ -4,8 +4,8 @@ import re
 
 from kernpatch import Document, Edit, Node
 from kernpatch.analysis.rust import MethodCall, method_call
+from kernpatch.analysis.rust_floats import Floats, inputs, is_arithmetic, suffix
 from kernpatch.retyping.splice import Splice
-from kernpatch_codemods.widen_accumulators.rust_floats import Floats, inputs, is_arithmetic, suffix
 
 _TIGHT = (
     *("identifier", "call_expression", "index_expression", "field_expression", "parenthesized_expression"),

@@ -4,17 +4,26 @@ facts        facts, facts_at, unit_of, remembered
 scopes       Scopes, Definition; declarations: Variable, Use, declared
 types        Types, template_parameters, macro_expression; ctype: CType; constants: constant; mathlib
 symbols      Symbols, Callee, Meanings, owner, qualifier; macros: Unit, Define
-expressions  arguments, argument_position, callee, operator, bare, last_name, cast_operand, in_macro_argument
-calls        calls, callers, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH
+expressions  arguments, argument_position, callee, operator, bare, last_name, cast_operand, in_macro_argument,
+             full_name, factors, terms, float_literal; scalars: magnitude, as_float
+destinations destination, Destination
+calls        calls, callers, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH,
+             expansions, is_named_as_value, count_mentions, is_writable
 instances    Instances
-control      guards, loops, exits, loop_tests, following, head_of, head_words, Guard, Exit, Head
+control      guards, loops, exits, loop_tests, following, head_of, head_words, macro_words, Guard, Exit, Head
 divergence   divergence
 values       Solver, reachable, Frame, Value, Trail
+flow         Flow, Step; carried: Carried; reductions: Reductions, Helpers, Helper, is_shuffle
+integers     sources, producer, type_of; ranges: bound, is_index, is_large, is_risky_product, macro_factors
+global_memory is_global, offsets; static_shared: static_bytes, static_excess
+checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
+             leans_on_caller, locals_of
+streams      streams_of, on_default_stream, is_default
 arms         arms_around, conditions_of
 text         code_of, body_code, macro_code, define_code
 messages     shown, refusal, unseen
 aten         uses_torch, Tensors
-rust         locals_at, declaration, resolve, item, method_call, data_type
+rust         locals_at, declaration, resolve, item, method_call, data_type; rust_floats: Floats
 kernels      Kernel, find_kernels, kernels_in; dynamic_shared: DynamicShared
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
              launches_without_shared, launch_bounds

@@ -75,6 +75,11 @@ def callee(call: Node) -> str:
     return name.text if name else ""
 
 
+def full_name(call: Node) -> str:
+    """What `call` calls as it is written, up to any template arguments."""
+    return getattr(call.field("function"), "text", "").partition("<")[0]
+
+
 def template_arguments(name: Node | None) -> list[Node]:
     """The arguments written after `name`, which is a result of `last_name`."""
     parent = name.parent if name else None

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kernpatch import Node
 from kernpatch.analysis.expressions import arguments, bare, operator
 from kernpatch.analysis.rust import Binding, Locals, MethodCall, elements, method_call
+from kernpatch.syntax.node import Node
 
 # Methods of floats that take and return the receiver's type.
 FLOAT_METHODS = re.compile(
