@@ -69,10 +69,9 @@ def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
 
 def _integer(call: Node, index: int, types: Types) -> Passing:
     """It is cast back where it could pick another overload, fail to deduce or be misread."""
-    name, found = callee(call), types.symbols.callees(call)
-    if name in EXTREMES:
+    if (name := callee(call)) in EXTREMES:
         return Passing("through")
-    variable = types.scopes.variable(arguments(call)[index])
+    found, variable = types.symbols.callees(call), types.scopes.variable(arguments(call)[index])
     wanted = [f.parameters[index] for f in found if index < len(f.parameters)]
     written = any(p.is_mutable_reference and "&&" not in p.declarator.text for p in wanted)
     if variable and (written or name in ("swap", "tie")):
