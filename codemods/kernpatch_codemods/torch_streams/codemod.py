@@ -17,10 +17,11 @@ from kernpatch import (
     add_import,
 )
 from kernpatch.analysis.aten import uses_torch
-from kernpatch.analysis.calls import LAUNCH, callers, launch_calls, launch_offsets
+from kernpatch.analysis.calls import LAUNCH, expansions, launch_calls, launch_offsets
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.messages import refusal, unseen
+from kernpatch.analysis.streams import is_default
 from kernpatch_codemods.torch_streams import streams
 from kernpatch_codemods.torch_streams.guards import STARTS_WORK, guard
 
@@ -85,7 +86,7 @@ class TorchStreams(Codemod):
                     yield refusal(function.node, error)
         groups: dict[Function | Node, list[Node]] = defaultdict(list)  # a function's launches move together
         for call, configuration in launch_calls(document):
-            if not streams.is_default(configuration.children[3:]):
+            if not is_default(configuration.children[3:]):
                 yield Present(document.site(call, "it names its stream"))
             elif len(configuration.children) >= 2 and not document.on_device(call.start):
                 groups[document.function_at(call.start) or call].append(configuration)
@@ -127,7 +128,7 @@ def _stream_for(place: Node, project: Project, *, torch: bool) -> str | None:
     if macro and any("stream" in parameter.lower() for parameter in macro.parameters or ()):
         raise CannotEdit("its macro has a stream parameter that the launch does not use")
     choices = set()
-    for use in _expansions(place, project) if macro else [place]:
+    for use in expansions(project, place) if macro else [place]:
         function = use.document.function_at(use.start)
         choices.add(stream := streams.choose(project, use, torch=torch))
         if function and stream == streams.CURRENT:
@@ -139,16 +140,3 @@ def _stream_for(place: Node, project: Project, *, torch: bool) -> str | None:
     if len(choices) > 1:
         raise CannotEdit("its macro is used with different streams in scope")
     return choices.pop() if choices else streams.CURRENT if torch else None
-
-
-def _expansions(place: Node, project: Project) -> list[Node]:
-    """The calls in functions that expand to `place`, through any further macros."""
-    pending, seen, found = [place], set(), []
-    for node in pending:
-        macro = node.document.macro_at(node.start)
-        if macro is None or node.document.function_at(node.start):
-            found.append(node)
-        elif macro not in seen:
-            seen.add(macro)
-            pending += callers(project, node.document, macro.name)
-    return found

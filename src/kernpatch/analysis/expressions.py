@@ -1,5 +1,6 @@
 """Small questions about the shape of C++ expressions."""
 
+from kernpatch.analysis.ctype import FLOAT, literal_type
 from kernpatch.syntax.node import Node
 
 _NAMED_CASTS = ("static_cast", "reinterpret_cast", "const_cast", "dynamic_cast")
@@ -74,6 +75,11 @@ def callee(call: Node) -> str:
     return name.text if name else ""
 
 
+def full_name(call: Node) -> str:
+    """What `call` calls as it is written, up to any template arguments."""
+    return getattr(call.field("function"), "text", "").partition("<")[0]
+
+
 def template_arguments(name: Node | None) -> list[Node]:
     """The arguments written after `name`, which is a result of `last_name`."""
     parent = name.parent if name else None
@@ -86,3 +92,29 @@ def named_cast(call: Node) -> Node | None:
     name = last_name(call.field("function"))
     written = template_arguments(name) if name and name.text in _NAMED_CASTS else []
     return written[0] if written else None
+
+
+def factors(product: Node) -> list[Node]:
+    """The factors of `a * b * c`, from the left."""
+    return _chain(product, ("*",))
+
+
+def terms(total: Node) -> list[Node]:
+    """The terms of `a + b - c`, from the left."""
+    return _chain(total, ("+", "-"))
+
+
+def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
+    found = []
+    while node.kind == "binary_expression" and operator(node) in operators:
+        node, right = node.children
+        found.append(right)
+    return [node, *reversed(found)]
+
+
+def float_literal(node: Node) -> Node | None:
+    """The literal in `1.5f`, `-1.5f` and `(1.5f)`."""
+    node = bare(node)
+    while node.kind == "unary_expression" and operator(node) in "+-" and node.children:
+        node = bare(node.children[0])
+    return node if node.kind == "number_literal" and literal_type(node.text) == FLOAT else None

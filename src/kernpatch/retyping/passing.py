@@ -4,21 +4,24 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from kernpatch import Macro, Node
 from kernpatch.analysis import mathlib
+from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
-from kernpatch.analysis.declarations import Use, Variable, declared
+from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.expressions import (
     argument_position,
     arguments,
     bare,
     callee,
     last_name,
-    operator,
     template_arguments,
 )
+from kernpatch.analysis.integers import EXTREMES
 from kernpatch.analysis.symbols import Callee, owner, qualifier
+from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import Types, macro_expression, template_parameters
+from kernpatch.syntax.document import Macro
+from kernpatch.syntax.node import Node
 
 _ANY_TYPE = re.compile(r"f?printf|assert|__builtin_expect")
 _TAKES_FLOAT = re.compile(
@@ -29,6 +32,8 @@ _BY_VALUE = re.compile(
     r"__\w+|make_\w+|atomic\w+|(surf|tex)(\dD|Cube)\w*|nextafter|frexp|modf|sincos(pi)?|\w+_cast"
     r"|(push|emplace)_back|to_string|store|fetch_\w+|fill(_fragment)?"
 )
+# These take any integer, or pick their overload by another argument.
+_ANY_INTEGER = re.compile(r"assert|curand_init|atomic[A-Z]\w*|make_\w+\d|__shfl\w*|__builtin_\w+|[a-z0-9]+f")
 _BINDS = re.compile(r"c?ref|addressof|tie|forward\w*")
 _READERS = (
     "binary_expression",
@@ -58,6 +63,34 @@ class Passing:
 
 
 def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
+    """How `call` takes its argument `index` once that has the type `to`."""
+    return _integer(call, index, types) if to.is_integer else _floating(call, index, to, types)
+
+
+def _integer(call: Node, index: int, types: Types) -> Passing:
+    """It is cast back where it could pick another overload, fail to deduce or be misread."""
+    if (name := callee(call)) in EXTREMES:
+        return Passing("through")
+    found, variable = types.symbols.callees(call), types.scopes.variable(arguments(call)[index])
+    wanted = [f.parameters[index] for f in found if index < len(f.parameters)]
+    written = any(p.is_mutable_reference and "&&" not in p.declarator.text for p in wanted)
+    if variable and (written or name in ("swap", "tie")):
+        return Passing("escapes")
+    kinds = {types.of_variable(parameter) for parameter in wanted}
+    if len(kinds) == 1 and len(wanted) == len(found):
+        kind = kinds.pop()
+        alone = all(sum(types.of_variable(p).element == kind for p in f.parameters) == 1 for f in found)
+        converts = kind.is_builtin or (kind.kind == "generic" and alone)
+    elif bodies := [macro_code(macro) for macro in types.symbols.macros(call.document, name)]:
+        if variable and any(re.search(r"[^=!<>]=[^=]|\+\+|--", body) for body in bodies):
+            return Passing("escapes")
+        converts = not any(re.search(r"\w\s*\(", body) for body in bodies)
+    else:
+        converts = not found and bool(_ANY_INTEGER.fullmatch(name)) and not name.endswith("printf")
+    return Passing("implicit" if converts else "cast")
+
+
+def _floating(call: Node, index: int, to: CType, types: Types) -> Passing:
     name, function = callee(call), call.field("function")
     given = arguments(call)
     local = types.scopes.variable(function) if function else None
@@ -137,14 +170,10 @@ def _functor(variable: Variable, call: Node, index: int, types: Types) -> Passin
     parameters = [v for node in (listed.children if listed else ()) for v in declared(node)]
     if index >= len(parameters):
         return _unseen(call, index)
-    if _writable(parameters[index]):
+    if is_writable(parameters[index]):
         return Passing("escapes")
     wanted = types.of_variable(parameters[index])
     return Passing("implicit" if wanted.is_builtin else "cast", computes=wanted != DOUBLE)
-
-
-def _writable(parameter: Variable) -> bool:
-    return parameter.depth > 0 or (parameter.reference and "const" not in parameter.specifiers)
 
 
 def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Types) -> Passing:
@@ -153,7 +182,7 @@ def _project(callees: list[Callee], call: Node, index: int, to: CType, types: Ty
         return Passing("cast")
     wanted = {f: types.of_variable(f.parameters[index]) for f in callees}
     scalar = [f for f in callees if wanted[f].depth == 0 and wanted[f].kind != "record"] or callees
-    if any(_writable(f.parameters[index]) for f in scalar):
+    if any(is_writable(f.parameters[index]) for f in scalar):
         return Passing("escapes")
     results = {types.of_variable(f.declarator) for f in scalar}
     computes = all(types.of_variable(f.declarator) == wanted[f] for f in scalar)
@@ -263,35 +292,3 @@ def _agree(ways: list[Passing]) -> Passing:
     return (
         Passing("escapes") if any(way.mode == "escapes" for way in ways) else Passing("cast", computes=True)
     )
-
-
-def updated_by_callee(use: Use, types: Types) -> bool:
-    """Whether `use` hands its variable to a function, a macro or assembly that adds to it."""
-    node = use.place.parent if use.access == "address" and use.place.parent else use.place
-    if node.parent and node.parent.kind == "gnu_asm_output_operand":
-        return "+" in getattr(node.parent.field("constraint"), "text", "")
-    position = argument_position(node)
-    if position is None or callee(position[0]) in mathlib.BY_SINGLE:
-        return False
-    call, index = position
-    for macro in types.symbols.macros(call.document, callee(call)):
-        name = macro.parameters[index] if macro.parameters and index < len(macro.parameters) else None
-        if name and macro.body and _updates(macro.body, name):
-            return True
-    return any(
-        f.function
-        and index < len(f.parameters)
-        and _writable(p := f.parameters[index])
-        and _updates(f.function.body, p.name)
-        for f in types.symbols.callees(call)
-    )
-
-
-def _updates(body: Node, name: str) -> bool:
-    for assignment in body.find("assignment_expression"):
-        left, right = (next(iter(assignment.fields(role)), assignment) for role in ("left", "right"))
-        if getattr(next(left.find("identifier"), None), "text", None) == name and (
-            operator(assignment) != "=" or any(n.text == name for n in right.find("identifier"))
-        ):
-            return True
-    return False
