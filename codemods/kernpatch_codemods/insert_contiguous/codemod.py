@@ -1,10 +1,10 @@
-"""The `insert-contiguous` codemod. The analysis is in `_layout`."""
+"""The `insert-contiguous` codemod. The analysis is in `kernpatch.analysis.tensors`."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from kernpatch import Codemod, Context, Document, Example, OptionError, Outcome, Refusal
+from kernpatch import Codemod, Context, Document, Example, Finding, OptionError, Outcome, Refusal
 from kernpatch_codemods.insert_contiguous.settings import Settings
 
 # A file is worth parsing when it holds something that may be strided and something that minds.
@@ -32,6 +32,10 @@ _OTHER_LIBRARY = re.compile(
     rb"(?m)^[ \t]*(import|from)\b.*\b(numpy|jax|tensorflow|pandas|paddle|mlx|mindspore|xarray)\b|def view\("
 )
 _GRADIENT = re.compile(rb"def \w*backward\w*\(\s*ctx\b|Function\b[\w, .]*\):(?s:.*?)def backward\(")
+_DANGLES = (
+    "this pointer dangles when `.contiguous()` has to copy, as the copy ends with the statement; "
+    "bind the copy to a variable"
+)
 
 
 class InsertContiguous(Codemod):
@@ -182,8 +186,8 @@ torch::Tensor twice(const torch::Tensor& x) {
         return _has_python_site(data, settings.reshape)
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        from kernpatch.analysis.tensors import Given, tensors_in
         from kernpatch_codemods.insert_contiguous import directed, plan
-        from kernpatch_codemods.insert_contiguous.fronts import analyse
 
         settings = self.options
         if settings.names and not context.functions:
@@ -197,13 +201,20 @@ torch::Tensor twice(const torch::Tensor& x) {
         told = settings.names or any(word.encode() in data for word in settings.words)
         if document.language == "python" and not told and not _has_python_site(data, settings.reshape):
             return
-        if (analysis := analyse(document, settings, context.project)) is None:
+        given = Given(
+            settings.producers,
+            settings.consumers,
+            settings.writers,
+            words=(*settings.words, *settings.names),
+            candle=settings.candle_version,
+            reshapes=settings.reshape,
+        )
+        if (graph := tensors_in(context.project, document, given)) is None:
             return
-        walker, speller = analysis
-        for function in walker.too_deep:
+        for function in graph.too_deep:
             yield Refusal(document.site(function.node, f"`{function.name}` is nested too deeply to follow"))
-        yield from walker.findings
-        planner = plan.Planner(document, context, settings, walker.graph, speller)
+        yield from (Finding(document.site(pointer, _DANGLES)) for pointer in graph.dangling)
+        planner = plan.Planner(document, context, settings, graph)
         for name in settings.names:
             yield from directed.force(planner, name)
         yield from planner.outcomes()

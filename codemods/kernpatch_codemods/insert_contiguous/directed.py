@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernpatch import Finding, Outcome, Present, Refusal
-from kernpatch_codemods.insert_contiguous.graph import Value, bound_to, upstream
+from kernpatch.analysis.tensors import Value, bound_to, upstream
 from kernpatch_codemods.insert_contiguous.plan import Copy, Planner
 
 
@@ -34,7 +34,7 @@ def _force(planner: Planner, value: Value) -> Outcome | None:
     if copy := next((user for user in reads if user.copied), None):
         rebound = any(v.name == name for v in bound_to(copy))
         return None if rebound else _present(planner, value, copy)
-    if write := planner.write_after(value, surely=True):
+    if write := graph.write_after(value, surely=True):
         message = f"`{name}` is not copied, as line {write.line} writes through it and a copy would lose that"
         return Finding(document.site(value.node, message))
     source = value.sources[0]

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal
-from kernpatch_codemods.insert_contiguous.graph import Frame, Graph, Need, Value, upstream, views_of
+from kernpatch.analysis.tensors import Frame, Graph, Need, Value, upstream, views_of, writer_of
 from kernpatch_codemods.insert_contiguous.settings import Settings
-from kernpatch_codemods.insert_contiguous.spell import Speller
+from kernpatch_codemods.insert_contiguous.spell import speller_for
 
 MOST_PLACES = 12  # tried for one consumer
 
@@ -20,14 +20,12 @@ class Copy:
 
 
 class Planner:
-    def __init__(
-        self, document: Document, context: Context, settings: Settings, graph: Graph, speller: Speller
-    ) -> None:
+    def __init__(self, document: Document, context: Context, settings: Settings, graph: Graph) -> None:
         self.document = document
         self.context = context
         self.settings = settings
         self.graph = graph
-        self.speller = speller
+        self.speller = speller_for(document, graph)
         self.copies: dict[Node, Copy] = {}
         self.counted: set[Node] = set()  # copies that `variables` has counted as present
         self.failing = {need for need in graph.needs if self.fails(need)}
@@ -42,7 +40,7 @@ class Planner:
             if need not in self.failing or need.access != "read" or need.repairs or need.call in reshaped:
                 continue
             edits = self.speller.reshape(need) if self.settings.reshape else None
-            if edits and not self.written_through(need):
+            if edits and not self.graph.written_through(need):
                 reshaped.add(need.call)
                 message = f"use `reshape`: {self.describe(need)}"
                 yield Fix(tuple(edits), (self.document.site(edits[0].start, message),))
@@ -74,7 +72,7 @@ class Planner:
 
     def set_copied(self, values: Iterable[Value], copied: bool) -> tuple[set[Value], set[Need]]:
         """Returns the values that changed, and the needs that fail now and did not before."""
-        instances = [twin for value in values for twin in self.twins(value)]
+        instances = [twin for value in values for twin in self.graph.twins(value)]
         changed, broken = self.graph.set_copied(instances, copied), set()
         for need in {need for value in changed for need in value.needs}:
             if not self.fails(need):
@@ -83,11 +81,6 @@ class Planner:
                 self.failing.add(need)
                 broken.add(need)
         return changed, broken
-
-    def twins(self, value: Value) -> list[Value]:
-        """An edit changes every walk of its place: each call of a helper, each turn of a loop."""
-        role = value.name, value.made, value.label
-        return [twin for twin in self.graph.at[value.node] if (twin.name, twin.made, twin.label) == role]
 
     def attempt(self, values: Sequence[Value], need: Need | None) -> str | None:
         """Keeps copies at `values` if they cure `need` and do no harm. Otherwise says what is wrong."""
@@ -120,33 +113,12 @@ class Planner:
                 )
         return None
 
-    def write_after(self, value: Value, surely: bool) -> Node | None:
-        """A later write to the memory of `value`, which a copy would miss or swallow."""
-        for twin in self.twins(value):
-            for _, node, sure in self.graph.writes_after(twin):
-                if sure or not surely:
-                    return node
-        return None
-
-    def written_through(self, need: Need) -> Node | None:
-        """A write that must show in, or that goes through, the view that the consumer returns."""
-        twins = (other for twin in self.twins(need.value) for other in twin.needs if other.call is need.call)
-        for result in filter(None, (other.result for other in twins)):
-            views = list(views_of(result))
-            if writer := _writer(views):
-                return writer.call
-            last_use = max(view.time for view in views)
-            for time, node, sure in self.graph.writes_after(result):
-                if sure and (time < last_use or any(node.contains(view.node) for view in views)):
-                    return node
-        return None
-
     def also_written(self, need: Need) -> Need | None:
         """A kernel that gets the same tensor as an output. Copying only its input would mend half."""
         named = next((value for value in upstream(need.value) if value.name), None)
         if named is None or not (need.named or need.peers):
             return None
-        writer = _writer(views_of(named))
+        writer = writer_of(views_of(named))
         return writer if writer in self.failing else None
 
     # Choosing places
@@ -156,10 +128,10 @@ class Planner:
 
     def usable(self, value: Value, need: Need) -> bool:
         """Whether the view may be replaced by a copy for all of its uses."""
-        if not self.selected(value) or self.write_after(value, surely=value.suspect):
+        if not self.selected(value) or self.graph.write_after(value, surely=value.suspect):
             return False
-        twins = [twin for twin in self.twins(value) if not twin.frame.discarded]
-        if any(_writer(views_of(twin)) for twin in twins):
+        twins = [twin for twin in self.graph.twins(value) if not twin.frame.discarded]
+        if any(writer_of(views_of(twin)) for twin in twins):
             return False
         if value.suspect:
             return not value.facts.optional or need.named
@@ -171,38 +143,16 @@ class Planner:
         if value.frame in need.value.frame.chain() or value.frame.caller is None:
             return True
         # In a helper that has returned: only if none of its callers would pay for a copy it does not need.
-        return all(self.reaches_failure(twin) for twin in twins if twin.frame.caller)
-
-    def reaches_failure(self, value: Value) -> bool:
-        seen, stack = {value}, [value]
-        while stack:
-            top = stack.pop()
-            if any(map(self.graph.fails, top.needs)):
-                return True
-            fresh = [user for user in top.users if user not in seen and self.graph.strided(user)]
-            seen.update(fresh)
-            stack += fresh
-        return False
-
-    def origins(self, need: Need) -> list[Value]:
-        """The strided values that lead to the operand, earliest first, back to the last slice."""
-        seen, stack = {need.value}, [need.value]
-        while stack:
-            value = stack.pop()
-            if not value.shrinks:
-                fresh = {source for source in value.sources if self.graph.strided(source)} - seen
-                seen |= fresh
-                stack += fresh
-        return sorted(seen, key=lambda value: value.time)
+        return all(self.graph.reaches_failure(twin) for twin in twins if twin.frame.caller)
 
     def cure(self, need: Need) -> str | None:
         """Plans copies for `need`, or says why there can be none."""
-        if write := self.written_through(need):
+        if write := self.graph.written_through(need):
             return f"line {write.line} writes to its memory, and a copy would lose that"
         if writer := self.also_written(need):
             does = "keeps its address" if writer.kept else "may write through it too"
             return f"line {writer.call.line} {does}"
-        origins = self.origins(need)
+        origins = self.graph.origins(need.value)
         message = f"add `{self.speller.call_name(need.value)}`: {self.describe(need)}"
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
         edits = {v: self.speller.at_source(v, need.named) for v in sites if self.usable(v, need)}
@@ -237,18 +187,8 @@ class Planner:
 
     # Reporting
 
-    def producer(self, value: Value) -> Value:
-        """The operation that first left `value` strided."""
-        found = value
-        while True:
-            found = value if value.label else found
-            strided = [source for source in value.sources if self.graph.strided(source)]
-            if not strided:
-                return found
-            value = strided[-1]
-
     def describe(self, need: Need) -> str:
-        made, call = self.producer(need.value), need.call
+        made, call = self.graph.producer(need.value), need.call
         if made.label.startswith("`"):
             source = f"{made.label} on line {self.speller.line(made.node)} gives a strided tensor"
         else:
@@ -269,19 +209,19 @@ class Planner:
                 self.document.site(need.value.node, f"{self.describe(need)}; no safe copy was found")
             )
         return Finding(
-            site, (self.document.site(self.producer(need.value).node, "the layout comes from here"),)
+            site, (self.document.site(self.graph.producer(need.value).node, "the layout comes from here"),)
         )
 
     def is_written_input(self, need: Need) -> bool:
         writer = need if need.access != "read" else self.also_written(need)
-        unchecked = self.producer(need.value).label.startswith("the unchecked input")
+        unchecked = self.graph.producer(need.value).label.startswith("the unchecked input")
         return unchecked and writer is not None and not writer.kept
 
     def report_inputs(self, needs: Sequence[Need]) -> Finding:
         """One finding for a C++ function, since one check at its top answers for all its parameters."""
         by_name: dict[str, Need] = {}
         for need in sorted(needs, key=lambda need: ("write", "unknown", "read").index(need.access)):
-            by_name.setdefault(self.producer(need.value).node.text, need)
+            by_name.setdefault(self.graph.producer(need.value).node.text, need)
         ordered = sorted(by_name.items(), key=lambda item: item[1].call.start)
         parts = [
             f"{does} through {', '.join(names)}"
@@ -309,11 +249,6 @@ class Planner:
                 yield Present(self.document.site(value.node, f"already contiguous for {consumer}"))
         for need in {need.call: need for need in self.failing if need.repairs}.values():
             yield Present(self.document.site(need.call, "already uses `reshape`"))
-
-
-def _writer(views: Iterable[Value]) -> Need | None:
-    """A consumer that writes, or may write, through one of `views`."""
-    return next((n for view in views for n in view.needs if n.value is view and n.access != "read"), None)
 
 
 def _short(value: Value) -> str:

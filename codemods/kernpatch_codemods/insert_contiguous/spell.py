@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
 from kernpatch.analysis.rust import is_result, returns
-from kernpatch_codemods.insert_contiguous.graph import Need, Value, bound_to, upstream
-from kernpatch_codemods.insert_contiguous.tables import words
+from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, upstream
 
 Edits = list[Edit] | None
-_POSTFIX = words(
-    """identifier self scoped_identifier call_expression field_expression try_expression index_expression
-    subscript_expression parenthesized_expression Name Call Attribute Subscript Parenthesized"""
-)
+_POSTFIX = {
+    *("identifier", "self", "scoped_identifier", "call_expression", "field_expression", "try_expression"),
+    *("index_expression", "subscript_expression", "parenthesized_expression"),
+    *("Name", "Call", "Attribute", "Subscript", "Parenthesized"),
+}
 # A statement before one of these would run its operand at another time, or where its names mean nothing.
 _CONDITIONAL = frozenset(("IfExp", "BooleanOperation", "conditional_expression"))
 
@@ -101,6 +101,12 @@ class Speller(ABC):
         name, text = self.fresh_name(value), node.text if node.kind in _POSTFIX else f"({node.text})"
         edits = _tried(lambda: insert_before(node, statement.format(name=name, value=text)))
         return [*edits, self.document.replace(node, name)] if edits and "\n" not in text else None
+
+
+def speller_for(document: Document, graph: Graph) -> Speller:
+    if document.language == "rust":
+        return RustSpeller(document, fallible=graph.library == "candle")
+    return PythonSpeller(document) if document.language == "python" else AtenSpeller(document)
 
 
 def _is_lazy(node: Node) -> bool:
@@ -295,7 +301,7 @@ class AtenSpeller(Speller):
             return None
         if any(user.node.kind != "identifier" for user in value.users):
             return None  # it is assigned in a branch
-        reads = list({user.node: user for user in value.users if _leads_to_need(user)})
+        reads = list({user.node: user for user in value.users if any(v.needs for v in downstream(user))})
         reads = reads or [
             user.node for user in value.users if user.node.role != "argument" and not _checked(user)
         ]
@@ -316,18 +322,6 @@ class AtenSpeller(Speller):
         if need.value.node.enclosing("assignment_expression"):
             return None  # the pointer may outlive this block
         return self.hoist(need.value, "auto {name} = {value}.contiguous();")
-
-
-def _leads_to_need(value: Value) -> bool:
-    seen, stack = {value}, [value]
-    while stack:
-        top = stack.pop()
-        if top.needs:
-            return True
-        fresh = [user for user in top.users if user not in seen]
-        seen.update(fresh)
-        stack += fresh
-    return False
 
 
 def _checked(read: Value) -> bool:

@@ -3,20 +3,21 @@
 import re
 from abc import abstractmethod
 
-from kernpatch import Document, Node
 from kernpatch.analysis.rust import callee, elements, is_result, next_call, owner, resolve, returns, segments
-from kernpatch_codemods.insert_contiguous.builder import Call, members
-from kernpatch_codemods.insert_contiguous.graph import Facts, Value
-from kernpatch_codemods.insert_contiguous.rust_file import Names
-from kernpatch_codemods.insert_contiguous.settings import Settings
-from kernpatch_codemods.insert_contiguous.tables import CANDLE_FUNCTIONS, TORCH, lookup, words
-from kernpatch_codemods.insert_contiguous.walker import Walker
+from kernpatch.analysis.tensors.builder import Call, members
+from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.rust_file import Names
+from kernpatch.analysis.tensors.tables import CANDLE, CANDLE_0_11, CANDLE_FUNCTIONS, TORCH, Given, lookup
+from kernpatch.analysis.tensors.walker import Walker
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
-_WRAPPERS = words("Option Box Arc Rc Result Mutex RwLock RefCell Cow")
+_WRAPPERS = word_set("Option Box Arc Rc Result Mutex RwLock RefCell Cow")
 _LISTS = frozenset(("Vec", "VecDeque"))
 _UNWRAPS = frozenset(("unwrap", "expect", "unwrap_or_else"))
 _ON_ERROR = frozenset(("map_err", "context", "with_context", "ok", "w", "bt"))
-_SAME = words(
+_SAME = word_set(
     """clone cloned as_ref as_mut as_deref borrow borrow_mut to_owned into take lock iter iter_mut
     into_iter rev collect as_slice to_vec as_tensor ok_or ok_or_else skip"""
 )
@@ -28,10 +29,10 @@ _PLAIN_TENSOR = re.compile(r"(\w+::)*(\w*Result<\s*(\w+::)*Tensor\s*(,.*)?>|Tens
 
 
 class RustCalls(Walker):
-    def __init__(self, document: Document, settings: Settings, names: Names) -> None:
-        super().__init__(document, settings)
+    def __init__(self, document: Document, given: Given, names: Names) -> None:
+        super().__init__(document, given)
         self.names = names
-        self.library = TORCH if names.library == "tch" else settings.candle_tables
+        self.library = TORCH if names.library == "tch" else CANDLE_0_11 if given.candle >= (0, 11) else CANDLE
         self._closures: list[Node] = []
 
     @abstractmethod
@@ -165,7 +166,7 @@ class RustCalls(Walker):
             call.path = f"{facts.type}::{name}"
         elif facts.library == self.library.name:
             call.path = f"Tensor::{name}"
-        if result := self.recipe_call(call):
+        if result := self.given_call(call):
             return self._as_used(result)
         if facts.type and (result := self._helper(call, facts.type)):
             return result
@@ -245,7 +246,7 @@ class RustCalls(Walker):
             value = self.alias(call.node, result)
             value.made = result.made
             return value
-        if described := self.recipe_call(call):
+        if described := self.given_call(call):
             return self._as_used(described)
         type_name = call.path.rpartition("::")[0]
         if type_name.endswith(("Module", "ModuleT")) and call.operands and call.operands[0].facts.type:
@@ -274,7 +275,7 @@ class RustCalls(Walker):
         return None
 
     def _as_used(self, value: Value) -> Value:
-        """Whether a recipe's function returns a `Result` shows in what is done with it."""
+        """Whether a function that is `given` returns a `Result` shows in what is done with it."""
         parent, then = value.node.parent, next_call(value.node)
         method = then.name.text if then else ""
         tried = parent is not None and parent.kind == "try_expression"

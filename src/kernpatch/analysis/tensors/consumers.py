@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernpatch import Node
-from kernpatch_codemods.insert_contiguous import rules, views
-from kernpatch_codemods.insert_contiguous.builder import Builder, Call, flatten, members
-from kernpatch_codemods.insert_contiguous.graph import Access, Need, Value, upstream
-from kernpatch_codemods.insert_contiguous.shapes import Layout, plausible
-from kernpatch_codemods.insert_contiguous.shapes import views as view_results
-from kernpatch_codemods.insert_contiguous.tables import EVERY, Operand
+from kernpatch.analysis.host.pointers import Access
+from kernpatch.analysis.tensors import rules, views
+from kernpatch.analysis.tensors.builder import Builder, Call, flatten, members
+from kernpatch.analysis.tensors.graph import Need, Value, upstream
+from kernpatch.analysis.tensors.layouts import Layout, plausible
+from kernpatch.analysis.tensors.layouts import views as view_results
+from kernpatch.analysis.tensors.tables import EVERY, Operand
+from kernpatch.syntax.node import Node
 
 _OUTPUT = re.compile(
     r"(\b|_)(o|out\w*|dst|dest\w*|res|result\w*|buf\w*|cache|workspace)(\b|_)", re.IGNORECASE

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from kernpatch import Document, Function, Node, Project
-from kernpatch_codemods.insert_contiguous import consumers, rules, views
-from kernpatch_codemods.insert_contiguous.builder import Call, flatten, members
-from kernpatch_codemods.insert_contiguous.graph import Access, Facts, Need, Value, upstream
-from kernpatch_codemods.insert_contiguous.python_kernels import Kernels, decorators
-from kernpatch_codemods.insert_contiguous.settings import Settings
-from kernpatch_codemods.insert_contiguous.tables import CUPY, TORCH, Library, words
-from kernpatch_codemods.insert_contiguous.walker import Walker
+from kernpatch.analysis.host.pointers import Access
+from kernpatch.analysis.tensors import consumers, rules, views
+from kernpatch.analysis.tensors.builder import Call, flatten, members
+from kernpatch.analysis.tensors.graph import Facts, Need, Value, upstream
+from kernpatch.analysis.tensors.python_kernels import Kernels, decorators
+from kernpatch.analysis.tensors.tables import CUPY, TORCH, Given, Library
+from kernpatch.analysis.tensors.walker import Walker
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+from kernpatch.syntax.tokens import word_set
 
 GRADIENT = "the incoming gradient"
 _PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "strides"))
@@ -30,7 +33,7 @@ _USUAL_IMPORTS = {
     "rearrange": "einops.rearrange",
     "save_file": "safetensors.torch.save_file",
 }
-_HARMLESS = words("print len isinstance type id str repr hash min max range format save_for_backward")
+_HARMLESS = word_set("print len isinstance type id str repr hash min max range format save_for_backward")
 _TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
 
 
@@ -41,8 +44,8 @@ def owner(function: Function) -> str | None:
 
 
 class PythonCalls(Walker):
-    def __init__(self, document: Document, settings: Settings, project: Project) -> None:
-        super().__init__(document, settings)
+    def __init__(self, document: Document, given: Given, project: Project) -> None:
+        super().__init__(document, given)
         torch, cupy = document.find_words("torch", "triton"), document.find_words("cupy", "RawKernel")
         self.library = CUPY if cupy and not torch else TORCH
         self.unsure = not torch
@@ -160,7 +163,7 @@ class PythonCalls(Walker):
         target = self.field(callee, base, name) if call.method and base.facts.type else base
         if target.facts.kernel is not None and (target is not base or not method):
             return self._raw_kernel(call, target.facts.kernel)
-        result = self.recipe_call(call) or (
+        result = self.given_call(call) or (
             self._method(call, base) if call.method else self._function(call, callee)
         )
         if result is None and self._cupy and _is_raw_launch(call):
@@ -204,7 +207,7 @@ class PythonCalls(Walker):
         )
         if facts.library is None and name in ("split", "copy", "type", "slice", "select", "i") and not sized:
             return None  # strings, lists and others have these too
-        if name == "reshape" and tables is TORCH and self.settings.reshape:
+        if name == "reshape" and tables is TORCH and self.given.reshapes:
             self.graph.need(Need(receiver, "`reshape`", node, consumers.view_rule(self, call), repairs=True))
         return self._through(call, tables, facts.library)
 

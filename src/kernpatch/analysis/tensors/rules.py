@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from kernpatch_codemods.insert_contiguous.shapes import Layout
+from kernpatch.analysis.tensors.layouts import Layout
 
 Rule = Callable[[Layout], bool]
 

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import takewhile
 from math import prod
 
-from kernpatch import Node
-from kernpatch_codemods.insert_contiguous import orders, views
-from kernpatch_codemods.insert_contiguous.builder import Builder, Call, literal, members
-from kernpatch_codemods.insert_contiguous.graph import Facts, Layouts, Value, upstream
-from kernpatch_codemods.insert_contiguous.shapes import INFERRED, Layout, packed, solve
+from kernpatch.analysis.tensors import orders, views
+from kernpatch.analysis.tensors.builder import Builder, Call, literal, members
+from kernpatch.analysis.tensors.graph import Facts, Layouts, Value, upstream
+from kernpatch.analysis.tensors.layouts import INFERRED, Layout, packed, solve
+from kernpatch.syntax.node import Node
 
 Producer = Callable[[Builder, Call], Value | None]  # None: not the call that the table means
 

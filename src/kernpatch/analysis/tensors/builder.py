@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from kernpatch import Node
-from kernpatch_codemods.insert_contiguous.graph import Facts, Frame, Graph, Layouts, Transfer, Value
-from kernpatch_codemods.insert_contiguous.shapes import INFERRED, Layout, Sizes, plausible
-from kernpatch_codemods.insert_contiguous.symbols import is_literal
+from kernpatch.analysis.tensors.graph import Facts, Frame, Graph, Layouts, Transfer, Value
+from kernpatch.analysis.tensors.layouts import INFERRED, Layout, Sizes, plausible
+from kernpatch.analysis.tensors.sizes import is_literal
+from kernpatch.syntax.node import Node
 
 
 @dataclass

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from kernpatch_codemods.insert_contiguous.builder import Builder, Call, flatten
-from kernpatch_codemods.insert_contiguous.graph import Facts, Value
-from kernpatch_codemods.insert_contiguous.shapes import Layout, packed
+from kernpatch.analysis.tensors.builder import Builder, Call, flatten
+from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.layouts import Layout, packed
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from kernpatch import Function, Node
 from kernpatch.analysis.rust import DIVERGING, elements, is_public, is_variable, next_call, owner, resolve
-from kernpatch_codemods.insert_contiguous.builder import Call
-from kernpatch_codemods.insert_contiguous.graph import Facts, Value
-from kernpatch_codemods.insert_contiguous.rust_calls import RustCalls
+from kernpatch.analysis.tensors.builder import Call
+from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.rust_calls import RustCalls
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
 
 _ITEMS = ("_item", "use_declaration", "macro_definition", "_literal", "label")
 _FROM_END = re.compile(r"(?:^|::)(?:D::)?Minus(\d)$")

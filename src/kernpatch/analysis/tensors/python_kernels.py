@@ -3,15 +3,16 @@
 import re
 from functools import cached_property
 
-from kernpatch import Document, Function, Node, Project
-from kernpatch_codemods.insert_contiguous.graph import Access
-from kernpatch_codemods.insert_contiguous.pointers import Pointers, worst
-from kernpatch_codemods.insert_contiguous.tables import words
+from kernpatch.analysis.host.pointers import Access, Pointers, worst
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+from kernpatch.syntax.tokens import word_set
 
 _STORES = re.compile(r"store|atomic_\w+")
 _LOADS = frozenset(("load", "gather"))
 # Calls whose result is still an address.
-_ADDRESSES = words(
+_ADDRESSES = word_set(
     "make_block_ptr make_tensor_descriptor advance multiple_of max_contiguous where to cast reshape"
 )
 

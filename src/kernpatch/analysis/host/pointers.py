@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
-from kernpatch import Macro, Node, Project
 from kernpatch.analysis.facts import remembered
-from kernpatch_codemods.insert_contiguous.graph import Access
+from kernpatch.syntax.document import Macro
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 _CASTS = re.compile(r"(static|reinterpret|const)_cast\s*<(.*)>", re.DOTALL)
 _CONST_POINTEE = re.compile(r"[^*]*\bconst\b[^*]*\*")
@@ -22,7 +24,7 @@ _CARRIERS = _SAME_ADDRESS | {
 }
 DEPTH = 12
 
-
+Access = Literal["read", "write", "unknown"]
 Use = Access | None  # None: only the address matters, as in a comparison
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from kernpatch import Node
-from kernpatch_codemods.insert_contiguous.builder import Builder, flatten, members
-from kernpatch_codemods.insert_contiguous.graph import Facts, Value
-from kernpatch_codemods.insert_contiguous.tables import Library
+from kernpatch.analysis.tensors.builder import Builder, flatten, members
+from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.tables import Library
+from kernpatch.syntax.node import Node
 
 Changes = dict[Hashable, Value | None]
 

@@ -3,13 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 
-from kernpatch import Document, Finding, Function
-from kernpatch_codemods.insert_contiguous import consumers, producers
-from kernpatch_codemods.insert_contiguous.builder import Call, flatten, members
-from kernpatch_codemods.insert_contiguous.flow import Flow
-from kernpatch_codemods.insert_contiguous.graph import Frame, Value
-from kernpatch_codemods.insert_contiguous.settings import Settings
-from kernpatch_codemods.insert_contiguous.tables import Library, lookup
+from kernpatch.analysis.tensors import consumers, producers
+from kernpatch.analysis.tensors.builder import Call, flatten, members
+from kernpatch.analysis.tensors.flow import Flow
+from kernpatch.analysis.tensors.graph import Frame, Value
+from kernpatch.analysis.tensors.tables import Given, Library, lookup
+from kernpatch.syntax.document import Document, Function
 
 DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
 CALLS = 200  # followed from one function
@@ -18,16 +17,14 @@ CALLS = 200  # followed from one function
 class Walker(Flow):
     """Runs a function on symbolic values. A front end adds its language."""
 
-    def __init__(self, document: Document, settings: Settings) -> None:
+    def __init__(self, document: Document, given: Given) -> None:
         super().__init__()
         self.document = document
-        self.settings = settings
-        self.findings: list[Finding] = []
-        self.too_deep: list[Function] = []
+        self.given = given
         self._followed: set[Function] = set()
         # Helpers that make no view and write nothing, with the depth of calls to which their shapes are worth a walk.
         self._plain: dict[Function, int] = {}
-        self._described = {method: settings.library(method) for method in (False, True)}
+        self._described = {method: given.library(method) for method in (False, True)}
         self._calls = 0
 
     @abstractmethod
@@ -56,7 +53,7 @@ class Walker(Flow):
             try:
                 self.escape(self._run(function, None))
             except RecursionError:
-                self.too_deep.append(function)
+                self.graph.too_deep.append(function)
                 frames[-1].discarded = True
         for frame in frames:
             frame.discarded |= frame.function in self._followed and self.is_private(frame.function)
@@ -100,8 +97,8 @@ class Walker(Flow):
         value.made = True
         return value
 
-    def recipe_call(self, call: Call) -> Value | None:
-        """The result of a function that the recipe describes, or None if it names no such function."""
+    def given_call(self, call: Call) -> Value | None:
+        """The result of a function that is among those `given`, or None."""
         described = self._described[call.method]
         if not any(
             lookup(t, call.path) for t in (described.producers, described.consumers, described.writers)

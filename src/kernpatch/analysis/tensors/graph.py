@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Literal
 
-from kernpatch import Function, Node
-from kernpatch_codemods.insert_contiguous.rules import Rule
-from kernpatch_codemods.insert_contiguous.shapes import RANKS, Layout, packed, plausible
-from kernpatch_codemods.insert_contiguous.symbols import Symbols
+from kernpatch.analysis.host.pointers import Access
+from kernpatch.analysis.tensors.layouts import RANKS, Layout, packed, plausible
+from kernpatch.analysis.tensors.rules import Rule
+from kernpatch.analysis.tensors.sizes import Symbols
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
 
 Layouts = tuple[Layout, ...]
 Transfer = Callable[..., Iterable[Layout | None]]  # from the sources' layouts; None where the call fails
-Access = Literal["read", "write", "unknown"]
 MOST_LAYOUTS = 32
 
 
@@ -105,6 +106,9 @@ class Need:
 
 class Graph:
     def __init__(self) -> None:
+        self.library = ""  # whose tables apply to the file: "candle", "torch" or "cupy"
+        self.too_deep: list[Function] = []  # nested too deeply to walk
+        self.dangling: list[Node] = []  # addresses that are saved, of copies that end with their statement
         self.symbols = Symbols()
         self.needs: list[Need] = []
         self.at: dict[Node, list[Value]] = {}  # a node has one value for each time it was walked
@@ -159,6 +163,29 @@ class Graph:
                     break
                 yield write
 
+    def write_after(self, value: Value, surely: bool) -> Node | None:
+        """A later write to the memory of `value`, which a copy would miss or swallow."""
+        writes = (write for twin in self.twins(value) for write in self.writes_after(twin))
+        return next((node for _, node, sure in writes if sure or not surely), None)
+
+    def written_through(self, need: Need) -> Node | None:
+        """A write that must show in, or that goes through, the view that the consumer returns."""
+        twins = (other for twin in self.twins(need.value) for other in twin.needs if other.call is need.call)
+        for result in filter(None, (other.result for other in twins)):
+            views = list(views_of(result))
+            if writer := writer_of(views):
+                return writer.call
+            last_use = max(view.time for view in views)
+            for time, node, sure in self.writes_after(result):
+                if sure and (time < last_use or any(node.contains(view.node) for view in views)):
+                    return node
+        return None
+
+    def twins(self, value: Value) -> list[Value]:
+        """The values of every walk of its place: each call of a helper, each turn of a loop."""
+        role = value.name, value.made, value.label
+        return [twin for twin in self.at[value.node] if (twin.name, twin.made, twin.label) == role]
+
     def layouts(self, value: Value) -> Layouts:
         """Every layout that `value` may have. One of unknown origin is contiguous, of any rank."""
         stack = [value]
@@ -198,6 +225,25 @@ class Graph:
 
     def of_interest(self, value: Value) -> bool:
         return value.repaired or self.strided(value)
+
+    def origins(self, value: Value) -> list[Value]:
+        """The strided values that lead to `value`, earliest first, back to the last slice."""
+        found = _reach(value, lambda top: () if top.shrinks else filter(self.strided, top.sources))
+        return sorted(found, key=lambda origin: origin.time)
+
+    def producer(self, value: Value) -> Value:
+        """The operation that first left `value` strided."""
+        found = value
+        while True:
+            found = value if value.label else found
+            strided = [source for source in value.sources if self.strided(source)]
+            if not strided:
+                return found
+            value = strided[-1]
+
+    def reaches_failure(self, value: Value) -> bool:
+        later = _reach(value, lambda top: filter(self.strided, top.users))
+        return any(self.fails(need) for each in later for need in each.needs)
 
     def fails(self, need: Need) -> bool:
         """Whether a plausible layout of the operand fails, where a contiguous copy would work."""
@@ -256,10 +302,26 @@ def bound_to(value: Value) -> Iterator[Value]:
 
 def views_of(value: Value, apart: Iterable[Value] = ()) -> Iterator[Value]:
     """`value`, and every later value that may share its memory through it, short of those `apart`."""
-    seen, stack = {value, *apart}, [value]
+    return _reach(value, lambda top: (user for user in top.users if user.storage & top.storage), apart)
+
+
+def downstream(value: Value) -> Iterator[Value]:
+    """`value`, and everything that is made from it."""
+    return _reach(value, lambda top: top.users)
+
+
+def writer_of(views: Iterable[Value]) -> Need | None:
+    """A consumer that writes, or may write, through one of `views`."""
+    return next((n for view in views for n in view.needs if n.value is view and n.access != "read"), None)
+
+
+def _reach(
+    start: Value, onward: Callable[[Value], Iterable[Value]], apart: Iterable[Value] = ()
+) -> Iterator[Value]:
+    seen, stack = {start, *apart}, [start]
     while stack:
         top = stack.pop()
         yield top
-        fresh = [user for user in top.users if user not in seen and user.storage & top.storage]
+        fresh = dict.fromkeys(value for value in onward(top) if value not in seen)
         seen.update(fresh)
         stack += fresh

@@ -5,23 +5,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from kernpatch import Document, Finding, Function, Node, Project
 from kernpatch.analysis.facts import remembered
-from kernpatch_codemods.insert_contiguous import rules, views
-from kernpatch_codemods.insert_contiguous.aten_checks import Checks
-from kernpatch_codemods.insert_contiguous.builder import Call
-from kernpatch_codemods.insert_contiguous.consumers import is_output
-from kernpatch_codemods.insert_contiguous.graph import Facts, Need, Value, upstream
-from kernpatch_codemods.insert_contiguous.pointers import (
+from kernpatch.analysis.host.pointers import (
     Pointers,
     callee_name,
     declarators,
     declared_name,
     outlives,
 )
-from kernpatch_codemods.insert_contiguous.settings import Settings
-from kernpatch_codemods.insert_contiguous.tables import TORCH
-from kernpatch_codemods.insert_contiguous.walker import Walker
+from kernpatch.analysis.tensors import rules, views
+from kernpatch.analysis.tensors.aten_checks import Checks
+from kernpatch.analysis.tensors.builder import Call
+from kernpatch.analysis.tensors.consumers import is_output
+from kernpatch.analysis.tensors.graph import Facts, Need, Value, upstream
+from kernpatch.analysis.tensors.tables import TORCH, Given
+from kernpatch.analysis.tensors.walker import Walker
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 POINTER_WORDS = ("data_ptr", "const_data_ptr", "mutable_data_ptr")
 _TENSOR = re.compile(r"(const\s+)?(::)?((at|torch)::)?Tensor\b(\s+const)?\s*&{0,2}\s*\w+\s*(=.*)?", re.DOTALL)
@@ -35,13 +36,13 @@ class AtenWalker(Walker):
     # `view` is left to raise its own error: only a raw pointer goes wrong in silence.
     library = replace(TORCH, consumers={})
 
-    def __init__(self, document: Document, settings: Settings, project: Project) -> None:
-        super().__init__(document, settings)
+    def __init__(self, document: Document, given: Given, project: Project) -> None:
+        super().__init__(document, given)
         self.project = project
         self.checks, self.pointers = project.index(Checks), project.index(Pointers)
 
     def run(self) -> None:
-        words = (*POINTER_WORDS, "data", *self.settings.words, *self.settings.names)
+        words = (*POINTER_WORDS, "data", *self.given.words)
         self.walk(f for f in self.document.functions_with(*words) if not f.on_device and not f.body.damaged)
 
     def enter(self, function: Function, call: Call | None) -> None:
@@ -168,7 +169,7 @@ class AtenWalker(Walker):
         operands += map(self.evaluate, node.children[-1].children)
         path = re.sub(r"(?s)^template\s+|<.*", "", callee.children[-1].text if method else callee.text)
         call = Call(node, path.rpartition("::")[2], _NAMESPACES.sub("torch::", path), operands, method)
-        if result := self.recipe_call(call):
+        if result := self.given_call(call):
             return result
         if not (operands[0].facts.library if method else _NAMESPACES.match(path)):
             self.hand_over(call)
@@ -194,11 +195,7 @@ class AtenWalker(Walker):
         if access != "read":
             self.graph.write(tensor, node, surely=access == "write")
         if tensor.copied and _is_saved(node):
-            message = (
-                "this pointer dangles when `.contiguous()` has to copy, as the copy ends with the statement; "
-                "bind the copy to a variable"
-            )
-            self.findings.append(Finding(self.document.site(node, message)))
+            self.graph.dangling.append(node)
         name = next((value.name for value in upstream(tensor) if value.name), None)
         if not _reads_one(node) and not (
             name and not tensor.made and self.checks.in_function(function, name)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from kernpatch.syntax.tokens import word_set
+
 T = TypeVar("T")
 Operand = int | str  # a position or a keyword
 EVERY = "*"  # every argument
@@ -22,6 +24,36 @@ class Library:
     modules: Mapping[str, str] = field(default_factory=dict)  # functions that build a layer, to its type
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the caller knows and the code does not show. Arguments count from 0, and a receiver is `self`."""
+
+    producers: Mapping[str, str] = field(default_factory=dict)  # to "strided", "contiguous" or "same"
+    consumers: Mapping[str, tuple[Operand, ...]] = field(default_factory=dict)  # what must be contiguous
+    writers: Mapping[str, tuple[Operand, ...]] = field(default_factory=dict)  # no arguments means all
+    words: tuple[str, ...] = ()  # code that holds one has tensors, whatever it imports
+    candle: tuple[int, int] = (0, 11)
+    reshapes: bool = False  # give PyTorch's `reshape` a need too, as `view` has
+
+    def library(self, method: bool) -> Library:
+        """The tables of these functions, for calls with a receiver or without."""
+
+        def shifted(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+            moved = (0 if o == "self" else o + method if isinstance(o, int) else o for o in operands)
+            return tuple(moved) or (EVERY,)
+
+        return Library(
+            "given",
+            {_path(name): kind for name, kind in self.producers.items()},
+            {_path(name): dict.fromkeys(shifted(o), "contiguous") for name, o in self.consumers.items()},
+            {_path(name): shifted(operands) for name, operands in self.writers.items()},
+        )
+
+
+def _path(name: str) -> str:
+    return name.replace(".", "::")
+
+
 def lookup(table: Mapping[str, T], path: str) -> T | None:
     """The entry for the longest end of `path` that has one."""
     while path not in table:
@@ -29,10 +61,6 @@ def lookup(table: Mapping[str, T], path: str) -> T | None:
             return None
         path = path.partition("::")[2]
     return table[path]
-
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
 
 
 def _by_name(groups: Mapping[str, str]) -> dict[str, str]:
@@ -117,7 +145,7 @@ CANDLE = Library(
         },
     },
     writers=dict.fromkeys(
-        words(
+        word_set(
             """slice_set scatter_set scatter_add_set const_set zero_set one_set inplace_op1 inplace_op2 inplace_op3
         Var::set"""
         ),
@@ -133,7 +161,7 @@ CANDLE = Library(
 )
 
 # These are functions: a method of the same name belongs to something else.
-CANDLE_FUNCTIONS = words(
+CANDLE_FUNCTIONS = word_set(
     """rope rope_i rope_thd rope_slow softmax softmax_last_dim log_softmax sigmoid flash_attn
     flash_attn_varlen"""
 )

@@ -2,8 +2,9 @@
 
 import re
 
-from kernpatch import Document, Function, Node
 from kernpatch.analysis.rust import fields, imports, nearest, owner
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
 
 _FOREIGN_TENSORS = frozenset(("burn", "burn_tensor", "dfdx", "ort", "tract_core", "tract_onnx", "tensorflow"))
 _NEUTRAL_CRATES = frozenset(("std", "core", "anyhow", "crate", "super", "self"))
@@ -14,7 +15,7 @@ _TCH_CALL = re.compile(r"\.\s*(?:(?:f_)?view\s*\(\s*[^\s)]|flat_view|tr\(\))|\bK
 
 class Names:
     def __init__(self, document: Document, told: bool = False) -> None:
-        """`told`: the recipe says that there are tensors here."""
+        """`told`: the caller says that there are tensors here."""
         self.fields: dict[str, dict[str, Node]] = {}  # of structs, and of enum variants as `Enum::Variant`
         self.helpers: dict[tuple[str | None, str], list[Node]] = {}
         self._crates: dict[str, str] = {}

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from kernpatch import Function, Node, Project
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.host.pointers import callee_name, declarators, declared_name, mentions
 from kernpatch.analysis.values import Solver
-from kernpatch_codemods.insert_contiguous.pointers import callee_name, declarators, declared_name, mentions
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 _AWARE = r"is_contiguous|is_non_overlapping_and_dense|strides?\b|sym_strides?\b"
 _CONTIGUOUS = re.compile(r".*\.contiguous|(torch|at)::(empty|zeros|ones|full|arange|rand|randn)", re.DOTALL)

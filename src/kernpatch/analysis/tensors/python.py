@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from kernpatch import Function, Node
-from kernpatch_codemods.insert_contiguous.builder import Call, literal, members
-from kernpatch_codemods.insert_contiguous.graph import Facts, Value
-from kernpatch_codemods.insert_contiguous.python_calls import GRADIENT, PythonCalls, owner
-from kernpatch_codemods.insert_contiguous.python_kernels import decorators
-from kernpatch_codemods.insert_contiguous.tables import words
+from kernpatch.analysis.tensors.builder import Call, literal, members
+from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.python_calls import GRADIENT, PythonCalls, owner
+from kernpatch.analysis.tensors.python_kernels import decorators
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.tokens import word_set
 
-_SKIPPED = words("ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Annotation")
+_SKIPPED = word_set("ClassDef Import ImportFrom SimpleString ConcatenatedString FormattedString Annotation")
 
 
 class PythonWalker(PythonCalls):

@@ -1,11 +1,11 @@
-"""Sizes and strides, and what views do to them. A size is a literal or one of `symbols`' primes."""
+"""Sizes and strides, and what views do to them. A size is a literal or one of the primes of `sizes`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-from kernpatch_codemods.insert_contiguous.symbols import is_literal, is_product
+from kernpatch.analysis.tensors.sizes import is_literal, is_product
 
 RANKS = range(1, 7)  # tried for a tensor of unknown rank
 USUAL_RANK = 4  # a higher one is believed only when the code rules out the lower ones

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
 
-from kernpatch import Node
-from kernpatch_codemods.insert_contiguous.builder import Builder, Call, literal
-from kernpatch_codemods.insert_contiguous.graph import Facts, Layouts, Value
-from kernpatch_codemods.insert_contiguous.shapes import INFERRED, Layout, Sizes, views
-from kernpatch_codemods.insert_contiguous.symbols import is_literal
+from kernpatch.analysis.tensors.builder import Builder, Call, literal
+from kernpatch.analysis.tensors.graph import Facts, Layouts, Value
+from kernpatch.analysis.tensors.layouts import INFERRED, Layout, Sizes, views
+from kernpatch.analysis.tensors.sizes import is_literal
+from kernpatch.syntax.node import Node
 
 _INDEX_TENSOR = re.compile(r"mask|ind(ex|ices)|perm|ids$|idxs|order", re.IGNORECASE)
 
@@ -183,7 +183,7 @@ def _fewest_new(results: list[Layout | None], inputs: Layouts) -> list[Layout]:
 
 
 def scattered(b: Builder, call: Call) -> Value:
-    """A view with strides of its own: `unfold`, `diagonal`, or a function that a recipe names."""
+    """A view with strides of its own: `unfold`, `diagonal`, or a function that the caller describes."""
     return b.suspect(call.node, "", call.operands[0] if call.operands else None)
 
 

@@ -1,0 +1,1 @@
+"""What every reading of host code shares."""
