@@ -8,8 +8,7 @@ from kernpatch import Document, Edit, Node, Project
 from kernpatch.analysis.ctype import DOUBLE, CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Launch, evaluate, launches_of, untraced_uses
-from kernpatch.analysis.launches.types import ElementSize
+from kernpatch.analysis.launches import ElementSize, Launch, evaluate, launches_of, untraced_uses
 from kernpatch.analysis.types import Types
 from kernpatch_codemods.widen_accumulators.memory import LIMIT, MAX_THREADS, static_bytes
 from kernpatch_codemods.widen_accumulators.targets import Widening

@@ -18,4 +18,7 @@ rust         locals_at, declaration, resolve, item, method_call, data_type
 kernels      Kernel, find_kernels, kernels_in; dynamic_shared: DynamicShared
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
              launches_without_shared, launch_bounds
+tensors      tensors_in, Given, Graph, Value, Need, Layout, upstream, downstream, views_of, bound_to, writer_of
+host         cuda, rust, python: the parts of calls and statements; imports: imported, module_paths;
+             pointers: Pointers, outlives; cupy: raw_call, accesses; triton: is_kernel, TritonKernels
 """

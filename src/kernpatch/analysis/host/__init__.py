@@ -1,1 +1,8 @@
-"""What every reading of host code shares."""
+"""How host code is read: what `launches` and `tensors` share.
+
+walk                  One walk over a function, for any kind of value; variables: its scopes and arms
+cuda, rust, python    Each language's syntax, as functions of a node and as a front end of the walk
+imports               What a name or module means in Python
+pointers              Whether C++ reads or writes through a pointer
+cupy, triton          Kernels that Python launches, and what they do to their arguments
+"""

@@ -5,23 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
+from kernpatch.analysis.expressions import named_cast, operator
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.host.cuda import declarators, declared_name, function_name, outside_casts
 from kernpatch.syntax.document import Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_CASTS = re.compile(r"(static|reinterpret|const)_cast\s*<(.*)>", re.DOTALL)
 _CONST_POINTEE = re.compile(r"[^*]*\bconst\b[^*]*\*")
 _COPIES = re.compile(r"(std::)?mem(cpy|move|set)|(cuda|hip)Mem(cpy|set)(Async)?|atomic[A-Z]\w*")
 _READERS = frozenset(("__ldg", "__ldcs"))
 _BLAS_OUTPUT = re.compile(r"cublas[A-Z]gemm(_v2)?")
 _SAME_ADDRESS = frozenset(("parenthesized_expression", "conditional_expression"))
-_CARRIERS = _SAME_ADDRESS | {
-    "cast_expression",
-    "initializer_list",
-    "initializer_pair",
-    "compound_literal_expression",
-}
+_CARRIERS = _SAME_ADDRESS | {"initializer_list", "initializer_pair", "compound_literal_expression"}
 DEPTH = 12
 
 Access = Literal["read", "write", "unknown"]
@@ -36,40 +32,6 @@ def worst(uses: Iterable[Use]) -> Use:
 
 def _as_const(use: Use) -> Use:
     return use and "read"
-
-
-def declared_name(declaration: Node) -> Node | None:
-    """The identifier that a parameter or declarator declares."""
-    node: Node | None = declaration
-    while node is not None and node.kind != "identifier":
-        node = node.field("declarator") or (
-            node.children[-1] if node.kind.endswith("_declarator") and node.children else None
-        )
-    return node
-
-
-def callee_name(call: Node) -> str:
-    callee = call.field("function") or call
-    return re.sub(r"(?s)<.*", "", callee.text).rpartition("::")[2].strip()
-
-
-@remembered
-def mentions(project: Project, name: str) -> Sequence[Node]:
-    """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
-    found = []
-    for document in project.documents("cuda", name) if name.isidentifier() else ():
-        for offset in document.find_words(name):
-            node = document.node_at(offset)
-            if node and node.text == name:
-                while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
-                    node = node.parent
-                found.append(node)
-    return found
-
-
-@remembered
-def declarators(project: Project, name: str) -> Sequence[Node]:
-    return [mention for mention in mentions(project, name) if mention.role == "declarator"]
 
 
 @remembered
@@ -89,11 +51,9 @@ def _hiding(project: Project, scope: Node) -> tuple[bool, Sequence[Macro]]:
 
 def outlives(project: Project, node: Node, depth: int = 0) -> bool:
     """Whether the address at `node` is returned, or stored where it lasts longer than the function."""
-    while (parent := node.parent) is not None:
-        offset = parent.kind == "binary_expression" and parent.parts[1].kind in "+-"
-        if parent.kind == "argument_list" and parent.parent and "_cast" in parent.parent.children[0].text:
-            parent = parent.parent
-        elif node.role == "condition" or not (offset or parent.kind in _CARRIERS):
+    while (parent := (node := outside_casts(node)).parent) is not None:
+        offset = parent.kind == "binary_expression" and operator(parent) in ("+", "-")
+        if node.role == "condition" or not (offset or parent.kind in _CARRIERS):
             break
         node = parent
     function = node.enclosing("function_definition")
@@ -156,17 +116,11 @@ class Pointers:
     def of(self, node: Node, depth: int = 0) -> Use:
         """What happens to the memory that the expression at `node` points to."""
         while depth < DEPTH and (parent := node.parent) is not None:
-            kind = parent.kind
-            operator = next((part.kind for part in parent.parts if not part.named), "")
-            cast = (
-                _CASTS.fullmatch(parent.parent.children[0].text)
-                if kind == "argument_list" and parent.parent
-                else None
-            )
-            if kind == "cast_expression" or cast:
-                target = cast[2] if cast else parent.children[0].text
-                node = parent.parent if cast and parent.parent else parent
-                if _CONST_POINTEE.match(target):
+            kind, sign = parent.kind, operator(parent)
+            cast = parent.parent if kind == "argument_list" else parent if kind == "cast_expression" else None
+            if cast and (target := cast.field("type") if cast is parent else named_cast(cast)):
+                node = cast
+                if _CONST_POINTEE.match(target.text):
                     return _as_const(self.of(node, depth + 1))
             elif node.role == "condition" or kind in (
                 "condition_clause",
@@ -177,13 +131,13 @@ class Pointers:
             elif (
                 kind in _SAME_ADDRESS
                 or kind == "update_expression"
-                or (kind == "binary_expression" and operator in "+-")
+                or (kind == "binary_expression" and sign in ("+", "-"))
             ):
                 node = parent
             elif kind in ("binary_expression", "sizeof_expression", "for_statement", "comma_expression"):
                 return None
             elif kind in ("subscript_expression", "field_expression") or (
-                kind == "pointer_expression" and operator == "*"
+                kind == "pointer_expression" and sign == "*"
             ):
                 return self._of_element(parent, depth)
             elif kind == "init_declarator":
@@ -217,7 +171,7 @@ class Pointers:
         if parent.kind == "init_declarator" and "&" in parent.children[0].text:
             return "read" if parent.parent and "const" in parent.parent.text.partition("&")[0] else "unknown"
         if parent.kind == "argument_list" and parent.parent:
-            slots = self._parameters(callee_name(parent.parent), parent.children.index(node), parent)
+            slots = self._parameters(function_name(parent.parent), parent.children.index(node), parent)
             if any("&" in slot.text and "const" not in slot.text for slot in slots):
                 return "unknown"
         return "unknown" if parent.kind.startswith("gnu_asm") and "output" in parent.kind else "read"
@@ -253,7 +207,7 @@ class Pointers:
         return found
 
     def _of_argument(self, call: Node, position: int, depth: int) -> Use:
-        name, arguments = callee_name(call), call.children[-1]
+        name, arguments = function_name(call), call.children[-1]
         if _COPIES.fullmatch(name):
             return "read" if position else "write"
         if _BLAS_OUTPUT.fullmatch(name):

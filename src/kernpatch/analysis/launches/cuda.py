@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+from kernpatch.analysis.declarations import Variable, declared
+from kernpatch.analysis.host.cuda import declared_name
 from kernpatch.analysis.launches.cuda_expressions import CudaExpressions
 from kernpatch.analysis.launches.flow import Action
 from kernpatch.analysis.launches.terms import (
-    C_SYMBOLS,
     NEVER,
     Fact,
     Summary,
@@ -32,14 +33,15 @@ def summarize(unit: Unit, function: Function) -> Summary:
         words = re.findall(r"\w+", node.text.partition("=")[0])
         summary.template.append(Term("parameter", words[-1] if words else "", (), node))
     for node in function.parameters:
-        name, spelling = declared(node, node.field("declarator"))
+        variable = next(iter(declared(node)), None)
+        name, spelling = variable.node if variable else None, spelled_type(node, variable)
         parameter = Term("parameter", name.text if name else "", (), name, c_type(spelling), spelling)
         summary.parameters.append(parameter)
         summary.variadic = node.kind == "variadic_parameter_declaration"
         if default := node.field("default_value"):
             summary.defaults[parameter] = flow.read(default)
     for parameter in (*summary.template, *summary.parameters):
-        flow.declare(parameter.data, parameter)
+        flow.variables.declare(parameter.data, parameter)
     members = [
         item for part in function.node.children for item in part.children if item.kind == "field_initializer"
     ]
@@ -56,19 +58,19 @@ def summarize_macro(unit: Unit, macro: Macro) -> Summary:
     flow = CudaFlow(unit, None)
     for name in macro.parameters or ():
         flow.summary.parameters.append(Term("parameter", name))
-        flow.declare(name, flow.summary.parameters[-1])
+        flow.variables.declare(name, flow.summary.parameters[-1])
     return flow.finish(flow.read(macro.body))
 
 
-def declared(declaration: Node, declarator: Node | None) -> tuple[Node | None, str]:
-    """The name that a declarator declares, and its type."""
+def spelled_type(declaration: Node, variable: Variable | None) -> str:
+    """The type of one of a declaration's variables, without qualifiers."""
     base = declaration.field("type")
-    spelling = base.text if base else ""
-    while declarator is not None and declarator.kind not in ("identifier", "field_identifier"):
-        marks = {"pointer_declarator": "*", "array_declarator": "[]", "reference_declarator": "&"}
-        spelling += marks.get(declarator.kind, "")
-        declarator = declarator.field("declarator") or next(reversed(declarator.children), None)
-    return declarator, spelling
+    marks = (
+        "*" * variable.pointers + "&" * variable.reference + "[]" * len(variable.dimensions)
+        if variable
+        else ""
+    )
+    return (base.text if base else "") + marks
 
 
 class CudaFlow(CudaExpressions):
@@ -81,28 +83,20 @@ class CudaFlow(CudaExpressions):
                 yield target.children[0].text
 
     def on_lambda_expression(self, node: Node) -> Term:
-        def run() -> Term:
-            declarator = node.field("declarator")
-            for parameter in declarator.find("parameter_declaration") if declarator else ():
-                if name := declared(parameter, parameter.field("declarator"))[0]:
-                    self.declare(name.text, unknown(name, name.text))
-            return self.read(node.field("body"))
-
-        return self.closure(node, run)
+        return self.closure(node)
 
     def on_compound_statement(self, node: Node) -> Term:
-        with self.scope():
+        with self.variables.scope():
             return self.sequence(node.children)
 
     on_macro_body = on_compound_statement
 
-    def on_declaration(self, node: Node) -> Term:
-        for declarator in node.fields("declarator"):
-            name, spelling = declared(node, declarator)
-            if name is not None:
-                value = self.initial(declarator, spelling, name)
-                self.declare(name.text, Term("local", name.text, (value,), name, c_type(spelling), spelling))
-        return unknown(node)
+    def initialize(self, variable: Variable) -> None:
+        name, spelling = variable.node, spelled_type(variable.declaration, variable)
+        value = self.initial(variable.declarator, spelling, name)
+        self.variables.declare(
+            name.text, Term("local", name.text, (value,), name, c_type(spelling), spelling)
+        )
 
     def initial(self, declarator: Node, spelling: str, name: Node) -> Term:
         """The value with which a variable starts."""
@@ -128,23 +122,23 @@ class CudaFlow(CudaExpressions):
         for member in node.find("enumerator"):
             given, name = member.field("value"), member.children[0]
             value = self.read(given) if given else operator("+", value, number(1))
-            self.declare(name.text, Term("local", name.text, (value,), name))
+            self.variables.declare(name.text, Term("local", name.text, (value,), name))
         return unknown(node)
 
     def on_alias_declaration(self, node: Node) -> Term:
-        self.declare(node.children[0].text, self.read(node.field("type")))
+        self.variables.declare(node.children[0].text, self.part(node, "type"))
         return unknown(node)
 
     def on_type_definition(self, node: Node) -> Term:
         base, name = node.field("type"), node.field("declarator")
         if base and name and name.kind == "type_identifier":
-            self.declare(name.text, self.on_type_descriptor(base))
+            self.variables.declare(name.text, self.on_type_descriptor(base))
         return unknown(node)
 
     def on_assignment_expression(self, node: Node) -> Term:
-        target, symbol, value = node.children[0], node.parts[1].kind[:-1], self.read(node.field("right"))
+        target, symbol, value = node.children[0], node.parts[1].kind[:-1], self.part(node, "right")
         if symbol:
-            value = operator(C_SYMBOLS.get(symbol, symbol), self.read(target), value, node=node)
+            value = self.binary(node, symbol, self.read(target), value)
         return self._store(target, value)
 
     def on_update_expression(self, node: Node) -> Term:
@@ -166,20 +160,8 @@ class CudaFlow(CudaExpressions):
     def on_condition_clause(self, node: Node) -> Term:
         return self.sequence(node.children)
 
-    def on_init_statement(self, node: Node) -> Term:
-        return self.inner(node)
-
-    def on_if_statement(self, node: Node) -> Term:
-        arms: list[tuple[Term | None, Action]] = []
-        link: Node | None = node
-        while link is not None and link.kind == "if_statement":
-            arms.append((self.read(link.field("condition")), partial(self.read, link.field("consequence"))))
-            rest = link.field("alternative")
-            link = rest.children[-1] if rest and rest.children else None
-        return self.branch(node, [*arms, (None, partial(self.read, link))])
-
     def on_switch_statement(self, node: Node) -> Term:
-        subject, body = self.read(node.field("condition")), node.field("body")
+        subject, body = self.part(node, "condition"), node.field("body")
         parts = body.children if body else []
         arms: list[tuple[Term | None, Action]] = []
         default: Action = partial(unknown, node)
@@ -204,11 +186,13 @@ class CudaFlow(CudaExpressions):
     on_case_statement = _case
 
     def on_for_statement(self, node: Node) -> Term:
-        with self.scope():
-            self.read(node.field("initializer"))
-            name = declared(node, node.field("declarator"))[0] if node.kind == "for_range_loop" else None
+        with self.variables.scope():
+            self.part(node, "initializer")
+            name = declared_name(node) if node.kind == "for_range_loop" else None
             if name:
-                self.declare(name.text, Term("index", None, (self.read(node.field("right")), unknown(name))))
+                self.variables.declare(
+                    name.text, Term("index", None, (self.part(node, "right"), unknown(name)))
+                )
             return self.repeat(node, partial(self._loop, node))
 
     on_for_range_loop = on_while_statement = on_for_statement
@@ -216,16 +200,13 @@ class CudaFlow(CudaExpressions):
     def _loop(self, node: Node) -> Term:
         if condition := node.field("condition"):
             self.facts.append(Fact(self.read(condition), "branch", node))
-        return self.read(node.field("body"))
+        return self.part(node, "body")
 
     def on_do_statement(self, node: Node) -> Term:
         condition = node.field("condition")
         if condition and condition.text.strip("() ") in ("0", "false"):
-            return self.read(node.field("body"))
+            return self.part(node, "body")
         return self.repeat(node, partial(self.read, node.field("body")))
-
-    def on_return_statement(self, node: Node) -> Term:
-        return self.give(self.inner(node))
 
     def on_throw_statement(self, node: Node) -> Term:
         return NEVER

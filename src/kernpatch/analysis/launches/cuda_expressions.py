@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
+from kernpatch.analysis.expressions import bare
+from kernpatch.analysis.host.cuda import CudaWalk, receiver
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS, api_call
 from kernpatch.analysis.launches.flow import Flow
 from kernpatch.analysis.launches.terms import (
-    C_SYMBOLS,
     NEVER,
     Fact,
     Term,
@@ -15,7 +16,6 @@ from kernpatch.analysis.launches.terms import (
     configuration,
     dim3,
     number,
-    operator,
     record,
     unknown,
     written,
@@ -31,7 +31,7 @@ _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 
 
-class CudaExpressions(Flow):
+class CudaExpressions(Flow, CudaWalk[Term]):
     def __init__(self, unit: Unit, function: Function | None) -> None:
         super().__init__(function)
         self.unit = unit
@@ -45,16 +45,6 @@ class CudaExpressions(Flow):
         return re.sub(r"\s*##\s*", "", text)
 
     # Values
-
-    def on_number_literal(self, node: Node) -> Term:
-        text = node.text.replace("'", "").replace(" ", "").lower()
-        try:
-            if "0x" not in text and re.search(r"[.e]", text):
-                return number(float(text.rstrip("fl")), node, "f32" if text.endswith("f") else "f64")
-            digits = text.rstrip("ulz")
-            return number(int(digits, 8 if re.fullmatch(r"-?0\d+", digits) else 0), node)
-        except ValueError:
-            return unknown(node)
 
     def on_true(self, node: Node) -> Term:
         return number(int(node.kind == "true"), node, "bool")
@@ -101,24 +91,11 @@ class CudaExpressions(Flow):
     on_primitive_type = on_sized_type_specifier = on_type_descriptor
 
     def on_sizeof_expression(self, node: Node) -> Term:
-        operand = node.children[-1]
-        while operand.kind == "parenthesized_expression" and operand.children:
-            operand = operand.children[0]
+        operand = bare(node.children[-1])
         named = operand.kind == "type_descriptor" or _NAME.fullmatch(operand.text)
         return Term(
             "sizeof", None, (self.on_type_descriptor(operand) if named else self.read(operand),), node
         )
-
-    def on_binary_expression(self, node: Node) -> Term:
-        symbol = node.parts[1].kind
-        operands = self.read(node.field("left")), self.read(node.field("right"))
-        return operator(C_SYMBOLS.get(symbol, symbol), *operands, node=node)
-
-    def on_unary_expression(self, node: Node) -> Term:
-        value, symbol = self.inner(node), node.parts[0].kind
-        if symbol == "~":
-            return operator("-", number(-1), value)
-        return value if symbol == "+" else operator("neg" if symbol == "-" else "not", value, node=node)
 
     def on_pointer_expression(self, node: Node) -> Term:
         value = self.inner(node)
@@ -128,19 +105,17 @@ class CudaExpressions(Flow):
 
     def on_cast_expression(self, node: Node) -> Term:
         target = node.field("type")
-        return self._cast(self.text(target) if target else "", self.read(node.field("value")), node)
+        return self._cast(self.text(target) if target else "", self.part(node, "value"), node)
 
     def _cast(self, spelling: str, value: Term, node: Node) -> Term:
         return Term("cast", None, (value,), node, c_type(spelling), spelling)
 
     def on_conditional_expression(self, node: Node) -> Term:
-        test, then, otherwise = (
-            self.read(node.field(f)) for f in ("condition", "consequence", "alternative")
-        )
+        test, then, otherwise = (self.part(node, f) for f in self.IF)
         return choice(test, then, otherwise, node)
 
     def on_field_expression(self, node: Node) -> Term:
-        return Term("field", node.children[-1].text, (self.read(node.field("argument")),), node)
+        return Term("field", node.children[-1].text, (self.part(node, "argument"),), node)
 
     def on_subscript_expression(self, node: Node) -> Term:
         return Term("index", None, (self.read(node.children[0]), self.inner(node)), node)
@@ -160,8 +135,10 @@ class CudaExpressions(Flow):
     def on_parameter_pack_expansion(self, node: Node) -> Term:
         return Term("spread", None, (self.inner(node),), node)
 
-    on_parenthesized_expression = on_subscript_argument_list = on_else_clause = Flow.inner
-    on_expression_statement = Flow.inner
+    def on_expression_statement(self, node: Node) -> Term:
+        return self.inner(node)
+
+    on_subscript_argument_list = on_init_statement = on_expression_statement
 
     # Calls
 
@@ -190,9 +167,8 @@ class CudaExpressions(Flow):
             return NEVER
         if api_call(self, node, base, nodes, arguments):
             return unknown(node)
-        if function.kind == "field_expression":
-            receiver = self.read(function.field("argument"))
-            call = Term("method", function.children[-1].text, (receiver, *arguments), node)
+        if subject := receiver(node):
+            call = Term("method", function.children[-1].text, (self.read(subject), *arguments), node)
         else:
             call = Term("call", None, (self.read(function), *arguments), node)
         self._write_back(call, base, nodes)
@@ -247,13 +223,13 @@ class CudaExpressions(Flow):
             return unknown(node)
         outer, via = self._macro_arguments, self.via
         texts = [self.text(argument) for argument in nodes]
-        with self.scope():
+        with self.variables.scope():
             self._macro_arguments, self.via = {}, (*via, node)
             for position, parameter in enumerate(define.parameters or ()):
                 if parameter.endswith("..."):
-                    self.declare(parameter[:-3] or "__VA_ARGS__", record(values[position:]))
+                    self.variables.declare(parameter[:-3] or "__VA_ARGS__", record(values[position:]))
                 elif position < len(values):
-                    self.declare(parameter, values[position])
+                    self.variables.declare(parameter, values[position])
                     self._macro_arguments[parameter] = texts[position]
             self.read(macro.body)
         self._macro_arguments, self.via = outer, via

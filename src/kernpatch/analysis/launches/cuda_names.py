@@ -4,8 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
+from kernpatch.analysis.declarations import declared
 from kernpatch.analysis.kernels import Kernel
-from kernpatch.analysis.launches.cuda import CudaFlow, declared, summarize, summarize_macro
+from kernpatch.analysis.launches.cuda import CudaFlow, spelled_type, summarize, summarize_macro
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.terms import Summary, Term, choice, number, operator, unknown
@@ -112,7 +113,7 @@ class CudaNames(Names):
         flow = CudaFlow(seen[0][0], None)
         for parameter, given in zip(template.children[0].children, found[2].split(","), strict=False):
             value = number(int(given)) if given.strip().isdigit() else Term("name", given.strip(), (), use)
-            flow.declare(parameter.text.partition("=")[0].split()[-1], value)
+            flow.variables.declare(parameter.text.partition("=")[0].split()[-1], value)
         members = (node for node in template.find("field_identifier") if node.text == name)
         return next(filter(None, (self._definition(flow, member, name) for member in members)), None)
 
@@ -132,7 +133,7 @@ class CudaNames(Names):
         if declaration is None or name.role != "declarator":
             return None
         declarator = next(part for part in declaration.children if part.contains(name))
-        spelling = declared(declaration, declarator)[1]
+        spelling = spelled_type(declaration, next((v for v in declared(declaration) if v.node is name), None))
         given = declaration.field("default_value")
         value = flow.read(given) if given else flow.initial(declarator, spelling, name)
         if not any(part.text in ("const", "constexpr") for part in declaration.parts):
@@ -238,7 +239,7 @@ def launch_bounds(kernel: Kernel) -> int | None:
     flow = CudaFlow(unit, None)
     for word in set(re.findall(r"[A-Za-z_]\w*", text)):
         if known := names.lookup(unit, word, None):
-            flow.declare(word, known)
+            flow.variables.declare(word, known)
     declarator = next(scratch.find("init_declarator"), None)
     resolver = Resolver(names)
     value = resolver.facts.fold(resolver.resolve(flow.read(declarator and declarator.field("value"))))

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
+from kernpatch.analysis.host.cupy import MAKERS
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
 from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, shared_bytes, variants
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import Names
-from kernpatch.analysis.launches.python_names import MAKERS, PythonNames
+from kernpatch.analysis.launches.python_names import PythonNames
 from kernpatch.analysis.launches.rust import RustNames
 from kernpatch.analysis.launches.rust_expressions import LAUNCHERS, LOADERS
 from kernpatch.analysis.launches.terms import Summary, Term, bare

@@ -1,9 +1,12 @@
 """Python host code as terms."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from kernpatch.analysis.launches.flow import Action, Flow
+from kernpatch.analysis import expressions
+from kernpatch.analysis.host import cupy
+from kernpatch.analysis.host.imports import USUAL_IMPORTS
+from kernpatch.analysis.host.python import PythonWalk, argument, arguments, parameters, self_type
+from kernpatch.analysis.launches.flow import Flow
 from kernpatch.analysis.launches.terms import (
     NEVER,
     Fact,
@@ -26,31 +29,24 @@ from kernpatch.syntax.node import Node
 
 _INT = DataType("i64")  # CuPy passes Python's own numbers as 64-bit
 _FLOAT = DataType("f64")
+_OPERATORS = set(SYMBOLS.values()) - {"**"}  # `render` has no powers
 _FILLED = ("zeros", "ones", "empty")  # float64 unless told otherwise
 _SAMPLED = ("linspace", "random.rand", "random.randn")  # float64 too, and told by keyword only
-_USUAL_NAMES = {"cp": "cupy", "np": "numpy"}  # in a fragment without its imports
 _ARRAYS = (*_FILLED, "full", "arange", "array", "asarray", "ascontiguousarray", *_SAMPLED)
-
-
-def owner(node: Node) -> str | None:
-    block = node.enclosing("ClassDef")
-    name = block.field("name") if block else None
-    return name.text if name else None
 
 
 def summarize(function: Function) -> Summary:
     flow = PythonFlow(function)
-    for node in function.parameters:
-        if name := node.field("name"):
-            annotation = node.field("annotation")
-            kind = {"int": _INT, "float": _FLOAT}.get(annotation.children[-1].text) if annotation else None
-            parameter = Term(
-                "parameter", name.text, (), name, kind, owner(node) if name.text == "self" else None
-            )
-            flow.summary.parameters.append(parameter)
-            flow.declare(name.text, parameter)
-            if default := node.field("default"):
-                flow.summary.defaults[parameter] = flow.read(default)
+    for node, name in parameters(function):
+        annotation = node.field("annotation")
+        kind = {"int": _INT, "float": _FLOAT}.get(annotation.children[-1].text) if annotation else None
+        parameter = Term(
+            "parameter", name.text, (), name, kind, self_type(node) if name.text == "self" else None
+        )
+        flow.summary.parameters.append(parameter)
+        flow.variables.declare(name.text, parameter)
+        if default := node.field("default"):
+            flow.summary.defaults[parameter] = flow.read(default)
     flow.read(function.body)
     return flow.finish(NEVER)
 
@@ -58,7 +54,7 @@ def summarize(function: Function) -> Summary:
 def _library(node: Node) -> tuple[str, str]:
     """`("cupy", "zeros")` for `cp.zeros`."""
     library, _, name = (node.document.qualified_name(node) or "").partition(".")
-    return _USUAL_NAMES.get(library, library), name
+    return USUAL_IMPORTS.get(library, library), name
 
 
 def _dtype(node: Node | None) -> str | None:
@@ -68,23 +64,19 @@ def _dtype(node: Node | None) -> str | None:
     return NUMPY_SCALARS.get(name) if library in ("cupy", "numpy") else None
 
 
-class PythonFlow(Flow):
-    """Python has no block scopes, so variables are assigned and never declared."""
-
+class PythonFlow(Flow, PythonWalk[Term]):
     def changed_in(self, node: Node) -> Iterator[str]:
         for found in node.find("AssignTarget", "AugAssign", "AnnAssign"):
             yield from (name.text for name in found.children[0].find("Name") if name.text != "self")
 
     def assign(self, name: str, value: Term, node: Node | None) -> None:
-        self.variables[name] = Term("local", name, (value,), node)
+        """A variable does not keep its type."""
+        self.variables.put(name, Term("local", name, (value,), node))
 
     # Values
 
-    def on_Integer(self, node: Node) -> Term:
-        return number(int(node.text, 0), node, _INT.scalar)
-
-    def on_Float(self, node: Node) -> Term:
-        return number(float(node.text), node, _FLOAT.scalar)
+    def literal(self, node: Node, value: int | float, scalar: str | None = None) -> Term:
+        return number(value, node, (_INT if isinstance(value, int) else _FLOAT).scalar)
 
     def on_SimpleString(self, node: Node) -> Term:
         return Term("text", node.text.lstrip("rRuU").strip("'\""), (), node)
@@ -117,31 +109,24 @@ class PythonFlow(Flow):
         kind = _INT if holder.op == "field" and holder.data == "shape" and ":" not in node.text else None
         return Term("index", None, (holder, self.inner(node)), node, kind)
 
-    def on_BinaryOperation(self, node: Node) -> Term:
-        left, symbol, right = node.children
-        return self._operate(symbol.kind, self.read(left), self.read(right), node)
-
-    on_BooleanOperation = on_BinaryOperation
-
-    def _operate(self, kind: str, left: Term, right: Term, node: Node) -> Term:
-        if kind == "Add" and {bare(left).op, bare(right).op} & {"text", "concat"}:
+    def binary(self, node: Node, symbol: str, left: Term, right: Term) -> Term:
+        if symbol == "+" and {bare(left).op, bare(right).op} & {"text", "concat"}:
             return Term("concat", None, (left, right), node)
-        return operator(SYMBOLS[kind], left, right, node=node) if kind in SYMBOLS else unknown(node)
+        return operator(symbol, left, right, node=node) if symbol in _OPERATORS else unknown(node)
 
     def on_Comparison(self, node: Node) -> Term:
         left, tests = self.read(node.children[0]), []
         for target in node.children[1:]:
             right = self.inner(target)
-            tests.append(self._operate(target.children[0].kind, left, right, target))
+            tests.append(self.binary(target, expressions.operator(target), left, right))
             left = right
         return all_of(tests)
 
-    def on_UnaryOperation(self, node: Node) -> Term:
-        symbol = {"Minus": "neg", "Not": "not"}.get(node.children[0].kind)
-        return operator(symbol, self.inner(node), node=node) if symbol else unknown(node)
+    def unary(self, node: Node, symbol: str, operand: Term) -> Term:
+        return super().unary(node, symbol, operand) if symbol in ("-", "not") else unknown(node)
 
     def on_IfExp(self, node: Node) -> Term:
-        test, then, otherwise = (self.read(node.field(role)) for role in ("test", "body", "orelse"))
+        test, then, otherwise = (self.part(node, role) for role in self.IF)
         return choice(test, then, otherwise, node)
 
     def on_Tuple(self, node: Node) -> Term:
@@ -154,96 +139,74 @@ class PythonFlow(Flow):
     def on_List(self, node: Node) -> Term:
         return Term("array", None, self.on_Tuple(node).args, node)
 
-    on_Parenthesized = on_Expr = on_Else = on_SubscriptElement = on_Index = Flow.inner
-
     def on_Lambda(self, node: Node) -> Term:
-        def run() -> Term:
-            for parameter in node.find("Param"):
-                self.assign(parameter.children[0].text, unknown(parameter), parameter)
-            return self.read(node.field("body"))
-
-        return self.closure(node, run)
+        return self.closure(node)
 
     def on_ListComp(self, node: Node) -> Term:
         def run() -> Term:
             for loop in node.find("CompFor"):
-                self._store(loop.field("target") or loop.children[0], unknown(loop))
+                self.bind(loop.field("target") or loop.children[0], unknown(loop))
             return self.other(node)
 
         return self.closure(node, run)
 
     on_SetComp = on_DictComp = on_GeneratorExp = on_ListComp
 
-    def on_AsName(self, node: Node) -> Term:
-        self._store(node.children[0], unknown(node))
-        return unknown(node)
-
-    def on_NamedExpr(self, node: Node) -> Term:
-        self._store(node.children[0], value := self.inner(node))
-        return value
-
     # Calls
 
     def on_Call(self, node: Node) -> Term:
-        function, given = node.children[0], node.fields("args")
-        nodes: dict[str | int, Node] = {}
-        for position, argument in enumerate(given):
-            keyword = argument.field("keyword")
-            nodes[keyword.text if keyword else position] = argument.children[-1]
-        values = {key: written(self.read(value), value) for key, value in nodes.items()}
-        if any(argument.text.startswith("*") for argument in given):
+        function, given = node.children[0], arguments(node)
+        values = {value: written(self.read(value), value) for _, value, _ in given}
+        if any(each.starred for each in given):
             return unknown(node)
-        if (known := self._library_call(node, function, nodes, values)) is not None:
+        if (known := self._library_call(node, function, values)) is not None:
             return known
-        grid, block, listed = (
-            values.get(i) or values.get(k) for i, k in enumerate(("grid", "block", "args"))
-        )
         subject = self.read(function)
-        if grid and block and listed and len(given) <= 6:
-            config = configuration(grid, block, values.get("shared_mem"))
-            self.launch(node, "cupy", subject, config, listed, nodes.get("stream"))
-        arguments = [v if isinstance(k, int) else Term("keyword", k, (v,)) for k, v in values.items()]
+        if raw := cupy.raw_call(node):
+            shared = argument(node, "shared_mem")
+            config = configuration(values[raw.grid], values[raw.block], values[shared] if shared else None)
+            self.launch(node, "cupy", subject, config, values[raw.arguments], argument(node, "stream"))
+        passed = [values[v] if isinstance(k, int) else Term("keyword", k, (values[v],)) for k, v, _ in given]
         if subject.op != "field":
-            return self.called(function.text, Term("call", None, (subject, *arguments), node))
+            return self.called(function.text, Term("call", None, (subject, *passed), node))
         if function.children[0].text in self.variables and bare(subject.args[0]).op == "array":
             self.forget(function.children[0].text, node)  # `args.append(x)`
-        return self.called(subject.data, Term("method", subject.data, (subject.args[0], *arguments), node))
+        return self.called(subject.data, Term("method", subject.data, (subject.args[0], *passed), node))
 
-    def _library_call(
-        self, node: Node, function: Node, nodes: dict[str | int, Node], values: dict[str | int, Term]
-    ) -> Term | None:
+    def _library_call(self, node: Node, function: Node, values: dict[Node, Term]) -> Term | None:
         library, name = _library(function)
         method = function.children[-1].text if function.kind == "Attribute" else None
         if library == "cupy" and name == "RawModule":
             return Term("module", None, (), node)
-        kernel = values.get(0 if method == "get_function" else 1) or values.get("name")
-        if kernel and (method == "get_function" or (library == "cupy" and name == "RawKernel")):
+        loads = method == "get_function" or (library == "cupy" and name == "RawKernel")
+        if loads and (kernel := cupy.name_argument(node)):
             module = (
                 self.read(function.children[0])
                 if method == "get_function"
                 else Term("module", None, (), node)
             )
-            self.summary.loads.append(Term("handle", None, (kernel, module), node))
+            self.summary.loads.append(Term("handle", None, (values[kernel], module), node))
             return self.summary.loads[-1]
-        if 0 in values and (scalar := _dtype(function)):
-            return Term("cast", None, (values[0],), node, DataType(scalar))
-        if 0 in values and function.text in ("int", "float") and len(values) == 1:
-            return Term("cast", None, (values[0],), node, _INT if function.text == "int" else _FLOAT)
-        if 0 in values and library == "math" and name in ("sqrt", "log2", "ceil", "floor"):
+        first = argument(node, 0)
+        if first and (scalar := _dtype(function)):
+            return Term("cast", None, (values[first],), node, DataType(scalar))
+        if first and function.text in ("int", "float") and len(values) == 1:
+            return Term("cast", None, (values[first],), node, _INT if function.text == "int" else _FLOAT)
+        if first and library == "math" and name in ("sqrt", "log2", "ceil", "floor"):
             whole = name in ("ceil", "floor")
-            return Term("cast", None, (operator(name, values[0]),), node, _INT if whole else _FLOAT)
-        if 0 in values and function.text == "len":
-            return Term("method", "len", (values[0],), node, _INT)
+            return Term("cast", None, (operator(name, values[first]),), node, _INT if whole else _FLOAT)
+        if first and function.text == "len":
+            return Term("method", "len", (values[first],), node, _INT)
         if library == "cupy" and name.removesuffix("_like") in _ARRAYS:
-            told = nodes.get("dtype") or (nodes.get(1) if name in _FILLED else None)
+            told = argument(node, "dtype") or (argument(node, 1) if name in _FILLED else None)
             scalar = _dtype(told) if told or name not in (*_FILLED, *_SAMPLED) else "f64"
-            if name == "arange" and all(value.kind == "Integer" for value in nodes.values()):
+            if name == "arange" and all(value.kind == "Integer" for value in values):
                 scalar = "i64"
             return Term("unknown", "array", (), told or node, DataType(scalar, True))
-        if method == "astype" and (scalar := _dtype(nodes.get(0))):
+        if method == "astype" and (scalar := _dtype(first)):
             held = self.read(function.children[0])
             if (kind := bare(held).type) and kind.pointer:
-                return Term("unknown", "array", (), nodes[0], DataType(scalar, True))
+                return Term("unknown", "array", (), first, DataType(scalar, True))
         return None
 
     # Statements
@@ -256,60 +219,23 @@ class PythonFlow(Flow):
     def on_FunctionDef(self, node: Node) -> Term:
         return unknown(node)
 
-    on_ClassDef = on_Import = on_ImportFrom = on_FunctionDef
-
-    def on_Assign(self, node: Node) -> Term:
-        value = self.read(node.field("value"))
-        for target in [holder.children[0] for holder in node.fields("targets")] or node.fields("target"):
-            self._store(target, value)
-        return unknown(node)
-
-    on_AnnAssign = on_Assign
-
     def on_AugAssign(self, node: Node) -> Term:
         target, symbol, value = node.children
-        self._store(
-            target,
-            self._operate(symbol.kind.removesuffix("Assign"), self.read(target), self.read(value), node),
-        )
+        self.bind(target, self.binary(node, symbol.text[:-1], self.read(target), self.read(value)))
         return unknown(node)
 
-    def _store(self, target: Node, value: Term) -> None:
-        if target.kind == "Name":
-            self.assign(target.text, value, target)
-        elif target.kind == "Attribute":
-            holder = owner(target) if target.children[0].text == "self" else None
-            self.summary.stores.append((holder, target.children[-1].text, value))
-        elif target.kind == "Subscript":
-            self.forget(target.children[0].text, target)
-        elif target.kind == "Parenthesized":
-            self._store(target.children[0], value)
-        else:
-            starred = any(item.kind == "StarredElement" for item in target.children)
-            for position, item in enumerate(target.children):
-                part = Term("field", position, (value,), item)
-                part.type = _INT if value.op == "field" and value.data == "shape" else None
-                self._store(item.children[-1], unknown(item) if starred else part)
+    def set_attribute(self, target: Node, value: Term) -> None:
+        holder = self_type(target) if target.children[0].text == "self" else None
+        self.summary.stores.append((holder, target.children[-1].text, value))
 
-    def on_If(self, node: Node) -> Term:
-        arms: list[tuple[Term | None, Action]] = []
-        link: Node | None = node
-        while link is not None and link.kind == "If":
-            arms.append((self.read(link.field("test")), partial(self.read, link.field("body"))))
-            link = link.field("orelse")
-        return self.branch(node, [*arms, (None, partial(self.read, link))])
+    def set_item(self, target: Node, value: Term) -> None:
+        self.forget(target.children[0].text, target)
 
-    def on_For(self, node: Node) -> Term:
-        items = self.read(node.field("iter"))
-
-        def run() -> Term:
-            if target := node.field("target"):
-                self._store(target, Term("index", None, (items, unknown(target)), target))
-            return self.read(node.field("body"))
-
-        return self.repeat(node, run)
-
-    on_While = on_For
+    def unpack(self, value: Term, pattern: Node, parts: Sequence[Node], exact: bool) -> Sequence[Term]:
+        items = super().unpack(value, pattern, parts, exact)
+        for item in items if exact and value.op == "field" and value.data == "shape" else ():
+            item.type = _INT
+        return items
 
     def on_ExceptHandler(self, node: Node) -> Term:
         return self.conditional(node, unknown(node), node.field("body"), None)
@@ -317,13 +243,5 @@ class PythonFlow(Flow):
     on_MatchCase = on_ExceptHandler
 
     def on_Assert(self, node: Node) -> Term:
-        self.facts.append(Fact(self.read(node.field("test")), "assert", node))
+        self.facts.append(Fact(self.part(node, "test"), "assert", node))
         return unknown(node)
-
-    def on_Return(self, node: Node) -> Term:
-        return self.give(self.inner(node))
-
-    def on_Raise(self, node: Node) -> Term:
-        return NEVER
-
-    on_Continue = on_Raise

@@ -1,5 +1,7 @@
 """Globals, functions and attributes of Python modules, followed through imports."""
 
+from kernpatch.analysis.host.cupy import MAKERS
+from kernpatch.analysis.host.imports import module_paths
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python import PythonFlow, summarize
 from kernpatch.analysis.launches.terms import NEVER, Summary, Term, bare
@@ -7,8 +9,6 @@ from kernpatch.analysis.scalars import scalar_bytes
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
-
-MAKERS = ("RawKernel", "RawModule")
 
 
 class PythonNames(Names):
@@ -32,11 +32,7 @@ class PythonNames(Names):
     def _home(self, use: Node) -> tuple[Document, str] | None:
         """The module that defines an imported name, if it is in the project, and the name there."""
         module, _, name = (use.document.qualified_name(use) or "").rpartition(".")
-        tail = "/" + module.strip(".").replace(".", "/")
-        endings = (f"{tail}.py", f"{tail}/__init__.py")
-        paths = (
-            [path for path in self.project.snapshot.paths if f"/{path}".endswith(endings)] if module else []
-        )
+        paths = module_paths(self.project, module) if module else []
         document = self.project.document(paths[0]) if len(paths) == 1 else None
         return (document, name) if document else None
 

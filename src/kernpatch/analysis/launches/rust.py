@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import cache, partial
 
 from kernpatch.analysis import rust
+from kernpatch.analysis.host.rust import Case, cases, statements
 from kernpatch.analysis.launches.flow import Action
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.rust_expressions import LOADERS, RustExpressions
 from kernpatch.analysis.launches.terms import (
-    C_SYMBOLS,
     NEVER,
     Summary,
     Term,
@@ -42,10 +42,13 @@ class RustNames(Names):
             pattern, declared = node.field("pattern"), node.field("type")
             if node.kind == "self_parameter":
                 parameter = Term("parameter", "self", (), node, None, rust.self_type(node))
-                flow.declare("self", parameter)
+                flow.variables.declare("self", parameter)
             elif pattern and declared:
                 parameter = _typed("parameter", pattern.text, declared)
-                flow.bind(pattern, parameter, wrap=False)
+                if rust.is_variable(pattern):
+                    flow.variables.declare(pattern.text, parameter)
+                else:
+                    flow.bind(pattern, parameter)
             else:
                 continue
             flow.summary.parameters.append(parameter)
@@ -126,25 +129,11 @@ class RustNames(Names):
 
 class RustFlow(RustExpressions):
     def on_closure_expression(self, node: Node) -> Term:
-        def run() -> Term:
-            if parameters := node.field("parameters"):
-                for parameter in parameters.children:
-                    self.bind(parameter.field("pattern") or parameter, unknown(parameter))
-            return self.read(node.field("body"))
-
-        return self.closure(node, run)
+        return self.closure(node)
 
     def on_block(self, node: Node) -> Term:
-        with self.scope():
-            values, optional = [], False
-            for child in node.children:
-                if child.kind.endswith("_item"):
-                    optional = child.kind == "attribute_item" and (
-                        optional or child.text.startswith("#[cfg(")
-                    )
-                    continue
-                values.append(self._optional(child) if optional else self.read(child))
-                optional = False
+        with self.variables.scope():
+            values = [self._optional(s) if optional else self.read(s) for s, optional in statements(node)]
             return NEVER if NEVER in values else values[-1] if values else unknown(node)
 
     def _optional(self, statement: Node) -> Term:
@@ -165,25 +154,10 @@ class RustFlow(RustExpressions):
             self.bind(pattern, value)
         return unknown(node)
 
-    def bind(self, pattern: Node, value: Term, wrap: bool = True) -> None:
-        children = [child for child in pattern.children if child.kind != "mutable_specifier"]
-        if rust.is_variable(pattern):
-            named = Term("local", pattern.text, (value,), pattern)
-            self.declare(pattern.text, named if wrap else value)
-        elif pattern.kind == "tuple_pattern" and "remaining_field_pattern" not in (c.kind for c in children):
-            for position, item in enumerate(rust.elements(pattern)):
-                self.bind(item, Term("field", position, (value,), item))
-        elif pattern.kind == "tuple_struct_pattern" and children[0].text in ("Some", "Ok") and children[1:]:
-            self.bind(children[1], value)
-        else:
-            plain = pattern.kind in ("mut_pattern", "reference_pattern", "ref_pattern")
-            for child in children:
-                self.bind(child, value if plain else unknown(child, child.text))
-
     def on_assignment_expression(self, node: Node) -> Term:
         target, symbol, value = node.children[0], node.parts[1].kind[:-1], self.inner(node)
         if symbol:
-            value = operator(C_SYMBOLS.get(symbol, symbol), self.read(target), value, node=node)
+            value = self.binary(node, symbol, self.read(target), value)
         value = written(value, node.children[-1])
         while target.kind == "field_expression":
             holder, member = target.children[0], self.on_field_expression(target)
@@ -207,39 +181,21 @@ class RustFlow(RustExpressions):
         self.bind(pattern, subject)
         return self._matches(pattern, subject)
 
-    def on_if_expression(self, node: Node) -> Term:
-        arms: list[tuple[Term | None, Action]] = []
-        link: Node | None = node
-        while link is not None and link.kind == "if_expression":
-            arms.append(self._arm(partial(self.read, link.field("condition")), link.field("consequence")))
-            rest = link.field("alternative")
-            link = rest.children[-1] if rest and rest.children else None
-        return self.branch(node, [*arms, (None, partial(self.read, link))])
-
     def on_match_expression(self, node: Node) -> Term:
-        subject = self.read(node.field("value"))
-
-        def test(pattern: Node) -> Term:
-            self.bind(pattern.parts[0], subject)
-            matches, guard = self._matches(pattern.parts[0], subject), pattern.field("condition")
-            return operator("and", matches, self.read(guard)) if guard else matches
-
-        cases = (child for child in node.children[-1].children if child.kind == "match_arm")
-        arms = [
-            self._arm(partial(test, case.field("pattern") or case), case.field("value")) for case in cases
-        ]
+        subject = self.part(node, "value")
+        arms = [self._case(case, subject) for case in cases(node)]
         return self.branch(node, arms) if arms else NEVER
 
-    def _arm(self, test: Action, body: Node | None) -> tuple[Term, Action]:
-        """A condition and its code, which alone sees the variables that the condition binds."""
-        with self.scope():
-            condition = test()
-            bound = {name: self.variables[name] for name in self._shadowed[-1]}
+    def _case(self, case: Case, subject: Term) -> tuple[Term, Action]:
+        """A condition and its code, which alone sees the variables that the pattern binds."""
+        with self.variables.scope() as names:
+            self.bind(case.pattern, subject)
+            matches = self._matches(case.pattern, subject)
+            condition = operator("and", matches, self.read(case.guard)) if case.guard else matches
 
         def run() -> Term:
-            for name, value in bound.items():
-                self.declare(name, value)
-            return self.read(body)
+            with self.variables.scope(names):
+                return self.part(case.node, "value")
 
         return condition, run
 
@@ -264,22 +220,3 @@ class RustFlow(RustExpressions):
         elif pattern.kind in ("scoped_identifier", "integer_literal", "string_literal"):
             return operator("==", subject, self.read(pattern))
         return Term("method", "is", (subject, Term("name", pattern.text)))
-
-    def on_for_expression(self, node: Node) -> Term:
-        items = self.read(node.field("value"))
-
-        def run() -> Term:
-            if pattern := node.field("pattern"):
-                self.bind(pattern, Term("index", None, (items, unknown(pattern)), pattern))
-            self.read(node.field("condition"))
-            return self.read(node.field("body"))
-
-        return self.repeat(node, run)
-
-    on_while_expression = on_loop_expression = on_for_expression
-
-    def on_return_expression(self, node: Node) -> Term:
-        return self.give(self.inner(node))
-
-    def on_continue_expression(self, node: Node) -> Term:
-        return NEVER

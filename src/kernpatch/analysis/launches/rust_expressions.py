@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.analysis import rust
+from kernpatch.analysis.host.rust import (
+    ASSERTS,
+    ON_ERROR,
+    SAME,
+    UNWRAPS,
+    RustWalk,
+    initializers,
+    macro_name,
+    wraps,
+)
 from kernpatch.analysis.launches.flow import Flow
 from kernpatch.analysis.launches.terms import (
-    C_SYMBOLS,
     NEVER,
     Fact,
     Term,
@@ -32,11 +41,7 @@ LOADERS = {
 # The number of arguments in the form that takes a tuple.
 LAUNCHERS = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3, "launch_cooperative_on_stream": 3}
 _PUSHES = ("arg", "record_kernel_launch")
-_UNWRAPS = re.compile(
-    r"unwrap|expect|w|map_err|(?:with_)?context|ok_or(?:_else)?|clone|cloned|copied|as_str|as_ref|to_string|to_owned"
-)
-_WRAPS = re.compile(r"Ok|Some|(?:\w+::)*(?:Arc|Rc|Box)::new|String::from")
-_LITERAL = re.compile(r"(0x[\da-fA-F]+|0[bo]\d+|[\d.]+(?:[eE][+-]?\d+)?)([iuf]\w+)?")
+_TRANSPARENT = UNWRAPS | ON_ERROR | SAME | {"copied", "as_str", "to_string"}
 
 
 def _is_builder(term: Term) -> bool:
@@ -56,7 +61,7 @@ def _unpushed(builder: Term, done: dict[Term, Term]) -> Term:
     return done.get(builder, builder)
 
 
-class RustExpressions(Flow):
+class RustExpressions(Flow, RustWalk[Term]):
     def changed_in(self, node: Node) -> Iterator[str]:
         for found in node.find(*rust.ASSIGNMENTS):
             yield found.children[0].text.partition(".")[0]
@@ -65,21 +70,11 @@ class RustExpressions(Flow):
 
     def forget(self, name: str, node: Node) -> None:
         if name in self.variables and _is_builder(self.variables[name]):
-            self.variables[name] = Term("push", None, (self.variables[name], Term("many")))
+            self.variables.put(name, Term("push", None, (self.variables[name], Term("many"))))
         else:
             super().forget(name, node)
 
     # Values
-
-    def on_integer_literal(self, node: Node) -> Term:
-        found = _LITERAL.fullmatch(node.text.replace("_", ""))
-        if found is None:
-            return unknown(node)
-        real = node.kind == "float_literal" or (found[2] or "").startswith("f")
-        value = float(found[1]) if real else int(found[1], 0 if found[1][1:2].isalpha() else 10)
-        return number(value, node, RUST_SCALARS.get(found[2]))
-
-    on_float_literal = on_integer_literal
 
     def on_boolean_literal(self, node: Node) -> Term:
         return number(int(node.text == "true"), node, "bool")
@@ -103,15 +98,6 @@ class RustExpressions(Flow):
             return number(2 ** (int(limit[2]) - (limit[1] == "i")) - 1, node, limit[1] + limit[2])
         return Term("name", text, (), node)
 
-    def on_binary_expression(self, node: Node) -> Term:
-        symbol = node.parts[1].kind
-        operands = self.read(node.field("left")), self.read(node.field("right"))
-        return operator(C_SYMBOLS.get(symbol, symbol), *operands, node=node)
-
-    def on_unary_expression(self, node: Node) -> Term:
-        value, symbol = self.inner(node), node.parts[0].kind
-        return value if symbol == "*" else operator("neg" if symbol == "-" else "not", value, node=node)
-
     def on_reference_expression(self, node: Node) -> Term:
         value, target = self.inner(node), node.children[-1]
         held = self.variables.get(target.text) if node.children[0].kind == "mutable_specifier" else None
@@ -121,14 +107,14 @@ class RustExpressions(Flow):
 
     def on_type_cast_expression(self, node: Node) -> Term:
         spelling = node.children[-1].text
-        return Term("cast", None, (self.read(node.field("value")),), node, rust.data_type(spelling), spelling)
+        return Term("cast", None, (self.part(node, "value"),), node, rust.data_type(spelling), spelling)
 
-    on_parenthesized_expression = on_try_expression = on_unsafe_block = Flow.inner
-    on_else_clause = on_expression_statement = Flow.inner
+    def on_try_expression(self, node: Node) -> Term:
+        return self.inner(node)
 
     def on_field_expression(self, node: Node) -> Term:
         name = node.children[-1].text
-        return Term("field", int(name) if name.isdigit() else name, (self.read(node.field("value")),), node)
+        return Term("field", int(name) if name.isdigit() else name, (self.part(node, "value"),), node)
 
     def on_index_expression(self, node: Node) -> Term:
         return Term("index", None, (self.read(node.children[0]), self.inner(node)), node)
@@ -146,15 +132,14 @@ class RustExpressions(Flow):
         spelled = rust.type_name(node.children[0].text)
         struct = rust.self_type(node) if spelled == "Self" else spelled
         result, members = unknown(node), []
-        for item in rust.elements(node.children[-1]):
-            if item.kind == "base_field_initializer":
-                result = self.inner(item)
-            elif item.children:  # an error node may have none
-                name = item.field("field") or item.children[-1]
-                members.append((name.text, written(self.inner(item), item.children[-1])))
-        for name_text, value in members:
-            self.summary.stores.append((struct, name_text, value))
-            result = Term("with", name_text, (result, value), node)
+        for name, given in initializers(node):
+            if name is None:
+                result = self.read(given)
+            else:
+                members.append((name, written(self.read(given), given)))
+        for name, value in members:
+            self.summary.stores.append((struct, name, value))
+            result = Term("with", name, (result, value), node)
         return Term("local", None, (result,), node, None, struct)
 
     # Calls
@@ -171,7 +156,7 @@ class RustExpressions(Flow):
         if name == "size_of" and types:
             return Term("sizeof", None, types[:1], node, DataType("u64"))
         if len(arguments) == 1:
-            if _WRAPS.fullmatch(path):
+            if wraps(path) or path == "String::from":
                 return arguments[0]
             if name == "for_num_elems":
                 grid = record([operator("ceil_div", arguments[0], number(1024)), number(1), number(1)])
@@ -191,7 +176,7 @@ class RustExpressions(Flow):
             return self._chain(node, receiver, name, nodes[0])
         subject = self.read(receiver)
         arguments = [self.read(argument) for argument in nodes]
-        if _UNWRAPS.fullmatch(name):
+        if name in _TRANSPARENT:
             return subject
         if name in ("into", "try_into") and not nodes:
             return Term("cast", None, (subject,), node)
@@ -237,7 +222,7 @@ class RustExpressions(Flow):
             if step == "arg":
                 builder = Term("push", None, (builder, self._pushed(given)), node)
         if variable:
-            self.variables[variable] = builder
+            self.variables.put(variable, builder)
         if name not in LAUNCHERS:
             return builder
         kernel = _unpushed(builder, {})
@@ -245,7 +230,7 @@ class RustExpressions(Flow):
         return self.launch(node, "cudarc-builder", kernel, self.read(argument), builder, stream)
 
     def _push(self, variable: str, argument: Term) -> Term:
-        self.variables[variable] = Term("push", None, (self.variables[variable], argument))
+        self.variables.put(variable, Term("push", None, (self.variables[variable], argument)))
         return unknown(argument.node)
 
     def _pushed(self, node: Node) -> Term:
@@ -254,7 +239,7 @@ class RustExpressions(Flow):
         return written(self.read(node), node)
 
     def on_macro_invocation(self, node: Node) -> Term:
-        name, nodes = node.children[0].text.rpartition("::")[2], node.children[-1].children
+        name, nodes = macro_name(node), node.children[-1].children
         if name in ("builder_arg", "barg") and nodes and (variable := self._builder(nodes[0])):
             commas = sum(part.kind == "," for part in node.children[-1].parts[:-2])
             for argument in nodes[1:]:
@@ -263,7 +248,7 @@ class RustExpressions(Flow):
         values = [self.read(argument) for argument in nodes]
         if name in rust.DIVERGING:
             return NEVER
-        if name in ("assert", "debug_assert", "ensure") and values:
+        if name in ASSERTS and values:
             self.facts.append(Fact(values[0], "assert", node))
         elif name in ("assert_eq", "debug_assert_eq", "assert_ne") and len(values) > 1:
             self.facts.append(Fact(operator("!=" if "_ne" in name else "==", *values[:2]), "assert", node))

@@ -1,18 +1,21 @@
 """C++ that reads ATen tensors through `data_ptr`."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import argument_position, arguments, operator
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.host.pointers import (
-    Pointers,
-    callee_name,
+from kernpatch.analysis.host.cuda import (
+    CudaWalk,
     declarators,
     declared_name,
-    outlives,
+    function_name,
+    outside_casts,
+    receiver,
 )
+from kernpatch.analysis.host.pointers import Pointers, outlives
 from kernpatch.analysis.tensors import rules, views
 from kernpatch.analysis.tensors.aten_checks import Checks
 from kernpatch.analysis.tensors.builder import Call
@@ -32,7 +35,7 @@ _IN_PLACE = re.compile(
 _NAMESPACES = re.compile(r"(at|torch)::")
 
 
-class AtenWalker(Walker):
+class AtenWalker(Walker, CudaWalk[Value]):
     # `view` is left to raise its own error: only a raw pointer goes wrong in silence.
     library = replace(TORCH, consumers={})
 
@@ -54,119 +57,79 @@ class AtenWalker(Walker):
             open_input = not seen_to and not self.checks.by_callers(function, position)
             value = self.suspect(name, f"the unchecked input `{name.text}`") if open_input else self.new(name)
             value.facts.library = "torch" if tensor else None
-            self.bind(name, value, statement=function.body if tensor else None).suspect = open_input
+            self.define(name, value, statement=function.body if tensor else None).suspect = open_input
 
-    def evaluate(self, node: Node) -> Value:
-        handler: Callable[[Node], Value] = getattr(self, f"_{node.kind}", self._other)
-        return handler(node)
+    def on_condition_clause(self, node: Node) -> Value:
+        return [self.new(node), *map(self.read, node.children)][-1]
 
-    def _other(self, node: Node) -> Value:
-        for child in node.children:
-            self.evaluate(child)
-        return self.new(node)
+    def on_identifier(self, node: Node) -> Value:
+        return self.use(node)
 
-    def _parenthesized_expression(self, node: Node) -> Value:
-        return [self.new(node), *map(self.evaluate, node.children)][-1]
-
-    _condition_clause = _parenthesized_expression
-
-    def _identifier(self, node: Node) -> Value:
-        return self.read(node)
-
-    def _qualified_identifier(self, node: Node) -> Value:
+    def on_qualified_identifier(self, node: Node) -> Value:
         contiguous = node.text.endswith("MemoryFormat::Contiguous")
         return self.new(node, Facts(literal="contiguous_format" if contiguous else node.text))
 
-    def _number_literal(self, node: Node) -> Value:
-        digits = re.fullmatch(r"(-?\d+)[uUlL]*", node.text)
-        return self.number(node, int(digits[1])) if digits else self.new(node)
+    def on_initializer_list(self, node: Node) -> Value:
+        return self.new(node, Facts(items=list(map(self.read, node.children))))
 
-    def _initializer_list(self, node: Node) -> Value:
-        return self.new(node, Facts(items=list(map(self.evaluate, node.children))))
+    def binary(self, node: Node, symbol: str, left: Value, right: Value) -> Value:
+        if left.facts.library and symbol in ("+", "-", "*", "/"):
+            return self.produce(Call(node, symbol, "add", [left, right]), self.library) or self.new(node)
+        return super().binary(node, symbol, left, right)
 
-    def _unary_expression(self, node: Node) -> Value:
-        return self.unary(node, node.parts[0].kind, self._part(node, "argument"))
-
-    def _binary_expression(self, node: Node) -> Value:
-        left, right, operator = self._part(node, "left"), self._part(node, "right"), node.parts[1].kind
-        if left.facts.library and operator in ("+", "-", "*", "/"):
-            return self.produce(Call(node, operator, "add", [left, right]), self.library) or self.new(node)
-        return self.arithmetic(node, operator, left, right)
-
-    def _subscript_expression(self, node: Node) -> Value:
-        base, _ = self._part(node, "argument"), self._part(node, "indices")
+    def on_subscript_expression(self, node: Node) -> Value:
+        base, _ = self.part(node, "argument"), self.part(node, "indices")
         if not base.facts.library:
             return self.item(base, node)
         value = views.first(self, Call(node, "[]", "[]", [base]))
         value.facts.library, value.made, base.chained = "torch", True, True
         return value
 
-    def _compound_statement(self, node: Node) -> Value:
-        with self.scope():
+    def on_compound_statement(self, node: Node) -> Value:
+        with self.variables.scope():
             for child in node.children:
                 self.dead &= child.kind not in ("case_statement", "labeled_statement")
                 if not self.dead:
-                    self.evaluate(child)
+                    self.read(child)
         return self.new(node)
 
-    def _declaration(self, node: Node) -> Value:
-        for declarator in node.fields("declarator"):
-            value = self._part(declarator, "value")
-            if name := declared_name(declarator):
-                self.bind(name, value, declare=True, statement=node)
-        return self.new(node)
+    def initialize(self, variable: Variable) -> None:
+        self.bind(variable.node, self.part(variable.declarator, "value"), variable.declaration)
 
-    def _assignment_expression(self, node: Node) -> Value:
-        value, target = self._part(node, "right"), node.children[0]
-        if target.kind == "identifier" and node.parts[1].kind == "=":
-            return self.bind(target, value)
-        written = self.evaluate(target)
+    def on_assignment_expression(self, node: Node) -> Value:
+        value, target = self.part(node, "right"), node.children[0]
+        if target.kind == "identifier" and operator(node) == "=":
+            return self.define(target, value)
+        written = self.read(target)
         if written.facts.library:
             self.graph.write(written, node)
         self.escape(value)
         return value
 
-    def _if_statement(self, node: Node) -> Value:
-        with self.scope():
-            condition = self._part(node, "condition")
-            return self.choose(
-                node, condition, partial(self._part, node, "consequence"), node.field("alternative")
-            )
+    def on_if_statement(self, node: Node) -> Value:
+        with self.variables.scope():
+            return self.choose(node)
 
-    _conditional_expression = _if_statement
+    on_conditional_expression = on_if_statement
 
-    def _for_statement(self, node: Node) -> Value:
-        with self.scope():
-            return self.loop(node, partial(self._other, node))
+    def on_for_statement(self, node: Node) -> Value:
+        with self.variables.scope():
+            return self.repeat(node, partial(self.other, node))
 
-    _while_statement = _do_statement = _for_range_loop = _switch_statement = _for_statement
+    on_while_statement = on_do_statement = on_for_range_loop = on_switch_statement = on_for_statement
 
-    def _try_statement(self, node: Node) -> Value:
-        return self.branch(node, [partial(self.evaluate, child) for child in node.children])
+    def on_try_statement(self, node: Node) -> Value:
+        return self.branch(node, [partial(self.read, child) for child in node.children])
 
-    def _lambda_expression(self, node: Node) -> Value:
+    def on_lambda_expression(self, node: Node) -> Value:
         """Most are the body of an `AT_DISPATCH` macro, and run where they stand."""
-
-        def body() -> Value:
-            for parameter in (
-                node.children[1].find("parameter_declaration") if node.field("declarator") else ()
-            ):
-                if name := declared_name(parameter):
-                    self.bind(name, self.new(name), declare=True)
-            return self._part(node, "body")
-
-        self.returning(node, body)
+        self.returning(node, partial(self.run_closure, node))
         return self.new(node)
 
-    def _return_statement(self, node: Node) -> Value:
-        self.leave(self._parenthesized_expression(node))
-        return self.new(node)
-
-    def _call_expression(self, node: Node) -> Value:
-        callee = node.children[0]
-        method = callee.kind == "field_expression"
-        operands = [self._part(callee, "argument")] if method else []
-        operands += map(self.evaluate, node.children[-1].children)
+    def on_call_expression(self, node: Node) -> Value:
+        callee, subject = node.children[0], receiver(node)
+        method = subject is not None
+        operands = [self.read(given) for given in (subject, *arguments(node)) if given]
         path = re.sub(r"(?s)^template\s+|<.*", "", callee.children[-1].text if method else callee.text)
         call = Call(node, path.rpartition("::")[2], _NAMESPACES.sub("torch::", path), operands, method)
         if result := self.given_call(call):
@@ -207,10 +170,11 @@ class AtenWalker(Walker):
 
     def _is_plain_input(self, tensor: Value, pointer: Node) -> bool:
         """Whether it goes to a callee that is not in the repository, beside that callee's output."""
-        arguments, function, name = _outside_casts(pointer).parent, self.frame.function, tensor.node.text
-        if arguments is None or arguments.kind != "argument_list" or arguments.parent is None:
+        function, name = self.frame.function, tensor.node.text
+        given = argument_position(outside_casts(pointer))
+        if given is None:
             return False
-        callee = callee_name(arguments.parent)
+        callee = function_name(given[0])
         if (
             not callee.isidentifier()
             or _IN_PLACE.search(callee)
@@ -227,7 +191,7 @@ class AtenWalker(Walker):
         declared = {n.text: p.text for p in function.parameters if (n := declared_name(p))}
         if name not in declared or _is_mutable(declared[name]):
             return False
-        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", arguments.text)) - {name}
+        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", given[0].parts[-1].text)) - {name}
         made_here = any((v := self.variable(o)) and v.facts.fresh for o in others)
         const = "const" in declared[name].split()
         return made_here or (const and any(_is_mutable(declared.get(o, "")) for o in others))
@@ -242,18 +206,8 @@ def _is_mutable(parameter: str) -> bool:
     return "&" in parameter and not re.search(r"\bconst\b", parameter)
 
 
-def _outside_casts(node: Node) -> Node:
-    while (parent := node.parent) is not None:
-        if parent.kind == "argument_list" and parent.parent and "_cast" in parent.parent.children[0].text:
-            parent = parent.parent
-        elif parent.kind not in ("cast_expression", "parenthesized_expression"):
-            break
-        node = parent
-    return node
-
-
 def _is_saved(node: Node) -> bool:
-    parent = _outside_casts(node).parent
+    parent = outside_casts(node).parent
     return parent is not None and parent.kind in (
         "init_declarator",
         "assignment_expression",
@@ -263,7 +217,7 @@ def _is_saved(node: Node) -> bool:
 
 def _reads_one(node: Node) -> bool:
     """The first element is the same in any layout."""
-    parent = _outside_casts(node).parent
+    parent = outside_casts(node).parent
     if parent is None:
         return False
     first = parent.kind == "subscript_expression" and parent.children[-1].text == "[0]"

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
+from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.host.pointers import callee_name, declarators, declared_name, mentions
+from kernpatch.analysis.host.cuda import declarators, declared_name, mentions
 from kernpatch.analysis.values import Solver
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
@@ -37,10 +38,10 @@ def _given_to(project: Project, function: Function) -> Mapping[str, Mapping[str,
     """The callees that get each name, on its own or in a list."""
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for call in function.body.find("call_expression"):
-        for argument in call.children[-1].children:
+        for argument in arguments(call):
             if re.fullmatch(r"\{?[\w\s,]*\}?", argument.text):
                 for name in re.findall(r"\w+", argument.text):
-                    found[name][callee_name(call)] = None
+                    found[name][callee(call)] = None
     return found
 
 
@@ -88,12 +89,12 @@ class Checks:
         bound = [use for use in uses if use.role != "function" and use.document is function.node.document]
         if not calls or bound or depth > 3:
             return False
-        return all(self._is_contiguous(call.children[-1].children[position:], depth) for call in calls)
+        return all(self._is_contiguous(arguments(call)[position:], depth) for call in calls)
 
-    def _is_contiguous(self, arguments: list[Node], depth: int) -> bool:
-        if not arguments or _is_made_contiguous(arguments[0].text):
+    def _is_contiguous(self, given: list[Node], depth: int) -> bool:
+        if not given or _is_made_contiguous(given[0].text):
             return True
-        argument = arguments[0]
+        argument = given[0]
         caller, name = argument.document.function_at(argument.start), argument.text
         if caller is None or argument.kind != "identifier":
             return False

@@ -140,32 +140,32 @@ class Builder:
                 sizes.append(size if size > 0 else INFERRED)
         return tuple(sizes)
 
-    def unary(self, node: Node, operator: str, operand: Value) -> Value:
-        if operator == "-" and operand.facts.number is not None:
+    def unary(self, node: Node, symbol: str, operand: Value) -> Value:
+        if symbol == "-" and operand.facts.number is not None:
             return self.number(node, -operand.facts.number)
         flipped = tuple((tensor, not truth) for tensor, truth in operand.facts.checks)
-        return self.new(node, Facts(checks=flipped if operator in ("!", "not") else ()))
+        return self.new(node, Facts(checks=flipped if symbol in ("!", "not") else ()))
 
-    def arithmetic(self, node: Node, operator: str, left: Value, right: Value) -> Value:
+    def binary(self, node: Node, symbol: str, left: Value, right: Value) -> Value:
         one, other = left.facts, right.facts
         facts = Facts(strides=one.strides + other.strides, pointer_to=one.pointer_to or other.pointer_to)
         facts.counts = "dim" if "dim" in (one.counts, other.counts) else one.counts or other.counts
         facts.checks = one.checks + other.checks
-        if operator not in ("+", "-"):
+        if symbol not in ("+", "-"):
             facts.pointer_to = None
-        if one.rank_of and operator == "==" and literal(right):
+        if one.rank_of and symbol == "==" and literal(right):
             facts.ranks = ((one.rank_of, self.size(right)),)
-        elif operator in ("&&", "and"):
+        elif symbol in ("&&", "and"):
             facts.ranks = one.ranks + other.ranks
-        elif one.rank_of and operator == "-" and literal(right) is not None:
+        elif one.rank_of and symbol == "-" and literal(right) is not None:
             facts.number = -self.size(right)  # a dim counted from the end
-        elif operator == "*":
+        elif symbol == "*":
             product = self.size(left) * self.size(right)
             facts.number = product if product.bit_length() < 256 else None
-        elif operator in ("/", "//"):
+        elif symbol in ("/", "//"):
             facts.number = self.symbols.divide(self.size(left), self.size(right))
-        elif operator in ("+", "-"):
-            combine = self.symbols.add if operator == "+" else self.symbols.subtract
+        elif symbol in ("+", "-"):
+            combine = self.symbols.add if symbol == "+" else self.symbols.subtract
             facts.number = combine(self.size(left), self.size(right))
         return self.new(node, facts)
 

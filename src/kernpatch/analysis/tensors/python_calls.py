@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from kernpatch.analysis.host import cupy, imports, python, triton
 from kernpatch.analysis.host.pointers import Access
+from kernpatch.analysis.host.python import PythonWalk, decorators, owner
 from kernpatch.analysis.tensors import consumers, rules, views
 from kernpatch.analysis.tensors.builder import Call, flatten, members
 from kernpatch.analysis.tensors.graph import Facts, Need, Value, upstream
-from kernpatch.analysis.tensors.python_kernels import Kernels, decorators
 from kernpatch.analysis.tensors.tables import CUPY, TORCH, Given, Library
 from kernpatch.analysis.tensors.walker import Walker
 from kernpatch.syntax.document import Document, Function
@@ -20,50 +21,20 @@ _PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "stri
 _FOREIGN = frozenset(("jax", "tensorflow", "pandas", "paddle", "mlx", "xarray", "scipy", "mindspore", "PIL"))
 _EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
 _LOADERS = re.compile(r"cpp_extension::load(_inline)?$|Builder::(jit_)?load$|ctypes::CDLL$|LoadLibrary$")
-# What a fragment without any import means by these.
-_USUAL_IMPORTS = {
-    "torch": "torch",
-    "nn": "torch.nn",
-    "F": "torch.nn.functional",
-    "dist": "torch.distributed",
-    "np": "numpy",
-    "jnp": "jax.numpy",
-    "cp": "cupy",
-    "cupy": "cupy",
-    "rearrange": "einops.rearrange",
-    "save_file": "safetensors.torch.save_file",
-}
 _HARMLESS = word_set("print len isinstance type id str repr hash min max range format save_for_backward")
 _TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
 
 
-def owner(function: Function) -> str | None:
-    holder = function.node.enclosing("ClassDef", "FunctionDef")
-    name = holder.field("name") if holder and holder.kind == "ClassDef" else None
-    return name.text if name else None
-
-
-class PythonCalls(Walker):
+class PythonCalls(Walker, PythonWalk[Value]):
     def __init__(self, document: Document, given: Given, project: Project) -> None:
         super().__init__(document, given)
-        torch, cupy = document.find_words("torch", "triton"), document.find_words("cupy", "RawKernel")
-        self.library = CUPY if cupy and not torch else TORCH
-        self.unsure = not torch
-        self._fragment = not document.find_words("import")
-        self._cupy = bool(cupy)
-        self.kernels = Kernels(document, project)
+        self.project = project
+        self.unsure = not document.find_words("torch", "triton")
+        self._cupy = bool(document.find_words("cupy", "RawKernel"))
+        self._makes_kernels = bool(document.find_words(*cupy.MAKERS))
+        self.library = CUPY if self._cupy and self.unsure else TORCH
         self.globals: dict[str, Value] = {}
         self.helpers = {(owner(function), function.name): function for function in document.functions}
-
-    def imported(self, node: Node) -> str | None:
-        """What a name that is no variable here stands for."""
-        if self._fragment:
-            return None if (None, node.text) in self.helpers else _USUAL_IMPORTS.get(node.text)
-        path = self.document.qualified_name(node)
-        if path and path != node.text:
-            return path
-        imports = rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{node.text}\b"
-        return node.text if path and re.search(imports, self.kernels.imports) else None
 
     @staticmethod
     def library_of(path: str) -> str | None:
@@ -136,20 +107,19 @@ class PythonCalls(Walker):
         collection.facts.items = None
         self.escape(value)
 
-    def call(self, node: Node) -> Value:
+    def on_Call(self, node: Node) -> Value:
         callee = node.field("func")
         if callee is None:
             return self.new(node)
         method = callee.kind == "Attribute"
-        base = self.evaluate(callee.children[0] if method or callee.kind == "Subscript" else callee)
+        base = self.read(callee.children[0] if method or callee.kind == "Subscript" else callee)
         name = callee.children[-1].text if method else callee.text
         call = Call(node, name, name, [])
-        for argument in node.fields("args"):
-            value, keyword = self.evaluate(argument.field("value") or argument), argument.field("keyword")
-            if keyword:
-                call.keywords[keyword.text] = value
+        for key, given, starred in python.arguments(node):
+            if isinstance(key, str):
+                call.keywords[key] = self.read(given)
             else:
-                call.operands += self.spread(value, argument.text.startswith("*"))
+                call.operands += self.spread(self.read(given), starred)
         if callee.kind == "Subscript":
             return self._triton(call, callee.children[0])
         if base.facts.literal:
@@ -166,7 +136,7 @@ class PythonCalls(Walker):
         result = self.given_call(call) or (
             self._method(call, base) if call.method else self._function(call, callee)
         )
-        if result is None and self._cupy and _is_raw_launch(call):
+        if result is None and self._cupy and _is_raw_launch(node):
             return self._raw_kernel(call, "")
         return result or self._unknown(call, callee, base)
 
@@ -178,7 +148,7 @@ class PythonCalls(Walker):
                 function, Call(node, name, name, call.operands[static:], not static, call.keywords)
             )
         if facts.type == "cupy::RawModule" and name == "get_function":
-            return self.new(node, Facts(kernel=self.kernels.name_in(node, 0)))
+            return self.new(node, Facts(kernel=cupy.spelled_name(node)))
         if _LOADERS.search(call.path):
             return self.new(node, Facts(type="extension"))
         if members(receiver) or facts.items is not None:
@@ -200,7 +170,7 @@ class PythonCalls(Walker):
         if facts.library is None and name == "transpose" and len(call.arguments) != 2:
             tables = CUPY  # only NumPy and its kin take no axes, or all of them
             return self._through(
-                call, tables, "cupy" if self.library is CUPY or self.kernels.raw else "numpy"
+                call, tables, "cupy" if self.library is CUPY or self._makes_kernels else "numpy"
             )
         sized = name == "split" and any(
             a.facts.number is not None or members(a) for a in call.arguments[1:] or call.arguments
@@ -218,7 +188,7 @@ class PythonCalls(Walker):
             return self._helper(function, call)
         if path in ("cupy::RawKernel", "cupy::RawModule"):
             return self.new(
-                node, Facts(type=path, kernel=self.kernels.name_in(node, 1) if "Kernel" in path else None)
+                node, Facts(type=path, kernel=cupy.spelled_name(node) if "Kernel" in path else None)
             )
         if _LOADERS.search(path):
             return self.new(node, Facts(type="extension"))
@@ -251,7 +221,7 @@ class PythonCalls(Walker):
         return self.new(node, Facts(library=library)) if library else None
 
     def _helper(self, function: Function, call: Call) -> Value | None:
-        result = None if self.kernels.is_triton(function) else self.follow(function, call)
+        result = None if triton.is_kernel(function) else self.follow(function, call)
         if result:
             result.made = bool(result.facts.library)
         return result
@@ -288,7 +258,7 @@ class PythonCalls(Walker):
 
     def _is_extension(self, call: Call, callee: Node, base: Value) -> bool:
         if call.path.startswith("torch::ops::"):
-            return not self.kernels.is_python_operator("::".join(call.path.split("::")[2:4]))
+            return not imports.is_python_operator(self.project, "::".join(call.path.split("::")[2:4]))
         if base.facts.type == "extension":
             return True
         if "::" in call.path and not call.method:
@@ -297,9 +267,11 @@ class PythonCalls(Walker):
                 _EXTENSION.search(module)
                 or re.search(r"backward|bwd", call.name)
                 or (callee.kind == "Attribute" and re.search(r"_grad(_|$)", call.name))
-                or self.kernels.is_built(module)
+                or imports.is_built(self.project, module)
             )
-            return bool(named) and not call.name[0].isupper() and not self.kernels.is_python(module)
+            return (
+                bool(named) and not call.name[0].isupper() and not imports.module_paths(self.project, module)
+            )
         # A module that is loaded later, into a global.
         holder = callee.children[0].text if callee.kind == "Attribute" else ""
         loaded = re.search(r"(_C|cuda|_cpp|_ext|_op|(cuda|ext)_module|_kernels|backend)$", holder)
@@ -317,13 +289,14 @@ class PythonCalls(Walker):
 
     def _triton(self, call: Call, kernel: Node) -> Value:
         """`kernel[grid](...)`. Without the kernel's source, that form could be any lookup of a function."""
-        function = self.kernels.triton(kernel)
+        kernels = self.project.index(triton.TritonKernels)
+        function = kernels.named(kernel)
         index = call.node.children[0].text.removeprefix(kernel.text)
         hinted = index == "[grid]" or self.document.find_words("triton") or "kernel" in kernel.text.lower()
         if function is None and not (hinted and re.search(r"grid|,|lambda", index)):
             self.hand_over(call)
             return self.new(call.node)
-        accesses = self.kernels.triton_accesses(function) if function else None
+        accesses = kernels.accesses(function) if function else None
         names = list(accesses or ())
         spread = next(
             (i for i, v in enumerate(call.operands) if v.facts.element or _is_starred(v)), len(names)
@@ -342,7 +315,7 @@ class PythonCalls(Walker):
     def _raw_kernel(self, call: Call, name: str) -> Value:
         packed = call.keywords.get("args") or (call.arguments[2] if len(call.arguments) > 2 else None)
         arguments = (packed.facts.items or []) if packed else []
-        accesses = self.kernels.raw_accesses(name)
+        accesses = cupy.accesses(self.project, self.document, name)
         tensors: list[tuple[Value, Access]] = []
         for position, argument in enumerate(arguments):
             value = argument.facts.pointer_to or argument
@@ -358,10 +331,10 @@ class PythonCalls(Walker):
         return self.new(call.node)
 
 
-def _is_raw_launch(call: Call) -> bool:
+def _is_raw_launch(call: Node) -> bool:
     """`kernel((blocks,), (threads,), (x, y))`."""
-    given = call.operands[call.method :]
-    return len(given) == 3 and all(value.node.kind == "Tuple" for value in given)
+    parts = cupy.raw_call(call)
+    return parts is not None and all(part.kind == "Tuple" for part in parts)
 
 
 def _is_starred(value: Value) -> bool:

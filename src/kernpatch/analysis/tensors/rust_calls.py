@@ -1,9 +1,20 @@
 """Rust's calls and types: candle and tch, `Result` and `Option`, closures, and the file's own functions."""
 
 import re
-from abc import abstractmethod
+from functools import partial
 
-from kernpatch.analysis.rust import callee, elements, is_result, next_call, owner, resolve, returns, segments
+from kernpatch.analysis.host.rust import ON_ERROR, SAME, UNWRAPS, RustWalk, wraps
+from kernpatch.analysis.rust import (
+    callee,
+    elements,
+    is_result,
+    method_call,
+    next_call,
+    owner,
+    resolve,
+    returns,
+    segments,
+)
 from kernpatch.analysis.tensors.builder import Call, members
 from kernpatch.analysis.tensors.graph import Facts, Value
 from kernpatch.analysis.tensors.rust_file import Names
@@ -15,29 +26,23 @@ from kernpatch.syntax.tokens import word_set
 
 _WRAPPERS = word_set("Option Box Arc Rc Result Mutex RwLock RefCell Cow")
 _LISTS = frozenset(("Vec", "VecDeque"))
-_UNWRAPS = frozenset(("unwrap", "expect", "unwrap_or_else"))
-_ON_ERROR = frozenset(("map_err", "context", "with_context", "ok", "w", "bt"))
-_SAME = word_set(
-    """clone cloned as_ref as_mut as_deref borrow borrow_mut to_owned into take lock iter iter_mut
-    into_iter rev collect as_slice to_vec as_tensor ok_or ok_or_else skip"""
+_UNWRAPS = UNWRAPS | {"unwrap_or_else"}
+_SAME = SAME | word_set(
+    """as_mut as_deref borrow borrow_mut into take lock iter iter_mut into_iter rev collect as_slice to_vec
+    as_tensor skip"""
 )
-_WRAPS = frozenset(("Ok", "Some", "Box::new", "Arc::new", "Rc::new"))
 _PICKS = frozenset(("first", "last", "get", "pop"))
 # Where no declaration is in sight, a layer is known by the names that models give it.
 _LINEAR_NAME = re.compile(r"(\w+_)?(linear|proj|projection|dense|fc|head|classifier)_?\d*")
 _PLAIN_TENSOR = re.compile(r"(\w+::)*(\w*Result<\s*(\w+::)*Tensor\s*(,.*)?>|Tensor)", re.DOTALL)
 
 
-class RustCalls(Walker):
+class RustCalls(Walker, RustWalk[Value]):
     def __init__(self, document: Document, given: Given, names: Names) -> None:
         super().__init__(document, given)
         self.names = names
         self.library = TORCH if names.library == "tch" else CANDLE_0_11 if given.candle >= (0, 11) else CANDLE
         self._closures: list[Node] = []
-
-    @abstractmethod
-    def match(self, pattern: Node, value: Value, statement: Node | None = None) -> None:
-        """Declares the variables of `pattern`."""
 
     # Types
 
@@ -102,32 +107,25 @@ class RustCalls(Walker):
     # Calls
 
     def invoke(self, closure: Node, arguments: list[Value]) -> Value:
-        parameters, body = closure.field("parameters"), closure.field("body")
-        if parameters is None or body is None or closure in self._closures or len(self._closures) > 4:
+        if closure in self._closures or len(self._closures) > 4:
             return self.new(closure)
-
-        def run() -> Value:
-            for position, pattern in enumerate(elements(parameters)):
-                self.match(pattern, arguments[position] if position < len(arguments) else self.new(pattern))
-            return self.evaluate(body)
-
         self._closures.append(closure)
         try:
-            return self.returning(closure, run)
+            return self.returning(closure, partial(self.run_closure, closure, arguments))
         finally:
             self._closures.pop()
 
-    def call(self, node: Node) -> Value:
+    def on_call_expression(self, node: Node) -> Value:
         function, given = callee(node)[0], elements(node.parts[-1])
-        if function.kind == "field_expression":
-            receiver, name = self.evaluate(function.parts[0]), function.parts[-1].text
+        if method := method_call(node):
+            receiver, name = self.read(method.receiver), method.name.text
             if name in ("map", "and_then") and len(given) == 1 and given[0].kind == "closure_expression":
                 return self._mapped(node, name, receiver, given[0])
-            call = Call(node, name, name, [receiver, *map(self.evaluate, given)], method=True)
+            call = Call(node, name, name, [receiver, *map(self.read, given)], method=True)
             result = self._method(call)
         else:
             path = resolve(function.text, function)
-            call = Call(node, path.rpartition("::")[2], path, list(map(self.evaluate, given)))
+            call = Call(node, path.rpartition("::")[2], path, list(map(self.read, given)))
             result = self._function(call, self.variable(function.text))
         if result is None:
             self.hand_over(call)
@@ -152,8 +150,8 @@ class RustCalls(Walker):
     def _method(self, call: Call) -> Value | None:
         node, name, receiver = call.node, call.name, call.operands[0]
         facts = receiver.facts
-        if name in _UNWRAPS or name in _ON_ERROR:
-            return self.unwrapped(node, receiver, fallible=name in _ON_ERROR and receiver.fallible)
+        if name in _UNWRAPS or name in ON_ERROR:
+            return self.unwrapped(node, receiver, fallible=name in ON_ERROR and receiver.fallible)
         if name in ("apply", "apply_t") and len(call.operands) > 1 and not facts.type:
             forward = "forward" if name == "apply" else "forward_t"
             return self._method(
@@ -237,7 +235,7 @@ class RustCalls(Walker):
     def _function(self, call: Call, variable: Value | None) -> Value | None:
         if call.path.endswith("D::Minus") and call.operands:
             return self.unary(call.node, "-", call.operands[0])
-        if "::".join(call.path.split("::")[-2:]) in _WRAPS and len(call.operands) == 1:
+        if wraps(call.path) and len(call.operands) == 1:
             value = self.alias(call.node, call.operands[0])
             value.fallible = call.name == "Ok"
             return value
@@ -279,7 +277,7 @@ class RustCalls(Walker):
         parent, then = value.node.parent, next_call(value.node)
         method = then.name.text if then else ""
         tried = parent is not None and parent.kind == "try_expression"
-        value.fallible = tried or method in _UNWRAPS or method in _ON_ERROR
+        value.fallible = tried or method in _UNWRAPS or method in ON_ERROR
         value.made &= value.fallible or not (parent and parent.kind == "block")
         return value
 

@@ -61,7 +61,7 @@ class Walker(Flow):
     def _run(self, function: Function, call: Call | None) -> Value:
         def body() -> Value:
             self.enter(function, call)
-            return self.evaluate(function.body)
+            return self.read(function.body)
 
         return self.returning(function.body, body)
 

@@ -1,0 +1,62 @@
+"""What a name that Python code does not define stands for, and where a module comes from."""
+
+import re
+
+from kernpatch.analysis.host.python import owner
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+# What a fragment without its imports means by these.
+USUAL_IMPORTS = {
+    "torch": "torch",
+    "nn": "torch.nn",
+    "F": "torch.nn.functional",
+    "dist": "torch.distributed",
+    "np": "numpy",
+    "jnp": "jax.numpy",
+    "cp": "cupy",
+    "cupy": "cupy",
+    "rearrange": "einops.rearrange",
+    "save_file": "safetensors.torch.save_file",
+}
+
+
+def imported(name: Node) -> str | None:
+    """The dotted path that a name stands for, if an import brings it in."""
+    document, text = name.document, name.text
+    lines = document.once(_import_lines)
+    if lines is None:
+        path = USUAL_IMPORTS.get(text)
+        return None if path and any(f.name == text and not owner(f) for f in document.functions) else path
+    path = document.qualified_name(name)
+    if path != text:
+        return path
+    return text if re.search(rf"(?m)^\s*import\s+(?:[\w., ]+,\s*)?{text}\b", lines) else None
+
+
+def _import_lines(document: Document) -> str | None:
+    """None for a fragment, which has no import of any form."""
+    if not document.find_words("import"):
+        return None
+    return "\n".join(re.findall(r"(?m)^\s*import .*", document.code()))
+
+
+def module_paths(project: Project, module: str) -> list[str]:
+    """The files that may be this module's Python source."""
+    tail = "/" + module.strip(".").replace(".", "/")
+    endings = (f"{tail}.py", f"{tail}/__init__.py")
+    return [path for path in project.snapshot.paths if f"/{path}".endswith(endings)]
+
+
+def is_built(project: Project, module: str) -> bool:
+    """Whether a `setup.py` of the repository builds an extension of this name."""
+    declared = re.compile(rf"""Extension\(\s*(name\s*=\s*)?["']{re.escape(module)}["']""".encode())
+    paths = (path for path in project.snapshot.paths if path.rpartition("/")[2] == "setup.py")
+    return any((d := project.document(path)) and declared.search(d.source.data) for path in paths)
+
+
+def is_python_operator(project: Project, name: str) -> bool:
+    """Whether the operator `namespace::name` is defined by `torch.library.custom_op`."""
+    defined = re.compile(rf"""custom_op\(\s*["']{re.escape(name)}["']""".encode())
+    return any(defined.search(source.data) for source in project.sources(name))
