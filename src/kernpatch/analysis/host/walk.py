@@ -6,7 +6,7 @@ value is, how the arms of a branch join and what a loop does.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from kernpatch.analysis.expressions import operator
@@ -25,9 +25,7 @@ class Walk(ABC, Generic[V]):
     variables: Variables[Any, V]
 
     def read(self, node: Node) -> V:
-        kind = node.kind
-        handler = getattr(self, f"on_{kind}", None) or getattr(self, self.KINDS.get(kind, "other"))
-        value: V = handler(node)
+        value: V = _handler(type(self), node.kind)(self, node)
         return value
 
     def other(self, node: Node) -> V:
@@ -136,3 +134,8 @@ class Walk(ABC, Generic[V]):
     @abstractmethod
     def stop(self, node: Node) -> V:
         """Control does not go on, as after `raise` or `panic!`."""
+
+
+@cache
+def _handler(walker: Any, kind: str) -> Any:
+    return getattr(walker, f"on_{kind}", None) or getattr(walker, walker.KINDS.get(kind, "other"))
