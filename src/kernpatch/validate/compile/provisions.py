@@ -26,6 +26,7 @@ class Provisions:
     nan: Inputs = frozenset()
     beyond: Inputs = frozenset()  # infinities, and floats past the ordinary range
     clamped: Inputs = frozenset()  # against a finite bound, which also makes a number of NaN
+    guarded: Inputs = frozenset()  # what comes of them is tested for zero, as a sum is before a division
     signs: Inputs = frozenset()  # zero and negative scalars
     makes_infinity: bool = False  # on purpose, as a mask does
     makes_nan: bool = False
@@ -74,6 +75,14 @@ def _as_float(number: int | float) -> float:
     return math.inf if magnitude == 0x7F800000 or number in (-1024, 0x7C00, 0xFC00) else number
 
 
+def _behind(flow: Flow, op: Op) -> list[Op]:
+    """What computes its operands, through moves."""
+    found = [it for operand in op.operands for it in flow.graph.sources(operand)]
+    for move in (it for it in found if it.form.name == "mov"):
+        found += [it for name in move.reads for it in flow.graph.sources(name) if it not in found]
+    return found
+
+
 def _kinds(flow: Flow, op: Op) -> Iterator[str]:
     name, numbers = op.form.name, flow.numbers(op)
     if name == "testp" or (
@@ -93,6 +102,8 @@ def _kinds(flow: Flow, op: Op) -> Iterator[str]:
         holds = true_on(op) or 0
         if op.operands[0] == op.operands[1] or holds in (UNORDERED, LESS | EQUAL | GREATER):
             yield from ("nan", "beyond")  # an infinity is one step from NaN
+        if 0 in numbers and any(it.form.name in ("add", "fma") for it in _behind(flow, op)):
+            yield "guarded"
         for place, operand in enumerate(op.operands[:2]):
             for bound in (it for it in numbers if flow.graph.constants(operand) and abs(it) > LARGEST):
                 # All ordinary values fall on one side, so whatever falls on the other is tested for.

@@ -162,9 +162,9 @@ class Prober:
         loose = self.loose(point, version)
         side = self.side(point, version) if loose else None
         if side is None:
-            return self._run(point, version, None)
+            return self.probe_with(point, version, None)
         grid = [1 if axis in loose else count for axis, count in enumerate(side.grid)]
-        found = self._run(point, version, (grid[0], grid[1], grid[2]))
+        found = self.probe_with(point, version, (grid[0], grid[1], grid[2]))
         for axis in sorted(loose):
             if found and not found.stopped:
                 found = self._cover(found, version, grid, axis, side.grid[axis])
@@ -199,7 +199,7 @@ class Prober:
 
         def run(count: int) -> Footprint | None:
             grid[axis] = count
-            return self._run(point, version, (grid[0], grid[1], grid[2]))
+            return self.probe_with(point, version, (grid[0], grid[1], grid[2]))
 
         key = _axis(point.geometry, axis)
         if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
@@ -220,7 +220,7 @@ class Prober:
         """A guess must be a block that both versions can be launched with."""
         return self.said["after"].block is None and math.prod(side.block) > self._most_threads
 
-    def _run(self, point: Point, version: Version, grid: Dim3 | None) -> Footprint | None:
+    def probe_with(self, point: Point, version: Version, grid: Dim3 | None) -> Footprint | None:
         side = self.side(point, version, grid)
         if side is None:
             return None

@@ -101,6 +101,25 @@ class Space:
             return None
         return self._scene(point, footprint.side, lengths)
 
+    def in_a_row(self, point: Point) -> Scene | None:
+        """With all blocks along x, if that covers the same. Spare rows of a guessed grid can hide a wrong index."""
+        scene, loose = self.whole(point), self.prober.loose(point, "before")
+        if (
+            scene is None
+            or 0 not in loose
+            or len(loose) < 2
+            or scene.plan.before.grid != scene.plan.after.grid
+        ):
+            return None
+        y, z = (1 if axis in loose else scene.plan.before.grid[axis] for axis in (1, 2))
+        grid = (math.prod(scene.plan.before.grid) // (y * z), y, z)
+        flat, found = self.prober.probe_with(point, "before", grid), self.prober.probe(point)
+        if not (flat and found) or flat.faults or flat.extents != found.extents:
+            return None
+        return scene.but(
+            before=replace(scene.plan.before, grid=grid), after=replace(scene.plan.after, grid=grid)
+        )
+
     def part(self, point: Point) -> Scene | None:
         """A sample of its blocks, however large the launch. Lengths that a spec gives rule that out."""
         slots, args = self.prober.programs["after"].slots, self.prober.said["after"].args

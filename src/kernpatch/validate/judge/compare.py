@@ -235,7 +235,7 @@ def _coarse_test(trial: Trial, name: str, least: float) -> Test:
     """Versions that round alike can differ on unusual inputs only by taking another path."""
     old, new = _results(trial, name)
     coarser = min(old.dtype, new.dtype, key=lambda dtype: dtype.itemsize)
-    rtol = max(least, 16 * float(float_info(coarser).eps)) if is_float(coarser) else 0.0
+    rtol = max(least, min(16 * float(float_info(coarser).eps), 0.3)) if is_float(coarser) else 0.0
     return _where(
         np.isfinite(old) & np.isfinite(new), Tolerance(rtol, rtol * measure.typical(old[trial.written(name)]))
     )

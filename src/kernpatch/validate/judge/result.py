@@ -58,9 +58,9 @@ def _result(row: Row, observations: Sequence[Observation]) -> KernelResult:
     named = next(
         (case for case in cases if case.name == deciding.case and verdict in (*FAILING, "fixed")), None
     )
-    if verdict in ("different", "regressed") and not named:
-        alike = []  # the search found it: the errors of the cases that agree would read like a pass
     shown = named or max(alike, key=lambda it: (bool(it.before.error), it.size), default=None)
+    if verdict in ("different", "regressed") and shown and shown.before.error == shown.after.error:
+        shown = replace(shown, before=Measures(), after=Measures())  # equal errors would read like a pass
     notes = [*observed.notes]
     if deciding.kind == "gap" and (ran := [case.verdict for case in cases if case.verdict not in UNPROVEN]):
         notes.append(f"the cases that ran were {min(ran, key=PRECEDENCE.index)}")

@@ -66,9 +66,11 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         }
         if not (compiled.unchanged or any(it.sight.kind in WRONG and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
-        findings = [
-            it for found in (*findings, *hunt.findings.values()) if (it := _at_the_site(bench, basis, found))
-        ]
+        seen = (*findings, *hunt.findings.values())
+        findings = [it for found in seen if (it := _at_the_site(bench, basis, found))]
+        if seen and not findings:
+            reason = f"only the host's constant sizes keep the versions alike; with others {seen[0].reason}"
+            findings = [Finding(Sight("gap", reason), seen[0].scene, Draw())]
         if compiled.alone:
             findings = _alone(cases, findings)
         sources = {_observation(finding, finding in hunt.findings.values()): finding for finding in findings}

@@ -19,12 +19,13 @@ def fed_by(point: Point, variable: str) -> set[str]:
 def unprovided(attempt: Attempt, edit: Edit, kind: Kind) -> str | None:
     """What is unusual about the inputs, unless the host gives it or the original provides for it.
 
-    `kind` is what the run showed: a clamp provides against a NaN that spreads, not for one that is swallowed.
+    `kind` is what the run showed: a clamp or a test for zero provides against a NaN that spreads,
+    not for one that is swallowed.
     """
     provisions = edit.provisions
     draw, space, point = attempt.draw, attempt.scene.space, attempt.scene.point
     for value in (it for it in draw.values if isinstance(it, float) and not abs(it) <= LARGEST):
-        provided = provisions.beyond
+        provided = provisions.beyond | (provisions.guarded if kind == "spoiled" else frozenset())
         if math.isnan(value):
             provided = provisions.nan | (provisions.clamped if kind == "spoiled" else frozenset())
         for name in [draw.only] if draw.only else free_buffers(attempt.scene.plan, edit, floating=True):

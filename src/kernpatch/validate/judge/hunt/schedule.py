@@ -35,6 +35,9 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     stages = _stages(hunt, runs)
     for _, space, footprint in cases.faulty:
         hunt.run(space.whole(footprint.point), Draw())
+    for scene in () if edit.only_arithmetic else cases.scenes:
+        if scene.space and scene.point:
+            hunt.run(scene.space.in_a_row(scene.point), Draw())
     for scene, work in stages:
         _data(hunt, scene, work, None if _on_data(hunt.edit) else _FEW_DRAWS)
     known = len(hunt.promising)
