@@ -12,28 +12,28 @@ Functions = Mapping[str, Callable[..., Any]]
 
 MAX_BITS = 128
 
-# Each with its names in Python's `ast` and in LibCST.
+# Each with its name in Python's `ast`.
 _OPERATORS: Mapping[str, tuple[Callable[[Any, Any], Any], str]] = {
     "+": (operator.add, "Add"),
-    "-": (operator.sub, "Sub Subtract"),
-    "*": (operator.mul, "Mult Multiply"),
-    "/": (operator.truediv, "Div Divide"),
-    "//": (operator.floordiv, "FloorDiv FloorDivide"),
-    "%": (operator.mod, "Mod Modulo"),
+    "-": (operator.sub, "Sub"),
+    "*": (operator.mul, "Mult"),
+    "/": (operator.truediv, "Div"),
+    "//": (operator.floordiv, "FloorDiv"),
+    "%": (operator.mod, "Mod"),
     "**": (operator.pow, "Pow"),
-    "<<": (operator.lshift, "LShift LeftShift"),
-    ">>": (operator.rshift, "RShift RightShift"),
+    "<<": (operator.lshift, "LShift"),
+    ">>": (operator.rshift, "RShift"),
     "&": (operator.and_, "BitAnd"),
     "|": (operator.or_, "BitOr"),
     "^": (operator.xor, "BitXor"),
-    "==": (operator.eq, "Eq Equal"),
-    "!=": (operator.ne, "NotEq NotEqual"),
-    "<": (operator.lt, "Lt LessThan"),
-    "<=": (operator.le, "LtE LessThanEqual"),
-    ">": (operator.gt, "Gt GreaterThan"),
-    ">=": (operator.ge, "GtE GreaterThanEqual"),
+    "==": (operator.eq, "Eq"),
+    "!=": (operator.ne, "NotEq"),
+    "<": (operator.lt, "Lt"),
+    "<=": (operator.le, "LtE"),
+    ">": (operator.gt, "Gt"),
+    ">=": (operator.ge, "GtE"),
 }
-SYMBOLS = {name: symbol for symbol, (_, names) in _OPERATORS.items() for name in names.split()}
+SYMBOLS = {name: symbol for symbol, (_, name) in _OPERATORS.items()}
 SYMBOLS |= {"And": "and", "Or": "or"}
 FUNCTIONS: Functions = {
     "min": min,
