@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 Kind = Literal["float", "integer", "void", "record", "generic", "unknown"]
 
 
-@dataclass(frozen=True)
-class CType:
+class CType(Struct, frozen=True):
     """`kind`, `name` and `bits` describe the element; `depth` counts the pointers and dimensions above it.
 
     A "generic" type is a template or macro parameter, depends on one, or differs between `#if` arms.

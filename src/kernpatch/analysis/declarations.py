@@ -1,7 +1,8 @@
 """What a C++ declaration declares."""
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from kernpatch.syntax.node import Node
 
@@ -13,8 +14,7 @@ _SPECIFIERS = ("type_qualifier", "storage_class_specifier")
 Access = Literal["read", "write", "update", "address", "unevaluated"]
 
 
-@dataclass(eq=False)
-class Variable:
+class Variable(Struct, eq=False):
     """One declared name: a local, a parameter, a field, a global or a typedef."""
 
     name: str
@@ -26,8 +26,8 @@ class Variable:
     reference: bool = False
     dimensions: tuple[Node | None, ...] = ()  # array sizes; None for `[]`
     signature: Node | None = None  # the parameter list, if it reads as a function
-    uses: list["Use"] = field(default_factory=list)  # in source order; filled by `Scopes`
-    twins: list["Variable"] = field(default_factory=list)  # itself, and its namesakes in other `#if` arms
+    uses: list["Use"] = []  # in source order; filled by `Scopes`
+    twins: list["Variable"] = []  # itself, and its namesakes in other `#if` arms
 
     @property
     def type_node(self) -> Node | None:
@@ -59,8 +59,7 @@ class Variable:
         return f"<variable {self.name} line {self.node.line}>"
 
 
-@dataclass(frozen=True, eq=False)
-class Use:
+class Use(Struct, frozen=True, eq=False):
     """One mention of a variable."""
 
     variable: Variable

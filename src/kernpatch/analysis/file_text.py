@@ -16,7 +16,7 @@ _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[^\n\\]*+(?:\\[ \t\r]*+\n?[^
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
 _BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\b(?:int|unsigned|uint|dim3|\w+_t)\s*&\s*\w+\s*[,)])")
 _TYPEDEF = re.compile(rb"typedef\s([^;{}()]+?)\b(\w+)\s*;|using\s+(\w+)\s*=([^;{}]+);")
-_WORD = re.compile(rb"[A-Za-z_]\w*")
+_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
 class Definition(NamedTuple):
@@ -49,7 +49,7 @@ class Text:
 
     @cached_property
     def words(self) -> frozenset[bytes]:
-        return frozenset(_WORD.findall(self.file.data))
+        return frozenset(self.file.data.translate(_WORDS_ONLY).split())
 
     @cached_property
     def may_define(self) -> frozenset[str]:

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.declarations import Use, Variable
@@ -25,8 +26,7 @@ _FOLLOWED = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(Struct, frozen=True, eq=False):
     """A definition, with the variables whose values go into it."""
 
     target: Variable
@@ -46,7 +46,7 @@ def contributors(value: Node, types: Types) -> Iterator[Node]:
         if node.kind == "call_expression":
             stack += arguments(node)
         elif node.kind in _FOLLOWED:
-            stack += [part for part in node.parts if part.role in _FOLLOWED[node.kind]]
+            stack += [part for part in node.members if part.role in _FOLLOWED[node.kind]]
         else:
             stack += node.children
 

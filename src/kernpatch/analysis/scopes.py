@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
+
+from msgspec import Struct
 
 from kernpatch.analysis.declarations import PARAMETERS, Access, Use, Variable, declared
 from kernpatch.analysis.expressions import operator
@@ -23,10 +24,11 @@ _START = attrgetter("node.start")
 _DECLARING = {"declaration", "for_range_loop", *PARAMETERS}
 _UNEVALUATED = {"sizeof_expression", "decltype", "alignof_expression"}
 _FOREIGN = {"field_declaration_list", "function_definition"}  # local classes have names of their own
+_ALIASES = ("alias_declaration", "type_definition")
+_NOTABLE = {*_SCOPES, *_DECLARING, *_UNEVALUATED, *_FOREIGN, *_ALIASES, "lambda_capture_initializer"}
 
 
-@dataclass(frozen=True, eq=False)
-class Definition:
+class Definition(Struct, frozen=True, eq=False):
     """A place that gives a variable, or one of its elements, a value."""
 
     variable: Variable
@@ -111,6 +113,8 @@ class Scopes:
                 for name in scopes.pop():
                     visible[name].pop()
                 continue
+            if not node.named:
+                continue
             kind = node.kind
             if node in pending:
                 self._declare(pending.pop(node), scopes[-1], visible)
@@ -118,6 +122,8 @@ class Scopes:
                 known = visible.get(node.text)
                 if known and not (node.parent and node.parent.kind == "qualified_identifier"):
                     self._mention(known[-1], node, node.start < unevaluated_to)
+            elif kind not in _NOTABLE:
+                stack += node.members[::-1]
             elif kind not in _FOREIGN:
                 if kind in _SCOPES:
                     scopes.append({})
@@ -126,7 +132,7 @@ class Scopes:
                     pending.update((variable.node, variable) for variable in declared(node))
                 elif kind in _UNEVALUATED:
                     unevaluated_to = max(unevaluated_to, node.end)
-                elif kind in ("alias_declaration", "type_definition"):
+                elif kind in _ALIASES:
                     alias = node.field("name")
                     for name in [alias.text] if alias else [v.name for v in declared(node)]:
                         self.aliases.setdefault(name, []).append(node)

@@ -85,7 +85,9 @@ def owner(node: Node) -> str | None:
 def _collect(document: Document, name: str) -> Meanings:
     found = Meanings(macros=[macro for macro in document.macros if macro.name == name])
     for offset in document.find_words(name):
-        node = document.node_at(offset) if _may_declare(document.source.data, offset, name) else None
+        if document.surely_local(offset) or not _may_declare(document.source.data, offset, name):
+            continue
+        node = None if document.comments_in(offset, offset) else document.node_at(offset)
         holder = node.enclosing(*_DECLARING, *_NAMING) if node else None
         if node is None or holder is None or holder.enclosing("compound_statement"):
             continue
@@ -106,7 +108,8 @@ def _collect(document: Document, name: str) -> Meanings:
 
 def _may_declare(data: bytes, offset: int, name: str) -> bool:
     """False for most plain uses of a name, which saves parsing the functions that they stand in."""
-    before, after = data[max(0, offset - 40) : offset].rstrip(), data[offset + len(name) :][:40].lstrip()
+    end = offset + len(name)
+    before, after = data[max(0, offset - 40) : offset].rstrip(), data[end : end + 40].lstrip()
     if after.startswith((b"*", b"&", b".", b"->", b">", b"+", b"-")):
         return False
     if b"//" in before.rpartition(b"\n")[2]:

@@ -356,4 +356,4 @@ def _operands(node: Node) -> list[Node]:
         "assignment_expression": ("left",),
         "comma_expression": ("right",),
     }.get(node.kind, ("argument",))
-    return [part for part in node.parts if part.role in roles]
+    return [part for part in node.members if part.role in roles]

@@ -266,6 +266,10 @@ class Document(ABC):
         """Whether the code at `offset` is compiled for the GPU: in such a function, or in such a lambda."""
         return False
 
+    def surely_local(self, offset: int) -> bool:
+        """Whether the text alone shows `offset` to lie in a function's parameters or body. Nothing is parsed."""
+        return False
+
     def macro_at(self, offset: int) -> Macro | None:
         return None
 

@@ -1,6 +1,6 @@
 """One node type for every language. Text always comes from the file, never from the parser's masked copy."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -35,13 +35,13 @@ def touching(items: Sequence[_P], start: int, end: int) -> Sequence[_P]:
     return items[bisect_left(items, start, key=_END) : bisect_right(items, end, key=_START)]
 
 
-class Node(ABC):
+class Node:
     """A piece of syntax. Each has one object, so nodes compare with `is` and serve as dictionary keys.
 
     `kind` and field names are tree-sitter's for CUDA and Rust, and LibCST's for Python.
     """
 
-    __slots__ = ("document", "end", "kind", "parent", "start")
+    __slots__ = ()  # so that a subclass can be a `Struct`
 
     document: "Document"
     kind: str
@@ -72,7 +72,12 @@ class Node(ABC):
     @property
     def children(self) -> list["Node"]:
         """`parts` without keywords and punctuation."""
-        return [part for part in self.parts if part.named]
+        return [part for part in self.members if part.named]
+
+    @property
+    def members(self) -> Sequence["Node"]:
+        """At least those of `parts` that are named or fill a field. They are quicker to get."""
+        return self.parts
 
     @property
     def text(self) -> str:
@@ -83,13 +88,13 @@ class Node(ABC):
         return self.document.source.line(self.start)
 
     def field(self, name: str) -> "Node | None":
-        for part in self.parts:
+        for part in self.members:
             if part.role == name:
                 return part
         return None
 
     def fields(self, name: str) -> list["Node"]:
-        return [part for part in self.parts if part.role == name]
+        return [part for part in self.members if part.role == name]
 
     def walk(self) -> Iterator["Node"]:
         """This node and every named node below it, in source order."""
@@ -97,7 +102,7 @@ class Node(ABC):
         while stack:
             node = stack.pop()
             yield node
-            for part in reversed(node.parts):
+            for part in node.members[::-1]:
                 if part.named:
                     stack.append(part)
 
@@ -122,7 +127,10 @@ class Node(ABC):
             node = node.parent
 
     def enclosing(self, *kinds: str) -> "Node | None":
-        return next((node for node in self.ancestors() if node.kind in kinds), None)
+        node = self.parent
+        while node is not None and node.kind not in kinds:
+            node = node.parent
+        return node
 
     def contains(self, other: "Node") -> bool:
         return self.start <= other.start and other.end <= self.end
@@ -134,7 +142,7 @@ class Node(ABC):
 class Built(Node):
     """A node that is put together by hand."""
 
-    __slots__ = ("named", "parts", "role")
+    __slots__ = ("document", "end", "kind", "named", "parent", "parts", "role", "start")
 
     named: bool
     parts: list[Node]

@@ -46,6 +46,10 @@ class Outline(ABC):
     def strays(self) -> list[Span]:
         return [self.masked.place(at, at + 1) for at in self._braces[1]]
 
+    def closing(self, opening: int) -> int | None:
+        """The partner of an opening brace."""
+        return self._braces[0].get(opening)
+
     @cached_property
     def _braces(self) -> tuple[dict[int, int], list[int]]:
         """The partner of each opening brace, and the braces without one."""
@@ -142,8 +146,9 @@ class Outline(ABC):
         body = self._container(hollow.kind, (opening, closing + 1), pieces, level + 1)
         body.add_braces(self.masked.place(opening, opening + 1), self.masked.place(closing, closing + 1))
         body.parent, body.role = parent, hollow.role
-        parent.parts[parent.parts.index(hollow)] = hollow.tree.inner = body
-        return parsed._replace(inner=body)
+        parent.swap(hollow, body)
+        hollow.tree.inner = body
+        return Parsed(parsed.nodes, parsed.unparsed, body)
 
     def _grouped(self, pieces: list[Span]) -> list[Span]:
         groups: list[Span] = []

@@ -45,7 +45,7 @@ class Piece:
 class Container(Node):
     """A file or a body of declarations or statements."""
 
-    __slots__ = ("_parts", "braces", "parser", "pieces", "role")
+    __slots__ = ("_parts", "braces", "document", "end", "kind", "parent", "parser", "pieces", "role", "start")
 
     role: str | None
 

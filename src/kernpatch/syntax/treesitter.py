@@ -5,10 +5,10 @@ what a patch only inserted has no width there and is left out of the tree.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from sys import intern
 from threading import get_ident
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,12 +17,12 @@ import tree_sitter
 from msgspec import Struct
 
 from kernpatch.model.outcome import Edit
-from kernpatch.syntax.node import Node, Span, holder
+from kernpatch.syntax.node import Node, Span, holder, touching
 
 if TYPE_CHECKING:
     from kernpatch.syntax.document import Document
 
-_END = itemgetter(1)
+_START, _END = attrgetter("start"), itemgetter(1)
 _ERROR = 65535
 _FEW_EDITS = 32  # with more, parsing afresh is faster than updating a tree
 _FEW_PARTS = 12  # so many are looked through faster than bisected
@@ -88,16 +88,17 @@ class Tree:
 
     __slots__ = (
         "_end",
+        "_kinds",
         "_raw_ends",
         "_raw_starts",
         "_roles",
         "_spans",
         "_start",
+        "_stretch",
         "_text",
         "_tree",
         "broken",
         "inner",
-        "kinds",
         "masked",
         "patches",
         "raw",
@@ -108,7 +109,7 @@ class Tree:
         masked: Masked,
         start: int,
         end: int,
-        patches: Iterable[Patch] = (),
+        patches: Sequence[Patch] = (),
         before: bytes = b"",
         after: bytes = b"",
     ) -> None:
@@ -119,10 +120,10 @@ class Tree:
         self._spans: list[Span] = []  # of the patches that move what follows them
         self._raw_starts: list[int] = []
         self._raw_ends: list[int] = []
-        ordered = sorted(patches, key=_first_to_last)
+        ordered = sorted(patches, key=_first_to_last) if patches else ()
         chunks: list[bytes] = []
         at, size = start, 0
-        for patch in (Patch(start, start, before), *ordered, Patch(end, end, after)):
+        for patch in ((start, start, before, None), *ordered, (end, end, after, None)):
             low, high, text, _ = patch
             if text and at <= low and high <= end:
                 chunks += (masked.flat[at:low], text)
@@ -133,13 +134,15 @@ class Tree:
                     self._raw_ends.append(size + len(text))
                 size += len(text)
                 at = high
-                self.patches.append(patch)
+                if isinstance(patch, Patch):
+                    self.patches.append(patch)
         chunks.append(masked.flat[at:end])
         self._text = b"".join(chunks)
         self._tree = _parser(masked.document.language, get_ident()).parse(self._text)
         self.raw = self._tree.root_node
         self.broken = self.raw.has_error
-        self.kinds, self._roles = _names(masked.document.language)
+        self._kinds, self._roles = _names(masked.document.language)
+        self._stretch = 0, 0, 0  # the last one without a patch that `shift` met: its ends, and the shift
 
     def parses_with(self, edits: Sequence[Edit]) -> bool:
         """Whether it is free of errors after `edits`, which are in order. False if that is not simple to tell."""
@@ -221,68 +224,120 @@ class Tree:
     def nodes(self, parent: Node, raw: tree_sitter.Node | None = None) -> list[Node]:
         """What stands directly below `raw`, or at the top."""
         if raw is None and self.raw.is_error:  # the parser gave up on the whole
-            return [SitterNode(self, self.raw, *self.masked.place(*self.local(self.raw)), parent, None)]
-        raw = raw or self.raw
+            return [self._node(self.raw, *self.masked.place(*self.local(self.raw)), parent, None)]
         nodes: list[Node] = []
-        spans, starts, ends, masked = self._spans, self._raw_starts, self._raw_ends, self.masked
-        low = high = shift = 0  # between `low` and `high` lies no patch, so that offsets only shift
-        cursor = raw.walk()  # `raw.children` would stay in memory for as long as the tree does
+        cursor = (raw or self.raw).walk()  # `raw.children` would stay in memory for as long as the tree does
         more = cursor.goto_first_child()
         while more and (child := cursor.node):
             start, end = child.byte_range
-            if end > high and not masked.escapes:
-                index = bisect_right(ends, start)
-                low = ends[index - 1] if index else 0
-                high = starts[index] if index < len(starts) else len(self._text)
-                shift = masked.origin + (spans[index - 1][1] - low if index else self._start)
-            if low <= start and end <= high:
-                start += shift
-                end += shift
+            if (shift := self.shift(start, end)) is not None:
+                start, end = start + shift, end + shift
             else:
-                start, end = masked.place(*self.local(child))
+                start, end = self.masked.place(*self.local(child))
                 start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             if start < end:
-                nodes.append(SitterNode(self, child, start, end, parent, self._roles[cursor.field_id or 0]))
+                nodes.append(self._node(child, start, end, parent, self._roles[cursor.field_id or 0]))
             more = cursor.goto_next_sibling()
         return nodes
 
+    def shift(self, start: int, end: int) -> int | None:
+        """What turns these offsets of the parsed text into the file's. None if a patch lies between them."""
+        low, high, shift = self._stretch
+        if start < low or high < end:
+            if self.masked.escapes:
+                return None
+            index = bisect_right(self._raw_ends, start)
+            low = self._raw_ends[index - 1] if index else 0
+            high = self._raw_starts[index] if index < len(self._spans) else len(self._text)
+            shift = self.masked.origin + (self._spans[index - 1][1] - low if index else self._start)
+            self._stretch = low, high, shift
+        return shift if end <= high else None
 
-class SitterNode(Node):
-    __slots__ = ("_broken", "_parts", "_raw", "named", "role", "tree")
+    def shifted(self, parent: Node, raw: tree_sitter.Node, shift: int, members: bool) -> list[Node]:
+        """Of `nodes`, either the `members` or the rest, where no patch lies. Most nodes are made here."""
+        document, kinds, roles, broken = parent.document, self._kinds, self._roles, self.broken
+        nodes: list[Node] = []
+        cursor = raw.walk()
+        more = cursor.goto_first_child()
+        while more and (child := cursor.node):
+            (kind, named), field = kinds[child.kind_id], cursor.field_id or 0
+            if (named or field > 0) is members:
+                start, end = child.byte_range
+                if start < end:
+                    below, damaged = child if child.child_count else None, broken and child.has_error
+                    nodes.append(
+                        SitterNode(
+                            document,
+                            kind,
+                            named,
+                            start + shift,
+                            end + shift,
+                            parent,
+                            roles[field],
+                            self,
+                            damaged,
+                            below,
+                        )
+                    )
+            more = cursor.goto_next_sibling()
+        return nodes
 
+    def _node(self, raw: tree_sitter.Node, start: int, end: int, parent: Node, role: str | None) -> Node:
+        (kind, named), below = self._kinds[raw.kind_id], raw if raw.child_count else None
+        return SitterNode(parent.document, kind, named, start, end, parent, role, self, raw.has_error, below)
+
+
+class SitterNode(Node, Struct, eq=False):
+    """A `Struct`, which is made in half the time of a plain object. Punctuation is made only for `parts`."""
+
+    document: "Document"
+    kind: str
     named: bool
+    start: int
+    end: int
+    parent: Node | None
     role: str | None
-
-    def __init__(
-        self, tree: Tree, raw: tree_sitter.Node, start: int, end: int, parent: Node, role: str | None
-    ) -> None:
-        self.document = tree.masked.document
-        self.kind, self.named = tree.kinds[raw.kind_id]
-        self.start = start
-        self.end = end
-        self.parent = parent
-        self.role = role
-        self.tree = tree
-        self._broken = tree.broken and raw.has_error
-        self._raw = raw if raw.child_count else None  # until its parts are built
-        self._parts: list[Node] | None = None
+    tree: Tree
+    _broken: bool
+    _raw: tree_sitter.Node | None  # None once `_below` holds all parts
+    _below: Sequence[Node] = ()
 
     @property
-    def parts(self) -> list[Node]:
-        if self._parts is None:
-            raw = self._raw
-            self._parts = self.tree.nodes(self, raw) if raw else []
-            self._raw = None
-        return self._parts
+    def members(self) -> Sequence[Node]:
+        if self._below or (raw := self._raw) is None:
+            return self._below
+        if (shift := self.tree.shift(*raw.byte_range)) is None:
+            self.parts = self.tree.nodes(self, raw)
+        else:
+            self._below = self.tree.shifted(self, raw, shift, True)
+        return self._below or self.parts
+
+    @property
+    def parts(self) -> Sequence[Node]:
+        if (raw := self._raw) is not None:
+            if self._below and (shift := self.tree.shift(*raw.byte_range)) is not None:
+                rest = self.tree.shifted(self, raw, shift, False)
+                self.parts = sorted([*self._below, *rest], key=_START) if rest else self._below
+            else:
+                self.parts = self.tree.nodes(self, raw)
+        return self._below
+
+    @parts.setter
+    def parts(self, parts: Sequence[Node]) -> None:
+        self._below, self._raw = parts, None
+
+    def swap(self, old: Node, new: Node) -> None:
+        """Put `new` in the place of one of its `members`."""
+        self._below = [new if part is old else part for part in self._below]
 
     def part_at(self, offset: int) -> Node | None:
-        parts = self._parts or self.parts
+        parts = self.members
         if len(parts) > _FEW_PARTS:
-            return holder(parts, offset)
+            parts = touching(parts, offset, offset)
         for part in parts:
-            if offset < part.end:
-                return part if part.start <= offset else None
-        return None
+            if part.start <= offset < part.end:
+                return part
+        return holder(self.parts, offset)
 
     @property
     def damaged(self) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from kernpatch.analysis.launches.folding import COMPARISONS, Folder, Keys, floating
 from kernpatch.analysis.launches.names import Names

@@ -37,6 +37,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from kernpatch.analysis.launches.types import Api
 from kernpatch.analysis.scalars import DataType
 from kernpatch.syntax.document import Function
@@ -47,8 +49,7 @@ C_SYMBOLS = {"/": "div", "&&": "and", "||": "or"}  # of C and Rust, where they d
 CONFIG = ("grid_dim", "block_dim", "shared_mem_bytes")
 
 
-@dataclass(eq=False, slots=True)
-class Term:
+class Term(Struct, eq=False):
     op: str
     data: Any = None
     args: tuple["Term", ...] = ()
@@ -113,8 +114,7 @@ def bare(term: Term) -> Term:
     return term
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(Struct, frozen=True):
     """A condition that holds at some point."""
 
     term: Term

@@ -167,7 +167,7 @@ def _is_whole(body: bytearray) -> bool:
 class ArmRoot(Node):
     """The nodes of another view that start in one hidden stretch. Their parents are those of that view."""
 
-    __slots__ = ("_parts", "view")
+    __slots__ = ("_parts", "document", "end", "kind", "parent", "start", "view")
 
     def __init__(self, document: Document, span: Span, view: Container) -> None:
         self.document = document

@@ -8,7 +8,7 @@ from functools import cached_property
 from kernpatch.model.source import Source, decode
 from kernpatch.syntax.cuda import defines, parsing
 from kernpatch.syntax.cuda.arms import ArmRoot, Arms, Branch
-from kernpatch.syntax.cuda.functions import describe, function_nodes, space_of
+from kernpatch.syntax.cuda.functions import describe, function_nodes, local_spans, space_of
 from kernpatch.syntax.cuda.lexing import Directive, Lexed, lex
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.document import (
@@ -131,6 +131,11 @@ class CudaDocument(Document):
                     return True
         return False
 
+    def surely_local(self, offset: int) -> bool:
+        at = offset - self.span[0]
+        shown = self._masked.flat[at] == self._data[at]  # not in a directive, nor in a hidden arm
+        return shown and bool(overlapping(self._local, at, at))
+
     def damage_near(self, start: int, end: int) -> list[Span]:
         spans = super().damage_near(start, end)
         origin = self.span[0]
@@ -192,6 +197,10 @@ class CudaDocument(Document):
     @cached_property
     def _root(self) -> Container:
         return self._outline.root("translation_unit")
+
+    @cached_property
+    def _local(self) -> list[Span]:
+        return list(local_spans(self._outline))
 
     def _view(self, number: int) -> Container:
         if number not in self._views:

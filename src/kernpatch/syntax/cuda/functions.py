@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from kernpatch.syntax.cuda.arms import ArmRoot
 from kernpatch.syntax.cuda.vocabulary import Space, Vocabulary
 from kernpatch.syntax.document import Function
-from kernpatch.syntax.node import Node
+from kernpatch.syntax.node import Node, Span
+from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import BLOCK
 from kernpatch.syntax.tokens import COMMENT, word_set
 
@@ -17,6 +18,8 @@ _HOLDERS = word_set(
     "type_definition function_definition labeled_statement attributed_statement"
 ).union(_CLASSES)
 _LOCAL_CLASS = re.compile(rb"struct\b|class\b|union\b")
+_BODY = re.compile(rb"\)\s*+(?:(?:const|noexcept|override)\s*+)*+\{")
+_TYPE_OR_SPACE = re.compile(rb"(?:^|[^\w\s<(,]|\w\s)\s*+(?:struct|class|union|enum|namespace)\b")
 _COMMENT = re.compile(COMMENT.decode())
 _TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 
@@ -35,7 +38,7 @@ def function_nodes(top: Node) -> Iterator[Node]:
         if node.kind == "function_definition":
             yield node
         if node.kind in _HOLDERS:
-            stack += node.parts
+            stack += node.members
         elif node.kind == BLOCK:
             for found in _LOCAL_CLASS.finditer(node.document.source.data, node.start, node.end):
                 if (local := node.descend(*found.span())).kind in _CLASSES:
@@ -44,9 +47,21 @@ def function_nodes(top: Node) -> Iterator[Node]:
             yield from node.find("function_definition")
 
 
+def local_spans(outline: Outline) -> Iterator[Span]:
+    """Function bodies with their parameters, in the masked copy, where the text leaves no doubt."""
+    flat, done = outline.masked.flat, 0
+    while found := _BODY.search(flat, done):
+        last, opening = found.start(), found.end() - 1
+        head = max(done, *(flat.rfind(mark, done, last) + 1 for mark in b";{}"))
+        closing, done = outline.closing(opening), found.end()
+        if closing and not _TYPE_OR_SPACE.search(flat[head:last]):  # `struct __align__(8) {`
+            first, done = flat.rfind(b"(", head, last), closing + 1
+            yield first if first >= 0 and flat.find(b")", first) == last else opening, closing
+
+
 def describe(node: Node, words: Vocabulary) -> Function | None:
     body = node.field("body") or next(
-        (part.field("body") for part in node.parts if part.kind == "try_statement"), None
+        (part.field("body") for part in node.members if part.kind == "try_statement"), None
     )
     name, listed = _name(node)
     if body is None or listed is None:

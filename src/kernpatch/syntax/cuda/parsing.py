@@ -1,6 +1,5 @@
 """Parses one declaration or macro body, with the masks and repairs that it turns out to need."""
 
-from bisect import insort
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -124,7 +123,7 @@ def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
     if patch.kind == UNWRAP:
         comma = node.parent
         if comma and comma.kind == "comma_expression" and isinstance(outer := comma.parent, SitterNode):
-            outer.parts[outer.parts.index(comma)] = node
+            outer.swap(comma, node)
             node.parent, node.role = outer, None
         return
     target: SitterNode | Built = node
@@ -132,11 +131,11 @@ def _relabel(masked: Masked, nodes: list[Node], patch: Patch) -> None:
         if not patch.text.isspace():
             return
         target = Built(masked.document, patch.kind, start, end, node)
-        insort(node.parts, target, key=lambda part: part.start)
+        node.parts = sorted([*node.parts, target], key=lambda part: part.start)
     target.kind = patch.kind
-    target.parts.clear()
+    target.parts = []
     if patch.kind == ATTRIBUTE and masked.flat[patch.end - 1] == ord(")"):
         call = Tree(masked, patch.start, patch.end, (), EXPRESSION.before, EXPRESSION.after)
         inside = _content(call, target, EXPRESSION)
         if not call.raw.has_error:
-            target.parts.extend(inside)
+            target.parts = inside

@@ -53,7 +53,7 @@ def _open(masked: Masked, tree: SitterNode, level: int) -> list[Span]:
     parts = _code(masked, tree, first.end, last.start, contexts)
     if parts is None:
         parts = list(_runs(masked, tree, tokens, _SEPARATORS, opaque, level))
-    tree.parts[1:-1] = parts
+    tree.parts = [first, *parts, last]
     return opaque
 
 
