@@ -2,6 +2,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, Outcome, Project, Remark, Site
+from kernpatch.analysis.dynamic_shared import declares_dynamic_shared
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in, launches_without_shared
 from kernpatch.analysis.macros import Units
@@ -86,9 +87,9 @@ class LaunchContract(Codemod):
 
     def run(self, document: Document, context: Context) -> Iterable[Outcome]:
         project = context.project
-        data = document.source.data
-        if (
-            document.path in host_files(project)
+        data, hosts = document.source.data, host_files(project)
+        if hosts and (
+            document.path in hosts
             or b"__global__" in data
             or b"__shared__" in data
             or kernels_in(project, document.path)
@@ -101,12 +102,12 @@ class LaunchContract(Codemod):
 def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
     """C++ checks arguments itself, but not the size of shared memory."""
     unit = project.index(Units).of(document)
-    if not any(seen.holds("__shared__") and seen.holds("extern") for seen in unit.visible):
+    if not any(map(declares_dynamic_shared, unit.visible)):
         return
     for kernel in (kernel for seen in unit.visible for kernel in kernels_in(project, seen.document.path)):
         own = kernel.document is document
         if (own or unit.holds(kernel.name)) and needs_shared(kernel):
-            for launch in launches_without_shared(project, kernel):
+            for launch in launches_without_shared(project, kernel, None if own else unit):
                 if own or document.path in _paths(launch):
                     yield from _no_bytes(launch, kernels_of(project, launch))
 

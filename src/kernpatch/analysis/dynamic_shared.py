@@ -3,11 +3,12 @@
 import re
 from typing import TYPE_CHECKING
 
+from kernpatch.analysis.file_text import text_of
 from kernpatch.analysis.macros import Unit
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.tokens import written
-from kernpatch.syntax.document import Function
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import scan
 
@@ -18,6 +19,15 @@ _DECLARATION = re.compile(
     rb"\b(?:extern\s[^;(){}]{0,40}?(?:__align__\s*\([^;]*?\)\s*)?__shared__|__shared__\s+extern)\b"
     rb"[^;]*?(\w+)\s*\[\s*\]"
 )
+
+
+def declares_dynamic_shared(unit: Unit) -> bool:
+    """Nothing is parsed."""
+    return unit.holds("__shared__") and unit.holds("extern") and bool(unit.document.once(_declarations))
+
+
+def _declarations(document: Document) -> list[re.Match[bytes]]:
+    return list(_DECLARATION.finditer(text_of(document).data))
 
 
 class DynamicShared:
@@ -38,7 +48,7 @@ class DynamicShared:
         """Each declaration (the message is the array's name), and the name by which others use it."""
         if unit not in self._declared:
             self._declared[unit] = []
-            for found in _DECLARATION.finditer(unit.data) if unit.holds("__shared__") else ():
+            for found in unit.document.once(_declarations) if declares_dynamic_shared(unit) else ():
                 offset = unit.offset(next(written(unit.data, found.start())))
                 function, macro = unit.document.function_at(offset), unit.document.macro_at(offset)
                 carrier = _name(function) if function else macro.name if macro else decode(found[1])

@@ -20,6 +20,7 @@ from kernpatch.analysis.launches.terms import (
     Term,
     bare,
     operator,
+    record,
     unknown,
 )
 from kernpatch.analysis.launches.types import Argument, Hints, Launch, Value
@@ -201,8 +202,11 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
 
 def shared_bytes(raw: RawLaunch, resolver: Resolver) -> int | float | None:
     """None unless it is a constant."""
-    shared = _setting(resolver, raw.config, CONFIG[2])
-    return Renderer(resolver.facts).value(shared).constant if shared else None
+    config = raw.config
+    if config.op == "record" and config.data == CONFIG:  # the grid and the block need not be resolved
+        config = record(config.args[2:], None, CONFIG[2:])
+    shared = _setting(resolver, config, CONFIG[2])
+    return resolver.facts.fold(shared) if shared else None
 
 
 def _conjuncts(term: Term, holds: bool = True) -> Iterator[Term]:

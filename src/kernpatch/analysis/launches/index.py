@@ -44,10 +44,24 @@ def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
     return index.named(kernel.rpartition("::")[2])
 
 
-def launches_without_shared(project: Project, kernel: Kernel) -> list[Launch]:
-    """Those of its launches in C++ that give no dynamic shared memory. The others are not worked out."""
-    found = project.index(_Index).named(kernel.name, unshared=True)
+def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | None = None) -> list[Launch]:
+    """Those of its launches in C++ that give no dynamic shared memory. The others are not worked out.
+
+    With `seeing`, only those in that file and in the files that include it.
+    """
+    index, found = project.index(_Index), list[Launch]()
+    for unit, words in index.users(kernel.name):
+        if (seeing is None or seeing in unit.visible) and not _sees_only_rival(unit, kernel):
+            found += index.unshared(unit, words, kernel.name)
     return [launch for launch in found if kernel in kernels_of(project, launch)]
+
+
+def _sees_only_rival(unit: Unit, kernel: Kernel) -> bool:
+    """Whether `kernels_of` would take the unit's launches for those of another kernel with that name."""
+    if kernel.unit in unit.visible:
+        return False
+    defined = rb"__global__[^;{}]*?\b%s\s*\([^;{}]*\)\s*\{" % re.escape(encode(kernel.name))
+    return any(seen.holds(kernel.name) and re.search(defined, seen.code) for seen in unit.visible)
 
 
 def loads_in(project: Project, path: str) -> list[Load]:
@@ -177,12 +191,19 @@ def _head(term: Term) -> str | None:
     return term.data.rpartition("::")[2] if term.op in ("name", "parameter") else None
 
 
+def _pasted(project: Project) -> set[tuple[str, str]]:
+    """What stands before `##`, in the files that launch."""
+    sources = project.sources("##", matching=encode("|".join(LAUNCH_WORDS)))
+    return {(s.path, decode(piece)) for s in sources for piece in re.findall(rb"\b(\w{3,}+)\s*##", s.data)}
+
+
 class _Index:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._files: dict[str, list[Launch]] = {}
         self.loaded: dict[str, list[Load]] = {}
-        self._names: dict[tuple[str, bool], list[Launch]] = {}
+        self._names: dict[str, list[Launch]] = {}
+        self._unshared: dict[tuple[Unit, str], list[Launch]] = {}
 
     @cached_property
     def host_files(self) -> list[str]:
@@ -210,32 +231,29 @@ class _Index:
                 self._files[path] = list(self._host(document)) if document and path in self.host_files else []
         return self._files[path]
 
-    def named(self, name: str, unshared: bool = False) -> list[Launch]:
-        """With `unshared`, only those in C++ that give no shared memory."""
-        if (name, unshared) not in self._names:
-            words = {
-                source.path: {name} for source in self.project.sources(name) if source.language == "cuda"
-            }
-            for path, piece in self._pasted:
-                if name.startswith(piece):
-                    words.setdefault(path, set()).add(piece)
-            found: list[Launch] = []
-            for document in filter(None, map(self.project.document, sorted(words))):
-                unit = self.project.index(Units).of(document)
-                if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
-                    found += self._cuda(unit, words[document.path], name, unshared)
-            for path in self.host_files if not unshared and self.may_load(name) else ():
+    def named(self, name: str) -> list[Launch]:
+        if name not in self._names:
+            found = [launch for unit, words in self.users(name) for launch in self._cuda(unit, words, name)]
+            for path in self.host_files if self.may_load(name) else ():
                 found += [each for each in self.within(path) if each.kernel and self._means(each, name)]
-            self._names[name, unshared] = found
-        return self._names[name, unshared]
+            self._names[name] = found
+        return self._names[name]
 
-    @cached_property
-    def _pasted(self) -> set[tuple[str, str]]:
-        """What stands before `##`, in the files that launch."""
-        sources = (s for s in self.project.sources("##") if any(encode(w) in s.data for w in LAUNCH_WORDS))
-        return {
-            (s.path, decode(piece)) for s in sources for piece in re.findall(rb"\b(\w{3,}+)\s*##", s.data)
-        }
+    def unshared(self, unit: Unit, words: set[str], name: str) -> list[Launch]:
+        if (unit, name) not in self._unshared:
+            self._unshared[unit, name] = list(self._cuda(unit, words, name, unshared=True))
+        return self._unshared[unit, name]
+
+    def users(self, name: str) -> Iterator[tuple[Unit, set[str]]]:
+        """The C++ files that may launch a kernel, each with its name or the starts of it that they hold."""
+        words = {source.path: {name} for source in self.project.sources(name) if source.language == "cuda"}
+        for path, piece in self.project.index(_pasted):
+            if name.startswith(piece):
+                words.setdefault(path, set()).add(piece)
+        for document in filter(None, map(self.project.document, sorted(words))):
+            unit = self.project.index(Units).of(document)
+            if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
+                yield unit, words[document.path]
 
     def may_load(self, name: str) -> bool:
         """Rust cannot ask for a template by name."""
