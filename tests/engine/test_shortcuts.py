@@ -36,10 +36,13 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
     for name in ("attention", "drift", "large-index", "cudarc-old"):
         here.copy_fixture(name)
     here.write("r.yaml", RECIPE)
+    monkeypatch.setattr("kernpatch.engine.scanner._WORTH_CACHING", 1 << 40)
     with monkeypatch.context() as plain:
         plain.setattr("kernpatch.Codemod.wants", lambda self, data: True)
         plain.setattr("kernpatch.Pattern.may_match", lambda self, data: True)
         plain.setattr("kernpatch.syntax.damage._harmless", lambda document, edits: set())
+        plain.setattr("kernpatch.syntax.cuda.CudaDocument.surely_local", lambda self, offset: False)
+        plain.setattr("kernpatch.syntax.treesitter.Tree._shift", lambda self, start, end: None)
         wanted = outcome()
     assert len(wanted[1]["files"]) >= 4 and wanted[1]["findings"]
     assert outcome() == wanted
@@ -49,6 +52,42 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
     assert outcome() == wanted
     monkeypatch.setattr("kernpatch.engine.scanner._KEPT", 0)
     assert outcome() == wanted
+
+
+@pytest.mark.parametrize(
+    ("code", "local"),
+    [
+        ("void f() { int x; }", True),
+        ("template <class T, class U> T S::f(struct A a, T x) const { return a; }", True),
+        ("void x() { }", False),
+        ("void NAME(x)(int n) { }", False),
+        ("void f() { } int x; void g() { }", False),
+        ("struct A { void f() { } int x; };", False),
+        ("typedef struct __align__(8) { int x; } A;", False),
+        ("template <class T> struct A : BASE(T) { int x; };", False),
+        ("void f() {\n#define M typedef int x;\n}", False),
+        ("void f() {\n#if A\n}\n#else\n} int x;\n#endif\n", False),
+        ("void f() { int x;", False),
+    ],
+)
+def test_what_the_text_shows_to_be_local(code, local):
+    document = parse(Source("a.cu", code.encode(), "cuda"))
+    assert document.surely_local(*document.find_words("x")) is local
+
+
+@pytest.mark.parametrize(
+    ("path", "language"), [("attention/kernels/attention.cu", "cuda"), ("drift/src/lib.rs", "rust")]
+)
+def test_punctuation_that_is_made_late_joins_the_same_nodes(path, language):
+    source = Source("a", (CHECKOUT / "fixtures" / path).read_bytes(), language)
+
+    def tokens(node):
+        return [(part.kind, part.role, part.start, part.end, tokens(part)) for part in node.parts]
+
+    walked = parse(source).roots[0]
+    nodes = list(walked.walk())
+    assert tokens(walked) == tokens(parse(source).roots[0])
+    assert nodes == list(walked.walk())
 
 
 def random_edits(data, chance):

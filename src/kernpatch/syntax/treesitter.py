@@ -94,7 +94,6 @@ class Tree:
         "_roles",
         "_spans",
         "_start",
-        "_stretch",
         "_text",
         "_tree",
         "broken",
@@ -142,7 +141,6 @@ class Tree:
         self.raw = self._tree.root_node
         self.broken = self.raw.has_error
         self._kinds, self._roles = _names(masked.document.language)
-        self._stretch = 0, 0, 0  # the last one without a patch that `shift` met: its ends, and the shift
 
     def parses_with(self, edits: Sequence[Edit]) -> bool:
         """Whether it is free of errors after `edits`, which are in order. False if that is not simple to tell."""
@@ -224,71 +222,65 @@ class Tree:
     def nodes(self, parent: Node, raw: tree_sitter.Node | None = None) -> list[Node]:
         """What stands directly below `raw`, or at the top."""
         if raw is None and self.raw.is_error:  # the parser gave up on the whole
-            return [self._node(self.raw, *self.masked.place(*self.local(self.raw)), parent, None)]
+            return [self._node(self.raw, self.masked.place(*self.local(self.raw)), parent, None, None)]
         nodes: list[Node] = []
         cursor = (raw or self.raw).walk()  # `raw.children` would stay in memory for as long as the tree does
         more = cursor.goto_first_child()
         while more and (child := cursor.node):
             start, end = child.byte_range
-            if (shift := self.shift(start, end)) is not None:
+            if (shift := self._shift(start, end)) is not None:
                 start, end = start + shift, end + shift
             else:
                 start, end = self.masked.place(*self.local(child))
                 start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             if start < end:
-                nodes.append(self._node(child, start, end, parent, self._roles[cursor.field_id or 0]))
+                nodes.append(
+                    self._node(child, (start, end), parent, self._roles[cursor.field_id or 0], shift)
+                )
             more = cursor.goto_next_sibling()
         return nodes
 
-    def shift(self, start: int, end: int) -> int | None:
-        """What turns these offsets of the parsed text into the file's. None if a patch lies between them."""
-        low, high, shift = self._stretch
-        if start < low or high < end:
-            if self.masked.escapes:
-                return None
-            index = bisect_right(self._raw_ends, start)
-            low = self._raw_ends[index - 1] if index else 0
-            high = self._raw_starts[index] if index < len(self._spans) else len(self._text)
-            shift = self.masked.origin + (self._spans[index - 1][1] - low if index else self._start)
-            self._stretch = low, high, shift
-        return shift if end <= high else None
-
-    def shifted(self, parent: Node, raw: tree_sitter.Node, shift: int, members: bool) -> list[Node]:
-        """Of `nodes`, either the `members` or the rest, where no patch lies. Most nodes are made here."""
+    def shifted(
+        self, parent: Node, raw: tree_sitter.Node, shift: int, *, members: bool, rest: bool
+    ) -> list[Node]:
+        """`nodes` where no patch lies: the `members` among them, the rest, or both. Most nodes are made here."""
         document, kinds, roles, broken = parent.document, self._kinds, self._roles, self.broken
         nodes: list[Node] = []
         cursor = raw.walk()
         more = cursor.goto_first_child()
         while more and (child := cursor.node):
-            (kind, named), field = kinds[child.kind_id], cursor.field_id or 0
-            if (named or field > 0) is members:
+            (kind, named), role = kinds[child.kind_id], roles[cursor.field_id or 0]
+            if members if named or role else rest:
                 start, end = child.byte_range
                 if start < end:
-                    below, damaged = child if child.child_count else None, broken and child.has_error
+                    start, end = start + shift, end + shift
+                    below, bad = child if child.child_count else None, broken and child.has_error
                     nodes.append(
-                        SitterNode(
-                            document,
-                            kind,
-                            named,
-                            start + shift,
-                            end + shift,
-                            parent,
-                            roles[field],
-                            self,
-                            damaged,
-                            below,
-                        )
+                        SitterNode(document, kind, named, start, end, parent, role, self, bad, below, shift)
                     )
             more = cursor.goto_next_sibling()
         return nodes
 
-    def _node(self, raw: tree_sitter.Node, start: int, end: int, parent: Node, role: str | None) -> Node:
+    def _shift(self, start: int, end: int) -> int | None:
+        """What turns these offsets of the parsed text into the file's. None if a patch lies between them."""
+        index = bisect_right(self._raw_ends, start)
+        if self.masked.escapes or (index < len(self._spans) and self._raw_starts[index] < end):
+            return None
+        return self.masked.origin + (
+            self._spans[index - 1][1] - self._raw_ends[index - 1] if index else self._start
+        )
+
+    def _node(
+        self, raw: tree_sitter.Node, span: Span, parent: Node, role: str | None, shift: int | None
+    ) -> Node:
         (kind, named), below = self._kinds[raw.kind_id], raw if raw.child_count else None
-        return SitterNode(parent.document, kind, named, start, end, parent, role, self, raw.has_error, below)
+        return SitterNode(
+            parent.document, kind, named, *span, parent, role, self, raw.has_error, below, shift
+        )
 
 
 class SitterNode(Node, Struct, eq=False):
-    """A `Struct`, which is made in half the time of a plain object. Punctuation is made only for `parts`."""
+    """A `Struct`, which is made in half the time of a plain object. Punctuation waits for `parts`."""
 
     document: "Document"
     kind: str
@@ -300,26 +292,25 @@ class SitterNode(Node, Struct, eq=False):
     tree: Tree
     _broken: bool
     _raw: tree_sitter.Node | None  # None once `_below` holds all parts
+    _shift: int | None  # from the parser's offsets to the file's, unless a patch lies inside
     _below: Sequence[Node] = ()
 
     @property
     def members(self) -> Sequence[Node]:
-        if self._below or (raw := self._raw) is None:
+        if self._below or self._raw is None:
             return self._below
-        if (shift := self.tree.shift(*raw.byte_range)) is None:
-            self.parts = self.tree.nodes(self, raw)
-        else:
-            self._below = self.tree.shifted(self, raw, shift, True)
+        if self._shift is not None:
+            self._below = self.tree.shifted(self, self._raw, self._shift, members=True, rest=False)
         return self._below or self.parts
 
     @property
     def parts(self) -> Sequence[Node]:
         if (raw := self._raw) is not None:
-            if self._below and (shift := self.tree.shift(*raw.byte_range)) is not None:
-                rest = self.tree.shifted(self, raw, shift, False)
-                self.parts = sorted([*self._below, *rest], key=_START) if rest else self._below
-            else:
+            if self._shift is None:
                 self.parts = self.tree.nodes(self, raw)
+            else:
+                new = self.tree.shifted(self, raw, self._shift, members=not self._below, rest=True)
+                self.parts = sorted([*self._below, *new], key=_START) if self._below else new
         return self._below
 
     @parts.setter

@@ -1,9 +1,11 @@
 """The values of a file, how each one's layout follows from the others, and what is asked of them."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Literal
+
+from msgspec import Struct
 
 from kernpatch.analysis.host.pointers import Access
 from kernpatch.analysis.tensors.layouts import RANKS, Layout, packed, plausible
@@ -32,8 +34,7 @@ class Frame:
             frame = frame.caller
 
 
-@dataclass(eq=False, slots=True)
-class Facts:
+class Facts(Struct, eq=False):
     """What is known of an object apart from its layout. Every name for the object shares them."""
 
     library: str | None = None  # set once it is known to be an array; "other" for a foreign library's
@@ -57,8 +58,7 @@ class Facts:
     fresh: bool = False  # allocated here, so likely an output
 
 
-@dataclass(eq=False, slots=True)
-class Value:
+class Value(Struct, eq=False):
     """The result of one expression, in one frame."""
 
     time: int
@@ -69,8 +69,8 @@ class Value:
     transfer: Transfer | None = None  # None hands on the sources' layouts
     known: Layouts | None = None  # None until someone asks about a value with no sources
     storage: frozenset[int] = frozenset()  # the allocations that it may be a view of
-    users: "list[Value]" = field(default_factory=list)
-    needs: "list[Need]" = field(default_factory=list)
+    users: "list[Value]" = []
+    needs: "list[Need]" = []
     label: str = ""  # the operation that made it
     name: str = ""  # the variable that it defines
     made: bool = False  # by a call, so that a copy can follow it
