@@ -93,6 +93,13 @@ def test_only_what_a_change_bears_on_is_scanned_again(here, scanned):
     assert first != second == uncached()
 
 
+def test_a_file_that_gains_the_words_of_a_step_is_scanned(here, scanned):
+    here.write("late.cu", "int n;\n")
+    first = outcome()
+    here.write("late.cu", kernel(body="y[0] = y[1] * 0.5;"))
+    assert first != outcome() == uncached()
+
+
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_elsewhere_is_seen(here, scanned, name):
     first = outcome("sum.cuh", "run.cu")

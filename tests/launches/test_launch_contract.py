@@ -247,6 +247,16 @@ def test_no_shared_bytes(body, count):
     assert not findings({"k.cu": source, "a.rs": rust(["&small"], config=sized)})
 
 
+def test_a_launch_without_bytes_counts_for_the_kernel_that_it_sees():
+    launch = "void run() { scale<<<1, 1>>>(1); }\n"
+    needy = kernel("int n", "extern __shared__ float s[]; s[0] = n;")
+    assert len(findings({"a/k.cuh": needy, "a/run.cu": '#include "k.cuh"\n' + launch})) == 1
+    assert len(findings({"a/k.cu": needy, "b/run.cu": "__global__ void scale(int n);\n" + launch})) == 1
+    assert not findings(
+        {"a/k.cu": needy, "b/k.cuh": kernel("int n"), "b/run.cu": '#include "k.cuh"\n' + launch}
+    )
+
+
 def python(arguments):
     return f"""import math
 import cupy as cp

@@ -27,8 +27,7 @@ def addable(project: Project, document: Document) -> Iterator[tuple[Document, st
 
 
 def _with_checks(project: Project) -> list[str]:
-    paths = (path for path in project.snapshot.paths if path.endswith((".h", ".cuh", ".hpp")))
-    return [path for path in paths if b"cudaSuccess" in (project.snapshot.read(path) or b"")]
+    return [source.path for source in project.sources("cudaSuccess", suffixes=(".h", ".cuh", ".hpp"))]
 
 
 def _fits(project: Project, header: Unit, unit: Unit) -> bool:

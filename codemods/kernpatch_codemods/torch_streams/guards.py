@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 
 from kernpatch import (
     CannotEdit,
@@ -52,15 +51,11 @@ class Launchers:
 
     def __contains__(self, name: str) -> bool:
         if name not in self._known:
-            word = name.encode()
-            holders = (d for d in self._launching if word in d.source.data)
+            sources = self.project.sources(name, matching=b"<<<")
+            holders = (d for source in sources for d in self.project.documents_in(source.path, "cuda"))
             found = (f for d in holders for f in self.project.index(Symbols).lookup(d, name).functions)
             self._known[name] = any(f.function and self._launches(f.function) for f in found)
         return self._known[name]
-
-    @cached_property
-    def _launching(self) -> list[Document]:
-        return list(self.project.documents("cuda", "<<<"))
 
     def _launches(self, function: Function) -> bool:
         macros = unit_of(self.project, function.node.document).macros_with("<<<")

@@ -7,6 +7,7 @@ from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts_at, remembered
 from kernpatch.analysis.symbols import Symbols
+from kernpatch.model.source import encode
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -49,16 +50,25 @@ def is_plain(call: Node) -> bool:
 
 
 def users(project: Project, home: Document, name: str) -> list[Document]:
-    """The CUDA documents that hold `name` and are `home` or include it."""
-    symbols = project.index(Symbols)
-    return [d for d in project.documents("cuda", name) if d is home or home in symbols.visible(d)]
+    """`home`, and the CUDA documents that include it, as far as they may hold the whole word `name`."""
+    file = home.path.rpartition("/")[2]
+    if not _is_header(home) and all(source.path == home.path for source in project.sources(file)):
+        return [home]
+    symbols, word = project.index(Symbols), re.escape(encode(name))
+    whole = rb"%s(?<!\w%s)(?!\w)" % (word, word) if name.isascii() and name.isidentifier() else b""
+    holders = (d for s in project.sources(name, matching=whole) for d in project.documents_in(s.path, "cuda"))
+    return [d for d in holders if d is home or home in symbols.visible(d)]
+
+
+def _is_header(document: Document) -> bool:
+    return document.source.language == "cuda" and not document.path.endswith((".cu", ".cpp", ".cc", ".c"))
 
 
 @remembered
 def callers(project: Project, home: Document, name: str) -> Sequence[Node]:
     """The calls of a function or macro that `home` defines. Only a header's are sought in other files."""
-    header = home.source.language == "cuda" and not home.path.endswith((".cu", ".cpp", ".cc", ".c"))
-    return [call for user in (users(project, home, name) if header else [home]) for call in calls(user, name)]
+    documents = users(project, home, name) if _is_header(home) else [home]
+    return [call for user in documents for call in calls(user, name)]
 
 
 def expansions(project: Project, place: Node) -> list[Node]:

@@ -24,6 +24,8 @@ def is_default(stream: list[Node]) -> bool:
 
 @remembered
 def streams_of(project: Project, function: Function) -> Sequence[Variable]:
+    if "tream" not in function.node.text:  # spares parsing all of it
+        return []
     return list(filter(_is_stream, facts(project, function).scopes.variables))
 
 

@@ -46,8 +46,8 @@ def plan(
     cache: Path | None = None,
 ) -> ChangeSet:
     """What `recipe` does to `project`. With `errors` in the result, none of it may be written."""
-    scanner = Scanner(recipe.steps, contain=contain, cache=cache)
-    planner = _Planner(recipe, selection, ChangeSet(project, project), review, progress, scanner)
+    scanner = Scanner(recipe.steps, contain=contain, cache=cache, progress=progress)
+    planner = _Planner(recipe, selection, ChangeSet(project, project), review, scanner)
     for step in recipe.steps:
         if not planner.run(step):
             break
@@ -59,7 +59,6 @@ class _Planner(Struct):
     selection: Selection
     result: ChangeSet
     review: Review | None
-    progress: Callable[[int, int, str], None] | None
     scanner: Scanner
     tallies: dict[Step, Tally] = {}
     declined: bool = False  # after a "no" in review, counts no longer describe the code
@@ -98,20 +97,15 @@ class _Planner(Struct):
 
     def scan(self, step: Step, paths: Sequence[str], counting: bool) -> list[Scan]:
         project, languages = self.result.after, step.codemod.languages
-        sizes = {}
+        files = {}
         for path in paths:
             if "cuda" in languages or project.snapshot.language(path) in languages:  # any file may embed CUDA
                 data = project.snapshot.read(path)
                 if data is None:
                     self.result.skipped.append(Note(path, 1, step.name, "the file could not be read"))
-                elif step.codemod.wants(data) or b"\0" in data[:8000]:  # UTF-16 hides every trigger
-                    sizes[path] = len(data)
-        scans = {}
-        for found in self.scanner.scans(step, project, sizes, counting=counting):
-            scans[found.path] = found
-            if self.progress:
-                self.progress(len(scans), len(sizes), step.name)
-        return [scans[path] for path in sizes]
+                else:
+                    files[path] = data
+        return self.scanner.scans(step, project, files, counting=counting)
 
     def explain_silence(self, step: Step, paths: Sequence[str]) -> None:
         """A step that finds nothing because of a typo must not look like a clean run."""

@@ -34,6 +34,7 @@ class _Record(msgspec.Struct):
     batches: list[Batch] = []
     files: dict[str, bytes] = {}  # the digest of each file that matters to one of them; empty for no file
     listing: bytes = b""
+    unwanted: set[str] = set()  # files that lack the step's words
 
 
 class Results:
@@ -49,27 +50,31 @@ class Results:
         """Somebody else's codemod may read anything."""
         return type(step.codemod).__module__.partition(".")[0] in _PACKAGES
 
-    def load(self, step: Step, counting: bool, tree: Snapshot) -> list[Batch]:
-        """The batches that nothing has outdated."""
+    def load(self, step: Step, counting: bool, tree: Snapshot) -> tuple[list[Batch], set[str]]:
+        """The batches that nothing has outdated, and the files that the step still does not want."""
         data = self._store.read(self._key(step, counting, tree))
         record = msgspec.msgpack.decode(data, type=_Record) if data else _Record()
         changed = {path for path, old in record.files.items() if self._digest(tree, path) != old}
-        texts = [tree.read(path) or b"" for path in changed]
+        texts = [(path, tree.read(path) or b"") for path in changed]
         relisted = bool(record.listing) and record.listing != _listing(tree)
         # A file that a search found was read, so only what the changed files hold now is left to try.
         searches = {search for batch in record.batches for search in batch.reads.searches}
-        stale = {search for search in searches if any(map(search.finds, texts))}
-        return [
+        stale = {search for search in searches if any(search.finds(*text) for text in texts)}
+        batches = [
             batch
             for batch in record.batches
             if changed.isdisjoint(batch.reads.files)
             and stale.isdisjoint(batch.reads.searches)
             and not (relisted and batch.reads.listed)
         ]
+        return batches, record.unwanted - changed
 
-    def save(self, step: Step, counting: bool, tree: Snapshot, batches: Iterable[Batch]) -> None:
+    def save(
+        self, step: Step, counting: bool, tree: Snapshot, batches: Iterable[Batch], unwanted: set[str]
+    ) -> None:
         record = _Record([batch for batch in batches if not any(scan.failed for scan in batch.scans)])
-        paths = {path for batch in record.batches for path in batch.reads.files}
+        record.unwanted = unwanted
+        paths = unwanted.union(*(batch.reads.files for batch in record.batches))
         if any(batch.reads.searches for batch in record.batches):
             paths.update(filter(tree.language, tree.paths))
         record.files = {path: self._digest(tree, path) for path in paths}

@@ -3,7 +3,7 @@
 import gc
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kernpatch.codemod import Context
@@ -13,7 +13,8 @@ from kernpatch.model.workers import cores, in_processes
 from kernpatch.recipe.model import Step
 from kernpatch.syntax.project import Project
 
-_BATCH = 60_000  # bytes of source: a changed file costs so much again, and each batch reads its headers anew
+# Bytes of source. A changed file costs so much again in every step, but each batch reads its headers anew.
+_BATCH = 30_000
 _WORTH_CACHING = 60_000
 _WORTH_FORKING = 150_000  # bytes of source for each worker; with fewer, starting it costs more than it saves
 _MAX_WORKERS = 8  # each costs memory, and with more the parent's own work is most of a run
@@ -21,31 +22,46 @@ _KEPT = 1_500_000  # objects that trees may hold, in all processes together: 100
 
 
 class Scanner:
-    def __init__(self, steps: Sequence[Step], *, contain: bool, cache: Path | None) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        *,
+        contain: bool,
+        cache: Path | None,
+        progress: Callable[[int, int, str], None] | None = None,
+    ) -> None:
         self._contain = contain
         self._results = cache and Results(cache, steps)
+        self._progress = progress or (lambda done, total, name: None)
+        self._several = len(steps) > 1
         self._floor = 0  # the objects that were left after the last release
 
     def scans(
-        self, step: Step, project: Project, sizes: Mapping[str, int], *, counting: bool
-    ) -> Iterator[Scan]:
-        """The step's scan of each file of `sizes`, in no order."""
-        worth = sum(sizes.values()) >= _WORTH_CACHING and Results.can_keep(step)
+        self, step: Step, project: Project, files: Mapping[str, bytes], *, counting: bool
+    ) -> list[Scan]:
+        """The step's scan of each of `files` that it wants, in their order."""
+        if not self._several:  # with several steps, one digest of a file costs less than all their searches
+            files = {path: data for path, data in files.items() if _wants(step, data)}
+        worth = sum(map(len, files.values())) >= _WORTH_CACHING and Results.can_keep(step)
         results = self._results if worth else None
-        batches = results.load(step, counting, project.snapshot) if results else []
-        known = {found.path: found for batch in batches for found in batch.scans if found.path in sizes}
-        yield from known.values()
-        rest = {path: size for path, size in sizes.items() if path not in known}
+        batches, unwanted = results.load(step, counting, project.snapshot) if results else ([], set())
+        scans = {found.path: found for batch in batches for found in batch.scans if found.path in files}
+        fresh = [path for path in files if path not in scans and path not in unwanted]
+        unwanted.update(path for path in fresh if self._several and not _wants(step, files[path]))
+        rest = {path: len(files[path]) for path in fresh if path not in unwanted}
+        total = len(scans) + len(rest)
         for batch in self._scan(step, project, rest, counting):
             batches.append(batch)
-            yield from batch.scans
-        if results and rest:
-            results.save(step, counting, project.snapshot, batches)
+            scans.update((found.path, found) for found in batch.scans)
+            self._progress(len(scans), total, step.name)
+        if results and fresh:
+            results.save(step, counting, project.snapshot, batches, unwanted)
+        return [scans[path] for path in files if path in scans]
 
     def _scan(
         self, step: Step, project: Project, sizes: Mapping[str, int], counting: bool
     ) -> Iterator[Batch]:
-        groups = list(_grouped(sizes))
+        groups = list(_grouped(sizes, _BATCH if self._several else 2 * _BATCH))
         count = min(_worth_starting(sum(sizes.values())), len(groups))
 
         def work(index: int) -> Batch:
@@ -68,17 +84,21 @@ class Scanner:
             self._floor = sys.getallocatedblocks()
 
 
+def _wants(step: Step, data: bytes) -> bool:
+    return step.codemod.wants(data) or b"\0" in data[:8000]  # UTF-16 hides every trigger
+
+
 def _start_worker() -> None:
     gc.freeze()  # a collection would copy every page that is shared with the parent
     gc.disable()  # the work knows best when it has left garbage
 
 
-def _grouped(sizes: Mapping[str, int]) -> Iterator[list[str]]:
+def _grouped(sizes: Mapping[str, int], most: int) -> Iterator[list[str]]:
     """Neighbours go together, as they read the same headers."""
     group: list[str] = []
     total = 0
     for path, size in sizes.items():
-        if group and total + size > _BATCH:
+        if group and total + size > most:
             yield group
             group, total = [], 0
         group.append(path)

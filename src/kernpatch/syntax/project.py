@@ -20,9 +20,11 @@ class Search(NamedTuple):
 
     word: bytes
     matching: bytes = b""  # a regular expression that they must hold too
+    suffixes: tuple[str, ...] = ("",)  # one of which ends their names
 
-    def finds(self, data: bytes) -> bool:
-        return self.word in data and (not self.matching or re.search(self.matching, data) is not None)
+    def finds(self, path: str, data: bytes) -> bool:
+        holds = path.endswith(self.suffixes) and self.word in data
+        return holds and (not self.matching or re.search(self.matching, data) is not None)
 
 
 class Reads(Struct):
@@ -50,7 +52,7 @@ class _Shared:
     def holding(self, search: Search) -> list[str]:
         if search not in self.holders:
             word, texts = search.word, self.texts.items()
-            self.holders[search] = [path for path, data in texts if word in data and search.finds(data)]
+            self.holders[search] = [path for path, data in texts if word in data and search.finds(path, data)]
         return self.holders[search]
 
 
@@ -72,12 +74,15 @@ class Project:
             self._documents[path] = known[path]
         return self._documents[path]
 
-    def sources(self, *words: str, matching: bytes = b"") -> Iterator[Source]:
+    def sources(
+        self, *words: str, matching: bytes = b"", suffixes: tuple[str, ...] = ("",)
+    ) -> Iterator[Source]:
         """The source files that hold any of `words`, or all of them. Nothing is parsed.
 
-        With `matching`, only those that hold this regular expression too.
+        With `matching`, only those that hold this regular expression too. A narrow search
+        pays twice: a change to a file that it found makes the step run again.
         """
-        searches = [Search(encode(word), matching) for word in words or [""]]
+        searches = [Search(encode(word), matching, suffixes) for word in words or [""]]
         self._searches.update(searches)
         for path in sorted({path for search in searches for path in self._shared.holding(search)}):
             if document := self.document(path):
