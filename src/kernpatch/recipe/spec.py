@@ -1,5 +1,6 @@
 """The `validate:` list of a recipe or spec file."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -105,12 +106,12 @@ def is_buffer(value: Any) -> bool:
     return isinstance(value, dict) and all(key in BUFFER_KEYS for key in value)
 
 
-def architecture(arch: int | str) -> int:
-    """80 for `80`, `sm_80`, `compute_80` or `8.0`."""
-    digits = str(arch).removeprefix("sm_").removeprefix("compute_").replace(".", "").rstrip("af")
-    if not (digits.isascii() and digits.isdigit() and 2 <= len(digits) <= 3):
+def architecture(arch: int | str) -> str:
+    """The "80" of `80`, `sm_80`, `compute_80` or `8.0`, and the "90a" of `sm_90a`."""
+    name = str(arch).removeprefix("sm_").removeprefix("compute_").replace(".", "")
+    if not re.fullmatch(r"[0-9]{2,3}[af]?", name):
         raise OptionError(f"`{arch}` is not an architecture; write it as 80 or sm_80", "arch")
-    return int(digits)
+    return name
 
 
 def oracle_parts(reference: str) -> tuple[str, str]:

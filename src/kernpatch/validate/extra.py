@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 from kernpatch.model.errors import Unavailable
 
+OLDEST_ARCH = {12: 50, 13: 75}  # that each release of CUDA compiles for
+
 
 def install_command(extra: str) -> str:
     """pip adds an installed package's extra without looking for the package itself."""

@@ -13,8 +13,9 @@ from kernpatch.preprocess.commands import forced_includes
 from kernpatch.preprocess.macros import PreprocessError
 from kernpatch.preprocess.tokens import lex, spell
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import flags
+from kernpatch.validate.cuda import buildfiles, flags
 from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.fallback import Failure, Fallback
 from kernpatch.validate.cuda.files import compiled_with, kernel_files, own_code
 from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.program import with_scopes
@@ -38,6 +39,7 @@ class Builder:
         self.cache = cache
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
+        self._fallback = Fallback(project.snapshot.root)
         self._built: dict[tuple[KernelRef, BuildOptions], tuple[Compiler, Cut, Binary] | BuildError] = {}
 
     def build(
@@ -68,31 +70,44 @@ class Builder:
     def _compile(
         self, ref: KernelRef, options: BuildOptions, machine_code: bool
     ) -> tuple[Compiler, Cut, Binary]:
-        try:
-            unit, cut = self.cut(ref, options)
-            compiler = Compiler(
-                unit, flags.complete(self.project, ref.path, options), self.cache, machine_code
-            )
-            return compiler, cut, compiler.binary(cut)
-        except BuildError as error:
-            if error.kind == "toolchain":
-                raise
-            with self._lock:
-                undefined = [name for name in _UNDEFINED.findall(error.message) if name.isupper()]
-                passed = self.project.index(flags.defined_by_build) if undefined else {}
-                defines = tuple(passed[name] for name in undefined if name in passed)
-                # A header may lean on what stands before its `#include`.
-                home = next(iter(compiled_with(self.project, ref.path)), ref.path)
+        """With NVRTC, which is several times faster, and then with nvcc and the real headers."""
+        tools = toolchain()
+        if not (tools.nvrtc or tools.nvcc):
+            raise BuildError("toolchain", str(tools.problem))
+        failures: list[Failure] = []
+        errors = []
+        attempt: tuple[KernelRef, BuildOptions] | None = ref, options
+        while attempt:
             try:
-                if defines and not set(defines) & set(options.defines):
-                    return self._compile(
-                        ref, replace(options, defines=(*defines, *options.defines)), machine_code
-                    )
-                if home != ref.path:
-                    return self._compile(replace(ref, path=home), options, machine_code)
-            except BuildError:
-                raise error from None
-            raise
+                unit, cut = self.cut(*attempt)
+            except BuildError as error:
+                errors.append(error)
+            else:
+                completed = flags.complete(self.project, attempt[0].path, attempt[1])
+                compiler = Compiler(unit, completed, self.cache, machine_code)
+                compiler = compiler if tools.nvrtc else self._fallback.with_nvcc(compiler)
+                try:
+                    return compiler, cut, compiler.binary(cut)
+                except BuildError as error:
+                    errors.append(error)
+                    failures.append(Failure(compiler, cut, error))
+            attempt = self._amended(*attempt, errors[-1])
+        if not failures:
+            raise errors[0]
+        return self._fallback.compiled(failures)
+
+    def _amended(
+        self, ref: KernelRef, options: BuildOptions, error: BuildError
+    ) -> tuple[KernelRef, BuildOptions] | None:
+        """What to try after `error`."""
+        with self._lock:
+            passed = self.project.index(buildfiles.defines)
+            defines = [passed.get(name, "") for name in _UNDEFINED.findall(error.message) if name.isupper()]
+            if constants := [it for it in defines if "=" in it and it not in options.defines]:
+                return ref, replace(options, defines=(*constants, *options.defines))
+            # A header may lean on what stands before its `#include`.
+            home = next(iter(compiled_with(self.project, ref.path)), None)
+        return (replace(ref, path=home), options) if home else None
 
     def source(self, ref: KernelRef, options: BuildOptions) -> str:
         """The kernel and what it depends on, preprocessed, line by line as in their files."""
@@ -192,14 +207,14 @@ class Builder:
 
     def _preprocess(self, path: str, options: BuildOptions) -> list[Unit]:
         tools = toolchain()
-        headers = Headers(self.project, options.include_dirs, tools.include_dirs)
+        implied = buildfiles.include_dirs(self.project, path)
+        headers = Headers(self.project, options.include_dirs, tools.include_dirs, implied)
         pieces = own_code(self.project, path)
         if pieces is None:
             raise BuildError("missing", f"{path} does not exist")
         major, minor = tools.version
         defines = [
-            f"__CUDA_ARCH__={options.arch}0",
-            f"__CUDA_ARCH_LIST__={options.arch}0",
+            *flags.architecture_defines(flags.architecture(options)),
             f"__CUDACC_VER_MAJOR__={major}",
             f"__CUDACC_VER_MINOR__={minor}",
             f"CUDA_VERSION={major * 1000 + minor * 10}",

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from kernpatch.preprocess.tokens import lex, spell, unclosed
-from kernpatch.validate.cuda import ptx, signature, textures
+from kernpatch.validate.cuda import ptx, pytorch, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
+from kernpatch.validate.cuda.flags import architecture
 from kernpatch.validate.cuda.program import Error, Program
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
@@ -24,7 +25,7 @@ _UNKNOWN_NAME = re.compile(
 )
 # Errors that follow from another: an unknown type in the first parameter, a kernel that cannot be named.
 _CONSEQUENCE = re.compile(
-    r'does not apply here|incomplete type "void"|_kp::(pointer_to|describe|Writer)|__nv_name_map'
+    r'does not apply here|incomplete type "void"|_kp::(pointer_to|describe|Writer)|__nv_name_map|kp_label'
 )
 _CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
 
@@ -37,9 +38,10 @@ class Compiler:
     options: BuildOptions
     cache: Path | None
     machine_code: bool = False
+    name: Literal["nvrtc", "nvcc"] = "nvrtc"  # nvcc reads the real headers, NVRTC our stand-ins
+    torch: Path | None = None  # the folder of PyTorch's headers, for nvcc
 
     def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
-        tools = toolchain()
         # Such a kernel runs on into the host code after it, and the compiler would complain of that.
         if bracket := unclosed(cut.kernel.tokens):
             raise BuildError("compile", f"{bracket.path}:{bracket.line}: `{bracket.text}` has no partner")
@@ -47,30 +49,9 @@ class Compiler:
             raise BuildError(
                 "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"
             )
-        if tools.nvrtc is None:
-            if tools.nvcc is None:
-                raise BuildError("toolchain", str(tools.problem))
-            return self._with("nvcc", cut, preamble)
-        try:
-            return self._with("nvrtc", cut, preamble)
-        except BuildError as error:
-            if tools.problem:
-                raise BuildError("toolchain", f"{tools.problem} ({error})") from None
-            if not (tools.nvcc and self._real_headers_may_help(cut, error)):
-                raise
-            try:
-                return self._with("nvcc", cut, preamble)
-            except BuildError:
-                raise error from None
+        return self._compiled(cut, preamble)
 
-    def _real_headers_may_help(self, cut: Cut, error: BuildError) -> bool:
-        libraries = not cut.uses.isdisjoint(("std", "thrust", "cub", "cuda"))
-        driver = any(
-            re.match(r"CU[a-z_]|cu[a-z]*[A-Z]", name) for name in re.findall(r'"(\w+)"', error.message)
-        )
-        return (libraries or driver) and _UNKNOWN_NAME.search(error.message) is not None
-
-    def _with(self, compiler: Literal["nvrtc", "nvcc"], cut: Cut, preamble: str | None) -> Binary:
+    def _compiled(self, cut: Cut, preamble: str | None) -> Binary:
         """The cut goes by names, so it may hold code that the kernel never uses, and that does not compile.
 
         Such a function gets a body that shows in the PTX, so that its error counts if it is used after all.
@@ -78,10 +59,8 @@ class Compiler:
         first: list[Error] = []
         set_aside: list[Error] = []
         for _ in range(_ATTEMPTS):
-            program = Program(self.unit, cut, preamble=preamble, real_headers=compiler == "nvcc")
-            names = (spell(cut.expression), *signature.symbol_names(signature.symbols(cut)))
-            job = Job(compiler, program.text, self._flags(cut), self.options.arch, names, self.machine_code)
-            output = compile_job(job, self.cache)
+            program = Program(self.unit, cut, preamble, self.name == "nvcc", self.torch)
+            output = compile_job(self._job(program), self.cache)
             if output.ptx:
                 used = [
                     set_aside[int(mark.split()[1])]
@@ -99,16 +78,27 @@ class Compiler:
             cut = smaller
         raise self._failure(first, output.log)
 
+    def _job(self, program: Program) -> Job:
+        cut, oldest = program.cut, toolchain().oldest_arch
+        names = (spell(cut.expression), *signature.symbol_names(signature.symbols(cut)))
+        # The `#if` arms of an older card are already chosen, and mostly compile for a newer one.
+        arch = architecture(self.options) if self.options.arch >= oldest else str(oldest)
+        torch = str(self.torch or "")
+        return Job(self.name, program.text, self._flags(cut), arch, names, self.machine_code, torch)
+
     def _flags(self, cut: Cut) -> tuple[str, ...]:
         flags = [
             f
             for f in self.options.flags
-            if not re.match(r"-include=|--?std=|--?(default-device|device-as)", f)
+            if not re.match(r"-include=|-arch=|--?std=|--?(default-device|device-as)", f)
         ]
         newer = (
             any(re.fullmatch(r"--?std=\w+\+\+2.", flag) for flag in self.options.flags) or cut.uses & _CXX20
         )
-        wide = ["--device-int128"] * any("__int128" in name for name in cut.uses)
+        if self.torch:
+            named = frozenset[str]().union(*(declaration.uses for declaration in cut.own))
+            return ("-std=c++20", *pytorch.defines(named), *flags)
+        wide = ["--device-int128"] * (self.name == "nvrtc" and any("__int128" in name for name in cut.uses))
         return (f"-std=c++{20 if newer else 17}", *wide, *flags)
 
     def _without(self, cut: Cut, errors: Sequence[Error], set_aside: list[Error], twin: bool) -> Cut | None:
@@ -147,17 +137,15 @@ class Compiler:
         lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or _complaints(log)[:_SHOWN]
         if any(_UNKNOWN_NAME.search(line) for line in lines):
             lines += self.unit.preprocessed.errors[:1]
-            if self.unit.missing:
-                lines.append(f"headers not found (see `include_dirs`): {', '.join(self.unit.missing[:5])}")
+            if missing := [it for it in self.unit.missing if not pytorch.HEADER.fullmatch(it)]:
+                lines.append(f"headers not found (see `include_dirs`): {', '.join(missing[:5])}")
         return BuildError("compile", "\n".join(lines))
 
     def _read(self, program: Program, output: Output) -> Binary:
         cut = program.cut
         text = ptx.without_unused_variables(program.with_paths(output.ptx))
         types = signature.described_types(output.ptx)
-        entry = (
-            output.labels[0] if output.labels else max(ptx.entries(text), key=lambda e: cut.kernel.name in e)
-        )
+        entry, *labels = output.labels
         variables = [(variable, name) for variable in signature.symbols(cut) for name in variable.names]
         count = len(types) - len(variables)
         handles = textures.handle_names(cut)
@@ -165,7 +153,6 @@ class Compiler:
             Parameter(name, textures.marked(name, type_, handles))
             for name, type_ in zip(signature.parameter_names(cut.kernel, count), types, strict=False)
         )
-        labels = output.labels[1:] or [_label(text, name) for _, name in variables]
         symbols = [
             Symbol(name, label, textures.marked(name, type_, handles), "__constant__" in variable.head)
             for (variable, name), label, type_ in zip(variables, labels, types[count:], strict=True)
@@ -190,8 +177,3 @@ def _complaints(log: str) -> list[str]:
 
 def _is_stub(function: Declaration) -> bool:
     return any(ptx.marks(token.text) and _BROKEN in token.text for token in function.tokens)
-
-
-def _label(text: str, name: str) -> str:
-    found = re.search(rf"\b_Z\w*{len(name)}{name}E?\b", text)
-    return found[0] if found else name

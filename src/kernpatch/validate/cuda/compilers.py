@@ -19,21 +19,24 @@ from kernpatch.validate.cuda.types import BuildError
 
 _IN_MEMORY = 2000
 _NVCC_SECONDS = 300
+# nvcc does not say what a name becomes in the PTX, but a variable that points to it does.
+_LABEL = re.compile(r"^.* kp_label(\d+) = (?:generic\()?([\w$]+)\)?;\n", re.MULTILINE)
 
 
 class Job(msgspec.Struct, frozen=True):
     compiler: Literal["nvrtc", "nvcc"]
     source: str
     flags: tuple[str, ...]
-    arch: int
+    arch: str  # such as "80" or "90a"
     names: tuple[str, ...]  # the kernel, then variables, as C++ spells them
     machine_code: bool
+    torch: str = ""  # the folder of PyTorch's headers
 
 
 class Output(msgspec.Struct, frozen=True):
     ptx: str  # empty if the compiler rejected the source
     log: str
-    labels: tuple[str, ...] = ()  # the job's names as the PTX has them; nvcc gives none
+    labels: tuple[str, ...] = ()  # the job's names as the PTX has them
     cubin: bytes | None = None
 
 
@@ -50,7 +53,10 @@ _slots_lock = threading.Lock()
 
 def compile_job(job: Job, cache: Path | None) -> Output:
     tools = toolchain()
-    identity = (job, tools.nvrtc, [str(path) for path in (*tools.include_dirs, tools.nvcc)])
+    identity = [job, tools.nvrtc, [str(path) for path in tools.include_dirs]]
+    if job.compiler == "nvcc":  # an upgrade keeps the paths
+        installed = [tools.nvcc, job.torch and Path(job.torch, "c10")]
+        identity += [(str(path), os.stat(path).st_mtime_ns) for path in installed if path]
     key = digest(msgspec.msgpack.encode(identity)).hex()
     with _slots_lock:
         slot = _slots.setdefault(key, _Slot())
@@ -108,14 +114,15 @@ def _nvcc(job: Job) -> Output:
     tools = toolchain()
     common = [str(tools.nvcc), f"-arch=sm_{job.arch}", "-lineinfo", "-w", *job.flags]
     steps = [[*common, "--expt-relaxed-constexpr", "--extended-lambda", "-ptx", "kernel.cu"]]
-    steps[0] += [f"-I{folder}" for folder in tools.include_dirs]
+    steps[0] += [f"-I{folder}" for folder in tools.nvcc_include_dirs]
+    steps[0] += ["-isystem", job.torch] * bool(job.torch)
     if job.machine_code:
         steps.append([*common, "-Xptxas=-v", "-cubin", "kernel.ptx"])
     with tempfile.TemporaryDirectory(prefix="kernpatch-") as name:
         folder = Path(name)
-        (folder / "kernel.cu").write_text(
-            f"{job.source}\nauto kp_kernel = &{job.names[0]};\n", encoding="utf-8"
-        )
+        pointers = (f"__device__ auto kp_label{at} = &{it};" for at, it in enumerate(job.names))
+        (folder / "kernel.cu").write_text("\n".join((job.source, *pointers, "")), encoding="utf-8")
+        ptx, labels = "", {}
         for step in steps:
             try:
                 done = subprocess.run(
@@ -126,8 +133,13 @@ def _nvcc(job: Job) -> Output:
             log = done.stdout + done.stderr
             if done.returncode:
                 return Output("", log)
-        ptx = (folder / "kernel.ptx").read_text(errors="replace").replace(name, "")
-        return Output(ptx, log, (), (folder / "kernel.cubin").read_bytes() if job.machine_code else None)
+            if not ptx:
+                ptx = (folder / "kernel.ptx").read_text(errors="replace").replace(name, "")
+                labels = dict(_LABEL.findall(ptx))
+                ptx = _LABEL.sub("", ptx)
+                (folder / "kernel.ptx").write_text(ptx)
+        cubin = (folder / "kernel.cubin").read_bytes() if job.machine_code else None
+        return Output(ptx, log, tuple(labels[str(at)] for at in range(len(job.names))), cubin)
 
 
 def resources(log: str, entry: str) -> tuple[int | None, int | None]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 
 _HEADERS = {
@@ -23,6 +24,12 @@ _GROUP_HEADERS = {
     "exclusive_scan": "scan",
     "memcpy_async": "memcpy_async",
 }
+_THRUST = {
+    "tuple": "tuple make_tuple tie",
+    "pair": "pair make_pair",
+    "complex": "complex",
+    "functional": "plus minus multiplies divides maximum minimum less greater equal_to",
+}
 _CUB_CLASS = re.compile(r"(Block|Warp)([A-Z]\w+)")
 # CCCL 3 dropped these functors, which much code still uses.
 _CUB_FUNCTORS = """#if CUB_VERSION >= 300000
@@ -34,15 +41,16 @@ KP_FUNCTOR(Sum, a + b) KP_FUNCTOR(Max, b > a ? b : a) KP_FUNCTOR(Min, b < a ? b 
 #endif"""
 
 
-def includes(names: frozenset[str], included: Iterable[str]) -> str:
-    """The directives for code that uses `names`, in a file that includes the CUDA headers `included`."""
+def includes(cut: Cut, included: Iterable[str]) -> str:
+    """The directives for a cut of a file that includes the headers `included`."""
+    names = cut.uses
     headers = [header for header, pattern in _PATTERNS.items() if any(map(pattern.fullmatch, names))]
     lines = []
     if "cooperative_groups" in names:
         headers += [f"cooperative_groups/{file}.h" for name, file in _GROUP_HEADERS.items() if name in names]
         if names.isdisjoint(("cuda", "cub", "memcpy_async")):
             lines.append("#define _CG_LIMIT_INCLUDED_DEPENDENCIES")  # spares it libcu++
-    if "cuda" in names and "at::cuda" not in names:
+    if _uses_libcudacxx(cut):
         headers += ["cuda/std/limits", "cuda/std/type_traits", "cuda/std/functional", "cuda/functional"]
         headers += [header for header in included if header.startswith("cuda/")]
     if "cub" in names:
@@ -50,7 +58,24 @@ def includes(names: frozenset[str], included: Iterable[str]) -> str:
         for found in filter(None, map(_CUB_CLASS.fullmatch, sorted(names))):
             file = re.sub(r"(?<!^)(?=[A-Z])", "_", found[0]).lower()
             headers.append(f"cub/{found[1].lower()}/{file}.cuh")
+    if "thrust" in names:
+        headers += [
+            f"thrust/{file}.h" for file, used in _THRUST.items() if not names.isdisjoint(used.split())
+        ]
     lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
     if "cub" in names and not names.isdisjoint(("Sum", "Max", "Min")):
         lines.append(_CUB_FUNCTORS)
     return "\n".join(lines)
+
+
+def _uses_libcudacxx(cut: Cut) -> bool:
+    """A project may have a namespace `cuda` of its own, as PyTorch has."""
+    inside = [d for d in cut.declarations if "cuda" in d.namespaces]
+    if not inside:
+        return "cuda" in cut.uses and "at::cuda" not in cut.uses
+    own = {f"cuda::{name}" for d in inside for name in (*d.names, *d.namespaces)}
+    return any(name.startswith("cuda::") for name in cut.uses - own)
+
+
+def has_cccl(directives: str) -> bool:
+    return re.search(r"<(cuda|cub|thrust)/", directives) is not None

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernpatch.preprocess.tokens import PRAGMA, Line, Token, Tokens, closing, lex, needs_space, spell
 from kernpatch.syntax.tokens import word_set
-from kernpatch.validate.cuda import libraries, mathcalls, signature, textures
+from kernpatch.validate.cuda import libraries, mathcalls, pytorch, signature, textures
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
 from kernpatch.validate.cuda.source.unit import Cut, Unit
@@ -25,7 +26,8 @@ PROMOTING = word_set(
     "acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 fabs fdim floor fma fmax fmin fmod hypot "
     "isfinite isinf isnan lgamma log log10 log1p log2 pow remainder round sin sinh sqrt tan tanh tgamma trunc"
 )
-_NAMESPACES = "namespace std {} namespace c10 {} namespace at {}"
+_NAMESPACES = "namespace std {} namespace c10 {} namespace at {} namespace torch {}"
+_STANDARD = ("cassert", "cstdint", "cstdio", "limits", "type_traits", "utility", "algorithm", "array")
 
 
 @dataclass(frozen=True)
@@ -40,35 +42,31 @@ class Error:
 
 class Program:
     def __init__(
-        self, unit: Unit, cut: Cut, *, preamble: str | None = None, real_headers: bool = False
+        self, unit: Unit, cut: Cut, preamble: str | None, real_headers: bool, torch: Path | None
     ) -> None:
-        """`preamble` is a twin's. With `real_headers`, for nvcc, the standard library needs no stand-ins."""
+        """`preamble` is a twin's. `real_headers` are for nvcc, and `torch` is the folder of PyTorch's."""
         self.cut = cut
         self._paths: dict[str, int] = {}
         declarations = cut.declarations
         outside = unit.preprocessed.outside
         head = [f"#define {name}" for name in unit.preprocessed.macros if _SWITCHES.fullmatch(name)]
+        of_cuda = libraries.includes(cut, outside)
         if real_headers:
-            own = set(cut.own)
-            declarations = [d for d in declarations if d in own or d.namespaces[:1] not in ((), ("std",))]
-            for header in (
-                "cassert",
-                "cstdint",
-                "cstdio",
-                "limits",
-                "type_traits",
-                "algorithm",
-                "array",
-                *outside,
-            ):
+            replaced = [f"{STAND_IN}/torch.h"] * bool(torch)
+            declarations = [d for d in declarations if not (_plays_std(d) or d.at.path in replaced)]
+            for header in (*_STANDARD, *(it for it in outside if _is_needed(it, cut))):
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
-        head += [libraries.includes(cut.uses, outside), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
+            head += pytorch.includes(torch, cut.uses, outside) if torch else []
+        elif libraries.has_cccl(of_cuda):  # under NVRTC it declares the integers itself, as other types
+            of_cuda += "\n#include <cuda/std/cstdint>"
+            declarations = [d for d in declarations if not _plays_integer(d)]
+        head += [of_cuda, f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
         head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
         head.append(_limits(cut.uses) if preamble is None else preamble)
         if fetches := textures.stand_ins(cut):
             head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
-        math = mathcalls.wrappable(cut) if preamble is None and not real_headers else frozenset()
+        math = mathcalls.wrappable(cut) if preamble is None else frozenset()
         head += [f'#line 1 "{self._number(mathcalls.HEADER)}"', mathcalls.wrappers(math)]
         head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
         probe = lex(signature.description_probe(cut), cut.kernel.at)
@@ -118,6 +116,21 @@ class Program:
             parts.append(token.text)
             path, line, at = token.path, token.line + token.text.count("\n"), at + 1
         return "".join(parts)
+
+
+def _plays_std(declaration: Declaration) -> bool:
+    return declaration.at.path.startswith(STAND_IN) and declaration.namespaces[:1] == ("std",)
+
+
+def _plays_integer(declaration: Declaration) -> bool:
+    plain = declaration.at.path.startswith(STAND_IN) and not declaration.namespaces
+    return plain and re.fullmatch(r"u?int(\d+|ptr)_t", declaration.name) is not None
+
+
+def _is_needed(header: str, cut: Cut) -> bool:
+    """Thrust and CUB take seconds to read, and most files include them only for the host."""
+    library = header.partition("/")[0]
+    return not pytorch.HEADER.fullmatch(header) and (library not in ("thrust", "cub") or library in cut.uses)
 
 
 def _marks_lambda(tokens: Tokens, at: int) -> bool:

@@ -32,10 +32,6 @@ def without_unused_variables(ptx: str) -> str:
     return _VARIABLE.sub(lambda found: found[0] if counts[found[1]] > 1 else "", ptx)
 
 
-def entries(ptx: str) -> list[str]:
-    return re.findall(r"\.entry\s+([\w$]+)", ptx)
-
-
 def compiled_lines(ptx: str) -> dict[str, frozenset[int]]:
     """The lines that have an instruction, and the calls that such lines were inlined at."""
     files = dict(_FILE.findall(ptx))

@@ -11,6 +11,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from kernpatch.validate.extra import OLDEST_ARCH
+
 _INSTALL = "install kernpatch[validate], kernpatch[cuda12] or kernpatch[cuda13]"
 
 
@@ -20,6 +22,11 @@ class Toolchain:
     problem: str | None  # why nothing can be compiled, or what is missing for some kernels
     include_dirs: tuple[Path, ...]
     nvcc: Path | None
+    nvcc_include_dirs: tuple[Path, ...]  # it may be of another release than NVRTC
+
+    @property
+    def oldest_arch(self) -> int:
+        return OLDEST_ARCH.get(self.version[0], 75)
 
     @property
     def version(self) -> tuple[int, int]:
@@ -32,12 +39,14 @@ class Toolchain:
 
 @cache
 def toolchain() -> Toolchain:
-    nvcc = _nvcc()
     nvrtc, problem = _nvrtc()
-    folders = _include_dirs(int(nvrtc.partition(".")[0]) if nvrtc else None, nvcc)
+    major = int(nvrtc.partition(".")[0]) if nvrtc else None
+    nvcc = _nvcc(major)
+    folders = _include_dirs(major, nvcc)
     if not problem and not folders:
         problem = f"the CUDA headers (cuda_fp16.h) were not found: {_INSTALL}, or set CUDA_HOME"
-    return Toolchain(nvrtc, problem, folders, nvcc)
+    other = _major(nvcc.parents[1] / "include") if nvcc else major
+    return Toolchain(nvrtc, problem, folders, nvcc, folders if other == major else _include_dirs(other, nvcc))
 
 
 def _nvrtc() -> tuple[str | None, str | None]:
@@ -67,9 +76,11 @@ def _toolkits() -> Iterator[Path]:
     yield Path("/usr/local/cuda")
 
 
-def _nvcc() -> Path | None:
-    homes = [*_toolkits(), *(home for wheels in _wheels() for home in sorted(wheels.glob("cu[0-9]*")))]
-    return next((home / "bin/nvcc" for home in homes if os.access(home / "bin/nvcc", os.X_OK)), None)
+def _nvcc(major: int | None) -> Path | None:
+    """That of NVRTC's release, if there is one."""
+    homes = [*(home for wheels in _wheels() for home in sorted(wheels.glob("cu[0-9]*"))), *_toolkits()]
+    homes = [home for home in homes if os.access(home / "bin/nvcc", os.X_OK)]
+    return min(homes, key=lambda home: _major(home / "include") != major) / "bin/nvcc" if homes else None
 
 
 def _include_dirs(major: int | None, nvcc: Path | None) -> tuple[Path, ...]:

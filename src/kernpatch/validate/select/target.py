@@ -20,6 +20,7 @@ from kernpatch.validate.cuda import (
     BuildOptions,
     KernelRef,
 )
+from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import changes
 from kernpatch.validate.select.foreign import foreign
@@ -168,8 +169,9 @@ def named(change: Change, spec: Spec, options: BuildOptions) -> list[Target]:
         (*entry.include_dirs, *options.include_dirs),
         (*options.defines, *defines),
         tuple(entry.flags),
-        architecture(entry.arch) if entry.arch else options.arch,
+        options.arch,
     )
+    options = for_architecture(options, architecture(entry.arch)) if entry.arch else options
     with blaming(spec):
         ref = KernelRef(_file(change, entry), entry.kernel.strip())
         problem = ""

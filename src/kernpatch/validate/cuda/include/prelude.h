@@ -158,7 +158,10 @@ template <class... P> KP_FN auto pointer_to(void (*)(P...)) -> Tag<void (*)(P...
 #if defined(__CUDACC_RTC__) && !defined(NDEBUG)
 #undef assert
 #define assert(...) ((__VA_ARGS__) ? (void)0 : __assertfail(#__VA_ARGS__, "", 0, "", 1))
-#elif defined(NDEBUG)
+#elif !defined(NDEBUG)
+#undef assert
+#define assert(...) ((__VA_ARGS__) ? (void)0 : __assert_fail(#__VA_ARGS__, "", 0, ""))
+#else
 #undef assert
 #define assert(...) ((void)0)
 #endif

@@ -123,7 +123,7 @@ def names_used(tokens: Tokens) -> frozenset[str]:
     used, before, qualifier = set(), "", ""
     for token in tokens:
         text = token.text
-        if before != "." and before != "->" and text.isidentifier():
+        if before != "." and before != "->" and is_name(text):
             used.add(text)
             if before == "::":
                 used.add(f"{qualifier}::{text}")

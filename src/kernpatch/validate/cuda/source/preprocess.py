@@ -121,6 +121,8 @@ class _Reader:
             name, found = self._find(line[2:], file)
             if not isinstance(found, File):
                 self.result.outside.setdefault(name, found)
+                for tokens in map(lex, self._headers.announced(name) if found == "cuda" else ()):
+                    self.result.macros.setdefault(tokens[0].text, Macro.parse(tokens))
             elif depth > _DEEPEST:
                 raise PreprocessError(first, f"`{name}` includes itself without end")
             elif found.path not in self._once:

@@ -27,6 +27,7 @@ _LIBRARY_NAMES = {
         r"this_(thread_block|grid|thread|cluster)|thread_(block|group)\w*|coalesced_\w+"
     ),
     "nvcuda": re.compile(r"wmma"),
+    "thrust": re.compile(r"(make_)?(tuple|pair)|tie|complex"),
     "wmma": re.compile(r"fragment"),
     "cub": re.compile(r"(Block|Warp)[A-Z]\w+"),
 }
@@ -51,7 +52,7 @@ class Index:
 @cache
 def _stand_ins() -> Index:
     headers = Headers(Project(Snapshot.of({})), (), ())
-    return Index(declarations(preprocess([bundled("std.h")], headers, ()).tokens))
+    return Index(declarations(preprocess([bundled("std.h"), bundled("torch.h")], headers, ()).tokens))
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ class Unit:
         if declaration.kind == "using":
             if pattern := _LIBRARY_NAMES.get(declaration.name):
                 return declaration.name in self.namespaces or any(map(pattern.fullmatch, needed))
-            return declaration.name in self.namespaces or declaration.name in ("std", "at", "c10")
+            return declaration.name in self.namespaces or declaration.name in ("std", "at", "c10", "torch")
         operands = names_used([token for parameter in declaration.parameters for token in parameter])
         types = [name for name in operands if any(d.kind == "type" for d in self.index.get(name))]
         return self.usable(declaration) and needed.issuperset(types)
@@ -208,6 +209,9 @@ class Unit:
                 for at, t in enumerate(opened.tokens)
             ]
             self._cut_forms[declaration] = replace(opened, tokens=tokens)
+        elif declaration.kind == "variable" and "__host__" in declaration.head:  # only nvcc overlooks it
+            plain = declaration.rewritten([t for t in declaration.tokens if t.text != "__host__"])
+            self._cut_forms.setdefault(declaration, plain)
         return self._cut_forms.get(declaration, declaration)
 
 

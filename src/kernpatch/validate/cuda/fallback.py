@@ -1,0 +1,66 @@
+"""When NVRTC and the stand-ins fail: nvcc with the real headers, or what to install for that."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernpatch.validate.cuda import pytorch
+from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.source.unit import Cut
+from kernpatch.validate.cuda.toolchain import toolchain
+from kernpatch.validate.cuda.types import Binary, BuildError
+from kernpatch.validate.extra import install_command
+
+INSTALL_PYTORCH = f"{shlex.quote(sys.executable)} -m pip install torch"
+
+
+@dataclass(frozen=True)
+class Failure:
+    compiler: Compiler
+    cut: Cut
+    error: BuildError
+
+
+class Fallback:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        # First errors that nvcc gave as well. Every instantiation would spend seconds on hearing it again.
+        self._confirmed: set[str] = set()
+
+    def with_nvcc(self, compiler: Compiler) -> Compiler:
+        wanted = _includes_pytorch(compiler)
+        torch = pytorch.include_dir(self._root, compiler.options.include_dirs) if wanted else None
+        return replace(compiler, name="nvcc", torch=torch)
+
+    def compiled(self, failures: Sequence[Failure]) -> tuple[Compiler, Cut, Binary]:
+        """Of the ways in which a kernel was tried, the last is the most complete. Raises `BuildError`."""
+        tools, last = toolchain(), failures[-1]
+        compiler, error = self.with_nvcc(last.compiler), failures[0].error
+        if tools.nvcc and last.compiler.name != "nvcc" and _first(last.error) not in self._confirmed:
+            try:
+                return compiler, last.cut, compiler.binary(last.cut)
+            except BuildError as second:
+                if _first(second) == _first(last.error):
+                    self._confirmed.add(_first(second))
+                elif _first(second).partition(":")[0] in compiler.unit.preprocessed.files:
+                    error = second  # NVRTC's may be the fault of a stand-in
+                else:
+                    error = BuildError(error.kind, f"{error}\nnvcc fails too: {_first(second)}")
+        if tools.problem and tools.nvrtc:
+            raise BuildError("toolchain", f"{tools.problem} ({error})")
+        lines = [error.message]
+        if not tools.nvcc:
+            lines.append(f"nvcc, with the real headers, may compile it: {install_command('nvcc')}")
+        if _includes_pytorch(compiler) and not compiler.torch:
+            lines.append(f"PyTorch's own headers were not found: {INSTALL_PYTORCH}")
+        raise BuildError(error.kind, "\n".join(lines))
+
+
+def _includes_pytorch(compiler: Compiler) -> bool:
+    return any(map(pytorch.HEADER.fullmatch, compiler.unit.missing))
+
+
+def _first(error: BuildError) -> str:
+    return error.message.partition("\n")[0]
