@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # With an NVIDIA driver, kernels run on the GPU through CuPy; without one, on the CPU.
-GPU := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \([0-9]*\).*/\1/p')
-CUPY := $(if $(GPU),$(if $(filter 12,$(GPU)),cuda12,cuda13))
+# The base install can ask the driver which extra suits the card.
+EXTRA = $$($(BIN)/python -c 'from kernpatch.validate.backends.driver import gpu_info as g; print(g().extra if g() else "validate")')
 
-.PHONY: demo test test-long lint docs
+.PHONY: demo test test-long test-lowest lint docs
 
 # Patch and validate a scratch copy of a fixture.
 demo: .venv/.demo
@@ -17,6 +17,10 @@ test: .venv/.dev
 # Long sweeps, and builds against real cargo, CMake, PyTorch, pre-commit and a browser.
 test-long: .venv/.dev
 	$(BIN)/pytest -n auto -m "slow or toolchain"
+
+# The oldest versions that pyproject.toml allows.
+test-lowest: .venv/.dev
+	bash .ci/lowest
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -32,9 +36,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install --quiet -e ".[$(or $(CUPY),validate)]"
+	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet -e ".[$(EXTRA)]"
 	@touch $@
 
 .venv/.dev: pyproject.toml setup.py | $(BIN)/pip
-	$(BIN)/pip install --quiet -e ".[dev,$(or $(CUPY),validate)]"
+	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet -e ".[dev,$(EXTRA)]"
 	@touch $@

@@ -1,16 +1,15 @@
 """What can be validated on this machine, and what would add the rest."""
 
-import shlex
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.driver import gpu_info, gpu_missing
-from kernpatch.validate.extra import install_command, missing_extra
+from kernpatch.validate.extra import INSTALL_PYTORCH, install_command, missing_extra
 
 if TYPE_CHECKING:
     from kernpatch.validate.backends.contract import Check
@@ -56,27 +55,30 @@ def diagnose() -> Diagnosis:
 
 def _tools() -> list[Tool]:
     gpu = gpu_info()
-    nvrtc = nvcc = compiler = None
+    nvrtc = nvcc = torch = compiler = None
     if not missing_extra():
         from kernpatch.validate.backends.cpu.compiler import find_compiler
-        from kernpatch.validate.cuda import toolchain
+        from kernpatch.validate.cuda import pytorch, toolchain
 
-        nvrtc, nvcc = toolchain().nvrtc, toolchain().nvcc
+        nvrtc, nvcc, torch = toolchain().nvrtc, toolchain().nvcc, pytorch.include_dir(Path())
         try:
             compiler = find_compiler()[0]
         except Unavailable:
             compiler = None
     else:
         compiler = shutil.which("cc")
-    cuda = install_command(f"cuda{min(gpu.cuda[0], 13) if gpu else 13}")
-    pip = f"{shlex.quote(sys.executable)} -m pip install"
+    cuda = install_command(gpu.extra if gpu else "cuda13")
     tools = [
         Tool("NVRTC", nvrtc, "compiles kernels", install_command("validate")),
         Tool(
             "nvcc",
             _version(nvcc or shutil.which("nvcc"), "release"),
             "optional: compiles what NVRTC cannot",
-            f"{pip} nvidia-cuda-nvcc",
+            install_command("nvcc"),
+        ),
+        Tool("PyTorch headers", str(torch) if torch else None, "optional: for nvcc", INSTALL_PYTORCH),
+        Tool(
+            "C++ compiler", _version(shutil.which("g++")), "optional: for nvcc", _compiler_command(cpp=True)
         ),
         Tool("C compiler", _version(compiler), "runs kernels on the CPU", _compiler_command()),
         Tool("CuPy", _cupy(), "runs kernels on a GPU", cuda),
@@ -121,10 +123,10 @@ def _cupy() -> str | None:
     return None
 
 
-def _compiler_command() -> str:
+def _compiler_command(cpp: bool = False) -> str:
     commands = {
-        "apt-get": "sudo apt-get install gcc",
-        "dnf": "sudo dnf install gcc",
+        "apt-get": f"sudo apt-get install {'g++' if cpp else 'gcc'}",
+        "dnf": f"sudo dnf install {'gcc-c++' if cpp else 'gcc'}",
         "pacman": "sudo pacman -S gcc",
     }
     return next(

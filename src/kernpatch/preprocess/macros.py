@@ -35,6 +35,13 @@ class Macro:
             names.append("__VA_ARGS__")
         return cls(tokens[0], tuple(names), variadic, tokens[end + 1 :])
 
+    @classmethod
+    def defined(cls, define: str) -> "Macro | None":
+        """From the `NAME` or `NAME=VALUE` of a `-D`."""
+        name, equals, value = define.partition("=")
+        tokens = lex(f"{name} {value if equals else 1}")
+        return cls.parse(tokens) if tokens else None
+
     @cached_property
     def keeps_lines(self) -> bool:
         """A macro that defines functions is code in its own right, so faults and coverage name its lines.

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from kernpatch.model.errors import Unavailable
 
+INSTALL_PYTORCH = f"{shlex.quote(sys.executable)} -m pip install torch"
 OLDEST_ARCH = {12: 50, 13: 75}  # that each release of CUDA compiles for
 
 

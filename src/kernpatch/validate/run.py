@@ -116,6 +116,8 @@ def _rows(
     except (Unsupported, Unplannable, OptionError) as problem:
         observed = Observed([Observation("unrunnable", str(problem))])
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
+    if configuration := str(target.reached.configuration):
+        observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached)

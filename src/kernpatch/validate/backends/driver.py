@@ -3,7 +3,10 @@
 import ctypes
 from dataclasses import dataclass
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
+
+from kernpatch.validate.extra import OLDEST_ARCH, install_command
 
 _INTEGRATED, _MAJOR, _MINOR, _PAGEABLE_ACCESS, _MAX_SHARED_OPTIN = 18, 75, 76, 88, 97
 
@@ -17,6 +20,15 @@ class GpuInfo:
     unified_memory: bool  # integrated, and able to read the host's pageable memory
     cuda: tuple[int, int]  # the newest toolkit whose PTX the driver takes
     max_shared: int  # bytes for one block
+
+    @property
+    def extra(self) -> str:
+        """The one that this driver can run, and that compiles for this card."""
+        return "cuda13" if self.cuda[0] >= 13 and self.arch >= OLDEST_ARCH[13] else "cuda12"
+
+    @property
+    def arch(self) -> int:
+        return 10 * self.capability[0] + self.capability[1]
 
 
 class _DriverError(Exception):
@@ -34,9 +46,27 @@ def gpu_missing() -> str | None:
     found = _query()
     if isinstance(found, str):
         return found
-    if find_spec("cupy") is None:
-        return f"CuPy is not installed (pip install 'kernpatch[cuda{min(found.cuda[0], 13)}]')"
-    return None
+    return unusable(found, find_spec("cupy") is not None, _compiler_release())
+
+
+def unusable(gpu: GpuInfo, has_cupy: bool, release: int | None) -> str | None:
+    """Why that card cannot be used with CUDA `release` installed, and the way out."""
+    if gpu.cuda[0] < min(OLDEST_ARCH):
+        return f"the driver is too old: it is {gpu.driver}, and CUDA 12 or later is needed"
+    if gpu.arch < OLDEST_ARCH[12]:
+        return f"{gpu.name} is sm_{gpu.arch}, and sm_{OLDEST_ARCH[12]} or later is needed"
+    if release and release > 12 and gpu.extra == "cuda12":
+        cause = f"sm_{gpu.arch}" if gpu.arch < OLDEST_ARCH[13] else f"the driver {gpu.driver}"
+        way_out = "install kernpatch[cuda12] in a new environment"  # the two releases' wheels clash
+        return f"CUDA {release} does not support {cause}: {way_out}"
+    return None if has_cupy else f"CuPy is not installed ({install_command(gpu.extra)})"
+
+
+def _compiler_release() -> int | None:
+    try:
+        return int(metadata.version("cuda-bindings").partition(".")[0])
+    except metadata.PackageNotFoundError:
+        return None
 
 
 @cache

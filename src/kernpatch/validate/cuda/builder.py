@@ -130,7 +130,7 @@ class Builder:
             return found or sorted({kernel.document.path for kernel in find_kernels(self.project, bare)})
 
     def _defines(self, path: str, name: str) -> bool:
-        units = self._readable_units(path, BuildOptions())
+        units = self.readable_units(path, BuildOptions())
         return any((kernel := unit.kernel(name)) and unit.written_at(kernel)[0] == path for unit in units)
 
     def names(self) -> list[str]:
@@ -157,7 +157,7 @@ class Builder:
             found = instances(unit, kernel)
             homes = dict.fromkeys(found.ordered if found.seen else (), ref.path)
             for home in compiled_with(self.project, ref.path):  # they launch the kernels of a header
-                for other in self._readable_units(home, options):
+                for other in self.readable_units(home, options):
                     same = other.kernel(ref.base)
                     if same and same.at.place == kernel.at.place and (there := instances(other, same)).seen:
                         homes |= {text: home for text in there.ordered if text not in homes}
@@ -169,7 +169,7 @@ class Builder:
         if kernel.template is not None and "<" not in ref.name:
             return self.cut(self.instances(ref, options)[0], options)
         _, angle, arguments = ref.name.partition("<")
-        name = lex(f"::{kernel.qualified}") + unit.preprocessed.expand(angle + arguments)
+        name = lex(f"::{kernel.qualified}") + unit.from_outside(unit.preprocessed.expand(angle + arguments))
         return unit, unit.cut(kernel, name)
 
     def _kernel(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Declaration]:
@@ -199,7 +199,7 @@ class Builder:
             self._units.move_to_end((path, options))
             return self._units[path, options]
 
-    def _readable_units(self, path: str, options: BuildOptions) -> list[Unit]:
+    def readable_units(self, path: str, options: BuildOptions) -> list[Unit]:
         try:
             return self.units(path, options)
         except BuildError:

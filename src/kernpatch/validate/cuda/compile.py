@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from kernpatch.preprocess.tokens import lex, spell, unclosed
-from kernpatch.validate.cuda import ptx, pytorch, signature, textures
+from kernpatch.validate.cuda import libraries, ptx, pytorch, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
 from kernpatch.validate.cuda.flags import architecture
 from kernpatch.validate.cuda.program import Error, Program
@@ -72,6 +72,8 @@ class Compiler:
                 return self._read(program, output)
             errors = program.errors(output.log)
             first = first or errors
+            if self.name == "nvrtc" and preamble is None and _is_for_nvcc(program, errors):
+                break
             smaller = self._without(cut, errors, set_aside, preamble is not None)
             if smaller is None:
                 break
@@ -167,6 +169,12 @@ class Compiler:
         return Binary(
             text, entry, parameters, own, 1, output.cubin, registers, spills, tuple(symbols), synthetic
         )
+
+
+def _is_for_nvcc(program: Program, errors: Sequence[Error]) -> bool:
+    """A stand-in is missing, and with CCCL to read, cutting around it costs more than the real headers do."""
+    lacking = any(error.message.startswith('namespace "std" has no member') for error in errors)
+    return lacking and toolchain().nvcc is not None and libraries.has_cccl(program.text)
 
 
 def _complaints(log: str) -> list[str]:

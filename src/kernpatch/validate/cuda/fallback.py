@@ -1,7 +1,5 @@
 """When NVRTC and the stand-ins fail: nvcc with the real headers, or what to install for that."""
 
-import shlex
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +9,7 @@ from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError
-from kernpatch.validate.extra import install_command
-
-INSTALL_PYTORCH = f"{shlex.quote(sys.executable)} -m pip install torch"
+from kernpatch.validate.extra import INSTALL_PYTORCH, install_command
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,8 @@ class Fallback:
         lines = [error.message]
         if not tools.nvcc:
             lines.append(f"nvcc, with the real headers, may compile it: {install_command('nvcc')}")
+        elif "curand_kernel.h" in compiler.unit.missing:
+            lines.append(f"cuRAND's headers were not found: {install_command('nvcc')}")
         if _includes_pytorch(compiler) and not compiler.torch:
             lines.append(f"PyTorch's own headers were not found: {INSTALL_PYTORCH}")
         raise BuildError(error.kind, "\n".join(lines))

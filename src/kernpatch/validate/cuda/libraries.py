@@ -1,7 +1,7 @@
 """Which of CUDA's headers a cut needs. Reading one can take longer than compiling the kernel."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
@@ -31,6 +31,10 @@ _THRUST = {
     "functional": "plus minus multiplies divides maximum minimum less greater equal_to",
 }
 _CUB_CLASS = re.compile(r"(Block|Warp)([A-Z]\w+)")
+_CUB_BY_NAME = re.compile(r"(Block|Warp)[A-Z]\w+|(BLOCK|WARP)_\w+|(Arg)?(Sum|Max|Min)|KeyValuePair")
+_FOR_THE_HOST = re.compile(
+    r"\w*stream|iomanip|random|regex|thread|future|mutex|filesystem|(unordered_)?(map|set)"
+)
 # CCCL 3 dropped these functors, which much code still uses.
 _CUB_FUNCTORS = """#if CUB_VERSION >= 300000
 namespace cub {
@@ -41,10 +45,15 @@ KP_FUNCTOR(Sum, a + b) KP_FUNCTOR(Max, b > a ? b : a) KP_FUNCTOR(Min, b < a ? b 
 #endif"""
 
 
-def includes(cut: Cut, included: Iterable[str]) -> str:
+def includes(cut: Cut, included: Collection[str]) -> str:
     """The directives for a cut of a file that includes the headers `included`."""
     names = cut.uses
-    headers = [header for header, pattern in _PATTERNS.items() if any(map(pattern.fullmatch, names))]
+    foreign = undeclared(cut)
+    headers = [
+        header
+        for header, pattern in _PATTERNS.items()
+        if any(map(pattern.fullmatch, names if header in included else foreign))
+    ]
     lines = []
     if "cooperative_groups" in names:
         headers += [f"cooperative_groups/{file}.h" for name, file in _GROUP_HEADERS.items() if name in names]
@@ -66,6 +75,20 @@ def includes(cut: Cut, included: Iterable[str]) -> str:
     if "cub" in names and not names.isdisjoint(("Sum", "Max", "Min")):
         lines.append(_CUB_FUNCTORS)
     return "\n".join(lines)
+
+
+def undeclared(cut: Cut) -> frozenset[str]:
+    """The names in use, less types such as `__nv_bfloat162` that a project declares in place of CUDA's."""
+    types = (d for d in cut.own if not d.namespaces and (d.kind == "alias" or d.body_at is not None))
+    return cut.uses - {d.name for d in types if d.kind != "function"}
+
+
+def is_needed(header: str, cut: Cut) -> bool:
+    """For nvcc, of a header that the file includes. Some take seconds to read, and serve only the host."""
+    library = header.partition("/")[0]
+    if header == "cub/cub.cuh":
+        return any(name.startswith("cub::") and not _CUB_BY_NAME.fullmatch(name[5:]) for name in cut.uses)
+    return library in cut.uses if library in ("thrust", "cub") else not _FOR_THE_HOST.fullmatch(header)
 
 
 def _uses_libcudacxx(cut: Cut) -> bool:

@@ -54,7 +54,10 @@ class Program:
         if real_headers:
             replaced = [f"{STAND_IN}/torch.h"] * bool(torch)
             declarations = [d for d in declarations if not (_plays_std(d) or d.at.path in replaced)]
-            for header in (*_STANDARD, *(it for it in outside if _is_needed(it, cut))):
+            needed = (
+                it for it in outside if libraries.is_needed(it, cut) and not pytorch.HEADER.fullmatch(it)
+            )
+            for header in dict.fromkeys((*_STANDARD, *needed)):
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
             head += pytorch.includes(torch, cut.uses, outside) if torch else []
         elif libraries.has_cccl(of_cuda):  # under NVRTC it declares the integers itself, as other types
@@ -63,7 +66,7 @@ class Program:
         head += [of_cuda, f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
         head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
-        head.append(_limits(cut.uses) if preamble is None else preamble)
+        head.append(_limits(libraries.undeclared(cut)) if preamble is None else preamble)
         if fetches := textures.stand_ins(cut):
             head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
         math = mathcalls.wrappable(cut) if preamble is None else frozenset()
@@ -125,12 +128,6 @@ def _plays_std(declaration: Declaration) -> bool:
 def _plays_integer(declaration: Declaration) -> bool:
     plain = declaration.at.path.startswith(STAND_IN) and not declaration.namespaces
     return plain and re.fullmatch(r"u?int(\d+|ptr)_t", declaration.name) is not None
-
-
-def _is_needed(header: str, cut: Cut) -> bool:
-    """Thrust and CUB take seconds to read, and most files include them only for the host."""
-    library = header.partition("/")[0]
-    return not pytorch.HEADER.fullmatch(header) and (library not in ("thrust", "cub") or library in cut.uses)
 
 
 def _marks_lambda(tokens: Tokens, at: int) -> bool:

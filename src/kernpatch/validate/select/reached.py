@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.types import KernelRef
 
 
@@ -34,6 +35,7 @@ class Reached:
     guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
+    configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.
     edited_before: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
     edited_after: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)

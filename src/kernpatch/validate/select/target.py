@@ -23,6 +23,7 @@ from kernpatch.validate.cuda import (
 from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.configured import in_other_builds
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import reach
 from kernpatch.validate.select.reached import Reached, Unreached
@@ -132,6 +133,8 @@ class Target:
             return self.spec.entry
         keys = ("include_dirs", "defines", "flags", "arch", "allow") if self.spec else ()
         kept = {key: getattr(self.spec.entry, key) for key in keys if self.spec}
+        if self.known and not self.spec:
+            kept = {"defines": list(self.known.configuration.defines), "arch": self.known.configuration.arch}
         return Entry(kernel=self.ref.name, file=self.ref.path, **kept)
 
 
@@ -207,7 +210,8 @@ def _file(change: Change, entry: Entry) -> str:
 def with_unnamed(change: Change, options: BuildOptions, taken: Sequence[Target]) -> Selection:
     """With the kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
     found = reach(change.before, change.after, change.paths, options)
-    targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
+    found = in_other_builds(found, change.before, change.after, change.paths, options)
+    targets = [Target(change, it.ref, it.configuration.applied(options), known=it) for it in found.kernels]
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
         ref = KernelRef(kernel.document.path, kernel.qualified)
         try:
@@ -223,9 +227,11 @@ def with_unnamed(change: Change, options: BuildOptions, taken: Sequence[Target])
     ]
     seen = {_identity(target) for target in taken}
     fresh = []
+    builds: dict[tuple[str, str], set[BuildOptions]] = {}  # a kernel has a row for each
     for target in targets:
-        if _identity(target) not in seen:
-            seen.add(_identity(target))
+        had = builds.setdefault(_identity(target), set())
+        if _identity(target) not in seen and not (had and (target.options in had or not target.known)):
+            had.add(target.options)
             fresh.append(target)
     # A spec's `defines` or template arguments may compile what the default ones do not.
     compiled = {it.line for target in taken for it in (*target.reached.after, *target.reached.before)}

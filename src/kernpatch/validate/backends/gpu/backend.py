@@ -128,7 +128,7 @@ class GpuBackend:
         if info is None or reason:
             raise Unavailable(f"there is no usable GPU: {reason}")
         self.device = info.name
-        self.arch = 10 * info.capability[0] + info.capability[1]
+        self.arch = info.arch
         self._lock = threading.Lock()
         self._process: _Process | None = _Process()
 

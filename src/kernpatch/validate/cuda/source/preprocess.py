@@ -49,10 +49,7 @@ class _Conditional:
 
 def preprocess(files: Iterable[File], headers: Headers, defines: Iterable[str]) -> Preprocessed:
     reader = _Reader(headers)
-    for define in defines:
-        name, equals, value = define.partition("=")
-        if tokens := lex(f"{name} {value if equals else 1}"):
-            reader.result.macros[tokens[0].text] = Macro.parse(tokens)
+    reader.result.macros.update((it.name.text, it) for it in map(Macro.defined, defines) if it)
     for file in files:
         reader.read(file, 0)
     return reader.result

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.preprocess.macros import Macro
-from kernpatch.preprocess.tokens import Line, Token, Tokens, text_at, words
+from kernpatch.preprocess.tokens import Line, Token, Tokens, lex, text_at, words
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.source.declarations import (
     ACCESS,
@@ -120,6 +120,18 @@ class Unit:
     def _unnamed(self) -> list[Declaration]:
         """What code can depend on without naming it."""
         return [d for d in self.index.all if d.kind in ("using", "pragma") or d.name == "operator"]
+
+    def from_outside(self, tokens: Tokens) -> list[Token]:
+        """With `lib::cuda::index_t` for the `cuda::index_t` that was written inside `lib`."""
+        out: list[Token] = []
+        for at, token in enumerate(tokens):
+            if text_at(tokens, at + 1) == "::" and text_at(tokens, at - 1) != "::":
+                members = self.index.get(text_at(tokens, at + 2))
+                homes = {d.namespaces[:-1] for d in members if d.namespaces[-1:] == (token.text,)}
+                if len(homes) == 1:
+                    out += lex("".join(f"{name}::" for name in homes.pop()), token)
+            out.append(token)
+        return out
 
     def users(self, name: str) -> list[Declaration]:
         return [declaration for declaration in self.index.all if name in declaration.uses]

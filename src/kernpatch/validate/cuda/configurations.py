@@ -1,0 +1,132 @@
+"""The defines and the architecture under which a line in an `#if` arm is compiled."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+
+from kernpatch.preprocess.conditions import holds
+from kernpatch.preprocess.macros import Expander, Macro
+from kernpatch.preprocess.tokens import Line, Tokens, is_name, logical_lines, text_at, words
+from kernpatch.validate.cuda import buildfiles, flags
+from kernpatch.validate.cuda.builder import Builder
+from kernpatch.validate.cuda.files import own_code
+from kernpatch.validate.cuda.source.preprocess import Preprocessed
+from kernpatch.validate.cuda.types import BuildOptions
+
+_ARCHITECTURES = ("80", "86", "89", "90", "75", "90a", "100", "100a", "120", "120a", "70", "61", "60", "52")
+_OF_THE_CARD = "__CUDA_ARCH"
+# These tell the compiler or the platform, which no flag changes.
+_FIXED = re.compile(
+    r"_.*|defined|true|false|and|or|not|(\w+_)?(HIP|ROCM|MUSA|MACA|AMD|WIN\d\d)\w*|CU\w*_VERSION"
+)
+_MOST_CHOICES = 2000
+_MOST_TRIALS = 4
+_DEEPEST = 2  # of macros that are defined in an arm themselves
+
+Condition = tuple[Tokens, bool]  # a directive, and what it has to come to
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """How a build differs from the default one."""
+
+    defines: tuple[str, ...] = ()
+    arch: str | None = None
+
+    def __str__(self) -> str:
+        return " ".join(
+            [*(f"-D{it}" for it in self.defines), *([flags.ARCH + self.arch] if self.arch else [])]
+        )
+
+    def applied(self, options: BuildOptions) -> BuildOptions:
+        options = replace(options, defines=(*options.defines, *self.defines))
+        return flags.for_architecture(options, self.arch) if self.arch else options
+
+
+def compiling(builder: Builder, path: str, line: Line, options: BuildOptions) -> Configuration | None:
+    """The least change to `options` with which the unit `path` has `line`, which it now leaves out."""
+    for configuration in islice(_candidates(builder, path, line, options, 0), _MOST_TRIALS):
+        read = _read(builder, path, configuration.applied(options))
+        if any(line[0] in it.files for it in read) and not any(line in it.inactive for it in read):
+            return configuration
+    return None
+
+
+def _read(builder: Builder, path: str, options: BuildOptions) -> list[Preprocessed]:
+    return [unit.preprocessed for unit in builder.readable_units(path, options)]
+
+
+def _candidates(
+    builder: Builder, path: str, line: Line, options: BuildOptions, depth: int
+) -> Iterator[Configuration]:
+    for read in (it for it in _read(builder, path, options) if line in it.inactive):
+        conditions = _conditions(builder, line, read.inactive[line].line)
+        names = _names(conditions, read.macros)
+        # Where the project derives a macro, as from the architecture, its own way comes first.
+        rows = (row for arm in read.arms.values() for row in arm) if depth < _DEEPEST else ()
+        for row in rows:
+            if words(row[:2]) == ("#", "define") and text_at(row, 2) in names and row[0].place != line:
+                yield from islice(_candidates(builder, path, row[0].place, options, depth + 1), 1)
+        passed = builder.project.index(buildfiles.defines)
+        for configuration in _choices(conditions, names, passed):
+            if _met(conditions, read.macros, configuration):
+                yield configuration
+
+
+def _conditions(builder: Builder, line: Line, outermost: int) -> list[Condition]:
+    """Those around the line, from the `#if` in line `outermost` inwards."""
+    files = own_code(builder.project, line[0]) or []
+    open_: list[list[Tokens]] = []
+    for row in (row for file in files for row in logical_lines(file.path, file.data)):
+        if outermost <= row[0].line < line[1] and row[0].text == "#":
+            if text_at(row, 1).startswith("if"):
+                open_.append([row])
+            elif open_ and text_at(row, 1).startswith("el"):
+                open_[-1].append(row)
+            elif open_ and text_at(row, 1) == "endif":
+                open_.pop()
+    return [(row, row is arms[-1]) for arms in open_ for row in arms]
+
+
+def _names(conditions: Sequence[Condition], macros: Mapping[str, Macro]) -> list[str]:
+    """The names that the conditions depend on, also through macros."""
+    names = list(dict.fromkeys(word for row, _ in conditions for word in words(row[2:]) if is_name(word)))
+    for name in names:
+        if macro := macros.get(name):
+            inner = dict.fromkeys(filter(is_name, words(macro.body)))
+            names += [it for it in inner if it not in names and it not in (macro.parameters or ())]
+    return names
+
+
+def _choices(
+    conditions: Sequence[Condition], names: Sequence[str], passed: Mapping[str, str]
+) -> list[Configuration]:
+    """The fewest changes first. A macro is tried with the build's value, and around the conditions' numbers."""
+    numbers = [int(word) for row, _ in conditions for word in words(row) if word.isdecimal()]
+    values = dict.fromkeys((0, *(number + step for step in (0, 1, -1) for number in numbers)))
+    settings = [
+        ["", passed.get(name, name), name, *(f"{name}={value}" for value in values)]
+        for name in names
+        if not _FIXED.fullmatch(name)
+    ]
+    cards = ["", *_ARCHITECTURES] if any(name.startswith(_OF_THE_CARD) for name in names) else [""]
+    choices = sorted(islice(product(*settings, cards), 1, _MOST_CHOICES), key=lambda it: -it.count(""))
+    return list(dict.fromkeys(Configuration(tuple(filter(None, it[:-1])), it[-1] or None) for it in choices))
+
+
+def _met(conditions: Sequence[Condition], macros: Mapping[str, Macro], configuration: Configuration) -> bool:
+    defines = [
+        *configuration.defines,
+        *(flags.architecture_defines(configuration.arch) if configuration.arch else ()),
+    ]
+    given = {macro.name.text: macro for macro in map(Macro.defined, defines) if macro}
+
+    def named(name: str) -> Macro | None:
+        return given.get(name) or macros.get(name)
+
+    def outcome(row: Tokens) -> bool | None:
+        tokens = row[2:] if row[1].text.endswith("def") else Expander(named).expanded(row[2:])
+        return holds(row[1].text, words(tokens), lambda name: 0 if named(name) else "undefined")
+
+    return all(outcome(row) is wanted for row, wanted in conditions)

@@ -1,0 +1,161 @@
+"""Changed code that only another build compiles: one with another define, or for another card."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernpatch.preprocess.tokens import Line, words
+from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, buildfiles
+from kernpatch.validate.cuda.configurations import Configuration, compiling
+from kernpatch.validate.cuda.files import compiled_with, own_code
+from kernpatch.validate.select.diff import changed_lines
+from kernpatch.validate.select.reach import reach
+from kernpatch.validate.select.reached import Reach, Reached, Unreached
+
+_MOST = 4  # configurations beside the default one
+_MOST_SOUGHT = 24  # arms that a configuration is sought for
+_UNITS = 3  # of those that include a header
+
+
+def in_other_builds(
+    found: Reach, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions
+) -> Reach:
+    """`found`, which the default build gave, with the kernels of the builds that compile what it leaves out."""
+    builds = _Builds(before, after, options)
+    found = builds.mended(found, paths)
+    changed = {line for path in {path for path, _ in _open(found)} for line in builds.changed(path)}
+    tried: list[Configuration] = []
+    sought: set[Line] = set()
+    while (waiting := _open(found) & changed - sought) and len(tried) < _MOST:
+        line = min(waiting)
+        configuration, arm = builds.compiling(line, found)
+        sought |= {line, *arm}
+        if configuration and configuration not in tried:
+            tried.append(configuration)
+            other = builds.reach(configuration, paths)
+            found = _merged(found, other, changed, builds)
+    return found
+
+
+class _Builds:
+    def __init__(self, before: Builder, after: Builder, options: BuildOptions) -> None:
+        self._before, self._after, self._options = before, after, options
+        self._sought = 0
+
+    def changed(self, path: str) -> set[Line]:
+        old, new = (own_code(builder.project, path) or [] for builder in (self._before, self._after))
+        return {row[0].place for rows in changed_lines(old, new) for row in rows}
+
+    def compiling(self, line: Line, found: Reach) -> tuple[Configuration | None, set[Line]]:
+        """A configuration for the line, and the lines right after it, for which it would be the same."""
+        homes = [it.ref.path for it in found.kernels if line in it.uncompiled]
+        for path in (homes or compiled_with(self._after.project, line[0]) or [line[0]])[:_UNITS]:
+            for builder in (self._after, self._before):
+                if (arm := next(self._arms(builder, path, line), None)) and self._sought < _MOST_SOUGHT:
+                    self._sought += 1
+                    return compiling(builder, path, line, self._options), arm
+        return None, set()
+
+    def _arms(self, builder: Builder, path: str, line: Line) -> Iterator[set[Line]]:
+        for unit in builder.readable_units(path, self._options):
+            if guard := unit.preprocessed.inactive.get(line):
+                arm = {line}
+                for row in (it for it in unit.preprocessed.arms[guard.place] if it[0].line > line[1]):
+                    if (line[0], row[0].line - 1) not in arm:
+                        break
+                    arm.add(row[0].place)
+                yield arm
+
+    def reach(self, configuration: Configuration, paths: Sequence[str]) -> Reach:
+        found = reach(self._before, self._after, paths, configuration.applied(self._options))
+        return replace(found, kernels=[replace(it, configuration=configuration) for it in found.kernels])
+
+    def error(self, kernel: Reached) -> BuildError | None:
+        """If neither version compiles."""
+        options = kernel.configuration.applied(self._options)
+        failure = None
+        for builder, ref in ((self._before, kernel.before_ref or kernel.ref), (self._after, kernel.ref)):
+            try:
+                builder.compiled(ref, options)
+                return None
+            except BuildError as error:
+                failure = error
+        return failure
+
+    def mended(self, found: Reach, paths: Sequence[str]) -> Reach:
+        """A kernel that does not compile may need what stands under a switch that its build turns on."""
+        failing = {
+            it.ref: error for it in found.kernels if it.status == "changed" and (error := self.error(it))
+        }
+        needs = (self._needed(ref.path, error) for ref, error in list(failing.items())[:_MOST])
+        if not (configuration := next(filter(None, needs), None)):
+            return found
+        other = self.reach(configuration, paths)
+        better = {it.ref: it for it in other.kernels if it.ref in failing and not self.error(it)}
+        settled = self.settled(found, other, list(better.values())) if len(better) == len(failing) else set()
+        return Reach([better.get(it.ref, it) for it in found.kernels], _without(found.unreached, settled))
+
+    def settled(self, found: Reach, other: Reach, kernels: Sequence[Reached]) -> set[Line]:
+        """The lines that only `found` leaves open, in the files that `kernels` of the other build read."""
+        builds = {(it.ref.path, it.configuration.applied(self._options)) for it in kernels}
+        units = (unit for build in builds for unit in self._after.readable_units(*build))
+        files = {path for unit in units for path in unit.preprocessed.files}
+        return {line for line in _open(found) - _open(other) if line[0] in files}
+
+    def _needed(self, path: str, error: BuildError) -> Configuration | None:
+        names = set(re.findall(r'"(?:\w+::)*(\w+)"', error.message.partition("\n")[0])[-1:])
+        passed = self._after.project.index(buildfiles.defines).values()
+        for unit in self._after.readable_units(path, self._options):
+            arms = unit.preprocessed.arms.values()
+            rows = (next((row for row in arm if not names.isdisjoint(words(row))), None) for arm in arms)
+            for row in list(filter(None, rows))[:_MOST]:
+                found = compiling(self._after, path, row[0].place, self._options)
+                if found and all(define in passed for define in found.defines):
+                    return found
+        return None
+
+
+def _open(found: Reach) -> set[Line]:
+    unreached = {(it.path, line) for it in found.unreached for line in it.lines}
+    return unreached.union(*(it.uncompiled for it in found.kernels))
+
+
+def _family(kernel: Reached) -> tuple[str, str]:
+    return kernel.defined_in, kernel.ref.base
+
+
+def _merged(found: Reach, other: Reach, changed: set[Line], builds: _Builds) -> Reach:
+    """A line stays open for a kernel unless the other build compiles that kernel with it."""
+    known = {(it.defined_in, it.ref.name) for it in found.kernels}
+    settled = builds.settled(found, other, other.kernels) & changed
+    waiting = {_family(it) for it in found.kernels if not settled.isdisjoint(it.uncompiled)}
+    concerned = [
+        it for it in other.kernels if _family(it) in waiting or (it.defined_in, it.ref.name) not in known
+    ]
+    added = [it for it in concerned if settled and not builds.error(it)]
+    if not added:
+        return found
+    judged, still = {_family(it) for it in added}, _open(found) - settled
+    kernels = []
+    for kernel in found.kernels:
+        if _family(kernel) in judged and kernel.uncompiled:
+            kernel = replace(kernel, uncompiled=tuple(it for it in kernel.uncompiled if it in still))
+            if not (kernel.uncompiled or _changes_here(kernel)):
+                continue
+        kernels.append(kernel)
+    kernels += [
+        replace(it, uncompiled=tuple(line for line in it.uncompiled if line in still)) for it in added
+    ]
+    if len(added) < len(concerned):  # the lines may be in one of those that did not compile
+        return Reach(kernels, found.unreached)
+    return Reach(kernels, _without(found.unreached, settled))
+
+
+def _without(unreached: Sequence[Unreached], lines: set[Line]) -> list[Unreached]:
+    left = (replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in lines)) for it in unreached)
+    return [it for it in left if it.lines]
+
+
+def _changes_here(kernel: Reached) -> bool:
+    edited = kernel.edited_before or kernel.edited_after
+    return bool(edited or kernel.launch_changed or kernel.before_ref or kernel.status != "changed")
