@@ -53,7 +53,7 @@ _slots_lock = threading.Lock()
 
 def compile_job(job: Job, cache: Path | None) -> Output:
     tools = toolchain()
-    identity = [job, tools.nvrtc, [str(path) for path in tools.include_dirs]]
+    identity: list[object] = [job, tools.nvrtc, [str(path) for path in tools.include_dirs]]
     if job.compiler == "nvcc":  # an upgrade keeps the paths
         installed = [tools.nvcc, job.torch and Path(job.torch, "c10")]
         identity += [(str(path), os.stat(path).st_mtime_ns) for path in installed if path]
@@ -121,7 +121,9 @@ def _nvcc(job: Job) -> Output:
     with tempfile.TemporaryDirectory(prefix="kernpatch-") as name:
         folder = Path(name)
         pointers = (f"__device__ auto kp_label{at} = &{it};" for at, it in enumerate(job.names))
-        (folder / "kernel.cu").write_text("\n".join((job.source, *pointers, "")), encoding="utf-8")
+        (folder / "kernel.cu").write_text(
+            "\n".join((job.source, '#line 1 "kp_label"', *pointers, "")), encoding="utf-8"
+        )
         ptx, labels = "", {}
         for step in steps:
             try:
