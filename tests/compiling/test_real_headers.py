@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import kernpatch
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, compilers, same_code, toolchain
 from support.building import build, builder
 from support.toolchains import torch_python
@@ -86,7 +88,11 @@ def test_the_reason_names_what_to_install(tmp_path):
         if path.name not in ("nvidia", "bin", "torch"):
             (tmp_path / path.relative_to(packages)).symlink_to(path)
     code = "#include <ATen/ATen.h>\n__global__ void k(float* x) { *x = at::_isnan(*x); }"
-    paths = [str(tmp_path), *(path for path in sys.path if path != str(packages))]
+    paths = [
+        str(tmp_path),
+        str(Path(kernpatch.__file__).parents[1]),
+        *(path for path in sys.path if path != str(packages)),
+    ]
     done = subprocess.run(
         [sys.executable, "-S", "-c", f"from support.building import build; build({code!r})"],
         env={"PYTHONPATH": os.pathsep.join(paths), "PATH": "", "LD_LIBRARY_PATH": str(home / "lib")},
