@@ -6,7 +6,7 @@ import pytest
 
 from kernpatch.model.source import EXTENSIONS
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import BuildOptions, flags
+from kernpatch.validate.cuda import BuildError, BuildOptions, flags
 from kernpatch.workspace.discover import disk_snapshot
 from support.building import build, builder
 
@@ -89,3 +89,9 @@ def test_a_template_argument_may_name_a_namespace_as_its_launch_sees_it():
         template <class I> __global__ void k(I* x) {}
         """
     assert build(code, "k<cuda::index_t>").parameters[0].type.element.dtype == "uint32"
+
+
+def test_a_submodule_that_is_not_checked_out_is_named():
+    code = '#include "vendor/algebra/vec.h"\n__global__ void k(algebra::vec* x) {}'
+    with pytest.raises(BuildError, match="git submodule update --init src/vendor/algebra"):
+        build({"k.cu": code, ".gitmodules": '[submodule "a"]\n\tpath = src/vendor/algebra\n'})

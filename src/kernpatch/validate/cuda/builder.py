@@ -39,7 +39,7 @@ class Builder:
         self.cache = cache
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
-        self._fallback = Fallback(project.snapshot.root)
+        self._fallback = Fallback(project.snapshot)
         self._built: dict[tuple[KernelRef, BuildOptions], tuple[Compiler, Cut, Binary] | BuildError] = {}
 
     def build(

@@ -1,9 +1,10 @@
 """When NVRTC and the stand-ins fail: nvcc with the real headers, or what to install for that."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from kernpatch.model.snapshot import Snapshot
 from kernpatch.validate.cuda import pytorch
 from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.unit import Cut
@@ -20,14 +21,14 @@ class Failure:
 
 
 class Fallback:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
         # First errors that nvcc gave as well. Every instantiation would spend seconds on hearing it again.
         self._confirmed: set[str] = set()
 
     def with_nvcc(self, compiler: Compiler) -> Compiler:
         wanted = _includes_pytorch(compiler)
-        torch = pytorch.include_dir(self._root, compiler.options.include_dirs) if wanted else None
+        torch = pytorch.include_dir(self._snapshot.root, compiler.options.include_dirs) if wanted else None
         return replace(compiler, name="nvcc", torch=torch)
 
     def compiled(self, failures: Sequence[Failure]) -> tuple[Compiler, Cut, Binary]:
@@ -53,7 +54,18 @@ class Fallback:
             lines.append(f"cuRAND's headers were not found: {install_command('nvcc')}")
         if _includes_pytorch(compiler) and not compiler.torch:
             lines.append(f"PyTorch's own headers were not found: {INSTALL_PYTORCH}")
+        if submodule := self._absent_submodule(compiler.unit.missing):
+            lines.append(f"a submodule is not checked out: git submodule update --init {submodule}")
         raise BuildError(error.kind, "\n".join(lines))
+
+    def _absent_submodule(self, missing: Sequence[str]) -> str | None:
+        """One that is empty, and whose name is in the path of a missing header."""
+        listed = (self._snapshot.read(".gitmodules") or b"").decode(errors="replace")
+        folders = {part for header in missing for part in header.split("/")[:-1]}
+        named = (it for it in re.findall(r"path\s*=\s*(\S+)", listed) if it.rpartition("/")[2] in folders)
+        return next(
+            (it for it in named if not any(p.startswith(f"{it}/") for p in self._snapshot.paths)), None
+        )
 
 
 def _includes_pytorch(compiler: Compiler) -> bool:
