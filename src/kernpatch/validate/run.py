@@ -19,7 +19,8 @@ from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled, build, compile_kernel, has_claims
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
-from kernpatch.validate.infer.stage import NoCases, hides_launch, infer, stated_plans
+from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
+from kernpatch.validate.judge.look import WRONG
 from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
@@ -146,7 +147,20 @@ def _observed(
         )
     backend = machine.backend
     head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
-    return head, judge(cases, machine, settings)
+    return head, _weighed(judge(cases, machine, settings), cases)
+
+
+def _weighed(observed: Observed, cases: Cases) -> Observed:
+    """With what inference knows of the limits of its cases."""
+    deciding = decide(observed.observations)[1]
+    if cases.doubt and deciding.kind in WRONG:
+        reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
+        return replace(observed, observations=[Observation("gap", reason)], witness=None)
+    added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
+    guessed = [
+        "nothing instantiates this template, so its type is a guess"
+    ] * cases.compiled.target.guessed_elements
+    return replace(observed, observations=[*observed.observations, *added], notes=[*observed.notes, *guessed])
 
 
 def _refused_site(compiled: Compiled) -> str | None:
@@ -170,7 +184,7 @@ def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
             f"changed lines were never compiled: {spell_lines(reached.uncompiled)}; "
             "a spec would have to state `defines`, `arch` or template arguments that select them",
         )
-    if reached.guessed and decide(observed.observations)[0] == "identical":
+    if reached.guessed and not target.guessed_elements and decide(observed.observations)[0] == "identical":
         yield Observation(
             "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
         )

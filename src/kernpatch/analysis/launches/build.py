@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 
+from kernpatch.analysis.launches.arguments import Arguments
 from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer
-from kernpatch.analysis.launches.resolve import Resolver, typed
+from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
     AXES,
@@ -22,8 +22,7 @@ from kernpatch.analysis.launches.terms import (
     operator,
     unknown,
 )
-from kernpatch.analysis.launches.types import Argument, Hints, Launch, Value
-from kernpatch.analysis.scalars import DataType
+from kernpatch.analysis.launches.types import Hints, Launch, Value
 from kernpatch.syntax.node import Node
 
 _MAX_VARIANTS = 200
@@ -165,6 +164,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     if facts.assumed and any(facts.truth(term) is False for _, term in known):
         return None
     text, _, written = name.text.partition("<")
+    arguments = Arguments(resolver, renderer)
     launch = Launch(
         raw.node,
         raw.api,
@@ -177,7 +177,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
         renderer.value(shared) if shared else None,
         shared_size(shared, facts, raw.via[0] if raw.via else raw.node),
         raw.stream,
-        _arguments(resolver.resolve(raw.arguments), raw, renderer),
+        arguments.of(raw),
         via=(*reversed(raw.via), *(f.call.node for f in reversed(path) if f.call and f.call.node)),
         origins=name.origins,
     )
@@ -188,14 +188,19 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     parts = [
         renderer.value(part) for _, term in known for part in _conjuncts(term) if facts.truth(part) is None
     ]
-    conditions = [value for value in (*chosen, *parts) if value.variables and value.variables <= used]
-    free = {variable: term for variable, term in renderer.free.items() if variable in used}
+    holding = tuple(dict.fromkeys(value for value in (*chosen, *parts) if value.variables))
+
+    def hints() -> Hints:
+        wanted = used | arguments.in_members
+        return _hints(names, path, {name: term for name, term in renderer.free.items() if name in wanted})
+
     return replace(
         launch,
-        conditions=tuple(dict.fromkeys(conditions)),
+        conditions=tuple(value for value in holding if value.variables <= used),
+        facts=holding,
         certain=not facts.assumed
         or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
-        find_hints=partial(_hints, names, path, free),
+        find_hints=hints,
     )
 
 
@@ -256,46 +261,19 @@ def _template_argument(term: Term, renderer: Renderer) -> str:
     return value.text
 
 
-def _arguments(term: Term, raw: RawLaunch, renderer: Renderer) -> tuple[Argument, ...] | None:
-    inner = bare(term)
-    while inner.op == "cast":
-        inner = bare(inner.args[0])
-    if inner.op == "array" and raw.api in ("runtime", "driver"):
-        return tuple(_argument(_pointee(item), renderer) for item in inner.args)
-    items = inner.args[1:] if inner.op == "builder" else inner.args
-    listed = inner.op in ("builder", "record") or (inner.op == "array" and raw.api == "cupy")
-    if not listed or any(bare(item).op == "many" for item in items):
-        return None
-    return tuple(_argument(item, renderer) for item in items)
-
-
-def _pointee(term: Term) -> Term:
-    inner = term
-    while inner.op in ("cast", "local"):
-        inner = inner.args[0]
-    return inner.args[0] if inner.op == "address" else unknown(term.node)
-
-
-def _argument(term: Term, renderer: Renderer) -> Argument:
-    decisive = typed(term)
-    kind = decisive.type if decisive else None
-    if kind is None and term.node and re.fullmatch(r"-?\s*\d[\d_.eE+-]*", term.node.text):
-        # A literal written in place has its language's default type; one in a variable need not.
-        decisive, kind = term, DataType("i32" if re.fullmatch(r"-?\s*[\d_]+", term.node.text) else "f64")
-    value = None if kind and kind.pointer else renderer.value(term)
-    return Argument(term.node, kind, value, decisive.node if decisive else None)
-
-
 def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
     """Resolves each free variable again as the callers see it."""
     values: dict[str, dict[int | float, None]] = {variable: {} for variable in free}
     types: dict[str, dict[str, None]] = {parameter.data: {} for parameter in path[0].summary.template}
     wanted = {**free, **{parameter.data: parameter for parameter in path[0].summary.template}}
     paths: list[Path] = [(Frame(path[0].summary),)]
+    computed: set[str] = set()
+    outside: set[str] = set()
     for _ in range(_MAX_LEVELS + 1):
         outer: list[Path] = []
         for seen in paths[:_MAX_CALLERS]:
-            resolver, is_open = resolvers(names, seen, Folder(Keys(), {}))[-1], False
+            resolver = resolvers(names, seen, Folder(Keys(), {}))[-1]
+            passed_on: list[tuple[str, Term]] = []
             for variable, term in wanted.items():
                 for leaf in _leaves(resolver.resolve(term)):
                     inner = bare(leaf)
@@ -304,13 +282,24 @@ def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
                     elif variable in types and inner.op in ("type", "name"):
                         types[variable][inner.data] = None
                     elif _from_parameter(inner):
-                        is_open = True
-            if is_open:
-                outer += [(Frame(*caller), *seen) for caller in names.callers(seen[0].summary)]
+                        passed_on.append((variable, inner))
+                    else:
+                        computed.add(variable)
+            callers = list(names.callers(seen[0].summary)) if passed_on else []
+            outer += [(Frame(*caller), *seen) for caller in callers]
+            for variable, parameter in () if callers else passed_on:
+                default = seen[0].summary.defaults.get(parameter)
+                if default and (constant := resolver.facts.fold(resolver.resolve(default))) is not None:
+                    values.setdefault(variable, {})[constant] = None
+                else:
+                    outside.add(variable)
+        computed.update(free if paths[_MAX_CALLERS:] else ())
         paths = outer
     return Hints(
         {variable: tuple(found) for variable, found in values.items() if found},
         {variable: tuple(found) for variable, found in types.items() if found},
+        frozenset(() if paths else free.keys() - computed - outside),
+        frozenset(() if paths else outside - computed),
     )
 
 

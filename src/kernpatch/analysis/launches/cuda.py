@@ -6,7 +6,7 @@ from functools import partial
 
 from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.host.cuda import declared_name
-from kernpatch.analysis.launches.cuda_expressions import CudaExpressions
+from kernpatch.analysis.launches.cuda_expressions import CudaExpressions, c_class
 from kernpatch.analysis.launches.flow import Action
 from kernpatch.analysis.launches.terms import (
     NEVER,
@@ -45,13 +45,15 @@ def summarize(unit: Unit, function: Function) -> Summary:
     members = [
         item for part in function.node.children for item in part.children if item.kind == "field_initializer"
     ]
-    values = [
-        flow.read(member.children[-1].children[0]) for member in members if member.children[-1].children
-    ]
+    in_body = set(re.findall(r"\w+", function.body.text)) if members else set()
+    values = {
+        field: flow.read(given[0])
+        for member in members
+        if len(given := member.children[-1].children) == 1
+        and (field := member.children[0].text) not in in_body
+    }
     flow.sequence(function.body.children)
-    if members and len(values) == len(members):
-        return flow.finish(record(values, None, [member.children[0].text for member in members]))
-    return flow.finish(NEVER)
+    return flow.finish(record(list(values.values()), None, list(values)) if values else NEVER)
 
 
 def summarize_macro(unit: Unit, macro: Macro) -> Summary:
@@ -79,8 +81,8 @@ class CudaFlow(CudaExpressions):
             target = found.children[0]
             if target.kind == "identifier":
                 yield target.text
-            elif target.kind == "field_expression":
-                yield target.children[0].text
+            elif holder := re.match(r"(\w+)\s*(?:\.|->)", target.text):
+                yield holder[1]
 
     def on_lambda_expression(self, node: Node) -> Term:
         return self.closure(node)
@@ -115,7 +117,7 @@ class CudaFlow(CudaExpressions):
             return items[0]
         if given is None:
             return unknown(name, name.text)
-        return Term("call", None, (Term("name", spelling, (), name), *items), given)
+        return Term("call", None, (Term("name", c_class(spelling), (), name), *items), given)
 
     def on_enum_specifier(self, node: Node) -> Term:
         value = number(-1)
@@ -154,7 +156,13 @@ class CudaFlow(CudaExpressions):
             holder = target.children[0]
             self._store(holder, Term("with", target.children[-1].text, (self.read(holder), value), target))
         elif target.kind == "subscript_expression":
-            self.forget(target.children[0].text, target)
+            holder, index = target.children[0], self.inner(target)
+            if holder.kind == "identifier":
+                self.forget(holder.text, target)
+            elif index.op == "number":
+                self._store(holder, Term("with", index.data, (self.read(holder), value), target))
+            else:
+                self._store(holder, unknown(target, holder.text))
         return value
 
     def on_condition_clause(self, node: Node) -> Term:

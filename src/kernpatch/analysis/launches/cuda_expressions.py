@@ -31,6 +31,11 @@ _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 
 
+def c_class(spelling: str) -> str:
+    """`Params` of `struct Params<float>`."""
+    return spelling.partition("<")[0].removeprefix("struct ").strip()
+
+
 class CudaExpressions(Flow, CudaWalk[Term]):
     def __init__(self, unit: Unit, function: Function | None) -> None:
         super().__init__(function)
@@ -123,6 +128,10 @@ class CudaExpressions(Flow, CudaWalk[Term]):
     def on_initializer_list(self, node: Node) -> Term:
         return Term("array", None, tuple(self.read(child) for child in node.children), node)
 
+    def on_initializer_pair(self, node: Node) -> Term:
+        name = "".join(part.text for part in node.children[:-1]).strip(". ")
+        return Term("keyword", name, (self.inner(node),), node)
+
     def on_compound_literal_expression(self, node: Node) -> Term:
         items = self.inner(node).args
         spelling = self.text(node.children[0])
@@ -130,7 +139,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return dim3(items, node)
         if c_type(spelling) and items:
             return self._cast(spelling, items[0], node)
-        return Term("call", None, (Term("name", spelling, (), node), *items), node)
+        return Term("call", None, (Term("name", c_class(spelling), (), node), *items), node)
 
     def on_parameter_pack_expansion(self, node: Node) -> Term:
         return Term("spread", None, (self.inner(node),), node)
@@ -169,6 +178,9 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return unknown(node)
         if subject := receiver(node):
             call = Term("method", function.children[-1].text, (self.read(subject), *arguments), node)
+            # Called for its effect, it may set fields. PyTorch's `zero_` and the like keep the sizes.
+            if node.parent and node.parent.kind == "expression_statement" and not base.endswith("_"):
+                self.forget(subject.text, node)
         else:
             call = Term("call", None, (self.read(function), *arguments), node)
         self._write_back(call, base, nodes)

@@ -4,12 +4,13 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator
 
-from kernpatch.analysis.declarations import declared
+from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.kernels import Kernel
 from kernpatch.analysis.launches.cuda import CudaFlow, spelled_type, summarize, summarize_macro
+from kernpatch.analysis.launches.cuda_expressions import c_class
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.resolve import Resolver
-from kernpatch.analysis.launches.terms import Summary, Term, choice, number, operator, unknown
+from kernpatch.analysis.launches.terms import Summary, Term, bare, choice, number, operator, record, unknown
 from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
 from kernpatch.model.source import Source, encode
@@ -157,6 +158,32 @@ class CudaNames(Names):
         )
         return self.summary(fitting[0]) if len(fitting) == 1 or alike else None
 
+    def aggregate(self, call: Term) -> Term | None:
+        name, node = call.args[0], call.node
+        if call.op != "call" or name.op != "name" or node is None or not node.text.endswith("}"):
+            return None
+        fields = _plain_fields(self.units.of(node.document), name.data.rpartition("::")[2].strip())
+        items = call.args[1:]
+        if not fields or len(items) > len(fields):
+            return None
+        given = {}
+        for variable, item in zip(fields, items, strict=False):
+            if item.op == "keyword":
+                given[item.data] = item.args[0]
+            elif variable.dimensions and bare(item).op != "array":  # its braces are left out
+                return None
+            elif bare(item).op == "array" and not variable.dimensions and variable.type_node:
+                inner = Term("name", c_class(variable.type_node.text), (), variable.node)
+                given[variable.name] = Term("call", None, (inner, *bare(item).args), bare(item).node)
+            else:
+                given[variable.name] = item
+        # The rest of `{0}` or `{}` is left to be filled in, maybe in ways that are not seen.
+        for variable in fields if len(items) > 1 else ():
+            default = variable.declaration.field("default_value")
+            if variable.name not in given and not (default or variable.dimensions):
+                given[variable.name] = number(0)
+        return record(list(given.values()), node, list(given)) if len(fields) == 1 or items[1:] else None
+
     def functions(self, unit: Unit, qualified: str) -> list[Function]:
         name = qualified.rpartition("::")[2].strip()
         if (unit, name) not in self._functions:
@@ -217,6 +244,26 @@ class CudaNames(Names):
             return term.type
         kinds = {c_type(text) for text in self._spellings(term, term.spelling or "")}
         return kinds.pop() if len(kinds) == 1 else term.type
+
+
+def _plain_fields(unit: Unit, name: str) -> list[Variable]:
+    """Of the one struct of that name, unless a constructor, a base or an `#if` may move them."""
+    if not name.isidentifier():
+        return []
+    word = re.escape(encode(name))
+    pattern = rb"\b(?:struct|class)\s+(?:\w+\([^)]*\)\s*)?%s\s*(\{)|(\})\s*%s\s*;" % (word, word)
+    bodies = {
+        node if node.kind == "field_declaration_list" else node.enclosing("field_declaration_list")
+        for seen in unit.visible
+        if seen.holds(name) and not seen.embedded
+        for found in re.finditer(pattern, seen.code)
+        if (node := seen.document.node_at(found.start(found.lastindex or 0)))
+    }
+    body = bodies.pop() if len(bodies) == 1 else None
+    if body is None or re.search(rf"\b{name}\s*\(|#\s*if|\bunion\b", body.text):
+        return []
+    members = (it for part in body.children if part.kind == "field_declaration" for it in declared(part))
+    return [it for it in members if not (it.signature or "static" in it.specifiers)]
 
 
 def _definition_of(name: str) -> bytes:

@@ -52,6 +52,10 @@ class Names(ABC):
     @abstractmethod
     def callee(self, call: Term) -> Summary | None: ...
 
+    def aggregate(self, call: Term) -> Term | None:
+        """The record that it makes, if it gives a struct's fields in braces."""
+        return None
+
     def stored(self, field: Term) -> list[Term]:
         """What is ever stored in this field of a struct, if that may be a kernel's handle."""
         return []

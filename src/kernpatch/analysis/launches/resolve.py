@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernpatch.analysis.launches.folding import COMPARISONS, Folder, Keys, floating
 from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.shapes import size_of
 from kernpatch.analysis.launches.terms import (
     AXES,
     NEVER,
@@ -183,15 +184,24 @@ class Resolver:
         return result
 
     def _index(self, term: Term) -> Term:
-        result = self._plain(term)
-        sequence, position = bare(result.args[0]), self.facts.fold(result.args[1])
+        return self.item(self.resolve(term.args[0]), self.resolve(term.args[1]), term)
+
+    def item(self, holder: Term, index: Term, term: Term | None = None) -> Term:
+        sequence, position = bare(holder), self.facts.fold(index)
+        if sequence.op == "with" and isinstance(position, int):
+            return sequence.args[1] if sequence.data == position else self.item(sequence.args[0], index, term)
         if (
             sequence.op in ("array", "record")
             and isinstance(position, int)
             and position in range(len(sequence.args))
         ):
             return sequence.args[position]
-        return result
+        return _with(term or Term("index"), [holder, index])
+
+    def settle(self, call: Term) -> Term:
+        """A call whose parts are resolved, or the size that it asks for if that is known."""
+        known = size_of(call)
+        return call if known is None else self.settle(known)
 
     def _push(self, term: Term) -> Term:
         inner, argument = bare(self.resolve(term.args[0])), self.resolve(term.args[1])
@@ -226,7 +236,11 @@ class Resolver:
             result = self.inside(summary, term).resolve(summary.result)
             if _is_complete(result):
                 return _with(Term("local", None, (), term.node, summary.returns), [result])
+        elif aggregate := self.names.aggregate(term):
+            return self.resolve(aggregate)
         result = self._plain(term)
+        if (size := self.settle(result)) is not result:
+            return size
         if summary is not None and summary.returns:
             result.type = summary.returns
         elif term.op == "method" and term.node and term.node.document.language == "rust":

@@ -27,6 +27,9 @@ class Argument:
     type: DataType | None = None  # None unless syntax decides it
     value: Value | None = None  # None for what is known to be a buffer
     origin: Node | None = None  # the cast, literal or declaration that decides `type`
+    source: str = ""  # the host's variable that it comes from; the same for the same buffer
+    members: tuple[str | int, ...] = ()  # the fields or items that the host is seen to set
+    member: Callable[[str | int], "Argument"] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Hints:
 
     values: Mapping[str, tuple[int | float, ...]] = field(default_factory=dict)  # for free variables
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the host's template types
+    closed: frozenset[str] = frozenset()  # the variables that get no other `values`, defaults included
+    outside: frozenset[str] = frozenset()  # those that no caller computes: the project's users give them
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +78,7 @@ class Launch:
     stream: Node | None = None
     arguments: tuple[Argument, ...] | None = None  # None if their number is not decided
     conditions: tuple[Value, ...] = ()  # all hold at the launch
+    facts: tuple[Value, ...] = ()  # with those on values that only members of `arguments` use, or nothing
     certain: bool = True  # False if a condition that is not understood may rule out this name here
     via: tuple[Node, ...] = ()  # the macro uses and calls that lead to `node`, innermost first
     origins: tuple[Node, ...] = ()  # every node that the kernel's name passed through

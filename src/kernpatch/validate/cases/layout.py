@@ -1,5 +1,6 @@
 """A kernel's parameters as flat named slots, and a buffer's elements as NumPy arrays."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -44,6 +45,7 @@ class Slot:
     owner: str  # the parameter or variable that holds it
     offset: int
     symbol: bool = False
+    path: tuple[str | int, ...] = ()  # the fields and items that lead from the owner to it
 
     @property
     def is_buffer(self) -> bool:
@@ -67,10 +69,11 @@ class Slot:
 def slots_of(parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()) -> dict[str, Slot]:
     found = {}
     for parameter in parameters:
-        for name, offset, leaf in _leaves(parameter.name, 0, parameter.type, split_arrays=True):
+        for suffix, offset, leaf in _leaves("", 0, parameter.type, split_arrays=True):
+            name = parameter.name + suffix
             if leaf.kind == "opaque":
                 raise Unplannable(f"no value can be made for `{name}`, a `{leaf.spelling}`")
-            found[name] = Slot(name, leaf, parameter.name, offset)
+            found[name] = Slot(name, leaf, parameter.name, offset, path=_path(suffix))
     for symbol in symbols:
         if symbol.type.kind == "array":
             found.setdefault(symbol.name, Slot(symbol.name, symbol.type, symbol.name, 0, symbol=True))
@@ -79,6 +82,10 @@ def slots_of(parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()) ->
             if leaf.kind == "scalar":
                 found.setdefault(name, Slot(name, leaf, symbol.name, offset, symbol=True))
     return found
+
+
+def _path(suffix: str) -> tuple[str | int, ...]:
+    return tuple(int(step) if step.isdigit() else step for step in re.findall(r"\w+", suffix))
 
 
 def _leaves(name: str, offset: int, type: CType, split_arrays: bool) -> Iterator[tuple[str, int, CType]]:

@@ -25,10 +25,13 @@ class Program:
     binary: Binary
     shared_limit: int = MAX_SHARED  # what its host allows a block
     instruments: Instruments = field(default_factory=Instruments)
+    field_names: Mapping[str, str] = field(default_factory=dict)  # what the other version calls them
 
     @lazy
     def slots(self) -> Mapping[str, Slot]:
-        return slots_of(self.binary.parameters, self.binary.symbols)
+        own = slots_of(self.binary.parameters, self.binary.symbols).values()
+        named = (replace(it, name=self.field_names.get(it.name, it.name)) if it.path else it for it in own)
+        return {slot.name: slot for slot in named}
 
     def uses(self, pattern: str) -> bool:
         """Whether the PTX holds this regular expression."""
@@ -53,7 +56,7 @@ class Program:
 
     def renamed(self, names: Mapping[str, str]) -> "Program":
         parameters = tuple(replace(p, name=names.get(p.name, p.name)) for p in self.binary.parameters)
-        return replace(self, binary=replace(self.binary, parameters=parameters))
+        return replace(self, binary=replace(self.binary, parameters=parameters), field_names=names)
 
     def launch(self, side: Side, inputs: Planes, seconds: float) -> Launch:
         binary = self.binary

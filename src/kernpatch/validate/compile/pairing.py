@@ -1,22 +1,56 @@
 """Which parameter of the patched kernel stands for which of the original."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 
+from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.cuda.types import TEXTURE, Parameter
-from kernpatch.validate.select.sites import Site, spelled
+from kernpatch.validate.select.sites import Site, launcher
+
+_ITEMS = 8  # of an array that the host is not seen to fill; enough for the sizes of a tensor
+
+
+def passed(launch: Launch, program: Program) -> dict[str, Argument]:
+    """What a launch gives each slot. Those are missing of which it says nothing."""
+    places = {it.name: index for index, it in enumerate(program.binary.parameters)}
+    arguments = launch.arguments if launch.arguments and len(launch.arguments) <= len(places) else ()
+
+    @cache
+    def part(owner: str, path: tuple[str | int, ...]) -> Argument | None:
+        if not path:
+            return arguments[places[owner]] if places[owner] < len(arguments) else None
+        whole = part(owner, path[:-1])
+        if whole is None or whole.member is None:
+            return None
+        return (
+            whole.member(path[-1])
+            if isinstance(path[-1], str) or whole.members or path[-1] < _ITEMS
+            else None
+        )
+
+    found = {name: part(it.owner, it.path) for name, it in program.slots.items() if not it.symbol}
+    return {name: argument for name, argument in found.items() if argument}
+
+
+def _complete(site: Site, before: Program, after: Program) -> bool:
+    """Whether it passes as many arguments as each version takes."""
+    sides = (site.before, before), (site.after, after)
+    return all(len(launch.arguments or ()) == len(program.binary.parameters) for launch, program in sides)
 
 
 def new_names(
     before: Program, after: Program, sites: Sequence[Site], stated: Collection[str]
 ) -> dict[str, str]:
-    """The original's name for each patched parameter that has another. `stated` are the names in the spec."""
+    """The original's name for each patched parameter or field that has another. `stated` are the spec's names."""
     old, new = before.binary.parameters, after.binary.parameters
     old_names, names = [p.name for p in old], [p.name for p in new]
-    if sites and not stated and (passed := _as_passed(old, new, sites[0])) is not None:
-        return passed
+    if site := next((it for it in sites if _complete(it, before, after)), None):
+        by_site = _as_passed(before, after, site)
+        renamed = {after.slots[name].owner for name in by_site}
+        if not stated or (len(old) != len(new) and renamed.isdisjoint(stated)):
+            return by_site
     if len(old) != len(new) or (stated and set(old_names) == set(names)):
         return {}
     if set(old_names) == set(names):  # the host is not seen to follow a reordering, so places count
@@ -25,34 +59,69 @@ def new_names(
     return _differing([n for n in names if n not in old_names], [n for n in old_names if n not in names])
 
 
-def _as_passed(old: Sequence[Parameter], new: Sequence[Parameter], site: Site) -> dict[str, str] | None:
-    """Pair the parameters that get the same argument, if the site passes the same ones as it did."""
-    passed = [spelled(site.before, index) for index in range(len(site.before.arguments or ()))]
-    passes = [spelled(site.after, index) for index in range(len(site.after.arguments or ()))]
-    if not len(passed) == len(old) == len(new) or sorted(passed) != sorted(passes):
-        return None
-    left = list(zip(passed, old, strict=True))
-    partners = []
-    for text in passes:
-        partners.append(left.pop([earlier for earlier, _ in left].index(text))[1].name)
-    return _differing([p.name for p in new], partners)
+def _as_passed(before: Program, after: Program, site: Site) -> dict[str, str]:
+    """Pair the slots that get the same from the host, then those that are called alike, then the rest in order."""
+    old, new = ([it for it in program.slots.values() if not it.symbol] for program in (before, after))
+    given = passed(site.before, before), passed(site.after, after)
+
+    def value(slot: Slot, side: int) -> str:
+        argument = given[side].get(slot.name)
+        if argument is None:
+            return slot.name
+        return argument.value.text if argument.value and not slot.is_buffer else argument.source
+
+    permuted = sorted(value(it, 0) for it in old) == sorted(value(it, 1) for it in new)
+    keys: list[Callable[[Slot, int], object]] = [
+        lambda slot, side: (slot.name, value(slot, side)),
+        lambda slot, side: value(slot, side) if slot.is_buffer or permuted else slot.name,
+        lambda slot, _: slot.name,
+        lambda slot, side: value(slot, side),
+        lambda slot, _: slot.name.rpartition(".")[2],
+    ]
+    partners: dict[str, str] = {}
+    for key in keys:
+        waiting: dict[object, list[Slot]] = {}
+        for slot in old:
+            waiting.setdefault((slot.is_buffer, key(slot, 0)), []).append(slot)
+        for slot in new:
+            if same := waiting.get((slot.is_buffer, key(slot, 1))):
+                partners[slot.name] = same.pop(0).name
+        taken = set(partners.values())
+        old, new = [it for it in old if it.name not in taken], [it for it in new if it.name not in partners]
+    for buffers in (True, False):
+        gone, come = ([it.name for it in side if it.is_buffer == buffers] for side in (old, new))
+        if len(gone) == len(come):
+            partners |= dict(zip(come, gone, strict=True))
+    taken = set(partners.values())
+    partners |= {it.name: f"{it.name}_new" for it in new if it.name in taken and it.name not in partners}
+    return _differing(list(partners), list(partners.values()))
 
 
 def _differing(names: Sequence[str], partners: Sequence[str]) -> dict[str, str]:
     return {name: partner for name, partner in zip(names, partners, strict=True) if name != partner}
 
 
-def check_paired(before: Program, after: Program, stated: Collection[str]) -> None:
+def unpaired(program: Program, other: Program) -> list[Slot]:
+    """Those that one version reads and the other lacks."""
+    alone = (slot for name, slot in program.slots.items() if not (slot.symbol or name in other.slots))
+    return [slot for slot in alone if _is_read(program, slot)]
+
+
+def check_paired(before: Program, after: Program, sites: Sequence[Site], stated: Collection[str]) -> None:
     """Raises `Unplannable` unless both versions can be given the same inputs."""
-    for name, slot in {**before.slots, **after.slots}.items():
-        old, new = before.slots.get(name), after.slots.get(name)
-        if old is None or new is None:
-            if not (slot.symbol or slot.owner in stated) and _is_read(before if new is None else after, slot):
-                change = "adds" if old is None else "removes"
+    launched = [it for it in sites if it.before is not it.after] or sites
+    hosted = bool(launched) and all(_complete(it, before, after) for it in launched)
+    for change, alone in (("adds", unpaired(after, before)), ("removes", unpaired(before, after))):
+        for slot in (it for it in alone if it.owner not in stated):
+            if not hosted or (change == "removes" and slot.is_buffer and not slot.type.const):
                 raise Unplannable(
-                    f"its parameters cannot be paired: the patch {change} `{name}`; a spec can give it"
+                    f"its parameters cannot be paired: the patch {change} `{slot.name}`; a spec can give it"
                 )
-        elif old.is_buffer != new.is_buffer or (old.is_buffer and not _alike(old, new, slot.owner in stated)):
+    for name, new in after.slots.items():
+        old = before.slots.get(name, new)
+        if old.is_buffer != new.is_buffer or (
+            old.is_buffer and old is not new and not _alike(old, new, new.owner in stated)
+        ):
             types = f"was a `{old.type.spelling}` and is a `{new.type.spelling}`"
             raise Unplannable(f"its parameters cannot be paired: `{name}` {types}")
 
@@ -72,13 +141,22 @@ def _alike(old: Slot, new: Slot, stated: bool) -> bool:
     return before == after
 
 
-def other_buffers(before: Program, sites: Sequence[Site]) -> str | None:
+def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str | None:
     """A site that now passes another buffer, which inferred cases cannot follow."""
-    parameters = before.binary.parameters
     for site in sites:
-        passes = {spelled(site.after, index) for index in range(len(site.after.arguments or ()))}
-        for index, parameter in enumerate(parameters[: len(site.before.arguments or ())]):
-            holds_data = parameter.type.kind != "scalar" or parameter.type.spelling == TEXTURE
-            if holds_data and spelled(site.before, index) not in passes:
-                return f"the launch at {site.place} passes another buffer for `{parameter.name}`"
+        old, new = passed(site.before, before), passed(site.after, after)
+        for name, argument in old.items():
+            slot = before.slots[name]
+            if (slot.is_buffer or slot.is_texture) and name in after.slots:
+                then, now = argument.source, new[name].source if name in new else ""
+                renamed = is_new(now, site.before) and is_new(then, site.after)
+                if then != now and not (renamed and then.isidentifier() and now.isidentifier()):
+                    return f"the launch at {site.place} passes another buffer for `{name}`"
     return None
+
+
+def is_new(source: str, other: Launch) -> bool:
+    """Whether the other version's host function lacks a name in it."""
+    function = launcher(other)
+    known = set(re.findall(r"\w+", function.node.text)) if function else None
+    return known is not None and not known.issuperset(re.findall(r"(?<![.\w])[A-Za-z_]\w*", source))

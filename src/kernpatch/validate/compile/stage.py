@@ -75,6 +75,10 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
             return Observation("unrunnable", f"the patch removes it: {new}")
         if isinstance(old, BuildError):
             return Observation("unrunnable", f"it does not compile here: {new}")
+        if target.guessed_elements and "half" in target.ref.name.partition("<")[2]:
+            return Observation(
+                "unrunnable", f"its type is a guess, and the patch does not compile with it: {new}"
+            )
         return Observation("fault", f"the patched kernel does not compile: {new}")
     try:
         compiled = _paired(target, old, new)
@@ -92,6 +96,8 @@ def build(
     target: Target, version: Version, twin: bool = False, machine_code: bool = True
 ) -> Binary | BuildError:
     builder, ref = target.version(version)
+    if version == "before" and target.known and target.known.status == "new":
+        return BuildError("missing", f"the original has no `{ref.name}`")
     try:
         return builder.build(ref, target.options, twin=twin, machine_code=machine_code)
     except BuildError as error:
@@ -119,7 +125,7 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     relaunched = target.host_changed and any(site.changed for site in target.sites)
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
-    moved = relaunched or [p.name for p in old.parameters] != [p.name for p in new.parameters]
+    moved = relaunched or list(before.slots) != list(after.slots)
     names, by_site = (
         pairing.new_names(before, after, target.sites if moved else (), it) for it in (stated, ())
     )
@@ -130,7 +136,7 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:
-        pairing.check_paired(first, second, stated)
+        pairing.check_paired(first, second, target.sites if moved else (), stated)
     except Unplannable as problem:
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)

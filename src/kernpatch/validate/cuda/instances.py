@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import islice, pairwise, product
 
 from kernpatch.preprocess.conditions import evaluate
 from kernpatch.preprocess.tokens import (
@@ -14,6 +14,7 @@ from kernpatch.preprocess.tokens import (
     is_name,
     lex,
     opening,
+    outermost,
     spell,
     split,
     text_at,
@@ -41,6 +42,7 @@ _SIZES = {"float": 4, "double": 8, "int": 4, "half": 2, "__half": 2, "__nv_bfloa
 _SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(_SIZES)}) ?\)")
 _INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
 
+_LITERALS = {r"\d+": "int", r"[\d.e-]+f": "float", r"\d*\.[\de-]*": "double", "true|false": "bool"}
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
 Binding = Mapping[str, str]  # template parameter -> argument
@@ -93,7 +95,54 @@ def instances(unit: Unit, kernel: Declaration) -> Instances:
     parameters = _parameters(kernel)
     seen = [tuple(binding.values()) for binding in search.bindings(kernel, 0)]
     guessed = [tuple(binding.values()) for binding in search.complete(parameters, {})]
+    if takes_only_elements(kernel):
+        guessed.append(("__half",) * len(parameters))
     return Instances(list(dict.fromkeys(seen)), guessed)
+
+
+def takes_only_elements(kernel: Declaration) -> bool:
+    """Whether each template parameter is just the type of a buffer's numbers."""
+    pointed = {spell(_element(it)) for it in kernel.parameters if _stars(it) == 1}
+    texts = words(kernel.tokens)
+    classes = {name for name, after in pairwise(texts) if after == "::"}
+    return bool(kernel.template) and all(
+        it.name in pointed - classes and not (it.type or it.default or _INDEX_TYPE.fullmatch(it.name))
+        for it in _parameters(kernel)
+    )
+
+
+def bound(kernel: Declaration, arguments: str) -> dict[str, str]:
+    """`arguments` is what follows the kernel's name: `<float, 4>`, or nothing."""
+    parts = split(lex(arguments.strip()[1:-1]))
+    return {it.name: spell(part) for it, part in zip(_parameters(kernel), parts, strict=False)}
+
+
+def counterparts(
+    old: Declaration, new: Declaration, had: Sequence[str], has: Sequence[str]
+) -> list[tuple[str, str | None]]:
+    """Each instantiation with those that it replaces, or with None, if template parameters came or went."""
+    before, after = _parameters(old), _parameters(new)
+    if len(before) == len(after):
+        return []
+    shared = {it.name: it.name for it in after if any(it.name == other.name for other in before)}
+    renamed = ([it.name for it in side if not (it.type or it.name in shared)] for side in (after, before))
+    shared |= dict(zip(*renamed, strict=False))
+    earlier = {then: bound(old, then) for then in had}
+    added = [it.name for it in after if not (it.type or it.name in shared)]
+    pairs: list[tuple[str, str, bool]] = []
+    for now in has:
+        values = bound(new, now)
+        kept = {theirs: values.get(name, "") for name, theirs in shared.items()}
+        partners = [then for then, it in earlier.items() if kept.items() <= it.items()]
+        # A type that became a parameter was spelled out in the original.
+        spelled = all(lex(values.get(name, "?"))[-1].text in words(old.tokens) for name in added)
+        pairs += [(now, then, spelled) for then in partners]
+    found = [
+        (now, then)
+        for now, then, spelled in pairs
+        if spelled or not any(it[1:] == (then, True) for it in pairs)
+    ]
+    return [*found, *((now, None) for now in has if all(now != it[0] for it in found))]
 
 
 def _parameters(template: Declaration) -> list[Parameter]:
@@ -124,6 +173,7 @@ class _Search:
             if token.text != template.name or user is template or (at == user.name_at and not explicit):
                 continue
             given = _arguments(user.tokens, at, template, parameters, at == user.name_at)
+            given = {name: it for name, it in given.items() if not self._names_function(it, parameters, name)}
             if not given:
                 continue
             outers: Sequence[Binding] = [{}]
@@ -136,6 +186,12 @@ class _Search:
                 known = {name: texts for name, texts in choices.items() if texts}
                 for values in islice(product(*known.values()), MOST):
                     yield from self.complete(parameters, dict(zip(known, values, strict=True)))
+
+    def _names_function(self, argument: Tokens, parameters: Sequence[Parameter], name: str) -> bool:
+        """Whether a call was taken for a temporary, and its function for a type."""
+        head = [argument[at].text for at in outermost(argument) if is_name(argument[at].text)]
+        kinds = {it.kind for it in self._unit.index.get(head[-1])} if head else set()
+        return kinds == {"function"} and any(it.name == name and not it.type for it in parameters)
 
     def complete(self, parameters: Sequence[Parameter], given: Binding) -> Iterator[Binding]:
         """Every parameter bound, in order: as given, else to its default, else to a guess."""
@@ -168,7 +224,7 @@ class _Search:
     def _resolve(self, tokens: Tokens, scope: Tokens, at: int, outer: Binding, depth: int = 0) -> list[str]:
         """What an argument, written at `scope[at]`, can be in words that hold outside that function."""
         if "..." in words(tokens):
-            return []
+            return [outer[tokens[0].text]] if len(tokens) == 2 and outer.get(tokens[0].text) else []
         parts: list[list[str]] = []
         for place, token in enumerate(tokens):
             text = token.text
@@ -272,12 +328,27 @@ def _arguments(
     if text_at(tokens, end + 1) == "(" and template.kind == "function":
         open_types = {parameter.name for parameter in parameters if not parameter.type}
         passed = split(tokens[end + 2 : closing(tokens, end + 1)])
-        for wanted, argument in zip(template.parameters, passed, strict=False):
+        for place, wanted in enumerate(template.parameters[: len(passed)]):
             name = spell(_element(wanted))
-            if name in open_types and name not in given and argument:
-                type_ = _element(argument) if declared else _type_of(tokens, at, argument)
-                given |= {name: type_} if type_ else {}
+            if name in open_types and name not in given:
+                arguments = passed[place : None if "..." in words(wanted) else place + 1]
+                types = [
+                    _deduced(wanted, _declared_type(it) if declared else _type_of(tokens, at, it))
+                    for it in arguments
+                    if it
+                ]
+                if types and all(types):
+                    given[name] = [token for it in types for token in (*lex(","), *it)][1:]
     return given
+
+
+def _deduced(wanted: Tokens, passed: Tokens) -> Tokens:
+    """What the `T` in a parameter such as `const T* x` stands for."""
+    if "..." in words(passed):
+        return [*_element(passed), *lex("...")]
+    stars = _stars(passed) - _stars(wanted)
+    const = lex("const") if stars > 0 and "const" in words(passed)[: words(passed).index("*")] else []
+    return [*const, *_element(passed), *lex("*" * stars)] if passed else []
 
 
 def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
@@ -288,24 +359,43 @@ def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
     return len(arguments) <= len(parameters) or any(parameter.pack for parameter in parameters)
 
 
+def _declared_type(declaration: Tokens) -> Tokens:
+    return declaration[: declared_name(declaration)]
+
+
+def _stars(declaration: Tokens) -> int:
+    return sum(declaration[at].text == "*" for at in outermost(declaration))
+
+
 def _element(declaration: Tokens) -> Tokens:
     """`float` from `const float* __restrict__ x`."""
-    type_ = declaration[: declared_name(declaration)]
-    return [token for token in type_ if token.text not in QUALIFIERS and token.text not in ("*", "&", "&&")]
+    type_ = _declared_type(declaration)
+    marks = {at for at in outermost(type_) if type_[at].text in (*QUALIFIERS, "*", "&", "&&", "...")}
+    return [token for at, token in enumerate(type_) if at not in marks]
 
 
 def _type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
-    """The type of an argument, or of what it points to, where that can be read off."""
-    if argument[0].text == "(" and text_at(argument, (end := closing(argument, 0)) - 1) == "*":
-        return _element(argument[1:end])
-    for place, token in enumerate(argument):
-        typed = token.text.endswith(("_cast", "data_ptr", "data")) and text_at(argument, place + 1) == "<"
+    """The type of an argument, where that can be read off."""
+    texts = words(argument)
+    if texts[0] == "(" and text_at(argument, (end := closing(argument, 0)) - 1) == "*":
+        return argument[1:end]
+    if texts[:3] in (("std", "::", "forward"), ("std", "::", "move")):
+        return _type_of(scope, at, argument[texts.index("(") + 1 :])
+    if len(texts) == 1 and (literal := next((it for it in _LITERALS if re.fullmatch(it, texts[0])), None)):
+        return lex(_LITERALS[literal])
+    for place in outermost(argument):
+        typed = texts[place].endswith(("_cast", "data_ptr", "data")) and text_at(argument, place + 1) == "<"
         if typed and (close := closing_angle(argument, place + 1)):
-            return _element(inside_angles(argument, place + 1, close))
-    for place in _visible(scope, at, argument[0].text):
+            return [*inside_angles(argument, place + 1, close), *lex("" if "_cast" in texts[place] else "*")]
+    for place in _visible(scope, at, texts[0]):
         start = _statement_start(scope, place, (";", "{", "}", "("))
         parts = split(scope[start : place + 1])
         for part in (parts[-1], parts[0]):  # a parameter, or the second name in `float *a, *b`
             if declared_name(part) is not None and all(t.text not in ("=", ".", "<<<", ")") for t in part):
-                return [] if "auto" in words(part) else _element(part)
-    return []
+                if "auto" not in words(part):
+                    return [*_declared_type(part), *lex("*" * (text_at(scope, place + 1) == "["))]
+                end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
+                return _type_of(scope, start, scope[place + 2 : end]) if end > place + 2 else []
+    # A temporary, such as `Add<float>()`.
+    made = argument[: opening(argument, len(argument) - 1)] if texts[-1] in ")}" else []
+    return made if made and is_name(texts[0]) and {".", "->"}.isdisjoint(words(made)) else []

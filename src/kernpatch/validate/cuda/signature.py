@@ -12,6 +12,8 @@ from kernpatch.validate.cuda.types import CType, Field
 
 TWIN_PREFIX = "kp_"  # a twin renames what it replaces
 _DESCRIPTION = re.compile(r" kp_signature\[\d+\] = \{([^}]*)\}")
+# Of vectors, and of PyTorch's `TensorInfo`, whose headers may be outside the cut.
+_LIBRARY_FIELDS = ("x", "y", "z", "w", "data", "sizes", "strides", "dims")
 # Classes that are one number. In a twin all but the 8-bit ones hold a double.
 _NUMBERS = {
     "__half": "float16",
@@ -56,7 +58,7 @@ def symbol_names(variables: Iterable[Declaration]) -> list[str]:
 
 def fields_probe(cut: Cut) -> str:
     """`_kp::Fields`, which knows every name that a field can have in this cut."""
-    names = dict.fromkeys(("x", "y", "z", "w", *_field_names(cut.declarations)))
+    names = dict.fromkeys((*_LIBRARY_FIELDS, *_field_names(cut.declarations)))
     probes = "".join(f"KP_FIELD({number}, {name})\n" for number, name in enumerate(names))
     calls = "".join(f"try{number}<T>(v, 0);" for number in range(len(names)))
     visit = f"template <class T, class V> static KP_FN void visit(V& v) {{ {calls} }}"

@@ -16,9 +16,18 @@ from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.machine import describe
 from kernpatch.validate.cases.plan import Given, cases_of, dim3, given, resolve_sizes
 from kernpatch.validate.cases.program import Program, Version
-from kernpatch.validate.infer import geometry as geometries
+from kernpatch.validate.compile.pairing import unpaired
+from kernpatch.validate.infer.asserts import asserted
 from kernpatch.validate.infer.entry import Keys, case_keys, hoist
-from kernpatch.validate.infer.geometry import Geometry, Variable, any_grid, variables_in, variables_of
+from kernpatch.validate.infer.geometry import (
+    Geometry,
+    Variable,
+    any_grid,
+    guessed,
+    variables_in,
+    variables_of,
+)
+from kernpatch.validate.infer.hosted import Templates, from_site, loosened
 from kernpatch.validate.infer.probe import Footprint, Point, Prober
 from kernpatch.validate.infer.search import Found, Search
 from kernpatch.validate.infer.space import Space
@@ -44,6 +53,7 @@ class Request:
     after: Program
     source: str  # of the kernel and what it calls
     sites: Sequence[Site]
+    templates: Templates
     new: bool = False  # the kernel is, so that no guess may stand in for a site at which it faults
 
 
@@ -124,9 +134,16 @@ def _merged(own: Any, inferred: Any) -> Any:
 def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> None:
     prober, said = search.prober, search.prober.said["before"]
     stated = bool(said.sizes or said.args or said.grid)
+    # Only a site or the spec can give what one version alone takes.
+    alone = (*unpaired(request.before, request.after), *unpaired(request.after, request.before))
+    alike = all(slot.name in said.args or slot.name in prober.said["after"].args for slot in alone)
     understood: list[Geometry] = []
+
+    def fitted(geometry: Geometry) -> Geometry:
+        return asserted(_bound(geometry, said, request.before).dividing(request.source), request.source)
+
     for site in request.sites:
-        geometry = geometries.from_site(site, request.before, request.after, request.entry.kernel)
+        geometry = from_site(site, request.before, request.after, request.templates)
         if site.changed and not (geometry and geometry.exact):
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
@@ -136,8 +153,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
     changed = [geometry for geometry in understood if geometry.site and geometry.site.changed]
     for geometry in (*changed, *understood[len(changed) : _MOST_SITES]):
         assert geometry.site is not None
-        fixed = _bound(geometry, said, request.before).dividing(request.source)
-        start = search.start([fixed], pinned=stated or geometry.site.changed)
+        start = search.start([fitted(geometry)], pinned=stated or geometry.site.changed)
         if search.found and not geometry.site.changed and _covered(search.found, request):
             if start:  # its constants may matter, though its lines have all run
                 search.take(start, vary=False)
@@ -148,19 +164,16 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             )
         if start:
             search.take(start, vary)
-        elif not search.mended:
-            loose = _bound(geometries.loosened(geometry, request.before), said, request.before)
-            if start := search.start([loose.dividing(request.source)], stated):
+        elif alike and not search.mended:
+            loose = fitted(loosened(geometry, request.before))
+            if start := search.start([loose], stated):
                 search.take(start, vary)
         if request.new and not start and search.fault and geometry.exact and not geometry.guessed:
             raise NotInferred(f"it faults at {geometry.site.place}: {describe(search.fault)}", search.fault)
         if start:
             notes.append(f"the launch is inferred from {geometry.site.place}")
-    if not search.found and not search.fallback():
-        guesses = [
-            _bound(geometry, said, request.before).dividing(request.source)
-            for geometry in geometries.guessed(request.before)
-        ]
+    if alike and not search.found and not search.fallback():
+        guesses = [fitted(geometry) for geometry in guessed(request.before)]
         if start := search.start(guesses[: 1 if said.block else None], stated):
             search.take(start, vary)
             if vary and said.block is None:

@@ -8,13 +8,13 @@ from functools import cache
 from keyword import iskeyword
 from typing import Literal
 
-from kernpatch.analysis.launches import Launch, evaluate
+from kernpatch.analysis.launches import evaluate
 from kernpatch.model.arithmetic import Number
 from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.cases.layout import Slot, is_float, layout_of
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.cuda.types import TEXTURE
-from kernpatch.validate.select.sites import Site, template_arguments
+from kernpatch.validate.infer.tensors import laid_out
+from kernpatch.validate.select.sites import Site
 
 Role = Literal["size", "stride", "rank", "flag", "block", "grid", "real", "fixed"]
 Triple = tuple[str, str, str]
@@ -23,8 +23,8 @@ LAYOUT = "strides as"  # among a point's values: which of the `LAYOUTS` its stri
 LAYOUTS = 5
 
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
-_BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
-_RANK = re.compile(r"(?i)(^|_)(n(um)?_?dims?|rank)$")
+BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
+_RANK = re.compile(r"(?i)(^|_)(n(um)?_?dims?|rank)$|^dims$")
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
 _TESTED = re.compile(r"\bif (not )?\w+ else\b")
@@ -44,6 +44,13 @@ def variables_in(*texts: str | None) -> list[str]:
     return list(dict.fromkeys(name for text in texts for name in _NAME.findall(text or "")))
 
 
+def substituted(text: str, formulas: Mapping[str, str]) -> str:
+    """With a formula in place of each of those variables."""
+    if text in formulas:
+        return formulas[text]
+    return _NAME.sub(lambda name: f"({formulas[name[0]]})" if name[0] in formulas else name[0], text)
+
+
 @dataclass(frozen=True)
 class Formulas:
     """One version's launch. What is None is learnt by probing."""
@@ -58,6 +65,16 @@ class Formulas:
     @property
     def texts(self) -> list[str]:
         return [*self.scalars.values(), *self.grid, *self.block, self.shared or "0"]
+
+    def substituted(self, formulas: Mapping[str, str]) -> "Formulas":
+        x, y, z, *block = (substituted(text, formulas) for text in (*self.grid, *self.block))
+        return replace(
+            self,
+            grid=(x, y, z),
+            block=(block[0], block[1], block[2]),
+            shared=self.shared and substituted(self.shared, formulas),
+            scalars={name: substituted(text, formulas) for name, text in self.scalars.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,9 @@ class Geometry:
 
     blocks: frozenset[str] = frozenset()  # the sizes that only count blocks
     instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
+    doubt: str | None = (
+        None  # why the two launches may not stand for one call, so that a difference shows nothing
+    )
 
     @property
     def guessed(self) -> bool:
@@ -157,50 +177,9 @@ def _holds(condition: str, values: Mapping[str, Number]) -> bool:
         return False
 
 
-def _variable_for(slot: Slot) -> str:
+def variable_for(slot: Slot) -> str:
     name = re.sub(r"\W+", "_", slot.name).strip("_")
     return f"{name}_" if name in ("i", *RANDOM) or iskeyword(name) else name
-
-
-def _formulas(launch: Launch, program: Program, changed: bool) -> Formulas | None:
-    if launch.block is None:
-        return None
-    scalars = {name: _variable_for(slot) for name, slot in program.slots.items() if slot.is_inferred_scalar}
-    nulls = set()
-    parameters = program.binary.parameters
-    arguments = launch.arguments if launch.arguments and len(launch.arguments) <= len(parameters) else ()
-    for parameter, argument in zip(parameters, arguments, strict=False):
-        if parameter.type.spelling == TEXTURE and argument.node:
-            # By what the host calls it: a variable that starts as 0 is filled in through its address.
-            scalars[parameter.name] = "texture_" + re.sub(r"\W+", "_", argument.node.text).strip("_")
-        elif argument.value and parameter.name in scalars:
-            scalars[parameter.name] = argument.value.text
-        elif (
-            parameter.type.kind == "pointer"
-            and argument.node
-            and argument.node.text in ("nullptr", "NULL", "0")
-        ):
-            nulls.add(parameter.name)
-    x, y, z = (value.text for value in launch.block)
-    shared = launch.shared.text if launch.shared else None
-    formulas = Formulas(("1", "1", "1"), (x, y, z), shared, scalars, frozenset(nulls))
-    if launch.grid and (arguments or not scalars):
-        formulas = replace(formulas, grid=(launch.grid[0].text, launch.grid[1].text, launch.grid[2].text))
-    else:
-        formulas = any_grid(formulas, program)
-    if changed:
-        return formulas
-    # A grid or a shared size that shares no variable with the rest says nothing about it.
-    numbers = [text for name, text in scalars.items() if not program.slots[name].is_texture]
-    tied = set(variables_in(*numbers, x, y, z))
-    if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
-        formulas = replace(formulas, shared=None)
-    untied = (
-        axis
-        for axis, text in enumerate(formulas.grid)
-        if variables_in(text) and tied.isdisjoint(variables_in(text))
-    )
-    return replace(formulas, loose=frozenset(untied))
 
 
 def any_grid(formulas: Formulas, program: Program) -> Formulas:
@@ -209,61 +188,16 @@ def any_grid(formulas: Formulas, program: Program) -> Formulas:
     return replace(formulas, grid=(x, y, z), loose=frozenset(axis for axis in range(3) if grid[axis] != "1"))
 
 
-def from_site(site: Site, before: Program, after: Program, name: str) -> Geometry | None:
-    """None if the site's block, or the change made to the site, is not understood."""
-    old, new = _formulas(site.before, before, site.changed), _formulas(site.after, after, site.changed)
-    if old is None or new is None:
-        return None
-    gone = [variable for variable in variables_in(*old.texts) if variable not in variables_in(*new.texts)]
-    come = [variable for variable in variables_in(*new.texts) if variable not in variables_in(*old.texts)]
-    if gone and come and len(gone) != len(come):
-        return None
-    aliases = dict(zip(come, gone, strict=False))
-    variables = variables_of((old, new), after, site.after.hints.values)
-    for written, wanted in zip(site.after.template_arguments, template_arguments(name), strict=False):
-        if written in variables and wanted.rstrip("uUlL").isdigit():
-            variables[written] = Variable("fixed", (int(wanted.rstrip("uUlL")),))
-    conditions = dict.fromkeys(
-        condition.text
-        for condition in (*site.before.conditions, *site.after.conditions)
-        if condition.variables and condition.variables <= variables.keys()
-    )
-    variables = {key: variable for key, variable in variables.items() if key not in aliases}
-    exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
-    return Geometry(old, new, variables, tuple(conditions), site, exact, aliases)
-
-
-def loosened(geometry: Geometry, program: Program) -> Geometry:
-    """The site's block with sizes of our own, for a site whose sizes are constants or too hard to meet."""
-    block = set(geometry.before.block) - {"1"}
-    scalars = dict(geometry.before.scalars)
-    for name, text in scalars.items():
-        slot = program.slots[name]
-        small = not variables_in(text) and abs(evaluate(text, {})) <= 32
-        if not (is_float(slot.dtype) or small or (text in block and _BLOCK.match(name))):
-            scalars[name] = _variable_for(slot)
-    old, new = (any_grid(replace(it, scalars=scalars), program) for it in (geometry.before, geometry.after))
-    if set(variables_in(old.shared)) - set(variables_in(*old.block)):
-        old, new = replace(old, shared=None), replace(new, shared=None)
-    hints = geometry.site.after.hints.values if geometry.site else {}
-    varied = any(
-        scalars[name] != text and not variables_in(text) for name, text in geometry.before.scalars.items()
-    )
-    instead_of = geometry if varied else None
-    return Geometry(
-        old, new, variables_of((old, new), program, hints), site=geometry.site, instead_of=instead_of
-    )
-
-
 def guessed(program: Program) -> Iterator[Geometry]:
     """One geometry for each likely block. The probe tells which of them the kernel runs in."""
     for x, y, z in _blocks(program):
         scalars = {
-            name: str(x) if _BLOCK.match(name) else _variable_for(slot)
+            name: str(x) if BLOCK.match(name) else variable_for(slot)
             for name, slot in program.slots.items()
             if slot.is_inferred_scalar
         }
         formulas = any_grid(Formulas(("1", "1", "1"), (str(x), str(y), str(z)), None, scalars), program)
+        formulas = formulas.substituted(laid_out(program, scalars, None))
         yield Geometry(formulas, formulas, variables_of((formulas,), program, {}))
 
 
@@ -299,16 +233,25 @@ def _lanes_along_y(program: Program) -> list[tuple[int, int]]:
 
 
 def variables_of(
-    versions: Sequence[Formulas], program: Program, hints: Mapping[str, tuple[Number, ...]]
+    versions: Sequence[Formulas],
+    program: Program,
+    hints: Mapping[str, tuple[Number, ...]],
+    original: Program | None = None,
 ) -> dict[str, Variable]:
+    """`original` is the first version's program, if that has other parameters."""
     names = variables_in(*(text for formulas in versions for text in formulas.texts))
     formulas = versions[-1]
-    slots = {name: program.slots[name] for name in formulas.scalars}
-    launching = set(variables_in(*formulas.grid, *formulas.block, formulas.shared))
+    feeds = [
+        (slots[name], text)
+        for it, slots in ((formulas, program.slots), (versions[0], (original or program).slots))
+        for name, text in it.scalars.items()
+        if name in slots
+    ]
+    launching = set(variables_in(*(text for it in versions for text in (*it.grid, *it.block, it.shared))))
     whole = launching | {
         variable
-        for name, text in formulas.scalars.items()
-        if not is_float(slots[name].dtype) or re.search(r"sqrt|//", text)
+        for slot, text in feeds
+        if not is_float(slot.dtype) or re.search(r"sqrt|//", text)
         for variable in variables_in(text)
     }
     tied = variables_in(*(text for axis, text in enumerate(formulas.grid) if axis not in formulas.loose))
@@ -322,7 +265,7 @@ def variables_of(
     variables = {}
     for index, name in enumerate(names):
         passed = hints.get(name, ())
-        fed = [slots[slot] for slot, text in formulas.scalars.items() if text == name]
+        fed = [slot for slot, text in feeds if text == name]
         called = [name, *(slot.name.rpartition(".")[2] for slot in fed)]
         if name.startswith("sizeof_"):
             variables[name] = Variable("fixed", (_element_size(program),))
@@ -333,7 +276,7 @@ def variables_of(
         elif name in counting:
             variables[name] = Variable("grid", (counting[name],))
         elif (
-            name in formulas.block and (not fed or any(map(_BLOCK.match, called)) or "block" in name.lower())
+            name in formulas.block and (not fed or any(map(BLOCK.match, called)) or "block" in name.lower())
         ) or (name in variables_in(*formulas.block) and re.search(r"(?i)block|thread", name)):
             variables[name] = _block_variable(name, formulas, passed, thread_limit(program))
         elif (

@@ -48,6 +48,10 @@ class Lengths:
                 patched = prober.probe(footprint.point, "after")
                 read = patched.extents.get(name, 0) if patched and not patched.written.get(name) else 0
                 lengths[name] = max(read, *footprint.extents.values()) if name in self.unused else read
+        before, after = (program.slots for program in prober.programs.values())
+        if added := [name for name, slot in after.items() if slot.is_buffer and name not in before]:
+            patched = prober.probe(footprint.point, "after")
+            lengths |= {name: patched.extents.get(name, 0) if patched else 1 for name in added}
         return lengths
 
 

@@ -1,6 +1,7 @@
 """Run one version in unbounded buffers, to see what a choice of sizes makes it touch."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ from kernpatch.validate.cases.program import Program, Version
 from kernpatch.validate.infer.geometry import Formulas, Geometry, Variable, thread_limit, variables_in
 
 TOP = "TOP"  # in a fill: the smallest size, so that what is below it can index anything
+SORTED = re.compile(r"(?i)indptr|(row|col)_?ptr|cu_seq|^ptr(_|$)")  # where each row begins: these never fall
+_WITH_EMPTY_ROWS = "i // 2 * 3 + i // 3"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Point:
         """What it says of a buffer, as a spec would."""
         keys: dict[str, Any] = {"offset": self.offsets[buffer]} if buffer in self.offsets else {}
         fill = self.fills.get(buffer)
+        if isinstance(fill, str) and "%" in fill and SORTED.search(buffer):
+            fill = _WITH_EMPTY_ROWS
         if isinstance(fill, str):
             sizes = (self.values[it] for it in self.geometry.named("size") if it not in self.geometry.blocks)
             top = min((size for size in sizes if size >= 1), default=3)
@@ -129,7 +134,7 @@ class Prober:
                     args |= {name: said.args[name]} if name in said.args else {}
                     continue
                 if not slot.is_buffer:
-                    value = evaluate(formulas.scalars[name], values)
+                    value = evaluate(formulas.scalars.get(name, "0"), values)  # else it is not read
                     args[name] = value if is_float(slot.dtype) else int(value)
                     if slot.dtype.kind in "iu" and slot.dtype.itemsize == 1:
                         args[name] = min(args[name], 127)

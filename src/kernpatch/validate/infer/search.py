@@ -10,7 +10,7 @@ import numpy as np
 from kernpatch.model.arithmetic import Number
 from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.infer.geometry import LAYOUT, Geometry, variables_in
-from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, TOP, Footprint, Point, Prober
+from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, SORTED, TOP, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
@@ -294,9 +294,12 @@ def _random_values(geometry: Geometry, rng: random.Random) -> dict[str, Number]:
 
 
 def _first_fill(name: str, const: bool) -> str | int:
+    if SORTED.search(name):
+        return "i * 3"
+    name = re.sub(r"(?i)info\.data_?$", "", name)
     if re.search(r"(?i)info|dims|stride|shape|len|sizes", name):
         return _POSITIVE
-    if re.search(r"(?i)offset|indptr|row_?ptr|cu_seq|bounds", name):
+    if re.search(r"(?i)offset|bounds", name):
         return "i * 3"
     return 0 if not const and re.search(r"(?i)count|flag|lock|sem|sync", name) else _INDICES
 

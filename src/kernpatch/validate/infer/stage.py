@@ -1,6 +1,7 @@
 """The cases of a kernel: those that its spec states, completed by inference."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,13 @@ from kernpatch.recipe.spec import Entry
 from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.plan import Plan, cases_of, given, make_plans, stated_bytes
+from kernpatch.validate.cases.program import VERSIONS
+from kernpatch.validate.compile.pairing import unpaired
 from kernpatch.validate.compile.stage import Compiled, layers
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.probe import Footprint
 from kernpatch.validate.infer.space import Scene, Space
+from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.sites import Site, plain_name
 from kernpatch.validate.settings import Settings
 
@@ -35,6 +39,32 @@ class Cases:
     faulty: Sequence[tuple[str, Space, Footprint]] = ()  # further cases, on which the original faults
     notes: Sequence[str] = ()
 
+    @property
+    def doubt(self) -> str | None:
+        """Why a difference in these cases would not show that the change is wrong."""
+        geometries, target = [it.point.geometry for it in self.scenes if it.point], self.compiled.target
+        unseen = any(it.site is None or it.before.loose or it.blocks for it in geometries)
+        if unseen and target.host_changed and _turns_axes(target.reached):
+            return "the kernel reads other axes of its grid, and host code that is not followed changed too"
+        return next(filter(None, (it.doubt for it in geometries)), None)
+
+    @property
+    def new_outputs(self) -> list[str]:
+        """The buffers that the patch adds and writes."""
+        added = [it.name for it in unpaired(self.compiled.after, self.compiled.before) if it.is_buffer]
+        probes = [
+            it.space.prober.probe(it.point, "after") for it in self.scenes if added and it.space and it.point
+        ]
+        return [name for name in added if any(it and it.written.get(name) for it in probes)]
+
+
+def _turns_axes(reached: Reached) -> bool:
+    old, new = (
+        re.findall(r"blockIdx \. (\w)", " ".join(word for line in lines.values() for word in line))
+        for lines in (reached.edited_before, reached.edited_after)
+    )
+    return bool(old and new) and old != new
+
 
 @dataclass(frozen=True)
 class NoCases:
@@ -51,7 +81,8 @@ def infer(compiled: Compiled, machine: Machine, settings: Settings) -> Cases | N
     sites = [Site(site.after, site.after) for site in target.sites] if compiled.alone else target.sites
     source = target.change.after.source(target.ref, target.options)
     new = compiled.alone is not None and compiled.alone.kind == "new" and not target.audited
-    request = Request(entry, target.folder, compiled.before, compiled.after, source, sites, new)
+    templates = {it: target.template_values("after" if compiled.alone else it) for it in VERSIONS}
+    request = Request(entry, target.folder, compiled.before, compiled.after, source, sites, templates, new)
     try:
         found = complete(request, machine.cpu, deadline - settings.seconds / 2)
     except NotInferred as problem:

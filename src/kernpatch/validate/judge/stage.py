@@ -224,7 +224,9 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
         reasons.append(
             "the original faults in every case, and the launch is a guess; a spec would have to state it"
         )
-    if compiled.relaunched and (problem := pairing.other_buffers(compiled.before, compiled.target.sites)):
+    if compiled.relaunched and (
+        problem := pairing.other_buffers(compiled.before, compiled.after, compiled.target.sites)
+    ):
         reasons.append(problem)
     if narrowed := edit.narrowed:
         place = f"{spell_lines([narrowed.line])}: " if narrowed.line else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernpatch.preprocess.tokens import Tokens, is_name, outermost, statements, text_at, words
+from kernpatch.preprocess.tokens import Tokens, closing, is_name, outermost, statements, text_at, words
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
 from kernpatch.validate.cuda.source.unit import Unit
 
@@ -22,9 +22,7 @@ def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
                 if feeds := [("", words(part))] * (kernel.name in used) or list(_settings(part, names)):
                     text += feeds
                     names |= used.difference(_TYPES)
-                    text += [
-                        (feeds[0][0], words(it.tokens)) for it in _definitions(unit, used - {kernel.name})
-                    ]
+                    text += [(feeds[0][0], it) for it in _definitions(unit, used - {kernel.name})]
     return text
 
 
@@ -33,16 +31,26 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
     controls = statement[0].text in ("if", "else", "for", "while")
     first = next((at for at in outermost(statement) if statement[at].text in "({" and at), 0)
     for at, token in enumerate(statement):
-        target = at + 2 if text_at(statement, at + 1) == "." else at
+        target = at
+        while text_at(statement, target + 1) == "." or (
+            target > at and text_at(statement, target + 1) == "["
+        ):
+            target = target + 2 if statement[target + 1].text == "." else closing(statement, target + 1)
         built = at + 1 == first and at and is_name(statement[at - 1].text) and not controls
         if token.text in names and (text_at(statement, target + 1) in _SETTING or built):
             yield token.text, words(statement[0 if controls else at :])
 
 
-def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> list[Declaration]:
-    """The constants and the host's helpers that they name."""
-    found = (it for name in sorted(names) for it in unit.index.get(name))
-    return [it for it in found if it.kind == "variable" or (it.kind == "function" and not it.is_kernel)]
+def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> Iterator[tuple[str, ...]]:
+    """The constants and the host's helpers that they name, and what decides where a struct's values go."""
+    for found in (it for name in sorted(names) for it in unit.index.get(name)):
+        if found.kind == "variable" or (found.kind == "function" and not found.is_kernel):
+            yield words(found.tokens)
+        for member in found.members():
+            if member.kind == "variable" and "static" not in member.head:
+                yield tuple(member.names)
+            elif member.kind == "function" and member.name == found.name:
+                yield words(member.tokens)
 
 
 def refed(old: list[Feed], new: list[Feed]) -> frozenset[str] | None:

@@ -11,7 +11,7 @@ from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, lex, words
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
-from kernpatch.validate.cuda.instances import instances
+from kernpatch.validate.cuda.instances import counterparts, instances
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Unit
@@ -219,6 +219,15 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         guessed=guessed,
         partial=partial,
     )
+    if pairs := counterparts(old, new, had, has):
+        now = [(replace(reached, ref=replace(ref, name=ref.name + text)), then) for text, then in pairs]
+        found = [
+            replace(it, status="new")
+            if then is None
+            else replace(it, before_ref=replace(ref, name=ref.name + then))
+            for it, then in now
+        ]
+        return _Kernel([(it, pair) for it in found], guessed)
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
     found = [
         replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))

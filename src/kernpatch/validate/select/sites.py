@@ -4,11 +4,12 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Launch, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef
 
@@ -22,6 +23,7 @@ class Site:
 
     before: Launch
     after: Launch
+    retemplated: bool = False  # the kernel gained or lost template parameters
 
     @property
     def place(self) -> str:
@@ -29,41 +31,45 @@ class Site:
 
     @property
     def changed(self) -> bool:
-        return _signature(self.before) != _signature(self.after)
+        return self.retemplated or _signature(self.before) != _signature(self.after)
 
     @property
     def guarded_otherwise(self) -> bool:
         """Whether the `if`s around it changed, but for one that skips an empty launch."""
-        old, new = _guards(self.before), _guards(self.after)
+        old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         kept = [it for it in new if it in old or not (it[1] and _NOT_EMPTY.fullmatch(it[0]))]
         return _caller(self.before) == _caller(self.after) and old != kept
 
 
-def _caller(launch: Launch) -> tuple[str, str | None]:
+def launcher(launch: Launch) -> Function | None:
     """The host function that makes it, also through a macro or a helper."""
     node = (launch.node, *launch.via)[-1]
-    function = node.document.function_at(node.start)
-    return node.document.path, function.name if function else None
+    return node.document.function_at(node.start)
 
 
-def _guards(launch: Launch) -> list[tuple[str, bool]]:
-    """Each condition around it, and whether it must hold."""
+def _caller(launch: Launch) -> tuple[str, str | None]:
+    function = launcher(launch)
+    return (launch.node, *launch.via)[-1].document.path, function.name if function else None
+
+
+def _guards(launch: Launch, dispatching: bool) -> list[tuple[str, bool]]:
+    """Each condition around it, and whether it must hold. With `dispatching`, none that picks an instantiation."""
+    name = re.compile(rf"\b{re.escape(launch.kernel or '').rpartition('::')[2]}\b")
     path = [launch.node, *launch.node.ancestors()]
     return [
         ("".join(condition.text.split()), inner.role != "alternative")
         for inner, outer in pairwise(path)
         if outer.kind in ("if_statement", "if_expression") and (condition := outer.field("condition"))
         if inner.role != "condition"
+        for arms in [(outer.field("consequence"), outer.field("alternative"))]
+        if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
     ]
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:
     """What a launch gives the kernel. The stream and the code around it play no part."""
     sizes = (*(launch.grid or ()), *(launch.block or ()), launch.shared)
-    arguments = tuple(
-        argument.value.text if argument.value else spelled(launch, index)
-        for index, argument in enumerate(launch.arguments or ())
-    )
+    arguments = tuple(map(_given, launch.arguments or ()))
     understood = launch.grid and launch.block and launch.shared and launch.arguments is not None
     return (
         launch.template_arguments,
@@ -71,6 +77,12 @@ def _signature(launch: Launch) -> tuple[object, ...]:
         arguments,
         None if understood else "".join(launch.node.text.split()),
     )
+
+
+def _given(argument: Argument) -> object:
+    if argument.members and argument.member:
+        return tuple((key, _given(argument.member(key))) for key in argument.members)
+    return argument.value.text if argument.value else argument.source
 
 
 def spelled(launch: Launch, index: int) -> str:
@@ -89,6 +101,10 @@ def template_arguments(name: str) -> list[str]:
         else:
             parts[-1] += character
     return [part.strip() for part in parts if part.strip()]
+
+
+def is_retemplated(old: KernelRef, new: KernelRef) -> bool:
+    return len(template_arguments(old.name)) != len(template_arguments(new.name))
 
 
 def plain_name(ref: KernelRef) -> str:
@@ -142,8 +158,9 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
 def sites_of(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> list[Site]:
     """The changed ones come first. `path` is the file that defines the kernel."""
     with _INDEX:
-        sites = _pair(_launches(before, path, old), _launches(after, path, new))
-    return sorted(sites, key=lambda site: not site.changed)
+        pairs = _pair(_launches(before, path, old), _launches(after, path, new))
+        sites = [replace(site, retemplated=is_retemplated(old, new)) for site in pairs]
+        return sorted(sites, key=lambda site: not site.changed)
 
 
 def recounted(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> str | None:

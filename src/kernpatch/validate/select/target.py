@@ -1,7 +1,7 @@
 """Which kernels a validation is about: those that specs name, and those that the change reaches."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,13 +20,14 @@ from kernpatch.validate.cuda import (
     BuildOptions,
     KernelRef,
 )
+from kernpatch.validate.cuda.instances import bound, takes_only_elements
 from kernpatch.validate.lazy import lazy
-from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.compare import attempt, changes
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import reach
 from kernpatch.validate.select.reached import Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, plain_name, recounted, relaunched, sites_of
+from kernpatch.validate.select.sites import Site, is_retemplated, plain_name, recounted, relaunched, sites_of
 from kernpatch.validate.settings import Settings
 
 
@@ -93,6 +94,17 @@ class Target:
 
     def version(self, version: Version) -> tuple[Builder, KernelRef]:
         return (self.change.before, self.before_ref) if version == "before" else (self.change.after, self.ref)
+
+    def template_values(self, version: Version) -> Mapping[str, str]:
+        """Its template arguments, by the parameters' names."""
+        builder, ref = self.version(version)
+        return bound(builder.cut(ref, self.options)[1].kernel, ref.name.removeprefix(ref.base))
+
+    @property
+    def guessed_elements(self) -> bool:
+        """Nothing instantiates it, but all that had to be guessed is what its buffers hold."""
+        cut = attempt(self.change.after.cut, self.ref, self.options) if self.reached.guessed else None
+        return cut is not None and takes_only_elements(cut[1].kernel)
 
     @property
     def obscure_launch(self) -> str | None:
@@ -216,15 +228,20 @@ def with_unnamed(change: Change, options: BuildOptions, taken: Sequence[Target])
         same = retouched(change.before, change.after, change.paths, options)
         targets = [Target(change, ref, options) for ref in same]
     renamed = {_identity(it): it.known for it in targets if it.before_ref != it.ref}
+    retemplated = {_identity(it) for it in targets if is_retemplated(it.before_ref, it.ref)}
     taken = [
-        replace(it, known=renamed.get(_identity(it))) if it.reached.status == "new" else it for it in taken
+        replace(it, known=renamed.get(_identity(it)))
+        if it.reached.status == "new" or _identity(it) in retemplated
+        else it
+        for it in taken
     ]
-    seen = {_identity(target) for target in taken}
-    fresh = []
-    for target in targets:
-        if _identity(target) not in seen:
-            seen.add(_identity(target))
-            fresh.append(target)
+    stated = {_identity(target) for target in taken}
+    distinct: dict[object, Target] = {}
+    for target in (it for it in targets if _identity(it) not in stated):
+        # One kernel may take the place of several instantiations, and is compared with each.
+        earlier = target.before_ref if is_retemplated(target.before_ref, target.ref) else None
+        distinct.setdefault((_identity(target), earlier), target)
+    fresh = list(distinct.values())
     # A spec's `defines` or template arguments may compile what the default ones do not.
     compiled = {it.line for target in taken for it in (*target.reached.after, *target.reached.before)}
     left = (

@@ -1,0 +1,100 @@
+"""What a launch passes: numbers, buffers, and the members of structs and of tensors' descriptions."""
+
+import re
+from dataclasses import dataclass, field
+from functools import partial
+
+from kernpatch.analysis.launches.render import Renderer
+from kernpatch.analysis.launches.resolve import Resolver, typed
+from kernpatch.analysis.launches.shapes import described, memory_of
+from kernpatch.analysis.launches.terms import RawLaunch, Term, bare, number, unknown
+from kernpatch.analysis.launches.types import Argument
+from kernpatch.analysis.scalars import DataType
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Members are read when they are asked for, since only the compiler knows a parameter's type."""
+
+    resolver: Resolver
+    renderer: Renderer
+    in_members: set[str] = field(default_factory=set)  # the free variables of those read so far
+
+    def of(self, raw: RawLaunch) -> tuple[Argument, ...] | None:
+        inner = bare(self.resolver.resolve(raw.arguments))
+        while inner.op == "cast":
+            inner = bare(inner.args[0])
+        if inner.op == "array" and raw.api in ("runtime", "driver"):
+            return tuple(self._argument(_pointee(item)) for item in inner.args)
+        items = inner.args[1:] if inner.op == "builder" else inner.args
+        listed = inner.op in ("builder", "record") or (inner.op == "array" and raw.api == "cupy")
+        if not listed or any(bare(item).op == "many" for item in items):
+            return None
+        return tuple(map(self._argument, items))
+
+    def _argument(self, term: Term) -> Argument:
+        decisive = typed(term)
+        kind = decisive.type if decisive else None
+        if kind is None and term.node and re.fullmatch(r"-?\s*\d[\d_.eE+-]*", term.node.text):
+            # A literal written in place has its language's default type; one in a variable need not.
+            decisive, kind = term, DataType("i32" if re.fullmatch(r"-?\s*[\d_]+", term.node.text) else "f64")
+        buffer = (kind and kind.pointer) or memory_of(bare(term))
+        value = None if buffer else self.renderer.value(term)
+        origin = decisive.node if decisive else None
+        return Argument(
+            term.node, kind, value, origin, _source(term), _set_in(term), partial(self._member, term)
+        )
+
+    def _member(self, whole: Term, key: str | int) -> Argument:
+        term = self._part(whole, key)
+        if bare(term).op in ("field", "index", "method") and isinstance(key, str):
+            # An opaque member is named after the whole, however long the way to it.
+            term = Term("local", f"{_source(whole)[:24]} {key}", (term,), term.node)
+        argument = self._argument(term)
+        self.in_members.update(argument.value.variables if argument.value else ())
+        return argument
+
+    def _part(self, whole: Term, key: str | int) -> Term:
+        resolver = self.resolver
+        if part := described(bare(whole), key):
+            return resolver.settle(part)
+        if isinstance(key, str):
+            return resolver.project(whole, Term("field", key))
+        return resolver.item(whole, number(key))
+
+
+def _pointee(term: Term) -> Term:
+    inner = term
+    while inner.op in ("cast", "local"):
+        inner = inner.args[0]
+    return inner.args[0] if inner.op == "address" else unknown(term.node)
+
+
+def _set_in(term: Term) -> tuple[str | int, ...]:
+    found: dict[str | int, None] = {}
+    pending, seen = [term], set()
+    while pending:
+        if (inner := bare(pending.pop())) in seen:
+            continue
+        seen.add(inner)
+        if inner.op == "with":
+            found[inner.data] = None
+        elif inner.op in ("record", "array"):
+            found |= dict.fromkeys(inner.data or range(len(inner.args)))
+        pending += {"with": inner.args[:1], "if": inner.args[1:]}.get(inner.op, ())
+    return tuple(sorted(found, key=str))
+
+
+def _source(term: Term, depth: int = 0) -> str:
+    """Casts, copies and the ways to get at a tensor's memory do not show in it."""
+    name = None
+    while inner := term.args[0] if term.op in ("local", "cast") else memory_of(term):
+        name, term = term.data or name if term.op == "local" else name, inner
+    if term.op in ("parameter", "name", "number"):
+        return str(term.data)
+    if term.op in ("operator", "if", "field", "index", "address") and depth < 4:
+        parts = [_source(part, depth + 1) for part in term.args]
+        if term.op == "field":
+            return f"{parts[0]}.{term.data}"
+        return f"({f' {term.data or term.op} '.join(parts)})"
+    return name or ("".join(term.node.text.split()) if term.node else "")

@@ -1,0 +1,182 @@
+"""The launch that a site makes, in both versions, as formulas over the host's variables."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from kernpatch.analysis.launches import Launch, evaluate
+from kernpatch.validate.cases.layout import is_float
+from kernpatch.validate.cases.program import Program, Version
+from kernpatch.validate.compile.pairing import is_new, passed, unpaired
+from kernpatch.validate.infer.geometry import (
+    BLOCK,
+    Formulas,
+    Geometry,
+    Variable,
+    any_grid,
+    substituted,
+    variable_for,
+    variables_in,
+    variables_of,
+)
+from kernpatch.validate.infer.tensors import laid_out
+from kernpatch.validate.select.sites import Site, launcher
+
+Templates = Mapping[Version, Mapping[str, str]]  # each version's template arguments, by the parameters' names
+
+
+def _formulas(launch: Launch, program: Program, changed: bool) -> tuple[Formulas, list[str]] | None:
+    """With the conditions that hold there."""
+    if launch.block is None:
+        return None
+    scalars = {name: variable_for(slot) for name, slot in program.slots.items() if slot.is_inferred_scalar}
+    nulls = set()
+    arguments = passed(launch, program)
+    for name, argument in arguments.items():
+        slot = program.slots[name]
+        if slot.is_texture and argument.node and not slot.path:
+            # By what the host calls it: a variable that starts as 0 is filled in through its address.
+            scalars[name] = "texture_" + re.sub(r"\W+", "_", argument.node.text).strip("_")
+        elif argument.value and name in scalars and not slot.is_texture:
+            scalars[name] = argument.value.text
+        elif slot.type.kind == "pointer" and argument.node and argument.node.text in ("nullptr", "NULL", "0"):
+            nulls.add(name)
+    x, y, z = (value.text for value in launch.block)
+    shared = launch.shared.text if launch.shared else None
+    formulas = Formulas(("1", "1", "1"), (x, y, z), shared, scalars, frozenset(nulls))
+    if launch.grid and (arguments or not scalars):
+        formulas = replace(formulas, grid=(launch.grid[0].text, launch.grid[1].text, launch.grid[2].text))
+    else:
+        formulas = any_grid(formulas, program)
+    layout = laid_out(program, scalars, launch)
+    formulas = formulas.substituted(layout)
+    facts = [substituted(it.text, layout) for it in launch.facts]
+    return formulas if changed else _with_loose_axes(formulas, program), facts
+
+
+def _with_loose_axes(formulas: Formulas, program: Program) -> Formulas:
+    """A grid or a shared size that shares no variable with the rest says nothing about it."""
+    numbers = [text for name, text in formulas.scalars.items() if not program.slots[name].is_texture]
+    tied = set(variables_in(*numbers, *formulas.block))
+    if {name for name in variables_in(formulas.shared) if not name.startswith("sizeof_")} - tied:
+        formulas = replace(formulas, shared=None)
+    untied = (
+        axis
+        for axis, text in enumerate(formulas.grid)
+        if variables_in(text) and tied.isdisjoint(variables_in(text))
+    )
+    return replace(formulas, loose=frozenset(untied))
+
+
+def from_site(site: Site, before: Program, after: Program, templates: Templates) -> Geometry | None:
+    """None if the site's block, or the change made to the site, is not understood."""
+    then, now = _formulas(site.before, before, site.changed), _formulas(site.after, after, site.changed)
+    if then is None or now is None:
+        return None
+    (old, old_facts), (new, new_facts) = then, now
+    reshaped = site.retemplated or bool(unpaired(before, after) or unpaired(after, before))
+    aliases, gone, come = _renamed(old, new)
+    if gone and come and len(gone) != len(come) and not reshaped:
+        return None
+    if len(gone) == len(come):
+        aliases |= dict(zip(come, gone, strict=True))
+    variables = variables_of((old, new), after, site.after.hints.values, before)
+    constants = {
+        written: value
+        for launch, version in zip((site.before, site.after), templates, strict=True)
+        for written, wanted in zip(launch.template_arguments, templates[version].values(), strict=False)
+        if written in variables and (value := _literal(wanted)) is not None
+    }
+    facts = dict.fromkeys((*old_facts, *new_facts))
+    conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
+    doubts = list(_strange_buffers(site, before, after))
+    if site.retemplated:
+        picking = {*old_facts} ^ {*new_facts}
+        doubts += [f"the host picks the instantiation by `{it}`" for it in sorted(picking - {*conditions})]
+        decided = {*constants, *variables_in(*picking.intersection(conditions))}
+        gone, come = ([it for it in side if it not in decided] for side in (gone, come))
+        constants |= _by_name(old, gone, templates["after"]) | _by_name(new, come, templates["before"])
+    for names, launch, other in ((gone, site.before, site.after), (come, site.after, site.before)):
+        for name in names if reshaped else ():
+            if name in launch.hints.closed and name not in aliases and name not in aliases.values():
+                variables[name] = Variable("flag", launch.hints.values[name], attested=True)
+            elif (
+                site.retemplated
+                or (gone and come)
+                or not (name in launch.hints.outside and is_new(name, other))
+            ):
+                doubts.append(f"only one version is given `{name}`, which may depend on the other arguments")
+    variables |= {name: Variable("fixed", (value,)) for name, value in constants.items()}
+    variables = {key: variable for key, variable in variables.items() if key not in aliases}
+    exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
+    return Geometry(
+        old, new, variables, tuple(conditions), site, exact, aliases, doubt=next(iter(doubts), None)
+    )
+
+
+def _renamed(old: Formulas, new: Formulas) -> tuple[dict[str, str], list[str], list[str]]:
+    """The variables that feed one parameter under another name, then the others that went and that came."""
+    then, now = variables_in(*old.texts), variables_in(*new.texts)
+    gone, come = [it for it in then if it not in now], [it for it in now if it not in then]
+    aliases = {}
+    for name, text in new.scalars.items():
+        if text in come and (earlier := old.scalars.get(name, "")) in gone:
+            aliases[text] = earlier
+            come.remove(text)
+            gone.remove(earlier)
+    return aliases, gone, come
+
+
+def _literal(text: str) -> int | None:
+    digits = {"true": "1", "false": "0"}.get(text, text.rstrip("uUlL"))
+    return int(digits) if digits.isdigit() else None
+
+
+def _by_name(formulas: Formulas, free: list[str], template: Mapping[str, str]) -> dict[str, int]:
+    """Where a macro dispatches, `head_dim` is taken to have become `HEAD_DIM` or `kHeadDim`."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"^k(?=[A-Z])|_", "", name).lower()
+
+    values = {plain(name): _literal(text) for name, text in template.items()}
+    found = ((text, values.get(plain(name))) for name, text in formulas.scalars.items() if text in free)
+    return {text: value for text, value in found if value is not None}
+
+
+def _strange_buffers(site: Site, before: Program, after: Program) -> Iterator[str]:
+    """A buffer that one version lacks holds free data only if it is plainly a new input of the host function."""
+    sides = (site.after, after, site.before, before), (site.before, before, site.after, after)
+    for launch, program, other_launch, other in sides:
+        function = launcher(launch)
+        inputs = {
+            word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)
+        }
+        for slot in (it for it in unpaired(program, other) if it.is_buffer):
+            argument, element = passed(launch, program).get(slot.name), slot.type.element
+            names = inputs.intersection(re.findall(r"\w+", argument.source if argument else ""))
+            indices = not (element and (element.fields or "float" in (element.dtype or "")))
+            if indices or not any(is_new(name, other_launch) for name in names):
+                yield f"only one version is given `{slot.name}`, whose contents may depend on the other arguments"
+
+
+def loosened(geometry: Geometry, program: Program) -> Geometry:
+    """The site's block with sizes of our own, for a site whose sizes are constants or too hard to meet."""
+    block = set(geometry.before.block) - {"1"}
+    scalars = dict(geometry.before.scalars)
+    for name, text in scalars.items():
+        slot = program.slots[name]
+        small = not variables_in(text) and abs(evaluate(text, {})) <= 32
+        if not (is_float(slot.dtype) or small or (text in block and BLOCK.match(name))):
+            scalars[name] = variable_for(slot)
+    scalars |= {name: geometry.before.scalars[name] for name in scalars if len(program.slots[name].path) > 1}
+    old, new = (any_grid(replace(it, scalars=scalars), program) for it in (geometry.before, geometry.after))
+    if set(variables_in(old.shared)) - set(variables_in(*old.block)):
+        old, new = replace(old, shared=None), replace(new, shared=None)
+    hints = geometry.site.after.hints.values if geometry.site else {}
+    varied = any(
+        scalars[name] != text and not variables_in(text) for name, text in geometry.before.scalars.items()
+    )
+    instead_of = geometry if varied else None
+    return Geometry(
+        old, new, variables_of((old, new), program, hints), site=geometry.site, instead_of=instead_of
+    )
