@@ -85,7 +85,11 @@ class CudaFlow(CudaExpressions):
                 yield holder[1]
 
     def on_lambda_expression(self, node: Node) -> Term:
-        return self.closure(node)
+        if "__device__" not in node.text.partition("{")[0]:
+            return self.closure(node)
+        # To a kernel it is a struct of what it captures.
+        names = [it for it in dict.fromkeys(re.findall(r"(?<![.\w])\w+", node.text)) if it in self.variables]
+        return record([self.variables[it] for it in names], node, names)
 
     def on_compound_statement(self, node: Node) -> Term:
         with self.variables.scope():

@@ -26,7 +26,9 @@ from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 
 _NAME = re.compile(r"(?:\w*\s*::\s*)*[A-Za-z_](?:\w|\s*##\s*)*")
-_ASSERT = re.compile(r"(?:\w+_)?(?:assert|ASSERT)|(?:TORCH|AT|FLASHINFER|TVM_FFI)_I?CHECK|TORCH_CHECK_VALUE")
+_ASSERT = re.compile(
+    r"(?:\w+_)?(?:assert|ASSERTM?)|(?:TORCH|AT|FLASHINFER|TVM_FFI)_I?CHECK|TORCH_CHECK_VALUE"
+)
 _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
 

@@ -9,8 +9,6 @@ from kernpatch.preprocess.conditions import evaluate
 from kernpatch.preprocess.tokens import (
     Tokens,
     closing,
-    closing_angle,
-    inside_angles,
     is_name,
     lex,
     opening,
@@ -20,7 +18,15 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, declared_name
+from kernpatch.validate.cuda.source.declarations import TYPE_WORDS, Declaration
+from kernpatch.validate.cuda.source.deduction import (
+    Parameter,
+    element_type,
+    given_arguments,
+    local_definition,
+    stars,
+    template_parameters,
+)
 from kernpatch.validate.cuda.source.unit import Unit
 
 MOST = 512  # sets of arguments that are followed for one template
@@ -42,29 +48,9 @@ _SIZES = {"float": 4, "double": 8, "int": 4, "half": 2, "__half": 2, "__nv_bfloa
 _SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(_SIZES)}) ?\)")
 _INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
 
-_LITERALS = {r"\d+": "int", r"[\d.e-]+f": "float", r"\d*\.[\de-]*": "double", "true|false": "bool"}
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
 Binding = Mapping[str, str]  # template parameter -> argument
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str  # "" for a type parameter
-    default: Tokens | None
-    pack: bool
-
-    @classmethod
-    def parse(cls, tokens: Tokens, place: int) -> "Parameter":
-        head, *default = split(tokens, "=")
-        texts = [text for text in words(head) if text != "..."]
-        is_type = texts[0] == "template" or (texts[0] in ("typename", "class") and len(texts) <= 2)
-        at = len(head) - 1 if is_type else declared_name(head)
-        named = at is not None and is_name(head[at].text) and head[at].text not in ("typename", "class")
-        name = head[at].text if named and at is not None else f"#{place}"
-        type_ = "" if is_type else " ".join(text for text in texts if text not in ("const", name))
-        return cls(name, type_, default[0] if default else None, "..." in words(head))
 
 
 @dataclass(frozen=True)
@@ -92,7 +78,7 @@ class Instances:
 
 def instances(unit: Unit, kernel: Declaration) -> Instances:
     search = _Search(unit)
-    parameters = _parameters(kernel)
+    parameters = template_parameters(kernel)
     seen = [tuple(binding.values()) for binding in search.bindings(kernel, 0)]
     guessed = [tuple(binding.values()) for binding in search.complete(parameters, {})]
     if takes_only_elements(kernel):
@@ -102,26 +88,26 @@ def instances(unit: Unit, kernel: Declaration) -> Instances:
 
 def takes_only_elements(kernel: Declaration) -> bool:
     """Whether each template parameter is just the type of a buffer's numbers."""
-    pointed = {spell(_element(it)) for it in kernel.parameters if _stars(it) == 1}
+    pointed = {spell(element_type(it)) for it in kernel.parameters if stars(it) == 1}
     texts = words(kernel.tokens)
     classes = {name for name, after in pairwise(texts) if after == "::"}
     return bool(kernel.template) and all(
         it.name in pointed - classes and not (it.type or it.default or _INDEX_TYPE.fullmatch(it.name))
-        for it in _parameters(kernel)
+        for it in template_parameters(kernel)
     )
 
 
 def bound(kernel: Declaration, arguments: str) -> dict[str, str]:
     """`arguments` is what follows the kernel's name: `<float, 4>`, or nothing."""
     parts = split(lex(arguments.strip()[1:-1]))
-    return {it.name: spell(part) for it, part in zip(_parameters(kernel), parts, strict=False)}
+    return {it.name: spell(part) for it, part in zip(template_parameters(kernel), parts, strict=False)}
 
 
 def counterparts(
     old: Declaration, new: Declaration, had: Sequence[str], has: Sequence[str]
 ) -> list[tuple[str, str | None]]:
     """Each instantiation with those that it replaces, or with None, if template parameters came or went."""
-    before, after = _parameters(old), _parameters(new)
+    before, after = template_parameters(old), template_parameters(new)
     if len(before) == len(after):
         return []
     shared = {it.name: it.name for it in after if any(it.name == other.name for other in before)}
@@ -145,10 +131,6 @@ def counterparts(
     return [*found, *((now, None) for now in has if all(now != it[0] for it in found))]
 
 
-def _parameters(template: Declaration) -> list[Parameter]:
-    return [Parameter.parse(tokens, place) for place, tokens in enumerate(template.template or ())]
-
-
 class _Search:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
@@ -167,18 +149,18 @@ class _Search:
         return self._found.get(template, [])
 
     def _given_by(self, user: Declaration, template: Declaration, depth: int) -> Iterator[Binding]:
-        parameters = _parameters(template)
+        parameters = template_parameters(template)
         explicit = user.kind == "instantiation" or user.template == []
         for at, token in enumerate(user.tokens):
             if token.text != template.name or user is template or (at == user.name_at and not explicit):
                 continue
-            given = _arguments(user.tokens, at, template, parameters, at == user.name_at)
+            given = given_arguments(user.tokens, at, template, parameters, at == user.name_at)
             given = {name: it for name, it in given.items() if not self._names_function(it, parameters, name)}
             if not given:
                 continue
             outers: Sequence[Binding] = [{}]
             if user.template:
-                outers = self.bindings(user, depth + 1) or list(self.complete(_parameters(user), {}))
+                outers = self.bindings(user, depth + 1) or list(self.complete(template_parameters(user), {}))
             for outer in outers:
                 choices = {
                     name: self._resolve(tokens, user.tokens, at, outer) for name, tokens in given.items()
@@ -232,7 +214,7 @@ class _Search:
                 values = [text]
             elif text in outer:
                 values = [outer[text]]
-            elif depth < _DEEPEST and (local := _local(scope, at, text)):
+            elif depth < _DEEPEST and (local := local_definition(scope, at, text)):
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:
                     values = [f"({value})" if re.search(r"[-+*/?]", value) else value for value in values]
@@ -255,7 +237,7 @@ def _simplified(text: str) -> str:
     while count:
         folded, count = _INNERMOST.subn(_fold, folded, count=1)
     value = evaluate(words(lex(folded))) if len(tokens) > 1 else None
-    return spell(tokens) if value is None else str(value)
+    return spell(tokens).replace(" ,", ",") if value is None else str(value)
 
 
 def _fold(call: re.Match[str]) -> str:
@@ -274,128 +256,3 @@ def _dispatched(scope: Tokens, at: int) -> list[str]:
             named = [f"at::{name}" for name in ("Half", "BFloat16") if name.lower() in head]
             return ["float", "double", *named, *(_INTEGRAL if "all_types" in head else ())]
     return []
-
-
-def _visible(scope: Tokens, at: int, name: str) -> Iterator[int]:
-    """The earlier places of `name`, nearest first, outside the blocks that have closed."""
-    while at > 0:
-        at -= 1
-        if scope[at].text == "}":
-            at = opening(scope, at)
-        elif scope[at].text == name:
-            yield at
-
-
-def _statement_start(scope: Tokens, at: int, stops: tuple[str, ...]) -> int:
-    while at > 0 and scope[at - 1].text not in stops:
-        at -= 1
-    return at
-
-
-def _local(scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | None:
-    """Where the local constant or alias `name` is defined, and as what."""
-    for place in _visible(scope, at, name):
-        start = _statement_start(scope, place, (";", "{", "}"))
-        head = words(scope[start:place])
-        if head[:1] == ("typedef",) and text_at(scope, place + 1) == ";":
-            return start, scope[start + 1 : place]
-        if text_at(scope, place + 1) == "=" and not {"using", "const", "constexpr"}.isdisjoint(head):
-            end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
-            return place, (split(scope[place + 2 : end]) or [[]])[0]
-    return None
-
-
-def _arguments(
-    tokens: Tokens, at: int, template: Declaration, parameters: Sequence[Parameter], declared: bool
-) -> dict[str, Tokens]:
-    """The template arguments at the use `tokens[at]`: written out, or deduced from a call's arguments."""
-    given: dict[str, Tokens] = {}
-    end = at
-    if text_at(tokens, at + 1) == "<" and (close := closing_angle(tokens, at + 1)):
-        end = close
-        written = inside_angles(tokens, at + 1, end)
-        parts = split(written)
-        if not _fits(parts, parameters):  # it names an overload
-            return {}
-        for place, parameter in enumerate(parameters[: len(parts)]):
-            given[parameter.name] = (
-                written[sum(len(p) + 1 for p in parts[:place]) :] if parameter.pack else parts[place]
-            )
-    if text_at(tokens, end + 1) == "<<<":
-        end = next(
-            (i for i in range(end + 1, len(tokens) - 1) if words(tokens[i : i + 2]) == (">>>", "(")), end
-        )
-    if text_at(tokens, end + 1) == "(" and template.kind == "function":
-        open_types = {parameter.name for parameter in parameters if not parameter.type}
-        passed = split(tokens[end + 2 : closing(tokens, end + 1)])
-        for place, wanted in enumerate(template.parameters[: len(passed)]):
-            name = spell(_element(wanted))
-            if name in open_types and name not in given:
-                arguments = passed[place : None if "..." in words(wanted) else place + 1]
-                types = [
-                    _deduced(wanted, _declared_type(it) if declared else _type_of(tokens, at, it))
-                    for it in arguments
-                    if it
-                ]
-                if types and all(types):
-                    given[name] = [token for it in types for token in (*lex(","), *it)][1:]
-    return given
-
-
-def _deduced(wanted: Tokens, passed: Tokens) -> Tokens:
-    """What the `T` in a parameter such as `const T* x` stands for."""
-    if "..." in words(passed):
-        return [*_element(passed), *lex("...")]
-    stars = _stars(passed) - _stars(wanted)
-    const = lex("const") if stars > 0 and "const" in words(passed)[: words(passed).index("*")] else []
-    return [*const, *_element(passed), *lex("*" * stars)] if passed else []
-
-
-def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
-    for argument, parameter in zip(arguments, parameters, strict=False):
-        first = text_at(argument, 0)
-        if first[:1].isdigit() if not parameter.type else len(argument) == 1 and first in TYPE_WORDS:
-            return False
-    return len(arguments) <= len(parameters) or any(parameter.pack for parameter in parameters)
-
-
-def _declared_type(declaration: Tokens) -> Tokens:
-    return declaration[: declared_name(declaration)]
-
-
-def _stars(declaration: Tokens) -> int:
-    return sum(declaration[at].text == "*" for at in outermost(declaration))
-
-
-def _element(declaration: Tokens) -> Tokens:
-    """`float` from `const float* __restrict__ x`."""
-    type_ = _declared_type(declaration)
-    marks = {at for at in outermost(type_) if type_[at].text in (*QUALIFIERS, "*", "&", "&&", "...")}
-    return [token for at, token in enumerate(type_) if at not in marks]
-
-
-def _type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
-    """The type of an argument, where that can be read off."""
-    texts = words(argument)
-    if texts[0] == "(" and text_at(argument, (end := closing(argument, 0)) - 1) == "*":
-        return argument[1:end]
-    if texts[:3] in (("std", "::", "forward"), ("std", "::", "move")):
-        return _type_of(scope, at, argument[texts.index("(") + 1 :])
-    if len(texts) == 1 and (literal := next((it for it in _LITERALS if re.fullmatch(it, texts[0])), None)):
-        return lex(_LITERALS[literal])
-    for place in outermost(argument):
-        typed = texts[place].endswith(("_cast", "data_ptr", "data")) and text_at(argument, place + 1) == "<"
-        if typed and (close := closing_angle(argument, place + 1)):
-            return [*inside_angles(argument, place + 1, close), *lex("" if "_cast" in texts[place] else "*")]
-    for place in _visible(scope, at, texts[0]):
-        start = _statement_start(scope, place, (";", "{", "}", "("))
-        parts = split(scope[start : place + 1])
-        for part in (parts[-1], parts[0]):  # a parameter, or the second name in `float *a, *b`
-            if declared_name(part) is not None and all(t.text not in ("=", ".", "<<<", ")") for t in part):
-                if "auto" not in words(part):
-                    return [*_declared_type(part), *lex("*" * (text_at(scope, place + 1) == "["))]
-                end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
-                return _type_of(scope, start, scope[place + 2 : end]) if end > place + 2 else []
-    # A temporary, such as `Add<float>()`.
-    made = argument[: opening(argument, len(argument) - 1)] if texts[-1] in ")}" else []
-    return made if made and is_name(texts[0]) and {".", "->"}.isdisjoint(words(made)) else []

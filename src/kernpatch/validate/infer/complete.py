@@ -160,7 +160,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             continue
         if geometry.site.changed and not (start := start or search.fallback()):
             raise NotInferred(
-                f"no sizes were found for the launch at {geometry.site.place}; {_wanted(request, said)}"
+                f"no sizes were found for the launch at {geometry.site.place} ({_cause(search)}); "
+                f"{_wanted(request, said)}"
             )
         if start:
             search.take(start, vary)
@@ -182,18 +183,20 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
                 notes.append(GUESSED)
     if not search.found:
         if not (start := search.fallback()):
-            if prober.unsupported:
-                raise prober.unsupported[0]
-            cause = (
-                f"it faults: {describe(search.fault)}"
-                if search.fault
-                else prober.obstacle or "it writes no output"
-            )
             raise NotInferred(
-                f"no launch was found in which the original works ({cause}); {_wanted(request, said)}",
+                f"no launch was found in which the original works ({_cause(search)}); {_wanted(request, said)}",
                 search.fault,
             )
         search.take(start, vary)
+
+
+def _cause(search: Search) -> str:
+    """Why no start was found. Raises `Unsupported` if the CPU could not run the kernel."""
+    if search.prober.unsupported:
+        raise search.prober.unsupported[0]
+    if search.fault:
+        return f"it faults: {describe(search.fault)}"
+    return search.prober.obstacle or "it writes no output"
 
 
 def _covered(found: Sequence[Found], request: Request) -> bool:
@@ -204,7 +207,8 @@ def _covered(found: Sequence[Found], request: Request) -> bool:
 
 
 def _wanted(request: Request, said: Given) -> str:
-    missing = said.missing(request.after.slots)
+    slots = request.after.slots
+    missing = list(dict.fromkeys(slots[it].owner if it in slots else it for it in said.missing(slots)))
     if request.after.dynamic_shared and said.shared is None:
         missing.append("shared")
     return f"a spec would have to state {', '.join(f'`{name}`' for name in missing) or 'the launch'}"

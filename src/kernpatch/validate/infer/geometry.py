@@ -197,7 +197,7 @@ def guessed(program: Program) -> Iterator[Geometry]:
             if slot.is_inferred_scalar
         }
         formulas = any_grid(Formulas(("1", "1", "1"), (str(x), str(y), str(z)), None, scalars), program)
-        formulas = formulas.substituted(laid_out(program, scalars, None))
+        formulas = formulas.substituted(laid_out(program, scalars, None, None))
         yield Geometry(formulas, formulas, variables_of((formulas,), program, {}))
 
 

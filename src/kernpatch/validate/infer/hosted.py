@@ -25,7 +25,7 @@ from kernpatch.validate.select.sites import Site, launcher
 Templates = Mapping[Version, Mapping[str, str]]  # each version's template arguments, by the parameters' names
 
 
-def _formulas(launch: Launch, program: Program, changed: bool) -> tuple[Formulas, list[str]] | None:
+def _formulas(launch: Launch, program: Program, site: Site) -> tuple[Formulas, list[str]] | None:
     """With the conditions that hold there."""
     if launch.block is None:
         return None
@@ -48,10 +48,10 @@ def _formulas(launch: Launch, program: Program, changed: bool) -> tuple[Formulas
         formulas = replace(formulas, grid=(launch.grid[0].text, launch.grid[1].text, launch.grid[2].text))
     else:
         formulas = any_grid(formulas, program)
-    layout = laid_out(program, scalars, launch)
+    layout = laid_out(program, scalars, launch, site)
     formulas = formulas.substituted(layout)
     facts = [substituted(it.text, layout) for it in launch.facts]
-    return formulas if changed else _with_loose_axes(formulas, program), facts
+    return formulas if site.changed else _with_loose_axes(formulas, program), facts
 
 
 def _with_loose_axes(formulas: Formulas, program: Program) -> Formulas:
@@ -70,7 +70,7 @@ def _with_loose_axes(formulas: Formulas, program: Program) -> Formulas:
 
 def from_site(site: Site, before: Program, after: Program, templates: Templates) -> Geometry | None:
     """None if the site's block, or the change made to the site, is not understood."""
-    then, now = _formulas(site.before, before, site.changed), _formulas(site.after, after, site.changed)
+    then, now = _formulas(site.before, before, site), _formulas(site.after, after, site)
     if then is None or now is None:
         return None
     (old, old_facts), (new, new_facts) = then, now

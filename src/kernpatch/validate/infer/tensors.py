@@ -1,77 +1,124 @@
-"""Structs that describe a tensor, such as PyTorch's accessors and `TensorInfo`: strides follow from sizes."""
+"""Structs that describe tensors, as PyTorch's accessors, `TensorInfo` and tables of pointers do."""
 
 import re
 from collections.abc import Mapping
 
-from kernpatch.analysis.launches import Launch
-from kernpatch.validate.cases.layout import Slot
+from kernpatch.analysis.launches import Argument, Launch
+from kernpatch.validate.cases.layout import Slot, is_float
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.compile.pairing import passed
-from kernpatch.validate.select.sites import launcher
+from kernpatch.validate.select.sites import Site, launcher
 
 _SIZES = re.compile(r"(?:m_|_)?(?:sizes?|shape|dims|extents?)_?")
 _STRIDES = re.compile(r"(?:m_|_)?strides?_?")
 _RANK = re.compile(r"(?:m_|_)?(?:(?:n|n_|num_)?dims?|rank)_?")
+_LENGTHS = re.compile(r"(?i)size|numel|len|count")
+_LONG = 8  # items
 _AXES = 2  # that get a size of their own, where the rank is free
 
 
-def laid_out(program: Program, scalars: Mapping[str, str], launch: Launch | None) -> dict[str, str]:
-    """A formula for each free variable that is a stride, an unused size or the count of elements."""
+def laid_out(
+    program: Program, scalars: Mapping[str, str], launch: Launch | None, site: Site | None
+) -> dict[str, str]:
+    """A formula for each free variable that follows from a tensor's sizes, or is an item of a long table."""
     structs: dict[tuple[str | int, ...], list[Slot]] = {}
     for slot in (it for it in program.slots.values() if it.path):
         depth = 2 if isinstance(slot.path[-1], int) else 1
         structs.setdefault((slot.owner, *slot.path[:-depth]), []).append(slot)
     found: dict[str, str] = {}
-    for slots in structs.values():
-        items = [
-            it for it in slots if len(it.path) > 1 and isinstance(it.path[-1], int) and it.name in scalars
-        ]
+    for (owner, *path), slots in structs.items():
+        arrays: dict[str, list[str]] = {}
+        for slot in slots:
+            if (
+                slot.path[1:]
+                and isinstance(slot.path[-1], int)
+                and not (slot.is_buffer or is_float(slot.dtype))
+            ):
+                arrays.setdefault(str(slot.path[-2]), []).append(scalars[slot.name])
         sizes, strides = (
-            [scalars[it.name] for it in items if kind.fullmatch(str(it.path[-2]))]
+            next((items for name, items in arrays.items() if kind.fullmatch(name)), [])
             for kind in (_SIZES, _STRIDES)
         )
         if sizes and len(sizes) == len(strides):
-            ranks = (scalars.get(it.name) for it in slots if _RANK.fullmatch(str(it.path[-1])))
-            found |= _tensor(slots, sizes, strides, next(ranks, None), program, launch)
+            rank = next((scalars.get(it.name) for it in slots if _RANK.fullmatch(str(it.path[-1]))), None)
+            whole = None if launch is None or path else _argument(launch, program, str(owner))
+            found |= _tensor(
+                re.sub(r"\W+", "_", slots[0].name.rpartition(".")[0]), sizes, strides, rank, whole, site
+            )
+        elif sum(it.is_buffer and it.owner == owner for it in program.slots.values()) > _LONG:
+            found |= _tables(arrays)
     return found
+
+
+def _argument(launch: Launch, program: Program, parameter: str) -> Argument | None:
+    names = (it.name for it in program.binary.parameters)
+    return dict(zip(names, launch.arguments or (), strict=False)).get(parameter)
+
+
+def _asked(whole: Argument | None, *path: str | int) -> Argument | None:
+    for key in path:
+        whole = whole.member(key) if whole and whole.member else None
+    return whole
 
 
 def _tensor(
-    slots: list[Slot],
+    name: str,
     sizes: list[str],
     strides: list[str],
     rank: str | None,
-    program: Program,
-    launch: Launch | None,
+    whole: Argument | None,
+    site: Site | None,
 ) -> dict[str, str]:
-    data = next((it for it in slots if it.is_buffer), None)
-    pointer = passed(launch, program).get(data.name) if launch and data else None
-    source = pointer.source if pointer and pointer.source.isidentifier() else ""
-    name = source or re.sub(r"\W+", "_", slots[0].owner)
-    gap = None if launch and source and _is_contiguous(source, launch) else f"is_strided_{name}"
-    axes = len(sizes) if rank is None else min(int(rank) if rank.isdigit() else _AXES, len(sizes))
+    data = _asked(whole, "data")
+    name = data.source if data and data.source.isidentifier() else name
+    contiguous = site and any(_is_contiguous(name, it) for it in (site.before, site.after))
+    gap = "" if contiguous else f" + is_strided_{name}"
+    free = rank is not None and not rank.isdigit()
+    axes = min(_AXES if free else int(rank or len(sizes)), len(sizes))
     found = dict.fromkeys((it for it in (*sizes[axes:], *strides[axes:]) if it.isidentifier()), "1")
-    lengths = [it if it.isidentifier() else f"({it})" for it in sizes[:axes]]
-    if rank and not rank.isdigit():
-        lengths[1:] = [f"({it} if ({rank}) > {axis} else 1)" for axis, it in enumerate(lengths[1:], 1)]
-    stride = f"1 + {gap}" if gap else "1"
+    lengths = [
+        f"({it} if ({rank}) > {axis} else 1)" if free and axis else it if it.isidentifier() else f"({it})"
+        for axis, it in enumerate(sizes[:axes])
+    ]
+    stride = "1" + gap
     for axis in reversed(range(axes)):
         # One that the host gives by a formula, or as a size, is kept.
         if strides[axis].isidentifier() and strides[axis] not in sizes:
-            found[strides[axis]] = stride
+            inner = free and axis + 1 < axes
+            found[strides[axis]] = f"({stride}) if ({rank}) > {axis + 1} else 1{gap}" if inner else stride
         else:
             stride = strides[axis]
-        stride = f"({stride}) * {lengths[axis]}" + (f" + {gap}" if gap else "")
-    place = [it.name for it in program.binary.parameters].index(slots[0].owner)
-    whole = (
-        launch.arguments[place]
-        if launch and launch.arguments and source and data and not data.path[1:]
-        else None
-    )
-    count = whole.member("numel").value if whole and whole.member else None
-    if count and count.text.isidentifier():
-        found[count.text] = " * ".join(lengths) or "1"
+        stride = f"({stride}) * {lengths[axis]}{gap}"
+    last = f"({sizes[axes - 1]}) if ({rank}) > 1 else ({sizes[0]})" if free else sizes[axes - 1]
+    # What else the host asks the tensor for.
+    others: dict[tuple[str | int, ...], str] = {
+        ("numel",): " * ".join(lengths) or "1",
+        ("sizes", -1): last,
+        ("strides", -1): "1" + gap,
+        ("dim",): rank or str(axes),
+    }
+    for path, formula in others.items():
+        asked = _asked(whole, *path)
+        if (
+            asked
+            and asked.value
+            and asked.value.text.isidentifier()
+            and asked.value.text not in (*sizes, rank)
+        ):
+            found.setdefault(asked.value.text, formula)
     return found
+
+
+def _tables(arrays: Mapping[str, list[str]]) -> dict[str, str]:
+    """Beside a table of pointers: two buffers have lengths, one table picks among them, and the next counts on."""
+    found, picking = {}, True
+    for name, items in arrays.items():
+        for index, item in enumerate(items if len(items) > _LONG or _LENGTHS.search(name) else ()):
+            if not _LENGTHS.search(name):
+                found[item] = str(index % 2 if picking else index // 2)
+            elif index > 1:
+                found[item] = items[index % 2]
+        picking &= bool(_LENGTHS.search(name)) or len(items) <= _LONG
+    return {item: formula for item, formula in found.items() if item.isidentifier()}
 
 
 def _is_contiguous(tensor: str, launch: Launch) -> bool:

@@ -19,6 +19,7 @@ from kernpatch.validate.cuda.source.declarations import (
     names_used,
 )
 from kernpatch.validate.cuda.source.headers import STAND_IN, Headers, bundled
+from kernpatch.validate.cuda.source.lambdas import with_functors
 from kernpatch.validate.cuda.source.preprocess import Preprocessed, preprocess
 
 # What `using namespace` may have brought in, for the libraries that take time to read.
@@ -74,7 +75,7 @@ class Unit:
     def __init__(self, path: str, preprocessed: Preprocessed, all_on_device: bool) -> None:
         self.path = path
         self.preprocessed = preprocessed
-        self.index = Index(declarations(preprocessed.tokens))
+        self.index = Index(with_functors(declarations(preprocessed.tokens)))
         self._all_on_device = all_on_device  # NVRTC's `-default-device`
         self._cut_forms: dict[Declaration, Declaration] = {}
 

@@ -1,0 +1,175 @@
+"""C++'s deduction of template arguments, as far as tokens show the types."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernpatch.preprocess.tokens import (
+    Tokens,
+    closing,
+    closing_angle,
+    inside_angles,
+    is_name,
+    lex,
+    opening,
+    outermost,
+    spell,
+    split,
+    text_at,
+    words,
+)
+from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, declared_name
+
+_LITERALS = {r"\d+": "int", r"[\d.e-]+f": "float", r"\d*\.[\de-]*": "double", "true|false": "bool"}
+_COUNTS = ("size", "numel", "stride", "dim")  # of a tensor
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # "" for a type parameter
+    default: Tokens | None
+    pack: bool
+
+    @classmethod
+    def parse(cls, tokens: Tokens, place: int) -> "Parameter":
+        head, *default = split(tokens, "=")
+        texts = [text for text in words(head) if text != "..."]
+        is_type = texts[0] == "template" or (texts[0] in ("typename", "class") and len(texts) <= 2)
+        at = len(head) - 1 if is_type else declared_name(head)
+        named = at is not None and is_name(head[at].text) and head[at].text not in ("typename", "class")
+        name = head[at].text if named and at is not None else f"#{place}"
+        type_ = "" if is_type else " ".join(text for text in texts if text not in ("const", name))
+        return cls(name, type_, default[0] if default else None, "..." in words(head))
+
+
+def template_parameters(template: Declaration) -> list[Parameter]:
+    return [Parameter.parse(tokens, place) for place, tokens in enumerate(template.template or ())]
+
+
+def _visible(scope: Tokens, at: int, name: str) -> Iterator[int]:
+    """The earlier places of `name`, nearest first, outside the blocks that have closed."""
+    while at > 0:
+        at -= 1
+        if scope[at].text == "}":
+            at = opening(scope, at)
+        elif scope[at].text == name:
+            yield at
+
+
+def _statement_start(scope: Tokens, at: int, stops: tuple[str, ...]) -> int:
+    while at > 0 and scope[at - 1].text not in stops:
+        at -= 1
+    return at
+
+
+def local_definition(scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | None:
+    """Where the local constant or alias `name` is defined, and as what."""
+    for place in _visible(scope, at, name):
+        start = _statement_start(scope, place, (";", "{", "}"))
+        head = words(scope[start:place])
+        if head[:1] == ("typedef",) and text_at(scope, place + 1) == ";":
+            return start, scope[start + 1 : place]
+        if text_at(scope, place + 1) == "=" and not {"using", "const", "constexpr"}.isdisjoint(head):
+            end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
+            return place, (split(scope[place + 2 : end]) or [[]])[0]
+    return None
+
+
+def given_arguments(
+    tokens: Tokens, at: int, template: Declaration, parameters: Sequence[Parameter], declared: bool
+) -> dict[str, Tokens]:
+    """The template arguments at the use `tokens[at]`: written out, or deduced from a call's arguments."""
+    given: dict[str, Tokens] = {}
+    end = at
+    if text_at(tokens, at + 1) == "<" and (close := closing_angle(tokens, at + 1)):
+        end = close
+        written = inside_angles(tokens, at + 1, end)
+        parts = split(written)
+        if not _fits(parts, parameters):  # it names an overload
+            return {}
+        for place, parameter in enumerate(parameters[: len(parts)]):
+            given[parameter.name] = (
+                written[sum(len(p) + 1 for p in parts[:place]) :] if parameter.pack else parts[place]
+            )
+    if text_at(tokens, end + 1) == "<<<":
+        end = next(
+            (i for i in range(end + 1, len(tokens) - 1) if words(tokens[i : i + 2]) == (">>>", "(")), end
+        )
+    if text_at(tokens, end + 1) == "(" and template.kind == "function":
+        open_types = {parameter.name for parameter in parameters if not parameter.type}
+        passed = split(tokens[end + 2 : closing(tokens, end + 1)])
+        for place, wanted in enumerate(template.parameters[: len(passed)]):
+            name = spell(element_type(wanted))
+            if name in open_types and name not in given:
+                arguments = passed[place : None if "..." in words(wanted) else place + 1]
+                types = [
+                    deduced(wanted, _declared_type(it) if declared else type_of(tokens, at, it))
+                    for it in arguments
+                    if it
+                ]
+                if types and all(types):
+                    given[name] = [token for it in types for token in (*lex(","), *it)][1:]
+    return given
+
+
+def deduced(wanted: Tokens, passed: Tokens) -> Tokens:
+    """What the `T` in a parameter such as `const T* x` stands for."""
+    if "..." in words(passed):
+        return [*element_type(passed), *lex("...")]
+    extra = stars(passed) - stars(wanted)
+    const = lex("const") if extra > 0 and "const" in words(passed)[: words(passed).index("*")] else []
+    return [*const, *element_type(passed), *lex("*" * extra)] if passed else []
+
+
+def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
+    for argument, parameter in zip(arguments, parameters, strict=False):
+        first = text_at(argument, 0)
+        if first[:1].isdigit() if not parameter.type else len(argument) == 1 and first in TYPE_WORDS:
+            return False
+    return len(arguments) <= len(parameters) or any(parameter.pack for parameter in parameters)
+
+
+def _declared_type(declaration: Tokens) -> Tokens:
+    return declaration[: declared_name(declaration)]
+
+
+def stars(declaration: Tokens) -> int:
+    return sum(declaration[at].text == "*" for at in outermost(declaration))
+
+
+def element_type(declaration: Tokens) -> Tokens:
+    """`float` from `const float* __restrict__ x`."""
+    type_ = _declared_type(declaration)
+    marks = {at for at in outermost(type_) if type_[at].text in (*QUALIFIERS, "*", "&", "&&", "...")}
+    return [token for at, token in enumerate(type_) if at not in marks]
+
+
+def type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
+    """The type of an argument, where that can be read off."""
+    texts = words(argument)
+    end = closing(argument, 0) if texts[0] == "(" else 0
+    if end and (texts[end - 1] == "*" or is_name(text_at(argument, end + 1) or ";")):
+        return argument[1:end]
+    if texts[:3] in (("std", "::", "forward"), ("std", "::", "move")):
+        return type_of(scope, at, argument[texts.index("(") + 1 :])
+    if len(texts) == 1 and (literal := next((it for it in _LITERALS if re.fullmatch(it, texts[0])), None)):
+        return lex(_LITERALS[literal])
+    for place in outermost(argument):
+        typed = texts[place].endswith(("_cast", "data_ptr", "data")) and text_at(argument, place + 1) == "<"
+        if typed and (close := closing_angle(argument, place + 1)):
+            return [*inside_angles(argument, place + 1, close), *lex("" if "_cast" in texts[place] else "*")]
+    if any(texts[place] in (".", "->") for place in outermost(argument)):
+        return lex("int64_t") if text_at(argument, 2) in _COUNTS else []
+    for place in _visible(scope, at, texts[0]):
+        start = _statement_start(scope, place, (";", "{", "}", "("))
+        parts = split(scope[start : place + 1])
+        for part in (parts[-1], parts[0]):  # a parameter, or the second name in `float *a, *b`
+            if declared_name(part) is not None and all(t.text not in ("=", ".", "<<<", ")") for t in part):
+                if "auto" not in words(part):
+                    return [*_declared_type(part), *lex("*" * (text_at(scope, place + 1) == "["))]
+                end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
+                return type_of(scope, start, scope[place + 2 : end]) if end > place + 2 else []
+    # A temporary, such as `Add<float>()`.
+    made = argument[: opening(argument, len(argument) - 1)] if texts[-1] in ")}" else []
+    return made if made and is_name(texts[0]) else []
