@@ -90,7 +90,7 @@ def _source(term: Term, depth: int = 0) -> str:
     name = None
     while inner := term.args[0] if term.op in ("local", "cast") else memory_of(term):
         name, term = term.data or name if term.op == "local" else name, inner
-    if term.op in ("parameter", "name", "number"):
+    if term.op in ("parameter", "name") or (term.op == "number" and not name):
         return str(term.data)
     if term.op in ("operator", "if", "field", "index", "address") and depth < 4:
         parts = [_source(part, depth + 1) for part in term.args]

@@ -180,6 +180,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
         arguments.of(raw),
         via=(*reversed(raw.via), *(f.call.node for f in reversed(path) if f.call and f.call.node)),
         origins=name.origins,
+        enum_places=frozenset(at for at, it in enumerate(name.template) if _named(it).spelling == "enum"),
     )
     used = set(renderer.free)
     plain = renderer.without_assumptions()
@@ -249,10 +250,15 @@ def _split(written: str) -> tuple[str, ...]:
     return tuple(part.strip() for part in re.findall(r"(?:[^,<]|<[^>]*>)+", written.rpartition(">")[0]))
 
 
+def _named(term: Term) -> Term:
+    """The term behind variables, or the member of an enum on the way to it."""
+    while term.op == "local" and term.spelling != "enum":
+        term = term.args[0]
+    return term
+
+
 def _template_argument(term: Term, renderer: Renderer) -> str:
-    inner = term
-    while inner.op == "local" and inner.spelling != "enum":
-        inner = inner.args[0]
+    inner = _named(term)
     if inner.op in ("type", "name", "local"):
         return str(inner.data)
     value = renderer.value(term)

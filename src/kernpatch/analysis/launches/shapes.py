@@ -2,7 +2,7 @@
 
 import re
 
-from kernpatch.analysis.launches.terms import Term, bare, number, operator
+from kernpatch.analysis.launches.terms import Term, bare, number
 
 _DATA = re.compile(r"(?i)(?:template\s*)?(?:(?:const_|mutable_)?data(?:_ptr)?|contiguous)\b")
 _DESCRIBES = re.compile(r"(?:template\s*|\w+::)*(?:(?:generic_)?packed_accessor\d*|getTensorInfo)\b")
@@ -26,8 +26,7 @@ def described(whole: Term, key: str | int) -> Term | None:
         name = str(key).rstrip("_")
         return Term("method", {"dims": "dim"}.get(name, name), (tensor,))
     if whole.op == "method" and whole.data in ("sizes", "strides") and isinstance(key, int):
-        axis = number(key) if key >= 0 else operator("neg", number(-key))
-        return Term("method", whole.data[:-1], (whole.args[0], axis))
+        return Term("method", whole.data[:-1], (whole.args[0], number(key)))
     return None
 
 

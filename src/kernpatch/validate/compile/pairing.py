@@ -40,13 +40,19 @@ def _complete(site: Site, before: Program, after: Program) -> bool:
     return all(len(launch.arguments or ()) == len(program.binary.parameters) for launch, program in sides)
 
 
+def comparable(sites: Sequence[Site], before: Program, after: Program) -> Sequence[Site]:
+    """A new site cannot launch an original that takes other parameters."""
+    alike = list(before.slots) == list(after.slots)
+    return [it for it in sites if alike or it.before is not it.after] or sites
+
+
 def new_names(
     before: Program, after: Program, sites: Sequence[Site], stated: Collection[str]
 ) -> dict[str, str]:
     """The original's name for each patched parameter or field that has another. `stated` are the spec's names."""
     old, new = before.binary.parameters, after.binary.parameters
     old_names, names = [p.name for p in old], [p.name for p in new]
-    if site := next((it for it in sites if _complete(it, before, after)), None):
+    if site := next((it for it in comparable(sites, before, after) if _complete(it, before, after)), None):
         by_site = _as_passed(before, after, site)
         renamed = {after.slots[name].owner for name in by_site}
         if not stated or (len(old) != len(new) and renamed.isdisjoint(stated)):
@@ -109,7 +115,7 @@ def unpaired(program: Program, other: Program) -> list[Slot]:
 
 def check_paired(before: Program, after: Program, sites: Sequence[Site], stated: Collection[str]) -> None:
     """Raises `Unplannable` unless both versions can be given the same inputs."""
-    launched = [it for it in sites if it.before is not it.after] or sites
+    launched = comparable(sites, before, after)
     hosted = bool(launched) and all(_complete(it, before, after) for it in launched)
     for change, alone in (("adds", unpaired(after, before)), ("removes", unpaired(before, after))):
         for slot in (it for it in alone if it.owner not in stated):
@@ -143,7 +149,7 @@ def _alike(old: Slot, new: Slot, stated: bool) -> bool:
 
 def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str | None:
     """A site that now passes another buffer, which inferred cases cannot follow."""
-    for site in sites:
+    for site in comparable(sites, before, after):
         old, new = passed(site.before, before), passed(site.after, after)
         for name, argument in old.items():
             slot = before.slots[name]

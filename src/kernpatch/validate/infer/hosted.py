@@ -22,6 +22,8 @@ from kernpatch.validate.infer.geometry import (
 from kernpatch.validate.infer.tensors import laid_out
 from kernpatch.validate.select.sites import Site, launcher
 
+_EQUALS = re.compile(r"(\w+) == (\d+)")
+
 Templates = Mapping[Version, Mapping[str, str]]  # each version's template arguments, by the parameters' names
 
 
@@ -75,18 +77,13 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
         return None
     (old, old_facts), (new, new_facts) = then, now
     reshaped = site.retemplated or bool(unpaired(before, after) or unpaired(after, before))
-    aliases, gone, come = _renamed(old, new)
+    # What both versions of the host function take was not renamed.
+    inputs = _inputs(site.before) & _inputs(site.after)
+    aliases, gone, come = _renamed(old, new, inputs)
     if gone and come and len(gone) != len(come) and not reshaped:
         return None
-    if len(gone) == len(come):
-        aliases |= dict(zip(come, gone, strict=True))
     variables = variables_of((old, new), after, site.after.hints.values, before)
-    constants = {
-        written: value
-        for launch, version in zip((site.before, site.after), templates, strict=True)
-        for written, wanted in zip(launch.template_arguments, templates[version].values(), strict=False)
-        if written in variables and (value := _literal(wanted)) is not None
-    }
+    constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
     doubts = list(_strange_buffers(site, before, after))
@@ -96,9 +93,12 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
         decided = {*constants, *variables_in(*picking.intersection(conditions))}
         gone, come = ([it for it in side if it not in decided] for side in (gone, come))
         constants |= _by_name(old, gone, templates["after"]) | _by_name(new, come, templates["before"])
+        constants |= {it[1]: int(it[2]) for it in map(_EQUALS.fullmatch, conditions) if it}
+    if len(gone) == len(come):
+        aliases |= {a: b for a, b in zip(come, gone, strict=True) if not {a, b} <= inputs}
     for names, launch, other in ((gone, site.before, site.after), (come, site.after, site.before)):
         for name in names if reshaped else ():
-            if name in launch.hints.closed and name not in aliases and name not in aliases.values():
+            if name in launch.hints.closed and not (gone and come):
                 variables[name] = Variable("flag", launch.hints.values[name], attested=True)
             elif (
                 site.retemplated
@@ -106,21 +106,36 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
                 or not (name in launch.hints.outside and is_new(name, other))
             ):
                 doubts.append(f"only one version is given `{name}`, which may depend on the other arguments")
-    variables |= {name: Variable("fixed", (value,)) for name, value in constants.items()}
+    variables |= {name: Variable("fixed", (value,)) for name, value in constants.items() if name in variables}
     variables = {key: variable for key, variable in variables.items() if key not in aliases}
     exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
-    return Geometry(
-        old, new, variables, tuple(conditions), site, exact, aliases, doubt=next(iter(doubts), None)
-    )
+    doubt = next(iter(doubts), None)
+    return Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
 
 
-def _renamed(old: Formulas, new: Formulas) -> tuple[dict[str, str], list[str], list[str]]:
+def _template_constants(site: Site, templates: Templates) -> dict[str, int]:
+    """The host's names for template arguments, with the values that they have in this instantiation."""
+    return {
+        written: value
+        for launch, arguments in ((site.before, templates["before"]), (site.after, templates["after"]))
+        for written, wanted in zip(launch.template_arguments, arguments.values(), strict=False)
+        if (value := _literal(wanted)) is not None
+    }
+
+
+def _inputs(launch: Launch) -> set[str]:
+    """The words in the host function's parameters."""
+    function = launcher(launch)
+    return {word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)}
+
+
+def _renamed(old: Formulas, new: Formulas, inputs: set[str]) -> tuple[dict[str, str], list[str], list[str]]:
     """The variables that feed one parameter under another name, then the others that went and that came."""
     then, now = variables_in(*old.texts), variables_in(*new.texts)
     gone, come = [it for it in then if it not in now], [it for it in now if it not in then]
     aliases = {}
     for name, text in new.scalars.items():
-        if text in come and (earlier := old.scalars.get(name, "")) in gone:
+        if text in come and (earlier := old.scalars.get(name, "")) in gone and not {text, earlier} <= inputs:
             aliases[text] = earlier
             come.remove(text)
             gone.remove(earlier)
@@ -147,10 +162,7 @@ def _strange_buffers(site: Site, before: Program, after: Program) -> Iterator[st
     """A buffer that one version lacks holds free data only if it is plainly a new input of the host function."""
     sides = (site.after, after, site.before, before), (site.before, before, site.after, after)
     for launch, program, other_launch, other in sides:
-        function = launcher(launch)
-        inputs = {
-            word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)
-        }
+        inputs = _inputs(launch)
         for slot in (it for it in unpaired(program, other) if it.is_buffer):
             argument, element = passed(launch, program).get(slot.name), slot.type.element
             names = inputs.intersection(re.findall(r"\w+", argument.source if argument else ""))

@@ -16,7 +16,7 @@ from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.plan import Plan, cases_of, given, make_plans, stated_bytes
 from kernpatch.validate.cases.program import VERSIONS
-from kernpatch.validate.compile.pairing import unpaired
+from kernpatch.validate.compile.pairing import comparable, unpaired
 from kernpatch.validate.compile.stage import Compiled, layers
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.probe import Footprint
@@ -78,7 +78,9 @@ def infer(compiled: Compiled, machine: Machine, settings: Settings) -> Cases | N
     if plans := stated_plans(compiled, machine, settings):
         return Cases(compiled, [Scene(plan) for plan in plans], "stated", deadline)
     entry = msgspec.structs.replace(target.entry, kernel=target.ref.name, file=target.ref.path)
-    sites = [Site(site.after, site.after) for site in target.sites] if compiled.alone else target.sites
+    sites = comparable(target.sites, compiled.before, compiled.after)
+    if compiled.alone:
+        sites = [Site(site.after, site.after) for site in sites]
     source = target.change.after.source(target.ref, target.options)
     new = compiled.alone is not None and compiled.alone.kind == "new" and not target.audited
     templates = {it: target.template_values("after" if compiled.alone else it) for it in VERSIONS}

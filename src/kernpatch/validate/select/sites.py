@@ -121,7 +121,17 @@ def _launches(project: Project, path: str, ref: KernelRef) -> list[Launch]:
         found = own
     wanted = template_arguments(ref.name)
     fitting = [launch for launch in found if not any(map(_excludes, launch.template_arguments, wanted))]
+    for place, argument in enumerate(wanted):
+        # Where launches spell out an enum's members, each is for its own instantiation.
+        named = {it: _member(it, place) for it in fitting}
+        if (member := argument.rpartition("::")[2]) in named.values():
+            fitting = [it for it in fitting if named[it] in (None, member)]
     return sorted(fitting, key=lambda launch: (launch not in own, not launch.certain))
+
+
+def _member(launch: Launch, place: int) -> str | None:
+    written = launch.template_arguments[place:][:1]
+    return written[0].rpartition("::")[2] if written and place in launch.enum_places else None
 
 
 def _excludes(written: str, wanted: str) -> bool:
