@@ -1,7 +1,11 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, same_code
 from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.conclude import conclude
 from kernpatch.validate.select.reach import reach
 from support.building import builder
 
@@ -16,7 +20,15 @@ def versions(code, old, new):
 
 
 def reached(code, old, new):
-    return reach(*versions(code, old, new), OPTIONS)
+    return concluded(*versions(code, old, new))
+
+
+def concluded(before, after, paths):
+    found = reach(before, after, paths, OPTIONS)
+    results = dict(enumerate(it.result for it in found.candidates))
+    kept, unreached = conclude(results, found.device_lines)
+    kernels = [replace(results[key].reached, uncompiled=lines) for key, lines in kept.items()]
+    return SimpleNamespace(kernels=kernels, unreached=unreached)
 
 
 def names(found):
@@ -217,7 +229,7 @@ def test_a_changed_template_argument_pairs_the_two_instantiations():
 @pytest.mark.parametrize(("old", "new"), [("sum += x[i];", "sum += y[i];"), ("#endif", "")])
 def test_a_kernel_that_no_longer_compiles_is_still_reached(old, new):
     before, after, paths = versions(SUM, old, new)
-    found = reach(before, after, paths, OPTIONS)
+    found = concluded(before, after, paths)
     assert [kernel.status for kernel in found.kernels] == ["changed"] and not found.unreached
     with pytest.raises(BuildError, match=r"k\.cu:\d+"):
         after.build(found.kernels[0].ref, OPTIONS)

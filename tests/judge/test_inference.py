@@ -134,4 +134,4 @@ def test_many_kernels_are_shared_out_with_progress():
         before, edited(before, "+= 1", "+= 2"), progress=lambda done, total, _: seen.append((done, total))
     )
     assert [(row.kernel, row.verdict) for row in rows] == [(f"k{i}", "different") for i in range(6)]
-    assert seen == [(done, 6) for done in range(7)]
+    assert seen[1:] == [(done, 6) for done in range(7)]

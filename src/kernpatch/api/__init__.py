@@ -9,11 +9,14 @@ from kernpatch.api.applying import apply, check, diff, history, prune, undo
 from kernpatch.api.auditing import audit
 from kernpatch.api.comparing import validate_change
 from kernpatch.api.planning import Plan, plan
-from kernpatch.api.repository import Progress, Repository
+from kernpatch.api.repository import OnRow, Progress, Repository
 from kernpatch.api.validating import validate
+from kernpatch.model.verdict import Interrupted
 from kernpatch.report.model import Report
 
 __all__ = [
+    "Interrupted",
+    "OnRow",
     "Plan",
     "Progress",
     "Report",

@@ -5,9 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from kernpatch.api.planning import Plan
-from kernpatch.api.repository import Progress, Repository
-from kernpatch.api.validating import failures
+from kernpatch.api.repository import OnRow, Progress, Repository
+from kernpatch.api.validating import failures, reporting
 from kernpatch.api.validating import validate as run_validation
 from kernpatch.model.command import CommandResult
 from kernpatch.model.errors import KernpatchError, Unavailable
@@ -62,7 +64,9 @@ def apply(
     strict: bool = False,
     backend: BackendName = "auto",
     allow: Sequence[Verdict] = (),
+    minutes: float | None = None,
     progress: Progress | None = None,
+    on_row: OnRow | None = None,
 ) -> Report:
     """Validate, write and verify. If a gate fails, the status is "rejected" and no file stays patched.
 
@@ -80,8 +84,11 @@ def apply(
     warnings: list[str] = []
     by_default = validate is None and not dry_run and (recipe.auto or bool(recipe.specs))
     if (validate or by_default) and not plan.changes.errors:
-        judge = partial(run_validation, backend=backend, allow=allow, progress=progress)
-        plan, rows, warnings = _validated(plan, judge, independent=by_default and not recipe.from_file)
+        judge = partial(
+            run_validation, backend=backend, allow=allow, minutes=minutes, progress=progress, on_row=on_row
+        )
+        with reporting(lambda: replace(check(plan), command="apply", strict=strict)):
+            plan, rows, warnings = _validated(plan, judge, independent=by_default and not recipe.from_file)
     report, files = check(plan), _files(plan)
     report.command, report.strict, report.validation = "apply", strict, rows
     report.warnings += warnings

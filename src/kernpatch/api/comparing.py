@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from kernpatch.api.repository import Paths, Progress, Repository
-from kernpatch.api.validating import failures, judged, settings_for
+from kernpatch.api.repository import OnRow, Paths, Progress, Repository
+from kernpatch.api.validating import failures, judged, reporting, settings_for
 from kernpatch.engine.changeset import Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.errors import KernpatchError
@@ -36,11 +36,14 @@ def validate_change(
     backend: BackendName = "auto",
     allow: Sequence[Verdict] = (),
     strict: bool = False,
+    minutes: float | None = None,
     progress: Progress | None = None,
+    on_row: OnRow | None = None,
 ) -> Report:
     """Judge the working tree against a git revision (HEAD by default), a file or a folder, or judge a patch.
 
     With `spec`, its kernels are run as it says. Other kernels that the change reaches are inferred.
+    Ctrl-C raises `Interrupted`, which holds the report of what was done.
     """
     from kernpatch.recipe.sections import load_specs
 
@@ -60,8 +63,9 @@ def validate_change(
         report.warnings.append(f"changed but not judged (outside this folder, or ignored): {shown}")
     readable = [path for path in changed if path not in unjudged or not _has_kernels(after, path)]
     if readable or specs:
-        settings = replace(settings_for(repository, backend, progress), allow=tuple(allow))
-        report.validation = judged(Project(before), Project(after), readable, specs, settings)
+        settings = replace(settings_for(repository, backend, progress, minutes, on_row), allow=tuple(allow))
+        with reporting(lambda: report):
+            report.validation = judged(Project(before), Project(after), readable, specs, settings)
     report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
     report.reject(failures(report.validation, strict))

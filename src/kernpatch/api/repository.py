@@ -8,6 +8,7 @@ from typing import Any
 from kernpatch.codemod.registry import Registry
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import EXTENSIONS, Language
+from kernpatch.model.verdict import KernelResult
 from kernpatch.recipe.load import Loader
 from kernpatch.recipe.model import Globs
 from kernpatch.recipe.schema import listed
@@ -17,6 +18,7 @@ from kernpatch.workspace.journal import Journal
 from kernpatch.workspace.state import is_busy, state_path
 
 Progress = Callable[[int, int, str], None]  # items done, their total (0 if unknown), and what is under way
+OnRow = Callable[[KernelResult, int, int], None]  # a verdict as it comes, the kernels done, and their total
 Paths = Sequence[str | Path]
 
 

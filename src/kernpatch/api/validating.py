@@ -1,13 +1,16 @@
 """Judging a plan's changes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kernpatch.api.planning import Plan
-from kernpatch.api.repository import Progress, Repository
+from kernpatch.api.repository import OnRow, Progress, Repository
 from kernpatch.model.errors import KernpatchError
-from kernpatch.model.verdict import BackendName, KernelResult, Verdict
+from kernpatch.model.verdict import BackendName, Interrupted, KernelResult, Verdict
+from kernpatch.report.model import Report
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.state import state_folder
 
@@ -17,7 +20,13 @@ if TYPE_CHECKING:
 
 
 def settings_for(
-    repository: Repository, backend: BackendName, progress: Progress | None, *, cached: bool = True
+    repository: Repository,
+    backend: BackendName,
+    progress: Progress | None,
+    minutes: float | None = None,
+    on_row: OnRow | None = None,
+    *,
+    cached: bool = True,
 ) -> "Settings":
     from kernpatch.validate.settings import Settings
 
@@ -38,7 +47,9 @@ def settings_for(
         cache=cache,
         memory_mb=config.memory_mb or Settings.memory_mb,
         seconds=config.seconds or Settings.seconds,
+        minutes=(config.minutes if minutes is None else minutes) or math.inf,
         progress=progress,
+        on_row=on_row,
     )
 
 
@@ -47,7 +58,9 @@ def validate(
     *,
     backend: BackendName = "auto",
     allow: Sequence[Verdict] = (),
+    minutes: float | None = None,
     progress: Progress | None = None,
+    on_row: OnRow | None = None,
 ) -> list[KernelResult]:
     """Compile and run the kernels of the recipe's `validate:` entries, before and after.
 
@@ -56,7 +69,7 @@ def validate(
     recipe, changes = plan.recipe, plan.changes
     if not changes.files and not recipe.specs:
         return []
-    settings = settings_for(plan.repository, backend, progress)
+    settings = settings_for(plan.repository, backend, progress, minutes, on_row)
     settings = replace(settings, allow=(*recipe.allow, *allow), shared=tuple(changes.shared))
     return judged(changes.before, changes.after, list(changes.files), recipe.specs, settings)
 
@@ -70,6 +83,18 @@ def judged(
     from kernpatch.validate.run import validate as run
 
     return run(before, after, changed, specs, settings)
+
+
+@contextmanager
+def reporting(report: Callable[[], Report]) -> Iterator[None]:
+    """Give an interruption the report of what was done."""
+    try:
+        yield
+    except Interrupted as stop:
+        stop.report = made = report()
+        made.validation = [*stop.rows, *made.validation]
+        made.reject([*failures(made.validation, made.strict), "the run was interrupted"])
+        raise
 
 
 def failures(results: Sequence[KernelResult], strict: bool) -> list[str]:

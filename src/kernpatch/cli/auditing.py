@@ -7,7 +7,8 @@ from typer import Argument, Exit, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, PlainFormat, parse_settings
-from kernpatch.cli.output import progress_bar, show, show_json
+from kernpatch.cli.output import show, show_json
+from kernpatch.cli.progress import progress_bar
 
 
 def audit(

@@ -6,7 +6,8 @@ from typer import Exit, style
 
 from kernpatch.cli import options
 from kernpatch.cli.options import PlainFormat
-from kernpatch.cli.output import progress_bar, show, show_json
+from kernpatch.cli.output import show, show_json
+from kernpatch.cli.progress import progress_bar
 
 
 def doctor(

@@ -56,6 +56,10 @@ BackendChoice = Annotated[
     Backend, Option("--backend", help="Where kernels run; auto takes the GPU if there is one.")
 ]
 Allow = Annotated[list[str] | None, Option("--allow", metavar="VERDICT", help="Accept this verdict.")]
+Minutes = Annotated[
+    float | None,
+    Option("--minutes", metavar="N", min=0, help="Time for validating all kernels; 0 for any [default: 10]."),
+]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only what needs action.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Also print each step and each validation case.")]
 # A script may pass these to every command, also to one that has no more or less to say.

@@ -1,11 +1,8 @@
-"""Results to stdout, progress and remarks to stderr."""
+"""Results to stdout, remarks to stderr."""
 
 import os
 import re
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -15,10 +12,9 @@ from kernpatch.cli.options import Format
 from kernpatch.model.errors import KernpatchError
 
 if TYPE_CHECKING:
-    from kernpatch.api import Progress, Report
+    from kernpatch.api import Report
 
 _PAGES = (".html", ".htm")
-_PATIENCE = 0.5  # seconds of work before a progress bar is worth its start-up
 
 
 def coloured(stream: TextIO) -> bool:
@@ -98,49 +94,3 @@ def emit(
         for label, texts in (("warning", report.warnings), ("error", report.errors)):
             for text in texts:
                 say(text, label=label)
-
-
-@contextmanager
-def progress_bar(wanted: bool) -> "Iterator[Progress | None]":
-    """A bar on a terminal, once the work has lasted a moment. In a log, a line for each open-ended wait."""
-    if not wanted:
-        yield None
-    elif not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield lambda done, total, label: None if total else say(f"running {label}")
-    else:
-        bar = _Bar()
-        try:
-            yield bar.update
-        finally:
-            bar.stop()
-
-
-class _Bar:
-    def __init__(self) -> None:
-        self.started = time.monotonic()
-        self.bar: Any = None
-        self.task: Any = None
-        self.total: int | None = None
-
-    def update(self, done: int, total: int, label: str) -> None:
-        # Work that reports before its first item is done is slow work.
-        if self.bar is None and done and time.monotonic() - self.started < _PATIENCE:
-            return
-        if self.bar is None:
-            from rich import console, progress
-
-            text = progress.TextColumn("{task.description}", markup=False)
-            columns = progress.SpinnerColumn(), text, progress.BarColumn(), progress.TimeElapsedColumn()
-            self.bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
-            self.bar.start()
-        if total != self.total or not total:
-            if self.task is not None:
-                self.bar.remove_task(self.task)
-            self.task, self.total = self.bar.add_task(label, total=total or None), total
-        self.bar.update(
-            self.task, completed=done, description=f"{label[:60]} {done}/{total}" if total else label[:70]
-        )
-
-    def stop(self) -> None:
-        if self.bar is not None:
-            self.bar.stop()

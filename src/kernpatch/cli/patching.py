@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +11,8 @@ from typer import Argument, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
-from kernpatch.cli.output import check_page, emit, progress_bar
+from kernpatch.cli.output import check_page, emit
+from kernpatch.cli.progress import progress_bar, stoppable, watching
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
 
@@ -46,6 +48,7 @@ def apply(
     strict: options.Strict = False,
     backend: options.BackendChoice = Backend.auto,
     allow: options.Allow = None,
+    minutes: options.Minutes = None,
     settings: options.Settings = None,
     since: options.Since = None,
     root: options.Root = None,
@@ -91,7 +94,9 @@ def apply(
         )
     if hook and not plan.changes.files:
         validate = validate or False  # a commit that the recipe has nothing to do with should not wait
-    with progress_bar(not quiet) as progress:
+    form = form or (Format.diff if dry_run and not hook and not sys.stdout.isatty() else Format.text)
+    show = partial(emit, form=form, page=page, quiet=quiet, verbose=verbose, diffs=not interactive)
+    with stoppable(show), watching(not quiet) as (progress, on_row):
         report = api.apply(
             plan,
             dry_run=dry_run,
@@ -100,10 +105,11 @@ def apply(
             strict=strict,
             backend=backend.choice,
             allow=verdicts,
+            minutes=minutes,
             progress=progress,
+            on_row=on_row,
         )
-    form = form or (Format.diff if dry_run and not hook and not sys.stdout.isatty() else Format.text)
-    emit(report, form, page, quiet=quiet, verbose=verbose, diffs=not interactive)
+    show(report)
     # pre-commit hides what a passing hook prints.
     sys.exit(report.exit_code or int(hook and bool(report.files or report.findings)))
 

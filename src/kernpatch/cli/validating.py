@@ -1,5 +1,6 @@
 """`validate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,8 @@ from typer import Argument, Exit, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_verdicts
-from kernpatch.cli.output import check_destination, check_page, emit, progress_bar, say
+from kernpatch.cli.output import check_destination, check_page, emit, say
+from kernpatch.cli.progress import stoppable, watching
 from kernpatch.model.errors import KernpatchError
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ def validate(
     backend: options.BackendChoice = Backend.auto,
     strict: options.Strict = False,
     allow: options.Allow = None,
+    minutes: options.Minutes = None,
     root: options.Root = None,
     form: options.Output = None,
     page: options.Page = None,
@@ -54,7 +57,8 @@ def validate(
     check_destination(write_spec)
     if write_spec and write_spec.exists():
         raise KernpatchError(f"--write-spec would overwrite {write_spec}; remove it or choose another name")
-    with progress_bar(not quiet) as progress:
+    show = partial(emit, form=form or Format.text, page=page, quiet=quiet, verbose=verbose, diffs=False)
+    with stoppable(show), watching(not quiet) as (progress, on_row):
         report = api.validate_change(
             paths or (),
             against=against,
@@ -64,9 +68,11 @@ def validate(
             backend=backend.choice,
             allow=parse_verdicts(allow),
             strict=strict,
+            minutes=minutes,
             progress=progress,
+            on_row=on_row,
         )
-    emit(report, form or Format.text, page, quiet=quiet, verbose=verbose, diffs=False)
+    show(report)
     if write_spec:
         _write_spec(report, write_spec)
     raise Exit(report.exit_code)

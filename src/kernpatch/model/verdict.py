@@ -1,6 +1,6 @@
 """What the validator concluded about a kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -88,3 +88,12 @@ class KernelResult:
         return not (self.allowed or self.moot) and (
             self.verdict in (*FAILING, *UNPROVEN) or (strict and doubtful)
         )
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a validation. In `rows`, the kernels that were not judged yet are `skipped`."""
+
+    def __init__(self, rows: Sequence[KernelResult]) -> None:
+        super().__init__()
+        self.rows = rows
+        self.report: Any = None  # of the command that was interrupted, if it makes one

@@ -54,7 +54,7 @@ def in_threads(
     pool = ThreadPoolExecutor(cores())
     try:
         yield from _submitted(pool, job, indices)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, GeneratorExit):
         with interrupting():
             pool.shutdown(cancel_futures=True)
         raise

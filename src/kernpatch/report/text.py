@@ -125,10 +125,14 @@ def _row(row: Row) -> str:
     return style(f"{row.mark} ", fg=colour) + "".join(pieces)
 
 
-def _kernel(report: Report, kernel: KernelResult, verbose: bool) -> Iterator[str]:
+def headline(kernel: KernelResult) -> str:
     verdict = style(wording.verdict(kernel), fg=_COLOURS[wording.tone(kernel)], bold=True)
     place = ", ".join(filter(None, (kernel.path, wording.setting(kernel))))
-    yield f"  {verdict}  {style(kernel.kernel, bold=True)}  {style(place, dim=True)}"
+    return f"{verdict}  {style(kernel.kernel, bold=True)}  {style(place, dim=True)}"
+
+
+def _kernel(report: Report, kernel: KernelResult, verbose: bool) -> Iterator[str]:
+    yield f"  {headline(kernel)}"
     for name, before, after in wording.measures(kernel):
         if name != "spilled bytes" or (before, after) != ("0", "0"):
             yield f"      {name:<15}{before:>9} → {after}"

@@ -1,13 +1,15 @@
 """The validator's entry point. Each kernel goes through four stages: select, compile, infer and judge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
+from posixpath import basename
 
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
-from kernpatch.model.verdict import KernelResult, Measures
+from kernpatch.model.verdict import Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
 from kernpatch.validate.backends.protocol import Unsupported
@@ -16,7 +18,7 @@ from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cases.program import VERSIONS
-from kernpatch.validate.compile.stage import Compiled, build, compile_kernel, has_claims
+from kernpatch.validate.compile.stage import Compiled, build, compare_versions, compile_kernel, has_claims
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.infer.stage import NoCases, hides_launch, infer, stated_plans
@@ -24,15 +26,18 @@ from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
-from kernpatch.validate.observation import Observation, spell_lines
-from kernpatch.validate.select.reached import Unreached
+from kernpatch.validate.observation import Observation
+from kernpatch.validate.select.conclude import uncompiled
 from kernpatch.validate.select.target import Change, Target, blaming, select
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.siblings import in_turns
+from kernpatch.validate.siblings import likeness, rounds, shared
+from kernpatch.validate.supervise import OutOfTime, supervised
+from kernpatch.validate.tally import Agenda, News, Outcome, Step, Tally
 from kernpatch.validate.workers import share_out
 
 _COMPILES = 4  # of one kernel at a time: two versions and their twins
 _CHECKED_ELEMENTS = 1 << 24
+_SAME = Observed([Observation("same")])
 
 
 def validate(
@@ -44,35 +49,95 @@ def validate(
     """
     if not (specs or changed):
         return []
-    change = Change.of(before, after, changed, settings)
+    names = [
+        *((it.entry.file or "", it.entry.kernel) for it in specs),
+        *((it, basename(it)) for it in changed),
+    ]
+    waiting = [Row(KernelResult(*it, "skipped"), Observed([]), settings.allow) for it in names]
+    tally = Tally(after, waiting, settings)
+    work = partial(_judge_all, Change.of(before, after, changed, settings), specs, settings)
+    try:
+        with suppress(OutOfTime):
+            supervised(work, tally.hear, settings.minutes * 60)
+    except KeyboardInterrupt:
+        raise Interrupted(tally.results("not judged: the run was interrupted")) from None
+    budget = f"{settings.minutes:g} minute{'s' * (settings.minutes != 1)}"
+    return tally.results(f"not judged: the run's time budget of {budget} ran out (`--minutes`)")
+
+
+def _judge_all(
+    change: Change, specs: Sequence[Spec], settings: Settings, tell: Callable[[News], None]
+) -> None:
     with closing(Machine(settings)) as machine, ThreadPoolExecutor(_COMPILES) as pool:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
-        selection = select(change, specs, options)
+        selection = select(change, specs, options, lambda *step: tell(Step(*step)))
+        targets = [*selection.stated, *selection.others]
+        waiting = [_waiting(target, settings) for target in targets]
+        tell(Agenda(waiting, selection.device_lines, selection.foreign, selection.named))
         begun = [compile_kernel(target, machine, pool) for target in selection.stated]
         for compiled in begun:
             check_spec(compiled, machine, settings)
-        targets = [*selection.stated, *selection.others]
-        for target in selection.others[1:2]:
-            _ = target.sites  # reads the host code once, not once in each process
+        for target in selection.others[1:2]:  # read the host code once, not once in each process
+            _ = replace(target, candidate=None).sites
+        # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
+        replaced = any((it.known or it.reached).status == "new" for it in targets)
+        passed: dict[Hashable, Sequence[Row]] = {}
 
-        def rows_of(index: int) -> list[Row]:
+        def judged(index: int) -> tuple[Outcome, Hashable]:
+            target = targets[index]
             with ThreadPoolExecutor(_COMPILES) as own:
-                compiled = (
-                    begun[index] if index < len(begun) else compile_kernel(targets[index], machine, own)
-                )
-                return list(_rows(targets[index], compiled, machine, settings, own))
+                rows, key = _judged(target, begun[index : index + 1], passed, machine, settings, own)
+            if target.reached.status == "removed" and not (replaced or target.still_launched):
+                rows = [replace(row, head=replace(row.head, moot=True)) for row in rows]
+            result = target.candidate.result if target.candidate else None
+            lines = uncompiled([result], result.compiled) if result else target.reached.uncompiled
+            return Outcome(index, rows, lines, result), key
 
-        def run(indices: list[int]) -> list[list[Row]]:
-            names = [targets[index].ref.name for index in indices]
-            started = sum(index < len(begun) for index in indices)
-            return share_out(lambda at: rows_of(indices[at]), names, machine, settings, started)
+        turns = rounds(targets)
+        left = {index: targets[index].ref.name for turn in turns for index in turn}
 
-        rows = in_turns(targets, run, _head, pool)
-    # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
-    if all(target.reached.status != "new" for target in targets):
-        gone = {it.ref.name for it in targets if it.reached.status == "removed" and not it.still_launched}
-        rows = [replace(row, head=replace(row.head, moot=row.head.kernel in gone)) for row in rows]
-    return results([*rows, *(_unreached(after, code, settings) for code in selection.unreached)])
+        def report() -> None:
+            tell(Step(len(targets) - len(left), len(targets), next(iter(left.values()), "")))
+
+        for turn in turns:
+            done = {}
+            report()
+            with closing(share_out(judged, turn, machine, sum(it < len(begun) for it in turn))) as coming:
+                for index, (outcome, key) in coming:
+                    done[index] = outcome.rows, key
+                    del left[index]
+                    tell(outcome)
+                    report()
+            # Only between rounds, so that which kernels run does not depend on which finished first.
+            for rows, key in (done[index] for index in turn):
+                if key and not any(row.fails(strict=True) or row.allowed for row in results(rows)):
+                    passed.setdefault(key, rows)
+
+
+def _waiting(target: Target, settings: Settings) -> Row:
+    known = target.known or target.reached
+    edited = target.candidate.lines if target.candidate else frozenset(known.edited_after)
+    head = KernelResult(known.defined_in, target.ref.name, "skipped", line=known.line, edited=edited)
+    return Row(head, Observed([]), (*settings.allow, *target.entry.allow))
+
+
+def _judged(
+    target: Target,
+    begun: Sequence[Compiled | Observation],
+    passed: Mapping[Hashable, Sequence[Row]],
+    machine: Machine,
+    settings: Settings,
+    pool: Executor,
+) -> tuple[list[Row], Hashable]:
+    """Its rows, and what another instantiation must have in common with it to share them."""
+    list(pool.map(partial(build, target), VERSIONS))  # side by side, before anything asks for one
+    if target.candidate and not target.candidate.result.matters:
+        return [replace(_waiting(target, settings), head=_head(target), observed=_SAME)], None
+    if passed and (key := likeness(compare_versions(target, pool))) in passed:
+        return list(shared(passed[key], _head(target))), None
+    compiled = begun[0] if begun else compile_kernel(target, machine, pool)
+    rows = list(_rows(target, compiled, machine, settings, pool))
+    return rows, likeness(compiled) if "<" in target.ref.name else None
 
 
 def check_spec(compiled: Compiled | Observation, machine: Machine, settings: Settings) -> None:
@@ -94,7 +159,6 @@ def _head(target: Target) -> KernelResult:
         else Measures(registers=it.registers, spill_bytes=it.spill_bytes)
         for it in (build(target, version) for version in VERSIONS)
     )
-    edited = frozenset((*reached.edited_after, *reached.uncompiled))
     return KernelResult(
         reached.defined_in,
         target.ref.name,
@@ -102,7 +166,7 @@ def _head(target: Target) -> KernelResult:
         line=reached.line,
         before=before,
         after=after,
-        edited=edited,
+        edited=frozenset(reached.edited_after),
     )
 
 
@@ -115,10 +179,12 @@ def _rows(
             head, observed = _observed(head, compiled, machine, settings)
     except (Unsupported, Unplannable, OptionError) as problem:
         observed = Observed([Observation("unrunnable", str(problem))])
+    if isinstance(compiled, Observation) and target.reached.retouched:
+        observed = _SAME  # the same tokens, whether or not they compile here
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
-        bare = replace(target, bare=True, known=target.reached)
+        bare = replace(target, bare=True, known=target.reached, candidate=None)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
             yield replace(row, head=replace(row.head, spec=None))
 
@@ -134,7 +200,7 @@ def _observed(
     if refused := _refused_site(compiled):
         return head, Observed([Observation("fault", refused)])
     if compiled.unchanged and not (alone or has_claims(target.entry)):
-        return head, Observed([Observation("same")])
+        return head, _SAME
     cases = infer(compiled, machine, settings)
     if isinstance(cases, NoCases):
         if alone and cases.fault and target.sites and cases.fault.kind != "trap":
@@ -162,14 +228,8 @@ def _refused_site(compiled: Compiled) -> str | None:
 
 
 def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
-    """What the change holds for this kernel, and no instantiation that was found compiles."""
+    """What the instantiations and launches that were found leave out."""
     reached = target.reached
-    if reached.uncompiled:
-        yield Observation(
-            "gap",
-            f"changed lines were never compiled: {spell_lines(reached.uncompiled)}; "
-            "a spec would have to state `defines`, `arch` or template arguments that select them",
-        )
     if reached.guessed and decide(observed.observations)[0] == "identical":
         yield Observation(
             "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
@@ -179,19 +239,3 @@ def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
         yield Observation("gap", f"{obscure}; a spec would have to state it, with `before`")
     if reached.partial:
         yield Observation("gap", f"only the first {MOST} instantiations of this template were found")
-
-
-def _unreached(project: Project, code: Unreached, settings: Settings) -> Row:
-    document, line = project.document(code.path), min(code.lines)
-    name = code.path.rpartition("/")[2]
-    if document and line <= len(starts := document.source.line_starts):
-        text = document.source.data[starts[line - 1] :].partition(b"\n")[0]
-        function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
-        name = function.name if function else name
-    lines = [(code.path, number) for number in code.lines]
-    gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
-    return Row(
-        KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
-        Observed([gap]),
-        settings.allow,
-    )

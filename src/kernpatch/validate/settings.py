@@ -1,11 +1,12 @@
 """How a validation is run. Importing this needs none of the `validate` extra."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernpatch.model.outcome import SharedScale
-from kernpatch.model.verdict import BackendName, Verdict
+from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 
 
 @dataclass(frozen=True)
@@ -18,4 +19,8 @@ class Settings:
     cache: Path | None = None  # a folder for compiled code, or None to keep nothing
     memory_mb: int = 2048  # for the buffers of one case
     seconds: float = 60.0  # for one kernel
+    minutes: float = math.inf  # for the whole run
     progress: Callable[[int, int, str], None] | None = None  # kernels done, their total, the current one
+    on_row: Callable[[KernelResult, int, int], None] | None = (
+        None  # each verdict as it comes, with the counts
+    )

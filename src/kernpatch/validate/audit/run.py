@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 from kernpatch.analysis.kernels import kernels_in
@@ -42,7 +43,14 @@ def audit(
                 row = audit_kernel(targets[index], machine, settings, compiles)
             return replace(row, widened_functions=_functions(widening, targets[index], row.widened_files))
 
-        rows = share_out(one, [target.ref.name for target in targets], machine, settings)
+        done: dict[int, AuditedKernel] = {}
+        with closing(share_out(one, range(len(targets)), machine)) as coming:
+            while len(done) < len(targets):
+                if settings.progress:
+                    current = next(it for index, it in enumerate(targets) if index not in done)
+                    settings.progress(len(done), len(targets), current.ref.name)
+                done.update([next(coming)])
+        rows = [done[index] for index in sorted(done)]
     finally:
         machine.close()
     rows += [item for item in items if isinstance(item, AuditedKernel)]

@@ -16,6 +16,7 @@ from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, hollowed, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text, refed
+from kernpatch.validate.select.moved import moved_files
 from kernpatch.validate.select.reached import ChangedLine, Reached
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Pair:
     after: Side | None
     skipped: Sequence[tuple[Side, Skipped]]
     broken: bool = False  # one version cannot be preprocessed, so its kernels are there but do not compile
+    borrowed: bool = False  # `before` is where a renamed or moved kernel was
 
     def skipped_in(self, before: Cut | None, after: Cut | None) -> list[Line]:
         cuts = ((side, found, after if side.is_after else before) for side, found in self.skipped)
@@ -45,7 +47,8 @@ class Result:
     findings: Sequence[Finding] = ()
     same: bool = False
     compiles: bool = True
-    covers: Sequence[Declaration] = ()  # code of a kernel that does not compile, or has no original
+    covers: frozenset[Line] = frozenset()  # code of a kernel that does not compile, is new, or has moved
+    relaunched: bool = False  # by Rust or Python
 
     @property
     def compiled(self) -> set[Site]:
@@ -53,21 +56,22 @@ class Result:
 
     @property
     def matters(self) -> bool:
-        return not self.same or bool(self.compiled) or self.reached.launch_changed
+        return not self.same or bool(self.compiled) or self.reached.launch_changed or self.relaunched
 
 
 class Comparison:
-    def __init__(self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions) -> None:
+    def __init__(self, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> None:
         self.before, self.after, self.options = before, after, options
         self.paths: list[str] = []
         self._gone: list[Tokens] = []
         self._come: list[Tokens] = []
-        for path in paths:
-            old, new = (own_code(builder.project, path) or [] for builder in (before, after))
-            gone, come = changed_lines(old, new)
+        self.moved = moved_files(before.project, after.project, paths)
+        for path in (it for it in paths if it not in self.moved.values()):
+            old, new = own_code(before.project, self.moved.get(path, path)), own_code(after.project, path)
+            gone, come = changed_lines(old or [], new or [])
             self._gone += gone
             self._come += come
-            self.paths += [path] * bool(gone or come)
+            self.paths += [path] * bool(gone or come or path in self.moved)
 
     def pair(self, old: Unit | None, new: Unit | None) -> Pair:
         before = Side(old, new, False) if old else None
@@ -91,7 +95,7 @@ class Comparison:
             uncompiled += (*hollowed(*cuts[0], then - now), *hollowed(*cuts[1], now - then))
         reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
-            return Result(reached, covers=new_cut.own if new_cut else ())
+            return Result(reached, covers=lines_of(new_cut.own if new_cut else ()))
         # With machine code, since a report gives registers and asking later would compile again.
         old, new = (
             attempt(partial(builder.compiled, machine_code=True), ref, self.options)
@@ -108,13 +112,18 @@ class Comparison:
             for findings in found
         )
         covers = [d for cut, built in ((new_cut, new), (old_cut, old)) if cut and not built for d in cut.own]
+        covers += new_cut.own if new_cut and pair.borrowed else []
         return Result(
             replace(reached, after=after, before=before),
             [*found[0], *found[1]],
             same,
             bool(old or new),
-            covers,
+            lines_of(covers),
         )
+
+
+def lines_of(declarations: Iterable[Declaration]) -> frozenset[Line]:
+    return frozenset(token.place for declaration in declarations for token in declaration.tokens)
 
 
 def attempt(make: Callable[[KernelRef, BuildOptions], T], ref: KernelRef, options: BuildOptions) -> T | None:
@@ -134,7 +143,7 @@ def changes(
     after: Builder,
     ref: KernelRef,
     options: BuildOptions,
-    paths: Iterable[str],
+    paths: Sequence[str],
 ) -> Reached:
     """What the change to `paths` means for one instantiation of a kernel."""
     comparison = Comparison(before, after, paths, options)

@@ -1,12 +1,8 @@
-"""The kernels that a change reaches."""
+"""The kernels that a change may reach. Nothing is compiled until a candidate is asked for its result."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from kernpatch.model.workers import cores
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, lex, words
 from kernpatch.validate.cuda.builder import Builder
@@ -16,45 +12,87 @@ from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Unit
 from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
-from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, located
+from kernpatch.validate.lazy import lazy
+from kernpatch.validate.select.compare import Comparison, Pair, Result, lines_of, located
 from kernpatch.validate.select.diff import Side, holds
-from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.launch import launch_text, refed
-from kernpatch.validate.select.reached import Reach, Reached, Unreached
+from kernpatch.validate.select.moved import renamed_kernels
+from kernpatch.validate.select.reached import Reached
 
-_ALIKE = 0.7  # of their tokens
 _DEVICE = frozenset(("__device__", "__global__", "__constant__"))
 _DEVICE_TEXT = (*(it.encode() for it in _DEVICE), b"HOST_DEVICE")
 
 
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One instantiation whose source changed. Its PTX may be the same all the same."""
+
+    reached: Reached
+    pair: Pair  # of the unit that has it
+    comparison: Comparison
+    text: Line  # where its body is written: in its template, or in the macro that makes it
+    changed: Sequence[Declaration]  # what differs of all that it uses
+    relaunched: bool = False
+
+    @property
+    def change(self) -> frozenset[Line]:
+        """Equal for kernels that the same changed code reaches."""
+        return frozenset(it.tokens[it.body_at or 0].place for it in self.changed) or frozenset([self.text])
+
+    @property
+    def lines(self) -> frozenset[Line]:
+        return lines_of(self.changed)
+
+    @lazy
+    def result(self) -> Result:
+        return replace(self.comparison.examine(self.reached, self.pair), relaunched=self.relaunched)
+
+
+@dataclass(frozen=True)
+class Reach:
+    candidates: list[Candidate]
+    device_lines: dict[Line, str]  # changed device code, with why it may be in no kernel
+
+
 @dataclass
 class _Kernel:
+    declaration: Declaration
     instances: list[tuple[Reached, Pair]]  # the likeliest first, each with the unit that has it
     guessed: bool = False
-    results: list[Result] = field(default_factory=list)
 
     @property
     def first(self) -> Reached:
         return self.instances[0][0]
 
+    def candidates(self, comparison: Comparison) -> Iterator[Candidate]:
+        side = self.instances[0][1].after if self.first.status != "removed" else None
+        cut = side.unit.cut(self.declaration, lex(self.first.ref.name.partition("<")[2])) if side else None
+        changed = [it for it in cut.own if it.start in side.differing] if side and cut else []
+        text = self.declaration.tokens[self.declaration.body_at or 0].place
+        return (Candidate(*instance, comparison, text, changed) for instance in self.instances)
+
 
 def reach(
     before: Builder,
     after: Builder,
-    paths: Iterable[str],
+    paths: Sequence[str],
     options: BuildOptions,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Callable[[int, int, str], None] | None = None,
 ) -> Reach:
-    """Compiles each kernel that may be reached, on all cores.
-
-    `progress` hears how many are done, of how many.
-    """
+    """`progress` hears how many files are read, of how many, and the next."""
     comparison = Comparison(before, after, paths, options)
     kernels: dict[tuple[str, str], _Kernel] = {}
-    device_lines: dict[Line, str] = {}  # changed device code, with why it may be in no kernel
-    for path in _units_to_read(before, after, comparison.paths):
-        for pair in _pairs(comparison, path, device_lines):
-            device_lines = dict(_changed_device_code(pair)) | device_lines
+    device_lines: dict[Line, str] = {}
+    units = _units_to_read(before, after, comparison.paths)
+    # A header that its units include only in an `#if` arm that is not taken has to be read by itself.
+    headers = [it for it in comparison.paths if it not in units and _has_device_code(it, after)]
+    seen: set[str] = set()
+    for done, path in enumerate((*units, *headers)):
+        if progress:
+            progress(done, len(units) + len(headers), f"reading {path}")
+        for pair in _pairs(comparison, path, device_lines) if done < len(units) or path not in seen else ():
+            seen.update(pair.after.unit.preprocessed.files if pair.after else ())
+            device_lines.update([it for it in _changed_device_code(pair) if it[0] not in device_lines])
             for kernel in _kernels(path, pair):
                 key = kernel.first.defined_in, kernel.first.ref.base
                 if key not in kernels or (kernels[key].guessed and not kernel.guessed):
@@ -62,37 +100,18 @@ def reach(
                 elif not kernel.guessed:  # another file launches the same template
                     names = {it.ref.name for it, _ in kernels[key].instances}
                     kernels[key].instances += [it for it in kernel.instances if it[0].ref.name not in names]
-    work = [
-        (kernel, *instance)
-        for kernel in _paired(comparison, list(kernels.values()))
-        for instance in kernel.instances
-    ]
-    with ThreadPoolExecutor(cores()) as pool:
-        for done, result in enumerate(pool.map(lambda it: comparison.examine(*it[1:]), work), 1):
-            work[done - 1][0].results.append(result)
-            if progress:
-                progress(done, len(work))
-    results = [result for kernel in kernels.values() for result in kernel.results]
-    compiled = {key for result in results for key in result.compiled}
-    reached = [found for kernel in kernels.values() for found in _conclude(kernel, compiled)]
-    told = {line for line, _ in compiled} | {line for found in reached for line in found.uncompiled}
-    told.update(
-        token.place for result in results for declaration in result.covers for token in declaration.tokens
-    )
-    left: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for (path, line), reason in sorted(device_lines.items()):
-        if (path, line) not in told:
-            left[path, reason].append(line)
-    return Reach(reached, [Unreached(path, tuple(lines), reason) for (path, reason), lines in left.items()])
+    paired = _paired(comparison, list(kernels.values()))
+    return Reach([it for kernel in paired for it in kernel.candidates(comparison)], device_lines)
+
+
+def _has_device_code(path: str, *versions: Builder) -> bool:
+    return any(word in (it.project.snapshot.read(path) or b"") for it in versions for word in _DEVICE_TEXT)
 
 
 def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> list[str]:
     """The files to preprocess: the changed ones and their includers, less headers that a unit includes."""
     project = after.project  # the files that did not change include the same in both versions
-    texts = {
-        path: b"".join(side.project.snapshot.read(path) or b"" for side in (before, after)) for path in paths
-    }
-    sources = [path for path, text in texts.items() if any(word in text for word in _DEVICE_TEXT)]
+    sources = [path for path in paths if _has_device_code(path, before, after)]
     sources = list({*sources, *kernel_files(project)}) if paths else []
     device = {*sources, *includers(project, *sources)}
     reached = (*paths, *includers(project, *paths))
@@ -102,9 +121,9 @@ def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> lis
 def _pairs(comparison: Comparison, path: str, device_lines: dict[Line, str]) -> Iterator[Pair]:
     versions: list[list[Unit]] = []
     broken = False
-    for builder in (comparison.before, comparison.after):
+    for builder, name in ((comparison.before, comparison.moved.get(path, path)), (comparison.after, path)):
         try:
-            versions.append(builder.units(path, comparison.options))
+            versions.append(builder.units(name, comparison.options))
         except BuildError as error:
             versions.append([])
             broken |= error.kind != "missing"
@@ -153,44 +172,33 @@ def _kernels(path: str, pair: Pair) -> Iterator[_Kernel]:
         elif side := pair.after if name in new else pair.before:
             declaration = side.unit.kernels[name]
             arguments, guessed, _ = _arguments(side.unit, declaration)
-            reached = located(KernelRef(path, name), side.unit, declaration)
+            reached = located(KernelRef(side.unit.path, name), side.unit, declaration)
             if not pair.broken:
                 reached = replace(reached, status="new" if side.is_after else "removed")
-            refs = [KernelRef(path, name + text) for text in arguments[: 1 if guessed else None]]
-            yield _Kernel([(replace(reached, ref=ref), pair) for ref in refs], guessed)
+            refs = [KernelRef(side.unit.path, name + text) for text in arguments[: 1 if guessed else None]]
+            yield _Kernel(declaration, [(replace(reached, ref=ref), pair) for ref in refs], guessed)
 
 
 def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
-    """A new kernel that is much like a removed one was renamed or moved, and is compared with that."""
-
-    def text(builder: Builder, kernel: _Kernel) -> tuple[str, ...]:
-        found = attempt(builder.cut, kernel.first.ref, comparison.options)
-        return words(found[1].kernel.tokens) if found else ()
-
-    removed = [
-        (kernel, text(comparison.before, kernel)) for kernel in kernels if kernel.first.status == "removed"
-    ]
-    come = [
-        (kernel, text(comparison.after, kernel))
-        for kernel in kernels
-        if removed and kernel.first.status == "new"
-    ]
-    likeness = [
-        (SequenceMatcher(None, a, b, False).ratio(), old, new)
-        for old, a in removed
-        for new, b in come
-        if a and b
-    ]
-    for ratio, old, new in sorted(likeness, key=lambda it: -it[0]):
-        if ratio >= _ALIKE and old.instances and new.first.status == "new":
-            had = {it.ref.name.partition("<")[2]: it.ref for it, _ in old.instances}
-            earlier = old.instances[0][1].before
-            for at, (reached, pair) in enumerate(new.instances):
-                if before_ref := had.get(reached.ref.name.partition("<")[2]):
-                    both = comparison.pair(*(side.unit if side else None for side in (earlier, pair.after)))
-                    new.instances[at] = replace(reached, status="changed", before_ref=before_ref), both
-            old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
-    return kernels
+    """A new kernel that was renamed or moved is compared with its former self."""
+    removed, added = (
+        {at: it.declaration for at, it in enumerate(kernels) if it.first.status == status}
+        for status in ("removed", "new")
+    )
+    pairs: dict[tuple[Unit | None, ...], Pair] = {}
+    projects = comparison.before.project, comparison.after.project
+    for then, now in renamed_kernels(*projects, removed, added) if removed and added else ():
+        old, new = kernels[then], kernels[now]
+        had = {it.ref.name.partition("<")[2]: it.ref for it, _ in old.instances}
+        for at, (reached, pair) in enumerate(new.instances):
+            if before_ref := had.get(reached.ref.name.partition("<")[2]):
+                units = tuple(
+                    side.unit if side else None for side in (old.instances[0][1].before, pair.after)
+                )
+                pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
+                new.instances[at] = replace(reached, status="changed", before_ref=before_ref), pairs[units]
+        old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
+    return [it for it in kernels if it.instances]
 
 
 def _arguments(unit: Unit, kernel: Declaration) -> tuple[list[str], bool, bool]:
@@ -220,27 +228,14 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         partial=partial,
     )
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
-    found = [
-        replace(reached, ref=replace(ref, name=ref.name + now), before_ref=replace(ref, name=ref.name + then))
-        for now, then in zip(fresh, stale, strict=False)
-    ]
+
+    def instance(now: str, then: str) -> Reached:
+        current, earlier = KernelRef(ref.path, ref.name + now), KernelRef(before.unit.path, ref.name + then)
+        return replace(reached, ref=current, before_ref=earlier if earlier != current else None)
+
+    found = [instance(now, then) for now, then in zip(fresh, stale, strict=False)]
     if moved or touched(" ".join(has)):
         rest = [text for text in has if text not in fresh[: len(stale)]]
         wanted = [text for text in rest if len(has) == 1 or touched(text)] or rest * moved
-        found += [replace(reached, ref=replace(ref, name=ref.name + text)) for text in wanted]
-    return _Kernel([(it, pair) for it in found], guessed) if found else None
-
-
-def _conclude(kernel: _Kernel, compiled: set[Site]) -> list[Reached]:
-    """A line that another kernel compiles is that kernel's to answer for, and so is a function it alone calls."""
-    lines = {line for result in kernel.results for line in result.reached.uncompiled}
-    for result in kernel.results:
-        lines.update(
-            found.line for found in result.findings if found.site not in compiled and not found.unused
-        )
-    if not lines and not any(result.matters for result in kernel.results):
-        return []
-    # A guess that does not compile is only a bad guess.
-    tried = [result for result in kernel.results if result.compiles or not kernel.guessed]
-    kept = [result for result in tried if result.matters] or (tried or kernel.results)[:1]
-    return [replace(result.reached, uncompiled=tuple(sorted(lines))) for result in kept]
+        found += [instance(text, text) for text in wanted]
+    return _Kernel(new, [(it, pair) for it in found], guessed) if found else None

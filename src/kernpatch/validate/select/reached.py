@@ -34,6 +34,7 @@ class Reached:
     guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
+    retouched: bool = False  # only comments and layout changed
     # The lines of the statements that differ, in each version, with their words.
     edited_before: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
     edited_after: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
@@ -46,9 +47,4 @@ class Unreached:
     path: str
     lines: tuple[int, ...]
     reason: str
-
-
-@dataclass(frozen=True)
-class Reach:
-    kernels: list[Reached]
-    unreached: list[Unreached]
+    name: str | None = None  # of a kernel in a language that is not validated

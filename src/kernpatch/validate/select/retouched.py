@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import own_code
-from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
+from kernpatch.validate.cuda.types import BuildError, BuildOptions
+from kernpatch.validate.select.compare import located
 from kernpatch.validate.select.diff import changed_lines, hunks
+from kernpatch.validate.select.reached import Reached
 
 
-def retouched(
-    before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions
-) -> list[KernelRef]:
+def retouched(before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> list[Reached]:
     """Those whose text, or that of what they use, was touched. A comment belongs to the code under it."""
-    found: list[KernelRef] = []
+    found: list[Reached] = []
     for path in paths:
         old, new = (builder.project.snapshot.read(path) or b"" for builder in (before, after))
         code = (own_code(builder.project, path) or [] for builder in (before, after))
@@ -26,10 +27,10 @@ def retouched(
     return found
 
 
-def _holding(builder: Builder, path: str, lines: set[int], options: BuildOptions) -> Iterator[KernelRef]:
+def _holding(builder: Builder, path: str, lines: set[int], options: BuildOptions) -> Iterator[Reached]:
     for ref in builder.kernels(path, options):
         unit, cut = builder.cut(ref, options)
         own = [d for d in unit.index.all if d.tokens[-1].path == path]
         owners = {next((d for d in own if d.tokens[-1].line >= n), own[-1]).start for n in lines if own}
         if any(declaration.start in owners for declaration in cut.own):
-            yield ref
+            yield replace(located(ref, unit, cut.kernel), retouched=True)

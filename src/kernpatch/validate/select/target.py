@@ -1,14 +1,15 @@
 """Which kernels a validation is about: those that specs name, and those that the change reaches."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernpatch.analysis.launches import launches_of
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
+from kernpatch.preprocess.tokens import Line
 from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.scope import shown
 from kernpatch.recipe.spec import Entry, Spec, architecture
@@ -21,9 +22,9 @@ from kernpatch.validate.cuda import (
     KernelRef,
 )
 from kernpatch.validate.lazy import lazy
-from kernpatch.validate.select.compare import changes
+from kernpatch.validate.select.compare import Result, changes
 from kernpatch.validate.select.foreign import foreign
-from kernpatch.validate.select.reach import reach
+from kernpatch.validate.select.reach import Candidate, reach
 from kernpatch.validate.select.reached import Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
 from kernpatch.validate.select.sites import Site, plain_name, recounted, relaunched, sites_of
@@ -62,10 +63,13 @@ class Target:
     known: Reached | None = None
     audited: bool = False  # it is measured, not judged
     bare: bool = False  # the spec gives only how to compile it and what to allow
+    candidate: Candidate | None = None  # `known` is then what is known before it is compiled
 
     @lazy
     def reached(self) -> Reached:
         change = self.change
+        if self.candidate:
+            return self.candidate.result.reached
         return self.known or changes(change.before, change.after, self.ref, self.options, change.paths)
 
     @property
@@ -137,14 +141,19 @@ class Target:
 @dataclass(frozen=True)
 class Selection:
     stated: Sequence[Target]
-    others: Sequence[Target]
-    unreached: Sequence[Unreached]
+    others: Sequence[Target] = ()
+    device_lines: Mapping[Line, str] = field(default_factory=dict)  # changed, with why no kernel may hold one
+    foreign: Sequence[Unreached] = ()
+    named: Sequence[Result] = ()  # of the candidates that a spec answers for
 
 
-def select(change: Change, specs: Sequence[Spec], options: BuildOptions) -> Selection:
+Reading = Callable[[int, int, str], None]  # files done, their total, and the next
+
+
+def select(change: Change, specs: Sequence[Spec], options: BuildOptions, progress: Reading) -> Selection:
     """The kernels that `specs` name, and all others that the change reaches."""
     stated = [target for spec in specs for target in named(change, spec, options)]
-    return with_unnamed(change, options, stated) if change.paths else Selection(stated, [], [])
+    return with_unnamed(change, options, stated, progress) if change.paths else Selection(stated)
 
 
 @contextmanager
@@ -202,45 +211,46 @@ def _file(change: Change, entry: Entry) -> str:
     return (edited or files)[0]
 
 
-def with_unnamed(change: Change, options: BuildOptions, taken: Sequence[Target]) -> Selection:
+def with_unnamed(
+    change: Change, options: BuildOptions, taken: Sequence[Target], progress: Reading
+) -> Selection:
     """With the kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
-    found = reach(change.before, change.after, change.paths, options)
-    targets = [Target(change, reached.ref, options, known=reached) for reached in found.kernels]
+    found = reach(change.before, change.after, change.paths, options, progress)
+    targets = [
+        Target(change, it.reached.ref, options, known=it.reached, candidate=it) for it in found.candidates
+    ]
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
         ref = KernelRef(kernel.document.path, kernel.qualified)
         try:
             targets += [Target(change, it, options) for it in change.after.instances(ref, options)]
         except BuildError:
             targets.append(Target(change, ref, options))
-    if not (taken or targets or found.unreached):
+    if not (taken or targets or found.device_lines):
         same = retouched(change.before, change.after, change.paths, options)
-        targets = [Target(change, ref, options) for ref in same]
-    renamed = {_identity(it): it.known for it in targets if it.before_ref != it.ref}
+        targets = [Target(change, it.ref, options, known=it) for it in same]
+    renamed = {_identity(it): it for it in targets if it.before_ref != it.ref}
     taken = [
-        replace(it, known=renamed.get(_identity(it))) if it.reached.status == "new" else it for it in taken
+        replace(it, known=renamed[key].reached) if it.reached.status == "new" and key in renamed else it
+        for it in taken
+        for key in [_identity(it)]
     ]
-    seen = {_identity(target) for target in taken}
-    fresh = []
-    for target in targets:
-        if _identity(target) not in seen:
-            seen.add(_identity(target))
-            fresh.append(target)
+    stated = {_identity(target) for target in taken}
+    fresh: dict[tuple[str, str], Target] = {}
+    for target in (it for it in targets if _identity(it) not in stated):
+        first = fresh.setdefault(_identity(target), target)
+        if first.candidate and not target.candidate:
+            fresh[_identity(target)] = replace(first, candidate=replace(first.candidate, relaunched=True))
     # A spec's `defines` or template arguments may compile what the default ones do not.
     compiled = {it.line for target in taken for it in (*target.reached.after, *target.reached.before)}
-    left = (
-        replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in compiled))
-        for it in found.unreached
-    )
     return Selection(
         taken,
-        fresh,
-        [
-            *(it for it in left if it.lines),
-            *foreign(change.before.project, change.after.project, change.paths),
-        ],
+        list(fresh.values()),
+        {line: reason for line, reason in found.device_lines.items() if line not in compiled},
+        list(foreign(change.before.project, change.after.project, change.paths)),
+        [it.candidate.result for it in targets if it.candidate and _identity(it) in stated],
     )
 
 
 def _identity(target: Target) -> tuple[str, str]:
     """`half` and `__half` are one type."""
-    return target.reached.defined_in, re.sub(r"\s+|\b(?:__nv_|nv_|__)", "", target.ref.name)
+    return (target.known or target.reached).defined_in, re.sub(r"\s+|\b(?:__nv_|nv_|__)", "", target.ref.name)

@@ -1,0 +1,117 @@
+"""What a validation has shown so far, from which its rows can be drawn at any moment."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from kernpatch.model.verdict import KernelResult
+from kernpatch.preprocess.tokens import Line
+from kernpatch.syntax.project import Project
+from kernpatch.validate.judge.result import Row, results
+from kernpatch.validate.judge.stage import Observed
+from kernpatch.validate.observation import Observation, spell_lines
+from kernpatch.validate.select.compare import Result
+from kernpatch.validate.select.conclude import conclude
+from kernpatch.validate.select.reached import Unreached
+from kernpatch.validate.settings import Settings
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far the work is."""
+
+    done: int
+    total: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Agenda:
+    """All that there is to judge."""
+
+    waiting: Sequence[Row]  # for each target, a row with no observation
+    device_lines: Mapping[Line, str] = field(default_factory=dict)
+    foreign: Sequence[Unreached] = ()
+    named: Sequence[Result] = ()  # of the candidates that a spec answers for
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one target."""
+
+    index: int
+    rows: Sequence[Row]
+    uncompiled: Sequence[Line] = ()
+    result: Result | None = None  # of a candidate, which has a row only if the change turns out to reach it
+
+
+News = Step | Agenda | Outcome
+
+
+class Tally:
+    def __init__(self, project: Project, waiting: Sequence[Row], settings: Settings) -> None:
+        """`waiting` stands for the work until its kernels are known."""
+        self._project, self._settings = project, settings
+        self._agenda = Agenda(waiting)
+        self._outcomes: dict[int, Outcome] = {}
+        self._step: Step | None = None
+
+    def hear(self, news: News | None) -> None:
+        progress, on_row = self._settings.progress, self._settings.on_row
+        if isinstance(news, Agenda):
+            self._agenda = news
+        elif isinstance(news, Outcome):
+            self._outcomes[news.index] = news
+            if on_row and (news.result is None or news.result.matters):
+                for row in results([_with_gap(row, news.uncompiled) for row in news.rows]):
+                    on_row(row, len(self._outcomes), len(self._agenda.waiting))
+        elif progress and (step := news or self._step):
+            self._step = step
+            progress(step.done, step.total, step.label)
+
+    def results(self, cause: str) -> list[KernelResult]:
+        """`cause` is why the rest was not judged."""
+        agenda, outcomes = self._agenda, self._outcomes
+        examined = {index: it.result for index, it in outcomes.items() if it.result}
+        examined |= {~number: result for number, result in enumerate(agenda.named)}
+        kept, unreached = conclude(examined, agenda.device_lines)
+        rows: list[Row] = []
+        unread: set[str] = set()  # the files whose changed code a kernel that is still waiting may hold
+        for index, waiting in enumerate(agenda.waiting):
+            if (outcome := outcomes.get(index)) is None:
+                rows.append(replace(waiting, observed=Observed([Observation("unrunnable", cause)])))
+                unread.update((waiting.head.path, *(path for path, _ in waiting.head.edited)))
+            elif outcome.result is None or index in kept:
+                rows += [_with_gap(row, kept.get(index, outcome.uncompiled)) for row in outcome.rows]
+        left = [*(it for it in unreached if it.path not in unread), *agenda.foreign]
+        return results([*rows, *map(self._unreached, left)])
+
+    def _unreached(self, code: Unreached) -> Row:
+        document, line = self._project.document(code.path), min(code.lines)
+        name = code.name or code.path.rpartition("/")[2]
+        if document and not code.name and line <= len(starts := document.source.line_starts):
+            text = document.source.data[starts[line - 1] :].partition(b"\n")[0]
+            function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
+            name = function.name if function else name
+        lines = [(code.path, number) for number in code.lines]
+        gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
+        return Row(
+            KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
+            Observed([Observation("unrunnable", code.reason) if code.name else gap]),
+            self._settings.allow,
+        )
+
+
+def _with_gap(row: Row, uncompiled: Collection[Line]) -> Row:
+    """What the change holds for this kernel, and no instantiation that was found compiles."""
+    if not uncompiled:
+        return row
+    gap = Observation(
+        "gap",
+        f"changed lines were never compiled: {spell_lines(uncompiled)}; "
+        "a spec would have to state `defines`, `arch` or template arguments that select them",
+    )
+    return replace(
+        row,
+        head=replace(row.head, edited=row.head.edited.union(uncompiled)),
+        observed=replace(row.observed, observations=[gap, *row.observed.observations]),
+    )
