@@ -1,7 +1,9 @@
 """Judging a change that anybody made: the working tree against an earlier version, or a patch."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,10 @@ from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 from kernpatch.report.model import Report
 from kernpatch.syntax import unreadable
 from kernpatch.syntax.project import Project
+
+_DEVICE = re.compile(rb"__global__|__device__|@(?:\w+\.)*(?:triton|cuda)\.jit")
+_TEMPLATE = re.compile(r"\.(?:in|j2|jinja2?|mako|tpl|tmpl|template)$|\.(?:j2|jinja2?)\.")
+_UNEXPANDED = "it is a template that the build expands; validate the expanded file with --against"
 
 
 class _Versions(NamedTuple):
@@ -67,6 +73,9 @@ def validate_change(
         with reporting(lambda: report):
             report.validation = judged(Project(before), Project(after), readable, specs, settings)
     report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
+    if not report.validation:
+        same = "its device code is compiled as it was, to the same PTX"
+        report.remarks = [Note(path, 1, "validate", same) for path in changed if _has_kernels(after, path)]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
     report.reject(failures(report.validation, strict))
     if notice := repository.unfinished():
@@ -78,19 +87,32 @@ def _versions(
     repository: Repository, paths: Paths, other: str | Path, in_specs: Sequence[str | None]
 ) -> _Versions:
     """`other` names the earlier version, or is the path of a patch that makes the later one."""
-    from kernpatch.workspace.git import unknown_to_git
+    from kernpatch.workspace.git import snapshot_at, unknown_to_git
     from kernpatch.workspace.patchfile import apply_patch
-    from kernpatch.workspace.versions import compiled, earlier_version, is_revision
+    from kernpatch.workspace.versions import compiled, earlier_copy, is_revision, since_revision
 
-    found = repository.sources(paths)
-    named, unjudged = found.paths, dict(found.skipped) if paths else {}
+    root, found = repository.root, repository.sources(paths)
+    named, unjudged = set(found.paths), dict(found.skipped) if paths else {}
     after = repository.snapshot(named)
+    touched: Collection[str]  # also what is no source
     if isinstance(other, Path):
         before, after, changed = apply_patch(after, other)
+        touched = changed
+    elif is_revision(other):
+        differs = since_revision(root, other)
+        # What git tracks is the project's, even where it is ignored, in a build folder or in a submodule.
+        known = [*differs.tracked, *(it for it in differs.untracked if _in_submodule(root, it))]
+        after = repository.snapshot([*named, *(it for it in known if _is_plain(root / it))])
+        before, changed = snapshot_at(after, differs, partial(compiled, after))
+        if paths:
+            unjudged |= unknown_to_git(root, named.difference(changed, known))
+        named.update(it for it in changed if after.language(it) and repository.covers(paths, it))
+        unjudged |= {it: why for it, why in differs.unknown.items() if repository.covers(paths, it)}
+        touched = differs.earlier
     else:
-        before, changed = earlier_version(after, other, list(named) if paths else [], in_specs)
-        if paths and is_revision(other):
-            unjudged |= unknown_to_git(repository.root, named.keys() - set(changed))
+        before, changed = earlier_copy(after, other, sorted(named) if paths else [], in_specs)
+        touched = changed
+    templates = [it for it in touched if _TEMPLATE.search(it) and repository.covers(paths, it)]
     changed = sorted(compiled(after, changed), key=changed.index)
     left = (
         _beyond(after, named, changed, removed_too=bool(paths)) if paths or isinstance(other, str) else set()
@@ -99,8 +121,17 @@ def _versions(
     for path in changed:
         if (source := after.source(path)) and (reason := unreadable(source)):
             unjudged[path] = reason
+    unjudged |= {it: _UNEXPANDED for it in templates if it not in changed and _has_kernels(after, it)}
     outside = [] if paths else sorted(path for path in left if not repository.excluded.excludes(path))
     return _Versions(before, after, changed, unjudged, outside)
+
+
+def _in_submodule(root: Path, path: str) -> bool:
+    return any((root / folder / ".git").exists() for folder in Path(path).parents[:-1])
+
+
+def _is_plain(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink()
 
 
 def _beyond(tree: Snapshot, named: Collection[str], changed: Sequence[str], removed_too: bool) -> set[str]:
@@ -117,15 +148,20 @@ def _not_judged(
     """A file with kernels that could not be compared must not pass for one in which none changed."""
     done = {row.path for row in rows}
     return [
-        KernelResult(path, path.rpartition("/")[2], "skipped", reason=reason, allowed="skipped" in allow)
+        KernelResult(
+            path, path.rstrip("/").rpartition("/")[2], "skipped", reason=reason, allowed="skipped" in allow
+        )
         for path, reason in reasons.items()
         if path not in done and _has_kernels(tree, path)
     ]
 
 
 def _has_kernels(tree: Snapshot, path: str) -> bool:
-    """Also in UTF-16."""
-    return bool(tree.language(path)) and b"__global__" in (tree.read(path) or b"").replace(b"\0", b"")
+    """Also in UTF-16. A path that ends in a slash is a submodule."""
+    if path.endswith("/"):
+        return any(_has_kernels(tree, it) for it in tree.paths if it.startswith(path))
+    is_code = bool(tree.language(path) or _TEMPLATE.search(path))
+    return is_code and _DEVICE.search((tree.read(path) or b"").replace(b"\0", b"")) is not None
 
 
 def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:

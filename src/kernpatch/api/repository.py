@@ -13,7 +13,7 @@ from kernpatch.recipe.load import Loader
 from kernpatch.recipe.model import Globs
 from kernpatch.recipe.schema import listed
 from kernpatch.workspace.config import find_root, load_config
-from kernpatch.workspace.discover import Found, discover, disk_snapshot
+from kernpatch.workspace.discover import Found, absolute, discover, disk_snapshot
 from kernpatch.workspace.journal import Journal
 from kernpatch.workspace.state import is_busy, state_path
 
@@ -53,12 +53,20 @@ class Repository:
 
     def sources(self, paths: Paths, globs: Sequence[str] = ()) -> Found:
         """The source files at `paths`. With none: the current folder, or the root if that lies outside it."""
-        here = Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
-        found = discover(self.root, paths or [here], self.extensions, globs)
+        found = discover(self.root, paths or [self._here], self.extensions, globs)
         found.paths = {p: found.paths[p] for p in sorted(found.paths) if not self.excluded.excludes(p)}
         found.skipped = {p: reason for p, reason in found.skipped.items() if not self.excluded.excludes(p)}
         found.closed = [folder for folder in found.closed if not self.excluded.excludes(folder)]
         return found
+
+    def covers(self, paths: Paths, path: str) -> bool:
+        """Whether `path` lies at or below `paths`, as `sources` reads them, and is not excluded."""
+        places = [absolute(self.root, it).resolve() for it in paths or [self._here]]
+        return any(map((self.root / path).is_relative_to, places)) and not self.excluded.excludes(path)
+
+    @property
+    def _here(self) -> Path:
+        return Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
 
     @property
     def nested(self) -> bool:

@@ -22,6 +22,15 @@ def language_of(path: str, extensions: Mapping[str, Language] = EXTENSIONS) -> L
     return extensions.get(path[path.rfind(".") :].lower())
 
 
+def quoted(path: str) -> str:
+    """For a place between double quotes, on one line."""
+    return re.sub(r'["\\\x00-\x1f]', lambda found: f"\\{ord(found[0]):03o}", path)
+
+
+def unquoted(text: str) -> str:
+    return re.sub(r"\\([0-7]{3}|\\)", lambda it: chr(int(it[1], 8)) if it[1].isdigit() else it[1], text)
+
+
 def decode(data: bytes) -> str:
     """Text that `encode` turns back into the same bytes, whatever their encoding."""
     return data.decode("utf-8", "surrogateescape")

@@ -80,7 +80,7 @@ def written(data: bytes, start: int = 0, end: int | None = None) -> Iterator[Tok
 
 
 def is_name(text: str) -> bool:
-    return text.isidentifier()
+    return text.isidentifier() or text.replace("$", "_").isidentifier()
 
 
 def text_at(tokens: Tokens, index: int) -> str:

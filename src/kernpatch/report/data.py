@@ -49,7 +49,18 @@ def _note(note: Note, key: str = "message") -> dict[str, Any]:
 
 
 def _kernel(kernel: KernelResult) -> dict[str, Any]:
-    keys = ("path", "kernel", "backend", "verdict", "reason", "line", "device", "reference", "allowed")
+    keys = (
+        "path",
+        "kernel",
+        "backend",
+        "verdict",
+        "reason",
+        "line",
+        "device",
+        "reference",
+        "allowed",
+        "moot",
+    )
     row = {key: getattr(kernel, key) for key in keys} | _measures(kernel)
     cases = [
         {"name": c.name, "verdict": c.verdict, "size": c.size, "reason": c.reason} | _measures(c)

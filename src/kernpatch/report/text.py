@@ -15,6 +15,7 @@ from kernpatch.report.model import Report
 
 _COLOURS = {"good": "green", "doubt": "yellow", "bad": "red"}
 RESULT_COLOURS = {"passed": "green", "skipped": "yellow", "failed": "red"}
+_MOST_ERRORS = 20
 _MARKS = {"-": "red", "+": "green"}
 
 
@@ -40,8 +41,10 @@ def _joined(sections: Sequence[Sequence[str]]) -> str:
 def _sections(report: Report, quiet: bool, verbose: bool) -> list[list[str]]:
     findings = _titled("Findings", _notes(report.findings, "red"))
     errors = [f"{style('error:', fg='red', bold=True)} {error}" for error in report.errors]
+    if len(errors) > _MOST_ERRORS and report.validation and not verbose:  # they repeat the rows
+        errors[_MOST_ERRORS - 1 : -1] = [f"... and {len(errors) - _MOST_ERRORS:,} more"]
     kernels = [k for k in report.validation if not quiet or wording.tone(k) != "good"]
-    validation = _titled("Validation", (line for k in kernels for line in _kernel(report, k, verbose)))
+    validation = _titled("Validation", _kernels(report, kernels, verbose))
     verify = _titled("Verify", _commands(report, quiet))
     warnings = [f"{style('warning:', fg='yellow', bold=True)} {warning}" for warning in report.warnings]
     if quiet:
@@ -123,6 +126,19 @@ def _row(row: Row) -> str:
     colour = _MARKS[row.mark]
     pieces = (style(text, fg=colour, bold=changed, reverse=changed) for text, changed in words(row))
     return style(f"{row.mark} ", fg=colour) + "".join(pieces)
+
+
+def _kernels(report: Report, kernels: Sequence[KernelResult], verbose: bool) -> Iterator[str]:
+    """Kernels that were skipped for one reason get a line each, and the reason once."""
+    skipped: dict[object, list[KernelResult]] = {}
+    for kernel in kernels:
+        if kernel.verdict == "skipped" and not (kernel.cases or kernel.notes or wording.measures(kernel)):
+            skipped.setdefault((kernel.reason, kernel.fails(strict=False)), []).append(kernel)
+        else:
+            yield from _kernel(report, kernel, verbose)
+    for *others, last in skipped.values():
+        yield from (f"  {headline(kernel)}" for kernel in others)
+        yield from _kernel(report, last, verbose)
 
 
 def headline(kernel: KernelResult) -> str:

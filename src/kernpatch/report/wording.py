@@ -107,6 +107,7 @@ def summary(report: Report) -> str:
     if report.command == "validate":
         judged = any(kernel.verdict not in UNPROVEN for kernel in report.validation)
         outcome = "Checked" if judged else "Not validated" if report.validation else "No kernel changed"
+        outcome += ": the PTX is the same" if report.remarks and not report.validation else ""
         parts = ["Rejected" if report.status == "rejected" else outcome]
     elif report.status == "rejected":
         parts = ["Rejected: no file is patched"]

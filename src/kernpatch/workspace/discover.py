@@ -65,6 +65,14 @@ def inside(root: Path, path: str | Path) -> str | None:
     return real.relative_to(root).as_posix()
 
 
+def absolute(root: Path, name: str | Path) -> Path:
+    """A path of the command line."""
+    full = Path(os.path.abspath(name))
+    if not Path.cwd().is_relative_to(root) and not os.path.lexists(full) and os.path.exists(root / name):
+        return Path(os.path.abspath(root / name))  # with --root, from outside it
+    return full
+
+
 def discover(
     root: Path, named: Sequence[str | Path], extensions: Mapping[str, Language], globs: Sequence[str] = ()
 ) -> Found:
@@ -73,9 +81,7 @@ def discover(
     found = Found()
     folders = []
     for name in named:
-        full = Path(os.path.abspath(name))
-        if not Path.cwd().is_relative_to(root) and not os.path.lexists(full) and os.path.exists(root / name):
-            full = Path(os.path.abspath(root / name))  # with --root, from outside it
+        full = absolute(root, name)
         if not os.path.exists(full):
             beside = os.listdir(full.parent) if os.path.isdir(full.parent) else []
             raise KernpatchError(f"{name}: no such file or folder{did_you_mean(full.name, beside)}")
@@ -140,7 +146,12 @@ def _with_rules(rules: _Rules, root: Path, folder: str, name: str = ".gitignore"
 
 def _ignored(rules: _Rules, path: str) -> bool:
     for folder, spec in reversed(rules):  # the nearest file decides
-        if (verdict := spec.check_file(path[len(folder) :]).include) is not None:
+        name = path[len(folder) :]
+        if name.endswith("/"):  # `check_file` would let `*` outrank a later `!*/`
+            verdict = next((it.include for it in reversed(spec.patterns) if it.match_file(name)), None)
+        else:
+            verdict = spec.check_file(name).include
+        if verdict is not None:
             return bool(verdict)
     return False
 

@@ -5,11 +5,16 @@ import re
 import subprocess
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 
+KERNEL = re.compile(rb"__global__|@(?:triton|cuda)\.jit")
+_SUBMODULE = "160000"  # the mode of its entry
 _EVERY_LINE = range(1, 1 << 62)
 _BARE_HUNKS = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-ext-diff", "--no-textconv")
 
@@ -44,8 +49,12 @@ def resolve(root: Path, revision: str) -> str:
         )
     except KernpatchError as error:
         if revision == "HEAD":
-            return _git(root, "hash-object", "-t", "tree", "--stdin").decode().strip()
+            return _empty_tree(root)
         raise KernpatchError(f"`{revision}` is not a git revision here") from error
+
+
+def _empty_tree(root: Path) -> str:
+    return _git(root, "hash-object", "-t", "tree", "--stdin").decode().strip()
 
 
 def _diff(root: Path, tree: str, *options: str, paths: Collection[str] = ()) -> bytes:
@@ -56,25 +65,62 @@ def _untracked(root: Path) -> list[str]:
     return _names(_git(root, "ls-files", "-z", "--others", "--exclude-standard"))
 
 
+class Difference(Struct):
+    """Between a revision and the work tree, submodules included."""
+
+    earlier: dict[str, Callable[[], bytes | None]] = {}  # how to read each file that may differ
+    untracked: list[str] = []
+    tracked: list[str] = []  # in the work tree itself, and in the submodules that differ
+    unknown: dict[str, str] = {}  # submodules that differ and cannot be compared, with the reason
+
+
+def difference(root: Path, revision: str) -> Difference:
+    found = Difference()
+    _compare(root, "", resolve(root, revision), found)
+    return found
+
+
+def _compare(root: Path, folder: str, tree: str, found: Difference) -> None:
+    here = root / folder
+    prefix = os.fsdecode(_git(here, "rev-parse", "--show-prefix").rstrip(b"\n"))
+    found.tracked += [folder + path for path in _names(_git(here, "ls-files", "-z"))]
+    found.untracked += [folder + path for path in _untracked(here)]
+    options = "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none"
+    fields = _names(_diff(here, tree, *options))
+    for record, path in zip(fields[::2], fields[1::2], strict=True):
+        then, now, earlier, _, status = record[1:].split()
+        if now == _SUBMODULE:
+            _compare_submodule(root, f"{folder}{path}/", earlier if then == _SUBMODULE else None, found)
+        elif then != _SUBMODULE and not (here / path).is_symlink():  # git holds only a link's target
+            read = partial(_git, here, "cat-file", "--filters", f"{tree}:{prefix}{path}")
+            found.earlier[folder + path] = (lambda: None) if status == "A" else read
+
+
+def _compare_submodule(root: Path, folder: str, commit: str | None, found: Difference) -> None:
+    here = root / folder
+    if not (here / ".git").exists():
+        found.unknown[folder] = "the submodule changed, and is not checked out"
+        return
+    try:
+        _compare(root, folder, resolve(here, commit) if commit else _empty_tree(here), found)
+    except KernpatchError:
+        found.tracked += [folder + path for path in _names(_git(here, "ls-files", "-z"))]
+        found.unknown[folder] = f"the submodule lacks its earlier commit; fetch {commit} there"
+
+
 def snapshot_at(
-    current: Snapshot, tree: str, compiled: Callable[[list[str]], Collection[str]]
+    current: Snapshot, found: Difference, compiled: Callable[[list[str]], Collection[str]]
 ) -> tuple[Snapshot, list[str]]:
-    """The sources as they were in `tree`, and those that differ from `current`. `compiled` picks the sources.
+    """The sources as they were, and those that differ from `current`. `compiled` picks the sources.
 
     Untracked files stay as they are, since a generated header is needed by both versions. Those with
     kernels of their own are new, and so count as changed.
     """
-    root = current.root
-    prefix = os.fsdecode(_git(root, "rev-parse", "--show-prefix").rstrip(b"\n"))
-    fields = _names(_diff(root, tree, "--name-status", "-z", "--no-renames"))
-    old: dict[str, bytes | None] = {}
-    sources = compiled(fields[1::2])
-    for status, path in zip(fields[::2], fields[1::2], strict=True):
-        if path in sources and not (root / path).is_symlink():  # git holds only a link's target
-            name = f"{tree}:{prefix}{path}"
-            old[path] = None if status == "A" else _git(root, "cat-file", "--filters", name)
-    for path in filter(current.language, _untracked(root)):
-        if path not in old and path in current.paths and b"__global__" in (current.read(path) or b""):
+    sources = compiled(list(found.earlier))
+    old = {path: read() for path, read in found.earlier.items() if path in sources}
+    listed = set(current.paths)
+    for path in filter(current.language, found.untracked):
+        if path not in old and path in listed and KERNEL.search(current.read(path) or b""):
             old[path] = None
     return current.changed(old), [path for path in old if old[path] != current.read(path)]
 

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import decode, encode
 from kernpatch.workspace.discover import inside
+
+_SAME_FILE = re.compile(r'diff --git "?(?P<old>[^/]+/)(?P<path>.+) "?(?P<new>[^/]+/)(?P=path)')
+_MNEMONIC = re.compile(r'diff --git "?(?P<old>[ciow12]/).+ "?(?P<new>[ciow12]/).+')
 
 
 class _Mismatch(Exception):
@@ -55,8 +59,8 @@ def _paths(current: Snapshot, patched: Any, patch_file: Path) -> tuple[str | Non
         name = name.rstrip("\r")
         if name.startswith('"'):  # git writes other than plain ASCII as C escapes
             name = decode(codecs.escape_decode(encode(name[1:-1]))[0])
-        if name.startswith(("a/", "b/")) and current.read(name) is None:
-            name = name[2:]
+        if name.startswith(_prefixes(patched)) and current.read(name) is None:
+            name = name.partition("/")[2]
         if name != "/dev/null" and inside(current.root, name) is None:
             raise KernpatchError(f"{patch_file} names {name}, which is outside the root")
         names.append(None if name == "/dev/null" else inside(current.root, name))
@@ -71,6 +75,13 @@ def _paths(current: Snapshot, patched: Any, patch_file: Path) -> tuple[str | Non
         choices = (new, old, new.partition("/")[2])
         old = new = next((p for p in choices if p and current.source(p) is not None), new)
     return old, new
+
+
+def _prefixes(patched: Any) -> tuple[str, ...]:
+    """`a/` and `b/`, or those that `diff.mnemonicPrefix` or `--src-prefix` put in their place."""
+    header = next((line.rstrip() for line in patched.patch_info or () if line.startswith("diff --git")), "")
+    found = _SAME_FILE.fullmatch(header) or _MNEMONIC.fullmatch(header)
+    return (found["old"], found["new"]) if found and found["old"] != found["new"] else ("a/", "b/")
 
 
 def _patched(

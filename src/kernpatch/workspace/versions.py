@@ -4,7 +4,6 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import partial
 from pathlib import Path
 
 from kernpatch.model.errors import KernpatchError
@@ -40,10 +39,17 @@ def compiled(current: Snapshot, paths: Collection[str]) -> set[str]:
     )
 
 
-def earlier_version(
+def since_revision(root: Path, revision: str) -> git.Difference:
+    try:
+        return git.difference(root, revision)
+    except KernpatchError as error:
+        raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
+
+
+def earlier_copy(
     current: Snapshot, against: str, named: Sequence[str], in_spec: Collection[str | None]
 ) -> tuple[Snapshot, list[str]]:
-    """The version to compare with, and the paths that differ."""
+    """The version in the file or folder `against`, and the paths that differ."""
     old: dict[str, bytes | None]
     if os.path.isdir(against):
         other = disk_snapshot(Path(against).resolve(), current.extensions)
@@ -59,18 +65,13 @@ def earlier_version(
         old = {
             prefix + p: other.read(p)
             for p in paths
-            if other.read(p) is not None or b"__global__" in (current.read(prefix + p) or b"")
+            if other.read(p) is not None or git.KERNEL.search(current.read(prefix + p) or b"")
         }
-    elif not is_revision(against):
+    else:
         try:
             old = _with_headers(_counterpart(current, Path(against), named, in_spec), Path(against))
         except OSError as error:
             raise KernpatchError(f"cannot read {against}: {error.strerror}") from error
-    else:
-        try:
-            return git.snapshot_at(current, git.resolve(current.root, against), partial(compiled, current))
-        except KernpatchError as error:
-            raise KernpatchError(f"{error}; --against also takes an existing file or folder") from error
     return current.changed(old), sorted(path for path, data in old.items() if data != current.read(path))
 
 

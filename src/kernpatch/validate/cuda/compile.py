@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from kernpatch.model.source import quoted
 from kernpatch.preprocess.tokens import lex, spell, unclosed
 from kernpatch.validate.cuda import ptx, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
@@ -153,7 +154,7 @@ class Compiler:
 
     def _read(self, program: Program, output: Output) -> Binary:
         cut = program.cut
-        text = ptx.without_unused_variables(program.with_paths(output.ptx))
+        text = ptx.without_unused_variables(program.with_paths(output.ptx, quoted))
         types = signature.described_types(output.ptx)
         entry = (
             output.labels[0] if output.labels else max(ptx.entries(text), key=lambda e: cut.kernel.name in e)

@@ -1,7 +1,7 @@
 """A cut as one source text for a compiler, and the way back from what the compiler says."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kernpatch.preprocess.tokens import PRAGMA, Line, Token, Tokens, closing, lex, needs_space, spell
@@ -78,8 +78,8 @@ class Program:
     def _number(self, path: str) -> str:
         return f"/kernpatch/{self._paths.setdefault(path, len(self._paths))}"
 
-    def with_paths(self, text: str) -> str:
-        paths = list(self._paths)
+    def with_paths(self, text: str, spelled: Callable[[str], str] = str) -> str:
+        paths = list(map(spelled, self._paths))
         return _NUMBERED.sub(lambda found: paths[int(found[1])], text)
 
     def errors(self, log: str) -> list[Error]:

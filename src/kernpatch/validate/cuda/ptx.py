@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
+from kernpatch.model.source import unquoted
 from kernpatch.preprocess.tokens import Line
 from kernpatch.validate.cuda.types import Binary
 
@@ -38,7 +39,7 @@ def entries(ptx: str) -> list[str]:
 
 def compiled_lines(ptx: str) -> dict[str, frozenset[int]]:
     """The lines that have an instruction, and the calls that such lines were inlined at."""
-    files = dict(_FILE.findall(ptx))
+    files = _files(ptx)
     callers: dict[tuple[str, ...], tuple[str, ...] | None] = {}
     lines: dict[str, set[int]] = defaultdict(set)
     place: tuple[str, ...] | None = None
@@ -78,10 +79,14 @@ def _code(binary: Binary) -> list[str]:
 
 def line_at(binary: Binary, offset: int) -> Line | None:
     """The project's line that the PTX at `offset` came from."""
-    files = dict(_FILE.findall(binary.ptx))
+    files = _files(binary.ptx)
     for text in reversed(binary.ptx[:offset].splitlines()):
         if found := _LOCATION.match(text):
             for file, line in (found.group(1, 2), found.group(4, 5)):
                 if files.get(file) in binary.lines:
                     return files[file], int(line)
     return None
+
+
+def _files(ptx: str) -> dict[str, str]:
+    return {number: unquoted(path) for number, path in _FILE.findall(ptx)}

@@ -62,24 +62,36 @@ class Result:
 class Comparison:
     def __init__(self, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> None:
         self.before, self.after, self.options = before, after, options
-        self.paths: list[str] = []
-        self._gone: list[Tokens] = []
-        self._come: list[Tokens] = []
         self.moved = moved_files(before.project, after.project, paths)
-        for path in (it for it in paths if it not in self.moved.values()):
-            old, new = own_code(before.project, self.moved.get(path, path)), own_code(after.project, path)
-            gone, come = changed_lines(old or [], new or [])
-            self._gone += gone
-            self._come += come
-            self.paths += [path] * bool(gone or come or path in self.moved)
+        self._earlier = {it: self.moved.get(it, it) for it in paths if it not in self.moved.values()}
+        self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
+
+    def differs(self, path: str) -> bool:
+        """Whether more than its comments and layout changed."""
+        if path not in self._earlier:
+            return False
+        snapshots = self.before.project.snapshot, self.after.project.snapshot
+        whole = snapshots[1].language(path) == "cuda" and any(it.read(path) is None for it in snapshots)
+        return whole or any(self._changed_lines(path))
+
+    def _changed_lines(self, path: str) -> tuple[list[Tokens], list[Tokens]]:
+        if path not in self._lines:
+            old, new = own_code(self.before.project, self._earlier[path]), own_code(self.after.project, path)
+            self._lines[path] = changed_lines(old or [], new or [])
+        return self._lines[path]
 
     def pair(self, old: Unit | None, new: Unit | None) -> Pair:
         before = Side(old, new, False) if old else None
         after = Side(new, old, True) if new else None
-        sides = [(side, lines) for side, lines in ((before, self._gone), (after, self._come)) if side]
-        return Pair(
-            before, after, [(side, found) for side, lines in sides for found in skipped(side.unit, lines)]
-        )
+        left_out = [
+            (side, found)
+            for side in filter(None, (before, after))
+            for files in [{path for path, _ in side.unit.preprocessed.inactive}]
+            for path, earlier in self._earlier.items()
+            if (path if side.is_after else earlier) in files
+            for found in skipped(side.unit, self._changed_lines(path)[side.is_after])
+        ]
+        return Pair(before, after, left_out)
 
     def examine(self, reached: Reached, pair: Pair) -> Result:
         """Compile both versions, and find out what became of the changed lines."""

@@ -1,6 +1,5 @@
 """Changed device code of kinds that are never compiled here. It must not pass for no change."""
 
-import ast
 import re
 from collections.abc import Iterator, Sequence
 
@@ -8,22 +7,18 @@ from kernpatch.preprocess.tokens import text_at, words
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.files import own_code
 from kernpatch.validate.select.diff import changed_lines
+from kernpatch.validate.select.generated import generated
 from kernpatch.validate.select.reached import Unreached
 
-_DECORATOR = re.compile(r"(?:triton\.jit|(?:numba\.)?cuda\.jit|(?:cupyx\.)?jit\.rawkernel)\b")
-_TEMPLATE = re.compile(r"(?:\w+\.)*(?:Elementwise|Reduction)Kernel")
-_WORDS = (b"jit", b"ElementwiseKernel", b"ReductionKernel")
+# On a line with a quote, in a file with a raw string, or in a macro. Looking is cheaper than reading tokens.
+_INDIRECT = re.compile(rb'"[^"\n]*__global__|R"\w*\(|\\\r?\n.*__global__|#\s*define.*__global__')
 
 
 def foreign(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Unreached]:
     for path in paths:
-        language = after.snapshot.language(path)
-        if language == "cuda":
+        if after.snapshot.language(path) == "cuda" and _INDIRECT.search(after.snapshot.read(path) or b""):
             yield from _in_cuda(before, after, path)
-        elif language == "python":
-            old, new = (_python_kernels(it.snapshot.read(path) or b"") for it in (before, after))
-            for line in (line for code, line in new.items() if code not in old):
-                yield Unreached(path, (line,), "kernels that Python generates cannot be judged")
+    yield from generated(before, after, paths)
 
 
 def _in_cuda(before: Project, after: Project, path: str) -> Iterator[Unreached]:
@@ -35,20 +30,3 @@ def _in_cuda(before: Project, after: Project, path: str) -> Iterator[Unreached]:
             name = text_at(line, 2)
             if sum(it.data.count(name.encode()) for it in after.sources(name)) == 1:
                 yield Unreached(path, (line[0].line,), f"nothing uses `{name}`")
-
-
-def _python_kernels(data: bytes) -> dict[str, int]:
-    """The code of each, without comments and layout, and its line."""
-    try:
-        nodes = ast.walk(ast.parse(data if any(word in data for word in _WORDS) else ""))
-    except (SyntaxError, ValueError):
-        return {repr(data): 1}
-    return {
-        ast.dump(node): node.lineno
-        for node in nodes
-        if (
-            isinstance(node, ast.FunctionDef)
-            and any(_DECORATOR.match(ast.unparse(it)) for it in node.decorator_list)
-        )
-        or (isinstance(node, ast.Call) and _TEMPLATE.fullmatch(ast.unparse(node.func)))
-    }

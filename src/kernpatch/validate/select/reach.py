@@ -83,9 +83,11 @@ def reach(
     comparison = Comparison(before, after, paths, options)
     kernels: dict[tuple[str, str], _Kernel] = {}
     device_lines: dict[Line, str] = {}
-    units = _units_to_read(before, after, comparison.paths)
+    units = _units_to_read(comparison, paths)
     # A header that its units include only in an `#if` arm that is not taken has to be read by itself.
-    headers = [it for it in comparison.paths if it not in units and _has_device_code(it, after)]
+    headers = [
+        it for it in paths if it not in units and _has_device_code(it, after) and comparison.differs(it)
+    ]
     seen: set[str] = set()
     for done, path in enumerate((*units, *headers)):
         if progress:
@@ -108,13 +110,18 @@ def _has_device_code(path: str, *versions: Builder) -> bool:
     return any(word in (it.project.snapshot.read(path) or b"") for it in versions for word in _DEVICE_TEXT)
 
 
-def _units_to_read(before: Builder, after: Builder, paths: Sequence[str]) -> list[str]:
+def _units_to_read(comparison: Comparison, paths: Sequence[str]) -> list[str]:
     """The files to preprocess: the changed ones and their includers, less headers that a unit includes."""
-    project = after.project  # the files that did not change include the same in both versions
-    sources = [path for path in paths if _has_device_code(path, before, after)]
-    sources = list({*sources, *kernel_files(project)}) if paths else []
+    project = comparison.after.project  # the files that did not change include the same in both versions
+    sources = [path for path in paths if _has_device_code(path, comparison.before, comparison.after)]
+    sources = list({*sources, *kernel_files(project)})
     device = {*sources, *includers(project, *sources)}
-    reached = (*paths, *includers(project, *paths))
+    changed = [
+        path
+        for path in paths
+        if (path in device or not device.isdisjoint(includers(project, path))) and comparison.differs(path)
+    ]
+    reached = (*changed, *includers(project, *changed))
     return [path for path in reached if path in device and not compiled_with(project, path)]
 
 

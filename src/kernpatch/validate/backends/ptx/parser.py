@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from functools import lru_cache
 
+from kernpatch.model.source import unquoted
 from kernpatch.validate.backends.ptx.model import (
     TYPE_BITS,
     Address,
@@ -71,7 +72,7 @@ def parse_module(text: str) -> Module:
         at = found.end()
         head, end = found[4], found[5]
         if found[1]:
-            module.files[int(found[1])] = found[2].replace("\\\\", "\\")
+            module.files[int(found[1])] = unquoted(found[2])
         elif head is None:
             if "address_size" in found[0] and found[3].strip() != "64":
                 raise PtxError("the PTX does not use 64-bit addresses")
