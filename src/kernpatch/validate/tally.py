@@ -96,7 +96,7 @@ class Tally:
         gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
         return Row(
             KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
-            Observed([Observation("unrunnable", code.reason) if code.name else gap]),
+            Observed([Observation("unrunnable", code.reason) if code.skipped else gap]),
             self._settings.allow,
         )
 

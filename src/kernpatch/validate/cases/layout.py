@@ -6,7 +6,6 @@ from functools import cache
 from itertools import pairwise
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +23,10 @@ class Unplannable(Exception):
 
 @cache
 def dtype_of(name: str) -> DType:
+    if isinstance(getattr(np, name, None), type):
+        return np.dtype(name)
+    import ml_dtypes  # only for its own types: loading it takes as long as judging a small kernel
+
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
@@ -32,6 +35,10 @@ def is_float(dtype: DType) -> bool:
 
 
 def float_info(dtype: DType) -> Any:
+    if issubclass(dtype.type, np.floating):
+        return np.finfo(dtype)
+    import ml_dtypes
+
     return ml_dtypes.finfo(dtype)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, product
 
 from kernpatch.preprocess.conditions import evaluate
@@ -104,6 +105,13 @@ class _Search:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
         self._found: dict[Declaration, list[Binding]] = {}
+        self._locals: dict[tuple[int, int, str], tuple[Tokens, tuple[int, Tokens] | None]] = {}
+
+    def _local(self, scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | None:
+        """Remembered: nested dispatch macros ask again for every combination of their arguments."""
+        if (key := (id(scope), at, name)) not in self._locals:
+            self._locals[key] = scope, _local(scope, at, name)  # with the scope, so that its id stays its own
+        return self._locals[key][1]
 
     def bindings(self, template: Declaration, depth: int) -> list[Binding]:
         """The arguments that the template is given, through the templates that use it."""
@@ -176,7 +184,7 @@ class _Search:
                 values = [text]
             elif text in outer:
                 values = [outer[text]]
-            elif depth < _DEEPEST and (local := _local(scope, at, text)):
+            elif depth < _DEEPEST and (local := self._local(scope, at, text)):
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:
                     values = [f"({value})" if re.search(r"[-+*/?]", value) else value for value in values]
@@ -192,6 +200,7 @@ class _Search:
         return [_simplified("".join(choice)) for choice in islice(product(*parts), MOST)]
 
 
+@lru_cache(maxsize=4096)
 def _simplified(text: str) -> str:
     """A number where it can be worked out: apart from its declaration, `std::max(a, b)` may not compile."""
     tokens = lex(text)

@@ -138,12 +138,13 @@ def generated(before: Project, after: Project, paths: Sequence[str]) -> Iterator
             continue
         had, has = list(old.uses(then)) if then else [], list(new.uses(now))
         known, kept = {it.code for it in had}, {it.name for it in has}
-        for use in (it for it in has if it.code not in known):
-            reason = f"it, its launch or something that it uses changed, and {use.maker} is not validated yet"
-            yield Unreached(path, (use.line,), reason, use.name)
-        for use in (it for it in had if it.name not in kept):
-            reason = f"the patch removes it or its launch, and {use.maker} is not validated yet"
-            yield Unreached(path, (use.line,), reason, use.name)
+        changes = [
+            (it, "it, its launch or something that it uses changed") for it in has if it.code not in known
+        ]
+        changes += [(it, "the patch removes it or its launch") for it in had if it.name not in kept]
+        for use, what in changes:
+            reason = f"{what}, and {use.maker} is not validated yet"
+            yield Unreached(path, (use.line,), reason, use.name, skipped=use.maker == "Triton")
 
 
 def _redefined(*versions: _Module | None) -> set[str]:

@@ -205,6 +205,8 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
                 pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
                 new.instances[at] = replace(reached, status="changed", before_ref=before_ref), pairs[units]
         old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
+    for at in removed:
+        del kernels[at].instances[1:]  # one row says that a template is gone
     return [it for it in kernels if it.instances]
 
 
@@ -243,6 +245,7 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
     found = [instance(now, then) for now, then in zip(fresh, stale, strict=False)]
     if moved or touched(" ".join(has)):
         rest = [text for text in has if text not in fresh[: len(stale)]]
-        wanted = [text for text in rest if len(has) == 1 or touched(text)] or rest * moved
+        whichever = len(has) == 1 or touched("")
+        wanted = [text for text in rest if whichever or touched(text)] or rest * moved
         found += [instance(text, text) for text in wanted]
     return _Kernel(new, [(it, pair) for it in found], guessed) if found else None

@@ -47,4 +47,5 @@ class Unreached:
     path: str
     lines: tuple[int, ...]
     reason: str
-    name: str | None = None  # of a kernel in a language that is not validated
+    name: str | None = None  # if not that of the function around it
+    skipped: bool = False  # it is a whole kernel, in a language that is not validated
