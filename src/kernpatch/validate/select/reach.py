@@ -7,7 +7,7 @@ from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, lex, words
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
-from kernpatch.validate.cuda.instances import instances
+from kernpatch.validate.cuda.instances import counterparts, instances
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Unit
@@ -236,12 +236,18 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         guessed=guessed,
         partial=partial,
     )
-    fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
 
     def instance(now: str, then: str) -> Reached:
         current, earlier = KernelRef(ref.path, ref.name + now), KernelRef(before.unit.path, ref.name + then)
         return replace(reached, ref=current, before_ref=earlier if earlier != current else None)
 
+    if pairs := counterparts(old, new, had, has):
+        found = [
+            replace(instance(now, now), status="new") if then is None else instance(now, then)
+            for now, then in pairs
+        ]
+        return _Kernel(new, [(it, pair) for it in found], guessed)
+    fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
     found = [instance(now, then) for now, then in zip(fresh, stale, strict=False)]
     if moved or touched(" ".join(has)):
         rest = [text for text in has if text not in fresh[: len(stale)]]

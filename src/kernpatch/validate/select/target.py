@@ -21,13 +21,14 @@ from kernpatch.validate.cuda import (
     BuildOptions,
     KernelRef,
 )
+from kernpatch.validate.cuda.instances import bound, takes_only_elements
 from kernpatch.validate.lazy import lazy
-from kernpatch.validate.select.compare import Result, changes
+from kernpatch.validate.select.compare import Result, attempt, changes
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import Candidate, reach
 from kernpatch.validate.select.reached import Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, plain_name, recounted, relaunched, sites_of
+from kernpatch.validate.select.sites import Site, is_retemplated, plain_name, recounted, relaunched, sites_of
 from kernpatch.validate.settings import Settings
 
 
@@ -97,6 +98,17 @@ class Target:
 
     def version(self, version: Version) -> tuple[Builder, KernelRef]:
         return (self.change.before, self.before_ref) if version == "before" else (self.change.after, self.ref)
+
+    def template_values(self, version: Version) -> Mapping[str, str]:
+        """Its template arguments, by the parameters' names."""
+        builder, ref = self.version(version)
+        return bound(builder.cut(ref, self.options)[1].kernel, ref.name.removeprefix(ref.base))
+
+    @property
+    def guessed_elements(self) -> bool:
+        """Nothing instantiates it, but all that had to be guessed is what its buffers hold."""
+        cut = attempt(self.change.after.cut, self.ref, self.options) if self.reached.guessed else None
+        return cut is not None and takes_only_elements(cut[1].kernel)
 
     @property
     def obscure_launch(self) -> str | None:
@@ -229,17 +241,22 @@ def with_unnamed(
         same = retouched(change.before, change.after, change.paths, options)
         targets = [Target(change, it.ref, options, known=it) for it in same]
     renamed = {_identity(it): it for it in targets if it.before_ref != it.ref}
-    taken = [
-        replace(it, known=renamed[key].reached) if it.reached.status == "new" and key in renamed else it
-        for it in taken
-        for key in [_identity(it)]
-    ]
+
+    def with_original(target: Target) -> Target:
+        other = renamed.get(_identity(target))
+        if other and (target.reached.status == "new" or is_retemplated(other.before_ref, other.ref)):
+            return replace(target, known=other.reached)
+        return target
+
+    taken = list(map(with_original, taken))
     stated = {_identity(target) for target in taken}
-    fresh: dict[tuple[str, str], Target] = {}
+    fresh: dict[object, Target] = {}
     for target in (it for it in targets if _identity(it) not in stated):
-        first = fresh.setdefault(_identity(target), target)
+        # One kernel may take the place of several instantiations, and is compared with each.
+        key = _identity(target), target.before_ref if is_retemplated(target.before_ref, target.ref) else None
+        first = fresh.setdefault(key, target)
         if first.candidate and not target.candidate:
-            fresh[_identity(target)] = replace(first, candidate=replace(first.candidate, relaunched=True))
+            fresh[key] = replace(first, candidate=replace(first.candidate, relaunched=True))
     # A spec's `defines` or template arguments may compile what the default ones do not.
     compiled = {it.line for target in taken for it in (*target.reached.after, *target.reached.before)}
     return Selection(
