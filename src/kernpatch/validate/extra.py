@@ -6,6 +6,9 @@ from importlib.util import find_spec
 
 from kernpatch.model.errors import Unavailable
 
+INSTALL_PYTORCH = f"{shlex.quote(sys.executable)} -m pip install torch"
+OLDEST_ARCH = {12: 50, 13: 75}  # that each release of CUDA compiles for
+
 
 def install_command(extra: str) -> str:
     """pip adds an installed package's extra without looking for the package itself."""

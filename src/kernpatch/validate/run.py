@@ -28,12 +28,15 @@ from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.select.conclude import uncompiled
-from kernpatch.validate.select.target import Change, Target, blaming, select
+from kernpatch.validate.select.compare import Result
+from kernpatch.validate.select.conclude import conclude, uncompiled
+from kernpatch.validate.select.configured import in_other_builds
+from kernpatch.validate.select.reached import Reach
+from kernpatch.validate.select.target import Change, Selection, Target, blaming, in_another_build, select
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.siblings import likeness, rounds, shared
 from kernpatch.validate.supervise import OutOfTime, supervised
-from kernpatch.validate.tally import Agenda, News, Outcome, Step, Tally
+from kernpatch.validate.tally import Agenda, News, Outcome, Revision, Step, Tally
 from kernpatch.validate.workers import share_out
 
 _COMPILES = 4  # of one kernel at a time: two versions and their twins
@@ -94,25 +97,58 @@ def _judge_all(
             lines = uncompiled([result], result.compiled) if result else target.reached.uncompiled
             return Outcome(index, rows, lines, result), key
 
-        turns = rounds(targets)
-        left = {index: targets[index].ref.name for turn in turns for index in turn}
+        examined = {~number: result for number, result in enumerate(selection.named)}
+        left: dict[int, str] = {}
 
         def report() -> None:
             tell(Step(len(targets) - len(left), len(targets), next(iter(left.values()), "")))
 
-        for turn in turns:
-            done = {}
-            report()
-            with closing(share_out(judged, turn, machine, sum(it < len(begun) for it in turn))) as coming:
-                for index, (outcome, key) in coming:
-                    done[index] = outcome.rows, key
-                    del left[index]
-                    tell(outcome)
-                    report()
-            # Only between rounds, so that which kernels run does not depend on which finished first.
-            for rows, key in (done[index] for index in turn):
-                if key and not any(row.fails(strict=True) or row.allowed for row in results(rows)):
-                    passed.setdefault(key, rows)
+        def judge_from(first: int) -> None:
+            turns = [[first + index for index in turn] for turn in rounds(targets[first:])]
+            left.update({index: targets[index].ref.name for turn in turns for index in turn})
+            for turn in turns:
+                done = {}
+                report()
+                with closing(share_out(judged, turn, machine, sum(it < len(begun) for it in turn))) as coming:
+                    for index, (outcome, key) in coming:
+                        done[index] = outcome.rows, key
+                        examined.update({index: outcome.result} if outcome.result else {})
+                        del left[index]
+                        tell(outcome)
+                        report()
+                # Only between rounds, so that which kernels run does not depend on which finished first.
+                for rows, key in (done[index] for index in turn):
+                    if key and not any(row.fails(strict=True) or row.allowed for row in results(rows)):
+                        passed.setdefault(key, rows)
+
+        judge_from(0)
+        revision, more = _revised(change, options, selection, examined, settings)
+        tell(revision)
+        targets += more
+        judge_from(len(targets) - len(more))
+
+
+def _revised(
+    change: Change,
+    options: BuildOptions,
+    selection: Selection,
+    examined: Mapping[int, Result],
+    settings: Settings,
+) -> tuple[Revision, list[Target]]:
+    """With the kernels of the builds that compile what the default one leaves out."""
+    kept, unreached = conclude(examined, selection.device_lines)
+    found = Reach(
+        [replace(examined[key].reached, uncompiled=lines) for key, lines in kept.items()], unreached
+    )
+    broken = [examined[key].reached for key in kept if not examined[key].compiles]
+    found = in_other_builds(found, broken, change.before, change.after, change.paths, options)
+    lines = {(it.ref, it.before_ref, it.configuration): it.uncompiled for it in found.kernels}
+    places = ((key, examined[key].reached) for key in kept)
+    kept = {
+        key: lines[at] for key, it in places if (at := (it.ref, it.before_ref, it.configuration)) in lines
+    }
+    more = in_another_build(change, options, found, selection.stated)
+    return Revision(kept, found.unreached, [_waiting(it, settings) for it in more]), more
 
 
 def _waiting(target: Target, settings: Settings) -> Row:
@@ -183,6 +219,8 @@ def _rows(
     if isinstance(compiled, Observation) and target.reached.retouched:
         observed = _SAME  # the same tokens, whether or not they compile here
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
+    if configuration := str(target.reached.configuration):
+        observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)

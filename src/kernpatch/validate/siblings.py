@@ -56,7 +56,7 @@ def likeness(compiled: Compiled | Observation) -> Hashable:
     sizes = ((*(it.after.grid or ()), *(it.after.block or ()), it.after.shared) for it in target.sites)
     sites = tuple(tuple(value and value.text for value in site) for site in sizes)
     types = tuple(slot.type for slot in after.slots.values())
-    return _template(target), compiled.edit.signature, types, limits, sites
+    return _template(target), target.options, compiled.edit.signature, types, limits, sites
 
 
 def shared(rows: Sequence[Row], head: KernelResult) -> Iterator[Row]:

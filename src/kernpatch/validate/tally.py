@@ -44,7 +44,16 @@ class Outcome:
     result: Result | None = None  # of a candidate, which has a row only if the change turns out to reach it
 
 
-News = Step | Agenda | Outcome
+@dataclass(frozen=True)
+class Revision:
+    """What is left to the default build, once others were sought for the code that it leaves out."""
+
+    kept: Mapping[int, tuple[Line, ...]]  # the candidates that keep a row, each with its uncompiled lines
+    unreached: Sequence[Unreached]
+    waiting: Sequence[Row]  # for the further targets
+
+
+News = Step | Agenda | Outcome | Revision
 
 
 class Tally:
@@ -54,11 +63,15 @@ class Tally:
         self._agenda = Agenda(waiting)
         self._outcomes: dict[int, Outcome] = {}
         self._step: Step | None = None
+        self._revision: Revision | None = None
 
     def hear(self, news: News | None) -> None:
         progress, on_row = self._settings.progress, self._settings.on_row
         if isinstance(news, Agenda):
             self._agenda = news
+        elif isinstance(news, Revision):
+            self._revision = news
+            self._agenda = replace(self._agenda, waiting=[*self._agenda.waiting, *news.waiting])
         elif isinstance(news, Outcome):
             self._outcomes[news.index] = news
             if on_row and (news.result is None or news.result.matters):
@@ -74,6 +87,8 @@ class Tally:
         examined = {index: it.result for index, it in outcomes.items() if it.result}
         examined |= {~number: result for number, result in enumerate(agenda.named)}
         kept, unreached = conclude(examined, agenda.device_lines)
+        if revision := self._revision:
+            kept, unreached = dict(revision.kept), list(revision.unreached)
         rows: list[Row] = []
         unread: set[str] = set()  # the files whose changed code a kernel that is still waiting may hold
         for index, waiting in enumerate(agenda.waiting):

@@ -1,8 +1,9 @@
 """Which of CUDA's headers a cut needs. Reading one can take longer than compiling the kernel."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 
 _HEADERS = {
@@ -23,7 +24,17 @@ _GROUP_HEADERS = {
     "exclusive_scan": "scan",
     "memcpy_async": "memcpy_async",
 }
+_THRUST = {
+    "tuple": "tuple make_tuple tie",
+    "pair": "pair make_pair",
+    "complex": "complex",
+    "functional": "plus minus multiplies divides maximum minimum less greater equal_to",
+}
 _CUB_CLASS = re.compile(r"(Block|Warp)([A-Z]\w+)")
+_CUB_BY_NAME = re.compile(r"(Block|Warp)[A-Z]\w+|(BLOCK|WARP)_\w+|(Arg)?(Sum|Max|Min)|KeyValuePair")
+_FOR_THE_HOST = re.compile(
+    r"\w*stream|iomanip|random|regex|thread|future|mutex|filesystem|(unordered_)?(map|set)"
+)
 # CCCL 3 dropped these functors, which much code still uses.
 _CUB_FUNCTORS = """#if CUB_VERSION >= 300000
 namespace cub {
@@ -34,15 +45,21 @@ KP_FUNCTOR(Sum, a + b) KP_FUNCTOR(Max, b > a ? b : a) KP_FUNCTOR(Min, b < a ? b 
 #endif"""
 
 
-def includes(names: frozenset[str], included: Iterable[str]) -> str:
-    """The directives for code that uses `names`, in a file that includes the CUDA headers `included`."""
-    headers = [header for header, pattern in _PATTERNS.items() if any(map(pattern.fullmatch, names))]
+def includes(cut: Cut, included: Collection[str]) -> str:
+    """The directives for a cut of a file that includes the headers `included`."""
+    names = cut.uses
+    foreign = undeclared(cut)
+    headers = [
+        header
+        for header, pattern in _PATTERNS.items()
+        if any(map(pattern.fullmatch, names if header in included else foreign))
+    ]
     lines = []
     if "cooperative_groups" in names:
         headers += [f"cooperative_groups/{file}.h" for name, file in _GROUP_HEADERS.items() if name in names]
         if names.isdisjoint(("cuda", "cub", "memcpy_async")):
             lines.append("#define _CG_LIMIT_INCLUDED_DEPENDENCIES")  # spares it libcu++
-    if "cuda" in names and "at::cuda" not in names:
+    if _uses_libcudacxx(cut):
         headers += ["cuda/std/limits", "cuda/std/type_traits", "cuda/std/functional", "cuda/functional"]
         headers += [header for header in included if header.startswith("cuda/")]
     if "cub" in names:
@@ -50,7 +67,38 @@ def includes(names: frozenset[str], included: Iterable[str]) -> str:
         for found in filter(None, map(_CUB_CLASS.fullmatch, sorted(names))):
             file = re.sub(r"(?<!^)(?=[A-Z])", "_", found[0]).lower()
             headers.append(f"cub/{found[1].lower()}/{file}.cuh")
+    if "thrust" in names:
+        headers += [
+            f"thrust/{file}.h" for file, used in _THRUST.items() if not names.isdisjoint(used.split())
+        ]
     lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
     if "cub" in names and not names.isdisjoint(("Sum", "Max", "Min")):
         lines.append(_CUB_FUNCTORS)
     return "\n".join(lines)
+
+
+def undeclared(cut: Cut) -> frozenset[str]:
+    """The names in use, less types such as `__nv_bfloat162` that a project declares in place of CUDA's."""
+    types = (d for d in cut.own if not d.namespaces and (d.kind == "alias" or d.body_at is not None))
+    return cut.uses - {d.name for d in types if d.kind != "function"}
+
+
+def is_needed(header: str, cut: Cut) -> bool:
+    """For nvcc, of a header that the file includes. Some take seconds to read, and serve only the host."""
+    library = header.partition("/")[0]
+    if header == "cub/cub.cuh":
+        return any(name.startswith("cub::") and not _CUB_BY_NAME.fullmatch(name[5:]) for name in cut.uses)
+    return library in cut.uses if library in ("thrust", "cub") else not _FOR_THE_HOST.fullmatch(header)
+
+
+def _uses_libcudacxx(cut: Cut) -> bool:
+    """A project may have a namespace `cuda` of its own, as PyTorch has."""
+    inside = [d for d in cut.declarations if "cuda" in d.namespaces]
+    if not inside:
+        return "cuda" in cut.uses and "at::cuda" not in cut.uses
+    own = {f"cuda::{name}" for d in inside for name in (*d.names, *d.namespaces)}
+    return any(name.startswith("cuda::") for name in cut.uses - own)
+
+
+def has_cccl(directives: str) -> bool:
+    return re.search(r"<(cuda|cub|thrust)/", directives) is not None

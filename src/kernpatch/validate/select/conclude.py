@@ -1,12 +1,26 @@
 """Which candidates the change did reach, once they are compiled, and the changed code that none of them holds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+from kernpatch.model.workers import cores
 from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda import Builder, BuildOptions
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.evidence import Site
-from kernpatch.validate.select.reached import Unreached
+from kernpatch.validate.select.reach import survey
+from kernpatch.validate.select.reached import Reach, Unreached
+
+
+def reach(before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> Reach:
+    """Compiles every candidate at once, on all cores."""
+    found = survey(before, after, paths, options)
+    with ThreadPoolExecutor(cores()) as pool:
+        results = dict(enumerate(pool.map(lambda it: it.result, found.candidates)))
+    kept, unreached = conclude(results, found.device_lines)
+    return Reach([replace(results[key].reached, uncompiled=lines) for key, lines in kept.items()], unreached)
 
 
 def conclude(

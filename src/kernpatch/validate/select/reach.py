@@ -49,7 +49,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Survey:
     candidates: list[Candidate]
     device_lines: dict[Line, str]  # changed device code, with why it may be in no kernel
 
@@ -72,13 +72,13 @@ class _Kernel:
         return (Candidate(*instance, comparison, text, changed) for instance in self.instances)
 
 
-def reach(
+def survey(
     before: Builder,
     after: Builder,
     paths: Sequence[str],
     options: BuildOptions,
     progress: Callable[[int, int, str], None] | None = None,
-) -> Reach:
+) -> Survey:
     """`progress` hears how many files are read, of how many, and the next."""
     comparison = Comparison(before, after, paths, options)
     kernels: dict[tuple[str, str], _Kernel] = {}
@@ -103,7 +103,7 @@ def reach(
                     names = {it.ref.name for it, _ in kernels[key].instances}
                     kernels[key].instances += [it for it in kernel.instances if it[0].ref.name not in names]
     paired = _paired(comparison, list(kernels.values()))
-    return Reach([it for kernel in paired for it in kernel.candidates(comparison)], device_lines)
+    return Survey([it for kernel in paired for it in kernel.candidates(comparison)], device_lines)
 
 
 def _has_device_code(path: str, *versions: Builder) -> bool:

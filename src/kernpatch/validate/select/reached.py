@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.types import KernelRef
 
 
@@ -35,6 +36,7 @@ class Reached:
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
     retouched: bool = False  # only comments and layout changed
+    configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.
     edited_before: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
     edited_after: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
@@ -49,3 +51,9 @@ class Unreached:
     reason: str
     name: str | None = None  # if not that of the function around it
     skipped: bool = False  # it is a whole kernel, in a language that is not validated
+
+
+@dataclass(frozen=True)
+class Reach:
+    kernels: list[Reached]
+    unreached: list[Unreached]

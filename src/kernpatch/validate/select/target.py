@@ -21,12 +21,14 @@ from kernpatch.validate.cuda import (
     BuildOptions,
     KernelRef,
 )
+from kernpatch.validate.cuda.configurations import Configuration
+from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import Result, attempt, changes
 from kernpatch.validate.select.foreign import foreign
-from kernpatch.validate.select.reach import Candidate, reach
-from kernpatch.validate.select.reached import Reached, Unreached
+from kernpatch.validate.select.reach import Candidate, survey
+from kernpatch.validate.select.reached import Reach, Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
 from kernpatch.validate.select.sites import Site, is_retemplated, plain_name, recounted, relaunched, sites_of
 from kernpatch.validate.settings import Settings
@@ -147,6 +149,8 @@ class Target:
             return self.spec.entry
         keys = ("include_dirs", "defines", "flags", "arch", "allow") if self.spec else ()
         kept = {key: getattr(self.spec.entry, key) for key in keys if self.spec}
+        if self.known and not self.spec:
+            kept = {"defines": list(self.known.configuration.defines), "arch": self.known.configuration.arch}
         return Entry(kernel=self.ref.name, file=self.ref.path, **kept)
 
 
@@ -189,8 +193,9 @@ def named(change: Change, spec: Spec, options: BuildOptions) -> list[Target]:
         (*entry.include_dirs, *options.include_dirs),
         (*options.defines, *defines),
         tuple(entry.flags),
-        architecture(entry.arch) if entry.arch else options.arch,
+        options.arch,
     )
+    options = for_architecture(options, architecture(entry.arch)) if entry.arch else options
     with blaming(spec):
         ref = KernelRef(_file(change, entry), entry.kernel.strip())
         problem = ""
@@ -227,7 +232,7 @@ def with_unnamed(
     change: Change, options: BuildOptions, taken: Sequence[Target], progress: Reading
 ) -> Selection:
     """With the kernels that the change reaches and no spec names, and the changed code that is in no kernel."""
-    found = reach(change.before, change.after, change.paths, options, progress)
+    found = survey(change.before, change.after, change.paths, options, progress)
     targets = [
         Target(change, it.reached.ref, options, known=it.reached, candidate=it) for it in found.candidates
     ]
@@ -266,6 +271,16 @@ def with_unnamed(
         list(foreign(change.before.project, change.after.project, change.paths)),
         [it.candidate.result for it in targets if it.candidate and _identity(it) in stated],
     )
+
+
+def in_another_build(
+    change: Change, options: BuildOptions, found: Reach, taken: Sequence[Target]
+) -> list[Target]:
+    """The kernels of `found` that the default build does not have, and that no spec names."""
+    stated = set(map(_identity, taken))
+    others = (it for it in found.kernels if it.configuration != Configuration())
+    targets = (Target(change, it.ref, it.configuration.applied(options), known=it) for it in others)
+    return [it for it in targets if _identity(it) not in stated]
 
 
 def _identity(target: Target) -> tuple[str, str]:

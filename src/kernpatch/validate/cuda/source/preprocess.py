@@ -49,10 +49,7 @@ class _Conditional:
 
 def preprocess(files: Iterable[File], headers: Headers, defines: Iterable[str]) -> Preprocessed:
     reader = _Reader(headers)
-    for define in defines:
-        name, equals, value = define.partition("=")
-        if tokens := lex(f"{name} {value if equals else 1}"):
-            reader.result.macros[tokens[0].text] = Macro.parse(tokens)
+    reader.result.macros.update((it.name.text, it) for it in map(Macro.defined, defines) if it)
     for file in files:
         reader.read(file, 0)
     return reader.result
@@ -121,6 +118,8 @@ class _Reader:
             name, found = self._find(line[2:], file)
             if not isinstance(found, File):
                 self.result.outside.setdefault(name, found)
+                for tokens in map(lex, self._headers.announced(name) if found == "cuda" else ()):
+                    self.result.macros.setdefault(tokens[0].text, Macro.parse(tokens))
             elif depth > _DEEPEST:
                 raise PreprocessError(first, f"`{name}` includes itself without end")
             elif found.path not in self._once:
