@@ -122,6 +122,9 @@ def _versions(
         if (source := after.source(path)) and (reason := unreadable(source)):
             unjudged[path] = reason
     unjudged |= {it: _UNEXPANDED for it in templates if it not in changed and _has_kernels(after, it)}
+    if not any(_has_kernels(after, it) for it in changed):  # beside changed source, PTX is made from that
+        written = (it for it in touched if it.endswith(".ptx") and repository.covers(paths, it))
+        unjudged |= dict.fromkeys(written, "PTX without its source is not validated")
     outside = [] if paths else sorted(path for path in left if not repository.excluded.excludes(path))
     return _Versions(before, after, changed, unjudged, outside)
 
@@ -160,6 +163,8 @@ def _has_kernels(tree: Snapshot, path: str) -> bool:
     """Also in UTF-16. A path that ends in a slash is a submodule."""
     if path.endswith("/"):
         return any(_has_kernels(tree, it) for it in tree.paths if it.startswith(path))
+    if path.endswith(".ptx"):
+        return b".entry" in (tree.read(path) or b"")
     is_code = bool(tree.language(path) or _TEMPLATE.search(path))
     return is_code and _DEVICE.search((tree.read(path) or b"").replace(b"\0", b"")) is not None
 

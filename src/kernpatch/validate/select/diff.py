@@ -94,8 +94,8 @@ class Side:
         there = {(d.scope, words(d.tokens)) for d in self.other.index.all} if self.other else set()
         return {d.start: d for d in self.unit.index.all if (d.scope, words(d.tokens)) not in there}
 
-    def changed(self, declaration: Declaration, opposite: "Side | None") -> set[int]:
-        """The positions in a declaration of a cut that this side answers for."""
+    def changed(self, declaration: Declaration, opposite: "Side | None", whole: bool = False) -> set[int]:
+        """The positions in a declaration, as it is cut or `whole`, that this side answers for."""
         if declaration.start not in self.differing or declaration.kind in ("using", "pragma"):
             return set()
         mine = declaration.tokens
@@ -105,7 +105,7 @@ class Side:
             return set(range(len(mine))) if self.is_after else set()
         texts = words(mine)
         rival = max(rivals, key=lambda d: SequenceMatcher(None, texts, words(d.tokens)).quick_ratio())
-        theirs = opposite.unit.cut_form(rival).tokens
+        theirs = (rival if whole else opposite.unit.cut_form(rival)).tokens
         return changed_tokens(theirs, mine)[1] if self.is_after else changed_tokens(mine, theirs)[0]
 
 

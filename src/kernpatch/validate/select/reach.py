@@ -1,10 +1,12 @@
 """The kernels that a change may reach. Nothing is compiled until a candidate is asked for its result."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from kernpatch.preprocess.includes import includers
-from kernpatch.preprocess.tokens import Line, lex, words
+from kernpatch.preprocess.tokens import Line, is_name, lex, words
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
 from kernpatch.validate.cuda.instances import instances
@@ -20,7 +22,11 @@ from kernpatch.validate.select.moved import renamed_kernels
 from kernpatch.validate.select.reached import Reached
 
 _DEVICE = frozenset(("__device__", "__global__", "__constant__"))
-_DEVICE_TEXT = (*(it.encode() for it in _DEVICE), b"HOST_DEVICE")
+# What marks a function for the GPU, where the header that defines it is missing: CUTLASS_DEVICE, say.
+_MARK = re.compile(r"(?:[A-Z0-9]+_)+(?:HOST)?(?:DEVICE|KERNEL|GLOBAL)(?:_[A-Z]*INLINE|_FUNC[A-Z]*)?")
+_DEVICE_TEXT = re.compile(
+    rb"__(?:device|global|constant)__|HOST_DEVICE|threadIdx|GPU_LAMBDA|_(?:DEVICE|KERNEL|GLOBAL)[A-Z_]*\s+[a-zA-Z]"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +113,15 @@ def reach(
 
 
 def _has_device_code(path: str, *versions: Builder) -> bool:
-    return any(word in (it.project.snapshot.read(path) or b"") for it in versions for word in _DEVICE_TEXT)
+    return any(_DEVICE_TEXT.search(it.project.snapshot.read(path) or b"") for it in versions)
+
+
+def _seems_device_code(declaration: Declaration) -> bool:
+    texts = words(declaration.tokens)
+    return "GPU_LAMBDA" in texts or any(
+        (word, then) == ("threadIdx", ".") or (is_name(then) and _MARK.fullmatch(word))
+        for word, then in pairwise(texts)
+    )
 
 
 def _units_to_read(comparison: Comparison, paths: Sequence[str]) -> list[str]:
@@ -159,15 +173,17 @@ def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
     for side, opposite in ((side, opposite) for side, opposite in versions if side):
         for declaration in side.differing.values():
             initialised = declaration.kind == "variable" and "=" in words(declaration.tokens)
-            if not _DEVICE.isdisjoint(declaration.uses) and (declaration.body_at is not None or initialised):
-                form = side.unit.cut_form(declaration)
+            marked = not _DEVICE.isdisjoint(declaration.uses)
+            if (declaration.body_at is not None or initialised) and (
+                marked or _seems_device_code(declaration)
+            ):
+                form = side.unit.cut_form(declaration) if marked else declaration
                 how = "uses" if declaration.template is None else "instantiates"
-                for at in side.changed(form, opposite):
-                    if not form.tokens[at].path.startswith(STAND_IN):
-                        yield (
-                            form.tokens[at].place,
-                            f"no kernel {how} `{declaration.name}` with this code in it",
-                        )
+                reason = f"no kernel {how} `{declaration.name}` with this code in it"
+                if not marked and side.unit.missing:
+                    reason = f"headers not found (see `include_dirs`): {', '.join(side.unit.missing[:5])}"
+                places = (form.tokens[at].place for at in side.changed(form, opposite, whole=not marked))
+                yield from ((it, reason) for it in places if not it[0].startswith(STAND_IN))
 
 
 def _kernels(path: str, pair: Pair) -> Iterator[_Kernel]:

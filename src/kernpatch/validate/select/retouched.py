@@ -33,4 +33,5 @@ def _holding(builder: Builder, path: str, lines: set[int], options: BuildOptions
         own = [d for d in unit.index.all if d.tokens[-1].path == path]
         owners = {next((d for d in own if d.tokens[-1].line >= n), own[-1]).start for n in lines if own}
         if any(declaration.start in owners for declaration in cut.own):
-            yield replace(located(ref, unit, cut.kernel), retouched=True)
+            whole = builder.project.snapshot.language(path) == "cuda"  # the host may add to a string
+            yield replace(located(ref, unit, cut.kernel), retouched=whole)
