@@ -250,3 +250,16 @@ def test_every_changed_function_that_is_a_template_argument_is_compiled():
     code += "void run(int* x) {" + "".join(f"k<f{n}><<<1, 1>>>(x);" for n in range(5)) + "}"
     found = reached(code, "100", "101")
     assert names(found) == [f"k<f{n}>" for n in range(5)] and not found.unreached
+
+
+def test_a_header_that_is_newly_included_is_no_changed_code():
+    files = {"h.cuh": "__device__ int spare(int v) { return v; }\n", "k.cu": "// here\n" + LAUNCH}
+    assert not reached(files, "// here", '#include "h.cuh"').unreached
+    assert reached(files, "// here", "__device__ int added(int v) { return v; }").unreached
+
+
+def test_an_include_guard_leaves_nothing_out():
+    header = "#ifndef H\n#define H\n__device__ int f(int v) { return v + 1; }\n#endif\n"
+    code = '#include "h.cuh"\n#include "h.cuh"\n__global__ void k(int* x) { *x = f(*x); }\n'
+    found = reached({"h.cuh": header, "k.cu": code}, "+ 1", "+ 2")
+    assert names(found) == ["k"] and not found.kernels[0].uncompiled and not found.unreached

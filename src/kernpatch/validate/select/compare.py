@@ -65,6 +65,7 @@ class Comparison:
         self.moved = moved_files(before.project, after.project, paths)
         self._earlier = {it: self.moved.get(it, it) for it in paths if it not in self.moved.values()}
         self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
+        self._written: dict[str, set[Line]] = {}
 
     def differs(self, path: str) -> bool:
         """Whether more than its comments and layout changed."""
@@ -73,6 +74,13 @@ class Comparison:
         snapshots = self.before.project.snapshot, self.after.project.snapshot
         whole = snapshots[1].language(path) == "cuda" and any(it.read(path) is None for it in snapshots)
         return whole or any(self._changed_lines(path))
+
+    def written(self, line: Line) -> bool:
+        """Whether the change wrote this line of the patched version."""
+        path = line[0]
+        if path in self._earlier and path not in self._written:
+            self._written[path] = {token.place for row in self._changed_lines(path)[1] for token in row}
+        return line in self._written.get(path, ())
 
     def _changed_lines(self, path: str) -> tuple[list[Tokens], list[Tokens]]:
         if path not in self._lines:

@@ -100,7 +100,9 @@ def reach(
             progress(done, len(units) + len(headers), f"reading {path}")
         for pair in _pairs(comparison, path, device_lines) if done < len(units) or path not in seen else ():
             seen.update(pair.after.unit.preprocessed.files if pair.after else ())
-            device_lines.update([it for it in _changed_device_code(pair) if it[0] not in device_lines])
+            device_lines.update(
+                [it for it in _changed_device_code(comparison, pair) if it[0] not in device_lines]
+            )
             for kernel in _kernels(path, pair):
                 key = kernel.first.defined_in, kernel.first.ref.base
                 if key not in kernels or (kernels[key].guessed and not kernel.guessed):
@@ -164,7 +166,7 @@ def _pairs(comparison: Comparison, path: str, device_lines: dict[Line, str]) -> 
     yield from (replace(comparison.pair(unit, None), broken=broken) for unit in old)
 
 
-def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
+def _changed_device_code(comparison: Comparison, pair: Pair) -> Iterator[tuple[Line, str]]:
     for side, found in pair.skipped:
         around = [d for d in side.unit.index.all if holds(d, found.line)]
         if not _DEVICE.isdisjoint((*words(found.arm), *(name for d in around for name in d.uses))):
@@ -182,7 +184,13 @@ def _changed_device_code(pair: Pair) -> Iterator[tuple[Line, str]]:
                 reason = f"no kernel {how} `{declaration.name}` with this code in it"
                 if not marked and side.unit.missing:
                     reason = f"headers not found (see `include_dirs`): {', '.join(side.unit.missing[:5])}"
-                places = (form.tokens[at].place for at in side.changed(form, opposite, whole=not marked))
+                places: Iterator[Line] = (
+                    form.tokens[at].place for at in side.changed(form, opposite, whole=not marked)
+                )
+                rivalled = opposite and any(it.name == declaration.name for it in opposite.differing.values())
+                made_at = side.unit.written_at(declaration)
+                if not (rivalled or (made_at != declaration.at.place and comparison.written(made_at))):
+                    places = filter(comparison.written, places)  # the unit may only have begun to include it
                 yield from ((it, reason) for it in places if not it[0].startswith(STAND_IN))
 
 

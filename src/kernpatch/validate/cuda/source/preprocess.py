@@ -67,6 +67,7 @@ class _Reader:
         self._text: list[Token] = []  # waits here, since a macro call may span lines and `#if` arms
 
     def read(self, file: File, depth: int) -> None:
+        again = file.path in self.result.files
         self.result.files.add(file.path)
         open_: list[_Conditional] = []
         for line in logical_lines(file.path, file.data):
@@ -86,6 +87,8 @@ class _Reader:
                     arm = open_[-1]
                     arm.active = not arm.done and (directive == "else" or self._holds(line, file))
                     arm.done |= arm.active
+            elif skipping and again:
+                pass  # the first reading says what is left out: a second may only meet the include guard
             elif skipping:
                 self.result.arms.setdefault(skipping.start.place, []).append(line)
                 for number in range(line[0].line, line[-1].line + 1):
