@@ -16,6 +16,7 @@ from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, hollowed, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text, refed
+from kernpatch.validate.select.moved import moved_files
 from kernpatch.validate.select.reached import ChangedLine, Reached
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Pair:
     after: Side | None
     skipped: Sequence[tuple[Side, Skipped]]
     broken: bool = False  # one version cannot be preprocessed, so its kernels are there but do not compile
+    borrowed: bool = False  # `before` is where a renamed or moved kernel was
 
     def skipped_in(self, before: Cut | None, after: Cut | None) -> list[Line]:
         cuts = ((side, found, after if side.is_after else before) for side, found in self.skipped)
@@ -45,7 +47,8 @@ class Result:
     findings: Sequence[Finding] = ()
     same: bool = False
     compiles: bool = True
-    covers: Sequence[Declaration] = ()  # code of a kernel that does not compile, or has no original
+    covers: frozenset[Line] = frozenset()  # code of a kernel that does not compile, is new, or has moved
+    relaunched: bool = False  # by Rust or Python
 
     @property
     def compiled(self) -> set[Site]:
@@ -53,29 +56,50 @@ class Result:
 
     @property
     def matters(self) -> bool:
-        return not self.same or bool(self.compiled) or self.reached.launch_changed
+        return not self.same or bool(self.compiled) or self.reached.launch_changed or self.relaunched
 
 
 class Comparison:
-    def __init__(self, before: Builder, after: Builder, paths: Iterable[str], options: BuildOptions) -> None:
+    def __init__(self, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> None:
         self.before, self.after, self.options = before, after, options
-        self.paths: list[str] = []
-        self._gone: list[Tokens] = []
-        self._come: list[Tokens] = []
-        for path in paths:
-            old, new = (own_code(builder.project, path) or [] for builder in (before, after))
-            gone, come = changed_lines(old, new)
-            self._gone += gone
-            self._come += come
-            self.paths += [path] * bool(gone or come)
+        self.moved = moved_files(before.project, after.project, paths)
+        self._earlier = {it: self.moved.get(it, it) for it in paths if it not in self.moved.values()}
+        self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
+        self._written: dict[str, set[Line]] = {}
+
+    def differs(self, path: str) -> bool:
+        """Whether more than its comments and layout changed."""
+        if path not in self._earlier:
+            return False
+        snapshots = self.before.project.snapshot, self.after.project.snapshot
+        whole = snapshots[1].language(path) == "cuda" and any(it.read(path) is None for it in snapshots)
+        return whole or any(self._changed_lines(path))
+
+    def written(self, line: Line) -> bool:
+        """Whether the change wrote this line of the patched version."""
+        path = line[0]
+        if path in self._earlier and path not in self._written:
+            self._written[path] = {token.place for row in self._changed_lines(path)[1] for token in row}
+        return line in self._written.get(path, ())
+
+    def _changed_lines(self, path: str) -> tuple[list[Tokens], list[Tokens]]:
+        if path not in self._lines:
+            old, new = own_code(self.before.project, self._earlier[path]), own_code(self.after.project, path)
+            self._lines[path] = changed_lines(old or [], new or [])
+        return self._lines[path]
 
     def pair(self, old: Unit | None, new: Unit | None) -> Pair:
         before = Side(old, new, False) if old else None
         after = Side(new, old, True) if new else None
-        sides = [(side, lines) for side, lines in ((before, self._gone), (after, self._come)) if side]
-        return Pair(
-            before, after, [(side, found) for side, lines in sides for found in skipped(side.unit, lines)]
-        )
+        left_out = [
+            (side, found)
+            for side in filter(None, (before, after))
+            for files in [{path for path, _ in side.unit.preprocessed.inactive}]
+            for path, earlier in self._earlier.items()
+            if (path if side.is_after else earlier) in files
+            for found in skipped(side.unit, self._changed_lines(path)[side.is_after])
+        ]
+        return Pair(before, after, left_out)
 
     def examine(self, reached: Reached, pair: Pair) -> Result:
         """Compile both versions, and find out what became of the changed lines."""
@@ -91,7 +115,7 @@ class Comparison:
             uncompiled += (*hollowed(*cuts[0], then - now), *hollowed(*cuts[1], now - then))
         reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
-            return Result(reached, covers=new_cut.own if new_cut else ())
+            return Result(reached, covers=lines_of(new_cut.own if new_cut else ()))
         # With machine code, since a report gives registers and asking later would compile again.
         old, new = (
             attempt(partial(builder.compiled, machine_code=True), ref, self.options)
@@ -108,13 +132,18 @@ class Comparison:
             for findings in found
         )
         covers = [d for cut, built in ((new_cut, new), (old_cut, old)) if cut and not built for d in cut.own]
+        covers += new_cut.own if new_cut and pair.borrowed else []
         return Result(
             replace(reached, after=after, before=before),
             [*found[0], *found[1]],
             same,
             bool(old or new),
-            covers,
+            lines_of(covers),
         )
+
+
+def lines_of(declarations: Iterable[Declaration]) -> frozenset[Line]:
+    return frozenset(token.place for declaration in declarations for token in declaration.tokens)
 
 
 def attempt(make: Callable[[KernelRef, BuildOptions], T], ref: KernelRef, options: BuildOptions) -> T | None:
@@ -134,7 +163,7 @@ def changes(
     after: Builder,
     ref: KernelRef,
     options: BuildOptions,
-    paths: Iterable[str],
+    paths: Sequence[str],
 ) -> Reached:
     """What the change to `paths` means for one instantiation of a kernel."""
     comparison = Comparison(before, after, paths, options)

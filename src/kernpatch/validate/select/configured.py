@@ -8,8 +8,8 @@ from kernpatch.preprocess.tokens import Line, words
 from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, buildfiles
 from kernpatch.validate.cuda.configurations import Configuration, compiling
 from kernpatch.validate.cuda.files import compiled_with, own_code
+from kernpatch.validate.select.conclude import reach
 from kernpatch.validate.select.diff import changed_lines
-from kernpatch.validate.select.reach import reach
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _MOST = 4  # configurations beside the default one
@@ -18,11 +18,19 @@ _UNITS = 3  # of those that include a header
 
 
 def in_other_builds(
-    found: Reach, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions
+    found: Reach,
+    broken: Sequence[Reached],
+    before: Builder,
+    after: Builder,
+    paths: Sequence[str],
+    options: BuildOptions,
 ) -> Reach:
-    """`found`, which the default build gave, with the kernels of the builds that compile what it leaves out."""
+    """`found`, which the default build gave, with the kernels of the builds that compile what it leaves out.
+
+    `broken` are those of its kernels that compile in neither version.
+    """
     builds = _Builds(before, after, options)
-    found = builds.mended(found, paths)
+    found = builds.mended(found, broken, paths)
     changed = {line for path in {path for path, _ in _open(found)} for line in builds.changed(path)}
     tried: list[Configuration] = []
     sought: set[Line] = set()
@@ -82,12 +90,10 @@ class _Builds:
                 failure = error
         return failure
 
-    def mended(self, found: Reach, paths: Sequence[str]) -> Reach:
+    def mended(self, found: Reach, broken: Sequence[Reached], paths: Sequence[str]) -> Reach:
         """A kernel that does not compile may need what stands under a switch that its build turns on."""
-        failing = {
-            it.ref: error for it in found.kernels if it.status == "changed" and (error := self.error(it))
-        }
-        needs = (self._needed(ref.path, error) for ref, error in list(failing.items())[:_MOST])
+        failing = {it.ref for it in broken}
+        needs = (self._needed(it.ref.path, error) for it in broken[:_MOST] if (error := self.error(it)))
         if not (configuration := next(filter(None, needs), None)):
             return found
         other = self.reach(configuration, paths)

@@ -35,6 +35,7 @@ class Reached:
     guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
+    retouched: bool = False  # only comments and layout changed
     configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.
     edited_before: Mapping[Line, tuple[str, ...]] = field(default_factory=dict)
@@ -48,6 +49,8 @@ class Unreached:
     path: str
     lines: tuple[int, ...]
     reason: str
+    name: str | None = None  # if not that of the function around it
+    skipped: bool = False  # it is a whole kernel, in a language that is not validated
 
 
 @dataclass(frozen=True)
