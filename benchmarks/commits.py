@@ -77,14 +77,16 @@ def validated(repository: Path, commit: str, command: str) -> Record:
         "subject": git(repository, "log", "-1", "--format=%s", commit).decode(errors="replace").strip(),
         "exit": done.returncode,
         "wall": wall,
-        "rows": [{key: row.get(key) for key in ("path", "kernel", "verdict", "reason")} for row in rows],
+        "rows": [
+            {key: row.get(key) for key in ("path", "kernel", "verdict", "reason", "moot")} for row in rows
+        ],
         "error": done.stderr[-500:] if not rows else "",
     }
 
 
 def is_definite(result: Record) -> bool:
     """Every changed kernel has a verdict. With no row, only a pass is an answer."""
-    rows = result["rows"]
+    rows = [row for row in result["rows"] if not row["moot"]]
     return (
         result["exit"] in (0, 1)
         and all(row["verdict"] not in UNJUDGED for row in rows)

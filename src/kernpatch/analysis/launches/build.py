@@ -8,7 +8,7 @@ from itertools import pairwise
 from kernpatch.analysis.launches.arguments import Arguments
 from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
-from kernpatch.analysis.launches.render import Renderer
+from kernpatch.analysis.launches.render import Renderer, question
 from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
@@ -310,6 +310,9 @@ def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
         {variable: tuple(found) for variable, found in types.items() if found},
         frozenset(() if paths else free.keys() - computed - outside),
         frozenset(() if paths else outside - computed),
+        frozenset(
+            question(it) for it in free.values() if bare(it).op in ("method", "call", "field", "index")
+        ),
     )
 
 

@@ -124,6 +124,13 @@ def _is_setting(term: Term) -> bool:
     return any(opaque[1:]) and (opaque[0] or all(opaque[1:]))
 
 
+def question(term: Term, depth: int = 0) -> tuple[str, ...]:
+    """What a value is read from, whatever locals it passes through. A parameter's name starts with `$`."""
+    inner = bare(term)
+    own = "$" * (inner.op in ("parameter", "unknown")) + str(inner.op if inner.data is None else inner.data)
+    return own, *(word for part in inner.args if depth < 4 for word in question(part, depth + 1))
+
+
 def _describe(term: Term, depth: int = 0) -> str:
     if term.op in ("local", "parameter", "unknown", "name", "type", "number") and term.data is not None:
         if term.spelling == "type" and bare(term).op in ("name", "type"):

@@ -59,6 +59,9 @@ class Hints:
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the host's template types
     closed: frozenset[str] = frozenset()  # the variables that get no other `values`, defaults included
     outside: frozenset[str] = frozenset()  # those that no caller computes: the project's users give them
+    asked: frozenset[tuple[str, ...]] = (
+        frozenset()
+    )  # the variables that are members or calls: `$x`, `size`, `0`
 
 
 @dataclass(frozen=True, eq=False)

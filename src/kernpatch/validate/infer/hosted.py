@@ -20,7 +20,7 @@ from kernpatch.validate.infer.geometry import (
     variables_of,
 )
 from kernpatch.validate.infer.tensors import laid_out
-from kernpatch.validate.select.sites import Site, launcher
+from kernpatch.validate.select.sites import Site, host_inputs
 
 _EQUALS = re.compile(r"(\w+) == (\d+)")
 
@@ -78,7 +78,7 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     (old, old_facts), (new, new_facts) = then, now
     reshaped = site.retemplated or bool(unpaired(before, after) or unpaired(after, before))
     # What both versions of the host function take was not renamed.
-    inputs = _inputs(site.before) & _inputs(site.after)
+    inputs = host_inputs(site.before) & host_inputs(site.after)
     aliases, gone, come = _renamed(old, new, inputs)
     if gone and come and len(gone) != len(come) and not reshaped:
         return None
@@ -123,12 +123,6 @@ def _template_constants(site: Site, templates: Templates) -> dict[str, int]:
     }
 
 
-def _inputs(launch: Launch) -> set[str]:
-    """The words in the host function's parameters."""
-    function = launcher(launch)
-    return {word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)}
-
-
 def _renamed(old: Formulas, new: Formulas, inputs: set[str]) -> tuple[dict[str, str], list[str], list[str]]:
     """The variables that feed one parameter under another name, then the others that went and that came."""
     then, now = variables_in(*old.texts), variables_in(*new.texts)
@@ -162,7 +156,7 @@ def _strange_buffers(site: Site, before: Program, after: Program) -> Iterator[st
     """A buffer that one version lacks holds free data only if it is plainly a new input of the host function."""
     sides = (site.after, after, site.before, before), (site.before, before, site.after, after)
     for launch, program, other_launch, other in sides:
-        inputs = _inputs(launch)
+        inputs = host_inputs(launch)
         for slot in (it for it in unpaired(program, other) if it.is_buffer):
             argument, element = passed(launch, program).get(slot.name), slot.type.element
             names = inputs.intersection(re.findall(r"\w+", argument.source if argument else ""))

@@ -34,6 +34,19 @@ class Site:
         return self.retemplated or _signature(self.before) != _signature(self.after)
 
     @property
+    def asks_otherwise(self) -> bool:
+        """Whether it reads a value from another place, as `x.size(1)` for `x.size(0)`. Both are free in a run."""
+        kept = {f"${name}" for name in host_inputs(self.before) & host_inputs(self.after)}
+        old, new = (
+            {
+                tuple(word if word in kept or not word.startswith("$") else "" for word in it)
+                for it in launch.hints.asked
+            }
+            for launch in (self.before, self.after)
+        )
+        return bool(old - new and new - old) and _caller(self.before) == _caller(self.after)
+
+    @property
     def guarded_otherwise(self) -> bool:
         """Whether the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
@@ -45,6 +58,12 @@ def launcher(launch: Launch) -> Function | None:
     """The host function that makes it, also through a macro or a helper."""
     node = (launch.node, *launch.via)[-1]
     return node.document.function_at(node.start)
+
+
+def host_inputs(launch: Launch) -> set[str]:
+    """The words in the host function's parameters."""
+    function = launcher(launch)
+    return {word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)}
 
 
 def _caller(launch: Launch) -> tuple[str, str | None]:
@@ -194,7 +213,10 @@ def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterato
     for path in paths:
         source = after.snapshot.source(path)
         if source and source.language != "cuda" and before.snapshot.read(path) is not None:
-            old = {(launch.kernel, _signature(launch)) for launch in launches_in(before, path)}
+            old = {
+                (launch.kernel, _signature(launch), launch.hints.asked)
+                for launch in launches_in(before, path)
+            }
             for launch in launches_in(after, path):
-                if (launch.kernel, _signature(launch)) not in old:
+                if (launch.kernel, _signature(launch), launch.hints.asked) not in old:
                     yield from kernels_of(after, launch)

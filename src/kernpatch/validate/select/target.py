@@ -119,6 +119,8 @@ class Target:
             return "its launch changed in a way that is not understood"
         if site := next((it for it in self.sites if it.guarded_otherwise), None):
             return f"the launch at {site.place} is made under another condition, which no run can judge"
+        if site := next((it for it in self.sites if it.asks_otherwise), None):
+            return f"the launch at {site.place} reads a value from another place, which no run can judge"
         projects = self.change.before.project, self.change.after.project
         if self.host_changed and (
             count := recounted(*projects, self.reached.defined_in, self.before_ref, self.ref)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from kernpatch.validate.backends.protocol import Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw
+from kernpatch.validate.cases.measure import differs
 from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile.edit import Condition, Edit
 from kernpatch.validate.infer.probe import GENEROUS, LARGE
@@ -157,7 +158,11 @@ class Hunt:
                     return Finding(sight, whole, draw)
             return Finding(sight, whole, draw) if plan.before != plan.after or not self.basis.exact else None
         alike = (plan.before.grid, plan.before.block) == (plan.after.grid, plan.after.block)
-        return finding if alike and self._samples_agree(scene) and self.basis.exact else None
+        return (
+            finding
+            if alike and _spoils_the_original(trial) and self._samples_agree(scene) and self.basis.exact
+            else None
+        )
 
     def _samples_agree(self, scene: Scene) -> bool:
         """At the largest sizes that could run whole, so that a difference past them comes from the size."""
@@ -220,6 +225,15 @@ class Hunt:
                 if shown:
                     self.ledger.shown.add(piece)
                     break
+
+
+def _spoils_the_original(trial: Trial) -> bool:
+    """What only the patched version writes in a sample, other blocks of the original may write alike."""
+    old, new = trial.before.planes, trial.after.planes
+    return any(
+        (differs(old[name], new[name]) & differs(old[name], trial.inputs[name])).any()
+        for name in trial.outputs
+    )
 
 
 def _degenerate(scene: Scene) -> bool:
