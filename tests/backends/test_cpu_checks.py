@@ -87,6 +87,16 @@ FAULTY = {
         "wrote",
         "__shared__ float s[64]; s[t] = x[t];\n if (t % 2) y[t] = s[t - n / 64]; //!",
     ),
+    "a shared sum set while others add to it": (
+        "race",
+        "wrote",
+        "__shared__ float sum;\nif (t == 0) sum = 1;\natomicAdd(&sum, x[t]); //!\n__syncthreads(); y[t] = sum;",
+    ),
+    "a global sum set while others add to it": (
+        "race",
+        "wrote",
+        "if (t == 0) y[0] = 7;\natomicAdd(y, x[t]); //!",
+    ),
     "lost atomic in a block": ("race", "`y`", "y[0] += x[t]; //!"),
     "a neighbour's input overwritten": ("race", "`x`", "if (t < 2) x[t] = x[t + 1] + 1; //!"),
     "barrier in a branch": (

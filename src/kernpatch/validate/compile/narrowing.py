@@ -93,6 +93,9 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
     unsigned, signed = (
         {it for op in old.graph.ops for it in _extended(old, op, kind)} for kind in ("u32", "s32")
     )
+    only_unsigned = {old.inputs[op] for op in old.graph.ops if _extended(old, op, "u32")} - {
+        old.inputs[op] for op in old.graph.ops if _extended(old, op, "s32")
+    }
     # Every address has 64 bits. An index had them if it was compared or multiplied as such.
     long = any(
         "%ctaid.x" in old.inputs[op] and bits(op) == 64
@@ -101,13 +104,17 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
             *(it for it, _ in _products(old, old.graph.ops)),
         )
     )
-    for op in changed:
+    own = set(changed)  # what extends a changed value may stand on the line that uses it
+    users = [op for op in new.graph.ops if any(own.intersection(new.graph.sources(it)) for it in op.operands)]
+    for op in (*changed, *(it for it in users if it.form.name == "cvt")):
         names = new.inputs[op]
         if names.isdisjoint(("%ctaid.x", "%nctaid.x")) or op in new.internal:
             continue
         if long and _truncates(op) and not any(names <= others for others in short):
             yield Narrowing(new.line(op), "a 64-bit index is now cut to 32 bits", names)
-        elif _extended(new, op, "s32") & (unsigned - signed):
+        elif (values := _extended(new, op, "s32")) and (
+            values & (unsigned - signed) or names in only_unsigned
+        ):
             yield Narrowing(new.line(op), "an unsigned index is now a signed one of 32 bits", names)
 
 

@@ -24,7 +24,7 @@ LAYOUTS = 5
 
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
 BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
-_RANK = re.compile(r"(?i)(^|_)(n(um)?_?dims?|rank)$|^dims$")
+_RANK = re.compile(r"(?i)(^|_)n(um)?_?dims?$|^dims$|(^|tensor_?|shape_?)rank$")
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
 _TESTED = re.compile(r"\bif (not )?\w+ else\b")

@@ -304,6 +304,13 @@ class SampledTrial(Trial):
         extents = self.probes[version].extents
         return max((it.size // self.plan.layouts[name][0].size for name, it in extents.items()), default=0)
 
+    @property
+    def goes_further(self) -> bool:
+        """Whether the patched version, launched alike, touches a buffer past where the original does."""
+        old, new = (self.probes[version].extents for version in ("before", "after"))
+        further = any(name in old and it.size > old[name].size for name, it in new.items())
+        return further and self.plan.before == self.plan.after
+
     def shows(self, poke: int) -> bool:
         poked, usual = self._probe("after", How(search=True, poke=poke)), self.probes["after"]
         stores = ([part.tobytes() for pair in it.stores.values() for part in pair] for it in (poked, usual))

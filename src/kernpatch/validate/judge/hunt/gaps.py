@@ -71,8 +71,8 @@ def _settled(code: Condition | Piece, geometries: Sequence[Geometry], ledger: Le
             return False
         texts = [text for name, text in geometry.before.scalars.items() if name in code.inputs]
         free = {name for name in variables_in(*texts) if geometry.variables[name].role != "fixed"}
-        if any(geometry.variables[name].role == "real" for name in free):
-            return False
+        if any(geometry.variables[name].role in ("real", "rank") for name in free):
+            return False  # only a few of their values are tried
         sizes = free | {
             name for name in variables_in(*geometry.before.grid) if any("ctaid" in it for it in code.inputs)
         }

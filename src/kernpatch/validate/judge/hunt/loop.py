@@ -100,6 +100,8 @@ class Hunt:
         self._keep(finding, attempt, permitted)
         if trial.faults("after"):
             return None
+        if isinstance(trial, SampledTrial) and trial.goes_further and not self.edit.widened:
+            return trial  # it may be an overrun, which only a whole run shows; so it meets no demand
         if any([self.ledger.add(version, trial.result(version), attempt) for version in VERSIONS]):  # noqa: C419
             self.promising.append(attempt)
         self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}

@@ -98,7 +98,8 @@ INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 acces
     if (how == READ && !shadow->was_read) shadow->was_read = 1;
     for (u64 i = offset >> job->global_grain; i <= last; i++) {
         Stamp write = shadow->writes[i]; /* a stamp is one word, so other workers never see half of one */
-        if (how != READ) shadow->writes[i] = mine;
+        /* A plain write still races with the updates of other threads, after one of its own. */
+        if (how == WRITE || (how == UPDATE && !(write.time && write.kind == PLAIN))) shadow->writes[i] = mine;
         if (same) continue;
         if (write.time) global_conflict(lane, write, 1, address, access, how);
         if (!shadow->was_read) continue;

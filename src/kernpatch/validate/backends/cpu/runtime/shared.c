@@ -86,7 +86,7 @@ INLINE void check_shared_write(Lane *lane, Cell *cell, u32 address, u32 access, 
     if (UNLIKELY(!ordered(lane, cell->write))) shared_conflict(lane, cell->write, 1, address, access, how);
     if (UNLIKELY(!ordered(lane, cell->read))) shared_conflict(lane, cell->read, 0, address, access, how);
     if (UNLIKELY(!ordered(lane, cell->earlier_read)))
-        shared_conflict(lane, cell->earlier_read, 0, address, access, how);
+        shared_conflict(lane, cell->earlier_read, cell->earlier_read.kind == SAME_VALUE, address, access, how);
 }
 
 void kp_store_shared(Thread *t, u32 address, u64 low, u64 high, u32 access) {
@@ -113,6 +113,9 @@ static void *update_shared(Lane *lane, u32 address, u32 access) {
     EACH_CELL(cell, w, offset, access) {
         if (cell->write.time < w->block_start) unwritten(lane, address, access, UPDATE);
         check_shared_write(lane, cell, address, access, UPDATE);
+        /* A plain write still races with the updates of other threads. It waits among the reads, marked. */
+        if (cell->write.kind == PLAIN && cell->write.time >= lane->horizon)
+            cell->earlier_read = cell->write, cell->earlier_read.kind = SAME_VALUE;
         cell->write = stamp(lane, ATOMIC, SITE(access));
     }
     return w->shared + offset;
