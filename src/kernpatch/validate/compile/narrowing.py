@@ -33,6 +33,7 @@ def narrowing(
         ):
             sizes = f"from {8 * was.dtype.itemsize} to {8 * slot.dtype.itemsize} bits"
             return Narrowing(None, f"`{name}` is narrowed {sizes}", frozenset([name]))
+    changed = [*changed, *_conversions_of(new, set(changed))]
     products = list(_products(old, old.graph.ops))
     for op, factors in _products(new, changed):
         # Another product of the same inputs may always have been short, so that its own factors come first.
@@ -59,6 +60,15 @@ def narrowing(
         for op in _short_counters(new):
             return Narrowing(new.line(op), "a counter now has 16 bits or fewer", new.inputs[op])
     return next(_of_the_grid(old, new, changed), None)
+
+
+def _conversions_of(flow: Flow, values: set[Op]) -> Iterator[Op]:
+    """They may stand on the line that uses a value, and not on the one that declares its type."""
+    for op in flow.graph.ops:
+        if (op.form.name == "cvt" or _drops_upper_half(op)) and values.intersection(
+            flow.graph.sources(op.operands[0])
+        ):
+            yield op
 
 
 def _short_counters(flow: Flow) -> Iterator[Op]:
@@ -104,9 +114,7 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
             *(it for it, _ in _products(old, old.graph.ops)),
         )
     )
-    own = set(changed)  # what extends a changed value may stand on the line that uses it
-    users = [op for op in new.graph.ops if any(own.intersection(new.graph.sources(it)) for it in op.operands)]
-    for op in (*changed, *(it for it in users if it.form.name == "cvt")):
+    for op in changed:
         names = new.inputs[op]
         if names.isdisjoint(("%ctaid.x", "%nctaid.x")) or op in new.internal:
             continue
