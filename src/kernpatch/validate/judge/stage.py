@@ -203,7 +203,7 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     compared = [run for run in runs if run.saw("same", "rounding", "better", "differs")]
     repaired = any(run.saw("mended", "corrected") for run in runs)
     faulting = [it for run in runs for it in run.findings if it.sight.kind == "unclear"]
-    if faulting and not repaired and all(run.scene.plan.degenerate for run in compared):
+    if faulting and not (repaired or hunt.in_earnest) and all(run.scene.plan.degenerate for run in compared):
         # What agreed, in the cases or in the search, were launches too small to fault.
         yield Observation("gap", faulting[0].reason)
         return

@@ -50,6 +50,7 @@ class Hunt:
         self.steered: set[Condition] = set()
         self.attempts = 0
         self.wrote = False
+        self.in_earnest = False  # the versions agreed on a whole launch with no size below 2
         self._tried: set[tuple[str, Draw]] = set()
         self._whole_runs = 0
 
@@ -106,6 +107,9 @@ class Hunt:
             self.promising.append(attempt)
         self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}
         self.wrote = self.wrote or wrote(trial)
+        if trial.clean and scene.point and not scene.plan.sample and wrote(trial):
+            sizes = scene.point.geometry.named("size")
+            self.in_earnest |= bool(sizes) and all(scene.point.values[name] > 1 for name in sizes)
         return trial
 
     def _keep(self, finding: Finding, attempt: Attempt, permitted: bool) -> None:
