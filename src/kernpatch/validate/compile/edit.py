@@ -114,6 +114,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
     kept = set(old.flow.deep.values())
     provided = [(old.flow, op) for op in (*old.changed, *old.around) if op not in old.flow.internal]
     provided += [(new.flow, op) for op in new.around if new.flow.deep[op] in kept]
+    widening = narrowing(programs["after"], new.flow, programs["before"], old.flow, old.touched)
     return Edit(
         tuple(conditions),
         tuple(pieces),
@@ -138,7 +139,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         and not any(side.is_default(op) for side in sides for op in side.changed),
         _resizing(old) != _resizing(new),
         narrowing(programs["before"], old.flow, programs["after"], new.flow, new.touched),
-        narrowing(programs["after"], new.flow, programs["before"], old.flow, old.touched) is not None,
+        widening is not None and not widening.by_sign,
         _weakened(old.flow, new.flow),
         provisions(provided, old.flow, edited["before"]),
         _signature(sides),

@@ -17,6 +17,7 @@ class Narrowing:
     line: Line | None
     what: str
     inputs: Inputs
+    by_sign: bool = False  # it has as many bits as before
 
 
 def narrowing(
@@ -123,7 +124,9 @@ def _of_the_grid(old: Flow, new: Flow, changed: Sequence[Op]) -> Iterator[Narrow
         elif (values := _extended(new, op, "s32")) and (
             values & (unsigned - signed) or names in only_unsigned
         ):
-            yield Narrowing(new.line(op), "an unsigned index is now a signed one of 32 bits", names)
+            yield Narrowing(
+                new.line(op), "an unsigned index is now a signed one of 32 bits", names, by_sign=True
+            )
 
 
 def _truncates(op: Op) -> bool:
@@ -218,5 +221,6 @@ def _shortening(flow: Flow, ops: Iterable[Op], large: Inputs) -> Iterator[Op]:
             and op.form.type[0] == "s"
             and op.operands[1] in (bits(op) - 16, bits(op) - 8)
         )
-        if (short or shifted) and all(name in large for name in flow.inputs[op] if name[0] == "*"):
+        masked = op.form.name == "and" and op.operands[1] == 0xFFFF
+        if (short or shifted or masked) and all(name in large for name in flow.inputs[op] if name[0] == "*"):
             yield op
