@@ -72,17 +72,21 @@ def _submitted(pool: Executor, job: Callable[[int], T], indices: Iterable[int]) 
 def _inherit(job: Callable[[int], Any], start: Callable[[], object], parent: int) -> None:
     global _inherited
     _inherited = job
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)  # the parent reports an interruption
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    tie_to(parent, lambda: os._exit(1))
     start()
 
 
-def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would wait for its next job for ever."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
+def tie_to(parent: int, end: Callable[[], object]) -> None:
+    """In a forked process: call `end` if the parent is killed, which it would otherwise outlive."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        end()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # the parent reports an interruption
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _work(index: int) -> Any:

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 import traceback
 import warnings
@@ -15,6 +14,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn, TypeVar
 
 from kernpatch.model.errors import KernpatchError
+from kernpatch.model.workers import tie_to
 
 T = TypeVar("T")
 _PULSE = 1.0  # seconds
@@ -82,13 +82,11 @@ def _serve(
 ) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
+        tie_to(parent, lambda: os.killpg(0, signal.SIGKILL))
         signal.signal(
             signal.SIGTTOU, signal.SIG_IGN
         )  # an oracle may print, from outside the terminal's group
         tempfile.tempdir = os.environ["TMPDIR"] = scratch  # what is killed cannot clean up
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
         failure = None
         try:
             work(lambda news: writer.send((False, news)))
@@ -105,9 +103,3 @@ def _flush() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError, ValueError):
             stream.flush()
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os.killpg(0, signal.SIGKILL)

@@ -36,9 +36,12 @@ def narrowing(
             return Narrowing(None, f"`{name}` is narrowed {sizes}", frozenset([name]))
     changed = [*changed, *_conversions_of(new, set(changed))]
     products = list(_products(old, old.graph.ops))
+    widths: dict[frozenset[object], set[int]] = {}
+    for op, _ in products:
+        widths.setdefault(_factors(old, op), set()).add(bits(op))
     for op, factors in _products(new, changed):
         # Another product of the same inputs may always have been short, so that its own factors come first.
-        alike = {bits(it) for it, _ in products if _factors(old, it) == _factors(new, op)}
+        alike = widths.get(_factors(new, op))
         earlier = alike or {bits(it) for it, others in products if factors <= others}
         if earlier and min(earlier) > bits(op):
             return Narrowing(

@@ -103,13 +103,9 @@ class Space:
 
     def in_a_row(self, point: Point) -> Scene | None:
         """With all blocks along x, if that covers the same. Spare rows of a guessed grid can hide a wrong index."""
-        scene, loose = self.whole(point), self.prober.loose(point, "before")
-        if (
-            scene is None
-            or 0 not in loose
-            or len(loose) < 2
-            or scene.plan.before.grid != scene.plan.after.grid
-        ):
+        loose = self.prober.loose(point, "before")
+        scene = self.whole(point) if 0 in loose and len(loose) > 1 else None
+        if scene is None or scene.plan.before.grid != scene.plan.after.grid:
             return None
         y, z = (1 if axis in loose else scene.plan.before.grid[axis] for axis in (1, 2))
         grid = (math.prod(scene.plan.before.grid) // (y * z), y, z)

@@ -107,9 +107,9 @@ class Hunt:
             self.promising.append(attempt)
         self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}
         self.wrote = self.wrote or wrote(trial)
-        if trial.clean and scene.point and not scene.plan.sample and wrote(trial):
+        if not self.in_earnest and trial.clean and scene.point and not scene.plan.sample and wrote(trial):
             sizes = scene.point.geometry.named("size")
-            self.in_earnest |= bool(sizes) and all(scene.point.values[name] > 1 for name in sizes)
+            self.in_earnest = bool(sizes) and all(scene.point.values[name] > 1 for name in sizes)
         return trial
 
     def _keep(self, finding: Finding, attempt: Attempt, permitted: bool) -> None:
