@@ -13,13 +13,14 @@ _MOST_WATCHED_REGISTERS = 16
 
 @dataclass(frozen=True)
 class Load:
-    """A plain load from global or constant memory, or through a generic address."""
+    """A plain load from any memory but the thread's own."""
 
     address: str
     base: Register | None
     offset: int
     size: int
     access: int
+    shared: bool
 
 
 @dataclass(eq=False)
@@ -34,6 +35,8 @@ class Step:
     leaves: bool = False  # it may end the function
     external: bool = False  # its result comes from memory or other threads
     polls: bool = False
+    pauses: bool = False  # a volatile access, at which other threads may catch up
+    guarded: bool = False
     load: Load | None = None
 
 
@@ -88,16 +91,14 @@ def loop_check(steps: Sequence[Step], head: int, end: int) -> Loop:
     return Loop("LOOP_WATCHED", state)
 
 
-def read_unset(blocks: Sequence[Block]) -> dict[Register, int]:
-    """The registers that some path reads before it writes them, each with the first site that reads it."""
+def live_at_start(blocks: Sequence[Block], unless_guarded: bool = False) -> dict[Block, set[Register]]:
+    """For each block, the registers that some path from its start reads before it writes them."""
     reads: dict[Block, set[Register]] = {block: set() for block in blocks}
     writes: dict[Block, set[Register]] = {block: set() for block in blocks}
-    sites: dict[Register, int] = {}
     for block in blocks:
         for step in block.steps:
             reads[block].update(it for it in step.reads if it not in writes[block])
-            writes[block].update(step.writes)
-            sites.update((it, step.site) for it in step.reads if it not in sites)
+            writes[block].update(() if unless_guarded and step.guarded else step.writes)
     growing = True
     while growing:
         growing = False
@@ -106,7 +107,15 @@ def read_unset(blocks: Sequence[Block]) -> dict[Register, int]:
                 if more := reads[successor] - writes[block] - reads[block]:
                     reads[block] |= more
                     growing = True
-    return {register: sites[register] for register in reads[blocks[0]]}
+    return reads
+
+
+def read_unset(blocks: Sequence[Block]) -> dict[Register, int]:
+    """The registers that some path reads before it writes them, each with the first site that reads it."""
+    sites = {
+        it: step.site for block in reversed(blocks) for step in reversed(block.steps) for it in step.reads
+    }
+    return {register: sites[register] for register in live_at_start(blocks)[blocks[0]]}
 
 
 def barriers_passed(blocks: Sequence[Block]) -> dict[Block, int]:

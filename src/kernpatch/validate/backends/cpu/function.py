@@ -9,6 +9,7 @@ from kernpatch.validate.backends.cpu.layout import FUNCTION_REGION, REGION_SHIFT
 from kernpatch.validate.backends.cpu.loads import PLACEHOLDER, spell_out_loads
 from kernpatch.validate.backends.cpu.operands import Operands, Register, Storage
 from kernpatch.validate.backends.cpu.program import Program, Site
+from kernpatch.validate.backends.cpu.sweep import Sweep, can_sweep
 from kernpatch.validate.backends.protocol import Line
 from kernpatch.validate.backends.ptx.model import (
     Address,
@@ -35,6 +36,9 @@ _BUILT_IN = {
     "vprintf": (3, "*(u32 *){0} = 0;"),  # a kernel's printing is no part of its result
 }
 _POISON = {"f32": "F32(kp.poison)", "f64": "F64(kp.poison)", "u8": "kp.poison >> 63"}
+_PROLOGUE = """const u32 watching = kp.watching, poke = kp.poke, depth = t->depth; u64 *restrict hit = t->hit;
+const u32 ctaid[] = {{t->ctaid[0], t->ctaid[1], t->ctaid[2]}}; u8 *const params = kp.params;
+if ((char *)__builtin_frame_address(0) < t->stack_end) kp_stop(t, STOP_STACK, {site});"""
 _ENDS_BLOCK = ("bra", "brx", "ret", "exit", "trap", "call", "bar", "barrier")
 
 
@@ -120,7 +124,7 @@ class FunctionTranslator:
         if self.site == MAX_INSTRUCTIONS:
             raise PtxError(f"the kernel has more than {MAX_INSTRUCTIONS} instructions")
         program.sites.append(Site(self._lines))
-        step = Step(self.site)
+        step = Step(self.site, guarded=bool(instruction.guard))
         self._steps.append(step)
         block.steps.append(step)
         if self._has_own_line and len(block.steps) == 1:
@@ -176,12 +180,15 @@ class FunctionTranslator:
         self._steps[-1].external = True
         self._steps[-1].polls = polls
 
-    def load(self, address: Operand, size: int, access: int) -> str:
+    def pauses(self) -> None:
+        self._steps[-1].pauses = True
+
+    def load(self, address: Operand, size: int, access: int, shared: bool) -> str:
         code = self.operands.address(address)
         assert isinstance(address, Address)
         base = self.operands.find(address.base) if address.base else None
-        register = base if isinstance(base, Register) and base.type in ("u64", "s64") else None
-        self._steps[-1].load = Load(code, register, address.offset, size, access)
+        register = base if isinstance(base, Register) and (shared or base.type in ("u64", "s64")) else None
+        self._steps[-1].load = Load(code, register, address.offset, size, access, shared)
         return PLACEHOLDER
 
     def stores(self, space: str, size: int) -> None:
@@ -247,17 +254,25 @@ class FunctionTranslator:
             f"{it.type} {it.c} = {_POISON.get(it.type, 'kp.poison') if it in unset else 0};"
             for it in registers
         ]
-        body.append("const u32 watching = kp.watching, poke = kp.poke;")
-        body += ["u32 carry = 0, depth = t->depth; s32 fuel = FUEL; u64 *restrict hit = t->hit;", *memory]
+        body += ["u32 carry = 0; s32 fuel = FUEL;", *memory]
+        sweeps = function.is_entry and can_sweep(self._blocks, list(self.operands.storage.values()))
         for block in self._blocks:
             spell_out_loads(block)
+        sweep = Sweep(self._blocks) if sweeps else None
+        macros["THREAD"] = "index" if sweep else "t->index"
+        for block in self._blocks:
             counted = block.steps or block.lines
             body.append(f"b{block.number}:;" + (f" hit[{block.number}]++;" if counted else ""))
             if block in passed:
-                body.append(f"t->passed |= {passed[block]}ull;")
+                body.append(f"{'own->stop.' if sweep else 't->'}passed |= {passed[block]}ull;")
             body += [self._with_jumps(step, block.first_step + i) for i, step in enumerate(block.steps)]
+        framed = any(it.addressed for it in self.operands.storage.values())
+        body.append("leave:;" + " t->depth = depth;" * framed)
+        if sweep:
+            body, self._program.parked_bytes = sweep.around(body), sweep.parked_bytes
         head = "void kp_kernel(Thread *t)" if function.is_entry else signature(self._program, function)
-        text = "\n".join([head, "{", *body, "leave: t->depth = depth;", "}"])
+        site = self._steps[0].site if self._steps else 0
+        text = "\n".join([head, "{", _PROLOGUE.format(site=site), *body, "}"])
         return "\n".join(
             [
                 *(f"#define {name} {value}" for name, value in macros.items()),
@@ -269,13 +284,13 @@ class FunctionTranslator:
     def _memory(self) -> tuple[list[str], str]:
         """Declarations of parameter and local memory, and the frame that local accesses try first."""
         site = self._steps[0].site if self._steps else 0
-        lines = [f"if ((char *)__builtin_frame_address(0) < t->stack_end) kp_stop(t, STOP_STACK, {site});"]
+        lines = []
         frame, total = "0, 0, 0", 0
         for item in self.operands.storage.values():
             size = item.variable.size
             total += size
             if item.offset is not None:
-                lines.append(f"u8 *{item.c} = kp.params + {item.offset};")
+                lines.append(f"u8 *{item.c} = params + {item.offset};")
             elif item.owned:
                 lines.append(f"u8 {item.c}[{size + 1}] __attribute__((aligned(16)));")
                 if item.variable.space == "local":

@@ -130,6 +130,7 @@ class Attempt:
             polls="polls" in program.features,
             shared_grain=program.narrowest_store["shared"].bit_length() - 1,
             global_grain=program.narrowest_store["global"].bit_length() - 1,
+            parked_bytes=program.parked_bytes,
             regions=arena.allocate(ctypes.sizeof(self.regions)),
             region_count=len(self.regions),
             arrays=arena.allocate(24 * len(arrays)),

@@ -22,24 +22,25 @@ from kernpatch.validate.backends.ptx.model import (
     Variable,
 )
 
+_VECTORS = {"tid": "kp.tid[THREAD]", "ctaid": "ctaid", "ntid": "kp.ntid", "nctaid": "kp.nctaid"}
 # A device with one multiprocessor, and clocks that count their own readings.
 SPECIAL_REGISTERS = {
     **{
-        f"%{name}.{axis}": f"{owner}{name}[{index}]"
-        for name, owner in (("tid", "t->"), ("ctaid", "t->"), ("ntid", "kp."), ("nctaid", "kp."))
+        f"%{name}.{axis}": f"{array}[{index}]"
+        for name, array in _VECTORS.items()
         for index, axis in enumerate("xyz")
     },
-    "%laneid": "t->lane",
-    "%warpid": "(t->index >> 5)",
+    "%laneid": "(THREAD & 31)",
+    "%warpid": "(THREAD >> 5)",
     "%nwarpid": "64",
     "%smid": "0",
     "%nsmid": "1",
     "%gridid": "1",
-    "%lanemask_eq": "(1u << t->lane)",
-    "%lanemask_lt": "((1u << t->lane) - 1)",
-    "%lanemask_le": "((2u << t->lane) - 1)",
-    "%lanemask_gt": "(-2u << t->lane)",
-    "%lanemask_ge": "(-1u << t->lane)",
+    "%lanemask_eq": "(1u << (THREAD & 31))",
+    "%lanemask_lt": "((1u << (THREAD & 31)) - 1)",
+    "%lanemask_le": "((2u << (THREAD & 31)) - 1)",
+    "%lanemask_gt": "(-2u << (THREAD & 31))",
+    "%lanemask_ge": "(-1u << (THREAD & 31))",
     "%dynamic_smem_size": "kp.dynamic_shared",
     "%total_smem_size": "(STATIC_SHARED + kp.dynamic_shared)",
     **dict.fromkeys(("%clock", "%clock64", "%globaltimer", "%globaltimer_lo"), "(t->clock += 1000)"),

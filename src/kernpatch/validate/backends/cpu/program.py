@@ -45,5 +45,6 @@ class Program:
     unset: int | None = (
         None  # the first instruction that may read a register or local memory before it is set
     )
+    parked_bytes: int = 0  # for each thread of a kernel that sweeps its block; 0 if threads are fibers
     frame_bytes: int = 0  # of all functions together
-    tracked: set[int] = field(default_factory=set)  # regions that earlier runs both read and wrote
+    tracked: set[int] = field(default_factory=set)  # regions that earlier runs wrote, and read or wrote again

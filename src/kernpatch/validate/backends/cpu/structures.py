@@ -9,7 +9,7 @@ import numpy as np
 NO_SITE = (1 << 22) - 1
 EXIT_NO_MEMORY = 3
 
-State = IntEnum("State", "FRESH READ_ONLY TRACKED UNTRACKED CONSTANT PROBED", start=0)
+State = IntEnum("State", "FRESH READ_ONLY WRITTEN_ONCE TRACKED UNTRACKED CONSTANT PROBED", start=0)
 What = IntEnum(
     "What",
     "OUT_OF_BOUNDS MISALIGNED READ_ONLY_WRITE UNWRITTEN UNSYNCED RACE SKIPPED_BARRIER SPLIT_BARRIER "
@@ -47,7 +47,7 @@ class Job(ctypes.Structure):
         ("grid", ctypes.c_uint64 * 3),
         ("block", ctypes.c_uint64 * 3),
         *_words("dynamic_shared workers stack nanoseconds patience together has_fence has_swap polls"),
-        *_words("shared_grain global_grain"),
+        *_words("shared_grain global_grain parked_bytes"),
         *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
         *_words("zeroed_start zeroed_size watching poke poison seen seen_count sample stores store_room"),
         *_words("store_count undefined retrack finished spent dynamic_high report_count"),

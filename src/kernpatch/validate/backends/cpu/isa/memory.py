@@ -43,6 +43,8 @@ def _ordering(context: Context, form: Form) -> int:
     if form.pick("acquire|release|acq_rel"):
         context.uses("fence")
     flags = _VOLATILE if form.pick(f"volatile|{_ORDER}") else 0
+    if flags:
+        context.pauses()
     return flags | (_ACQUIRE if form.pick("acquire|acq_rel") else 0)
 
 
@@ -96,10 +98,10 @@ def _load(context: Context, form: Form, operands: list[Operand]) -> str:
     word = access(context, count * size, flags)
     context.depends_on_others(polls=bool(flags))
     pointer = _own_memory(context, form, operands[1], word, write=False)
-    if pointer is None and (flags or space_of(form) == "shared"):
+    if pointer is None and flags:
         function = "kp_load_shared" if space_of(form) == "shared" else "kp_load"
         pointer = f"{function}(t, {context.operands.address(operands[1])}, {word})"
-    pointer = pointer or context.load(operands[1], count * size, word)
+    pointer = pointer or context.load(operands[1], count * size, word, space_of(form) == "shared")
     type_ = c_type(form.type)
     return f"const {type_} *p = (const {type_} *)({pointer});" + "".join(
         context.operands.write(item, form.type, f"p[{i}]") for i, item in enumerate(items(operands[0], count))
@@ -121,7 +123,9 @@ def _store(context: Context, form: Form, operands: list[Operand]) -> str:
         " | ".join(f"(u64){value} << {8 * size * i}" for i, value in enumerate(part)) or "0"
         for part in (values[: 8 // size], values[8 // size :])
     ]
-    function = "kp_store_shared" if space_of(form) == "shared" else "kp_store"
+    function = (
+        "kp_store_shared" if space_of(form) == "shared" else "kp_store" if word & _VOLATILE else "store"
+    )
     address = context.operands.address(operands[0])
     return f"{_releasing(form)}{function}(t, {address}, {halves[0]}, {halves[1]}, {word});"
 

@@ -28,7 +28,10 @@ class Context(Protocol):
     def depends_on_others(self, polls: bool = False) -> None:
         """The instruction's result comes from memory or other threads; it `polls` if it can await them."""
 
-    def load(self, address: Operand, size: int, access: int) -> str:
+    def pauses(self) -> None:
+        """The runtime lets other threads catch up at this access."""
+
+    def load(self, address: Operand, size: int, access: int, shared: bool) -> str:
         """A checked pointer for a plain load."""
 
     def stores(self, space: str, size: int) -> None: ...

@@ -25,16 +25,6 @@ INLINE int holds(const u8 *p, u64 low, u64 high, u32 access) {
     }
 }
 
-INLINE void put(u8 *p, u64 low, u64 high, u32 access) {
-    switch (access & LOG_SIZE) {
-    case 0: *p = low; break;
-    case 1: *(u16 *)p = low; break;
-    case 2: *(u32 *)p = low; break;
-    case 3: *(u64 *)p = low; break;
-    default: ((u64 *)p)[0] = low, ((u64 *)p)[1] = high;
-    }
-}
-
 INLINE Stamp stamp(Lane *lane, u32 kind, u64 origin) {
     return CAST(u64, Stamp, lane->worker->now | (u64)kind << 30 | (u64)lane->thread.index << 32 | origin << 42);
 }

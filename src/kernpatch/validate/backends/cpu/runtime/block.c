@@ -19,7 +19,7 @@ static inline void start_on(Lane *lane, char *stack) {
     lane->thread.stack_end = stack + job->stack / 2;
     lane->thread.depth = lane->thread.passed = lane->thread.clock = 0;
     lane->horizon = lane->worker->block_start + 1;
-    lane->copy_count = lane->watch.ticks = lane->watch.window = lane->polled = 0;
+    lane->copy_count = lane->polled = 0;
 }
 
 /* Leave `from` for the warp's next ready lane, or for the scheduler. */
@@ -105,18 +105,19 @@ u64 kp_tick(u64 state, u32 site, u32 head_and_kind) {
     enum { REPEATS = 2048 };
     u32 head = head_and_kind / 4, kind = head_and_kind % 4;
     Lane *lane = this_worker->current;
-    Watch *watch = &lane->watch;
+    Watch *watch = &lane->worker->lanes[lane->thread.index].watch;
+    if (watch->block != lane->worker->block) watch->block = lane->worker->block, watch->ticks = watch->window = 0;
     lane->worker->ticks += watch->window ? 1 : 64;
     if ((lane->worker->ticks & 0xfff) < (watch->window ? 1 : 64)) check_time(lane, site);
     if (!watch->window) {
-        if (kind == LOOP_POLLS) {
+        if (kind == LOOP_POLLS && !job->parked_bytes) {
             lane->worker->progress |= state != lane->poll_state;
             lane->poll_state = state;
             wait_in(lane, &lane->warp->paused, site);
         }
         watch->ticks++;
         if (watch->ticks < 4 || watch->ticks & (watch->ticks - 1)) return FUEL;
-        *watch = (Watch){.site = NO_SITE, .head = NO_SITE, .window = watch->ticks * 32, .ticks = watch->ticks};
+        watch->site = watch->head = NO_SITE, watch->window = watch->ticks * 32, watch->repeats = 0;
     }
     if (site == watch->site && state == watch->state && kind == LOOP_WATCHED) {
         if (++watch->repeats == REPEATS) fail(lane, (Report){ENDLESS_LOOP, .site = site});
@@ -296,21 +297,21 @@ static void start_block(Worker *w) {
     w->block_start = w->last_barrier = ++w->now;
     w->now++; /* the driver's writes have the time before */
     w->acquired = 0;
-    __builtin_memset(w->arrivals, 0, sizeof w->arrivals);
     __builtin_memset(w->shared, 0xff, job->shared_bytes); /* NaN in every floating type */
     __builtin_memset(w->shared + job->zeroed_start, 0, job->zeroed_size);
     for (u64 at = 0; at < job->zeroed_size; at += 1 << job->shared_grain)
         w->cells[(job->zeroed_start + at) >> job->shared_grain].write.time = w->block_start;
+}
+
+static void run_block(Worker *w) {
+    start_block(w);
     for (u32 i = 0; i < w->warp_count; i++) {
         Warp *warp = &w->warps[i];
         u32 count = w->thread_count - 32 * i;
         warp->live = warp->unstarted = warp->ready = count >= 32 ? ~0u : (1u << count) - 1;
         warp->idle_rounds = warp->rounds = 0;
     }
-}
-
-static void run_block(Worker *w) {
-    start_block(w);
+    __builtin_memset(w->arrivals, 0, sizeof w->arrivals);
     for (u64 idle_passes = 0;;) {
         u32 ran = 0, live_warps = 0;
         w->progress = 0;

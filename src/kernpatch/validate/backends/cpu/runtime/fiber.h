@@ -1,4 +1,4 @@
-/* Every CUDA thread is a fiber, so that it can wait at a barrier from any depth of calls. */
+/* A CUDA thread that is a fiber can wait for others from any depth of calls. */
 #ifdef X86_64_ASSEMBLY
 
 /* swapcontext makes a system call on each switch, which costs fifty times this. */

@@ -25,18 +25,31 @@ static void start_tracking(u64 index) {
     shadows[index].writes = reserve(bytes), shadows[index].reads = reserve(bytes);
 }
 
-/* Reads of a buffer that nobody writes cannot race, so they go unrecorded. If a write follows after all,
-   the caller starts again with that buffer tracked from the first access. */
-static COLD void first_use(u64 index, u32 how) {
+static void allow_single_writes(u64 index) {
     Region *region = &regions[index];
+    u64 log = region->mark_shift;
+    populate(arena + region->start, region->size);
+    if (log < 5) kp.once[log][index] = ((index << REGION_SHIFT) + region->size) >> log;
+}
+
+static COLD NORETURN void track_next_time(u64 index) {
+    job->retrack = index;
+    _exit(0);
+}
+
+/* No race is possible in a buffer that nobody writes, or that nobody reads and whose elements are written once.
+   Such accesses go unrecorded. If another follows after all, the caller starts again with that buffer tracked
+   from the first access. A small buffer costs less to track than that. */
+enum { SMALL = 1 << 16 };
+static COLD void first_use(u64 index, u32 how, u32 access) {
+    Region *region = &regions[index];
+    int once = how == WRITE && !(access & VOLATILE) && region->marks && region->size > SMALL;
     pthread_mutex_lock(&region_lock);
     if (region->state == FRESH) {
         if (how == READ) allow_fast_reads(index, region->size);
+        else if (once) allow_single_writes(index);
         else start_tracking(index);
-        __atomic_store_n(&region->state, how == READ ? READ_ONLY : TRACKED, __ATOMIC_RELEASE);
-    } else if (region->state == READ_ONLY && how != READ) {
-        job->retrack = index;
-        _exit(0);
+        __atomic_store_n(&region->state, how == READ ? READ_ONLY : once ? WRITTEN_ONCE : TRACKED, __ATOMIC_RELEASE);
     }
     pthread_mutex_unlock(&region_lock);
 }
@@ -120,16 +133,19 @@ INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u
         if (how != WRITE) acquire(lane, access);
     }
     u8 *p = shadows[index].data + offset;
-    if (UNLIKELY(region->state == FRESH || (region->state == READ_ONLY && how != READ))) first_use(index, how);
+    if (UNLIKELY(region->state == FRESH)) first_use(index, how, access);
     u64 state = __atomic_load_n(&region->state, __ATOMIC_ACQUIRE);
-    if (UNLIKELY(state == READ_ONLY && how != READ)) first_use(index, how);
+    if (UNLIKELY(state == READ_ONLY ? how != READ : state == WRITTEN_ONCE && (how != WRITE || access & VOLATILE)))
+        track_next_time(index);
     if (state == TRACKED)
         track(lane, &shadows[index], address, offset, access, how, how == WRITE && holds(p, low, high, access));
     else if (state == PROBED) probe(index, offset, offset + SIZE(access), how);
     else if (state == CONSTANT && how != READ) bad_access(lane, READ_ONLY_WRITE, address, access, how);
     if (how != READ && region->marks)
-        for (u64 i = offset >> region->mark_shift; i <= (offset + SIZE(access) - 1) >> region->mark_shift; i++)
+        for (u64 i = offset >> region->mark_shift; i <= (offset + SIZE(access) - 1) >> region->mark_shift; i++) {
+            if (state == WRITTEN_ONCE && arena[region->marks + i]) track_next_time(index);
             arena[region->marks + i] = 1;
+        }
     return p;
 }
 
@@ -149,6 +165,7 @@ static void map_memory(void) {
         shadows[i].data = region->state == PROBED ? reserve_sparse(region->size) : arena + region->start;
         if (region->state == PROBED) shadows[i].is_filled = reserve_sparse(region->size / CHUNK + 2);
         kp.delta[i] = (u64)shadows[i].data - (i << REGION_SHIFT);
+        kp.marks[i] = (u64)arena + region->marks - (i << REGION_SHIFT >> region->mark_shift);
         if (region->state == TRACKED) start_tracking(i);
         if (region->state == UNTRACKED || region->state == CONSTANT) allow_fast_reads(i, region->size);
     }

@@ -53,9 +53,10 @@ typedef struct {
 } Frame;
 
 typedef struct Thread {
-    u32 tid[3], index, lane, depth;
+    u32 index, lane, depth;
     u32 undefined; /* it was just handed the value of a lane that is not there */
     const u32 *ctaid;
+    void *parked; /* in a sweep: what each thread of the block keeps while it waits */
     u64 *hit;   /* how often each basic block ran */
     u64 passed; /* barriers that this thread can no longer reach */
     u64 clock;
@@ -67,7 +68,10 @@ typedef struct Thread {
 typedef struct {
     u64 delta[REGIONS];    /* from an address to the host's */
     u64 limit[5][REGIONS]; /* by access size: the end of what may be read with no further check */
-    u32 ntid[3], nctaid[3], dynamic_shared;
+    u64 once[5][REGIONS];  /* likewise, of what may be written if its mark is not yet set */
+    u64 marks[REGIONS];    /* from an element's number to its mark */
+    u32 ntid[3], nctaid[3], dynamic_shared, thread_count;
+    u16 tid[1024][4];
     u8 *params;
     u32 watching, poke; /* what the launch asks of the kernel's instruments */
     u64 poison;         /* stands for every undefined value */
@@ -79,6 +83,7 @@ typedef void Collective(Thread *const *lanes, u32 mask, u32 argument);
 
 const void *kp_load(Thread *, u64 address, u32 access);
 const void *kp_load_shared(Thread *, u32 address, u32 access);
+const u8 *kp_settled(Thread *, u32 address, u32 count, u32 stride, u32 size);
 void kp_store(Thread *, u64 address, u64 low, u64 high, u32 access);
 void kp_store_shared(Thread *, u32 address, u64 low, u64 high, u32 access);
 void *kp_atomic(Thread *, u64 address, u32 access);
@@ -92,6 +97,15 @@ void kp_meet(Thread *, u32 mask, Collective *, u32 argument, u32 site);
 u32 kp_pause(Thread *, u32 site, u64 polled);
 enum { BAR_SYNC, BAR_ARRIVE, BAR_POPC, BAR_AND, BAR_OR, BAR_OPERATION = 7, BAR_ALIGNED = 8 };
 u32 kp_barrier(Thread *, u32 id, u32 count, u32 how, u32 vote, u64 bit, u32 site);
+
+/* Where a thread of a sweep (sweep.py) stands. Barriers are numbered from 1. */
+enum { EXITED };
+typedef struct {
+    u32 at, site;
+    u64 passed;
+} Stop;
+int kp_release(Thread *, const void *parked, u64 stride);
+
 enum { LOOP_OPAQUE, LOOP_WATCHED, LOOP_POLLS, FUEL = 4096 };
 
 NORETURN void kp_exit(Thread *);
@@ -125,6 +139,26 @@ static inline const void *load_in(u64 host, u64 base, s32 offset, u32 access) {
 
 static inline const void *load(u64 address, u32 access) {
     return load_in(span(address, 0, 0, access & LOG_SIZE), address, 0, access);
+}
+
+INLINE void put(u8 *p, u64 low, u64 high, u32 access) {
+    switch (access & LOG_SIZE) {
+    case 0: *p = low; break;
+    case 1: *(u16 *)p = low; break;
+    case 2: *(u32 *)p = low; break;
+    case 3: *(u64 *)p = low; break;
+    default: ((u64 *)p)[0] = low, ((u64 *)p)[1] = high;
+    }
+}
+
+/* The compiler inlines this in a kernel with one store, where the call would count. */
+static void store(Thread *t, u64 address, u64 low, u64 high, u32 access) {
+    u64 region = address >> REGION_SHIFT, log = access & LOG_SIZE, element = ROTATED(address, log);
+    if (LIKELY(element < kp.once[log][region])) {
+        u8 *mark = (u8 *)(element + kp.marks[region]), *p = (u8 *)(address + kp.delta[region]);
+        if (LIKELY(!*mark)) return *mark = 1, put(p, low, high, access);
+    }
+    kp_store(t, address, low, high, access);
 }
 
 #if defined(__x86_64__) && defined(__ELF__) && !defined(PORTABLE)

@@ -18,6 +18,7 @@
 enum { EXIT_NO_KERNEL = 2, EXIT_NO_MEMORY = 3, MAX_PATH = 4096 };
 
 #include "block.c"
+#include "sweep.c"
 #include "shared.c"
 #include "global.c"
 #include "generic.c"
@@ -42,6 +43,11 @@ static void *reserve_sparse(u64 bytes) {
     madvise(p, bytes, MADV_NOHUGEPAGE);
 #endif
     return p;
+}
+
+/* Of the arena: a write maps one page, but a read maps its neighbours too. */
+static void populate(void *start, u64 bytes) {
+    for (u64 at = 0; at < bytes; at += 1 << 16) ((volatile u8 *)start)[at];
 }
 
 /* Processor time, so that a busy machine does not turn a slow run into a hang. */
@@ -130,7 +136,7 @@ static int next_chunk(Worker *w, u64 size) {
 static u64 cell_bytes(void) { return ((job->shared_bytes >> job->shared_grain) + 1) * sizeof(Cell); }
 
 static void equip(Worker *w) {
-    u32 count = w->thread_count = kp.ntid[0] * kp.ntid[1] * kp.ntid[2];
+    u32 count = w->thread_count = kp.thread_count;
     u64 stride = job->stack + 576; /* staggered, or the tops of all stacks would share their cache sets */
     char *stacks = reserve_sparse(count * stride);
     Frame *frames = reserve_sparse(count * MAX_FRAMES * sizeof(Frame));
@@ -144,16 +150,12 @@ static void equip(Worker *w) {
     w->reported = reserve(job->site_count);
     for (u32 i = 0; i < count; i++) {
         Lane *lane = &w->lanes[i];
-        lane->thread = (Thread){{i % kp.ntid[0], i / kp.ntid[0] % kp.ntid[1], i / kp.ntid[0] / kp.ntid[1]},
-                                i,
-                                i % 32,
-                                .ctaid = w->ctaid,
-                                .hit = w->hit,
-                                .frames = frames + i * MAX_FRAMES};
+        lane->thread = (Thread){i, i % 32, .ctaid = w->ctaid, .hit = w->hit, .frames = frames + i * MAX_FRAMES};
         lane->worker = w, lane->warp = &w->warps[i / 32];
         lane->warp->lanes[i % 32] = &lane->thread;
         w->free_stacks[w->free_count++] = stacks + i * stride;
     }
+    w->lanes->thread.parked = reserve(count * job->parked_bytes);
 }
 
 /* Stamps have 30 bits of time. */
@@ -172,7 +174,7 @@ static void *work(void *argument) {
         w->chunk_time = time;
         for (w->block = w->chunk_start; w->block < w->chunk_end && !w->abandoned; w->block++) {
             if (w->now >> 29) restart_clock(w);
-            run_block(w);
+            job->parked_bytes ? sweep_block(w) : run_block(w);
         }
         time = cpu_time();
         if (w->abandoned) continue;
@@ -197,6 +199,9 @@ static int run_launch(int file) {
     job = (Job *)arena;
     alarm(job->patience);
     for (int i = 0; i < 3; i++) kp.ntid[i] = job->block[i], kp.nctaid[i] = job->grid[i];
+    for (u32 z = 0; z < kp.ntid[2]; z++)
+        for (u32 y = 0; y < kp.ntid[1]; y++)
+            for (u32 x = 0; x < kp.ntid[0]; x++) __builtin_memcpy(kp.tid[kp.thread_count++], (u16[]){x, y, z}, 6);
     kp.dynamic_shared = job->dynamic_shared;
     kp.watching = job->watching, kp.poke = job->poke, kp.poison = job->poison;
     end_block = job->sample ? job->sample : job->grid[0] * job->grid[1] * job->grid[2];

@@ -5,7 +5,7 @@
 #include "fiber.h"
 
 /* Region, Array, Report, Seen, Store and Job mirror the structures in structures.py. */
-enum { FRESH, READ_ONLY, TRACKED, UNTRACKED, CONSTANT, PROBED };
+enum { FRESH, READ_ONLY, WRITTEN_ONCE, TRACKED, UNTRACKED, CONSTANT, PROBED };
 typedef struct {
     u64 start, size, state;
     u64 marks, mark_shift; /* where the flags of written elements lie, if anywhere */
@@ -60,6 +60,7 @@ typedef struct {
     u64 together;                   /* all blocks are resident at once */
     u64 has_fence, has_swap, polls; /* what the kernel's text holds */
     u64 shared_grain, global_grain; /* logarithms of its narrowest stores */
+    u64 parked_bytes;               /* for each thread, if the kernel sweeps its block */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
     u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
     u64 watching, poke, poison, seen, seen_count;
@@ -75,7 +76,7 @@ typedef struct {
 } Copy;
 typedef struct {
     u32 site, head, repeats, window;
-    u64 state, ticks;
+    u64 state, ticks, block;
 } Watch;
 
 typedef struct Worker Worker;
@@ -139,6 +140,7 @@ static void (*kernel)(Thread *);
 
 static void *reserve(u64 bytes);
 static void *reserve_sparse(u64 bytes);
+static void populate(void *start, u64 bytes);
 static u64 cpu_time(void);
 static void take_turn(Worker *);
 static void check_time(Lane *, u32 site);

@@ -68,17 +68,28 @@ static __attribute__((noinline)) const void *load_with_care(Lane *lane, u32 addr
     return w->shared + offset;
 }
 
-const void *kp_load_shared(Thread *t, u32 address, u32 access) {
+/* The host's address for evenly spaced loads, if none of them needs a check or a record. */
+INLINE const u8 *settled(Thread *t, u32 address, u32 count, u32 stride, u32 size) {
     Worker *w = ((Lane *)t)->worker;
-    u32 offset = (address & ((1 << WINDOW_SHIFT) - 1)) - WINDOW_MIDDLE, size = SIZE(access);
+    u32 offset = (address & ((1 << WINDOW_SHIFT) - 1)) - WINDOW_MIDDLE, grain = job->shared_grain;
     Array *array = &arrays[address >> WINDOW_SHIFT];
-    if ((u64)(u32)(offset - array->start) + size > array->reached || (address & (size - 1)) | (access & VOLATILE))
-        return load_with_care((Lane *)t, address, access);
-    EACH_CELL(cell, w, offset, access) {
-        if (cell->settled != SETTLED_FOR_ALL(w) && cell->settled != SETTLED_FOR_WARP(w, t))
-            return load_with_care((Lane *)t, address, access);
-    }
+    if ((u32)(offset - array->start) + (u64)(count - 1) * stride + size > array->reached || address & (size - 1))
+        return 0;
+    u64 for_all = SETTLED_FOR_ALL(w), for_warp = SETTLED_FOR_WARP(w, t);
+    if (stride == size) size *= count, count = 1;
+    for (u32 at = offset; count--; at += stride)
+        for (Cell *cell = w->cells + (at >> grain), *last = w->cells + ((at + size - 1) >> grain); cell <= last; cell++)
+            if (cell->settled != for_all && cell->settled != for_warp) return 0;
     return w->shared + offset;
+}
+
+const u8 *kp_settled(Thread *t, u32 address, u32 count, u32 stride, u32 size) {
+    return settled(t, address, count, stride, size);
+}
+
+const void *kp_load_shared(Thread *t, u32 address, u32 access) {
+    const u8 *p = access & VOLATILE ? 0 : settled(t, address, 1, 0, SIZE(access));
+    return p ? p : load_with_care((Lane *)t, address, access);
 }
 
 INLINE void check_shared_write(Lane *lane, Cell *cell, u32 address, u32 access, u32 how) {
