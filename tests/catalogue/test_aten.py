@@ -181,3 +181,64 @@ def test_the_tensor_is_found_in_the_macro_that_launches():
         for guard in ("", GUARD)
     )
     assert_rewrites("torch-streams", before, after)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("  auto s = at::cuda::getDefaultCUDAStream();\n  k<<<1, 1, 0, s>>>(y);", "Current"),
+        ("  k<<<1, 1, 0, c10::cuda::getDefaultCUDAStream(0).stream()>>>(y);", "Current"),
+        ("  start(t.data_ptr(), at::cuda::getDefaultCUDAStream());", "Current"),
+        ("  cudaStream_t s = nullptr;\n  k<<<1, 1, 0, s>>>(y);", CURRENT),
+    ],
+)
+def test_a_named_default_stream_becomes_the_current_one(before, after):
+    wanted = before.replace("nullptr" if after == CURRENT else "Default", after)
+    assert_rewrites("torch-streams", entry(before, "float* y"), entry(wanted, "float* y"))
+
+
+def test_a_default_stream_that_is_ordered_by_events_stays():
+    body = (
+        "  auto s = at::cuda::getDefaultCUDAStream();\n  cudaStreamWaitEvent(s, e);\n  k<<<1, 1, 0, s>>>(y);"
+    )
+    assert_unchanged("torch-streams", entry(body, "float* y"), refused="on purpose")
+
+
+@pytest.mark.parametrize(
+    "callers",
+    [
+        {"b.cpp": f"void op(at::Tensor x) {{\n{GUARD}  run(x);\n}}\n"},
+        {
+            "b.cpp": f"#define ON(x) {GUARD}void mid(at::Tensor x) {{ run(x); }}\n"
+            "void op(at::Tensor x) { ON(x) mid(x); }\n"
+        },
+        {
+            "b.cpp": 'PYBIND11_MODULE(ext, m) { m.def("scale", &run); }\n',
+            "ops.py": "def scale(x):\n    with torch.cuda.device(x.device):\n        ext.scale(x)\n",
+        },
+    ],
+)
+def test_no_guard_is_added_where_the_callers_in_other_files_set_the_device(callers):
+    files = {
+        **callers,
+        "b.cpp": f"{TORCH}void run(at::Tensor);\n{callers['b.cpp']}",
+        "k.cu": entry(f"  {LAUNCH}"),
+    }
+    assert_unchanged("torch-streams", files)
+    files["b.cpp"] += "void other(at::Tensor x) { run(x); }\n"
+    (change,) = run("torch-streams", files).changes
+    assert "not set on the way to `run`" in change.message
+
+
+def test_a_launch_stays_with_default_stream_work_in_another_file():
+    files = {
+        "k.cu": entry("  k<<<1, 1>>>(y);", "float* y"),
+        "scan.cu": "void scan(float* y) { thrust::sort(y, y + 9); }\n",
+        "b.cpp": "void run(float*);\nvoid scan(float*);\nvoid op(float* y) { run(y); scan(y); }\n",
+    }
+    assert_unchanged("torch-streams", files, refused="`thrust::sort` in `scan`")
+
+
+def test_the_stable_abi_gets_no_aten_header():
+    code = "#include <torch/csrc/stable/tensor.h>\nvoid run(float* y) { k<<<1, 1>>>(y); }\n"
+    assert_unchanged("torch-streams", code, refused="stable ABI")

@@ -18,8 +18,12 @@ def host(body, head=MACRO):
     [
         ("  k<<<1, n>>>(y);  // é", f"  k<<<1, n>>>(y);  // é\n  {LAST}"),
         (
-            f"  a<<<1, n>>>(y);\n  b<<<1, n>>>(y);\n  {LAST}",
-            f"  a<<<1, n>>>(y);\n  {LAST}\n  b<<<1, n>>>(y);\n  {LAST}",
+            f"  a<<<1, n>>>(y);\n  if (n) {{ b<<<1, n>>>(y); {LAST} }}",
+            f"  a<<<1, n>>>(y);\n  {LAST}\n  if (n) {{ b<<<1, n>>>(y); {LAST} }}",
+        ),
+        (
+            "  EACH_PART(i, n)\n    k<<<1, n>>>(y);\n  done();",
+            f"  EACH_PART(i, n) {{\n    k<<<1, n>>>(y);\n    {LAST}\n  }}\n  done();",
         ),
         (
             "  switch (n) {\n    case 1:\n      k<1><<<1, n>>>(y);\n      break;\n  }",
@@ -44,6 +48,9 @@ def test_checks_are_added(before, after):
         f"  switch (n) {{ case 1: a<<<1, n>>>(y); break; default: b<<<1, n>>>(y); }}\n  {LAST}",
         f'  AT_DISPATCH(t, "k", [&] {{ k<<<1, n>>>(y); }});\n  {LAST}',
         f"#if A\n  a<<<1, n>>>(y);\n#else\n  b<<<1, n>>>(y);\n#endif\n  {LAST}",
+        f"  cudaMemset(y, 0, n);\n  a<<<1, n>>>(y);\n  b<<<1, n>>>(y);\n  {LAST}",
+        f"  auto go = [&](auto k) {{ k<<<1, n>>>(y); }};\n  go(a);\n  go(b);\n  {LAST}",
+        f'  AT_DISPATCH(t, "k", [&] {{ k<<<1, n>>>(y); return; }});\n  {LAST}',
         "  k<<<1, n>>>(y);\n  cudaError_t e = cudaPeekAtLastError();",
         "  (void)cudaFree(y);\n  auto e = cudaFree(y);\n  pool.cudaFree(y);\n  // cudaFree(y);",
     ],
@@ -78,6 +85,11 @@ def test_what_is_checked_or_discarded_on_purpose_stays(body):
         (host("  cudaGetDeviceCount(&n);\n  if (n == 0) return;"), "handles a failure"),
         (host("  std::shared_ptr<float> p(y, [](float* q) { cudaFree(q); });"), "deleter"),
         (host("  cudaStreamQuery(0);"), "normal use"),
+        (host("  if (status != cudaSuccess) { cudaFree(y); return; }"), "after a failure"),
+        (host("  cudaFree(y);") + "struct A { ~A() { run(p, 1); } };\n", "at exit"),
+        (host("  k<<<1, n>>>(y);", "#include <torch/csrc/stable/tensor.h>\n"), "no error"),
+        (host("  k<<<1, n>>>(y);", "#ifdef WITH_TORCH\n#include <torch/all.h>\n#endif\n"), "no error"),
+        (host("  k<<<1, n>>>(y);", MACRO + "#undef CHECK\n"), "no error"),
         (host("  cudaMalloc(&y, n);\n  if (!y) shrink();"), "handles a failure"),
         (MACRO + "struct A { float* y; ~A() { cudaFree(y); } };\n", "destructor"),
         (MACRO + "__global__ void parent(float* y) { k<<<1, 1>>>(y); }\n", "device code"),

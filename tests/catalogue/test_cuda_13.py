@@ -1,9 +1,13 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from kernpatch.testing import assert_rewrites, assert_unchanged, run
+from kernpatch.validate.cuda import toolchain
+from kernpatch_codemods.cuda_13 import cccl
 from support.nvcc import compile_with_nvcc
 
 STEP = "cuda-13"
@@ -35,7 +39,7 @@ __global__ void k(float* y, int n, unsigned m) {
 RECENT = """#include <thrust/optional.h>
 __global__ void j(int* y) {
   thrust::optional<int> none = thrust::nullopt;
-  y[cub::LaneId()] = cub::LaneMaskLt() + cub::DivideAndRoundUp(y[0], 4) + cub::max(y[1], none.value_or(1));
+  y[cub::LaneId()] = cub::LaneMaskLt() + cub::DivideAndRoundUp(y[0], 4) + cub::max(y[1], 1u) + none.value_or(1);
 }
 """
 
@@ -66,6 +70,78 @@ def test_with_the_option_the_result_compiles_with_cccl_2_as_well(tmp_path):
         "-DCUB_IGNORE_NAMESPACE_MAGIC_ERROR",
     ]
     compile_with_nvcc(rewritten(PORTABLE, cuda12=True), tmp_path, *old)
+
+
+NEW = [*cccl.PORTABLE.values(), *cccl.RECENT.values(), *cccl.WITH_HIP.values()]
+NEW_HEADERS = sorted({new.header for new in NEW if new.header} | {new for new, _ in cccl.HEADERS.values()})
+
+
+def present(headers, folders):
+    return {name for name in headers if any((Path(folder) / name.strip("<>")).exists() for folder in folders)}
+
+
+def test_the_toolkit_has_the_new_headers_and_none_of_the_old():
+    folders = toolchain().include_dirs
+    assert present(NEW_HEADERS, folders) == set(NEW_HEADERS)
+    assert not present([*cccl.HEADERS, *cccl.HEADER_ADVICE], folders)
+
+
+@pytest.mark.toolchain
+@pytest.mark.parametrize("wheel", ["nvidia-cuda-cccl-cu12==12.9.27", "nvidia-cuda-cccl==13.0.50"])
+def test_the_oldest_promised_toolkits_have_the_new_headers(tmp_path, wheel):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--target", tmp_path, wheel], check=True
+    )
+    folders = [cub.parent.parent for cub in tmp_path.rglob("cub.cuh")]
+    assert present(NEW_HEADERS, folders) == set(NEW_HEADERS)
+
+
+@pytest.mark.slow
+def test_the_compiler_knows_each_replacement_and_no_removed_name(tmp_path):
+    """One line for each name: those of the old names must be exactly the lines with errors."""
+    old = sorted({*cccl.PORTABLE, *cccl.RECENT, *cccl.ADVICE})
+    new = sorted({new.text.partition("<")[0] for new in NEW if "::" in new.text})
+    extra = [
+        "<cub/cub.cuh>",
+        "<thrust/tuple.h>",
+        "<thrust/type_traits/logical_metafunctions.h>",
+        "<thrust/sort.h>",
+    ]
+    lines = [f"#include {header}" for header in (*extra, *NEW_HEADERS)]
+    lines += [f"#ifdef {name}\n#error {name} exists\n#endif" for name in old if "::" not in name]
+    lines += [f"namespace n{i} {{ using {name}; }}" for i, name in enumerate(old + new) if "::" in name]
+    with pytest.raises(AssertionError) as failure:
+        compile_with_nvcc("\n".join(lines) + "\n", tmp_path)
+    code = "\n".join(lines).split("\n")
+    wrong = {code[int(line) - 1] for line in re.findall(r"code\.cu\((\d+)\): error", str(failure.value))}
+    assert {line.split()[-2].rstrip(";") for line in wrong} == {name for name in old if "::" in name}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("CUB_MAX(x[i], 0.0f)", "(0.0f > x[i] ? 0.0f : x[i])"),
+        ("CUB_MIN(f(a), b + 1)", "((b + 1) < f(a) ? (b + 1) : f(a))"),
+        ("cub::max(n, 1u)", "(n < 1u ? 1u : n)"),
+        ("cub::Max()(a, b)", "(b > a ? b : a)"),
+        ("cub::Min{}(a, b)", "(b < a ? b : a)"),
+        ("CUB_QUOTIENT_CEILING(n, 4)", "((n + 4 - 1) / 4)"),
+        ("max(CUB_MAX(a, b), c)", "max((b > a ? b : a), c)"),
+    ],
+)
+def test_comparisons_and_quotients_are_written_out(before, after):
+    assert_rewrites(STEP, f"int f() {{ return {before}; }}\n", f"int f() {{ return {after}; }}\n")
+
+
+def test_a_removed_header_goes_with_its_names_or_stays_with_them():
+    code = "#include <thrust/type_traits/void_t.h>\nusing Nothing = thrust::void_t<int>;\n"
+    assert rewritten(code) == "#include <cuda/std/type_traits>\nusing Nothing = ::cuda::std::void_t<int>;\n"
+    code = (
+        "#include <cub/iterator/counting_input_iterator.cuh>\ncub::CountingInputIterator<int, long> count;\n"
+    )
+    assert_unchanged(STEP, code, refused="needs it")
+    (finding,) = assert_unchanged(STEP, "#include <thrust/async/copy.h>\n").findings
+    assert "par_nosync" in finding.message
 
 
 def test_arguments_are_reordered_where_the_replacement_wants_them_so():
@@ -100,6 +176,8 @@ def test_refusals_and_findings():
     assert_unchanged(STEP, "int f() { return CUB_MAX(CUB_MIN(a, b), c); }\n", cuda12=True, refused="repeated")
     assert_unchanged(STEP, "int f() { return cub::LaneId(); }\n", cuda12=True, refused="CUDA 12.0 lacks")
     assert_unchanged(STEP, "int f() { return CUB_MAX(i++, 2); }\n", cuda12=True, refused="repeated")
+    assert_unchanged(STEP, "int f() { return CUB_ROUND_UP_NEAREST(n, a + b); }\n", refused="bracket")
+    assert_unchanged(STEP, "auto top = cub::FpLimits<half>::Max();\n", cuda12=True, refused="16-bit")
     (finding,) = assert_unchanged(STEP, "cub::GridBarrier barrier;\n").findings
     assert "cooperative groups" in finding.message
 

@@ -21,6 +21,13 @@ CASES = [
     ("cuda", HALF, f"#ifdef HIP\n#include <hip_fp16.h>\n#else\n{HALF}\n#endif\n@"),
     ("cuda", HALF, f"#include <a.h>\n+{HALF}\n@#include <late.inl>\n"),
     ("cuda", ["<a.h>", '"b.h"', "<c.h>"], '#include <c.h>\n+#include <a.h>\n+#include "b.h"\n@'),
+    (
+        "cuda",
+        HALF,
+        f"#ifdef ACCEL\n#include <cuda.h>\n+{HALF}\n#endif\n#include <a.h>\n#ifdef ACCEL\n@#endif\n",
+    ),
+    ("cuda", HALF, f"#ifdef ACCEL\n{HALF}\n#endif\n#if defined(ACCEL)\n@#endif\n"),
+    ("cuda", HALF, f"#include <cuda.h>\n+{HALF}\n#ifdef WITH_CUDA\n@#endif\n"),
     ("rust", "use a::b::C;", "use a::{d, b::{self, C}};\n@"),
     ("rust", "a::b::C", "use a::b::*;\n@"),
     ("rust", "a::{B, C}", "use a::B;\n+use a::C;\n\n@"),
@@ -81,3 +88,9 @@ def test_an_import_alone():
 def test_an_import_takes_the_place_of_a_deleted_one():
     rule = step("python", "import cupy", replace="", import_="numpy")
     check(rule, "import os\nimport cupy\nx = 1\n", "import os\nimport numpy\nx = 1\n", whole_file=True)
+
+
+@pytest.mark.parametrize("first", ['"""Docs."""', "import os"])
+def test_an_import_comes_before_a_use_on_the_same_line(first):
+    rule = step("python", "old($X) ==> math.sqrt($X)", import_="math")
+    check(rule, f"{first}; old(1)\n", f"{first}; import math; math.sqrt(1)\n", whole_file=True)

@@ -313,3 +313,30 @@ def test_cuda_in_host_strings():
     result = run(step("cuda", 'sq($X) ==> power("2", $X)'), files)
     assert 'power(\\"2\\", *y)' in result.files["a.py"]
     assert 'power("2", 2)' in result.files["a.rs"]
+
+
+@pytest.mark.parametrize(
+    ("template", "after"),
+    [
+        (
+            "hipLaunchKernelGGL($K, $G, $B, 0, 0, $$$A)",
+            "hipLaunchKernelGGL((k<a, 4>), g, b, 0, 0, f<1, 2>(y), n);",
+        ),
+        ("start($K, $G, $B, $$$A)", "start((k<a, 4>), g, b, f<1, 2>(y), n);"),
+        ("plain($K, $G, $B, $$$A)", "plain(k<a, 4>, g, b, f<1, 2>(y), n);"),
+    ],
+)
+def test_a_comma_is_kept_from_the_named_parameters_of_a_variadic_macro(template, after):
+    code = "#define start(kernel, grid, ...) go(kernel, grid, __VA_ARGS__)\nvoid run() { %s }\n"
+    rule = step("cuda", f"$K<<<$G, $B>>>($$$A) ==> {template}", allow_side_effects=True)
+    check(rule, code % "k<a, 4><<<g, b>>>(f<1, 2>(y), n);", code % after, whole_file=True)
+
+
+def test_a_comma_is_kept_from_a_macro_that_the_pattern_has_too():
+    rule = step("cuda", "cudaCheck(get($X)) ==> cudaCheck(get<1, 2>($X))")
+    check(rule, "cudaCheck(get(a));", "cudaCheck((get<1, 2>(a)));")
+
+
+def test_a_hole_in_a_comment_captures_nothing():
+    with pytest.raises(Exception, match=r"`\$B` is not captured"):
+        check(step("cuda", "g($A /* $B */) ==> h($A, $B)"), "g(1);", None)

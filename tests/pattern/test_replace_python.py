@@ -139,3 +139,22 @@ def test_replace(rule, before, after):
 @pytest.mark.parametrize(("rule", "before", "after"), IMPORTS)
 def test_names_are_resolved_through_imports(rule, before, after):
     check(step("python", rule), before, after, whole_file=True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "before", "after"),
+    [
+        ("f($X, a=$A, b=$B) ==> g($X, $A, $B)", "f(x, b=2, a=1)", "g(x, 1, 2)"),
+        ("f(a=$A, b=True) ==> g($A)", "f(b=True, a=h(x))", "g(h(x))"),
+        ("f(h(a=$A, b=$B), c=1, d=2) ==> g($A, $B)", "f(h(b=4, a=3), d=2, c=1)", "g(3, 4)"),
+        ("f($X, a=$A, $$$R) ==> g($X, $A, $$$R)", "f(x, b=2, c=3, a=1)", "g(x, 1, b=2, c=3)"),
+        ("f($$$P, a=$A) ==> g($$$P)", "f(x, a=1, b=2)", Refused("close to the pattern")),
+        ("f(a=$A, b=$B) ==> g($A, $B)", "f(b=pop(), a=pop())", Refused("close to the pattern")),
+        ("f(a=$A, b=$B) ==> g($A, $B)", "f(b=2, c=3, a=1)", None),
+        ("OLD ==> ", "modes = {OLD}", "modes = set()"),
+        ("OLD ==> ", "modes = [{OLD, OLD}, {OLD, 1}]", "modes = [set(), {1}]"),
+        ("{OLD, $$$R} ==> {$$$R}", "modes = {OLD}", Refused("is a dict")),
+    ],
+)
+def test_keywords_in_any_order_and_emptied_sets(rule, before, after):
+    check(step("python", rule), before, after)

@@ -19,9 +19,12 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
 from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL, reads_last_error
-from kernpatch.analysis.control import following
+from kernpatch.analysis.control import following, guards
 from kernpatch.analysis.expressions import arguments, callee
+from kernpatch.analysis.last_error import Fate, fate, name_of, reader_after
+from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.messages import refusal, unseen
+from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.text import code_of
 from kernpatch_codemods.check_launches.macros import Check, Checks
 
@@ -33,8 +36,18 @@ _ROUTINE_ERRORS = (
     "cudaDeviceEnablePeerAccess",
     "cudaDeviceDisablePeerAccess",
 )
+# The host goes on with what these give it, so a check further down comes too late.
+_GIVES = re.compile(
+    r"cuda\w*(Malloc|Alloc|Get[A-Z]|Create|Elapsed|Occupancy|Instantiate|SetDevice)|.*ToHost", re.DOTALL
+)
+_RELEASES = re.compile(r"Free|Destroy|Unregister|Unmap|Unbind|Close|Reset")
+_FAILED = re.compile(r"!=\s*cudaSuccess|cudaSuccess\s*!=")
+_FAILURE_LABEL = re.compile(r"(?i)err|fail|clean|exit|out|done")
 _DELETER = re.compile(r"(shared|unique)_ptr\s*<|[dD]eleter")
 _BARE_READ = re.compile(r"(\(\s*void\s*\))?\s*cuda(GetLastError|PeekAtLastError)\s*\(\s*\)\s*;?\s*")
+_CHECKED = re.compile(
+    r"\s*(?!if\b|return\b|while\b)(?:\w+::)*(\w+)\s*\(\s*(?:(cuda(?:GetLast|PeekAtLast)Error)\b|[\s)]*;?\s*$)"
+)
 _NO_CHECK = (
     "no error-check macro is within reach of this file; name one with the options `macro` and `include`"
 )
@@ -53,8 +66,10 @@ class CheckLaunches(Codemod):
     A macro made for launches is preferred after them. One that returns from its caller is used only in functions
     that use it already or have the same result type.
 
-    A launch counts as checked if the last error is read before the next launch, also after the `if`, `switch` or
-    dispatch macro around it.
+    A check is passed over if it does nothing about a failure in some build, or if only some builds can see it.
+
+    An error stays until it is read, so one check serves all the launches before it. A launch is left as it is if the
+    last error is read later in its function, or after each call of that function, in any file.
 
     ## Options
 
@@ -65,6 +80,8 @@ class CheckLaunches(Codemod):
     ## Refusals
 
     - No check is within reach. None is made up: whether to exit, throw or log is the project's decision.
+    - A launch whose error one caller handles and another does not: a check would take it from the first.
+    - Clean-up after a failure or at exit, where a second error would hide the first.
     - A call that names a variable of the macro's own, or that an `#if` splits.
     - A bare `cudaGetLastError();`, and the call or launch before it: it may clear an error on purpose.
     - An allocation or device count whose result is tested next, and calls whose errors are routine
@@ -127,9 +144,10 @@ class CheckLaunches(Codemod):
         macro = document.macro_at(call.start)
         uses = callers(checks.project, document, macro.name) if macro else []
         whole = _with_dispatch(call, checks)
-        wrapped = whole is not call and reads_last_error(checks.project, checks.document, callee(whole))
-        if wrapped or _is_checked(call, checks) or (uses and all(_is_checked(use, checks) for use in uses)):
-            yield Present(document.site(call, "the launch is checked"))
+        end = fate(checks.project, call)
+        _require_plain_readers(end, checks)
+        if end.lost is None:
+            yield Present(document.site(call, f"`{name_of(end.readers[0])}` reads its error"))
             return
         if not _is_statement(whole):
             raise CannotEdit("the launch is part of a larger expression")
@@ -138,7 +156,7 @@ class CheckLaunches(Codemod):
         check = self._choose(whole, checks, launch=True)
         text = check.launch or f"{check.name}(cudaGetLastError())"
         edits = [*insert_after(whole, f"{text};"), *_include(call, check)]
-        yield Fix(tuple(edits), (document.site(call, f"a failed launch would go unnoticed: added `{text}`"),))
+        yield Fix(tuple(edits), (document.site(call, f"{_unread(call, end)}: added `{text}`"),))
 
     def _status(self, call: Node, checks: Checks) -> Iterator[Outcome]:
         document, name = call.document, callee(call)
@@ -169,11 +187,16 @@ class CheckLaunches(Codemod):
             raise CannotEdit(
                 "it is in a destructor, deleter or noexcept function, where a check must not throw"
             )
+        if not launch and _RELEASES.search(callee(call)) and _is_last_resort(call, checks):
+            raise CannotEdit("it cleans up after a failure or at exit, where a check would hide the cause")
         if self.options.macro:
             return checks.named(self.options.macro, self.options.include)
         if check := checks.best(call, launch=launch):
             return check
-        raise CannotEdit(_NO_CHECK)
+        idle = checks.idle()
+        raise CannotEdit(
+            f"`{idle}` does nothing about a failure in some build, and {_NO_CHECK}" if idle else _NO_CHECK
+        )
 
 
 def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
@@ -204,10 +227,33 @@ def _is_lost(call: Node, checks: Checks) -> bool:
         tested = after if after.kind == "return_statement" and name == "cudaGetDeviceCount" else tested
         if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
             raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
+    if not _GIVES.match(call.text):
+        return reader_after(checks.project, call) is None
     head = after.field("condition") or after
     return not reads_last_error(
         checks.project, checks.document, code_of(call.document, head.start, head.end).partition("<<<")[0]
     )
+
+
+def _is_last_resort(call: Node, checks: Checks) -> bool:
+    """Whether `call` runs when something has failed already, or when the runtime may be gone."""
+    for guard in guards(checks.project, call):
+        taken = guard.owner.field("consequence")
+        if taken and taken.contains(call) and _FAILED.search(guard.test.text):
+            return True
+    function = call.document.function_at(call.start)
+    if function is None:
+        return False
+    labels = (s.children[0] for s in function.body.children if s.kind == "labeled_statement")
+    if call.enclosing("catch_clause") or any(
+        x.start < call.start and _FAILURE_LABEL.search(x.text) for x in labels
+    ):
+        return True
+    for user in mentions(checks.project, function):
+        taker = user.parent.parent if user.parent else None
+        if _must_not_throw(user) or (taker and callee(taker) == "atexit"):
+            return True
+    return False
 
 
 def _must_not_throw(call: Node) -> bool:
@@ -240,7 +286,7 @@ def _include(call: Node, check: Check) -> list[Edit]:
     header = check.include
     if header and header[0] not in '#<"':
         header = f'"{header}"'
-    return add_import(call.document, header, at=call) if header else []
+    return add_import(call.document, header, at=call, cuda=True) if header else []
 
 
 def _with_dispatch(launch: Node, checks: Checks) -> Node:
@@ -262,14 +308,26 @@ def _is_statement(call: Node) -> bool:
     return call.parent is not None and call.parent.kind in ("expression_statement", "macro_body")
 
 
-def _is_checked(launch: Node, checks: Checks) -> bool:
-    for statement in following(checks.project, launch):
-        code = code_of(launch.document, statement.start, statement.end)
+def _require_plain_readers(end: Fate, checks: Checks) -> None:
+    """Raises `CannotEdit` if the error is dropped on purpose, or if a new check would take it from a caller."""
+    for reader in end.readers:
+        code, where = code_of(reader.document, reader.start, reader.end), name_of(reader)
         if _BARE_READ.fullmatch(code):
-            raise CannotEdit("the bare `cudaGetLastError()` after it may be clearing its error on purpose")
-        code, launches_again, _ = code.partition("<<<")
-        if reads_last_error(checks.project, checks.document, code):
-            return True
-        if launches_again:
-            break
-    return False
+            raise CannotEdit(
+                f"the bare `cudaGetLastError()` in `{where}` may be clearing its error on purpose"
+            )
+        check = _CHECKED.match(code)
+        if check and not heeds(checks.project, reader.document, check[1], 0 if check[2] else None):
+            raise CannotEdit(f"`{check[1]}` in `{where}` reads its error, but may do nothing about it")
+        if end.lost and not check:
+            raise CannotEdit(f"`{where}` handles its error, and a check here would take it away")
+
+
+def _unread(launch: Node, end: Fate) -> str:
+    assert end.lost is not None
+    own, last = name_of(launch), name_of(end.lost)
+    if end.readers:
+        return f"nothing reads this launch's error when it comes from `{last}`"
+    return f"nothing reads this launch's error in `{own}`" + (
+        f" or its callers, up to `{last}`" if last != own else ""
+    )

@@ -8,8 +8,6 @@ from functools import cached_property
 from itertools import chain
 
 from kernpatch import Document, Node, Project
-from kernpatch.analysis.arms import arms_around
-from kernpatch.analysis.aten import uses_torch
 from kernpatch.analysis.calls import calls
 from kernpatch.analysis.checks import (
     CHECK_WORD,
@@ -26,16 +24,19 @@ from kernpatch.analysis.checks import (
     runs_argument_once,
     takes_a_status,
 )
-from kernpatch.analysis.facts import unit_of
+from kernpatch.analysis.facts import facts_at, unit_of
 from kernpatch.analysis.macros import Define
+from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.symbols import Symbols, owner
-from kernpatch.analysis.text import code_of
+from kernpatch.analysis.text import code_of, define_code
+from kernpatch.analysis.visibility import has_aten, is_declared, is_implied
 from kernpatch_codemods.check_launches.headers import addable
 
 _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
 _WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
 _WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILINE)
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
+_JUMPING = re.compile("RETURN|GOTO")
 _OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
 
 
@@ -45,6 +46,9 @@ class Check:
     include: str | None = None
     launch: str | None = None  # its form after a launch, if that is not `name(cudaGetLastError())`
     takes_status: bool = True
+    reads_itself: bool = (
+        False  # it runs its argument and then tests the last error, so it cannot be given that
+    )
     needs_braces: bool = False  # it does not expand to one statement, so `if (a) X(); else` would break
     local: bool = False  # it returns, jumps or is a method, which suits only some functions
     hides: frozenset[str] = frozenset()  # its own variables, which its argument must not name
@@ -78,23 +82,33 @@ class Checks:
 
     def best(self, place: Node, *, launch: bool) -> Check | None:
         """The check that this file uses most, else one that it sees, PyTorch's, or one from another header."""
-        if launch and TORCH_LAUNCH in self._code:
-            return replace(_TORCH, include=None)
         for check in chain(self._for_launches if launch else (), self._for_statuses()):
-            if self._is_defined(check.name, place) and (not check.local or self._suits(check, place)):
+            fits = not (launch and check.reads_itself) and (not check.local or self._suits(check, place))
+            if fits and self._is_defined(check.name, place) and self._has_its_variables(check, place):
                 return check
-        if self._is_torch:
+        # A project that builds without PyTorch may keep its names, for checks that do nothing.
+        if not self._macros(_TORCH.name) and has_aten(self.project, place):
             return _TORCH
         labelled = (c for c in self._labelled if launch and self._is_defined(c.name, place))
-        return next(labelled, None) or next(iter(self._elsewhere), None)
+        others = (check for check in self._elsewhere if not (launch and check.reads_itself))
+        return next(labelled, None) or next(others, None)
+
+    def idle(self) -> str | None:
+        """A macro that the file uses or defines as a check, but that does nothing about a failure."""
+        own = (
+            name for name in self._unit.defines if re.search("(?i)cuda|gpu", name) and CHECK_WORD.search(name)
+        )
+        names = (name for name in (*_WRAPPED.findall(self._code), *own) if self._macros(name))
+        return next(
+            (name for name in names if not self._heeds(name, 0) and not self._heeds(name, None)), None
+        )
+
+    def _heeds(self, name: str, position: int | None) -> bool:
+        return heeds(self.project, self.document, name.rpartition("::")[2], position)
 
     @cached_property
     def _code(self) -> str:
         return code_of(self.document, *self.document.span)
-
-    @cached_property
-    def _is_torch(self) -> bool:
-        return uses_torch(self.project, self.document)
 
     def _for_statuses(self) -> Iterator[Check]:
         yield from self._used_checks
@@ -113,12 +127,14 @@ class Checks:
         )
 
     def _usable(self, names: Iterable[str]) -> list[Check]:
-        return [self._described(n) for n in names if all(map(runs_argument_once, self._macros(n)))]
+        once = (name for name in names if all(map(runs_argument_once, self._macros(name))))
+        return [self._described(name) for name in once if self._heeds(name, 0) or self._heeds(name, None)]
 
     @cached_property
     def _for_launches(self) -> list[Check]:
         """Macros that are made for the line after a launch."""
-        found = []
+        used = TORCH_LAUNCH in self._code and self._heeds(TORCH_LAUNCH, None)
+        found = [replace(_TORCH, name=TORCH_LAUNCH, include=None)] if used else []
         for name, macros in self._unit.macros.items():
             if macros[0].parameters or not CHECK_WORD.search(name):
                 continue
@@ -129,6 +145,7 @@ class Checks:
                 and reached & STATUS_WORDS
                 and not reached & {"<<<", "cudaDeviceSynchronize"}
                 and plain
+                and self._heeds(name, None)
             ):
                 call = name if macros[0].parameters is None else f"{name}()"
                 found.append(Check(name, launch=call, takes_status=False))
@@ -142,7 +159,8 @@ class Checks:
             Check(name, launch=f'{name}("kernel launch")', takes_status=False)
             for name in names
             if reads_last_error(self.project, self.document, name)
-            and not any(map(leans_on_caller, self._macros(name)))
+            and self._heeds(name, None)
+            and not self._described(name).local
         ]
 
     @cached_property
@@ -154,6 +172,7 @@ class Checks:
             for header, name in headers
             for check in Checks(header, self.project)._for_statuses()
             if not check.local and unit_of(self.project, header).defines.get(check.name)
+            if is_declared(self.project, header, header.span[1], check.name)
         ]
 
     def _macros(self, name: str) -> list[Define]:
@@ -184,10 +203,15 @@ class Checks:
     def _described(self, name: str) -> Check:
         macros = self._macros(name)
         functions = [] if macros else self.symbols.lookup(self.document, name).functions
+        inner = [
+            m for word in reaches(self.project, self.document, name) for m in self._macros(word.rstrip("("))
+        ]
+        jumps = any(map(leans_on_caller, macros)) or any(m.words & {"return", "goto"} for m in inner)
         return Check(
             name,
+            reads_itself=not self._heeds(name, 0) and self._heeds(name, None),
             needs_braces=not all(map(is_one_statement, macros)),
-            local=any(map(leans_on_caller, macros)) or any(owner(f.declarator.node) for f in functions),
+            local=jumps or any(owner(f.declarator.node) for f in functions) or bool(_JUMPING.search(name)),
             hides=frozenset().union(*map(locals_of, macros)),
             reaches=reaches(self.project, self.document, name),
         )
@@ -196,7 +220,7 @@ class Checks:
         """Whether the function or lambda around `place` uses `check`, or returns what one of its users does."""
         own = _callable(place)
         users = {_callable(call) for call in calls(self.document, check.name)}
-        only_returns = "return" in check.reaches and "goto" not in check.reaches
+        only_returns = ("return" in check.reaches or "RETURN" in check.name) and "goto" not in check.reaches
         results = {_result(user) for user in users} - {None} if only_returns else set()
         return own is not None and (own in users or _result(own) in results)
 
@@ -206,20 +230,36 @@ class Checks:
         outer = document.macro_at(place.start)
         uses = [at for at in document.find_words(outer.name) if at >= outer.span[1]] if outer else []
         at = min(uses, default=place.start)
-        if macros := self._macros(name):
-            return any(m.unit is not self._unit or (m.start < at and self._covers(m, at)) for m in macros)
-        # A function, or a library's macro, which the file's own uses show to exist.
-        declared = [f.declarator.node for f in self.symbols.lookup(document, name).functions]
-        return not declared or any(node.document is not document or node.start < at for node in declared)
+        if is_declared(self.project, document, at, name):
+            return True
+        # Else the file's own uses show where it exists. One in a macro's body shows nothing.
+        plain = name.rpartition("::")[2]
+        known = self._macros(name) or self.symbols.lookup(document, plain).functions
+        earlier = (call.start for call in calls(document, plain) if not known or call.start < at)
+        shown = [start for start in earlier if not document.macro_at(start) or not known]
+        return not self._is_undefined(name, at) and is_implied(self.project, document, at, shown)
 
-    def _covers(self, macro: Define, offset: int) -> bool:
-        """False if only an `#if` arm that does not hold `offset` defines it."""
-        return all(
-            arm.body[0] <= offset < arm.body[1]
-            or macro.name in arm.condition
-            or len(self._macros(macro.name)) >= len(whole.arms) > 1
-            for whole, arm in arms_around(self.document, macro.start)
-        )
+    def _is_undefined(self, name: str, offset: int) -> bool:
+        return re.search(rf"#\s*undef\s+{re.escape(name)}\b", self.document.text(0, offset)) is not None
+
+    def _has_its_variables(self, check: Check, place: Node) -> bool:
+        """A macro may name a variable that its users declare, such as a context to report to."""
+        macros = self._macros(check.name)
+        free = {word for m in macros for word in _free_words(m)}
+        user = next((c for c in calls(self.document, check.name) if self.document.function_at(c.start)), None)
+        return not free or user is None or free & self._variables(user) <= self._variables(place)
+
+    def _variables(self, place: Node) -> set[str]:
+        types = facts_at(self.project, place)
+        return {v.name for v in types.scopes.variables if v.node.start < place.start} if types else set()
+
+
+def _free_words(macro: Define) -> set[str]:
+    """The names in its body that are neither its own, nor members, nor called."""
+    code = define_code(macro)
+    names = set(re.findall(r"(?<![\w.>:])[A-Za-z_]\w*+(?!\s*(?:\(|::))", code))
+    declared = re.findall(r"[\w>][\s*&]+(\w+)\s*[=;({\[]", code)
+    return names.difference(declared, macro.parameters or ())
 
 
 def _callable(node: Node) -> Node | None:

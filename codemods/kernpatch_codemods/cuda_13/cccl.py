@@ -1,6 +1,6 @@
-"""The CUB and Thrust names that CCCL 3 removed, from its migration guide."""
+"""The CUB and Thrust names that CCCL 3 removed, as the toolkit's headers show them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -8,11 +8,6 @@ class New:
     text: str
     header: str | None = None
     call: bool = False  # `text` is a template for the whole call, with {0}, {1} for its arguments
-
-    @property
-    def reorders(self) -> bool:
-        """Whether the call's arguments move or are repeated."""
-        return self.call and not self.text.endswith("({0}, {1})")
 
 
 _FUNCTIONAL, _PTX = "<cuda/std/functional>", "<cuda/ptx>"
@@ -50,7 +45,10 @@ PORTABLE: dict[str, New] = {
     "cub::Swap": New("::cuda::std::swap", "<cuda/std/utility>"),
     "thrust::numeric_limits": New("::cuda::std::numeric_limits", "<cuda/std/limits>"),
     "thrust::void_t": New("::cuda::std::void_t", "<cuda/std/type_traits>"),
-    # The macros took arguments of different types, which `cuda::std::max` does not.
+    # These are written out. `cuda::std::max` takes no mixed types, `cuda::maximum` drops a NaN, `cuda::ceil_div`
+    # takes no negative number, and none of them can stand in an `#if`.
+    "cub::max": New("(({0}) < ({1}) ? ({1}) : ({0}))", call=True),
+    "cub::min": New("(({0}) < ({1}) ? ({0}) : ({1}))", call=True),
     "CUB_MAX": New("(({1}) > ({0}) ? ({1}) : ({0}))", call=True),
     "CUB_MIN": New("(({1}) < ({0}) ? ({1}) : ({0}))", call=True),
     "CUB_QUOTIENT_FLOOR": New("(({0}) / ({1}))", call=True),
@@ -60,7 +58,6 @@ PORTABLE: dict[str, New] = {
     "THRUST_NODISCARD": New("[[nodiscard]]"),
     "THRUST_INLINE_CONSTANT": New("inline constexpr"),
     "THRUST_INLINE_INTEGRAL_MEMBER_CONSTANT": New("static constexpr"),
-    "THRUST_HOST_BACKEND": New("THRUST_HOST_SYSTEM"),
     "cub::Max": New("thrust::maximum<void>", "<thrust/functional.h>"),
     "cub::Min": New("thrust::minimum<void>", "<thrust/functional.h>"),
 }
@@ -71,22 +68,12 @@ WITH_HIP: dict[str, New] = {
     **{f"cub::{old}": New(f"thrust::{new}<void>", "<thrust/functional.h>") for old, new in _FUNCTORS.items()},
 }
 
-_CEIL_DIV = New("::cuda::ceil_div", "<cuda/cmath>")
-
 # These need CCCL 2.8 or later, and come first unless CUDA 12 has to build.
 RECENT: dict[str, New] = {
     **{f"cub::{old}": New(f"::cuda::ptx::get_sreg_{new}", _PTX) for old, new in _REGISTERS.items()},
     "cub::Max": New("::cuda::maximum<>", "<cuda/functional>"),
     "cub::Min": New("::cuda::minimum<>", "<cuda/functional>"),
-    "cub::max": New("::cuda::std::max", "<cuda/std/algorithm>"),
-    "cub::min": New("::cuda::std::min", "<cuda/std/algorithm>"),
-    # The guide says `round_up`, but this function gave the quotient.
-    "cub::DivideAndRoundUp": _CEIL_DIV,
-    "CUB_QUOTIENT_CEILING": _CEIL_DIV,
-    "CUB_ROUND_UP_NEAREST": replace(_CEIL_DIV, text="::cuda::round_up"),
-    "CUB_ROUND_DOWN_NEAREST": replace(_CEIL_DIV, text="::cuda::round_down"),
-    "CUB_MAX": New("::cuda::maximum<>{{}}({0}, {1})", "<cuda/functional>", call=True),
-    "CUB_MIN": New("::cuda::minimum<>{{}}({0}, {1})", "<cuda/functional>", call=True),
+    "cub::DivideAndRoundUp": New("::cuda::ceil_div", "<cuda/cmath>"),
     "thrust::optional": New("::cuda::std::optional", "<cuda/std/optional>"),
     "thrust::nullopt": New("::cuda::std::nullopt", "<cuda/std/optional>"),
     "thrust::make_optional": New("::cuda::std::make_optional", "<cuda/std/optional>"),
@@ -96,13 +83,49 @@ RECENT: dict[str, New] = {
     "thrust::remove_cvref_t": New("::cuda::std::remove_cvref_t", "<cuda/std/type_traits>"),
 }
 
-HEADERS = {
-    "cub/iterator/counting_input_iterator.cuh": "<thrust/iterator/counting_iterator.h>",
-    "cub/iterator/constant_input_iterator.cuh": "<thrust/iterator/constant_iterator.h>",
-    "cub/iterator/transform_input_iterator.cuh": "<thrust/iterator/transform_iterator.h>",
-    "cub/iterator/discard_output_iterator.cuh": "<thrust/iterator/discard_iterator.h>",
-    "thrust/optional.h": "<cuda/std/optional>",
-    "thrust/limits.h": "<cuda/std/limits>",
+# Removed headers: what takes the place of each, and the names that it was included for.
+HEADERS: dict[str, tuple[str, tuple[str, ...]]] = {
+    **{
+        f"cub/iterator/{kind.lower()}_{way.lower()}_iterator.cuh": (
+            f"<thrust/iterator/{kind.lower()}_iterator.h>",
+            (f"cub::{kind}{way}Iterator",),
+        )
+        for kind, way in (
+            ("Counting", "Input"),
+            ("Constant", "Input"),
+            ("Transform", "Input"),
+            ("Discard", "Output"),
+        )
+    },
+    "thrust/optional.h": (
+        "<cuda/std/optional>",
+        ("thrust::optional", "thrust::nullopt", "thrust::make_optional"),
+    ),
+    "thrust/limits.h": ("<cuda/std/limits>", ("thrust::numeric_limits",)),
+    "thrust/type_traits/void_t.h": ("<cuda/std/type_traits>", ("thrust::void_t",)),
+    "thrust/type_traits/remove_cvref.h": (
+        "<cuda/std/type_traits>",
+        ("thrust::remove_cvref", "thrust::remove_cvref_t"),
+    ),
+}
+
+_ASYNCHRONOUS = "run the algorithm under `thrust::cuda::par_nosync`"
+_WITHOUT_HEIR = """cub/agent/agent_segment_fixup.cuh cub/agent/agent_spmv_orig.cuh cub/util_compiler.cuh
+    cub/util_deprecated.cuh thrust/type_traits/is_operator_less_or_greater_function_object.h
+    thrust/type_traits/is_operator_plus_function_object.h"""
+
+# Removed headers with no mechanical replacement, with the way forward.
+HEADER_ADVICE: dict[str, str] = {
+    **dict.fromkeys(_WITHOUT_HEIR.split(), "it has no replacement"),
+    **{f"thrust/{name}.h": _ASYNCHRONOUS for name in ("event", "future", "system/cuda/future")},
+    **{
+        f"thrust/async/{n}.h": _ASYNCHRONOUS
+        for n in ("copy", "for_each", "reduce", "scan", "sort", "transform")
+    },
+    "cub/device/device_spmv.cuh": "use cuSPARSE",
+    "cub/grid/grid_barrier.cuh": "use cooperative groups",
+    "cub/host/mutex.cuh": "use `std::mutex`",
+    "cub/iterator/tex_ref_input_iterator.cuh": "use `cub::TexObjInputIterator`",
 }
 
 BASES = ("thrust::unary_function", "thrust::binary_function")  # gone; deriving from them gave only typedefs
@@ -110,7 +133,7 @@ BASES = ("thrust::unary_function", "thrust::binary_function")  # gone; deriving 
 _GONE = """cub::AliasTemporaries cub::BAR cub::FFMA_RZ cub::FMUL_RZ cub::IADD3 cub::IterateThreadLoad
     cub::IterateThreadStore cub::KernelConfig cub::MakePolicyWrapper cub::MemBoundScaling cub::PolicyWrapper
     cub::RegBoundScaling cub::SHL_ADD cub::SHR_ADD cub::TripleChevronFactory cub::ValueCache thrust::null_type
-    thrust::unary_traits thrust::binary_traits THRUST_DECLTYPE_RETURNS THRUST_CDP_DISPATCH THRUST_RETOF
+    thrust::unary_traits thrust::binary_traits THRUST_RETOF
     THRUST_MVCAP CUDA_CUB_RET_IF_FAIL"""
 
 # What has no mechanical replacement, with the way forward.
@@ -124,7 +147,8 @@ ADVICE: dict[str, str] = {
     "cub::Mutex": "use `std::mutex`",
     "cub::PRMT": "use `cuda::ptx::prmt`",
     "cub::SHFL_IDX_SYNC": "use `__shfl_sync`, which takes the mask first",
-    "thrust::async": "run the algorithm under `thrust::cuda::par_nosync`",
+    "cub::TexRefInputIterator": "use `cub::TexObjInputIterator`",
+    "thrust::async": _ASYNCHRONOUS,
     "thrust::identity": "use `cuda::std::identity`, unless the conversion to its type argument is needed",
     "thrust::conjunction_value": "use a fold expression",
     "thrust::disjunction_value": "use a fold expression",

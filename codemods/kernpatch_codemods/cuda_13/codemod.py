@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from kernpatch import (
     CannotEdit,
@@ -14,6 +14,7 @@ from kernpatch import (
     Options,
     Outcome,
     Present,
+    Refusal,
     add_import,
     has_side_effects,
 )
@@ -22,6 +23,7 @@ from kernpatch.analysis.calls import call_of, name_at
 from kernpatch.analysis.expressions import (
     arguments,
     callee,
+    full_name,
     in_macro_argument,
     is_primary,
     last_name,
@@ -29,7 +31,16 @@ from kernpatch.analysis.expressions import (
 )
 from kernpatch.analysis.messages import refusal, unseen
 from kernpatch.analysis.symbols import Symbols
-from kernpatch_codemods.cuda_13.cccl import ADVICE, BASES, HEADERS, PORTABLE, RECENT, WITH_HIP, New
+from kernpatch_codemods.cuda_13.cccl import (
+    ADVICE,
+    BASES,
+    HEADER_ADVICE,
+    HEADERS,
+    PORTABLE,
+    RECENT,
+    WITH_HIP,
+    New,
+)
 from kernpatch_codemods.cuda_13.targets import excludes_cuda_13, excludes_hip
 
 _NEWEST = PORTABLE | RECENT
@@ -43,6 +54,7 @@ _NEW_NAMES = {
 }
 _ARGUMENTS = {"TransformInputIterator": 3, "DiscardOutputIterator": 0}  # those that the replacement has too
 _ARGUMENTS |= dict.fromkeys(("Int2Type", "FpLimits", "CountingInputIterator", "ConstantInputIterator"), 1)
+_OPERATORS = {"cub::Max": "CUB_MAX", "cub::Min": "CUB_MIN"}  # called on the spot, they are written out too
 _LIMITS = {"Max": "max", "Lowest": "lowest"}
 _CUB = "#include <cub/cub.cuh>\n"
 _REDUCE = "__device__ float top(Reduce& block, float v) {{ return block.Reduce(v, {}()); }}\n"
@@ -56,6 +68,10 @@ class Cuda13(Codemod):
     `binary_function` bases; and the headers that went with them. Names that are gone with no mechanical replacement
     are findings that say what to use.
 
+    `CUB_MAX`, `cub::max` and their kin are written out, which keeps their types and what they do with a NaN.
+    A `cub::Max` that is passed to a reduction becomes `cuda::maximum`, which it is in CUDA 12.9. In CUDA 13.5, that
+    passes over a NaN.
+
     Code that is also built against hipCUB gets Thrust's spellings, which both sides have.
 
     ## Options
@@ -67,6 +83,7 @@ class Cuda13(Codemod):
     - `#if` arms that CUDA 13 does not compile.
     - With `cuda12` or beside hipCUB, names whose replacement the other side lacks.
     - A rewrite that would repeat or reorder an argument with side effects.
+    - A removed header, while a name from it stays.
     """
 
     name = "cuda-13"
@@ -100,30 +117,61 @@ class Cuda13(Codemod):
             if opened or data.startswith((b"CUB_", b"THRUST_", b"CUDA_CUB"), at) or _scope_before(data, at)
         ]
         yield from unseen(document, offsets)
-        for offset in offsets:
-            name = name_at(document, offset) or document.node_at(offset)
-            if name and name.start == offset and (found := _resolve(name, opened, symbols)):
-                try:
-                    yield self._rewrite(name, *found, symbols)
-                except CannotEdit as error:
-                    yield refusal(name, error)
-        yield from self._headers(document)
+        names = (name_at(document, offset) or document.node_at(offset) for offset in offsets)
+        pairs = zip(offsets, names, strict=True)
+        uses = {
+            n: found for at, n in pairs if n and n.start == at and (found := _resolve(n, opened, symbols))
+        }
+        # A header stays as long as a use of its names does, or the build that works today would break.
+        staying = {
+            old
+            for name, (old, at) in uses.items()
+            if isinstance(self._outcome(name, old, at, symbols, ()), Refusal)
+            and not excludes_cuda_13(document, at)
+        }
+        headers = list(self._headers(document, staying, symbols))
+        yield from (outcome for outcome, _ in headers)
+        added = [new for _, new in headers if new]
+        yield from (self._outcome(name, old, at, symbols, added) for name, (old, at) in uses.items())
         if context.counting:
             yield from (Present(document.site(at, "up to date")) for at in document.find_words(*_NEW_NAMES))
 
-    def _headers(self, document: Document) -> Iterator[Fix]:
+    def _headers(
+        self, document: Document, staying: set[str], symbols: Symbols
+    ) -> Iterator[tuple[Outcome, str]]:
+        """What becomes of each removed header, and the header that it is replaced with, if any."""
         for include in document.includes:
-            new, start = HEADERS.get(include.name[1:-1]), include.span[0]
-            if (
-                new
-                and not (self.options.cuda12 and "optional" in new)
-                and not excludes_cuda_13(document, start)
-            ):
-                at = document.source.data.index(include.name.encode(), start)
+            old, start = include.name[1:-1], include.span[0]
+            if (old not in HEADERS and old not in HEADER_ADVICE) or excludes_cuda_13(document, start):
+                continue
+            at, message = (
+                document.source.data.index(include.name.encode(), start),
+                f"CCCL 3 has no {include.name}",
+            )
+            if old in HEADER_ADVICE:
+                yield Finding(document.site(at, f"{message}: {HEADER_ADVICE[old]}")), ""
+                continue
+            new, names = HEADERS[old]
+            table = self._table(document, start, symbols)
+            if kept := next((name for name in names if name in staying or name not in table), None):
+                yield Refusal(document.site(at, f"{message}, but `{kept}` is not replaced and needs it")), ""
+            else:
                 edit = document.edit(at, at + len(include.name), new)
-                yield Fix((edit,), (document.site(at, f"CCCL 3 has no {include.name}"),))
+                yield Fix((edit,), (document.site(at, message),)), new
 
-    def _rewrite(self, name: Node, old: str, start: int, symbols: Symbols) -> Outcome:
+    def _table(self, document: Document, offset: int, symbols: Symbols) -> dict[str, New]:
+        with_hip = any(b"hipcub" in header.source.data for header in symbols.visible(document))
+        if with_hip and not excludes_hip(document, offset):
+            return WITH_HIP
+        return PORTABLE if self.options.cuda12 else _NEWEST
+
+    def _outcome(self, name: Node, old: str, start: int, symbols: Symbols, added: Container[str]) -> Outcome:
+        try:
+            return self._rewrite(name, old, start, symbols, added)
+        except CannotEdit as error:
+            return refusal(name, error)
+
+    def _rewrite(self, name: Node, old: str, start: int, symbols: Symbols, added: Container[str]) -> Outcome:
         document, message = name.document, f"CCCL 3 removed `{old}`"
         if condition := excludes_cuda_13(document, start):
             raise CannotEdit(f"CUDA 13 does not compile it, because of `{condition}`")
@@ -131,23 +179,49 @@ class Cuda13(Codemod):
             return Fix((edit,), (document.site(start, f"{message}; a function object needs no base"),))
         if old in ADVICE:
             return Finding(document.site(start, f"{message}: {ADVICE[old]}"))
-        with_hip = any(b"hipcub" in header.source.data for header in symbols.visible(document))
-        with_hip = with_hip and not excludes_hip(document, start)
-        table = WITH_HIP if with_hip else PORTABLE if self.options.cuda12 else _NEWEST
+        table = self._table(document, start, symbols)
+        with_hip = table is WITH_HIP
         if (new := table.get(old)) is None:
             raise CannotEdit(
                 f"{'hipCUB' if with_hip else 'CUDA 12.0'} lacks the replacement, `{_NEWEST[old].text}`"
             )
         _check_not_nested(name, table)
-        edits = _call(name, start, new) if new.call else [_rename(name, start, new), *_adjust(name, old)]
-        return Fix((*edits, *_include(name, new, with_hip=with_hip)), (document.site(start, message),))
+        if (
+            old == "cub::FpLimits"
+            and table is PORTABLE
+            and not re.search(r"<\s*(float|double)\s*>", _whole(name))
+        ):
+            raise CannotEdit(
+                "CUDA 12.0's `numeric_limits` gives 0 for 16-bit floats, and this type may be one"
+            )
+        call = _applied(name) if old in _OPERATORS else None
+        new = table[_OPERATORS[old]] if call else new
+        if new.call:
+            edits = _call(name, call or call_of(name), start, new)
+        else:
+            edits = [_rename(name, start, new), *_adjust(name, old)]
+        header = [] if new.header in added else _include(name, new, with_hip=with_hip)
+        return Fix((*edits, *header), (document.site(start, message),))
+
+
+def _whole(name: Node) -> str:
+    return (name.parent or name).text
+
+
+def _applied(name: Node) -> Node | None:
+    """The call in `cub::Max()(a, b)` or `cub::Max{}(a, b)`."""
+    made = name.enclosing("call_expression", "compound_literal_expression")
+    empty = made is not None and "".join(made.text.split()).endswith((f"{name.text}()", f"{name.text}{{}}"))
+    return made.parent if made and empty and made.role == "function" else None
 
 
 def _check_not_nested(name: Node, table: dict[str, New]) -> None:
     """A call whose arguments are rewritten is refused, and a second run must not find it plain."""
     for call in name.ancestors():
         outer = callee(call) if call.kind == "call_expression" and call is not call_of(name) else ""
-        if (new := table.get(outer) or table.get(f"cub::{outer}")) and new.reorders:
+        written = full_name(call).removeprefix("::") if outer else ""
+        own = table.get(written) or (table.get(f"cub::{written}") if outer[:1].isupper() else None)
+        if own and own.call:
             raise CannotEdit(
                 f"it is an argument of `{outer}`, whose arguments would be repeated or reordered"
             )
@@ -169,12 +243,12 @@ def _resolve(name: Node, opened: list[str], symbols: Symbols) -> tuple[str, int]
     # Under `using namespace`, only a type or a capitalised call is sure not to be a local or a standard name.
     sure = word[0].isupper() and (name.kind == "type_identifier" or call_of(name) is not None)
     names = [word, *(f"{space}::{word}" for space in opened if sure or f"{space}::{word}" in BASES)]
-    full_name = next((n for n in names if n in _NAMES), None)
-    if full_name is None or symbols.lookup(name.document, word):
+    meant = next((n for n in names if n in _NAMES), None)
+    if meant is None or symbols.lookup(name.document, word):
         return None
     template = name.enclosing("template_declaration")
     shadowed = template is not None and re.search(rf"\b(class|typename)\s+{word}\b", template.text)
-    return None if shadowed else (full_name, name.start)
+    return None if shadowed else (meant, name.start)
 
 
 def _rename(name: Node, start: int, new: New) -> Edit:
@@ -188,8 +262,8 @@ def _rename(name: Node, start: int, new: New) -> Edit:
 def _include(name: Node, new: New, *, with_hip: bool) -> list[Edit]:
     """Where an `#if` guards CUB's own header, the new one goes beside it."""
     document = name.document
-    names = {HEADERS.get(include.name[1:-1], include.name) for include in document.includes}
-    if new.header is None or names & {new.header} - {include.name for include in document.includes}:
+    names = {include.name for include in document.includes}
+    if new.header is None:
         return []
     own = next(
         (i for i in document.includes if i.name[1:].startswith("cub/") and i.span[0] < name.start), None
@@ -201,15 +275,17 @@ def _include(name: Node, new: New, *, with_hip: bool) -> list[Edit]:
     return [] if new.header in names else [document.insert(own.span[0], f"#include {new.header}\n{indent}")]
 
 
-def _call(name: Node, start: int, new: New) -> list[Edit]:
-    call, document = call_of(name), name.document
-    given = arguments(call) if call else []
-    if call is None or len(given) != 2:
-        raise CannotEdit(f"`{name.text}` is not called with two arguments here")
-    if not new.reorders:
-        return [document.edit(start, name.end, new.text.rpartition("(")[0].format())]
+def _call(name: Node, call: Node | None, start: int, new: New) -> list[Edit]:
+    document, given = name.document, arguments(call) if call else []
+    if call is None or len(given) != 2 or template_arguments(name):
+        raise CannotEdit(f"`{name.text}` is not called with two plain arguments here")
+    if "ROUND" in name.text and not is_primary(given[1]):
+        raise CannotEdit("the macro does not bracket its second argument, so it does not round here")
     nested = any(word in argument.text for argument in given for word in ("cub::", "CUB_", "thrust::"))
-    if nested or any(map(has_side_effects, given)) or document.comments_in(call.start, call.end):
+    # A macro repeated its arguments already, so a call among them runs as often as it did.
+    writes = any(True for a in given for _ in a.find("update_expression", "assignment_expression"))
+    effects = writes if name.text.startswith("CUB_") else any(map(has_side_effects, given))
+    if nested or effects or document.comments_in(call.start, call.end):
         raise CannotEdit("its arguments would be repeated or reordered, and they are not plain values")
     text = new.text
     for index, argument in enumerate(given):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from kernpatch import (
     CannotEdit,
@@ -17,15 +18,17 @@ from kernpatch import (
 )
 from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.aten import Tensors
-from kernpatch.analysis.calls import calls, is_plain
+from kernpatch.analysis.calls import is_plain
 from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.devices import callers_set_device, sets_device
 from kernpatch.analysis.expressions import callee
-from kernpatch.analysis.facts import facts, unit_of
+from kernpatch.analysis.facts import facts, remembered, unit_of
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import body_code, define_code
+from kernpatch.analysis.visibility import has_aten
 
 STARTS_WORK = ("<<<", "getCurrentCUDAStream")
-_GUARDED = re.compile(r"(?i)(cuda|device|hip|gpu)\w*guard|set_?device\s*\(")
+NO_ATEN = "this file uses PyTorch's stable ABI, or may be built without PyTorch"
 _ARGUMENT_CHECK = re.compile(r"\w*(CHECK|ASSERT)\w*\s*\(|(\w+_)?(check|assert)([A-Z_]\w*)?\s*\(|using\b")
 _CUDA_CALL = re.compile(r"\bcu(da|blas)[A-Z]|cuda::")
 _DEVICE_TEST = re.compile(r"\b(is_cuda|is_cpu|kCUDA|kCPU|DeviceType)\b")
@@ -62,29 +65,52 @@ class Launchers:
         code = body_code(function)
         starts = "<<<" in code or not macros.isdisjoint(re.findall(r"\w+", code))
         return (
-            starts and not _GUARDED.search(code) and not any("Tensor" in p.text for p in function.parameters)
+            starts
+            and not sets_device(self.project, function)
+            and not any("Tensor" in p.text for p in function.parameters)
         )
 
 
 def guard(function: Function, project: Project) -> Iterator[Outcome]:
     """Raises `CannotEdit`."""
-    document, tensors = function.node.document, Tensors(project)
-    given = [
-        v
-        for v in facts(project, function).scopes.variables
-        if v.declaration in function.parameters and tensors.of_variable(v) == "tensor"
-    ]
-    if not given or not (work := _work(function, project)):
+    if not _needs_device(project, function):
         return
+    if sets_device(project, function) or callers_set_device(project, function, partial(_gets_one, project)):
+        yield Present(function.node.document.site(function.node, "the device is set"))
+    elif fix := _fix(project, function):
+        yield fix
+
+
+def _gets_one(project: Project, function: Function) -> bool:
+    """Whether this run guards the function, so that those which it calls need no guard of their own."""
+    try:
+        return not function.on_device and _needs_device(project, function) and bool(_fix(project, function))
+    except CannotEdit:
+        return False
+
+
+def _needs_device(project: Project, function: Function) -> bool:
+    return bool(_given(project, function) and _work(project, function))
+
+
+def _given(project: Project, function: Function) -> list[Variable]:
+    """Its tensor parameters."""
+    tensors, variables = Tensors(project), facts(project, function).scopes.variables
+    return [
+        v for v in variables if v.declaration in function.parameters and tensors.of_variable(v) == "tensor"
+    ]
+
+
+def _fix(project: Project, function: Function) -> Fix | None:
+    document, given, work = function.node.document, _given(project, function), _work(project, function)
     macros = unit_of(project, document).macros
     expanded = (define_code(macro) for call in work for macro in macros.get(callee(call), ()))
     code = ";".join((body_code(function), *expanded))
-    if _GUARDED.search(code) or _callers_guard(function):
-        yield Present(document.site(function.node, "the device is set"))
-        return
     launches = any(callee(call) != "getCurrentCUDAStream" for call in work)
     if not launches and not re.search(r"[.>]\s*(template\s+)?\w*data", code):
-        return  # it only orders streams, maybe for a tensor that is not on the GPU
+        return None  # it only orders streams, maybe for a tensor that is not on the GPU
+    if not has_aten(project, function.body):
+        raise CannotEdit(f"no device guard added: {NO_ATEN}")
     tensor = _device_tensor(given, code)
     if tensor is None:
         raise CannotEdit("no device guard added: cannot tell which tensor is on the GPU")
@@ -93,11 +119,15 @@ def guard(function: Function, project: Project) -> Iterator[Outcome]:
         raise CannotEdit("no device guard added: this file may also be built without CUDA")
     line = f"const at::cuda::OptionalCUDAGuard device_guard(at::device_of({tensor.name}));"
     edits = [*insert_before(first, line), *add_import(document, "#include <c10/cuda/CUDAGuard.h>", at=first)]
-    message = f"the work would go to the current device, not that of `{tensor.name}`: added a device guard"
-    yield Fix(tuple(edits), (document.site(first, message),))
+    message = (
+        f"the device is not set on the way to `{function.name}`, so with `{tensor.name}` on another GPU "
+        "its kernels would run on the wrong one: added a device guard"
+    )
+    return Fix(tuple(edits), (document.site(first, message),))
 
 
-def _work(function: Function, project: Project) -> list[Node]:
+@remembered
+def _work(project: Project, function: Function) -> list[Node]:
     """The calls that launch kernels or ask for the stream, themselves or through a macro or a launcher."""
     macros = unit_of(project, function.node.document).macros_with(*STARTS_WORK)
     found = []
@@ -116,12 +146,6 @@ def _work(function: Function, project: Project) -> list[Node]:
         if direct or (passes and name in project.index(Launchers)):
             found.append(call)
     return found
-
-
-def _callers_guard(function: Function) -> bool:
-    document = function.node.document
-    users = [document.function_at(call.start) for call in calls(document, function.name)]
-    return bool(users) and all(user and _GUARDED.search(body_code(user)) for user in users)
 
 
 def _device_tensor(given: list[Variable], code: str) -> Variable | None:
@@ -158,6 +182,8 @@ def _place(function: Function, work: list[Node]) -> Node:
         block, start = inner, inner.start
     statements = [s for s in block.children if s.start >= start]
     first = next(s for s in statements if s.end > work[0].start or not _is_argument_check(s))
+    if block.document.head_before(first.start):  # the body of a macro, which the guard has to come before
+        first = statements[max(statements.index(first) - 1, 0)]
     if block.document.directives_in(start, first.start):
         first = statements[0]
     if any(arm.body[0] > start for _, arm in arms_around(block.document, first.start)):

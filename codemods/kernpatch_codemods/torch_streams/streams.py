@@ -4,15 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project
-from kernpatch.analysis.calls import calls
+from kernpatch.analysis.calls import is_plain, launch_calls
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, callee, full_name, last_name
 from kernpatch.analysis.facts import facts, remembered
-from kernpatch.analysis.streams import STREAM_AT, is_default, on_default_stream, streams_of
-from kernpatch.analysis.symbols import Symbols, owner
+from kernpatch.analysis.mentions import callers_of, definitions, is_test
+from kernpatch.analysis.streams import DEFAULT_OF_TORCH, STREAM_AT, is_default, on_default_stream, streams_of
+from kernpatch.analysis.symbols import owner
 from kernpatch.analysis.text import body_code
+from kernpatch.analysis.visibility import has_aten
 
 CURRENT = "at::cuda::getCurrentCUDAStream()"
+_ORDERS = re.compile(
+    r"CurrentCUDAStream|FromPool|StreamGuard|StreamCreate|Event|[rR]ecord_?[sS]tream|Capture"
+)
+_LEVELS = 2  # of callers, and of callees, whose work may rely on the order of the default stream
 
 
 def choose(project: Project, place: Node, *, torch: bool) -> str | None:
@@ -26,6 +32,8 @@ def choose(project: Project, place: Node, *, torch: bool) -> str | None:
         raise CannotEdit(f"several streams are in scope: {', '.join(names)}")
     if streams and not streams[0].is_parameter:
         value = streams[0].value
+        if value is not None and DEFAULT_OF_TORCH in value.text and not has_own_order(streams[0].node):
+            return names[0]  # it becomes the current stream in the same run
         if value is None or is_default([value]) or re.search("FromPool|Default", value.text):
             raise CannotEdit(f"`{names[0]}` is chosen in this function, maybe for other work")
     return names[0] if names else CURRENT
@@ -50,23 +58,61 @@ def companions(project: Project, function: Function) -> Sequence[Node]:
 
     Raises `CannotEdit` if such work cannot move, or stands in a function that this one calls or is called by.
     """
-    document = function.node.document
     found = list(on_default_stream(function))
     if fixed := next((call for call in found if not _can_move(call)), None):
         raise CannotEdit(
             f"`{full_name(fixed)}` in this function runs on the default stream; move both together"
         )
-    near = [document.function_at(call.start) for call in calls(document, function.name)]
-    local = {f.name for f in document.functions_with("cudaMemset", "cudaMemcpy", "thrust", "cub")}
-    for call in function.body.find("call_expression"):
-        if callee(call) in local:
-            near += [f.function for f in project.index(Symbols).callees(call)]
-    for other in (f for f in dict.fromkeys(near) if f and f is not function and "<<<" not in body_code(f)):
-        if work := next(on_default_stream(other), None):
-            raise CannotEdit(
-                f"`{full_name(work)}` in `{other.name}` runs on the default stream; move both together"
-            )
+    for other in _neighbours(project, function):
+        if work := _stays(project, other):
+            what = "a launch" if "<<<" in work.text else f"`{full_name(work)}`"
+            raise CannotEdit(f"{what} in `{other.name}` runs on the default stream; move both together")
     return found
+
+
+def _neighbours(project: Project, function: Function) -> list[Function]:
+    """Its callers, in any file, and what it and they call."""
+    found = [function]
+    for _ in range(_LEVELS):
+        sites = (
+            site for f in list(found) for site in callers_of(project, f) if site.kind == "call_expression"
+        )
+        users = [s.document.function_at(s.start) for s in sites if not is_test(s.document.path)]
+        found += [user for user in dict.fromkeys(users) if user and user not in found]
+    for _ in range(_LEVELS):
+        called = [g for f in found for g in _called(project, f)]
+        found += [g for g in dict.fromkeys(called) if g not in found]
+    return found[1:]
+
+
+@remembered
+def _called(project: Project, function: Function) -> Sequence[Function]:
+    made = (call for call in function.body.find("call_expression") if is_plain(call) and arguments(call))
+    return [f for call in made if callee(call) for f in definitions(project, call) if not f.on_device]
+
+
+@remembered
+def _stays(project: Project, function: Function) -> Node | None:
+    """Work of the function's that is on the default stream, and that this codemod leaves there."""
+    work, document = list(on_default_stream(function)), function.node.document
+    launches = [
+        call
+        for call, configuration in launch_calls(document)
+        if function.body.contains(call) and is_default(configuration.children[3:])
+    ]
+    if fixed := next((call for call in work if not _can_move(call)), None):
+        return fixed
+    try:
+        moves = all(choose(project, call, torch=has_aten(project, call)) for call in launches)
+    except CannotEdit:
+        moves = False
+    return None if launches and moves else next(iter(work + launches), None)
+
+
+def has_own_order(place: Node) -> bool:
+    """Whether the function around `place` deals with several streams, so that it chose each on purpose."""
+    function = place.document.function_at(place.start)
+    return function is None or _ORDERS.search(body_code(function)) is not None
 
 
 def move_launch(configuration: Node, stream: str) -> Edit:
@@ -74,6 +120,12 @@ def move_launch(configuration: Node, stream: str) -> Edit:
     if len(given) > 3:
         return document.replace(given[3], stream)
     return document.insert(given[-1].end, ", 0" * (len(given) == 2) + f", {stream}")
+
+
+def move_value(value: Node) -> Edit:
+    """`getDefaultCUDAStream(device)` keeps its namespace and its device."""
+    name = last_name(value.field("function")) if callee(value) == DEFAULT_OF_TORCH else None
+    return value.document.replace(name or value, "getCurrentCUDAStream" if name else CURRENT)
 
 
 def move_call(call: Node, stream: str) -> Iterator[Edit]:

@@ -5,7 +5,7 @@ import re
 from kernpatch.analysis.facts import remembered, unit_of
 from kernpatch.analysis.macros import Define
 from kernpatch.analysis.symbols import Symbols
-from kernpatch.analysis.text import define_code
+from kernpatch.analysis.text import body_code, define_code
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.project import Project
 
@@ -17,33 +17,54 @@ RUNTIME_CALL = (
 )
 LAST_ERROR = frozenset({"cudaGetLastError", "cudaPeekAtLastError", "hipGetLastError"})
 TORCH_LAUNCH = "C10_CUDA_KERNEL_LAUNCH_CHECK"
-_LIBRARY_READERS = {TORCH_LAUNCH, "getLastCudaError", "printLastCudaError"}
+_LIBRARY_READERS = re.compile(
+    r"\w*CUDA_KERNEL_LAUNCH_CHECK|(get|print)LastCudaError|(RAFT|CUDF)_CHECK_CUDA|CUDA_POST_KERNEL_CHECK"
+    r"|CUTE_CHECK_LAST|CUT_CHECK_ERROR"
+)
+_CLEARED = re.compile(r"(?<=[;{})])\s*cudaGetLastError\s*\(\s*\)\s*;")
+_NAMES_LAST = re.compile("(?i)last|launch|kernel")
 CHECK_WORD = re.compile("(?i)che?c?k|err|assert|handle|sync|post|safe")
+IGNORING = re.compile("(?i)ignore|unused|discard|handled|clear|suppress|expect_(ne|fail|err)")
 _KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "printf", "fprintf", "exit", "assert")
 _MAX_CHECK_LENGTH = 4000  # characters; a longer function does something else
 _DEPTH = 3  # of macros and functions that call each other
 STATUS_WORDS = {"cudaSuccess", "cudaGetErrorString", "cudaGetErrorName", "cudaError_t", "cudaError"}
 STATUS_WORDS |= {"C10_CUDA_CHECK", "AT_CUDA_CHECK"}
 _ONE_STATEMENT = re.compile(r"do\b.*\bwhile\s*\([^()]*\)|(?!if\b)[\w:(][^;{}]*", re.DOTALL)
-_LOCAL = re.compile(r"\b(?:cudaError(?:_t)?|auto|int|hipError_t)\s+(?:const\s+)?(\w+)\s*[={(;]")
+_LOCAL = re.compile(r"\b(?:cudaError(?:_t)?|auto|int|bool|\w+_t|CUresult)\s+(?:const\s+)?(\w+)\s*[={(;]")
 _NOT_HANDLERS = re.compile(r"cuda[A-Z](?!heck|ssert).*|if|while|switch|return|sizeof|void|f?printf|puts")
 
 
-def reads_last_error(project: Project, document: Document, code: str) -> bool:
+def reads_last_error(project: Project, document: Document, code: str, depth: int = _DEPTH) -> bool:
     """Whether running `code` reads the last error, itself or through a checking macro or function."""
     for name in set(re.findall(r"\b[A-Za-z_]\w*", code)):
-        if name in LAST_ERROR or name in _LIBRARY_READERS:
+        if name in LAST_ERROR or _LIBRARY_READERS.fullmatch(name):
             return True
-        if CHECK_WORD.search(name) or name.isupper():
-            reached = reaches(project, document, name)
-            if reached & LAST_ERROR and "<<<" not in reached:
-                return True
+        if (
+            depth >= 0
+            and (CHECK_WORD.search(name) or name.isupper())
+            and _reader(project, document, name, depth)
+        ):
+            return True
     return False
+
+
+@remembered
+def _reader(project: Project, document: Document, name: str, depth: int) -> bool:
+    """A check of some other status may clear the last error when it fails. That reads nothing."""
+    bodies = [define_code(macro) for macro in unit_of(project, document).macros.get(name, ())]
+    if not bodies and CHECK_WORD.search(name) and not re.fullmatch(RUNTIME_CALL, name):
+        found = project.index(Symbols).lookup(document, name).functions
+        if found and not any(f.function for f in found):
+            return _NAMES_LAST.search(name) is not None  # its body is in another file
+        bodies = [body_code(f.function) for f in found if f.function]
+    code = _CLEARED.sub(" ", " ".join(body for body in bodies if len(body) < _MAX_CHECK_LENGTH))
+    return reads_last_error(project, document, code, depth - 1)
 
 
 def may_check(project: Project, document: Document, name: str) -> bool:
     """Whether a macro or function that is given a status looks like a check, by its name or its body."""
-    if name in ("assert", "cudaGetErrorString", "cudaGetErrorName"):
+    if name in ("assert", "cudaGetErrorString", "cudaGetErrorName") or IGNORING.search(name):
         return False
     named = CHECK_WORD.search(name) or name.isupper()
     return bool(named or reaches(project, document, name, _DEPTH - 1) & STATUS_WORDS)

@@ -15,6 +15,7 @@ from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import macro_code
+from kernpatch.syntax.cuda.heads import LOOP_NAME
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -23,7 +24,6 @@ _SEQUENCES = ("compound_statement", "case_statement", "macro_body", "labeled_sta
 _BRANCHES = ("if_statement", "switch_statement", "conditional_expression")
 _JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
 _JUMP = re.compile(rb"return|break|continue|goto")
-_LOOP_NAME = re.compile(r"(?i)loop|(?<![a-z])(for|forall|foreach|each|repeat)(?![a-z])")
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _INDEX = re.compile(r"\bfor\s*\([^;=]*?(\w+)\s*(?:=|:\s)")
 _COMPLETE = re.compile(r"(?:[;}]|\}\s*while\s*\([^()]*\))\Z")
@@ -187,7 +187,7 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
     macros = project.index(Symbols).macros(use.document, name)
     block = statement.kind == "compound_statement"
     if not macros:
-        repeats = bool(_LOOP_NAME.search(name)) and (block or use.kind == "call_expression")
+        repeats = bool(LOOP_NAME.search(name)) and (block or use.kind == "call_expression")
         return Head(use, repeats, first if repeats else (), None) if repeats or block else None
     indices, stepped = [], set()
     for macro in macros:
@@ -196,7 +196,7 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
             indices.append(written.get(index, index))
             stepped.add(index)
     words = macro_words(project, use.document, name, heading=True)
-    repeats = any(word in ("for", "while") or (word.isupper() and _LOOP_NAME.search(word)) for word in words)
+    repeats = any(word in ("for", "while") or (word.isupper() and LOOP_NAME.search(word)) for word in words)
     passed_on = block and any(word.isupper() for word in words)  # to a macro that is out of sight
     if not (repeats or passed_on or words & {"if", "switch"}):
         return None

@@ -94,8 +94,14 @@ class Unit:
     @cached_property
     def visible(self) -> list["Unit"]:
         """This unit, then everything that it includes, nearest first."""
-        forced = forced_includes(command_for(self.units.project, self.document.path).flags)
+        forced = (unit.document.path for unit in self.forced)
         return [self, *self._units(self._includes.reachable(self.text.file, forced))]
+
+    @cached_property
+    def forced(self) -> list["Unit"]:
+        """The headers that its command line includes."""
+        paths = forced_includes(command_for(self.units.project, self.document.path).flags)
+        return self._units(list(filter(None, map(self._includes.read, paths))))
 
     def _units(self, files: Sequence[File]) -> list["Unit"]:
         documents = (self.units.project.document(file.path) for file in files)

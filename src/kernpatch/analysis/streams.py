@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, callee, full_name
-from kernpatch.analysis.facts import facts, remembered
+from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_DEFAULT = ("0", "NULL", "nullptr", "cudaStreamDefault", "cudaStreamLegacy")
+_DEFAULT = re.compile(
+    r"(\(cudaStream_t\))?(0|NULL|nullptr|cudaStreamDefault|cudaStreamLegacy)"
+    r"|(cudaStream_t|\w+_cast<cudaStream_t>)[({](0|NULL|nullptr)?[)}]"
+)
+DEFAULT_OF_TORCH = "getDefaultCUDAStream"
 # Runtime calls that take a stream, and its position.
 STREAM_AT = {"cudaMemsetAsync": 3, "cudaMemcpyAsync": 4, "cudaEventRecord": 1, "cudaStreamSynchronize": 0}
 _SYNCHRONOUS = re.compile(r"cudaMem(cpy|set)(2D|3D|ToSymbol|FromSymbol)?")
@@ -19,7 +23,18 @@ _ALGORITHM = re.compile(r"(::)?(thrust::(?!cuda::|make_|get\b)\w+(?<!_ptr)(?<!_c
 
 def is_default(stream: list[Node]) -> bool:
     """Whether the stream argument, if there is one, names the default stream."""
-    return not stream or stream[0].text in _DEFAULT
+    return not stream or _DEFAULT.fullmatch("".join(stream[0].text.split())) is not None
+
+
+def named_default(project: Project, stream: Node) -> Node | None:
+    """The value by which a stream argument is the default stream, if it is a variable that is set only once."""
+    types = facts_at(project, stream)
+    variable = types.scopes.variable(stream) if types else None
+    if types is None or variable is None or variable.is_parameter:
+        return None
+    value = types.scopes.only_value(variable)
+    lent = any(use.access == "address" for use in variable.uses)
+    return value if value is not None and not lent and is_default([value]) else None
 
 
 @remembered

@@ -13,7 +13,7 @@ from kernpatch.pattern.layout import (
     skip_blanks,
     skip_blanks_back,
 )
-from kernpatch.pattern.statements import block_of, is_unbraced_slot, siblings, statements_in
+from kernpatch.pattern.statements import block_of, head_of_slot, siblings, statements_in
 from kernpatch.syntax.document import Span
 from kernpatch.syntax.node import Node
 
@@ -75,16 +75,16 @@ def enclosed(
 def brace_places(statement: Node, start: int) -> tuple[Edit, Edit] | None:
     """The braces for a body that stands on its own lines, laid out as people write them."""
     document, data = statement.document, statement.document.source.data
-    head, last = next(siblings(statement, -1), None), line_end(document, statement.end)
-    if head is None or last is None or line_start(document, start) is None or statement.parent is None:
+    head, last = head_of_slot(statement), line_end(document, statement.end)
+    if head is None or last is None or line_start(document, start) is None:
         return None
-    if not is_unbraced_slot(statement) or re.search(rb"#[ \t]*(?!pragma)[a-z]", data[head.end : start]):
+    if re.search(rb"#[ \t]*(?!pragma)[a-z]", data[head[1] : start]):
         return None
-    opener = document.insert(head.end, " {")
-    following = next(siblings(statement, 1), None)
+    opener = document.insert(head[1], " {")
+    following = next(siblings(statement, 1), None) if statement.role else None  # an `else` or a `while`
     if following is not None and not data[last : following.start].strip(b" \t\r\n\\"):
         return opener, document.insert(following.start, "} ")
-    return opener, document.insert(last, f"\n{document.source.indent(statement.parent.start)}}}")
+    return opener, document.insert(last, f"\n{document.source.indent(head[0])}}}")
 
 
 def braced(statement: Node, span: Span, before: str, after: str) -> list[Edit]:

@@ -1,12 +1,13 @@
 """What a filled template must respect beyond precedence: C's macros and Python's keyword arguments."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from kernpatch.model.source import decode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Token
 from kernpatch.pattern.layout import loose
-from kernpatch.pattern.macros import parameters_at, require_whole_conditionals, splits_at_commas
+from kernpatch.pattern.macros import parameters_at, require_whole_conditionals, split_arguments
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.rope import Piece, joined
 from kernpatch.pattern.template import Step
@@ -35,11 +36,11 @@ def protect_macro_arguments(match: Match, steps: Sequence[Step], rendered: list[
         return
     for number, step in reversed(list(enumerate(steps))):
         call = step.token.node.parent
-        if step.token.node.role != "function" or call is None or step.token.hole or step.origin is not None:
+        if step.token.node.role != "function" or call is None or step.token.hole:
             continue
-        for argument in call.parts[-1].children if splits_at_commas(match.node.document, call) else ():
+        for argument in split_arguments(match.node.document, call):
             inside = [i for i in range(number, len(steps)) if argument.contains(steps[i].token.node)]
-            if inside:
+            if inside and any(one.origin is None for one in (step, *(steps[i] for i in inside))):
                 hole = steps[inside[0]].token.hole if len(inside) == 1 else None
                 nodes = match[hole.name].nodes if hole else []
                 _protect(match, rendered, (2 * inside[0] + 1, 2 * inside[-1] + 1), nodes, step.token.text)
@@ -74,6 +75,15 @@ def keep_tuples(match: Match, steps: Sequence[Step], rendered: list[Piece]) -> N
         elif inside and not commas and b"," not in gap and len(owner.children) > 1:
             several = any(len(hole.nodes) > 1 for hole in holes) and len(inside) == 1
             rendered[2 * number] = [b"" if several else b",", rendered[2 * number]]
+
+
+def keep_sets(match: Match, steps: Sequence[Step]) -> None:
+    """`{$$$ITEMS}` must not come out as `{}`, unless that is what it matched."""
+    for first, second in pairwise(steps):
+        owner = first.token.node.parent
+        emptied = (first.token.text, second.token.text) == ("{", "}") and owner and owner.kind == "Set"
+        if emptied and match.node.kind != "Dict":
+            raise CannotEdit("the set would be empty, and `{}` is a dict")
 
 
 def check_argument_order(match: Match, steps: Sequence[Step]) -> None:

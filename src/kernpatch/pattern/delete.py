@@ -46,6 +46,8 @@ def delete(*nodes: Node) -> list[Edit]:
     chosen = {deletable(node) for node in nodes}
     imports = {node.parent for node in chosen if node.kind == "ImportAlias"}
     chosen |= {whole for whole in imports if whole and chosen.issuperset(whole.fields("names"))}
+    sets = {n.parent for n in chosen if n.parent and n.parent.kind == "Set"}
+    chosen |= (emptied := {whole for whole in sets if chosen.issuperset(whole.children)})
     targets = sorted(chosen, key=lambda node: (node.start, -node.end))
     kept: list[Node] = []
     for node in targets:
@@ -57,11 +59,14 @@ def delete(*nodes: Node) -> list[Edit]:
     edits: list[Edit] = []
     spans: list[Span] = []
     for node in kept:
-        if (filler := _filler(node, gone)) is not None:
+        if node in emptied:  # `{}` would be a dict
+            edits.append(document.replace(node, "set()"))
+            gone.remove(node)
+        elif (filler := _filler(node, gone)) is not None:
             edits.append(document.replace(node, filler))
         else:
             spans += _with_separator(node, gone)
-    for parent in {node.parent for node in kept if node.parent and node.parent.kind in _LISTS}:
+    for parent in {node.parent for node in gone if node.parent and node.parent.kind in _LISTS}:
         spans += _last_comma(parent, gone)
     edits += (Edit(document.path, *span, b"") for span in _with_blanks(document, spans))
     return sorted(edits)

@@ -9,7 +9,8 @@ from kernpatch.model.source import Language
 from kernpatch.pattern.errors import CannotEdit, PatternError
 from kernpatch.pattern.layout import BOM, code_of, line_end, line_start, skip_blanks
 from kernpatch.pattern.statements import attributes_of, neighbours, statements_in
-from kernpatch.syntax.document import Document
+from kernpatch.preprocess.switches import Condition, conditions_at, follows, without_cuda
+from kernpatch.syntax.document import Document, Include
 from kernpatch.syntax.node import Node
 
 Binding = tuple[str, str]  # a name, and the path that it stands for
@@ -17,16 +18,17 @@ _INCLUDE = re.compile(r'(?:#\s*include\s*)?(<[^<>\s]+>|"[^"\n]+"|[\w./+-]+)(\s*(
 _GUARD = re.compile(r"#\s*(?:ifndef\s+|if\s*!\s*defined\W*)(\w+)[^\n]*\s*#\s*define\s+\1\b[^\n]*?(?=\r?\n)")
 
 
-def add_import(document: Document, text: str, at: Node | None = None) -> list[Edit]:
+def add_import(document: Document, text: str, at: Node | None = None, *, cuda: bool = False) -> list[Edit]:
     """The edit that adds the imports in `text`, one a line; none if they are there already.
 
     `at` is code that needs them: they must come before it, and in Rust they go in its module.
+    A header that needs CUDA, by its name or by `cuda`, stays under the `#if` that keeps `at` from other builds.
     Raises `CannotEdit` if one of their names already stands for something else.
     """
     lines = import_lines(document.language, text)
-    return {"cuda": _add_includes, "rust": _add_uses, "python": _add_python}[document.language](
-        document, lines, at
-    )
+    if document.language == "cuda":
+        return _add_includes(document, lines, at, cuda)
+    return (_add_uses if document.language == "rust" else _add_python)(document, lines, at)
 
 
 def import_lines(language: Language, text: str) -> list[str]:
@@ -85,7 +87,7 @@ def _at_top(document: Document, first: int, lines: list[str]) -> list[Edit]:
     return [document.insert(start, text.removesuffix(indent) + (blank + indent if start < end else ""))]
 
 
-def _add_includes(document: Document, lines: list[str], at: Node | None) -> list[Edit]:
+def _add_includes(document: Document, lines: list[str], at: Node | None, cuda: bool) -> list[Edit]:
     use = at.start if at else document.span[1]
     present = {
         i.name[1:-1] for i in document.includes if i.span[0] < use and _is_certain(document, i.span[0], use)
@@ -105,6 +107,12 @@ def _add_includes(document: Document, lines: list[str], at: Node | None) -> list
         c.span[0] < code and _is_last(document, c.span[1]) for c in document.conditionals[:1]
     ):
         guard = None  # `#ifndef N`, `#define N 4`, `#endif` is a default, not a guard
+    if at is not None and (cuda or any(map(_OF_CUDA.search, lines))):
+        switches = _switches(document, use, leading)
+        under = [i for i in leading if switches and {*switches} == {*conditions_at(document, i.span[0])}]
+        if under:
+            return _after(document, under[-1].span[1], lines, document.source.indent(under[-1].span[0]))
+        lines = [*(switch.directive for switch in switches), *lines, *["#endif"] * len(switches)]
     if plain := [include for include in leading if include.depth == bool(guard)]:
         angled = [include for include in plain if include.name[0] == "<"]
         last = (angled if angled and all("<" in line for line in lines) else plain)[-1]
@@ -117,6 +125,23 @@ def _add_includes(document: Document, lines: list[str], at: Node | None) -> list
     return _at_top(document, start + _length(document, start, first.group() if first else ""), lines)
 
 
+def _switches(document: Document, use: int, leading: list[Include]) -> list[Condition]:
+    """The conditions around `use` that guard CUDA in this file: by their names, or as they guard its headers."""
+    guards = [set(conditions_at(document, i.span[0])) for i in leading if _OF_CUDA.search(i.name)]
+    if not all(guards):
+        return []
+    by_nvcc = document.path.endswith(".cu")
+    return [
+        condition
+        for condition in conditions_at(document, use)
+        if (guards and all(condition in each for each in guards))
+        or (not by_nvcc and condition.holds(without_cuda) is False)
+    ]
+
+
+_OF_CUDA = re.compile(
+    r'[<"/](cuda|cub/|thrust/|cublas|cudnn|curand|cusparse|cufft|nccl|cooperative_groups)|\.cuh'
+)
 _C_COMMENTS = re.compile(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+", re.DOTALL)
 _C_HEAD = re.compile(r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/|#(?:\\\r?\n|/\*.*?\*/|[^\n])*+)*+", re.DOTALL)
 
@@ -138,6 +163,9 @@ def _is_last(document: Document, offset: int) -> bool:
 
 def _is_certain(document: Document, offset: int, use: int) -> bool:
     """Whether the `#include` at `offset` serves the code at `use`, or is one of a choice between platforms."""
+    own = conditions_at(document, offset)
+    if own and follows([own], conditions_at(document, use), lambda _: "unknown"):
+        return True
     for conditional in document.conditionals:
         for arm in conditional.arms:
             if arm.body[0] <= offset < arm.body[1] and not arm.body[0] <= use <= arm.body[1]:
@@ -284,6 +312,8 @@ def _add_python(document: Document, lines: list[str], at: Node | None) -> list[E
         imports.append(statement)
     if imports or docstring:
         last = (imports or docstring)[-1]
+        if last.parent and last.parent.children[-1] is not last:  # the rest of its line may need them
+            return [document.insert(last.end, "".join(f"; {line}" for line in lines))]
         return _after(document, (last.parent or last).end, lines, gap="" if imports else "\n")
     return _at_top(document, statements[0].start if statements else document.span[1], lines)
 

@@ -16,12 +16,14 @@ from kernpatch.pattern.layout import (
     skip_blanks,
     tidy,
 )
+from kernpatch.pattern.macros import require_own_ends
 from kernpatch.pattern.statements import (
     LOOPS,
     as_statement,
     attributes_of,
     executed_beside,
     gives_value,
+    heads_next,
     is_statement,
     is_tail,
     is_unbraced_slot,
@@ -32,6 +34,7 @@ from kernpatch.pattern.statements import (
 from kernpatch.syntax.document import Span
 from kernpatch.syntax.node import Node
 
+HEADS_NEXT = "it ends in a macro that takes the next statement for its body"
 _OWN_SCOPE = ("closure_expression", "Lambda", "ListComp", "SetComp", "DictComp", "GeneratorExp")
 _JUMPS = {f"{word}_statement" for word in ("return", "break", "continue", "goto", "throw")}
 _JUMPS |= {
@@ -235,6 +238,10 @@ def insert_beside(statement: Node, before: str | None, after: str | None) -> lis
         return insert_in_python(statement, before, after)
     if is_decoration(document.language, f"{before}\n{after}"):
         return in_block(statement, span, before, after)
+    if heads_next(statement) and (after or is_unbraced_slot(statement)):
+        raise CannotEdit(HEADS_NEXT)
+    if is_unbraced_slot(statement):
+        require_own_ends(document, *span)
     conditions = "".join(f"{a.text}\n" for a in attributes_of(statement) if a.text.startswith("#[cfg("))
     before, after = (text and conditions + text for text in (before, after))
     if _is_arm(statement):

@@ -48,6 +48,10 @@ def code_of(language: Language, text: str) -> list[str]:
     return lex(language, text, "string", "word", "other")
 
 
+def without_comments(language: Language, text: str) -> str:
+    return lexer(language).sub(lambda found: " " if found.lastgroup == "comment" else found.group(), text)
+
+
 def loose(language: Language, text: str, what: str, brackets: str = "([{") -> bool:
     """Whether `what`, a comma or a line break, stands in `text` outside strings and these `brackets`."""
     if what not in text:

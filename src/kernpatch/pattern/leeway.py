@@ -70,6 +70,24 @@ def trimmed(shape: Shape, node: Node, fits: Callable[[Shape, Node], bool]) -> Se
     return kept
 
 
+def in_pattern_order(call: Shape, parts: Sequence[Node]) -> Sequence[Node]:
+    """The parts of a Python call, with its keyword arguments where the pattern has them."""
+    wanted = [shape for shape in call.parts[2:-1] if shape.key != ","]
+    places = {
+        s.parts[0].key: i for i, s in enumerate(wanted) if s.parts and s.parts[0].node.role == "keyword"
+    }
+    rest = max(
+        (i for i, s in enumerate(wanted) if s.hole or s.node.text.startswith("**")), default=len(wanted)
+    )
+
+    def place(argument: Node) -> int:
+        keyword = argument.field("keyword")
+        return places.get(keyword.text, rest) if keyword else rest if argument.text.startswith("**") else -1
+
+    ordered = iter(sorted((part for part in parts if part.kind == "Arg"), key=place))
+    return [next(ordered) if part.kind == "Arg" else part for part in parts]
+
+
 def _names(shape: Shape, part: Node, fits: Callable[[Shape, Node], bool]) -> bool:
     return shape.hole is None and (
         fits(shape, part) or (shape.kind == part.kind and part.kind != "Decorator")

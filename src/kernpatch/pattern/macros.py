@@ -9,7 +9,8 @@ from kernpatch.pattern.precedence import ATOM, LIST_ITEM, binding
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 
-_MACRO_NAME = re.compile(r"_*[A-Z][A-Z0-9_]+|assert")
+# A check has to be a macro to report its caller's line, however it is spelt.
+_MACRO_NAME = re.compile(r"_*[A-Z][A-Z0-9_]+|assert|(?i:\w*(che?c?k|assert|safe_?call)(cu\w*|err\w*)?)")
 _CONDITIONAL = re.compile(rb"\n[ \t]*#[ \t]*(if|el|endif)")
 _OPERATIONS = frozenset(
     f"{word}_expression" for word in ("binary", "unary", "pointer", "cast", "conditional", "assignment")
@@ -38,8 +39,16 @@ def _defined(document: Document) -> dict[bytes, list[int]]:
     return offsets
 
 
+def require_own_ends(document: Document, start: int, end: int) -> None:
+    """Refuse to put code right beside a loop's body that is an `#if`: a directive needs its line to itself."""
+    ends = (at for at in (start, end - 1) if document.language == "cuda" and start < end)
+    if any(document.directives_in(at, at) and not document.macro_at(at) for at in ends):
+        raise CannotEdit("an `#if` is the body of its loop or `if`; give that body braces first")
+
+
 def require_whole_conditionals(document: Document, start: int, end: int) -> None:
     """Refuse to move or remove code that holds only part of an `#if`."""
+    require_own_ends(document, start, end)
     depth = 0
     for word in _CONDITIONAL.findall(document.source.data, start, end) if document.language == "cuda" else ():
         depth += (word == b"if") - (word == b"endif")
@@ -67,14 +76,22 @@ def expanded_level(node: Node) -> int:
     return level
 
 
-def splits_at_commas(document: Document, call: Node) -> bool:
-    """Whether `call`, in `document` or in a template for it, invokes a macro with a fixed number of arguments."""
+def split_arguments(document: Document, call: Node) -> list[Node]:
+    """The arguments of `call`, in `document` or in a template for it, that a macro would split at a comma.
+
+    Those that go to its `...` are put together again.
+    """
     if call.kind != "call_expression" or call.parts[0].kind != "identifier":
-        return False
-    name = call.parts[0].text
+        return []
+    name, given = call.parts[0].text, call.parts[-1].children
     if macros := definitions(document, name):
-        return any(m.parameters and not m.parameters[-1].endswith(("...", "__VA_ARGS__")) for m in macros)
-    return bool(_MACRO_NAME.fullmatch(name))
+        lists = [macro.parameters or () for macro in macros]
+        return given[
+            : max(len(p) - 1 if p and p[-1].endswith("...") else len(p) and len(given) for p in lists)
+        ]
+    if name.endswith("LaunchKernelGGL"):
+        return given[:5]
+    return given if _MACRO_NAME.fullmatch(name) else []
 
 
 def in_macro_argument(node: Node) -> bool:
@@ -83,5 +100,7 @@ def in_macro_argument(node: Node) -> bool:
         if any(part.kind == "(" and part.end <= node.start for part in parent.parts[:2]):
             closer = next((part for part in parent.parts if part.kind == ")"), None)
             if closer is not None and closer.start >= node.end:
-                return parent.parent is not None and splits_at_commas(node.document, parent.parent)
+                return parent.parent is not None and any(
+                    argument.contains(node) for argument in split_arguments(node.document, parent.parent)
+                )
     return False

@@ -9,7 +9,14 @@ from msgspec import Struct
 from kernpatch.model.source import encode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form, Shape
-from kernpatch.pattern.leeway import DECLARATORS, MODIFIERS, may_omit, takes_declarator, trimmed
+from kernpatch.pattern.leeway import (
+    DECLARATORS,
+    MODIFIERS,
+    in_pattern_order,
+    may_omit,
+    takes_declarator,
+    trimmed,
+)
 from kernpatch.pattern.names import means
 from kernpatch.pattern.statements import (
     as_statement,
@@ -87,9 +94,11 @@ def match_at(
     bound: Mapping[str, Capture] | None = None,
     loose: bool = False,
     lenient: bool = False,
+    any_order: bool = False,
 ) -> Match | None:
     """The match that starts with `node`. `loose` lets the code have parentheses that the pattern lacks,
     and `lenient`, for a pattern of one node, optional parts such as `const` or an `else`.
+    With `any_order`, its Python keyword arguments may stand anywhere, and the match's spans are out of order.
 
     Raises `CannotEdit` if there are too many ways to try.
     """
@@ -109,7 +118,7 @@ def match_at(
         # The grammar takes the sign for part of the number.
         return Match((node,), node.start + 1, node.end, dict(bound), form, [(node.start + 1, node.end)])
     if len(shapes) == 1 and not _is_many(first):
-        return _match_nodes(form, (node,), bound, loose, lenient)
+        return _match_nodes(form, (node,), bound, loose, lenient, any_order)
     if _is_many(first) and any(is_statement(other) for other in islice(siblings(node, -1), 1)):
         return None
     opening = (
@@ -151,9 +160,15 @@ def _is_many(shape: Shape) -> bool:
 
 
 def _match_nodes(
-    form: Form, nodes: Sequence[Node], bound: Mapping[str, Capture], loose: bool, lenient: bool = False
+    form: Form,
+    nodes: Sequence[Node],
+    bound: Mapping[str, Capture],
+    loose: bool,
+    lenient: bool = False,
+    any_order: bool = False,
 ) -> Match | None:
     matcher = _Matcher(form, nodes[0], loose, lenient)
+    matcher.any_order = any_order
     found = matcher.run((form.shapes, 0, nodes, 0, None), dict(bound))
     spans = [span for span in matcher.spans if span is not None] if found else None
     if not found or not spans:
@@ -168,9 +183,10 @@ Work = tuple[Sequence[Shape], int, Sequence[Node], int, Any]
 class _Matcher:
     """Walks both trees without recursion; only a `$$$` whose length is open branches."""
 
-    __slots__ = ("document", "lenient", "loose", "spans", "steps", "used")
+    __slots__ = ("any_order", "document", "lenient", "loose", "spans", "steps", "used")
 
     def __init__(self, form: Form, node: Node, loose: bool, lenient: bool = False) -> None:
+        self.any_order = False
         self.document = node.document
         self.lenient = lenient
         self.loose = loose
@@ -255,6 +271,8 @@ class _Matcher:
                 return self.qualified(shape, node, start, work, captures)
             else:
                 parts = trimmed(shape, node, self.fits) if self.lenient else parts_of(node)
+                if self.any_order and node.kind == "Call":
+                    parts = in_pattern_order(shape, parts)
                 work = (shape.parts, 0, parts, 0, work)
         return (captures,)
 

@@ -33,6 +33,8 @@ def near_misses(pattern: Pattern, document: Document, matches: Sequence[Match]) 
         for node in pattern.candidates(document):
             if node not in matched and (near := _tried(pattern, node) or _in_use_list(form, node)):
                 found.append(near)
+    elif pattern.has_keywords and len(form.shapes) == 1:
+        found += filter(None, (match_at(form, node, any_order=True) for node in pattern.candidates(document)))
     elif pattern.language != "python" and len(form.shapes) == 1:
         found += _other_spellings(pattern, document)
     taken = {match.start for match in matches}

@@ -5,7 +5,7 @@ from kernpatch.pattern.beside import brace_places
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Form
 from kernpatch.pattern.gaps import Writer
-from kernpatch.pattern.insert import extent, require_statement_uses
+from kernpatch.pattern.insert import HEADS_NEXT, extent, require_statement_uses
 from kernpatch.pattern.layout import (
     code_of,
     ends_in_comment,
@@ -15,7 +15,7 @@ from kernpatch.pattern.layout import (
     loose,
     skip_blanks_back,
 )
-from kernpatch.pattern.macros import in_macro_argument
+from kernpatch.pattern.macros import in_macro_argument, require_own_ends
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.precedence import ATOM, UNARY, Binding, place_of
 from kernpatch.pattern.render import Renderer, Rewrite, Speller
@@ -27,6 +27,8 @@ from kernpatch.pattern.statements import (
     before_else,
     block_of,
     gives_value,
+    head_of_slot,
+    heads_next,
     is_tail,
     is_unbraced_slot,
     is_whole_macro,
@@ -45,6 +47,7 @@ _BRACKETED = ("Parenthesized", "Arg", "SubscriptElement", "List", "Set", "Dict",
 def rewrite(template: Template, match: Match, nested: list[Rewrite], spell: Speller | None = None) -> Rewrite:
     """What takes the place of `match`. Raises `CannotEdit`."""
     form = template.form_for(match.form, match.node)
+    require_own_ends(match.node.document, match.start, match.end)
     writer = Writer(match, template.indent_step)
     renderer = Renderer(template, form, writer, nested, spell)
     as_statements = form.place == "statements" or match.form.place == "statements"
@@ -229,6 +232,8 @@ def _declares_under_case(form: Form, match: Match) -> bool:
 def _place_c(writer: Writer, form: Form, result: Rewrite, statement: Node) -> None:
     document, last = writer.document, as_statement(result.match.nodes[-1]) or statement
     several = result.statements != 1
+    if heads_next(last) and not result.all_kept and (several or last.kind != "expression_statement"):
+        raise CannotEdit(HEADS_NEXT)
     if statement.kind in LOOPS and extent(statement, "")[0] < statement.start:
         first = code_of("cuda", decode(joined(document, result.pieces)[:400]))[:1]
         if first not in (["for"], ["while"], ["do"], ["#"]):
@@ -251,10 +256,10 @@ def _place_c(writer: Writer, form: Form, result: Rewrite, statement: Node) -> No
         if writer.extra:
             outer = document.source.indent(statement.start)
             result.before, result.after = [writer.new(f"{{\n{writer.base}")], [writer.new(f"\n{outer}}}")]
-        elif braces and statement.parent is not None:
+        elif braces and (head := head_of_slot(statement)):
             result.head = braces[0].start
             result.before = [braces[0].text, (result.head, result.start)]
-            result.after = [writer.new(f"\n{document.source.indent(statement.parent.start)}}}")]
+            result.after = [writer.new(f"\n{document.source.indent(head[0])}}}")]
         else:
             comment = ends_in_comment("cuda", decode(joined(document, result.pieces)))
             result.before, result.after = (

@@ -8,6 +8,7 @@ from msgspec import Struct
 from kernpatch.pattern.checks import (
     check_argument_order,
     check_what_goes,
+    keep_sets,
     keep_tuples,
     protect_macro_arguments,
 )
@@ -128,6 +129,7 @@ class Renderer:
             protect_macro_arguments(self.match, steps, self.rendered)
         elif self.language == "python":
             check_argument_order(self.match, steps)
+            keep_sets(self.match, steps)
         result.pieces, result.inner = self.rendered, list(self.used)
         result.size += len(self.template.text)
         if self.quirks:

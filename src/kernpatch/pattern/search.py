@@ -10,7 +10,8 @@ from kernpatch.model.source import Language, encode
 from kernpatch.pattern.errors import CannotEdit, PatternError
 from kernpatch.pattern.forms import LANGUAGE_NAMES, Form, Shape, forms_of, hidden_code
 from kernpatch.pattern.holes import PLACEHOLDER, names_in, readable
-from kernpatch.pattern.layout import code_of
+from kernpatch.pattern.keywords import in_code_order
+from kernpatch.pattern.layout import code_of, without_comments
 from kernpatch.pattern.matcher import Capture, Match, match_at
 from kernpatch.pattern.names import aliases
 from kernpatch.pattern.statements import BLOCKS, PYTHON_BLOCKS, is_whole_statement, statement_of
@@ -35,10 +36,12 @@ class Pattern:
         self.language = language
         self.text = text
         self.forms = forms or _checked_forms(language, text)
-        self.names = frozenset(names_in(text)) - {"_"}
+        self.names = frozenset(names_in(without_comments(language, text))) - {"_"}
         first = self.forms[0]
         self.literals = _literals(first.shapes)  # all of these stand in every match
         self.needles = [encode(text) for text in (*self.literals, *_fragments(first.shapes))]
+        self.has_keywords = language == "python" and any(t.node.role == "keyword" for t in first.tokens)
+        self._orders: dict[str, list[Form]] = {}
         self._anchors = _literals(first.shapes[:1])[:4]
         self._reach = 2 * max(form.depth for form in self.forms) + 4
         roots = [form.shapes[0] for form in self.forms]
@@ -77,7 +80,18 @@ class Pattern:
             for form in self.forms:
                 if found := match_at(form, node, bound, loose, lenient):
                     return found
+            return self._reordered(node, bound, loose) if self.has_keywords else None
         return None
+
+    def _reordered(self, node: Node, bound: Mapping[str, Capture] | None, loose: bool) -> Match | None:
+        """The match of this pattern with its keyword arguments written in the code's order."""
+        found = match_at(self.forms[0], node, bound, loose, any_order=True)
+        text = in_code_order(found) if found else None
+        if text is None:
+            return None
+        if text not in self._orders:
+            self._orders[text] = forms_of(self.language, text)
+        return next(filter(None, (match_at(form, node, bound, loose) for form in self._orders[text])), None)
 
     def matches(self, scope: Node | Document) -> list[Match]:
         """Every match in `scope`, nested ones too, in source order."""

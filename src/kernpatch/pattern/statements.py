@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
+from kernpatch.syntax.document import Span
 from kernpatch.syntax.node import Node
 
 PYTHON_BLOCKS = frozenset({"Module", "IndentedBlock", "SimpleStatementSuite"})
@@ -20,18 +21,55 @@ LOOPS = frozenset(
     | {"for_expression", "while_expression", "loop_expression"}
 )
 _CONTROL = LOOPS | {"if_statement", "else_clause", "switch_statement", "labeled_statement"}
+_SEQUENCES = ("compound_statement", "case_statement", "macro_body")
 _OTHER_ARM = re.compile(rb"\n[ \t]*#[ \t]*el")
 _CONDITIONAL = re.compile(rb"\n[ \t]*#[ \t]*(?:if|el|endif)")
 
 
 def is_unbraced_slot(node: Node) -> bool:
     """Whether `node` stands where C takes exactly one statement, as the body of an `if` does."""
+    return _is_child_body(node) or _hidden_head(node) is not None
+
+
+def _is_child_body(node: Node) -> bool:
     parent = node.parent
     if parent is None or parent.kind not in _CONTROL or not node.named or node.document.language != "cuda":
         return False
     if parent.kind in ("else_clause", "labeled_statement"):
         return node.role != "label"
     return node.role in ("body", "consequence")
+
+
+def _hidden_head(node: Node) -> int | None:
+    """The end of a head that the tree does not show above `node`: a macro, or one in another `#if` arm."""
+    listed = node.parent is not None and node.parent.kind in _SEQUENCES and node.role is None
+    return (
+        node.document.head_before(node.start)
+        if listed and node.named and node.kind != "declaration"
+        else None
+    )
+
+
+def head_of_slot(statement: Node) -> Span | None:
+    """The start and the end of what takes an unbraced `statement` for its body."""
+    head, end = next(siblings(statement, -1), None), _hidden_head(statement)
+    if head is None or statement.parent is None:
+        return None
+    if end is not None:
+        return min(head.start, end), end
+    return (statement.parent.start, head.end) if _is_child_body(statement) else None
+
+
+def heads_next(statement: Node) -> bool:
+    """Whether `statement` ends in a macro whose body the tree has as the next statement."""
+    if statement.document.language != "cuda" or statement.text.endswith((";", "}")):
+        return False
+    if statement.document.head_before(statement.end, surely=True):
+        return True
+    while statement.parent is not None and statement.parent.end == statement.end:
+        statement = statement.parent
+    following = next(siblings(statement, 1), None)
+    return following is not None and _hidden_head(following) == statement.end
 
 
 def is_statement(node: Node) -> bool:
@@ -45,7 +83,7 @@ def is_statement(node: Node) -> bool:
         return node.role != "value" and node.kind != "label"
     if parent.kind == "token_tree":
         return node.kind in ("expression_statement", "let_declaration") or node.kind.endswith("_item")
-    return is_unbraced_slot(node)
+    return _is_child_body(node)
 
 
 def is_whole_statement(node: Node) -> bool:

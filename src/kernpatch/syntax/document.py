@@ -270,6 +270,14 @@ class Document(ABC):
         """Whether the text alone shows `offset` to lie in a function's parameters or body. Nothing is parsed."""
         return False
 
+    def head_before(self, offset: int, *, surely: bool = False) -> int | None:
+        """The end of a loop's or an `if`'s head that may take the statement at `offset` for its body.
+
+        It may be a macro, or stand in only one `#if` arm. With `surely`, a macro that is out of sight
+        counts only if its name says so. Nothing is parsed.
+        """
+        return None
+
     def macro_at(self, offset: int) -> Macro | None:
         return None
 

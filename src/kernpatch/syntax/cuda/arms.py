@@ -2,6 +2,7 @@
 
 Arms that hold whole statements stand one after the other in the file's tree. Of the others, only one can:
 the rest are parsed in further views of the file, each with another choice of arms.
+Arms of one statement each that are the body of a loop become a block, with the `#if` and `#endif` for braces.
 """
 
 import re
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from kernpatch.syntax.cuda.heads import is_head, last_word
 from kernpatch.syntax.cuda.lexing import Directive
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.limits import MAX_VIEWS
@@ -21,6 +23,7 @@ _OPENS = (b"if", b"ifdef", b"ifndef")
 _CONTINUES = (b"elif", b"else", b"elifdef", b"elifndef")
 _NEVER = re.compile(rb"\s*\(?(?:0|false)\)?\s*(?:$|/[/*])")
 _MACRO_CALL = re.compile(rb"(?:^|[\n;})])[ \t]*[A-Z][A-Z0-9_]+\s*\([^;{}]*\)\Z")
+_ONE_STATEMENT = re.compile(rb"(?!(?:if|else)\b)[\w*][^;{}]*;")
 _CODE = re.compile(rb"\S")
 _NEAR = 400  # bytes searched for the code beside a directive, at a time
 _MAX_DEPTH = 64
@@ -61,8 +64,14 @@ class Arms:
         self._data = data
         self._flat = flat
         self._first = bytearray(flat)
+        self._braces: dict[int, int] = {}
         self._owners: list[tuple[int, Branch | None]] = []  # from each offset on, the innermost branch
         self._read(directives)
+        if self._braces:
+            braced = bytearray(flat)
+            for at, brace in self._braces.items():
+                braced[at] = brace
+            self._flat = bytes(braced)
         self.stretches = self._plan() if any(group.exclusive for group in self.groups) else []
 
     def view(self, number: int) -> bytes:
@@ -91,12 +100,12 @@ class Arms:
                 group = stack.pop()
                 group.branches[-1].end, group.end = directive.start, directive.end
                 if len(stack) < _MAX_DEPTH:
-                    self._judge(group)
+                    self._judge(group, directive)
             else:
                 continue
             self._owners.append((directive.start, stack[-1].branches[-1] if stack else None))
 
-    def _judge(self, group: Group) -> None:
+    def _judge(self, group: Group, endif: Directive) -> None:
         live = [b for b in group.branches if not _NEVER.match(self._data, b.directive.rest, b.start)]
         if len(live) == len(group.branches) == 1:
             return
@@ -107,7 +116,15 @@ class Arms:
         brace_follows = (after := _CODE.search(self._first, group.end, group.end + _NEAR)) and after[
             0
         ] == b"{"
-        if _ends_statement(self._before(start)) and not brace_follows and all(map(_is_whole, bodies)):
+        before = self._before(start)
+        always = group.branches[-1].directive.keyword == b"else" and len(bodies) == len(live) == len(
+            group.branches
+        )
+        if always and all(map(_ONE_STATEMENT.fullmatch, bodies)) and _ends_in_head(before):
+            for at, brace in ((start, ord("{")), (endif.rest - 1, ord("}"))):
+                self._first[at] = self._braces[at] = brace
+            return
+        if _ends_statement(before) and not brace_follows and all(map(_is_whole, bodies)):
             return
         group.exclusive = True
         group.default = next((b for b in live if self._first[b.start : b.end].strip()), None)
@@ -156,6 +173,10 @@ def _hide(flat: bytearray, group: Group, shown: Branch | None) -> None:
 
 def _ends_statement(code: bytearray) -> bool:
     return not code or code[-1] in b";{}:" or _MACRO_CALL.search(code[-_NEAR:]) is not None
+
+
+def _ends_in_head(code: bytearray) -> bool:
+    return bool(is_head(*last_word(code, len(code)), lambda _: ()))
 
 
 def _is_whole(body: bytearray) -> bool:

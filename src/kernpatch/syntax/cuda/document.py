@@ -9,6 +9,7 @@ from kernpatch.model.source import Source, decode
 from kernpatch.syntax.cuda import defines, parsing
 from kernpatch.syntax.cuda.arms import ArmRoot, Arms, Branch
 from kernpatch.syntax.cuda.functions import describe, function_nodes, local_spans, space_of
+from kernpatch.syntax.cuda.heads import code_ends, last_word
 from kernpatch.syntax.cuda.lexing import Directive, Lexed, lex
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.document import (
@@ -117,6 +118,18 @@ class CudaDocument(Document):
     def macro_at(self, offset: int) -> Macro | None:
         directive = holder(self._lexed.directives, offset - self.span[0])
         return directive and self._macro(directive)
+
+    def head_before(self, offset: int, *, surely: bool = False) -> int | None:
+        origin, flat, directives = self.span[0], self._lexed.flat, self._lexed.directives
+        if macro := self.macro_at(offset - 1):
+            origin, directives = macro.body_span[0], []
+            flat = lex(self._data[origin - self.span[0] : offset - self.span[0]], in_directive=True).flat
+        for end in code_ends(flat, directives, offset - origin):
+            if end and flat[end - 1] not in b";{}:":
+                answer = self._words.is_head(*last_word(flat, end))
+                if answer or (answer is None and not surely):
+                    return origin + end
+        return None
 
     def on_device(self, offset: int) -> bool:
         for root in self._trees_at(offset):

@@ -46,8 +46,15 @@ class Tokens:
     """The tokens of a piece. Indexes just outside it give an empty token."""
 
     def __init__(
-        self, flat: bytes, ranges: list[tuple[int, int]], vocabulary: Vocabulary, *, in_block: bool
+        self,
+        flat: bytes,
+        ranges: list[tuple[int, int]],
+        vocabulary: Vocabulary,
+        heads: set[int],
+        *,
+        in_block: bool,
     ) -> None:
+        self.heads = heads  # the ends of the macros that have been given a semicolon already
         self.in_block = in_block
         self.flat = flat
         self.ranges = ranges
@@ -119,7 +126,9 @@ def _statement_macros(tokens: Tokens) -> dict[int, int]:
         last = tokens.call_end(index)
         following = tokens[last + 1]
         gap = tokens.flat[tokens[last].end : following.start]
-        if following.text == "}":
+        if tokens[last].end in tokens.heads:
+            alone = True
+        elif following.text == "}":
             opening = tokens.partner.get(last + 1, 0)
             alone = before != "{" or tokens[opening - 1].text in (")", "else", "do", ":", ";", "}", "")
         elif following.text == "{":
@@ -144,6 +153,8 @@ def _statement_macros(tokens: Tokens) -> dict[int, int]:
 def statement_macros(tokens: Tokens) -> Iterator[Patch]:
     """`INSTANTIATE(float)` on a line of its own gets its semicolon."""
     for first, last in _statement_macros(tokens).items():
+        if tokens[last].end in tokens.heads:
+            continue
         is_body = tokens[tokens.partner.get(first - 1, -1) - 1].text == "if"
         hides_if = tokens[last + 1].text == "else" and not is_body
         yield tokens.after(last, b";if(v);" if hides_if else b";")

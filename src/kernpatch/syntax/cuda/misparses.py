@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 import tree_sitter
 
+from kernpatch.syntax.cuda.heads import last_word
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.node import Span
 from kernpatch.syntax.treesitter import Patch, Tree
@@ -23,6 +24,13 @@ _STATEMENT = (
 )
 _FIRST_STATEMENT = re.compile(_STATEMENT)
 _NEXT_STATEMENT = re.compile(rb"[;{}]" + _STATEMENT)
+_HEADED = (
+    rb"(?=\s*+(?!(?:if|for|while|switch|return|else|do)\b)([A-Za-z_]\w*+)"
+    rb"\s*+(\((?:[^;{}()]++|\((?:[^;{}()]++|\([^;{}()]*+\))*+\))*+\))?+"
+    rb"\s*+([A-Za-z_]\w*+|[*({]|\+\+|--))"
+)
+_FIRST_HEADED = re.compile(_HEADED)
+_NEXT_HEADED = re.compile(rb"(?:[;{})]|else\b)" + _HEADED)
 _TEMPLATED = rb"\s*+([\w:]++)(<)[^;(){}|=]{1,300}>[\s*&]*+\w++\s*+(?=[=;(\[])"
 _FIRST_TEMPLATED = re.compile(_TEMPLATED)
 _NEXT_TEMPLATED = re.compile(rb"[;{}]" + _TEMPLATED)
@@ -44,6 +52,22 @@ def casts(flat: bytes, start: int, end: int, words: Vocabulary) -> Iterator[Patc
             found[1].decode(), likely=found[2] == b"("
         ):
             yield Patch(found.start(1), found.start(1), b"const ")
+
+
+def headed(flat: bytes, start: int, end: int, words: Vocabulary, *, in_block: bool) -> Iterator[Patch]:
+    """`ON_THREAD(0) step(y);` declares no `step`. This needs no tree."""
+    body = start if in_block else flat.find(b"{", start, end)
+    if body < 0:
+        return
+    for found in chain([_FIRST_HEADED.match(flat, body, end)], _NEXT_HEADED.finditer(flat, body, end)):
+        if found and (found[2] or found[1].isupper()) and found[3] != b"else":
+            given = found[2].decode("latin-1") if found[2] else None
+            after_cast = found[0] == b")" and not words.is_head(*last_word(flat, found.end()))
+            name, following = found[1].decode(), found[3].decode()
+            second = following == "{" and found[0] == b")" and given is not None and words.is_macro(name)
+            if not after_cast and (second or words.ends_before(name, given, following)):
+                at = found.end(2 if found[2] else 1)
+                yield Patch(at, at, b";")
 
 
 def misparses(tree: Tree, start: int, end: int, words: Vocabulary) -> Iterator[Patch]:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kernpatch.syntax.cuda.masks import ATTRIBUTE, MASKS, Tokens
-from kernpatch.syntax.cuda.misparses import UNWRAP, casts, misparses, stray_elses
+from kernpatch.syntax.cuda.misparses import UNWRAP, casts, headed, misparses, stray_elses
 from kernpatch.syntax.cuda.spellings import spellings
 from kernpatch.syntax.cuda.vocabulary import Vocabulary
 from kernpatch.syntax.limits import MAX_REPAIRED
@@ -48,6 +48,11 @@ def parse_piece(
     """The code from `start` to `end`, in the first of `contexts` that fits it. `fixed` blanks a body."""
     ranges = [(start, fixed[0].start), (fixed[0].end, end)] if fixed else [(start, end)]
     patches = [*fixed, *(patch for span in ranges for patch in casts(masked.flat, *span, words))]
+    in_block = contexts[0] == STATEMENTS
+    heads = (
+        [] if fixed else list(headed(masked.flat, start, end, words, in_block=in_block or BLOCK in contexts))
+    )
+    patches += heads
     masks: list[list[Patch]] | None = None
     attempts = []
     for context in contexts:
@@ -55,7 +60,7 @@ def parse_piece(
         tree, used = parse(patches), patches
         if tree.raw.has_error and sum(b - a for a, b in ranges) <= MAX_REPAIRED:
             if masks is None:
-                tokens = Tokens(masked.flat, ranges, words, in_block=contexts[0] == STATEMENTS)
+                tokens = Tokens(masked.flat, ranges, words, {head.start for head in heads}, in_block=in_block)
                 found = (*(list(mask(tokens)) for mask in MASKS), *spellings(masked.flat, ranges))
                 masks = list(filter(None, found))
             tree, used = _with_masks(parse, tree, patches, masks)

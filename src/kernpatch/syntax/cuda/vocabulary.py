@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Literal
 
+from kernpatch.syntax.cuda.heads import is_head
 from kernpatch.syntax.tokens import word_set
 
 PRIMITIVES = word_set("void bool char short int long float double signed unsigned auto")
@@ -30,6 +31,7 @@ _TYPE = re.compile(
     r"\w*(?:_t|_T|[_a-z]Type|_type|TYPE|TYPENAME)|type|floatX|dim3|(?:__)?(?:nv_|hip_)?(?:half|bfloat16)2?"
     r"|u?(?:char|short|int|long|longlong)[1-4]?|(?:float|double)[1-4]|[uif](?:8|16|32|64)|__nv_fp\w+"
 )
+_DECLARING = re.compile(r"TYPE|VEC|ARRAY|DECL|PTR|_OF\b|SHARED|ALIGN|ATTR")
 _LIKELY_TYPE = re.compile(r"[A-Z]\d?|[A-Z]\w*[a-z]\w*|T_\w+")
 _DECLARED = [  # apart, because a pattern that starts with a literal is searched much faster
     *(
@@ -54,6 +56,27 @@ class Vocabulary:
 
     def is_macro(self, name: str) -> bool:
         return name not in SPECIFIERS and bool(_MACRO.fullmatch(name) or self._definitions(name))
+
+    def is_head(self, name: str, called: bool) -> bool | None:
+        """Whether `name` takes the next statement for its body. None if nothing shows it."""
+        return is_head(name, called, self._definitions)
+
+    def ends_before(self, name: str, given: str | None, following: str) -> bool:
+        """Whether a macro that starts a statement in a block is no part of the code after it.
+
+        `given` is the text in its parentheses, and `following` that code's first word or sign.
+        """
+        if not self.is_macro(name) or self.is_attribute(name) or following in ("noexcept", "override"):
+            return False
+        bodies = self._definitions(name)
+        if self.is_head(name, given is not None):
+            return given is not None or bool(bodies)
+        if bodies or given is None or not following.isidentifier():
+            whole = (body.endswith(";") or (body[:1] == "{" and body[-1] == "}") for body in bodies)
+            return bool(bodies) and following.isidentifier() and all(whole)
+        types = [name, following, *_WORD.findall(given)]  # `VECTOR(float, 4) v(0);` declares
+        declares = any(w in PRIMITIVES or w in SPECIFIERS or self.is_type(w, likely=True) for w in types)
+        return not declares and not _DECLARING.search(name)
 
     def is_attribute(self, name: str) -> bool:
         """Whether `name` is known to add nothing to a declaration but specifiers."""

@@ -1,0 +1,157 @@
+"""Where control comes from: the places in any file that call a host function, a lambda or a macro.
+
+`calls.callers` keeps to the files that see a definition. These also follow prototypes and function pointers.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from kernpatch.analysis.calls import call_of, expansions, name_at, users
+from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.symbols import Symbols, owner, qualifier
+from kernpatch.syntax.document import Document, Function, Macro
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+_TEST = re.compile(r"(?i)(^|[/_-])(tests?|testing|bench\w*|examples?)([/_.-]|$)")
+_MOST_FILES = 80  # a name in more files than this is too common to follow
+
+
+def holder_of(node: Node) -> Function | Macro | Node | None:
+    """The lambda, function or macro whose body holds `node`."""
+    document = node.document
+    return (
+        node.enclosing("lambda_expression")
+        or document.function_at(node.start)
+        or document.macro_at(node.start)
+    )
+
+
+def entries(project: Project, node: Node) -> Sequence[Node]:
+    """The places that run the lambda, function or macro around `node`, or hand it on to be run."""
+    holder = holder_of(node)
+    if isinstance(holder, Function):
+        return mentions(project, holder)
+    if isinstance(holder, Macro):
+        names = (
+            name for user in users(project, node.document, holder.name) for name in _names(user, holder.name)
+        )
+        return [call_of(name) or name for name in names]
+    if holder is None:
+        return []
+    named = holder.parent.field("declarator") if holder.role == "value" and holder.parent else None
+    types = facts_at(project, holder)
+    variable = next((v for v in types.scopes.variables if v.node is named), None) if named and types else None
+    return [call_of(use.node) or use.node for use in variable.uses] if variable else [holder]
+
+
+@remembered
+def mentions(project: Project, function: Function) -> Sequence[Node]:
+    """Its calls, and its uses as a value. Those in tests count only if there are no others."""
+    home, name = function.node.document, function.name
+    documents = _documents_with(project, name)
+    if _is_private(function) or len(documents) > _MOST_FILES:
+        documents = users(project, home, name) if len(documents) <= _MOST_FILES else [home]
+    found = [
+        call_of(node) or node
+        for document in documents
+        for node in _names(document, name)
+        if not function.node.contains(node) or document is not home
+        if _is_use(node) and function in _meanings(project, node, function)
+    ]
+    return [node for node in found if node.document is home or not is_test(node.document.path)] or found
+
+
+def callers_of(project: Project, function: Function) -> list[Node]:
+    """Its `mentions` in functions, with each one in a macro followed to that macro's uses."""
+    return [site for mention in mentions(project, function) for site in expansions(project, mention)]
+
+
+@remembered
+def definitions(project: Project, call: Node) -> Sequence[Function]:
+    """The functions that `call` may run, also where its file has only their prototypes."""
+    found = project.index(Symbols).callees(call)
+    seen = [f.function for f in found if f.function]
+    if seen or not found:
+        return seen
+    documents = _documents_with(project, callee(call))
+    others = [
+        f for d in documents[:_MOST_FILES] for f in _defined(project, d, callee(call)) if not _is_private(f)
+    ]
+    return _nearest(others, call.document)
+
+
+def is_test(path: str) -> bool:
+    return _TEST.search(path) is not None
+
+
+def _documents_with(project: Project, name: str) -> list[Document]:
+    if not (name.isascii() and name.isidentifier()):
+        return []
+    whole = rb"%b(?<!\w%b)(?!\w)" % (name.encode(), name.encode())
+    documents = (project.document(source.path) for source in project.sources(name, matching=whole))
+    return [document for document in documents if document and document.language == "cuda"]
+
+
+def _names(document: Document, name: str) -> Iterator[Node]:
+    return filter(None, (name_at(document, offset) for offset in document.find_words(name)))
+
+
+def _is_use(name: Node) -> bool:
+    """Not a declaration, nor an explicit instantiation."""
+    runs = name.enclosing("compound_statement", "macro_body", "field_initializer_list") is not None
+    declarator = name.enclosing("function_declarator")
+    return runs and name.role != "declarator" and declarator is None and name.kind != "type_identifier"
+
+
+def _class_of(function: Function) -> str:
+    return (
+        owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2].partition("<")[0]
+    )
+
+
+def _meanings(project: Project, name: Node, function: Function) -> Sequence[Function]:
+    """The functions that `name` may stand for, as far as that bears on `function`."""
+    symbols, call = project.index(Symbols), call_of(name)
+    types = facts_at(project, name) if call is None else None
+    if (types and types.scopes.variable(name)) or (call is None and name.kind == "field_identifier"):
+        return []
+    found = symbols.callees(call) if call else symbols.lookup(name.document, name.text).functions
+    scope = _class_of(function)
+    found = [f for f in found if (owner(f.declarator.node) or scope) == scope]
+    if qualifier(name) not in (None, scope) and owner(function.node):
+        return []
+    if any(f.function is function for f in found):
+        return [function]
+    arity = len([parameter for parameter in function.parameters if parameter.text != "void"])
+    prototypes = [f for f in found if f.function is None and len(f.parameters) == arity]
+    if not prototypes or any(
+        f.function and len(f.parameters) == arity and not f.function.template for f in found
+    ):
+        return []
+    # Samples that stand side by side define the same names.
+    rivals = (f for d in _documents_with(project, function.name) for f in _defined(project, d, function.name))
+    same = [f for f in rivals if f.qualified == function.qualified and not _is_private(f)]
+    return _nearest(same, name.document)
+
+
+def _defined(project: Project, document: Document, name: str) -> list[Function]:
+    found = (f.function for f in project.index(Symbols).lookup(document, name).functions)
+    return [function for function in found if function and function.node.document is document]
+
+
+def _nearest(functions: list[Function], document: Document) -> list[Function]:
+    """Those beside `document`, if there are any."""
+    folder = posixpath.dirname(document.path)
+    return [f for f in functions if posixpath.dirname(f.node.document.path) == folder] or functions
+
+
+def _is_private(function: Function) -> bool:
+    """Whether only the files that see its definition can call it."""
+    node = function.node
+    unnamed = any(
+        outer.kind == "namespace_definition" and not outer.field("name") for outer in node.ancestors()
+    )
+    return unnamed or (owner(node) is None and any(part.text == "static" for part in node.children))
