@@ -23,6 +23,7 @@ def project(callers):
         f"void op(float* y) {{ start(y); }}\nvoid all(int n) {{ switch (n) {{ case 0: op(p); break; }} {LAST} }}\n",
         f"#define GO(y) start(y)\nvoid op(float* y) {{ GO(y); {LAST} }}\n",
         f"void op(float* y) {{ each(start, y); {LAST} }}\n",
+        f"void finish() {{ {LAST} }}\nvoid op(float* y) {{ start(y); finish(); }}\n",
         "bool op(float* y) { start(y); return cudaGetLastError() == cudaSuccess; }\n",
     ],
 )

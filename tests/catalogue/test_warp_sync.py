@@ -103,3 +103,16 @@ def test_a_loop_macro_is_read_by_its_body():
 
 def test_a_call_in_code_that_was_not_parsed_stays():
     assert_unchanged("warp-sync", kernel("LEADER { v = __shfl(v, 0); }"), refused="could not be parsed")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "  ON_LANE(0) y[0] = __shfl(y[1], 0);",
+        "#if ONCE\n  int i = 0;\n#else\n  for (int i = threadIdx.x; i < n; i += 32)\n#endif\n"
+        "  { y[i] = __shfl(y[1], 0); }",
+        "  if (threadIdx.x < n)\n#if A\n    y[0] = 1;\n#else\n    y[0] = __shfl(y[1], 0);\n#endif",
+    ],
+)
+def test_a_head_in_a_macro_or_another_arm_counts(body):
+    assert assert_unchanged("warp-sync", f"__global__ void k(float* y, int n) {{\n{body}\n}}\n").findings

@@ -14,6 +14,7 @@ from kernpatch import (
     Options,
     Outcome,
     Present,
+    Project,
     add_import,
     insert_after,
 )
@@ -40,7 +41,7 @@ _ROUTINE_ERRORS = (
 _GIVES = re.compile(
     r"cuda\w*(Malloc|Alloc|Get[A-Z]|Create|Elapsed|Occupancy|Instantiate|SetDevice)|.*ToHost", re.DOTALL
 )
-_RELEASES = re.compile(r"Free|Destroy|Unregister|Unmap|Unbind|Close|Reset")
+_RELEASES = re.compile(r"Synchronize|Free|Destroy|Unregister|Unmap|Unbind|Close|Reset")
 _FAILED = re.compile(r"!=\s*cudaSuccess|cudaSuccess\s*!=")
 _FAILURE_LABEL = re.compile(r"(?i)err|fail|clean|exit|out|done")
 _DELETER = re.compile(r"(shared|unique)_ptr\s*<|[dD]eleter")
@@ -69,7 +70,8 @@ class CheckLaunches(Codemod):
     A check is passed over if it does nothing about a failure in some build, or if only some builds can see it.
 
     An error stays until it is read, so one check serves all the launches before it. A launch is left as it is if the
-    last error is read later in its function, or after each call of that function, in any file.
+    last error is read later in its function, or after each call of that function, in any file. A checked
+    synchronisation is not enough: it does not report a launch that never started.
 
     ## Options
 
@@ -273,10 +275,7 @@ def _must_not_throw(call: Node) -> bool:
 def _wrap(call: Node, check: Check) -> list[Edit]:
     document, statement = call.document, call.parent
     assert statement is not None
-    unbraced = (
-        statement.role in ("consequence", "body") or getattr(statement.parent, "kind", "") == "else_clause"
-    )
-    if not (check.needs_braces and unbraced):
+    if not (check.needs_braces and document.head_before(statement.start)):
         return [document.insert(call.start, f"{check.name}("), document.insert(call.end, ")")]
     closing = document.insert(call.end, ")"), document.insert(statement.end, " }")
     return [document.insert(call.start, f"{{ {check.name}("), *closing]
@@ -317,10 +316,16 @@ def _require_plain_readers(end: Fate, checks: Checks) -> None:
                 f"the bare `cudaGetLastError()` in `{where}` may be clearing its error on purpose"
             )
         check = _CHECKED.match(code)
-        if check and not heeds(checks.project, reader.document, check[1], 0 if check[2] else None):
+        if check and _is_idle(checks.project, reader.document, check[1], 0 if check[2] else None):
             raise CannotEdit(f"`{check[1]}` in `{where}` reads its error, but may do nothing about it")
         if end.lost and not check:
             raise CannotEdit(f"`{where}` handles its error, and a check here would take it away")
+
+
+def _is_idle(project: Project, document: Document, name: str, position: int | None) -> bool:
+    """Whether a reader that is in sight does nothing about the error."""
+    seen = position is not None or reads_last_error(project, document, name)
+    return seen and not heeds(project, document, name, position)
 
 
 def _unread(launch: Node, end: Fate) -> str:

@@ -18,7 +18,10 @@ integers     sources, producer, type_of; ranges: bound, is_index, is_large, is_r
 global_memory is_global, offsets; static_shared: static_bytes, static_excess
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of
-streams      streams_of, on_default_stream, is_default
+statuses     heeds; last_error: fate, Fate, reader_after, name_of
+mentions     mentions, callers_of, entries, definitions, holder_of, is_test
+visibility   is_declared, is_implied, has_aten, possible_definitions
+streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
 arms         arms_around, conditions_of
 text         code_of, body_code, macro_code, define_code
 messages     shown, refusal, unseen

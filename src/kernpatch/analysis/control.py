@@ -16,7 +16,7 @@ from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import macro_code
 from kernpatch.syntax.cuda.heads import LOOP_NAME
-from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.document import Document, Function, overlapping
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -78,6 +78,8 @@ def guards(project: Project, node: Node) -> Iterator[Guard]:
         if head := head_of(project, node):
             yield Guard(head.use, node, head.repeats, head)
             outer = head.use.parent or outer  # in `if (a) LOOP(i, n) { }`, the parser ends the `if` early
+        elif other := _in_other_build(node):
+            yield Guard(other.field("condition") or other, node, other.kind in LOOPS)
         elif outer.kind in LOOPS:
             if node.role not in ("initializer", "right"):  # these run once
                 yield Guard(outer.field("condition") or outer.field("right") or outer.parts[0], outer, True)
@@ -154,6 +156,16 @@ def following(project: Project, node: Node) -> Iterator[Node]:
         node = parent
 
 
+def _in_other_build(statement: Node) -> Node | None:
+    """The loop or `if` that heads `statement` in an `#if` arm which the file's tree does not have."""
+    document, block = statement.document, statement.parent
+    if block is None or block.kind != "compound_statement" or not document.alternatives:
+        return None
+    end = document.head_before(statement.start, surely=True)
+    last = document.node_at(end - 1) if end and overlapping(document.alternatives, end - 1, end) else None
+    return last and (last if last.kind in LOOPS else last.enclosing(*LOOPS, "if_statement"))
+
+
 def _later(sequence: Node, node: Node) -> Iterator[Node]:
     parts = sequence.parts
     for index in range(bisect_right(parts, node.start, key=lambda part: part.start), len(parts)):
@@ -188,7 +200,8 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
     block = statement.kind == "compound_statement"
     if not macros:
         repeats = bool(LOOP_NAME.search(name)) and (block or use.kind == "call_expression")
-        return Head(use, repeats, first if repeats else (), None) if repeats or block else None
+        heads = repeats or block or _is_laid_out_as_body(use, statement)
+        return Head(use, repeats, first if repeats else (), None) if heads else None
     indices, stepped = [], set()
     for macro in macros:
         written = dict(zip(macro.parameters or (), (argument.text for argument in given), strict=False))
@@ -202,6 +215,15 @@ def _read(project: Project, use: Node, statement: Node) -> Head | None:
         return None
     others = macro_words(project, use.document, name) - stepped
     return Head(use, repeats, tuple(indices) or (first if repeats else ()), others)
+
+
+def _is_laid_out_as_body(use: Node, statement: Node) -> bool:
+    """Whether a statement that may be a macro's body stands on the macro's line, or further in."""
+    source = use.document.source
+    inside = statement.line == source.line(use.end) or source.indent(statement.start) > source.indent(
+        use.start
+    )
+    return inside and use.document.head_before(statement.start) is not None
 
 
 @remembered

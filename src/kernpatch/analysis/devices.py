@@ -40,7 +40,8 @@ def callers_set_device(
         user = site.document.function_at(site.start)
         if user is None:
             return False
-        if sets_device(project, user, site.start) or will_set(user):
+        by_autograd = user.name == "backward" and any("AutogradContext" in p.text for p in user.parameters)
+        if by_autograd or sets_device(project, user, site.start) or will_set(user):
             return True
         return levels > 0 and callers_set_device(project, user, will_set, levels - 1)
 

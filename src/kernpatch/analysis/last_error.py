@@ -10,12 +10,13 @@ from kernpatch.analysis.checks import reads_last_error
 from kernpatch.analysis.control import following
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.mentions import entries, holder_of
-from kernpatch.analysis.text import code_of
+from kernpatch.analysis.mentions import definitions, entries, holder_of
+from kernpatch.analysis.text import body_code, code_of
 from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
+_NEAR = 3  # statements, in which a call is followed whatever its name
 _LEVELS = 10  # of callers, lambdas and macros
 
 
@@ -41,7 +42,10 @@ def reader_after(project: Project, node: Node) -> Node | None:
         name = callee(outer) if outer.kind == "call_expression" else ""
         if name and reads_last_error(project, node.document, name):
             return outer
-    return next((statement for statement in _next(project, node) if _reads(project, statement)), None)
+    for count, statement in enumerate(_next(project, node)):
+        if _reads(project, statement) or (count < _NEAR and _calls_reader(project, statement)):
+            return statement
+    return None
 
 
 def name_of(place: Node) -> str:
@@ -56,6 +60,14 @@ def _next(project: Project, node: Node) -> Iterator[Node]:
         returned := node.enclosing("return_statement", "lambda_expression")
     ) is None or returned.kind != "return_statement":
         yield from following(project, node)
+
+
+def _calls_reader(project: Project, statement: Node) -> bool:
+    """Whether it calls a helper of any name that reads the last error, and launches nothing itself."""
+    call = statement.children[0] if statement.kind == "expression_statement" and statement.children else None
+    helpers = definitions(project, call) if call and call.kind == "call_expression" else ()
+    bodies = ((helper.node.document, body_code(helper)) for helper in helpers)
+    return any("<<<" not in code and reads_last_error(project, home, code) for home, code in bodies)
 
 
 def _reads(project: Project, statement: Node) -> bool:

@@ -16,6 +16,7 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _TEST = re.compile(r"(?i)(^|[/_-])(tests?|testing|bench\w*|examples?)([/_.-]|$)")
+_FEW_FILES = 8
 _MOST_FILES = 80  # a name in more files than this is too common to follow
 
 
@@ -52,6 +53,9 @@ def mentions(project: Project, function: Function) -> Sequence[Node]:
     """Its calls, and its uses as a value. Those in tests count only if there are no others."""
     home, name = function.node.document, function.name
     documents = _documents_with(project, name)
+    if len(documents) > _FEW_FILES:  # samples, each with a `runTest` or a `main` of its own
+        own = re.compile(rb"\n\w[\w\t :<>*&\"]*[\t *&]%b\s*\([^;{}]*\)\s*\{" % name.encode())
+        documents = [d for d in documents if d is home or not own.search(d.source.data)]
     if _is_private(function) or len(documents) > _MOST_FILES:
         documents = users(project, home, name) if len(documents) <= _MOST_FILES else [home]
     found = [
