@@ -56,6 +56,7 @@ def test_another_files_function_of_the_same_name_is_no_caller():
         "#define CUDA_OK(call) do { cudaError_t e = (call); (void)e; } while (0)\n",
         "#define CUDA_OK(call) do { if ((call) != cudaSuccess) cudaGetLastError(); } while (0)\n",
         "#define CUDA_OK(call) do { call; if (cudaGetLastError() != cudaSuccess) abort(); } while (0)\n",
+        "#define CUDA_OK(call) do { auto e = (call); if (e) (void)cudaGetErrorString(e); } while (0)\n",
         "#define DROP(e, line) static_cast<void>(e)\n#define CUDA_OK(call) DROP(call, __LINE__)\n",
         "inline void report(int line, cudaError_t e) {}\n#define CUDA_OK(call) report(__LINE__, call)\n",
         "inline cudaError_t CUDA_OK(cudaError_t e) {\n#ifdef DEBUG\n  if (e) abort();\n#endif\n  return e;\n}\n",
@@ -114,10 +115,21 @@ def test_a_check_must_be_seen_in_every_build(code, seen):
     assert bool(run(STEP, files).changes) == seen
 
 
-def test_the_header_stays_under_the_switch_that_guards_cuda():
-    code = "#include <torch/extension.h>\n{}void f() {{\n#ifdef WITH_CUDA\n  {};\n#endif\n}}\n"
+def test_a_check_with_an_arm_for_hip_is_used():
+    head = f"#ifdef USE_ROCM\n{MACRO.replace('cuda', 'hip')}#else\n{MACRO}#endif\n"
+    assert LAST in run(STEP, head + LAUNCHER).text
+
+
+def test_the_check_of_a_later_launch_does_not_serve_past_a_return():
+    code = f"{MACRO}void f(int n) {{ a<<<1, 1>>>();@ if (n) return; b<<<1, 1>>>(); {LAST} }}\n"
+    assert_rewrites(STEP, code.replace("@", ""), code.replace("@", f" {LAST}"))
+
+
+@pytest.mark.parametrize("switch", ["#ifdef WITH_CUDA", "#if defined(ACCEL) || defined(WITH_HIP)"])
+def test_the_header_stays_under_the_switch_that_guards_cuda(switch):
+    code = "#include <torch/extension.h>\n{}void f() {{\n" + switch + "\n  {};\n#endif\n}}\n"
     before = code.format("", "cudaSetDevice(0)")
     after = code.format(
-        "#ifdef WITH_CUDA\n#include <c10/cuda/CUDAException.h>\n#endif\n", "C10_CUDA_CHECK(cudaSetDevice(0))"
+        f"{switch}\n#include <c10/cuda/CUDAException.h>\n#endif\n", "C10_CUDA_CHECK(cudaSetDevice(0))"
     )
     assert_rewrites(STEP, {"op.cpp": before}, {"op.cpp": after})

@@ -178,6 +178,7 @@ def test_refusals_and_findings():
     assert_unchanged(STEP, "int f() { return CUB_MAX(i++, 2); }\n", cuda12=True, refused="repeated")
     assert_unchanged(STEP, "int f() { return CUB_ROUND_UP_NEAREST(n, a + b); }\n", refused="bracket")
     assert_unchanged(STEP, "auto top = cub::FpLimits<half>::Max();\n", cuda12=True, refused="16-bit")
+    assert assert_unchanged(STEP, "#if CUB_MAX(1, 2) > 1\n#endif\n").findings
     (finding,) = assert_unchanged(STEP, "cub::GridBarrier barrier;\n").findings
     assert "cooperative groups" in finding.message
 

@@ -48,6 +48,7 @@ _NAMES = {*_NEWEST, *ADVICE}
 _WORDS = {name.rpartition("::")[2] for name in _NAMES}
 _OPENED = re.compile(rb"using\s+namespace\s+(?:::)?(cub|thrust)\s*;")
 _SCOPED = re.compile(rb"(?<![\w:>])(?:::)?(cub|thrust)\s*::\s*$")
+_MACRO_CALL = re.compile(rb"CUB_\w+\s*\(")
 _LOOK_BACK = 60  # bytes
 _NEW_NAMES = {
     new.text for new in (*WITH_HIP.values(), *PORTABLE.values(), *RECENT.values()) if "::" in new.text
@@ -122,6 +123,12 @@ class Cuda13(Codemod):
         uses = {
             n: found for at, n in pairs if n and n.start == at and (found := _resolve(n, opened, symbols))
         }
+        for at in offsets:
+            tested = (
+                document.directives_in(at, at) and not document.macro_at(at) and _MACRO_CALL.match(data, at)
+            )
+            if tested and not document.comments_in(at, at) and not excludes_cuda_13(document, at):
+                yield Finding(document.site(at, "CCCL 3 removed this macro: write it out in the directive"))
         # A header stays as long as a use of its names does, or the build that works today would break.
         staying = {
             old

@@ -127,7 +127,7 @@ def _move(places: list[Node], project: Project, *, torch: bool) -> Iterator[Fix]
     launches = [place for place in places if place.kind == "kernel_call_syntax"]
     values = [place for place in places if place not in launches]
     if values and streams.has_own_order(values[0]):
-        raise CannotEdit("it names the default stream, maybe on purpose: other streams or events are in use")
+        raise CannotEdit("it names the default stream, maybe on purpose: in a macro, or beside other streams")
     moves = [(place, _stream_for(place, project, torch=torch)) for place in launches]
     moves += [(value, streams.CURRENT) for value in values]
     if not any(stream for _, stream in moves):

@@ -25,7 +25,8 @@ def choose(project: Project, place: Node, *, torch: bool) -> str | None:
     """The stream for work at `place`. None where nothing shows that the default stream is wrong."""
     function = place.document.function_at(place.start)
     streams = [v for v in streams_of(project, function) if _in_scope(v, place)] if function else []
-    if not torch and not any(variable.is_parameter for variable in streams):
+    starts = function is not None and function.name == "main"  # its current stream is the default one
+    if (starts or not torch) and not any(variable.is_parameter for variable in streams):
         return None
     names = list(dict.fromkeys(variable.name for variable in streams))
     if len(names) > 1:

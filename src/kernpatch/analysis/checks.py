@@ -116,8 +116,8 @@ def runs_argument_once(macro: Define) -> bool:
 def takes_a_status(macro: Define) -> bool:
     """Whether the argument is the status, and not a pointer to free or a message to print."""
     value, code = _argument(macro), define_code(macro)
-    kept = rf"(cudaError(_t)?|auto)\s+(const\s+)?\w+\s*[={{(]\s*{value}"
-    compared = rf"{value}\s*[!=]=\s*cudaSuccess|cudaSuccess\s*[!=]=\s*{value}"
+    kept = rf"((cuda|hip)Error(_t)?|auto)\s+(const\s+)?\w+\s*[={{(]\s*{value}"
+    compared = rf"{value}\s*[!=]=\s*(cuda|hip)Success|(cuda|hip)Success\s*[!=]=\s*{value}"
     passed = re.search(rf"(\w+)\s*\(\s*{value}\s*[,)]", code)
     return bool(re.search(f"{kept}|{compared}", code) or (passed and not _NOT_HANDLERS.fullmatch(passed[1])))
 

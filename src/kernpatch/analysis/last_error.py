@@ -3,6 +3,7 @@
 It stays until `cudaGetLastError` fetches it: later launches and calls that succeed do not clear it.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
+_RETURN = re.compile(r"\breturn\b")
 _NEAR = 3  # statements, in which a call is followed whatever its name
 _LEVELS = 10  # of callers, lambdas and macros
 
@@ -42,9 +44,13 @@ def reader_after(project: Project, node: Node) -> Node | None:
         name = callee(outer) if outer.kind == "call_expression" else ""
         if name and reads_last_error(project, node.document, name):
             return outer
+    may_leave = False
     for count, statement in enumerate(_next(project, node)):
+        if may_leave and "<<<" in statement.text:  # that launch's check is not reached on the way out
+            return None
         if _reads(project, statement) or (count < _NEAR and _calls_reader(project, statement)):
             return statement
+        may_leave |= statement.kind == "if_statement" and _RETURN.search(statement.text) is not None
     return None
 
 

@@ -106,7 +106,7 @@ class _Body:
 
     def _acts(self, code: str) -> bool:
         """Whether the code after a test does more than clear the error."""
-        names = (name for name in _CALL.findall(code) if name not in _TESTS)
+        names = (name for name in _CALL.findall(code) if name not in _TESTS and not _PASSING.fullmatch(name))
         stores = set(re.findall(r"(\w+)\s*(?:\+\+|[|+]?=(?!=))", code)) - self.own
         return bool(_JUMP.search(code) or "<<" in code or stores) or not all(map(_INERT.fullmatch, names))
 

@@ -126,19 +126,25 @@ def _add_includes(document: Document, lines: list[str], at: Node | None, cuda: b
 
 
 def _switches(document: Document, use: int, leading: list[Include]) -> list[Condition]:
-    """The conditions around `use` that guard CUDA in this file: by their names, or as they guard its headers."""
-    guards = [set(conditions_at(document, i.span[0])) for i in leading if _OF_CUDA.search(i.name)]
-    if not all(guards):
-        return []
-    by_nvcc = document.path.endswith(".cu")
+    """The conditions around `use` that guard CUDA in this file: all its headers or code, or by their names."""
+    around = conditions_at(document, use)
+    headers = (
+        [conditions_at(document, i.span[0]) for i in leading if _OF_CUDA.search(i.name)] if around else []
+    )
+    if headers or not around or document.path.endswith(".cu"):
+        return [c for c in around if headers and all(c in each for each in headers)]
+    starts = (found.start() for found in _CUDA_CODE.finditer(document.source.data, *document.span))
+    code = [conditions_at(document, at) for at in starts if not document.comments_in(at, at)]
+    own = {macro.name for macro in document.macros}  # not yet defined where the header goes
     return [
-        condition
-        for condition in conditions_at(document, use)
-        if (guards and all(condition in each for each in guards))
-        or (not by_nvcc and condition.holds(without_cuda) is False)
+        c
+        for c in around
+        if own.isdisjoint(re.findall(r"\w+", c.arm[1]))
+        and (c.holds(without_cuda) is False or (code and all(c in each for each in code)))
     ]
 
 
+_CUDA_CODE = re.compile(rb"\bcuda(?:[A-Z]|::)|<<<|__(?:global|device)__")
 _OF_CUDA = re.compile(
     r'[<"/](cuda|cub/|thrust/|cublas|cudnn|curand|cusparse|cufft|nccl|cooperative_groups)|\.cuh'
 )
