@@ -133,3 +133,19 @@ def test_the_header_stays_under_the_switch_that_guards_cuda(switch):
         f"{switch}\n#include <c10/cuda/CUDAException.h>\n#endif\n", "C10_CUDA_CHECK(cudaSetDevice(0))"
     )
     assert_rewrites(STEP, {"op.cpp": before}, {"op.cpp": after})
+
+
+def test_a_macro_that_is_defined_in_a_function_is_followed_to_its_uses():
+    code = f"{MACRO}void f() {{\n#define GO(T) k<T><<<1, 1>>>()\n  GO(float);\n#undef GO\n  {LAST}\n}}\n"
+    assert not assert_unchanged(STEP, code).skipped
+
+
+@pytest.mark.parametrize(
+    ("body", "read"), [("if (cudaGetLastError()) abort();", True), ("j<<<1, 1>>>();", False)]
+)
+def test_a_helper_in_another_file_reads_by_its_body_not_its_name(body, read):
+    files = {
+        "k.cu": f"{MACRO}void check_launch();\nvoid f() {{ k<<<1, 1>>>(); check_launch(); }}\n",
+        "other.cu": f"void check_launch() {{ {body} }}\n",
+    }
+    assert bool(run(STEP, files).changes) != read

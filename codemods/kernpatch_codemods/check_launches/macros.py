@@ -46,9 +46,7 @@ class Check:
     include: str | None = None
     launch: str | None = None  # its form after a launch, if that is not `name(cudaGetLastError())`
     takes_status: bool = True
-    reads_itself: bool = (
-        False  # it runs its argument and then tests the last error, so it cannot be given that
-    )
+    reads_itself: bool = False  # it tests the last error, not its argument, which must not clear that
     needs_braces: bool = False  # it does not expand to one statement, so `if (a) X(); else` would break
     local: bool = False  # it returns, jumps or is a method, which suits only some functions
     hides: frozenset[str] = frozenset()  # its own variables, which its argument must not name

@@ -4,6 +4,7 @@ import re
 
 from kernpatch.analysis.facts import remembered, unit_of
 from kernpatch.analysis.macros import Define
+from kernpatch.analysis.mentions import defined_elsewhere
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import body_code, define_code
 from kernpatch.syntax.document import Document
@@ -22,7 +23,6 @@ _LIBRARY_READERS = re.compile(
     r"|CUTE_CHECK_LAST|CUT_CHECK_ERROR"
 )
 _CLEARED = re.compile(r"(?<=[;{})])\s*cudaGetLastError\s*\(\s*\)\s*;")
-_NAMES_LAST = re.compile("(?i)last|launch|kernel")
 CHECK_WORD = re.compile("(?i)che?c?k|err|assert|handle|sync|post|safe")
 IGNORING = re.compile("(?i)ignore|unused|discard|handled|clear|suppress|expect_(ne|fail|err)")
 _KEYWORDS = ("if", "for", "while", "switch", "return", "sizeof", "printf", "fprintf", "exit", "assert")
@@ -55,9 +55,8 @@ def _reader(project: Project, document: Document, name: str, depth: int) -> bool
     bodies = [define_code(macro) for macro in unit_of(project, document).macros.get(name, ())]
     if not bodies and CHECK_WORD.search(name) and not re.fullmatch(RUNTIME_CALL, name):
         found = project.index(Symbols).lookup(document, name).functions
-        if found and not any(f.function for f in found):
-            return _NAMES_LAST.search(name) is not None  # its body is in another file
-        bodies = [body_code(f.function) for f in found if f.function]
+        seen = [f.function for f in found if f.function]
+        bodies = [*map(body_code, seen if seen or not found else defined_elsewhere(project, document, name))]
     code = _CLEARED.sub(" ", " ".join(body for body in bodies if len(body) < _MAX_CHECK_LENGTH))
     return reads_last_error(project, document, code, depth - 1)
 

@@ -22,12 +22,10 @@ _MOST_FILES = 80  # a name in more files than this is too common to follow
 
 def holder_of(node: Node) -> Function | Macro | Node | None:
     """The lambda, function or macro whose body holds `node`."""
-    document = node.document
-    return (
-        node.enclosing("lambda_expression")
-        or document.function_at(node.start)
-        or document.macro_at(node.start)
-    )
+    macro, function = node.document.macro_at(node.start), node.document.function_at(node.start)
+    if macro and function and function.node.start < macro.span[0]:
+        function = None  # the `#define` merely stands in it
+    return node.enclosing("lambda_expression") or function or macro
 
 
 def entries(project: Project, node: Node) -> Sequence[Node]:
@@ -78,13 +76,16 @@ def definitions(project: Project, call: Node) -> Sequence[Function]:
     """The functions that `call` may run, also where its file has only their prototypes."""
     found = project.index(Symbols).callees(call)
     seen = [f.function for f in found if f.function]
-    if seen or not found:
-        return seen
-    documents = _documents_with(project, callee(call))
-    others = [
-        f for d in documents[:_MOST_FILES] for f in _defined(project, d, callee(call)) if not _is_private(f)
-    ]
-    return _nearest(others, call.document)
+    return seen if seen or not found else defined_elsewhere(project, call.document, callee(call))
+
+
+@remembered
+def defined_elsewhere(project: Project, document: Document, name: str) -> Sequence[Function]:
+    """The functions that the linker may find for a prototype that `document` sees."""
+    homes = _documents_with(project, name)[:_MOST_FILES]
+    return _nearest(
+        [f for home in homes for f in _defined(project, home, name) if not _is_private(f)], document
+    )
 
 
 def is_test(path: str) -> bool:
