@@ -21,6 +21,7 @@ from kernpatch.analysis import mathlib
 from kernpatch.analysis.calls import is_plain, name_at
 from kernpatch.analysis.ctype import BOOL, DOUBLE, FLOAT, CType, literal_type
 from kernpatch.analysis.destinations import destination
+from kernpatch.analysis.doubles import double_operation
 from kernpatch.analysis.expressions import arguments, callee, last_name, operator, template_arguments
 from kernpatch.analysis.facts import facts, unit_of
 from kernpatch.analysis.messages import shown
@@ -32,6 +33,9 @@ _ARITHMETIC = ("+", "-", "*", "/")
 _SMALLEST, _LARGEST = 1.1754944e-38, 3.4028235e38  # normal floats
 _ROUNDERS = (2.0**52, 1.5 * 2.0**52)  # adding one rounds a double to an integer
 _ANY_NUMBERS = {"min": 2, "max": 2, "abs": 1}  # overloaded for integers too, and with no `f` form
+_GROWING = ("exp", "exp2", "exp10", "expm1", "cosh", "sinh", "tgamma")
+_SHRINKING = ("log", "log2", "log10", "log1p")
+_ROUNDING = ("floor", "ceil", "round", "rint", "trunc", "nearbyint", "fmod")
 _DEVICE_CODE = re.compile(rb"__global__|__device__|_DEVICE\b|\bDEVICE_|DINLINE|_HD\b|HOSTDEVICE")
 # A literal with a point or exponent and no suffix, a call, or a name in capitals.
 _CANDIDATE = re.compile(
@@ -43,13 +47,14 @@ _CANDIDATE = re.compile(
 class SinglePrecision(Codemod):
     """Take stray doubles out of float kernels.
 
-    `x * 0.5` converts `x` to double, multiplies, and converts back; on most GPUs that is many times slower than
-    `x * 0.5f`. In device code, this gives literals their `f`, casts constants such as `M_PI`, and turns `exp`,
-    `sqrt`, `pow` and the like into `expf`, `sqrtf` and `powf`.
+    `x * 0.1` converts `x` to double, multiplies, and converts back; on most GPUs that is many times slower than
+    `x * 0.1f`. Where device code has such arithmetic, this gives literals their `f`, casts constants such as `M_PI`,
+    and turns the `exp`, `sqrt` or `pow` of a double into `expf`, `sqrtf` and `powf`.
 
     An expression changes as a whole, and only if its other operands are floats or integers. One that has a
     `double` variable or cast in it, or whose result is kept as a double, was widened on purpose and stays.
-    So do expressions of constants alone, which the compiler computes.
+    So does what leaves no double in the PTX: `float s = 0.0`, `sqrt` of a float, arithmetic on constants, and one
+    operation or comparison with a constant that a float holds exactly, as in `y = 1.0 / x` or `x > 0.5`.
 
     It trades accuracy for speed, so `regressed` is allowed; the report shows error and time before and after.
 
@@ -59,6 +64,7 @@ class SinglePrecision(Codemod):
     - The value goes to a function whose parameter type is not known to be float.
     - A literal needs a double: it lies outside the range of float, is an integer that float cannot hold, would
       vanish beside another (`1.0 - 1e-9`), is tested for equality, or rounds by being added (2^52).
+    - A step needs a double: `exp` inside a logarithm or a numerator, or an integer that is scaled and then rounded.
     """
 
     name = "single-precision"
@@ -68,6 +74,11 @@ class SinglePrecision(Codemod):
         Example(
             before="__device__ float gelu(float x) { return 0.5 * x * (1.0 + erf(x / sqrt(2.0))); }\n",
             after="__device__ float gelu(float x) { return 0.5f * x * (1.0f + erff(x / sqrtf(2.0f))); }\n",
+        ),
+        Example(
+            note="The compiler does all of this in float.",
+            unchanged="__device__ float step(float x) { return x > 0.5 ? 1.0f : 0.0; }\n"
+            "__device__ float scale(float x) { return 1.0 / sqrt(x); }\n",
         ),
         Example(
             note="`T` may be double.",
@@ -180,16 +191,17 @@ class _Expression:
             node = pending.pop()
             self.visited.append(node)
             operands = [] if _is_comparison(node) and node is not self.top else _operands(node, self.types)
-            # `min` of two integers is an integer operand, not a piece of floating arithmetic.
-            if operands and (node is self.top or not self.types.of(node).is_integer):
+            # `min` of two integers and `sqrt` of a float are operands, not pieces of double arithmetic.
+            kind = self.types.of(node)
+            if operands and (_is_comparison(node) or not (kind.is_integer or kind == FLOAT)):
                 pending += reversed(operands)
                 if name := node.kind == "call_expression" and last_name(node.field("function")):
                     self.calls.append(node)
                     self.visited.append(name)
-            elif self.types.of(node) == DOUBLE and (node.kind == "number_literal" or self._is_constant(node)):
+            elif kind == DOUBLE and (node.kind == "number_literal" or self._is_constant(node)):
                 self.doubles.append(node)
             else:
-                self.others.append((node, self.types.of(node)))
+                self.others.append((node, kind))
 
     def _is_constant(self, node: Node) -> bool:
         if (
@@ -203,55 +215,32 @@ class _Expression:
     def outcomes(self) -> Iterator[Outcome]:
         document = self.top.document
         renamed = [call for call in self.calls if is_plain(call) and callee(call) not in _ANY_NUMBERS]
-        if not self.doubles and not renamed:
+        if not self.doubles and not any(self.types.of(call) == DOUBLE for call in renamed):
             return
         goes = destination(self.top, self.types)
         target = BOOL if _is_comparison(self.top) else goes.type
-        cast = goes.kind == "cast" and not goes.brackets
-        if self.doubles == [self.top] and (self.top.kind != "number_literal" or cast):
-            return  # converted while compiling, and a suffix would not make it any plainer
         kinds = [kind for _, kind in self.others]
         if any(kind.is_float and kind.bits >= 64 for kind in (*kinds, target)):
             return  # wide on purpose
         if FLOAT not in kinds and target != FLOAT and all(kind.is_integer for kind in kinds):
             return  # no float is involved: a constant, or integer arithmetic that needs the 53 bits
-        if self._is_folded():
-            return  # computed while compiling, at no cost and to the last bit
+        if (operation := double_operation(self.top, self.types)) is None:
+            return  # the compiler folds or narrows it, at no cost and to the last bit
         try:
             self._check_types(target)
             self._check_values()
+            self._check_range(target)
         except CannotEdit as error:
-            # A call on floats alone picks the float overload already, so nothing is left undone.
-            if self.doubles:
-                yield Refusal(document.site(self.doubles[0], str(error)))
+            yield Refusal(document.site((*self.doubles, *renamed)[0], str(error)))
             return
         edits = [self._narrowed(node) for node in self.doubles]
         edits += [
             document.insert(name.end, "f") for call in renamed if (name := last_name(call.field("function")))
         ]
         first = min((*self.doubles, *renamed), key=lambda node: node.start)
-        listed = ", ".join(
-            dict.fromkeys(
-                f"`{n.text if n in self.doubles else callee(n)}`" for n in (*self.doubles, *renamed)
-            )
-        )
-        effect = (
-            "made float arithmetic double"
-            if self.doubles and len(self.visited) > 1
-            else "is a double's spelling"
-        )
-        yield Fix(tuple(edits), (document.site(first, f"{listed} {effect}"),))
-
-    def _is_folded(self) -> bool:
-        """Arithmetic on constants alone, unless `*=` or its kin bring in a variable."""
-        updates = self.top.parent is not None and operator(self.top.parent) not in ("", "=")
-        constant = all(node.kind == "number_literal" for node, _ in self.others)
-        return (
-            constant
-            and not updates
-            and self.top not in self.doubles
-            and self.top.kind != "conditional_expression"
-        )
+        causes = dict.fromkeys(f"`{node.text}`" for node in self.doubles) or ["an integer argument"]
+        message = f"`{shown(operation)}` is computed in double, because of {', '.join(causes)}"
+        yield Fix(tuple(edits), (document.site(first, message),))
 
     def _check_types(self, target: CType) -> None:
         for node, kind in self.others:
@@ -281,11 +270,27 @@ class _Expression:
         if prod(value for value in values if value > 1) > _LARGEST:
             raise CannotEdit("the product of its literals lies outside the range of float")
 
+    def _check_range(self, target: CType) -> None:
+        """Steps on the way that need a double, although the result fits a float."""
+        for call in self.calls:
+            outer = (node for node in call.ancestors() if self.top.contains(node))
+            shrinks = (n for n in outer if callee(n) in _SHRINKING or _is_numerator(call, n))
+            if callee(call) in _GROWING and (node := next(shrinks, None)):
+                raise CannotEdit(f"`{shown(call)}` may overflow a float where `{shown(node)}` does not")
+        rounds = (target.is_integer and target != BOOL) or any(callee(c) in _ROUNDING for c in self.calls)
+        for node, kind in self.others if rounds and FLOAT not in (kind for _, kind in self.others) else ():
+            if kind.bits > 16 and node.kind != "number_literal":
+                raise CannotEdit(f"`{shown(node)}` may need more than the 24 bits of a float")
+
     @staticmethod
     def _narrowed(node: Node) -> Edit:
         if node.kind == "number_literal":
             return node.document.insert(node.end, "f")
         return node.document.insert(node.start, "(float)")
+
+
+def _is_numerator(part: Node, node: Node) -> bool:
+    return node.kind == "binary_expression" and operator(node) == "/" and node.children[0].contains(part)
 
 
 def _needs_double(literal: Node) -> str | None:

@@ -14,13 +14,13 @@ __device__ float pick(float v) { return v; }
 __device__ unsigned high(unsigned v) { return (__umulhi(v, 7u) + v) >> 3; }
 __device__ void bump(int& v) { ++v; }
 """
+FLAT = "blockIdx.x * blockDim.x + threadIdx.x"
 ROW, WIDE_ROW = "int i = blockIdx.x * n;", "int64_t i = (int64_t)blockIdx.x * n;"
 
 
 def kernel(body, helper="", name="k"):
-    return (
-        f"{helper}__global__ void {name}(float* y, const int* ids, Params p, int n) {{\n  {body}  // é\n}}\n"
-    )
+    parameters = "float* y, const int* ids, Params p, int n, int m, int total, size_t many, int num_heads"
+    return f"{helper}__global__ void {name}({parameters}) {{\n  {body}  // é\n}}\n"
 
 
 CASES = [
@@ -30,8 +30,8 @@ CASES = [
     ("int r = blockIdx.x; y += r * n; *y = 0;", "int r = blockIdx.x; y += (int64_t)r * n; *y = 0;"),
     ("p.out[ids[blockIdx.x] * p.stride] = 0;", "p.out[(int64_t)ids[blockIdx.x] * p.stride] = 0;"),
     (
-        "for (int i = blockIdx.x * blockDim.x; i < n; i += blockDim.x * gridDim.x) y[i] = 0;",
-        "for (int64_t i = (int64_t)blockIdx.x * blockDim.x; i < n; i += (int64_t)blockDim.x * gridDim.x) y[i] = 0;",
+        "for (int i = blockIdx.x * blockDim.x; i < many; i += blockDim.x * gridDim.x) y[i] = 0;",
+        "for (int64_t i = (int64_t)blockIdx.x * blockDim.x; i < many; i += (int64_t)blockDim.x * gridDim.x) y[i] = 0;",
     ),
     (
         "const int t = threadIdx.x, i = blockIdx.x * n, c = 2; y[i + t] = c;",
@@ -71,6 +71,31 @@ CASES = [
         "for (int i = blockIdx.x * n, j = 0; j < n; ++j, ++i) y[i] = pick(j);",
         "for (int64_t i = (int64_t)blockIdx.x * n, j = 0; j < n; ++j, ++i) y[i] = pick((int)j);",
     ),
+    (f"size_t i = {FLAT}; y[i] = 0;", f"size_t i = (int64_t){FLAT}; y[i] = 0;"),
+    (
+        f"int i = {FLAT}; if (many <= i) return; y[i] = 0;",
+        f"int64_t i = (int64_t){FLAT}; if (many <= i) return; y[i] = 0;",
+    ),
+    (
+        f"int i = {FLAT}; if (i < n * m) y[i] = 0;",
+        f"int64_t i = (int64_t){FLAT}; if (i < (int64_t)n * m) y[i] = 0;",
+    ),
+    (
+        f"int all = n * m; int i = {FLAT}; if (i + 1 < all) y[i] = 0;",
+        f"int64_t all = (int64_t)n * m; int64_t i = (int64_t){FLAT}; if (i + 1 < all) y[i] = 0;",
+    ),
+    (f"int i = {FLAT}; if (i / m < n) y[i] = 0;", f"int64_t i = (int64_t){FLAT}; if (i / m < n) y[i] = 0;"),
+    (
+        "int end = (blockIdx.x + 1) * n; for (int i = blockIdx.x * n; i < end; ++i) y[i] = 0;",
+        "int64_t end = (int64_t)(blockIdx.x + 1) * n; "
+        "for (int64_t i = (int64_t)blockIdx.x * n; i < end; ++i) y[i] = 0;",
+    ),
+    (f"int r = {FLAT}; if (r < m) y[r * n] = 0;", f"int r = {FLAT}; if (r < m) y[(int64_t)r * n] = 0;"),
+    (
+        f"int r = {FLAT}; if (r < m) y[r / n * m] = 0;",
+        f"int r = {FLAT}; if (r < m) y[(int64_t)r / n * m] = 0;",
+    ),
+    ("y[blockIdx.x * 8192] = 0;", "y[(int64_t)blockIdx.x * 8192] = 0;"),
     ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
     ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
     (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),
@@ -100,6 +125,17 @@ def test_the_results_compile(tmp_path):
         "auto tile = cg::this_thread_block(); y[tile.thread_rank() * 4] = 0;",
         "for (int j = 0; j < n; ++j) y[j * n] = 0;",
         "y[(size_t)blockIdx.x * n * n] = 0;",
+        f"y[{FLAT}] = 0;",
+        f"size_t i = {FLAT}; if (i < n) y[i * 3] = 0;",
+        f"for (int i = {FLAT}; i < n; i += blockDim.x * gridDim.x) y[i] = 0;",
+        "int i = blockIdx.y * blockDim.y; if (i < many) y[i] = 0;",
+        "y[blockIdx.y * gridDim.x + blockIdx.x] = y[blockIdx.y * 8192];",
+        "int i = blockIdx.x * n + threadIdx.x; if (i >= total) return; y[i] = 0;",
+        "int first = blockIdx.x * n, end = min(first + n, total); for (int i = first; i < end; ++i) y[i] = 0;",
+        f"int i = {FLAT}; if (i >= total) return; int c = i % n, t = i / n % m, b = i / (n * m); "
+        "y[(b * n + c) * m + t] = 0;",
+        "KERNEL_LOOP(i, total) { int r = i / n, c = i - r * n; y[r * n + c] = 0; }",
+        "y[threadIdx.y * n] = y[blockIdx.x * num_heads];",
     ],
 )
 def test_small_shared_and_wide_offsets_stay(body):
@@ -137,6 +173,26 @@ def test_values_are_followed_into_and_out_of_helpers_in_a_header():
     assert len(result.changes) == 3
 
 
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y[blockIdx.x * n] = 0;", "`blockIdx.x * n` can pass 2^31, as an index times the size `n`"),
+        (f"int i = {FLAT}; if (i < many) y[i] = 0;", "counts up to the 64-bit `many`"),
+        (f"size_t i = {FLAT}; y[i] = 0;", "kept in the 64-bit `i`"),
+    ],
+)
+def test_each_message_names_the_product(body, reason):
+    changes = run(STEP, HEAD + kernel(body)).changes
+    assert changes and all(reason in change.message for change in changes)
+
+
+def test_the_count_is_found_across_a_helper():
+    helper = f"__device__ int thread() {{ return {FLAT}; }}\n"
+    body = "int i = thread(); if (i < %s) y[i] = 0;"
+    assert_unchanged(STEP, HEAD + kernel(body % "n", helper))
+    assert "int64_t thread() { return (int64_t)block" in run(STEP, HEAD + kernel(body % "many", helper)).text
+
+
 def test_a_helper_that_gets_shared_memory_stays():
     helper = "__device__ void put(float* s, int n) { s[threadIdx.x * n] = 0; }\n"
     assert_unchanged(STEP, HEAD + kernel("__shared__ float s[64]; put(s, n);", helper))
@@ -145,56 +201,6 @@ def test_a_helper_that_gets_shared_memory_stays():
 def test_code_for_nvrtc_gets_long_long():
     code = 'k = RawKernel("__global__ void k(float* y, int n) { y[blockIdx.x * n] = 0; }", "k")\n'
     assert_rewrites(STEP, {"k.py": code}, {"k.py": code.replace("[block", "[(long long)block")})
-
-
-def triton(body):
-    return f"import triton.language as L\n\n@triton.jit\ndef k(x_ptr, n):\n    pid = L.program_id(axis=0)\n    {body}\n"
-
-
-def test_triton_program_ids():
-    code = triton("offsets = pid * n + L.arange(0, 8)\n    L.load(x_ptr + offsets)")
-    assert_rewrites(STEP, code, code.replace("axis=0)", "axis=0).to(L.int64)"), language="python")
-    for body in ("L.store(x_ptr + pid, pid * n)", "L.load(x_ptr + pid.to(L.int64) * n)"):
-        assert_unchanged(STEP, triton(body), language="python")
-    block = triton("L.make_block_ptr(x_ptr, (n,), (1,), (pid * 8,), (8,), (0,))\n    L.load(x_ptr + pid)")
-    assert_unchanged(STEP, block, language="python")
-    both = triton(
-        "at = pid * n\n    L.load(x_ptr + at)\n    L.make_block_ptr(x_ptr, (n,), (1,), (at,), (8,), (0,))"
-    )
-    assert_unchanged(STEP, both, language="python", refused="must be 32-bit")
-    loop = triton("at = 0\n    for _ in range(n):\n        at += pid * n\n    L.load(x_ptr + at)")
-    assert_unchanged(STEP, loop, language="python", refused="change its type")
-
-
-@pytest.mark.parametrize(
-    ("body", "old", "new"),
-    [
-        (
-            "L.make_block_ptr(x_ptr + pid * n, (n,), (1,), (pid * 8,), (8,), (0,))",
-            "pid * n",
-            "pid.to(L.int64) * n",
-        ),
-        ("L.store(x_ptr + pid * n, table.load([pid * 8, 0]))", "pid * n", "pid.to(L.int64) * n"),
-        (
-            "end = pid + 1\n    if n > 0:\n        end = n\n    L.store(x_ptr + pid * n, end)",
-            "pid * n",
-            "pid.to(L.int64) * n",
-        ),
-        (
-            "a, b = L.program_id(1), L.program_id(2)\n    L.load(x_ptr + a * n + b)",
-            "id(1)",
-            "id(1).to(L.int64)",
-        ),
-        ("for _ in range(n):\n        x_ptr += pid * n\n        L.load(x_ptr)", "=0)", "=0).to(L.int64)"),
-    ],
-)
-def test_triton_converts_only_what_may_be_64_bit(body, old, new):
-    assert_rewrites(STEP, triton(body), triton(body).replace(old, new), language="python")
-
-
-@pytest.mark.parametrize("earlier", ["pid = pid.to(L.int64)", "n = L.cast(n, L.int64)"])
-def test_a_triton_product_that_is_wide_already_stays(earlier):
-    assert_unchanged(STEP, triton(f"{earlier}\n    L.load(x_ptr + pid * n)"), language="python")
 
 
 def test_a_helper_that_is_a_template_argument_keeps_its_signature():

@@ -25,6 +25,10 @@ SUM = "float s = 0;\nLOOP s += x[i];\n"
         "float s = x[0];\ns += x[1];\ndo { s += r; } while (0);\nout[0] = s;",
         "int c = 0;\nLOOP c += x[i] > 0;\nout[0] = c;",
         "LOOP out[0] += x[i];",
+        "float m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;",
+        "float m = 0;\nLOOP m = fmaxf(m, fabsf(x[i]) * r);\nm *= r;\nout[0] = m;",
+        "float m = 0;\nLOOP { float next = x[i] < m ? x[i] : m; m = next; }\nout[0] = m;",
+        "float m = r;\nLOOP m = max(m, __shfl_xor_sync(~0u, m, i));\nout[0] = m;",
         "double s = 0;\nLOOP s += x[i];\nout[0] = s;",
     ],
 )
@@ -106,6 +110,15 @@ def test_host_code_needs_to_be_named():
     marked = "float total(float* x, int n) { «float→double» s = 0; while (n--) s += x[n]; return s; }\n"
     stays(marked.replace("«float→double»", "float"))
     rewrites(marked, function="total")
+
+
+def test_a_helper_that_sums_for_the_named_kernel_is_pointed_out():
+    helpers = (
+        "__device__ float dot(const float* x, int n) { float s = 0; while (n--) s += x[n]; return s; }\n"
+    )
+    helpers += "__device__ float norm(const float* x, int n) { return sqrtf(dot(x, n)); }\n"
+    (remark,) = stays(kernel("out[0] = norm(x, n);", helpers), function="k").remarks
+    assert remark.line == 4 and "`dot` accumulates in `s`" in remark.message
 
 
 def test_a_named_counter_is_refused():

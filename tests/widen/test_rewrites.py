@@ -17,6 +17,12 @@ def case(body, before="", element="float", **settings):
     return kernel(body.replace("MARK", "/* widened from half */"), before, element), settings
 
 
+def maximum(body, before="", element="float"):
+    """The maximum `m` is widened because a sum takes it."""
+    term = "«__half2float(m)→m»" if element == "half" else "m"
+    return case(f"{body}\ndouble total = 0;\nLOOP total += {term};", before, element)
+
+
 CASES = {
     "sum": case(SUM + "out[0] = s * 0.5f;"),
     "recurrence": case("«float→double» a = 1;\nLOOP a = a * r + x[i];\nout[0] = a;"),
@@ -31,11 +37,32 @@ CASES = {
     "intrinsic": case(
         "«float→double» a = 0;\nLOOP a = «__fadd_rn→__dadd_rn»(a, x[i]);\nout[0] = «__expf→exp»(a);"
     ),
-    "running maximum": case(
+    "running maximum": maximum(
         "«float→double» m = -1e30«f→»;\nLOOP m = «fmaxf(m, x[i]→fmax(m, static_cast<double>(x[i])»);\n"
         "out[0] = m;"
     ),
-    "maximum by a branch": case("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
+    "maximum by a branch": maximum("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
+    "maximum of sums": case(
+        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; if (s > m) m = s; }"
+    ),
+    "a maximum that decays": case("«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }"),
+    "a maximum can equal its threshold": maximum(
+        "«float→double» m = 0;\nLOOP if (x[i] > m) m = x[i];\nout[0] = m > 0.1f;"
+    ),
+    "a narrow share of the sum": case(
+        SUM + "float part = r * s;\n«float→double» c = 0;\n"
+        "LOOP { c += x[i]; if («c→static_cast<float>(c)» >= part) out[0] = i; }"
+    ),
+    "a sum that was stored": case(SUM + "out[0] = s;\nout[1] = out[0] == «s→static_cast<float>(s)»;"),
+    "a narrow limit beside a maximum": case(
+        "«float→double» m = x[0], s = 0;\nLOOP if (x[i] > m) m = x[i];\nLOOP s += «expf→exp»(x[i] - m);\n"
+        "float sum = s, limit = r / sum;\n"
+        "LOOP out[i] = «expf(x[i] - m) / sum→static_cast<float>(exp(x[i] - m) / sum)» < limit;"
+    ),
+    "arms as the body of a loop": case(
+        SUM + "for (int d = 16; d; d /= 2)\n#ifdef OLD\ns += __shfl_down(s, d);\n#else\n"
+        "s += __shfl_down_sync(~0u, s, d);\n#endif\nout[0] = s;"
+    ),
     "local array": case(
         "«float→double» a[2] = {0.«f→», 1.«f→»};\nLOOP for (int j = 0; j < 2; ++j) a[j] += x[i + j];\n"
         "out[0] = a[1];"
@@ -59,7 +86,7 @@ CASES = {
     "literals": case(
         SUM + "out[0] = s > 0.1«f→» ? s : -1.0«f→»;\nout[1] = s < r ? 1.0f : 2.0f;\ns = 0.«f→»;"
     ),
-    "a sentinel that floats hold too": case(
+    "a sentinel that floats hold too": maximum(
         "«float→double» m = -1e30f;\nLOOP { float v = i < r ? x[i] : -1e30f; m = v > m ? v : m; }\n"
         "out[0] = m == -1e30f;"
     ),
@@ -100,7 +127,7 @@ CASES = {
         SUM + "out[0] = f(«s→static_cast<float>(s)»);",
         "__device__ float f(float v) { return v; }\n__device__ int f(int v) { return v; }\n",
     ),
-    "a macro that reads": case(
+    "a macro that reads": maximum(
         "«float→double» m = 0;\nLOOP m = MAX(m, x[i]);\nout[0] = LOG(«m→static_cast<float>(m)»);",
         "#define MAX(a, b) ((a) > (b) ? (a) : (b))\n#define LOG(v) logf(fmaxf(v, 1.f))\n",
     ),
@@ -133,7 +160,7 @@ CASES = {
         "LOOP s += «x[i] * x[i]→__half2float(x[i]) * __half2float(x[i])»;\nout[0] = «s→__float2half(s)»;",
         element="half",
     ),
-    "half intrinsics": case(
+    "half intrinsics": maximum(
         "«half→float» s = 0«→ MARK», m = «x[0]→__half2float(x[0]) MARK»;\n"
         "LOOP { s = «__hadd(s, x[i])→s + __half2float(x[i])»; m = «__hmax(m, x[i]→fmaxf(m, "
         "__half2float(x[i])»); }\n"
@@ -169,14 +196,14 @@ CASES = {
     "a widened half goes further when asked": case(
         "«float→double» s = 0 MARK;\nLOOP s += x[i];\nout[0] = s;", to="double"
     ),
-    "maximum by a half's comparison": case(
+    "maximum by a half's comparison": maximum(
         "«half m = 0→float m = 0 MARK»;\n"
         "LOOP if («__hgt(x[i], m)→__half2float(x[i]) > m») m = «x[i]→__half2float(x[i])»;",
         element="half",
     ),
-    "maximum by continue": case("«float→double» m = 0;\nLOOP { if (x[i] <= m) continue; m = x[i]; }"),
-    "maximum by a flag": case("«float→double» m = 0;\nLOOP { bool up = x[i] > m; if (up) m = x[i]; }"),
-    "maximum in a nested branch": case("«float→double» m = 0;\nLOOP if (x[i] > m) { if (i) m = x[i]; }"),
+    "maximum by continue": maximum("«float→double» m = 0;\nLOOP { if (x[i] <= m) continue; m = x[i]; }"),
+    "maximum by a flag": maximum("«float→double» m = 0;\nLOOP { bool up = x[i] > m; if (up) m = x[i]; }"),
+    "maximum in a nested branch": maximum("«float→double» m = 0;\nLOOP if (x[i] > m) { if (i) m = x[i]; }"),
     "a recurrence that ends its loop": case("«float→double» a = r;\nwhile (a < n) a = a * r + 1;"),
     "a product that ends its loop early": case(
         "«float→double» p = 1;\nfor (int i = 0; i < n && p > r; ++i) { out[i] = p; p *= r; }"

@@ -77,7 +77,7 @@ def test_a_device_lambda_in_host_code():
 def test_c_gets_c_casts():
     before, after = sides(
         "float top(float* x, int n) {\n  «float→double» m = 0;\n"
-        "  while (n--) m = «fmaxf(m, →fmax(m, (double)»x[n]);\n  return m;\n}\n"
+        "  while (n--) m = «fmaf(m, m, →fma(m, m, (double)»x[n]);\n  return m;\n}\n"
     )
     assert_rewrites(STEP, {"top.c": before}, {"top.c": after}, function="top")
 

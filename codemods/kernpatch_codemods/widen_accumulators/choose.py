@@ -9,7 +9,7 @@ from kernpatch.analysis.control import loops
 from kernpatch.analysis.ctype import DOUBLE, CType
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, operator
-from kernpatch.analysis.flow import Flow
+from kernpatch.analysis.flow import Flow, is_picked
 from kernpatch.analysis.reductions import Helper, Helpers, is_shuffle
 from kernpatch.analysis.types import COMPARISONS
 from kernpatch.analysis.values import reachable
@@ -68,10 +68,29 @@ class Choice:
         }
         if self.reduction:
             seeds = self.reduction.folded(carried.accumulators) | seeds
+        seeds = {variable: seeds[variable] for variable in self._inexact(list(seeds), carried)}
         if names := self.settings.variables:
             named = [v for v in self.types.scopes.variables if v.name in names and self.flow.home(v) is v]
             seeds = {variable: seeds.get(variable, "the recipe names it") for variable in named}
         return {v: why for v, why in seeds.items() if is_floating(v, self.flow) and self._concerns(v)}
+
+    def _inexact(self, seeds: list[Variable], carried: Carried) -> list[Variable]:
+        """A maximum is exact in its own type. It gains only where it feeds a sum, or is taken of sums."""
+        sums = [
+            v for v in seeds if v in carried.sums or not (v in carried.accumulators or self._is_extreme(v))
+        ]
+        if len(sums) == len(seeds):
+            return seeds
+        related = {*reachable(sums, self.flow.fed_by), *reachable(sums, self.flow.feeds)}
+        return [variable for variable in seeds if variable in related]
+
+    def _is_extreme(self, variable: Variable) -> bool:
+        """Whether a reduction across threads only picks one of its values."""
+        steps = self.flow.steps_of[variable]
+        own = [
+            (read, step) for step in steps for read in step.reads if self.flow.home(read.variable) is variable
+        ]
+        return bool(own) and all(is_picked(read, step, self.types) for read, step in own)
 
     def _concerns(self, variable: Variable) -> bool:
         if not self.settings.named and not variable.node.document.on_device(variable.node.start):

@@ -43,8 +43,9 @@ class WidenAccumulators(Codemod):
 
     It finds the floating variables that carry a value across loop iterations (`+=`, `a = a * r + p`, `fmaf`,
     a running maximum; scalars and local arrays) and the locals computed from them that feed back into one.
-    Loop counters stay, and so do temporaries that feed nothing. Math calls on widened values become their
-    double forms. Where a wider value would not compile, it is cast back.
+    Loop counters stay, and so do temporaries that feed nothing and a maximum that meets no sum, which is exact
+    as it is. Math calls on widened values become their double forms. A wider value is cast back where it would
+    not compile, and where it is compared with a narrow result of the same sums.
 
     It works on device code, and on any function that the step's `function` names. In Rust it works only on
     named functions, where `f32` sums become `f64`.
@@ -120,7 +121,7 @@ __global__ void total(const float* x, float* out, int n) {
         from kernpatch.analysis.control import head_words
         from kernpatch.analysis.ctype import DOUBLE, FLOAT
         from kernpatch_codemods.widen_accumulators.choose import Settings
-        from kernpatch_codemods.widen_accumulators.outcomes import widen
+        from kernpatch_codemods.widen_accumulators.outcomes import unnamed_helpers, widen
         from kernpatch_codemods.widen_accumulators.rust import widen_rust
 
         to, names, named = self.options.to, self.options.variables, bool(context.functions)
@@ -137,6 +138,9 @@ __global__ void total(const float* x, float* out, int n) {
         for function in document.functions_with(*names, *words, *head_words(document)):
             if context.selects(function) and (named or _has_device_code(function)):
                 yield from widen(function, context, settings)
+        for function in document.functions if named and not names else ():
+            if context.selects(function):
+                yield from unnamed_helpers(function, context, settings)
 
 
 def _has_device_code(function: Function) -> bool:

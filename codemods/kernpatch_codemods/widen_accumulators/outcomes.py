@@ -22,7 +22,7 @@ from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.reductions import Helpers
-from kernpatch.analysis.values import reachable
+from kernpatch.analysis.values import Frame, reachable
 from kernpatch.retyping.floats import WiderFloats
 from kernpatch_codemods.widen_accumulators.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
 from kernpatch_codemods.widen_accumulators.helpers import usable, widen_helpers
@@ -54,6 +54,26 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
         if old == FLOAT and settings.to is None and variable in choice.wide:
             text = f"`{variable.name}` was widened from half already; `to: double` widens it further"
             yield Remark(_site(variable, text))
+
+
+def unnamed_helpers(function: Function, context: Context, settings: Settings) -> Iterator[Remark]:
+    """The device functions that sum for a named one, and that the step leaves out."""
+    start = Frame(context.project, function)
+    queue: list[tuple[Frame, Node | None]] = [(start, None)]
+    seen = {function}
+    for frame, first in queue:
+        for call in frame.function.body.find("call_expression"):
+            inner = frame.enter(call)
+            if inner is None or inner.function in seen or context.selects(inner.function):
+                continue
+            seen.add(inner.function)
+            queue.append((inner, first or call))
+            if settings.shared and context.project.index(Helpers).covers(inner.function):
+                continue
+            chosen = Choice(Flow(inner.types), context.project, settings).chosen
+            if names := ", ".join(f"`{variable.name}`" for variable in chosen):
+                text = f"`{inner.function.name}` accumulates in {names}; add it to `function` to widen that"
+                yield Remark(function.node.document.site(first or call, text))
 
 
 def _site(variable: Variable, message: str) -> Site:

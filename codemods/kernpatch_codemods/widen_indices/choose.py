@@ -3,9 +3,18 @@
 from kernpatch import Edit, Node, Project, Refusal, Site
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, factors, operator, terms
+from kernpatch.analysis.extents import LIMIT
 from kernpatch.analysis.integers import producer, sources
+from kernpatch.analysis.limits import reach
 from kernpatch.analysis.messages import shown
-from kernpatch.analysis.ranges import is_large, is_risky_product, macro_factors
+from kernpatch.analysis.ranges import (
+    bound,
+    estimate,
+    is_large,
+    is_large_product,
+    is_risky_product,
+    macro_factors,
+)
 from kernpatch.analysis.values import Frame, Value
 from kernpatch.retyping.integers import Stuck, WiderIntegers
 
@@ -15,29 +24,41 @@ class Choice:
         self.frozen = frozen  # what has to stay 32-bit
         self.sites: dict[Site, None] = {}
         self._wider = WiderIntegers(project, frozen)
-        self._seen: set[tuple[Frame, object]] = set()
+        self._seen: set[tuple[Frame, object, bool]] = set()
         self._products: list[Value] = []
         self._sums: list[Value] = []
         self._macros: list[Value] = []  # those that multiply an index
+        self._counts: set[Value] = set()  # the products in what a large index is compared with
 
     def need(self, start: Frame, offset: Node) -> None:
         """Follow an offset back to the products that it is made from, widening what lies between."""
-        pending = [(start, offset)]
+        pending = [(start, offset, False)]
         while pending:
-            frame, node = pending.pop()
+            frame, node, counts = pending.pop()
             variable = frame.types.scopes.variable(node)
-            if (frame, variable or node) not in self._seen and is_large(frame, node):
-                self._seen.add((frame, variable or node))
-                pending += self._widen(frame, node, variable)
+            key = frame, variable or node, counts
+            if key in self._seen or not (is_large(frame, node) or (counts and bound(frame, node) > LIMIT)):
+                continue
+            self._seen.add(key)
+            pending += [(*value, counts) for value in self._widen(frame, node, variable)]
+            if is_risky_product(frame, node):
+                # `i < rows * cols` overflows at the very sizes that `i` is widened for.
+                pending += [(f, limit, True) for limits, _ in reach(frame, node) for f, limit, _ in limits]
+            elif counts and is_large_product(frame, node):
+                self._counts.add((frame, node))
 
     def edits(self) -> list[Edit]:
         """Once the variables are settled, cast the products that no wide value starts."""
         wider = self._wider
         for frame, product in sorted(self._products, key=lambda item: item[1].end - item[1].start):
             parts = factors(product)
-            if is_risky_product(frame, product) and not any(wider.is_wide(frame, p) for p in parts[:2]):
+            large = (frame, product) in self._counts or is_risky_product(frame, product)
+            if large and not any(wider.is_wide(frame, part) for part in parts[:2]):
                 wider.cast(frame, parts[0])
-                self._note(parts[0], f"`{shown(product)}` can pass 2^31: its first factor is cast")
+                why = estimate(frame, product).reason
+                self._note(
+                    parts[0], why or f"`{shown(product)}` can pass 2^31, like the index that it limits"
+                )
         for frame, call in self._macros:
             for factor in (f for f in macro_factors(frame, call) if not wider.is_wide(frame, f)):
                 wider.cast(frame, factor)
@@ -61,13 +82,14 @@ class Choice:
         if inner and frame.types.of(node).bits != 64 and inner.function.node not in self._wider.results:
             if (written := self._wider.result(frame, node, inner)) is None:
                 return []
-            self._note(written, f"`{inner.function.name}` returns an offset into global memory")
+            self._note(written, f"`{inner.function.name}` returns an offset that can pass 2^31")
         return sources(frame, node)
 
     def _widen_variable(self, frame: Frame, variable: Variable) -> bool:
         try:
             for widened in () if variable in self.frozen else self._wider.variable(frame, variable):
-                self._note(widened.node, f"`{widened.name}` holds an offset into global memory")
+                why = estimate(frame, variable.node).reason or "its value can pass 2^31"
+                self._note(widened.node, f"`{widened.name}` becomes 64-bit: {why}")
         except Stuck as stuck:
             if variable in self._wider.variables:
                 raise  # something was widened for its sake, so the work starts again

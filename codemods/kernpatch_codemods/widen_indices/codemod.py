@@ -19,7 +19,7 @@ from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.values import Frame
 from kernpatch.retyping.integers import Stuck
 from kernpatch_codemods.widen_indices.choose import Choice
-from kernpatch_codemods.widen_indices.triton import widen_program_ids
+from kernpatch_codemods.widen_indices.triton import widen_triton
 
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
@@ -29,28 +29,36 @@ _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 class WidenIndices(Codemod):
     """Compute offsets into global memory in 64 bits, so that large buffers do not overflow them.
 
-    It finds each product of a block or thread index with a size or stride that can reach 2^31 and that ends up in
-    a subscript of, or is added to, a pointer to global memory. The product's first factor is cast, since a cast of
-    the result comes too late. The locals, device functions' parameters and results on the way become `int64_t`
-    (`size_t` if they were unsigned). Arguments of `min` and `max` get matching types, and a value is cast back where
-    a 64-bit one would not compile or would pick another overload, as in `printf`.
+    It edits where it can name a product that can pass 2^31 and that ends up in a subscript of, or is added to, a
+    pointer to global memory:
 
-    Offsets into shared memory and local arrays stay 32-bit, and so do products that are known to be small, such as
-    `threadIdx.x * 4`. Kernel parameters never change: a count passed as `int` still limits the kernel. Code that
-    NVRTC compiles gets `long long`, since it has no `<stdint.h>`.
+    - An index times a run-time size or stride, as in `row * cols`. An index comes from the block or is loaded.
+    - `blockIdx.x * blockDim.x`, if it counts up to a 64-bit size or a product of sizes, or is kept in 64 bits.
+
+    The product's first factor is cast, since a cast of the result comes too late. The locals, device functions'
+    parameters and results on the way become `int64_t` (`size_t` if they were unsigned), and so does a bound such as
+    `i < rows * cols`. Arguments of `min` and `max` get matching types, and a value is cast back where a 64-bit one
+    would not compile or would pick another overload, as in `printf`. Code that NVRTC compiles gets `long long`,
+    since it has no `<stdint.h>`.
+
+    Kernel parameters never change, so an index that is tested against an `int` count stays 32-bit, also when it is
+    taken apart with `/` and `%` and put together again. So do offsets into shared memory and local arrays, and
+    products with a small factor: a thread's place in its block, a constant below 4,096, or a value that is named
+    like a count of heads, experts, warps or dimensions.
 
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.
 
-    In Triton kernels, a `tl.program_id` that is multiplied into a pointer gets `.to(tl.int64)`. Where another use
-    needs it in 32 bits, the factor is converted instead.
+    In Triton kernels, a `tl.program_id` or a loaded index gets `.to(tl.int64)`. That includes `pid * BLOCK` in a
+    kernel over all elements, since Triton passes a large count in 64 bits. Where another use may need the index in
+    32 bits, the factor is converted instead.
 
     ## Refusals
 
     - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
     - A helper that is overloaded, virtual, used as a function pointer or declared apart from its definition.
-    - A Triton product that also goes into the offsets of a block pointer or descriptor, or would change a
-      variable's type in a loop or branch.
+    - A Triton product that also goes into the offsets of a block pointer or descriptor, a hash, a bitcast, an atomic
+      or an unknown function, or that would change a variable's type in a loop or branch.
     """
 
     name = "widen-indices"
@@ -89,9 +97,8 @@ __global__ void first(const float* x, float* y, int cols) {
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         if document.language == "python":
-            if b"program_id" in document.source.data:
-                for function in document.functions_with("program_id"):
-                    yield from widen_program_ids(function)
+            for function in document.functions_with("program_id"):
+                yield from widen_triton(function, context.project)
             return
         functions = (
             document.functions if context.functions else document.functions_with("__global__", *_INDEX_WORDS)

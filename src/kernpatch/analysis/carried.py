@@ -8,7 +8,7 @@ from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.control import head_of, loop_tests, loops
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, bare, callee, indices, operator
-from kernpatch.analysis.flow import Flow, Step
+from kernpatch.analysis.flow import Flow, Step, is_picked
 from kernpatch.analysis.scopes import LOOPS, Scopes
 from kernpatch.analysis.types import COMPARISONS, Types
 from kernpatch.analysis.values import Solver
@@ -29,6 +29,7 @@ class Carried:
         self.flow, self.project = flow, project
         self.scopes = flow.scopes
         self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
+        self.sums: set[Variable] = set()  # the accumulators that round, unlike a running maximum
         self.counters: dict[Variable, list[Node]] = {}  # each with the loops that it steers
         self._inductions: dict[tuple[Variable, Node], bool] = {}
         by_loop: dict[Node, list[Step]] = defaultdict(list)
@@ -38,13 +39,14 @@ class Carried:
         for loop, steps in by_loop.items():
             self._search(loop, steps)
         for variable in self.scopes.variables:
-            if flow.home(variable) is variable and variable not in self.accumulators:
+            if flow.home(variable) is variable and variable not in self.sums:
                 self._search_calls(variable)
         for counter, steered in self.counters.items():
             # One that also sums in a separate loop stays listed, so that it is refused and not passed over.
             other = self.accumulators.get(counter)
             if other and any(loop.contains(other) or other.contains(loop) for loop in steered):
                 del self.accumulators[counter]
+                self.sums.discard(counter)
 
     def _loops(self, node: Node) -> list[Node]:
         """The loops around `node`, and the lambdas around it that run more than once."""
@@ -71,12 +73,20 @@ class Carried:
                     feeds[source].append(step.target)
                     readers[source].append((read, step))
         tests, flows = loop_tests(self.project, loop), Solver[Variable](feeds.__getitem__)
+        rounded = [
+            source
+            for source, reads in readers.items()
+            if any(
+                flows.in_one_cycle(source, step.target) and not is_picked(read, step, self.flow.types)
+                for read, step in reads
+            )
+        ]
         for variable, own in writers.items():
             if not _outlives(variable, loop):
                 continue
             if _counts(variable, loop, tests, own, self.scopes):
                 self.counters.setdefault(variable, []).append(loop)
-            elif variable not in self.accumulators:
+            elif variable not in self.sums:
                 copies = all(map(_is_copy, own))
                 if any(
                     not (copies and _is_copy(step))
@@ -84,7 +94,9 @@ class Carried:
                     and self._reads_earlier_value(read, loop, places[variable, read.place.text], own)
                     for read, step in readers[variable]
                 ):
-                    self.accumulators[variable] = loop
+                    self.accumulators.setdefault(variable, loop)
+                    if any(flows.in_one_cycle(variable, source) for source in rounded):
+                        self.sums.add(variable)
 
     def _reads_earlier_value(self, read: Use, loop: Node, same_place: list[Step], own: list[Step]) -> bool:
         """Whether `read` can see what an earlier iteration wrote."""
@@ -94,9 +106,12 @@ class Carried:
 
     def _search_calls(self, variable: Variable) -> None:
         for use in variable.uses:
+            if not _is_handed_over(use):
+                continue
             loop = next((loop for loop in self._loops(use.node) if _outlives(variable, loop)), None)
             if loop and not self._varies(use, loop) and _updated_by_callee(use, self.flow.types):
-                self.accumulators[variable] = loop
+                self.accumulators.setdefault(variable, loop)
+                self.sums.add(variable)
                 return
 
     def _varies(self, use: Use, loop: Node) -> bool:
@@ -238,6 +253,11 @@ def _is_step(place: Node, value: Node) -> bool:
 
 def _changes_in(variable: Variable, loop: Node, scopes: Scopes) -> bool:
     return not _outlives(variable, loop) or any(use.assignment for use in scopes.uses_of(variable, loop))
+
+
+def _is_handed_over(use: Use) -> bool:
+    kind = use.place.parent.kind if use.place.parent else ""
+    return use.access == "address" or kind in ("argument_list", "gnu_asm_output_operand")
 
 
 def _updated_by_callee(use: Use, types: Types) -> bool:

@@ -1,5 +1,6 @@
 """Which floating variables of a function get their values from which."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -14,6 +15,9 @@ from kernpatch.syntax.node import Node
 
 # By the texts of the two sides: the use that is compared, and the stretch of code that the result decides.
 _Comparisons = dict[frozenset[str], list[tuple[Use, int, int]]]
+_EXTREME = re.compile(r"(?i)max|min(?!us)")
+_FUNCTOR = re.compile(r"(?i)(greater|less|max|min)\w*\s*(<[^()]*>)?\s*(\(\)|\{\})\Z")
+_PICKING = ("argument_list", "parenthesized_expression", "conditional_expression", "cast_expression")
 _FOLLOWED = {
     "conditional_expression": ("consequence", "alternative"),
     "subscript_expression": ("argument",),
@@ -49,6 +53,25 @@ def contributors(value: Node, types: Types) -> Iterator[Node]:
             stack += [part for part in node.members if part.role in _FOLLOWED[node.kind]]
         else:
             stack += node.children
+
+
+def is_picked(read: Use, step: Step, types: Types) -> bool:
+    """Whether `step` only compares, copies or shuffles what it reads there, which rounds nothing."""
+    value = step.definition.value
+    if step.definition.operator != "=" or value is None:
+        return False
+    node = read.place
+    while node is not value and value.contains(node) and (node := node.parent or value):
+        if node.kind == "call_expression":
+            name = callee(node)
+            named = name in mathlib.SHUFFLES or "shfl" in name.lower() or _EXTREME.search(name)
+            # `reduce(warp, m, greater<float>())`
+            by_functor = any(_FUNCTOR.search(given.text) for given in arguments(node)[1:])
+            if not (named or by_functor or types.cast_target(node)):
+                return False
+        elif node.kind not in _PICKING:
+            return False
+    return True
 
 
 class Flow:

@@ -7,14 +7,16 @@ or it is cast back to the type that the expression had, which always compiles.
 from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.destinations import Destination, destination
 from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
-from kernpatch.analysis.flow import Flow
+from kernpatch.analysis.flow import Flow, contributors, is_picked
 from kernpatch.analysis.instances import AGGREGATE_NAME
 from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import reachable
 from kernpatch.retyping import casts
 from kernpatch.retyping.declarations import can_redeclare, redeclare
 from kernpatch.retyping.obstacles import escape_to
@@ -175,9 +177,9 @@ class WiderFloats:
 
     def _settle(self, root: Node) -> None:
         """Decide what happens where a wide value is used."""
-        wide, to, way = self.wide[root], destination(root, self.types), self._ways.get(bare(root))
+        to, way = destination(root, self.types), self._ways.get(bare(root))
         if to.kind == "comparison" and not any(map(self._is_class, to.node.children)):
-            self.operands.compare(to.node, wide.to, foreign=wide.foreign)
+            self._compare(root, to.node)
         elif to.kind == "nothing" or (way and way.name in COMPARISONS):
             return
         elif to.variable:
@@ -200,6 +202,46 @@ class WiderFloats:
             self._refuse(root, "it is changed or addressed through an expression")
         else:
             self._cast_back(root)
+
+    def _compare(self, root: Node, comparison: Node) -> None:
+        wide, scopes = self.wide[root], self.types.scopes
+        narrow = [side for side in comparison.children if side not in self.wide]
+        reads = (
+            use for side in narrow for part in contributors(side, self.types) if (use := scopes.use(part))
+        )
+        if any(use.variable.twins[0] in self._rounded for use in reads) and not self._picks_narrow(root):
+            self._cast_back(root)  # values that were equal would differ by the rounding of one of them
+        else:
+            self.operands.compare(comparison, wide.to, foreign=wide.foreign, exact=self._is_extreme(root))
+
+    @cached_property
+    def _rounded(self) -> set[Variable]:
+        """The variables, and the pointers to memory, that hold a narrow result of this function's sums."""
+        flow, scopes = self.flow, self.types.scopes
+        sums = [variable for variable, fed in flow.feeds.items() if variable in fed]
+        found = set(reachable([*self.chosen, *sums], flow.feeds))
+        for pointer in (variable for variable in scopes.variables if variable.pointers):
+            stores = (d.value for d in scopes.definitions(pointer) if d.value and d.use and d.use.depth)
+            parts = (part for value in stores for part in contributors(value, self.types))
+            if any(scopes.variable(part) in found for part in parts):
+                found.add(pointer)
+        return {v for v in found if v not in self.chosen and self._old(v).bits < 64}
+
+    def _is_extreme(self, node: Node) -> bool:
+        """Whether it names a variable that only ever takes one of the values that it is compared with."""
+        use = next(self.types.scopes.uses_in(node), None)
+        if use is None or bare(use.place) is not bare(node):
+            return False
+        steps = self.flow.steps_of[use.variable.twins[0]]
+        own = ((read, step) for step in steps for read in step.reads if read.variable is use.variable)
+        return all(is_picked(read, step, self.types) for read, step in own)
+
+    def _picks_narrow(self, node: Node) -> bool:
+        """Whether it is the maximum of values that stay narrow, which it holds exactly."""
+        if not self._is_extreme(node):
+            return False
+        variable = next(self.types.scopes.uses_in(node)).variable.twins[0]
+        return all(source is variable or source not in self.chosen for source in self.flow.fed_by[variable])
 
     def _into_call(self, root: Node, to: Destination) -> None:
         wide, call = self.wide[root], to.node

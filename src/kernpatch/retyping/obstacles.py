@@ -7,8 +7,10 @@ from functools import cached_property
 
 from kernpatch.analysis.calls import is_named_as_value
 from kernpatch.analysis.control import macro_words
+from kernpatch.analysis.ctype import FLOAT
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import argument_position, callee
+from kernpatch.analysis.expressions import argument_position, bare, callee, operator
+from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.types import Types
 from kernpatch.syntax.document import Function
@@ -90,6 +92,8 @@ class Obstacles:
                 continue
             if node is not None and (node.kind in _HARMLESS or self._in_tree(node, variable.name)):
                 continue
+            if node and self.types.of_variable(variable) == FLOAT and _only_updates(node, variable.name):
+                continue  # in an `#if` arm that has a tree of its own
             macro_there = document.macro_at(offset)
             local = macro_there is not None and macro_there.span[0] > self.function.node.start
             line = document.source.line(offset)
@@ -120,6 +124,16 @@ class Obstacles:
         return {
             word: name for name in reversed(used) for word in macro_words(symbols.project, document, name)
         }
+
+
+def _only_updates(mention: Node, name: str) -> bool:
+    """Whether it stands in `s += x` or `s += __shfl_down(s, d)`, which mean the same for a wider `s`."""
+    statement = mention.enclosing("expression_statement")
+    update = statement.children[0] if statement and statement.children and not statement.damaged else None
+    if update is None or operator(update) not in ("+=", "-=", "*=") or update.children[0].text != name:
+        return False
+    value = bare(update.children[1])
+    return mention is update.children[0] or argument_position(mention) == (value, SHUFFLES.get(callee(value)))
 
 
 def _unexpected(use: Use) -> str | None:

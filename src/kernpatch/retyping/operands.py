@@ -39,6 +39,7 @@ class Operands:
         self._literals: dict[Node, None] = {}  # those that lose their `f`
         self._matched: set[Node] = set()  # those that an overload needs as doubles
         self._equalities: list[Node] = []  # what a widened value is tested against with == or !=
+        self._thresholds: set[float] = set()  # the literals that a maximum is ordered against
         self._casts: list[tuple[Node, CType, CType]] = []
 
     def later(self, node: Node, old: CType, new: CType) -> None:
@@ -62,12 +63,15 @@ class Operands:
                 if initial and to == DOUBLE and (literal := float_literal(inner)):
                     self._literals[literal] = None
 
-    def compare(self, comparison: Node, to: CType, *, foreign: bool) -> None:
+    def compare(self, comparison: Node, to: CType, *, foreign: bool, exact: bool) -> None:
+        """The wide side is `exact` if it holds a value that it was given, as a maximum does."""
         for side in comparison.children:
             if side not in self.wide:
                 self.feed(side, to, foreign=foreign, initial=True)
                 if operator(comparison) in ("==", "!="):
                     self._equalities.append(side)
+                elif exact and (literal := float_literal(side)):
+                    self._thresholds.add(magnitude(literal.text))
 
     def convert(self, value: Node, to: CType, *, foreign: bool) -> Node:
         """Give a half or template-typed operand a built-in type. Returns it without any dropped cast."""
@@ -162,9 +166,9 @@ class Operands:
             casts.cast(node, old, new, self.splice)
 
     def _sentinels(self) -> set[Node]:
-        """Literals that keep their `f`, because `==` has to find the same value in a float."""
+        """Literals that keep their `f`, because a comparison has to find the same value in a float."""
         inexact = [literal for literal in self._literals if not _is_exact(literal)]
-        if not inexact or not self._equalities:
+        if not inexact or not (self._equalities or self._thresholds):
             return set()
         tested = [float_literal(side) for side in self._equalities]
         named = [side for side, literal in zip(self._equalities, tested, strict=True) if literal is None]
@@ -173,7 +177,7 @@ class Operands:
         written = _float_literals(self.types.symbols.project, self.types.function)
         compared = {magnitude(literal.text) for literal in tested if literal}
         values = {v for v in compared if any(other not in self._literals for other in written.get(v, ()))}
-        return {literal for literal in inexact if magnitude(literal.text) in values}
+        return {literal for literal in inexact if magnitude(literal.text) in values | self._thresholds}
 
 
 def _is_exact(literal: Node) -> bool:

@@ -1,0 +1,27 @@
+"""How large the integers of a kernel get in large but real work, where only their names are known.
+
+An index and one run-time size pass 2^31 together. Either of them with a tile, a thread or a count of heads does not.
+"""
+
+import re
+
+LIMIT = 2**31
+STRIDE = 2**25
+EXTENT = 2**20  # rows, columns, tokens, blocks of a grid
+FEW = 2**7  # heads, experts, dimensions
+TILE = 2**6  # a thread's place in its block, and a compile-time constant of unknown value
+LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
+
+_FEW = re.compile(
+    r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
+    r"(?:_(?:id|idx|index|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block)_size$|_per_(?:thread|warp)$"
+)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+def by_name(name: str) -> int:
+    """The size that a run-time value of this name is taken to reach."""
+    words = _HUMP.sub("_", name).lower().rstrip("_")
+    if "stride" in words:
+        return STRIDE
+    return FEW if _FEW.search(words) and not re.search(r"per_(head|expert|split)|off", words) else EXTENT

@@ -1,0 +1,100 @@
+"""Which integers of device code depend on the block or thread, and which are parts of such an index."""
+
+from kernpatch.analysis.control import guards
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, indices, operator, terms
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.integers import sources
+from kernpatch.analysis.text import macro_code
+from kernpatch.analysis.values import Frame, Trail
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+_RANKS = ("thread_rank", "meta_group_rank", "block_rank", "group_index", "thread_index")  # cooperative groups
+_MAX_DEPTH = 12
+
+
+def is_index(frame: Frame, node: Node) -> bool:
+    """Whether it depends on the block or thread, or grows with the grid."""
+    return frame.traces(node, _to_an_index)
+
+
+def _to_an_index(frame: Frame, node: Node) -> Trail:
+    if node.kind == "identifier" and not frame.types.scopes.variable(node):
+        return _of_free_name(frame, node)
+    if node.kind == "field_expression" and node.children[0].text in ("blockIdx", "threadIdx", "gridDim"):
+        return [True]
+    if node.kind == "call_expression" and callee(node) in _RANKS:
+        return [True]
+    # A row that is looked up by an index, or computed from one out of sight, is an index too.
+    return sources(frame, node) or [(frame, given) for given in (*indices(node), *arguments(node))]
+
+
+def _of_free_name(frame: Frame, name: Node) -> Trail:
+    if macros := frame.types.symbols.macros(name.document, name.text):
+        return [True for macro in macros if "Idx." in macro_code(macro)]
+    for head in (guard.head for guard in guards(frame.project, name)):
+        if head and name.text in head.indices:  # `CUDA_KERNEL_LOOP(index, n)` declares it
+            if head.words is None or any(word.isupper() or word.endswith("Idx") for word in head.words):
+                return [True]
+            return [(frame, given) for given in arguments(head.use)]
+    return ()
+
+
+def rejoined(frame: Frame, product: Node) -> list[Node]:
+    """For the `b * T` of `b = i / T`, which is no larger than `i`: the indices that the function divides."""
+    dividends, divisors = _divisions(frame.project, frame)
+    return dividends if divisors and _spare(frame, product, divisors, _MAX_DEPTH) is not None else []
+
+
+@remembered
+def _divisions(project: Project, frame: Frame) -> tuple[list[Node], frozenset[str]]:
+    dividends, divisors = [], set()
+    for node in frame.function.body.find("binary_expression", "assignment_expression"):
+        if operator(node) in ("/", "%", "/=", "%=") and is_index(frame, node.children[0]):
+            dividends.append(node.children[0])
+            divisors.update(_names(frame, node.children[1]))
+    return dividends, frozenset(divisors)
+
+
+def _names(frame: Frame, size: Node, depth: int = _MAX_DEPTH) -> list[str]:
+    """The factors of a size, through the variables that name products."""
+    size = bare(size)
+    variable = frame.types.scopes.variable(size)
+    value = frame.types.scopes.only_value(variable) if variable else size
+    if value is None or operator(bare(value)) != "*" or len(parts := factors(bare(value))) < 2 or not depth:
+        return [size.text]
+    return [name for part in parts for name in _names(frame, part, depth - 1)]
+
+
+def _spare(frame: Frame, node: Node, divisors: frozenset[str], depth: int) -> frozenset[str] | None:
+    """The divisors that a part of an index can still be multiplied by. None if it is no such part."""
+    node = bare(node)
+    op = operator(node) if node.kind == "binary_expression" else ""
+    if op == "/":
+        return divisors
+    if op == "%":
+        return divisors.difference(_names(frame, node.children[1]))
+    if not depth:
+        return None
+    if op == "-" and operator(taken := bare(node.children[1])) == "*" and is_index(frame, taken):
+        return None if _spare(frame, taken, divisors, depth - 1) is None else divisors  # `i - b * T`
+    variable = frame.types.scopes.variable(node)
+    if variable and any(d.operator == "/=" for d in frame.types.scopes.definitions(variable)):
+        return divisors
+    parts = (
+        factors(node)
+        if op == "*"
+        else terms(node)
+        if op
+        else [s for f, s in sources(frame, node) if f is frame]
+    )
+    spare, indexed = divisors, [part for part in parts if part is not node and is_index(frame, part)]
+    if len(indexed) > 1:
+        depth -= len(indexed) - 1  # or a chain of sums would take exponential time
+    for part in indexed:
+        if (own := _spare(frame, part, divisors, max(depth - 1, 0))) is None:
+            return None
+        spare &= own
+    used = [name for part in parts if op == "*" and part not in indexed for name in _names(frame, part)]
+    fits = len(set(used)) == len(used) and spare.issuperset(used)
+    return spare.difference(used) if indexed and fits else None

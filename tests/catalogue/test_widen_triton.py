@@ -1,0 +1,156 @@
+"""Each case is the body of a Triton kernel, with `«»` where a conversion goes. Both sides must compile."""
+
+import runpy
+
+import pytest
+
+from kernpatch.testing import assert_rewrites, assert_unchanged, run
+
+STEP = "widen-indices"
+HEAD = """import triton
+import triton.language as L
+
+@triton.jit
+def first(row, n):
+    if n > 4:
+        return row
+    return n
+
+@triton.jit
+def following(row):
+    return row + 1
+
+@triton.jit
+def clear(at):
+    L.store(at, 0)
+
+@triton.jit
+def k(x, table, n, m, num_heads, BLOCK: L.constexpr, FLAG: L.constexpr):
+"""
+PID, WIDE_PID = "pid = L.program_id(axis=0)\n", "pid = L.program_id(axis=0)«»\n"
+FACTOR = "\nL.store(x + pid«» * n, 0)"
+
+REWRITES = [
+    WIDE_PID + "at = pid * n + L.arange(0, 8)\nL.load(x + at, mask=at < m)",
+    WIDE_PID + "at = pid * BLOCK + L.arange(0, BLOCK)\nL.store(x + at, at, mask=at < n)",
+    WIDE_PID + "for _ in range(n):\n    x += pid * n\n    L.load(x)",
+    WIDE_PID + "for row in range(pid, m, 4):\n    L.load(x + row * n)",
+    WIDE_PID + "L.load((pid * n).to(L.int64) + x)",
+    WIDE_PID + "clear(x + pid * n)",
+    WIDE_PID + "L.store(x + pid * n, following(pid))",
+    WIDE_PID + "L.store(x + pid * n, L.where(n > 4, pid, n))",
+    WIDE_PID + "row = pid\nif n > 4:\n    row = pid + 1\nL.load(x + row * n)",
+    "a, b = L.program_id(1)«», L.program_id(2)\nL.load(x + a * n + b)",
+    PID + "page = L.load(table + pid)«»\nL.load(x + page * n)",
+    PID + "page = L.load(table + pid).to(L.int32)\nL.load(x + page«» * n)",
+    PID + "row = pid\nif FLAG:\n    row = L.load(table + pid)\nL.load(x + row«» * n)",
+    PID + "L.atomic_cas(table, 0, pid)" + FACTOR,
+    PID + "L.atomic_add(table + pid«» * n, pid)",
+    PID + "L.store(x, pid if n > 4 else n)" + FACTOR,
+    PID + "L.store(x, pid.to(L.float32, bitcast=True))" + FACTOR,
+    PID + "L.store(x, L.cast(pid + 1, L.float32, bitcast=True))" + FACTOR,
+    PID + "L.store(x, (pid * 1103515245 + 12345) >> 16)" + FACTOR,
+    PID + "L.store(x, (pid * m) % 1000)" + FACTOR,
+    PID + "h = pid\nh ^= n\nL.store(x, h)" + FACTOR,
+    PID + "L.store(x, L.rand(n, pid))" + FACTOR,
+    PID + "L.store(x, L.umulhi(pid, n))" + FACTOR,
+    PID + "L.store(x, first(pid, n))" + FACTOR,
+    PID + "L.store(x, L.zeros([8], pid.dtype).shape[0])" + FACTOR,
+    PID + "end = pid + 1\nif n > 0:\n    end = n\nL.store(x, end)" + FACTOR,
+    PID + "if n > 0:\n    m = pid\nL.store(x, m)" + FACTOR,
+    PID + "last = 0\nfor _ in range(n):\n    last = pid" + FACTOR,
+    PID + "tiles = L.make_tensor_descriptor(x, [n, m], [m, 1], [8, 8])\ntiles.load([pid * 8, 0])" + FACTOR,
+    PID + "L.make_tensor_descriptor(x + pid«» * n, [n, m], [m, 1], [8, 8]).load([pid * 8, 0])",
+]
+BLOCK = "L.make_block_ptr(%s, (n,), (1,), (%s,), (8,), (0,))"
+
+
+def kernel(body):
+    return HEAD + "".join(f"    {line}\n" for line in body.split("\n"))
+
+
+def sides(body):
+    return kernel(body.replace("«»", "")), kernel(body.replace("«»", ".to(L.int64)"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *REWRITES,
+        PID + BLOCK % ("x + pid«» * n", "pid * 8"),
+        PID + "if FLAG:\n    pid = L.load(table + pid«» * n)\n" + BLOCK % ("x", "pid * 8"),
+    ],
+)
+def test_only_what_may_be_64_bit_is_converted(body):
+    assert_rewrites({"codemod": STEP, "expect": {"min": 1}}, *sides(body), language="python")
+
+
+def test_a_loop_counter_has_no_methods():
+    body = PID + "for row in range(pid, m):\n    L.atomic_xchg(table + %s * n, row)"
+    assert_rewrites(STEP, kernel(body % "row"), kernel(body % "L.cast(row, L.int64)"), language="python")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "L.store(x + pid, pid * n)",
+        "L.load(x + pid.to(L.int64) * n)",
+        "pid = pid.to(L.int64)\nL.load(x + pid * n)",
+        "n = L.cast(n, L.int64)\nL.load(x + pid * n)",
+        "L.load(x + pid * 2 + pid * num_heads)",
+        "L.load(x + pid * BLOCK + L.program_id(1).to(L.int64) * n)",
+        "L.load(x + pid // n * n)",
+        "L.load(x + pid * n % m)",
+        "if FLAG:\n    at = pid.to(L.int64) * n\nelse:\n    at = pid * n\nL.load(x + at)",
+        BLOCK % ("x", "pid * n"),
+    ],
+)
+def test_small_and_wide_offsets_stay(body):
+    assert not assert_unchanged(STEP, kernel(PID + body), language="python").skipped
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("at = pid * n\n" + BLOCK % ("x", "at"), "must be 32-bit"),
+        ("at = 0\nfor _ in range(n):\n    at += pid * n", "change its type"),
+        ("at = pid * n\nelsewhere(at)", "`elsewhere`"),
+    ],
+)
+def test_refusals(body, reason):
+    assert_unchanged(STEP, kernel(f"{PID}{body}\nL.load(x + at)"), language="python", refused=reason)
+
+
+def compiles(code, path):
+    """Whether Triton's front end, which checks the types, takes the kernel with its flag on and off."""
+    triton = pytest.importorskip("triton")
+    from triton._C.libtriton import ir
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler.compiler import make_backend
+
+    path.write_text(code)
+    target = GPUTarget("cuda", 90, 32)
+    backend, context = make_backend(target), ir.context()
+    options = backend.parse_options({})
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    signature = {"x": "*fp32", "table": "*i32", **dict.fromkeys(("n", "m", "num_heads"), "i32")}
+    signature |= {"BLOCK": "constexpr", "FLAG": "constexpr"}
+    functions = backend.get_codegen_implementation(options), backend.get_module_map()
+    try:
+        for flag in (False, True):
+            source = triton.compiler.ASTSource(
+                runpy.run_path(str(path))["k"], signature, {"BLOCK": 8, "FLAG": flag}
+            )
+            source.make_ir(target, options, *functions, context)
+    except triton.CompilationError:
+        return False
+    return True
+
+
+def test_the_results_compile(tmp_path):
+    results = {body: run(STEP, sides(body)[0], language="python").text for body in REWRITES}
+    assert [
+        body for n, body in enumerate(results) if not compiles(results[body], tmp_path / f"k{n}.py")
+    ] == []
+    assert not compiles(sides(WIDE_PID + "L.store(x, first(pid, n))")[1], tmp_path / "wrong.py")
