@@ -87,7 +87,7 @@ fabs(x) <= 1.; x > 0 ? x : 0.1; x > 0 ? 1.0 : z > 0 ? 0.1 : z; y[1] *= 0.5; y[1]
 IN_DOUBLE = """x * 0.1; 0.5 * x * z; 0.5 * x + z; (x + 1.0) * 2.0; x * (1.0 / 3.0); x * EPS; x / sqrt(2.0); x > 0.1;
 x * 0.5 > z; x > 0 ? x * 0.5 : z; (x > 0 ? 1.0 : -1.0) * z; max(x, 0.0); fabs(x - 0.5); 1.0 / (1.0 + exp(x)); n * 0.5;
 1.0 / n; (int)(x * 2.0); floor(x + 0.5); y[1] *= 0.1; y[1] += x * 0.5; y[1] += 1e-6; x * M_PI; sqrt(n); pow(x, 2.5);
-pow(2, n); x / sqrt(n)"""
+pow(2, n); y[1] *= x > 0 ? 1.0 : z; x / sqrt(n)"""
 
 
 def with_doubles(code, folder):
@@ -99,7 +99,8 @@ def with_doubles(code, folder):
 
 def test_it_edits_exactly_what_the_compiler_does_in_double(tmp_path):
     cases = [case.strip() for case in f"{NARROWED};{IN_DOUBLE}".split(";")]
-    head = 'extern "C" __global__ void k%d(float* y, float x, float z, int n) { const float c = 3; y[0] = %s; }\n'
+    head = 'extern "C" __global__ void k%d(float* y, float x, float z, int n) '
+    head += "{ const float c = 3; y[0] = %s; }\n"
     code = "#define EPS 1e-5\n#define HALF 0.5\n#define TILE 48\n" + "".join(
         head % c for c in enumerate(cases)
     )

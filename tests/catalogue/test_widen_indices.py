@@ -96,6 +96,11 @@ CASES = [
         f"int r = {FLAT}; if (r < m) y[(int64_t)r / n * m] = 0;",
     ),
     ("y[blockIdx.x * 8192] = 0;", "y[(int64_t)blockIdx.x * 8192] = 0;"),
+    (
+        "int at = threadIdx.x; for (int r = 0; r < m; ++r) { y[at] = 0; at += n; }",
+        "int64_t at = threadIdx.x; for (int r = 0; r < m; ++r) { y[at] = 0; at += n; }",
+    ),
+    ("y[blockIdx.x * n * many] = 0;", "y[(int64_t)blockIdx.x * n * many] = 0;"),
     ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
     ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
     (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),
@@ -135,6 +140,9 @@ def test_the_results_compile(tmp_path):
         f"int i = {FLAT}; if (i >= total) return; int c = i % n, t = i / n % m, b = i / (n * m); "
         "y[(b * n + c) * m + t] = 0;",
         "KERNEL_LOOP(i, total) { int r = i / n, c = i - r * n; y[r * n + c] = 0; }",
+        "y[blockIdx.x * 64 * many] = 0;",
+        "y[blockIdx.x - high(blockIdx.x) * n] = 0;",
+        "int at = threadIdx.x; for (int r = 0; r < 4; ++r) { y[at] = 0; at += n; }",
         "y[threadIdx.y * n] = y[blockIdx.x * num_heads];",
     ],
 )
@@ -176,7 +184,7 @@ def test_values_are_followed_into_and_out_of_helpers_in_a_header():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y[blockIdx.x * n] = 0;", "`blockIdx.x * n` can pass 2^31, as an index times the size `n`"),
+        ("y[blockIdx.x * n] = 0;", "`blockIdx.x * n` can pass 2^31, as an index times `n`"),
         (f"int i = {FLAT}; if (i < many) y[i] = 0;", "counts up to the 64-bit `many`"),
         (f"size_t i = {FLAT}; y[i] = 0;", "kept in the 64-bit `i`"),
     ],

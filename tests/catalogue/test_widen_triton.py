@@ -44,6 +44,9 @@ REWRITES = [
     PID + "page = L.load(table + pid)«»\nL.load(x + page * n)",
     PID + "page = L.load(table + pid).to(L.int32)\nL.load(x + page«» * n)",
     PID + "row = pid\nif FLAG:\n    row = L.load(table + pid)\nL.load(x + row«» * n)",
+    PID + "if n > 4:\n    at = pid«» * n\nelse:\n    at = L.program_id(1)«» * m\nL.load(x + at)",
+    WIDE_PID
+    + "for i in range(n):\n    if FLAG:\n        at = pid * n\n    else:\n        at = i\n    L.load(x + at)",
     PID + "L.atomic_cas(table, 0, pid)" + FACTOR,
     PID + "L.atomic_add(table + pid«» * n, pid)",
     PID + "L.store(x, pid if n > 4 else n)" + FACTOR,

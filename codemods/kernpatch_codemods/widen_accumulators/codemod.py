@@ -7,7 +7,10 @@ from kernpatch import Codemod, Context, Document, Example, Function, Outcome
 
 _REPEATS = ("for", "while", "[&", "[=")
 # These two spare the parsing of host code, so they must match whatever `on_device` accepts.
-_DEVICE_MARK = re.compile(rb"__global__|__device__|GLOBAL|KERNEL|DEVICE|HD|INLINE")
+_DEVICE_MARK = re.compile(
+    rb"__global__|__device__|(?:GLOBAL|KERNEL)_*+[\s\\]++[\w/#]|KOKKOS_INLINE|INLINE_\w*D(?:EV)?(?![A-Z])"
+    rb"|(?:DEVICE|HD|DINLINE|D(?<![A-Z]D)(?:EV)?_\w*INLINE)(?![A-Za-z])\w*+(?<!_TYPE)(?<!_ID)[\s\\]*+[\w/#({]"
+)
 _MARKED_LAMBDA = re.compile(r"\]\s*+(?:[(<][^;{}]*?\)\s*+)?[\w#]")
 _KERNEL = """\
 __global__ void log_sum_exp(const float* x, float* out, int n) {

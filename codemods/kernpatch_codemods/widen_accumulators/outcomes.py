@@ -16,6 +16,7 @@ from kernpatch import (
     Site,
     did_you_mean,
 )
+from kernpatch.analysis.carried import may_change
 from kernpatch.analysis.ctype import FLOAT, CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
@@ -32,7 +33,10 @@ from kernpatch_codemods.widen_accumulators.targets import MARK
 def widen(function: Function, context: Context, settings: Settings) -> Iterator[Outcome]:
     if settings.shared and not settings.named and context.project.index(Helpers).covers(function):
         return  # it is widened for its callers
-    choice = Choice(Flow(facts(context.project, function)), context.project, settings)
+    types = facts(context.project, function)
+    if not (settings.shared or settings.variables or any(map(may_change, types.scopes.variables))):
+        return
+    choice = Choice(Flow(types), context.project, settings)
     if context.functions == (function.name,):
         known = [variable.name for variable in choice.types.scopes.variables]
         for name in (name for name in settings.variables if name not in known):

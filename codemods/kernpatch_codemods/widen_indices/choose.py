@@ -53,7 +53,7 @@ class Choice:
         for frame, product in sorted(self._products, key=lambda item: item[1].end - item[1].start):
             parts = factors(product)
             large = (frame, product) in self._counts or is_risky_product(frame, product)
-            if large and not any(wider.is_wide(frame, part) for part in parts[:2]):
+            if large and self._starts_narrow(frame, product):
                 wider.cast(frame, parts[0])
                 why = estimate(frame, product).reason
                 self._note(
@@ -66,6 +66,12 @@ class Choice:
         for frame, node in (*self._products, *self._sums):
             wider.keep_signs(frame, node)
         return wider.finish([*self._macros, *self._products])
+
+    def _starts_narrow(self, frame: Frame, product: Node) -> bool:
+        """Whether the factors before the first 64-bit one can pass 2^31 among themselves."""
+        parts = factors(product)
+        narrow = next((at for at, part in enumerate(parts) if self._wider.is_wide(frame, part)), len(parts))
+        return narrow > 1 and bound(frame, parts[narrow - 1].parent or product) > LIMIT
 
     def _widen(self, frame: Frame, node: Node, variable: Variable | None) -> list[Value]:
         """Gives the values to go on with."""

@@ -14,7 +14,8 @@ def widen_triton(function: Function, project: Project) -> Iterator[Outcome]:
     values, document = values_of(project, function), function.node.document
     language = next(filter(None, map(language_of, values.calls)), None)
     converted: set[Node | Binding] = set()
-    as_written, refused = Widths(values, ()), set()
+    stuck: dict[Node, Product] = {}  # by their factors
+    as_written = Widths(values, ())
     for product in TritonRanges(values).products():
         if as_written.is_wide(product.node):
             yield Present(document.site(product.node, "the offset is 64-bit"))
@@ -27,14 +28,23 @@ def widen_triton(function: Function, project: Project) -> Iterator[Outcome]:
             converted.add(seed)
             edit = document.insert(seed.end, f".to({language}.int64)")
             yield Fix((edit,), (document.site(seed, product.reason),))
-        elif reason := obstacle(values, product.factor, converted):
-            if product.factor not in refused:
-                refused.add(product.factor)
-                yield Refusal(document.site(product.node, f"{product.reason}, but {reason}"))
+        elif obstacle(values, product.factor, converted):
+            stuck.setdefault(product.factor, product)
         else:
             converted.add(product.factor)
-            edits = _convert(values, product, language)
-            yield Fix(edits, (document.site(product.factor, product.reason),))
+            yield _fix(values, [product], language)
+    # Products in the arms of one branch may be able to change only together.
+    while reasons := {f: why for f in stuck if (why := obstacle(values, f, {*converted, *stuck}))}:
+        for factor, why in reasons.items():
+            product = stuck.pop(factor)
+            yield Refusal(document.site(product.node, f"{product.reason}, but {why}"))
+    if stuck and language:
+        yield _fix(values, list(stuck.values()), language)
+
+
+def _fix(values: TritonValues, products: list[Product], language: str) -> Fix:
+    edits = [edit for product in products for edit in _convert(values, product, language)]
+    return Fix(tuple(edits), tuple(p.factor.document.site(p.factor, p.reason) for p in products))
 
 
 def _index_to_convert(values: TritonValues, product: Product, converted: set[Node | Binding]) -> Node | None:

@@ -6,6 +6,7 @@ from itertools import chain
 from kernpatch.analysis import mathlib
 from kernpatch.analysis.calls import is_writable
 from kernpatch.analysis.control import head_of, loop_tests, loops
+from kernpatch.analysis.ctype import builtin
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, bare, callee, indices, operator
 from kernpatch.analysis.flow import Flow, Step, is_picked
@@ -20,6 +21,19 @@ _ALWAYS_RUN = (
     *("expression_statement", "compound_statement", "else_clause"),
 )
 _LEAVES = ("continue_statement", "break_statement", "return_statement")
+
+
+def may_change(variable: Variable) -> bool:
+    """Whether it may be floating and get a new value. No type is looked up, so this is quick to rule out."""
+    if variable.pointers or not variable.uses:
+        return False  # what it points into counts instead
+    written = variable.type_node and builtin(variable.type_node.text)
+    if written and written.kind == "integer":
+        return variable.is_shared
+    escapes = variable.dimensions or any(
+        use.access != "read" or _is_handed_over(use) or use.place.role == "value" for use in variable.uses
+    )
+    return bool(escapes) and "const" not in variable.specifiers
 
 
 class Carried:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -86,6 +87,7 @@ _VECTOR = re.compile(
 _NUMBER = re.compile(r"(0x[\da-f]+|0b[01]+|\d+)([ulz]*)")
 
 
+@lru_cache(maxsize=4096)
 def builtin(spelling: str) -> CType | None:
     """The type with this name in C++ or CUDA's headers."""
     spelling = " ".join(spelling.split()).removeprefix("::").removeprefix("cuda::").removeprefix("std::")

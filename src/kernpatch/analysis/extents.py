@@ -14,8 +14,10 @@ LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
 
 _FEW = re.compile(
     r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
-    r"(?:_(?:id|idx|index|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block)_size$|_per_(?:thread|warp)$"
+    r"(?:_(?:id|idx|index|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
 )
+_TILE = re.compile(r"(?i:block|tile|chunk|warp|thread|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
+_ROW = re.compile(r"(?i)dim|hidden|cols|channels|head_?size|width")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -25,3 +27,13 @@ def by_name(name: str) -> int:
     if "stride" in words:
         return STRIDE
     return FEW if _FEW.search(words) and not re.search(r"per_(head|expert|split)|off", words) else EXTENT
+
+
+def is_tile(constant: str) -> bool:
+    """Whether a compile-time constant is named like the share of a block or a thread."""
+    return _TILE.search(constant) is not None and "stride" not in constant.lower()
+
+
+def is_row_length(constant: str) -> bool:
+    """Whether it is named like a size of the data."""
+    return _ROW.search(constant) is not None and not is_tile(constant)

@@ -94,19 +94,16 @@ class Flow:
             if (variable.pointers or variable.reference) and not variable.is_parameter:
                 self._find_view(variable)
         for variable in variables:
-            if target := self.home(variable):
-                for definition in self.scopes.definitions(variable):
+            if (definitions := self.scopes.definitions(variable)) and (target := self.home(variable)):
+                for definition in definitions:
                     self._add(variable, target, definition)
 
     def home(self, variable: Variable) -> Variable | None:
         """The variable that holds the value: itself, or what it points into. None for integers and memory."""
         variable = variable.twins[0]
-        if self.types.of_variable(variable).kind in ("integer", "void"):
-            return None
-        if variable in self.views:
-            return self.views[variable]
         holds = variable in self.carved or (self._into_parameters and variable.is_parameter)
-        return variable if holds or not variable.pointers else None
+        home = self.views.get(variable) or (variable if holds or not variable.pointers else None)
+        return None if home is None or self.types.of_variable(variable).kind in ("integer", "void") else home
 
     def views_of(self, variable: Variable) -> list[Variable]:
         return [view for view, base in self.views.items() if base is variable]

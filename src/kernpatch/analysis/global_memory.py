@@ -11,8 +11,6 @@ from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_ADDRESSING = ("subscript_expression", "binary_expression", "assignment_expression", "call_expression")
-
 
 def is_global(frame: Frame, pointer: Node) -> bool:
     """Whether it may point into global memory, as a pointer parameter does unless a caller shows otherwise."""
@@ -38,7 +36,7 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
     """The function's pointers, each with an offset that is added to it, and its calls."""
     accesses: list[tuple[Node, Node]] = []
     calls, frame = [], Frame(project, function)
-    for node in function.body.find(*_ADDRESSING):
+    for node in frame.types.scopes.operations:
         if node.kind == "call_expression":
             calls.append(node)
         elif node.kind == "subscript_expression":
@@ -47,6 +45,8 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
             ]
         elif operator(node) in ("+", "-", "+=", "-="):
             left, right = node.children
+            if right.kind == "number_literal":
+                continue
             if _is_pointer(frame, left):
                 accesses.append((terms(left)[0], right))
             elif operator(node) == "+" and _is_pointer(frame, right):
@@ -55,6 +55,8 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
 
 
 def _is_pointer(frame: Frame, node: Node) -> bool:
+    if node.kind == "binary_expression" and operator(node) not in ("+", "-"):
+        return False
     kind = frame.types.of(node)
     if kind.depth or kind.kind != "unknown":
         return kind.depth > 0

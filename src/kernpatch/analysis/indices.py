@@ -49,7 +49,7 @@ def rejoined(frame: Frame, product: Node) -> list[Node]:
 @remembered
 def _divisions(project: Project, frame: Frame) -> tuple[list[Node], frozenset[str]]:
     dividends, divisors = [], set()
-    for node in frame.function.body.find("binary_expression", "assignment_expression"):
+    for node in frame.types.scopes.operations:
         if operator(node) in ("/", "%", "/=", "%=") and is_index(frame, node.children[0]):
             dividends.append(node.children[0])
             divisors.update(_names(frame, node.children[1]))

@@ -2,17 +2,19 @@
 
 import math
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
-from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name
+from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name, is_row_length, is_tile
 from kernpatch.analysis.indices import is_index, rejoined
 from kernpatch.analysis.integers import sources, type_of
 from kernpatch.analysis.limits import Limit, reach
 from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.messages import shown
+from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import macro_expression, template_parameters
 from kernpatch.analysis.values import Frame, Trail
@@ -45,27 +47,31 @@ def is_large(frame: Frame, node: Node) -> bool:
 
 
 def _to_a_product(frame: Frame, node: Node) -> Trail:
-    if is_risky_product(frame, node) or _is_scaled(frame, node) or macro_factors(frame, node):
+    if variable := frame.types.scopes.variable(node):
+        return [True] if _growth(frame, variable, 0) else sources(frame, node)
+    if node.kind == "binary_expression":
+        grows = operator(node) in _GROWING
+        return [True] if is_risky_product(frame, node) else sources(frame, node) if grows else ()
+    if macro_factors(frame, node):
         return [True]
     target = frame.types.cast_target(node)
-    narrows = target is not None and target.is_integer and target.bits <= 32
-    shrinks = node.kind == "binary_expression" and operator(node) not in _GROWING
-    return () if narrows or shrinks else sources(frame, node)
+    return () if target is not None and target.is_integer and target.bits <= 32 else sources(frame, node)
 
 
 def is_risky_product(frame: Frame, node: Node) -> bool:
     """An index times a size or stride, which nothing keeps below 2^31."""
-    return is_large_product(frame, node) and any(is_index(frame, part) for part in factors(node))
+    return _multiplies(node) and is_index(frame, node) and is_large_product(frame, node)
 
 
 def is_large_product(frame: Frame, node: Node) -> bool:
     """A product of integers that can pass 2^31, such as a count of elements."""
-    if node.kind != "binary_expression" or operator(node) != "*":
+    if not _multiplies(node) or bound(frame, node) <= LIMIT or any(map(scrambles, parts := factors(node))):
         return False
-    parts = factors(node)
-    if any((kind := frame.types.of(part)).kind in ("float", "record") or kind.depth for part in parts):
-        return False
-    return not any(scrambles(part) for part in parts) and bound(frame, node) > LIMIT
+    return not any((kind := frame.types.of(part)).kind in ("float", "record") or kind.depth for part in parts)
+
+
+def _multiplies(node: Node) -> bool:
+    return node.kind == "binary_expression" and operator(node) == "*"
 
 
 def scrambles(factor: Node) -> bool:
@@ -115,21 +121,36 @@ class _Estimates(dict[tuple[Frame, Node | Variable], Estimate]):
         super().__init__()
 
 
-def _is_scaled(frame: Frame, node: Node) -> bool:
-    """`offset`, after `int offset = blockIdx.x; offset *= stride;`."""
-    variable = frame.types.scopes.variable(node)
-    if variable is None or variable.value is None or not frame.types.of_variable(variable).is_integer:
-        return False
-    scales = [d.value for d in frame.types.scopes.definitions(variable) if d.operator == "*=" and d.value]
-    if not scales or any(map(scrambles, scales)) or not is_index(frame, variable.value):
-        return False
-    return math.prod(bound(frame, value) for value in (variable.value, *scales)) > LIMIT
+def _growth(frame: Frame, variable: Variable, depth: int) -> str:
+    """Why an index passes 2^31 without a product: by `i *= stride`, or by `i += stride` once for each row."""
+    steps = [d for d in frame.types.scopes.definitions(variable) if d.operator in ("*=", "+=")]
+    if not steps or variable.value is None or not frame.types.of_variable(variable).is_integer:
+        return ""
+    if not is_index(frame, variable.value):
+        return ""
+    scaled = estimate(frame, variable.value, depth).value
+    for step, value in ((step, step.value) for step in steps if step.value and not scrambles(step.value)):
+        size = estimate(frame, value, depth)
+        if step.operator == "*=":
+            scaled *= size.value
+        loop = step.node.enclosing(*LOOPS) if step.operator == "+=" and size.sized else None
+        test = loop.field("condition") if loop and not loop.contains(variable.node) else None
+        if test and operator(test) in ("<", "<=") and not any(_limits(frame, variable)):
+            scaled = max(scaled, size.value * estimate(frame, test.children[1], depth).value)
+        if scaled > LIMIT:
+            return f"`{shown(step.node)}` can pass 2^31"
+    return ""
+
+
+def _limits(frame: Frame, variable: Variable) -> Iterator[Limit]:
+    return (limit for use in variable.uses for limit in next(reach(frame, use.node))[0])
 
 
 def _largest(parts: list[Estimate]) -> Estimate:
     most = max(parts, default=_SIZE)
     sized, blocks = any(part.sized for part in parts), max((part.blocks for part in parts), default=0)
-    return Estimate(most.value, sized or not parts, blocks, most.reason)
+    reason = most.reason or next((part.reason for part in parts if part.reason and part.value > LIMIT), "")
+    return Estimate(most.value, sized or not parts, blocks, reason)
 
 
 def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -148,7 +169,7 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
         if owner in ("threadIdx", "blockDim"):
             return Estimate(TILE)
     if _is_fixed(frame, node):
-        return Estimate(TILE if (value := constant(node, frame.types)) is None else abs(value))
+        return _of_constant(frame, node)
     if node.kind == "call_expression":
         name, given = callee(node), arguments(node)
         if not given and _OF_A_GROUP.fullmatch(name) and (name != "size" or _GROUP.search(node.text)):
@@ -169,18 +190,25 @@ def _is_fixed(frame: Frame, node: Node) -> bool:
         return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
     if is_index(frame, node):
         return False
-    if node.text in template_parameters(node):
-        return True
+    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
+        return True  # which spares reading the headers
     meanings = frame.types.lookup(node)
     if meanings.variables:
         return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
     return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
 
 
+def _of_constant(frame: Frame, node: Node) -> Estimate:
+    """Finding the value of a name is costly, and is left to the few places where it decides something."""
+    if node.kind == "number_literal":
+        return Estimate(abs(constant(node, frame.types) or 0))
+    row = is_row_length(node.text) and node.text in template_parameters(node)
+    return Estimate(LONG_ROW, sized=True) if row else Estimate(TILE)
+
+
 def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
-    types = frame.types
-    if "constexpr" in variable.specifiers:
-        return Estimate(TILE if (value := constant(variable.value, types)) is None else abs(value))
+    if variable.declaration.text.startswith(("constexpr", "static constexpr")):
+        return Estimate(TILE)
     clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
     values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
     if not values:
@@ -188,6 +216,8 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
     found = _largest([estimate(f, source, depth) for f, source in values])
     if not _is_stepped(frame, variable):
         return found
+    if reason := _growth(frame, variable, depth):
+        return Estimate(EXTENT**2, True, found.blocks, reason)
     loop = variable.declaration.parent
     condition = loop.field("condition") if loop and loop.kind == "for_statement" else None
     if condition and operator(condition) in ("<", "<=") and condition.children[0].text == variable.name:
@@ -209,6 +239,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     if op in ("/", ">>"):
         return found._replace(value=max(min(left, EXTENT), left / max(right, 1)))
     if op in ("%", "&"):
+        right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
         return found._replace(value=min(left, right), reason="")
     if op == "<<":
         return found._replace(value=left * 2 ** min(right, 20 if parts[-1].sized else 6))
@@ -220,33 +251,47 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
     parts = [estimate(frame, part, depth) for part in nodes]
     found = _largest(parts)
     growing = [part.value for part in parts if part.sized or part.blocks]
-    scale = math.prod(part.value for part in parts if not (part.sized or part.blocks))
-    written = math.prod(abs(constant(part, frame.types) or 1) for part in nodes) if scale >= LONG_ROW else 1
-    scale = written if written >= LONG_ROW else min(scale, TILE)
+    fixed = {n: part.value for n, part in zip(nodes, parts, strict=True) if not (part.sized or part.blocks)}
+    scale = min(math.prod(fixed.values()), TILE)
     if not growing:
         return Estimate(scale)
     if not found.sized and found.value <= LIMIT:
-        return _of_position(frame, node, found._replace(value=EXTENT), scale, depth)
-    value = float(min(math.prod(growing) * scale, 2**100))
-    if value <= LIMIT or not (indexed := [part for part in nodes if is_index(frame, part)]):
-        return found._replace(value=value)
-    if found.reason:
-        return found._replace(value=value)
-    counts = [limit for limit in _counts(frame, node, depth) if _is_total(limit, nodes, depth)]
-    whole = rejoined(frame, node)
-    if (counts and not any(_passes(limit, depth) for limit in counts)) or (
-        whole and not any(estimate(frame, index, depth).reason for index in whole)
-    ):
+        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth)
+    value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
+    if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
+        value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
+    found = found._replace(value=min(value, LIMIT**3))
+    if value <= LIMIT or not indexed or found.reason:
+        return found
+    if _is_capped(frame, node, depth):
         return found._replace(value=EXTENT)
-    size = max((part for part in nodes if part is not indexed[0]), key=lambda part: bound(frame, part))
-    reason = f"`{shown(node)}` can pass 2^31, as an index times the size `{shown(size)}`"
-    return found._replace(value=value, reason=reason)
+    sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
+    return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
 
 
-def _of_position(frame: Frame, node: Node, small: Estimate, scale: float, depth: int) -> Estimate:
+def _long_row(frame: Frame, fixed: list[Node]) -> int:
+    """The product of some constants if it is too large for a tile, else 0."""
+    named = (part for part in fixed if not is_tile(part.text))
+    value = math.prod(abs(constant(part, frame.types) or 1) for part in named)
+    return value if value >= LONG_ROW else 0
+
+
+def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
+    """Whether it is no larger than a 32-bit count, or than a small index that it is a part of."""
+    whole = product.parent.children[:1] if product.parent and operator(product.parent) == "-" else []
+    if product not in whole and any(is_index(frame, index) for index in whole):
+        return estimate(frame, whole[0], depth).value <= LIMIT  # the remainder `i - row * cols`
+    counts = [limit for limit in _counts(frame, product) if _is_total(limit, factors(product), depth)]
+    if counts and not any(_passes(limit, depth) for limit in counts):
+        return True
+    whole = rejoined(frame, product)
+    return bool(whole) and not any(estimate(frame, index, depth).reason for index in whole)
+
+
+def _of_position(frame: Frame, node: Node, small: Estimate, fixed: list[Node], depth: int) -> Estimate:
     """`blockIdx.x * blockDim.x` is a place along one extent. It is large only if the code says that this is."""
-    counts, why = _counts(frame, node, depth), ""
-    if not counts and scale >= LONG_ROW and scale * small.blocks > LIMIT:
+    counts, why = _counts(frame, node), ""
+    if not counts and (scale := _long_row(frame, fixed)) * small.blocks > LIMIT:
         why = f"from block {math.ceil(LIMIT / scale):,} on"
     elif small.blocks < LIMIT:
         return small
@@ -259,21 +304,20 @@ def _of_position(frame: Frame, node: Node, small: Estimate, scale: float, depth:
     return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
 
 
-def _counts(frame: Frame, product: Node, depth: int) -> list[Limit]:
+def _counts(frame: Frame, product: Node) -> list[Limit]:
     """The nearest limits that are sizes of the work. Another index or a counter says nothing."""
     for limits, _ in reach(frame, product):
-        if found := [limit for limit in limits if _is_count(limit, depth)]:
+        if found := [limit for limit in limits if _is_count(limit)]:
             return found
     return []
 
 
-def _is_count(limit: Limit, depth: int) -> bool:
+def _is_count(limit: Limit) -> bool:
     frame, node = limit.frame, bare(limit.node)
+    if node.kind == "number_literal":
+        return (constant(node, frame.types) or 0) > TILE
     variable = frame.types.scopes.variable(node)
-    if (variable and _is_stepped(frame, variable)) or is_index(frame, node):
-        return False
-    found = estimate(frame, node, depth)
-    return found.sized or found.value > TILE
+    return not (variable and _is_stepped(frame, variable)) and not is_index(frame, node)
 
 
 def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:

@@ -25,6 +25,7 @@ _DECLARING = {"declaration", "for_range_loop", *PARAMETERS}
 _UNEVALUATED = {"sizeof_expression", "decltype", "alignof_expression"}
 _FOREIGN = {"field_declaration_list", "function_definition"}  # local classes have names of their own
 _ALIASES = ("alias_declaration", "type_definition")
+_OPERATIONS = {"binary_expression", "assignment_expression", "subscript_expression", "call_expression"}
 _NOTABLE = {*_SCOPES, *_DECLARING, *_UNEVALUATED, *_FOREIGN, *_ALIASES, "lambda_capture_initializer"}
 
 
@@ -48,6 +49,7 @@ class Scopes:
         self.function = function
         self.variables: list[Variable] = []  # parameters first, then in source order
         self.aliases: dict[str, list[Node]] = {}  # local `using` and `typedef` declarations
+        self.operations: list[Node] = []  # binary operators, assignments, subscripts and calls, in order
         self._variables: dict[Node, Variable] = {}
         self._uses: dict[Node, Use] = {}
         self._definitions: dict[Variable, list[Definition]] = {}
@@ -123,6 +125,8 @@ class Scopes:
                 if known and not (node.parent and node.parent.kind == "qualified_identifier"):
                     self._mention(known[-1], node, node.start < unevaluated_to)
             elif kind not in _NOTABLE:
+                if kind in _OPERATIONS:
+                    self.operations.append(node)
                 stack += node.members[::-1]
             elif kind not in _FOREIGN:
                 if kind in _SCOPES:

@@ -1,18 +1,15 @@
 """Which products in the addresses of a Triton function can pass 2^31."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name
+from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name, is_tile
 from kernpatch.analysis.host.python import argument
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.triton_values import TritonValues, called, conversion, language_of, operands
 from kernpatch.syntax.node import Node
 
-# Sizes and strides are `constexpr` as often as tiles are, so only the name tells them apart.
-_TILE_NAME = re.compile(r"(?i:block|tile|chunk|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
 _MAX_DEPTH = 60
 
 
@@ -101,22 +98,26 @@ class TritonRanges:
             node = next(side for side in operands(inner) if self.size(side).indices)
         return node
 
+    def _is_tile(self, name: Node) -> bool:
+        """Sizes and strides are `constexpr` as often as tiles are, so only the name tells them apart."""
+        text = name.text
+        given = any(binding.value is None for binding in self.values.reaching(name))
+        return is_tile(text) and (text in self.values.constants or (text.isupper() and not given))
+
     def _size(self, node: Node, depth: int) -> Size:
         if node.kind == "Integer":
             return Size(int(node.text, 0), fixed=True)
         if node in self.ids or (called(node) == "load" and language_of(node) is not None):
             return Size(EXTENT, frozenset([node]))
-        if called(node) in ("arange", "static_range"):
+        if called(node) in ("arange", "static_range") or (node.kind == "Name" and self._is_tile(node)):
             return Size(TILE, fixed=True)
         converted = conversion(node)
         parts = [
             self.size(part, depth) for part in (converted[:1] if converted else self.values.sources(node))
         ]
         if node.kind == "Name" and (not parts or any(b.value is None for b in self.values.reaching(node))):
-            tile = _TILE_NAME.search(node.text) and "stride" not in node.text.lower()
-            fixed = tile and (node.text in self.values.constants or node.text not in self.values.bindings)
-            parts.append(Size(TILE, fixed=True) if fixed else Size(by_name(node.text)))
-        if not parts:
+            parts.append(Size(by_name(node.text)))
+        if not parts or (called(node) == "cdiv" and max(part.value for part in parts) <= LIMIT):
             return Size(EXTENT)
         indices = frozenset().union(*(part.indices for part in parts))
         value, op = (

@@ -161,16 +161,16 @@ class TritonValues:
         """The bindings whose value a mention may have."""
         if name not in self._reaching:
             own, found = self.bindings.get(name.text, []), []
-            loops = [outer for outer in name.ancestors() if outer.kind in _LOOPS]
             for binding in reversed([b for b in own if _done_at(b) <= name.start]):
-                if _in_other_arm(binding.statement, name):
-                    continue
-                found.append(binding)
-                if not binding.updates and (binding.value is None or _block(binding).contains(name)):
-                    loops = [loop for loop in loops if not loop.contains(binding.statement)]
-                    break
-            again = (b for b in own if _done_at(b) > name.start and loops and loops[-1].contains(b.statement))
-            self._reaching[name] = [*found, *again]
+                if not _in_other_arm(binding.statement, name):
+                    found.append(binding)
+                    if not binding.updates and (binding.value is None or _block(binding).contains(name)):
+                        break
+            # A loop carries only the variables that it finds defined.
+            loops = [outer for outer in name.ancestors() if outer.kind in _LOOPS]
+            for loop in (loop for loop in loops if found and not loop.contains(found[-1].statement)):
+                found[-1:-1] = [b for b in own if b not in found and loop.contains(b.statement)]
+            self._reaching[name] = found
         return self._reaching[name]
 
     def sources(self, node: Node) -> list[Node]:
@@ -179,14 +179,12 @@ class TritonValues:
             return [binding.value for binding in self.reaching(node) if binding.value]
         return operands(node)
 
-    def is_static(self, statement: Node) -> bool:
-        """Whether no loop or run-time condition stands around it. Triton fixes a variable's type in those."""
-        for outer in (statement, *statement.ancestors()):
-            if outer.kind in _LOOPS and called(outer.field("iter") or outer) != "static_range":
-                return False
-            if outer.kind == "If" and not self.is_constant(outer.children[0]):
-                return False
-        return True
+    def regions(self, statement: Node) -> Iterator[Node]:
+        """The loops and run-time conditions around it. A variable that passes through one keeps its type."""
+        for outer in statement.ancestors():
+            loops = outer.kind in _LOOPS and called(outer.field("iter") or outer) != "static_range"
+            if loops or (outer.kind == "If" and not self.is_constant(outer.children[0])):
+                yield outer
 
     def is_constant(self, test: Node) -> bool:
         if test.kind == "Comparison" and re.search(r"\bis (not )?None\Z", test.text):
@@ -302,5 +300,5 @@ def _in_other_arm(statement: Node, place: Node) -> bool:
     for outer in statement.ancestors():
         other = outer.field("orelse") if outer.kind == "If" else None
         if other and other.contains(place) and not other.contains(statement):
-            return not any(loop.kind in _LOOPS for loop in outer.ancestors())
+            return True
     return False

@@ -34,7 +34,7 @@ from kernpatch.analysis.expressions import (
 )
 from kernpatch.analysis.scopes import Scopes
 from kernpatch.analysis.symbols import Callee, Meanings, Symbols, owner, qualifier
-from kernpatch.syntax.document import Function, Macro
+from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -81,12 +81,14 @@ class Types:
 
     def __init__(self, function: Function, project: Project) -> None:
         self.function = function
-        self.scopes = Scopes(function)
+        self.scopes = function.node.document.once(_scopes, function)
         self.symbols = project.index(Symbols)
         self._known: dict[object, CType] = {}
         self._nesting = 0
 
     def of(self, expression: Node) -> CType:
+        if (known := self._known.get(expression)) is not None:
+            return known
         stack = [expression]  # operands first, without recursion
         while stack:
             node = stack[-1]
@@ -99,7 +101,7 @@ class Types:
 
     def of_variable(self, variable: Variable) -> CType:
         """Its declared type, with `auto` resolved."""
-        return self._once(variable, lambda: self._variable(variable))
+        return self._known.get(variable) or self._once(variable, lambda: self._variable(variable))
 
     def named(self, node: Node | None) -> CType:
         """The type that a type's name or a `type_descriptor` stands for."""
@@ -333,6 +335,11 @@ class Types:
             if wanted.element == result.element:
                 return argument.deeper(result.depth - wanted.depth)
         return UNKNOWN
+
+
+def _scopes(document: Document, function: Function) -> Scopes:
+    """They depend on no other file, so every step and batch shares them."""
+    return Scopes(function)
 
 
 def macro_expression(macro: Macro) -> Node | None:

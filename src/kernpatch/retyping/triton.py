@@ -115,27 +115,30 @@ class _Spread:
             raise _Narrow(statement, f"`{binding.name}` is a `constexpr`")
         uses = [use for use in values.mentions[binding.name] if binding in values.reaching(use)]
         for use in uses:
-            self._check_merge(values, values.reaching(use))
+            self._check_merge(values, values.reaching(use), use)
             if use.parent is not None and use.parent.kind == "AugAssign" and use.role == "target":
                 _after(operator(use.parent).removesuffix("="), use.parent.fields("value"), use, False, False)
         # A loop or branch also carries what nothing reads afterwards.
         earlier = [b for b in own if b.statement.start < statement.start and _in_scope(b, statement)]
         later = [b for b in own if b.statement.start > statement.start and _in_scope(binding, b.statement)]
         for pair in [[b, binding] for b in earlier[-1:]] + [[binding, b] for b in later]:
-            if not values.is_static(pair[1].statement):
-                self._check_merge(values, pair)
+            if any(not region.contains(pair[0].statement) for region in values.regions(pair[1].statement)):
+                self._check_merge(values, pair, pair[0].statement)
         yield from uses
 
-    def _check_merge(self, values: TritonValues, bindings: list[Binding]) -> None:
+    def _check_merge(self, values: TritonValues, bindings: list[Binding], use: Node) -> None:
         """Triton refuses a variable whose type changes in a loop or differs between branches."""
-        changing = [binding for binding in bindings if not values.is_static(binding.statement)]
+        places = [use, *(binding.statement for binding in bindings)]
+        changing = [
+            binding
+            for binding in bindings
+            if any(not all(map(region.contains, places)) for region in values.regions(binding.statement))
+        ]
         if len(bindings) > 1 and changing:
             for binding in bindings:
                 if not (binding.updates or self._widths_of(values).binds_wide(binding) or _is_float(binding)):
                     place = changing[-1] if binding not in changing else binding
-                    raise _Narrow(
-                        place.statement, f"`{binding.name}` would change its type, which Triton refuses,"
-                    )
+                    raise _Narrow(place.statement, f"`{binding.name}` would change its type")
 
 
 def _after(op: str, sides: list[Node], node: Node, scaled: bool, folded: bool) -> tuple[bool, bool]:
