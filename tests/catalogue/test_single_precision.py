@@ -80,14 +80,18 @@ def test_a_macro_may_mark_device_code(head):
     assert_rewrites(STEP, code, code.replace("0.1", "0.1f"))
 
 
-NARROWED = """x * 0.5; x / 3.0; 1.0 - x; -(x * 0.5); x * z * 0.5; -1.0 * x * z; 0.5 * (x + z); x * (1.0 / 4.0); x * HALF;
-x * sqrt(4.0); x * n * 0.5; 1.0 / sqrt(x); sqrt(x) + exp(z); expf(x * 0.5); x > 0.5; x == 0.0; n > 0.5; n > 0.1;
-fabs(x) <= 1.; x > 0 ? x : 0.1; x > 0 ? 1.0 : z > 0 ? 0.1 : z; y[1] *= 0.5; y[1] += 1.0; y[1] = 0.1; 1.0 / TILE;
-0.1 * c; 1.0 / sqrt(2.0 * M_PI); fmax(x, z); pow(x, z)"""
-IN_DOUBLE = """x * 0.1; 0.5 * x * z; 0.5 * x + z; (x + 1.0) * 2.0; x * (1.0 / 3.0); x * EPS; x / sqrt(2.0); x > 0.1;
-x * 0.5 > z; x > 0 ? x * 0.5 : z; (x > 0 ? 1.0 : -1.0) * z; max(x, 0.0); fabs(x - 0.5); 1.0 / (1.0 + exp(x)); n * 0.5;
-1.0 / n; (int)(x * 2.0); floor(x + 0.5); y[1] *= 0.1; y[1] += x * 0.5; y[1] += 1e-6; x * M_PI; sqrt(n); pow(x, 2.5);
-pow(2, n); y[1] *= x > 0 ? 1.0 : z; x / sqrt(n)"""
+NARROWED = """
+x * 0.5; x / 3.0; 1.0 - x; -(x * 0.5); x * z * 0.5; -1.0 * x * z; 0.5 * (x + z); x * (1.0 / 4.0); x * HALF;
+x * sqrt(4.0); x * n * 0.5; 1.0 / sqrt(x); sqrt(x) + exp(z); expf(x * 0.5); x > 0.5; x == 0.0; n > 0.5;
+n > 0.1; fabs(x) <= 1.; x > 0 ? x : 0.1; x > 0 ? 1.0 : z > 0 ? 0.1 : z; y[1] *= 0.5; y[1] += 1.0; y[1] = 0.1;
+1.0 / TILE; 0.1 * c; 1.0 / sqrt(2.0 * M_PI); fmax(x, z); pow(x, z)
+"""
+IN_DOUBLE = """
+x * 0.1; 0.5 * x * z; 0.5 * x + z; (x + 1.0) * 2.0; x * (1.0 / 3.0); x * EPS; x / sqrt(2.0); x > 0.1;
+x * 0.5 > z; x > 0 ? x * 0.5 : z; (x > 0 ? 1.0 : -1.0) * z; max(x, 0.0); fabs(x - 0.5); 1.0 / (1.0 + exp(x));
+n * 0.5; 1.0 / n; (int)(x * 2.0); floor(x + 0.5); y[1] *= 0.1; y[1] += x * 0.5; y[1] += 1e-6; x * M_PI;
+sqrt(n); pow(x, 2.5); pow(2, n); y[1] *= x > 0 ? 1.0 : z; x / sqrt(n)
+"""
 
 
 def with_doubles(code, folder):

@@ -101,6 +101,10 @@ CASES = [
         "int64_t at = threadIdx.x; for (int r = 0; r < m; ++r) { y[at] = 0; at += n; }",
     ),
     ("y[blockIdx.x * n * many] = 0;", "y[(int64_t)blockIdx.x * n * many] = 0;"),
+    (
+        f"int i = {FLAT} + blockIdx.y * n; y[i] = 0;",
+        f"int64_t i = {FLAT} + (int64_t)blockIdx.y * n; y[i] = 0;",
+    ),
     ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
     ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
     (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),
@@ -141,6 +145,7 @@ def test_the_results_compile(tmp_path):
         "y[(b * n + c) * m + t] = 0;",
         "KERNEL_LOOP(i, total) { int r = i / n, c = i - r * n; y[r * n + c] = 0; }",
         "y[blockIdx.x * 64 * many] = 0;",
+        "int iy = blockIdx.y * blockDim.y + threadIdx.y, width = n; y[iy * width] = 0;",
         "y[blockIdx.x - high(blockIdx.x) * n] = 0;",
         "int at = threadIdx.x; for (int r = 0; r < 4; ++r) { y[at] = 0; at += n; }",
         "y[threadIdx.y * n] = y[blockIdx.x * num_heads];",

@@ -103,6 +103,7 @@ def test_a_loop_counter_has_no_methods():
         "L.load(x + pid * 2 + pid * num_heads)",
         "L.load(x + pid * BLOCK + L.program_id(1).to(L.int64) * n)",
         "L.load(x + pid // n * n)",
+        "L.load(x + pid * own_cast(n, L.int64))",
         "L.load(x + pid * n % m)",
         "if FLAG:\n    at = pid.to(L.int64) * n\nelse:\n    at = pid * n\nL.load(x + at)",
         BLOCK % ("x", "pid * n"),

@@ -44,7 +44,7 @@ class WidenIndices(Codemod):
     Kernel parameters never change, so an index that is tested against an `int` count stays 32-bit, also when it is
     taken apart with `/` and `%` and put together again. So do offsets into shared memory and local arrays, and
     products with a small factor: a thread's place in its block, a constant below 4,096, or a value that is named
-    like a count of heads, experts, warps or dimensions.
+    like a count of heads, experts, warps or dimensions. So does `y * width` within one image.
 
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.
@@ -122,6 +122,10 @@ def _is_root(function: Function, context: Context) -> bool:
 
 
 def _widen(frame: Frame) -> Iterator[Outcome]:
+    for node in frame.types.scopes.operations:
+        if node.kind == "binary_expression" and len(node.children) != 2:
+            yield Refusal(node.document.site(node, "this arithmetic could not be parsed"))
+            return
     large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
     frozen: dict[object, Refusal] = {}
     while True:

@@ -15,23 +15,25 @@ def widen_triton(function: Function, project: Project) -> Iterator[Outcome]:
     language = next(filter(None, map(language_of, values.calls)), None)
     converted: set[Node | Binding] = set()
     stuck: dict[Node, Product] = {}  # by their factors
-    as_written = Widths(values, ())
+    as_written, so_far = Widths(values, ()), Widths(values, converted)
     for product in TritonRanges(values).products():
         if as_written.is_wide(product.node):
             yield Present(document.site(product.node, "the offset is 64-bit"))
-        elif Widths(values, converted).is_wide(product.node) or _is_narrow_by_choice(values, product.node):
+        elif so_far.is_wide(product.node) or _is_narrow_by_choice(values, product.node):
             continue
         elif language is None:
             reason = "Triton's functions are imported alone, so there is no `tl.int64` to cast to"
             yield Refusal(document.site(product.node, reason))
         elif seed := _index_to_convert(values, product, converted):
             converted.add(seed)
+            so_far = Widths(values, converted)
             edit = document.insert(seed.end, f".to({language}.int64)")
             yield Fix((edit,), (document.site(seed, product.reason),))
         elif obstacle(values, product.factor, converted):
             stuck.setdefault(product.factor, product)
         else:
             converted.add(product.factor)
+            so_far = Widths(values, converted)
             yield _fix(values, [product], language)
     # Products in the arms of one branch may be able to change only together.
     while reasons := {f: why for f in stuck if (why := obstacle(values, f, {*converted, *stuck}))}:

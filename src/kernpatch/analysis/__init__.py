@@ -13,8 +13,11 @@ instances    Instances
 control      guards, loops, exits, loop_tests, following, head_of, head_words, macro_words, Guard, Exit, Head
 divergence   divergence
 values       Solver, reachable, Frame, Value, Trail
-flow         Flow, Step; carried: Carried; reductions: Reductions, Helpers, Helper, is_shuffle
-integers     sources, producer, type_of; ranges: bound, is_index, is_large, is_risky_product, macro_factors
+flow         Flow, Step, is_picked; carried: Carried, may_change; reductions: Reductions, Helpers, Helper, is_shuffle
+integers     sources, producer, type_of; indices: is_index, rejoined; limits: reach; extents: by_name
+ranges       estimate, bound, is_index, is_large, is_risky_product, is_large_product, macro_factors
+doubles      double_operation
+triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
 global_memory is_global, offsets; static_shared: static_bytes, static_excess
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of

@@ -108,7 +108,7 @@ def terms(total: Node) -> list[Node]:
 def _chain(node: Node, operators: tuple[str, ...]) -> list[Node]:
     found = []
     while node.kind == "binary_expression" and operator(node) in operators:
-        node, right = node.children
+        node, *_, right = node.children
         found.append(right)
     return [node, *reversed(found)]
 

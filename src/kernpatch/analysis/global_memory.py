@@ -44,7 +44,7 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
                 (node.children[0], index) for index in indices(node) if index.kind != "number_literal"
             ]
         elif operator(node) in ("+", "-", "+=", "-="):
-            left, right = node.children
+            left, *_, right = node.children
             if right.kind == "number_literal":
                 continue
             if _is_pointer(frame, left):

@@ -36,7 +36,8 @@ class Holder(NamedTuple):
 
 def reach(frame: Frame, value: Node) -> Iterator[tuple[list[Limit], list[Holder]]]:
     """The limits and holders of `value` itself, then those of its holders, and so on."""
-    found, seen = list(_follow(frame, value)), set()
+    found = list(_follow(frame, value))
+    seen: set[tuple[Frame, Variable]] = set()
     for _ in range(_MAX_HOPS + 1):
         holders = {h[:2]: h for h in found if isinstance(h, Holder) and h[:2] not in seen}
         seen.update(holders)

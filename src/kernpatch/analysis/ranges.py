@@ -155,10 +155,10 @@ def _largest(parts: list[Estimate]) -> Estimate:
 
 def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
     if variable := frame.types.scopes.variable(node):
-        found = _of_variable(frame, variable, depth)
+        found, named = _of_variable(frame, variable, depth), by_name(variable.name)
         return (
-            found._replace(value=FEW)
-            if FEW < found.value <= LIMIT and by_name(variable.name) == FEW
+            found._replace(value=named)
+            if named < min(found.value, EXTENT) and found.value <= LIMIT
             else found
         )
     if node.kind == "binary_expression":
@@ -263,7 +263,7 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
     found = found._replace(value=min(value, LIMIT**3))
     if value <= LIMIT or not indexed or found.reason:
         return found
-    if _is_capped(frame, node, depth):
+    if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
         return found._replace(value=EXTENT)
     sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
     return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
@@ -299,9 +299,21 @@ def _of_position(frame: Frame, node: Node, small: Estimate, fixed: list[Node], d
         count = " * ".join(shown(part) for part in (limit.node, *(part for _, part in limit.divisors)))
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
-        kept = (h for h in next(reach(frame, node))[1] if h.frame.types.of_variable(h.variable).bits == 64)
-        why = next((f"before it is kept in the 64-bit `{holder.variable.name}`" for holder in kept), "")
+        kept = (
+            held for _, held, _ in next(reach(frame, node))[1] if _is_wide_position(frame, held, node, depth)
+        )
+        why = next((f"before it is kept in the 64-bit `{variable.name}`" for variable in kept), "")
     return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
+
+
+def _is_wide_position(frame: Frame, variable: Variable, product: Node, depth: int) -> bool:
+    """Whether it is 64-bit for the sake of this product, and not of a size that is added to it."""
+    if variable.value is None or not variable.value.contains(product):
+        return False
+    others = (term for term in terms(bare(variable.value)) if not term.contains(product))
+    return frame.types.of_variable(variable).bits == 64 and not any(
+        estimate(frame, term, depth).sized for term in others
+    )
 
 
 def _counts(frame: Frame, product: Node) -> list[Limit]:
@@ -329,7 +341,7 @@ def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:
 def _passes(limit: Limit, depth: int) -> bool:
     """Whether what stays below this limit can pass 2^31."""
     count = estimate(limit.frame, limit.node, depth)
-    if count.sized and count.value > FEW and _is_wide(limit):
+    if count.sized and count.value >= EXTENT and _is_wide(limit):
         return True
     return count.value * math.prod(estimate(f, part, depth).value for f, part in limit.divisors) > LIMIT
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name, is_tile
+from kernpatch.analysis.extents import EXTENT, LIMIT, LONG_ROW, TILE, by_name, is_tile
 from kernpatch.analysis.host.python import argument
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.triton_values import TritonValues, called, conversion, language_of, operands
@@ -130,8 +130,8 @@ class TritonRanges:
             value = min(part.value for part in parts)
         elif op in ("//", ">>"):
             value = max(min(parts[0].value, EXTENT), parts[0].value / max(parts[1].value, 1))
-        elif node.kind == "Name" and value <= LIMIT and by_name(node.text) == FEW:
-            value = min(value, FEW)
+        elif node.kind == "Name" and value <= LIMIT and by_name(node.text) < EXTENT:
+            value = min(value, by_name(node.text))
         return Size(value, indices, all(part.fixed for part in parts))
 
 

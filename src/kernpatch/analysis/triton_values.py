@@ -1,6 +1,7 @@
 """The values of a Triton function: what each name is bound to, which are pointers, and how wide the integers are."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -161,7 +162,7 @@ class TritonValues:
         """The bindings whose value a mention may have."""
         if name not in self._reaching:
             own, found = self.bindings.get(name.text, []), []
-            for binding in reversed([b for b in own if _done_at(b) <= name.start]):
+            for binding in map(own.__getitem__, reversed(range(bisect_right(own, name.start, key=_done_at)))):
                 if not _in_other_arm(binding.statement, name):
                     found.append(binding)
                     if not binding.updates and (binding.value is None or _block(binding).contains(name)):
@@ -172,6 +173,28 @@ class TritonValues:
                 found[-1:-1] = [b for b in own if b not in found and loop.contains(b.statement)]
             self._reaching[name] = found
         return self._reaching[name]
+
+    @cached_property
+    def uses(self) -> dict[Binding, list[Node]]:
+        """The mentions that each binding reaches."""
+        found = defaultdict(list)
+        for name in (name for own in self.mentions.values() for name in own):
+            for binding in self.reaching(name):
+                found[binding].append(name)
+        return found
+
+    @cached_property
+    def merges(self) -> dict[Binding, list[tuple[Binding, Binding]]]:
+        """For each binding, the pairs with it of a value and what replaces that in a loop or a branch."""
+        found = defaultdict(list)
+        for own in self.bindings.values():
+            for position, later in enumerate(own):
+                region = next(self.regions(later.statement), None)
+                outside = (b for b in reversed(own[:position]) if region and not region.contains(b.statement))
+                if region and (earlier := next((b for b in outside if _in_scope(b, later.statement)), None)):
+                    found[earlier].append((earlier, later))
+                    found[later].append((earlier, later))
+        return found
 
     def sources(self, node: Node) -> list[Node]:
         """What an integer is made from, one step back."""
@@ -244,8 +267,10 @@ class Widths:
             elif node.kind == "IfExp":
                 if all(map(self.is_wide, operands(node))):
                     return True
-            elif called(node) in ("zeros", "full") and "int64" in node.text:
-                return True
+            elif node.kind == "Call" and any(
+                given.value.text.endswith(".int64") for given in arguments(node)
+            ):
+                return True  # `tl.zeros`, or a project's own cast
             else:
                 pending += operands(node)
         return False
@@ -294,6 +319,10 @@ def _block(binding: Binding) -> Node:
     statement = binding.statement
     inner = statement.field("body") if statement.kind == "For" else None
     return inner or statement.enclosing("IndentedBlock", "SimpleStatementSuite") or statement
+
+
+def _in_scope(binding: Binding, place: Node) -> bool:
+    return binding.value is None or _block(binding).contains(place)
 
 
 def _in_other_arm(statement: Node, place: Node) -> bool:

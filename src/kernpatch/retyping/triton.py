@@ -108,22 +108,19 @@ class _Spread:
 
     def _bind(self, values: TritonValues, binding: Binding) -> Iterator[Node]:
         """The mentions that get wider with a binding."""
-        own, statement = values.bindings[binding.name], binding.statement
+        statement = binding.statement
         if binding.name in values.pointers:
             return
         if "constexpr" in getattr(statement.field("annotation"), "text", ""):
             raise _Narrow(statement, f"`{binding.name}` is a `constexpr`")
-        uses = [use for use in values.mentions[binding.name] if binding in values.reaching(use)]
+        uses = values.uses[binding]
         for use in uses:
             self._check_merge(values, values.reaching(use), use)
             if use.parent is not None and use.parent.kind == "AugAssign" and use.role == "target":
                 _after(operator(use.parent).removesuffix("="), use.parent.fields("value"), use, False, False)
         # A loop or branch also carries what nothing reads afterwards.
-        earlier = [b for b in own if b.statement.start < statement.start and _in_scope(b, statement)]
-        later = [b for b in own if b.statement.start > statement.start and _in_scope(binding, b.statement)]
-        for pair in [[b, binding] for b in earlier[-1:]] + [[binding, b] for b in later]:
-            if any(not region.contains(pair[0].statement) for region in values.regions(pair[1].statement)):
-                self._check_merge(values, pair, pair[0].statement)
+        for pair in values.merges[binding]:
+            self._check_merge(values, list(pair), pair[0].statement)
         yield from uses
 
     def _check_merge(self, values: TritonValues, bindings: list[Binding], use: Node) -> None:
@@ -161,13 +158,6 @@ def _check_call(value: Node, call: Node) -> None:
             raise _Narrow(value, "its bits are also read as another type")
     elif name not in _ANY_WIDTH and not (name in _CONVERTING and language_of(call) is not None):
         raise _Narrow(value, f"it also goes into `{name}`, which may need its 32 bits,")
-
-
-def _in_scope(binding: Binding, place: Node) -> bool:
-    block = binding.statement.enclosing("IndentedBlock")
-    return binding.value is None or (
-        binding.statement.kind != "For" and block is not None and block.contains(place)
-    )
 
 
 def _is_float(binding: Binding) -> bool:
