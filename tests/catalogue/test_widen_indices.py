@@ -105,6 +105,7 @@ CASES = [
         f"int i = {FLAT} + blockIdx.y * n; y[i] = 0;",
         f"int64_t i = {FLAT} + (int64_t)blockIdx.y * n; y[i] = 0;",
     ),
+    (f"int i = {FLAT}; int r = i / n; y[i] = r;", f"int64_t i = (int64_t){FLAT}; int r = i / n; y[i] = r;"),
     ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
     ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
     (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from kernpatch.analysis.constants import constant
@@ -299,11 +300,20 @@ def _of_position(frame: Frame, node: Node, small: Estimate, fixed: list[Node], d
         count = " * ".join(shown(part) for part in (limit.node, *(part for _, part in limit.divisors)))
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
-        kept = (
-            held for _, held, _ in next(reach(frame, node))[1] if _is_wide_position(frame, held, node, depth)
-        )
-        why = next((f"before it is kept in the 64-bit `{variable.name}`" for variable in kept), "")
+        why = _without_count(frame, node, depth)
     return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
+
+
+def _without_count(frame: Frame, product: Node, depth: int) -> str:
+    """What else shows that a position is large."""
+    holders = [holder for _, found in islice(reach(frame, product), 2) for holder in found]
+    for _, variable, divisors in holders:
+        if _is_wide_position(frame, variable, product, depth):
+            return f"before it is kept in the 64-bit `{variable.name}`"
+        for inner, size in divisors:
+            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT:
+                return f"as it runs over rows of `{shown(size)}`"
+    return ""
 
 
 def _is_wide_position(frame: Frame, variable: Variable, product: Node, depth: int) -> bool:
