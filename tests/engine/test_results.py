@@ -87,7 +87,7 @@ def test_only_what_a_change_bears_on_is_scanned_again(here, scanned):
     assert here.files() == files
     scanned.clear()
     assert (outcome(), scanned) == (first, [])
-    here.write("other.cu", kernel(body="y[0] = y[1] * 0.5;"))
+    here.write("other.cu", kernel(body="y[0] = y[1] * 0.1;"))
     second = outcome()
     assert "other.cu" in scanned and "run.cu" not in scanned
     assert first != second == uncached()
@@ -96,7 +96,7 @@ def test_only_what_a_change_bears_on_is_scanned_again(here, scanned):
 def test_a_file_that_gains_the_words_of_a_step_is_scanned(here, scanned):
     here.write("late.cu", "int n;\n")
     first = outcome()
-    here.write("late.cu", kernel(body="y[0] = y[1] * 0.5;"))
+    here.write("late.cu", kernel(body="y[0] = y[1] * 0.1;"))
     assert first != outcome() == uncached()
 
 

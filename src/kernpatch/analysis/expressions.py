@@ -25,8 +25,7 @@ def is_primary(node: Node) -> bool:
 def operator(node: Node) -> str:
     """The operator of a unary, binary, update, member or assignment expression, or ""."""
     found = node.field("operator")
-    # A token of C++ or Rust is its own kind, which is quicker to get than its text.
-    return "" if found is None else found.text if found.named else found.kind
+    return found.text if found else ""
 
 
 def arguments(call: Node) -> list[Node]:

@@ -15,7 +15,7 @@ from kernpatch.syntax.node import Node
 
 # By the texts of the two sides: the use that is compared, and the stretch of code that the result decides.
 _Comparisons = dict[frozenset[str], list[tuple[Use, int, int]]]
-_EXTREME = re.compile(r"(?i)max|min(?!us)")
+_EXTREME = re.compile(r"(?i)(?<!soft)max|min(?!us|g|at)")
 _FUNCTOR = re.compile(r"(?i)(greater|less|max|min)\w*\s*(<[^()]*>)?\s*(\(\)|\{\})\Z")
 _PICKING = ("argument_list", "parenthesized_expression", "conditional_expression", "cast_expression")
 _FOLLOWED = {

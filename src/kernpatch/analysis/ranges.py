@@ -180,8 +180,8 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
     if parts := [estimate(f, source, depth) for f, source in sources(frame, node)]:
         smallest = node.kind == "call_expression" and callee(node).lower() == "min"
         return _largest(parts)._replace(value=min(parts).value) if smallest else _largest(parts)
-    named = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
-    size = by_name(named.text) if named else EXTENT
+    word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
+    size = by_name(word.text) if word else EXTENT
     return Estimate(max(size, EXTENT) if node.field("indices") and size != FEW else size, sized=True)
 
 

@@ -92,7 +92,7 @@ class Obstacles:
                 continue
             if node is not None and (node.kind in _HARMLESS or self._in_tree(node, variable.name)):
                 continue
-            if node and self.types.of_variable(variable) == FLOAT and _only_updates(node, variable.name):
+            if node and self.types.of_variable(variable) == FLOAT and _only_updates(node, self.types):
                 continue  # in an `#if` arm that has a tree of its own
             macro_there = document.macro_at(offset)
             local = macro_there is not None and macro_there.span[0] > self.function.node.start
@@ -126,12 +126,19 @@ class Obstacles:
         }
 
 
-def _only_updates(mention: Node, name: str) -> bool:
+def _only_updates(mention: Node, types: Types) -> bool:
     """Whether it stands in `s += x` or `s += __shfl_down(s, d)`, which mean the same for a wider `s`."""
     statement = mention.enclosing("expression_statement")
     update = statement.children[0] if statement and statement.children and not statement.damaged else None
-    if update is None or operator(update) not in ("+=", "-=", "*=") or update.children[0].text != name:
+    if (
+        update is None
+        or operator(update) not in ("+=", "-=", "*=")
+        or update.children[0].text != mention.text
+    ):
         return False
+    names = {name.text for name in update.find("identifier")}
+    if not all(types.of_variable(v).element.is_builtin for v in types.scopes.variables if v.name in names):
+        return False  # a half converts to float, but not to double
     value = bare(update.children[1])
     return mention is update.children[0] or argument_position(mention) == (value, SHUFFLES.get(callee(value)))
 
