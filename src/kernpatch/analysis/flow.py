@@ -1,5 +1,6 @@
 """Which floating variables of a function get their values from which."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -14,6 +15,9 @@ from kernpatch.syntax.node import Node
 
 # By the texts of the two sides: the use that is compared, and the stretch of code that the result decides.
 _Comparisons = dict[frozenset[str], list[tuple[Use, int, int]]]
+_EXTREME = re.compile(r"(?i)(?<!soft)max|min(?!us|g|at)")
+_FUNCTOR = re.compile(r"(?i)(greater|less|max|min)\w*\s*(<[^()]*>)?\s*(\(\)|\{\})\Z")
+_PICKING = ("argument_list", "parenthesized_expression", "conditional_expression", "cast_expression")
 _FOLLOWED = {
     "conditional_expression": ("consequence", "alternative"),
     "subscript_expression": ("argument",),
@@ -51,6 +55,25 @@ def contributors(value: Node, types: Types) -> Iterator[Node]:
             stack += node.children
 
 
+def is_picked(read: Use, step: Step, types: Types) -> bool:
+    """Whether `step` only compares, copies or shuffles what it reads there, which rounds nothing."""
+    value = step.definition.value
+    if step.definition.operator != "=" or value is None:
+        return False
+    node = read.place
+    while node is not value and value.contains(node) and (node := node.parent or value):
+        if node.kind == "call_expression":
+            name = callee(node)
+            named = name in mathlib.SHUFFLES or "shfl" in name.lower() or _EXTREME.search(name)
+            # `reduce(warp, m, greater<float>())`
+            by_functor = any(_FUNCTOR.search(given.text) for given in arguments(node)[1:])
+            if not (named or by_functor or types.cast_target(node)):
+                return False
+        elif node.kind not in _PICKING:
+            return False
+    return True
+
+
 class Flow:
     """Value flow between variables that may be floating. Memory behind pointers is not followed."""
 
@@ -71,19 +94,16 @@ class Flow:
             if (variable.pointers or variable.reference) and not variable.is_parameter:
                 self._find_view(variable)
         for variable in variables:
-            if target := self.home(variable):
-                for definition in self.scopes.definitions(variable):
+            if (definitions := self.scopes.definitions(variable)) and (target := self.home(variable)):
+                for definition in definitions:
                     self._add(variable, target, definition)
 
     def home(self, variable: Variable) -> Variable | None:
         """The variable that holds the value: itself, or what it points into. None for integers and memory."""
         variable = variable.twins[0]
-        if self.types.of_variable(variable).kind in ("integer", "void"):
-            return None
-        if variable in self.views:
-            return self.views[variable]
         holds = variable in self.carved or (self._into_parameters and variable.is_parameter)
-        return variable if holds or not variable.pointers else None
+        home = self.views.get(variable) or (variable if holds or not variable.pointers else None)
+        return None if home is None or self.types.of_variable(variable).kind in ("integer", "void") else home
 
     def views_of(self, variable: Variable) -> list[Variable]:
         return [view for view, base in self.views.items() if base is variable]
