@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal
+from kernpatch import Context, Document, Edit, Finding, Fix, Function, Node, Outcome, Present, Refusal, Remark
 from kernpatch.analysis.tensors import Frame, Graph, Need, Value, upstream, views_of, writer_of
 from kernpatch_codemods.insert_contiguous.settings import Settings
 from kernpatch_codemods.insert_contiguous.spell import speller_for
@@ -65,6 +65,7 @@ class Planner:
                 else:
                     yield self.report(need, reasons.get(need))
         yield from map(self.report_inputs, inputs.values())
+        yield from self.untraced()
         if self.context.counting:
             yield from self.present()
 
@@ -104,6 +105,9 @@ class Planner:
                     f"the strides read on line {tensor.node.line} would be stale after a copy; "
                     "make it contiguous before they are read"
                 )
+        for tensor in need.borrowed if moved else ():
+            if self.graph.strided(tensor):
+                return f"the kernel may index it with the strides of `{_short(tensor)}`, which a copy would not have"
         for peer in need.peers if moved else ():
             made = next((value for value in upstream(peer) if value.like), None)
             if made and self.graph.strided(peer) and made.sources[0].storage & need.value.storage:
@@ -134,7 +138,7 @@ class Planner:
         if any(writer_of(views_of(twin)) for twin in twins):
             return False
         if value.suspect:
-            return not value.facts.optional or need.named
+            return not value.may_be_none or self.document.language == "cuda"
         for twin in twins:
             # What a failing `view` returns will be no view of it, wherever the copy goes.
             cut = [n.result for view in views_of(twin) for n in view.needs if n in self.failing and n.result]
@@ -193,7 +197,8 @@ class Planner:
             source = f"{made.label} on line {self.speller.line(made.node)} gives a strided tensor"
         else:
             source = f"{made.label or 'the operand'} may be strided"
-        return f"{source}, which {need.consumer} on line {self.speller.line(call)} cannot take"
+        path = f" (path: {made.path})" if made.path else ""
+        return f"{source}, which {need.consumer} on line {self.speller.line(call)} cannot take{path}"
 
     def report(self, need: Need, reason: str | None) -> Outcome:
         if need.kept:
@@ -236,8 +241,22 @@ class Planner:
         message += " and the like" * bool(rest)
         if any(need.access == "unknown" for _, need in ordered):
             message += ", or name what is only read under `variables`"
+        message += f" (path of `{name}`: {self.graph.producer(first.value).path})"
         related = (self.document.site(need.value.node, f"the address of `{name}`") for name, need in rest)
         return Finding(self.document.site(first.value.node, message), tuple(related))
+
+    def untraced(self) -> Iterator[Remark]:
+        """One remark for each function in which the answer lies in code that could not be followed."""
+        by_function: dict[Function, dict[str, Value]] = {}
+        for value in filter(self.selected, self.graph.untraced):
+            by_function.setdefault(value.frame.function, {}).setdefault(value.node.text, value)
+        for function, values in by_function.items():
+            names = ", ".join(f"`{name}`" for name in values)
+            message = (
+                f"not decided: whether `{function.name}` needs a copy of {names} depends on code that could not "
+                "be followed; to copy one all the same, name it under `variables`"
+            )
+            yield Remark(self.document.site(next(iter(values.values())).node, message))
 
     def present(self) -> Iterator[Present]:
         """The copies that are there already, without which a consumer would fail."""

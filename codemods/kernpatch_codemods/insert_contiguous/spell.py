@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
+from kernpatch.analysis.host.python import is_never_none, is_starred
 from kernpatch.analysis.rust import is_result, returns
-from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, upstream
+from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, members, upstream
 
 Edits = list[Edit] | None
 _POSTFIX = {
@@ -39,8 +40,8 @@ class Speller(ABC):
 
     def at_source(self, value: Value, named: bool) -> Edits:
         if value.name:
-            return self.rebind(value) if value.statement and not value.facts.optional else None
-        return None if named and not any(bound_to(value)) else self.append(value)
+            return self.rebind(value) if value.statement else None
+        return None if value.may_be_none or (named and not any(bound_to(value))) else self.append(value)
 
     def at_consumer(self, need: Need) -> Edits:
         return self.append(need.value)
@@ -53,7 +54,7 @@ class Speller(ABC):
             "tuple_pattern",
         )
         call = source.node.kind in ("Call", "call_expression", "try_expression")
-        return whole and alone and call and not source.facts.optional and not source.sources[1:]
+        return whole and alone and call and not source.may_be_none and not source.sources[1:]
 
     def offset(self, value: Value) -> int:
         """Of a chain on several lines, its last link."""
@@ -261,19 +262,28 @@ class PythonSpeller(Speller):
 
     def rebind(self, value: Value) -> Edits:
         name = value.name
+        if value.may_be_none or members(value):
+            return None
         if not _is_array(value):
             return _beside(value, f"{name} = {name}.contiguous()")
         return self._with_module(value, lambda copy: _beside(value, f"{name} = {copy}({name})"))
 
     def at_consumer(self, need: Need) -> Edits:
+        value, node = need.value, need.value.node
         if need.named:
-            return None if _is_array(need.value) else self.hoist(need.value, "{name} = {value}.contiguous()")
-        written = need.value.node.role in ("value", "elt") or need.call.contains(need.value.node)
-        return (
-            self.append(need.value)
-            if written and not need.value.name and need.value.node is not need.call
-            else None
-        )
+            return None if _is_array(value) else self.hoist(value, "{name} = {value}.contiguous()")
+        written = node.role in ("value", "elt") or need.call.contains(node)
+        if not written or value.name or node is need.call or is_starred(node):
+            return None
+        edits = self.append(value)
+        is_receiver = node.parent is not None and node.parent.kind == "Attribute"
+        if not edits or not value.may_be_none or is_receiver or is_never_none(node):
+            return edits
+        if node.kind not in ("Name", "Attribute", "Subscript") or "(" in node.text or "\n" in node.text:
+            return None  # it would run twice
+        last = edits[-1]
+        guard = self.document.insert(node.end, f" if {node.text} is not None else None")
+        return [*edits[:-1], Edit(last.path, last.start, last.end, last.text + guard.text)]
 
     def reshape(self, need: Need) -> Edits:
         name = self._link(need.call)
@@ -313,10 +323,15 @@ class AtenSpeller(Speller):
         ):
             first = body.children[0]
         name = self.fresh_name(value)
-        edits = _tried(lambda: insert_before(first, f"auto {name} = {value.name}.contiguous();"))
+        copy = f"auto {name} = {value.name}.contiguous();"
+        if value.facts.optional:  # this spelling suits `c10::optional` and `std::optional`
+            copy = f"auto {name} = {value.name};\nif ({name}.has_value()) {name} = {name}->contiguous();"
+        edits = _tried(lambda: insert_before(first, copy))
         return [*edits, *(self.document.replace(read, name) for read in reads)] if edits else None
 
     def at_consumer(self, need: Need) -> Edits:
+        if need.value.facts.optional:
+            return None
         if not need.named:
             return self.append(need.value)
         if need.value.node.enclosing("assignment_expression"):

@@ -48,7 +48,7 @@ def mentions(project: Project, name: str) -> Sequence[Node]:
     for document in project.documents("cuda", name) if name.isidentifier() else ():
         for offset in document.find_words(name):
             node = document.node_at(offset)
-            if node and node.text == name:
+            if node and node.text == name and node.kind.endswith("identifier"):
                 while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
                     node = node.parent
                 found.append(node)

@@ -2,8 +2,10 @@
 
 import re
 
-from kernpatch.analysis.host.python import owner
-from kernpatch.syntax.document import Document
+from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.host.bindings import python_files
+from kernpatch.analysis.host.python import decorators, owner
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -60,3 +62,50 @@ def is_python_operator(project: Project, name: str) -> bool:
     """Whether the operator `namespace::name` is defined by `torch.library.custom_op`."""
     defined = re.compile(rf"""custom_op\(\s*["']{re.escape(name)}["']""".encode())
     return any(defined.search(source.data) for source in project.sources(name))
+
+
+def is_defined(project: Project, name: str) -> bool:
+    """Whether some Python function or method of the repository has this name."""
+    return any(python_files(project, f"def {name}(", ""))
+
+
+def is_python_name(project: Project, path: str) -> bool:
+    """Whether the dotted `path` is a function of a Python module of the repository, or a method of a class there."""
+    module = path.rpartition(".")[0]
+    outer, _, holder = module.rpartition(".")
+    return bool(module_paths(project, module)) or (
+        bool(outer) and any(python_files(project, f"class {holder}", rf"class {holder}\b"))
+    )
+
+
+@remembered
+def is_public(project: Project, function: Function) -> bool:
+    """Whether users call a module's function: a package exports it, or no code here calls it."""
+    name, document = function.name, function.node.document
+    module = document.path.removesuffix(".py").rpartition("/")[2]
+    if name.startswith("_"):
+        return False
+    if re.search(rf"""__all__\s*\+?=\s*[\[(][^\])]*["']{name}["']""", document.code()):
+        return True
+    exports = python_files(project, f"{module} import", rf"\b{module} import (\*|(\([^)]*|.*)\b{name}\b)")
+    if any(other.path.endswith("__init__.py") for other in exports):
+        return True
+    users = python_files(project, name, rf"\b{name}\b")
+    return all(user is document for user in users) and not re.search(
+        rf"(?<![\w.])(?<!def ){name}\b(?![\"'])", document.code()
+    )
+
+
+def copies_arguments(project: Project, function: Function) -> bool:
+    """Whether a decorator makes the function's tensors contiguous."""
+    return any(_copies(project, name.rpartition(".")[2]) for name in decorators(function))
+
+
+@remembered
+def _copies(project: Project, decorator: str) -> bool:
+    if re.search(r"contig|input_guard", decorator):
+        return True
+    body = rf"(?m)^def {re.escape(decorator)}\(.*\n(?:[ \t\r)].*\n|\n)*?[ \t].*\.contiguous\("
+    return decorator not in ("staticmethod", "classmethod") and any(
+        python_files(project, f"def {decorator}(", body)
+    )

@@ -1,5 +1,6 @@
 """The syntax of Python host code."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,6 +27,32 @@ def arguments(call: Node) -> list[Argument]:
 def argument(call: Node, *keys: int | str) -> Node | None:
     """The argument at one of these positions or keywords."""
     return next((given.value for given in arguments(call) if given.key in keys), None)
+
+
+def is_starred(node: Node) -> bool:
+    """Whether `node` is the `x` of `*x` or `**x`."""
+    holder = node.parent
+    return holder is not None and holder.children[-1] is node and holder.parts[0].kind in ("*", "**")
+
+
+def is_never_none(name: Node) -> bool:
+    """Whether a test around `name`, or an early exit before it, shows that it is not None."""
+    text = re.escape(name.text)
+    present = re.compile(rf"(?s)(?!.*\bor\b)(.* and )?{text} is not None( and .*)?")
+    absent = re.compile(rf"(?s)(?!.*\band\b)(.* or )?{text} is None( or .*)?")
+    for inner in (name, *name.ancestors()):
+        outer = inner.parent
+        if outer is None or outer.kind == "FunctionDef":
+            break
+        test = outer.field("test") if outer.kind in ("If", "IfExp") else None
+        if test and inner is not test and (present if inner.role == "body" else absent).fullmatch(test.text):
+            return True
+        for earlier in outer.children[: outer.children.index(inner)] if outer.kind == "IndentedBlock" else ():
+            test, body = earlier.field("test"), earlier.field("body")
+            leaves = body is not None and re.match(r"(return|raise|continue)\b", body.children[-1].text)
+            if earlier.kind == "If" and test and leaves and absent.fullmatch(test.text):
+                return True
+    return False
 
 
 def parameters(function: Function) -> list[tuple[Node, Node]]:

@@ -1,21 +1,35 @@
-"""Triton kernels, and which of their parameters they write through."""
+"""Triton kernels, and how they read and write through their parameters."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.host.pointers import Access, worst
-from kernpatch.analysis.host.python import arguments, decorators, parameters
+from kernpatch.analysis.host.pointers import Access, Use, worst
+from kernpatch.analysis.host.python import argument, arguments, decorators, parameters
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import word_set
 
-_STORES = re.compile(r"store|atomic_\w+")
-_LOADS = frozenset(("load", "gather"))
+_STORES = re.compile(r"(\w*descriptor_)?store|scatter|atomic_\w+")
+_LOADS = re.compile(r"(\w*descriptor_)?load|gather")
 # Calls whose result is still an address.
 _ADDRESSES = word_set(
-    "make_block_ptr make_tensor_descriptor advance multiple_of max_contiguous where to cast reshape"
+    """make_block_ptr make_tensor_descriptor _experimental_make_tensor_descriptor advance multiple_of
+    max_contiguous where to cast reshape broadcast_to expand_dims trans permute ravel view"""
 )
+
+
+@dataclass
+class Pointer:
+    """What a kernel does with one parameter."""
+
+    access: Use = None  # None if it is no address
+    moves: bool = False  # it reaches more than the first element
+    offsets: set[str] = field(default_factory=set)  # the parameters that go into its addresses
+    returned: bool = False
 
 
 def is_kernel(function: Function) -> bool:
@@ -27,7 +41,7 @@ class TritonKernels:
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._accesses: dict[Function, dict[str, Access | None]] = {}
+        self._pointers: dict[Function, dict[str, Pointer]] = {}
 
     def named(self, callee: Node) -> Function | None:
         """The `@triton.jit` function that `callee` names, here or in the file that it is imported from."""
@@ -41,63 +55,114 @@ class TritonKernels:
             found = [f for d in documents[:2] for f in d.functions if f.name == name and is_kernel(f)]
         return found[0] if len(found) == 1 else None
 
-    def accesses(self, kernel: Function) -> dict[str, Access | None]:
-        """For each parameter, what the kernel does at that address; None if it is no address."""
-        if kernel not in self._accesses:
+    def pointers(self, kernel: Function) -> dict[str, Pointer]:
+        """For each parameter, in order."""
+        if kernel not in self._pointers:
             names = [name.text for _, name in parameters(kernel)]
-            self._accesses[kernel] = dict.fromkeys(names, "unknown")  # for a kernel that calls itself
-            self._accesses[kernel] = self._trace(kernel, names)
-        return self._accesses[kernel]
+            self._pointers[kernel] = {name: Pointer("unknown", True) for name in names}  # if it calls itself
+            self._pointers[kernel] = _Trace(self, kernel, names).pointers()
+        return self._pointers[kernel]
 
-    def _trace(self, kernel: Function, names: list[str]) -> dict[str, Access | None]:
-        roots = {name: {name} for name in names}
 
-        def bases(node: Node) -> set[str]:
-            """The parameters that the address at `node` may start from: no factor of a product is one."""
-            found: set[str] = set()
-            stack = [node]
-            while stack:
-                top = stack.pop()
-                callee = top.field("func")
-                if top.kind == "Name":
-                    found |= roots.get(top.text, set())
-                elif top.kind == "BinaryOperation" and operator(top) not in ("+", "-"):
-                    continue
-                elif callee is None or callee.text.rpartition(".")[2] in _ADDRESSES:
-                    stack += top.children if top.kind != "Comparison" else []
-            return found
+class _Trace:
+    """Follows the parameters of one kernel through its variables, in no order."""
 
-        for _ in range(2):  # the second pass sees what a loop carries round
-            for node in kernel.body.find("Assign", "AugAssign", "AnnAssign"):
-                value = node.field("value")
-                for target in node.fields("targets") + node.fields("target"):
-                    for name in target.find("Name"):
-                        roots.setdefault(name.text, set()).update(bases(value) if value else ())
-        uses: dict[str, set[Access]] = {name: set() for name in names}
-        for call in kernel.body.find("Call"):
-            for address, access in self._effects(call):
-                for base in bases(address):
-                    uses[base].add(access)
-        return {name: worst(used) for name, used in uses.items()}
+    def __init__(self, kernels: TritonKernels, kernel: Function, names: list[str]) -> None:
+        self.kernels, self.kernel, self.names = kernels, kernel, names
+        self.roots = defaultdict(set, {name: {name} for name in names})  # where an address may start
+        self.feeds = defaultdict(set, {name: {name} for name in names})  # all that a value is computed from
+        self.assigned: set[str] = set()
+        assignments = [
+            (name.text, value)
+            for node in kernel.body.find("Assign", "AugAssign", "AnnAssign")
+            if (value := node.field("value"))
+            for target in node.fields("targets") + node.fields("target")
+            for name in target.find("Name")
+        ]
+        for name, value in assignments * 2:  # the second pass sees what a loop carries round
+            self.assigned.add(name)
+            self.roots[name] |= self._bases(value)
+            self.feeds[name] |= self._inputs(value)
 
-    def _effects(self, call: Node) -> list[tuple[Node, Access]]:
-        callee, given = call.children[0], arguments(call)
-        name = callee.text.rpartition(".")[2]
-        builtin = (call.document.qualified_name(callee) or "").startswith(
-            "triton."
-        ) or callee.text.startswith("tl.")
-        if _STORES.fullmatch(name) or name in _LOADS:
-            address = (
-                [first.value for first in given[:1]] if builtin else callee.children[:1]
-            )  # or a descriptor's method
-            return [(node, "read" if name in _LOADS else "write") for node in address]
-        if builtin or name in _ADDRESSES or name in ("range", "min", "max", "float", "int"):
-            return []
-        helper = self.named(callee)
-        accesses = self.accesses(helper) if helper else {}
-        effects: list[tuple[Node, Access]] = []
-        for key, value, _ in given:
-            parameter = key if isinstance(key, str) else next(iter(list(accesses)[key:]), "")
-            if access := accesses.get(parameter, "unknown"):
-                effects.append((value, access))
-        return effects
+    def pointers(self) -> dict[str, Pointer]:
+        found = {name: Pointer() for name in self.names}
+        for node in self.kernel.body.find("Call", "Return"):
+            if node.kind == "Return":
+                for base in self._bases(node):
+                    found[base].returned = True
+                continue
+            for address, effect in self._effects(node):
+                for base in self._bases(address):
+                    pointer = found[base]
+                    pointer.access = worst((pointer.access, effect.access))
+                    pointer.moves |= effect.moves or address.text != base or base in self.assigned
+                    pointer.offsets |= (effect.offsets | self._inputs(address)) - {base}
+        return found
+
+    def _bases(self, node: Node) -> set[str]:
+        """The parameters that the address at `node` may start from: no factor of a product is one."""
+        found: set[str] = set()
+        stack = [node]
+        while stack:
+            top = stack.pop()
+            if top.kind == "Name":
+                found |= self.roots.get(top.text, set()) if top.role != "keyword" else set()
+            elif top.kind == "Comparison" or (
+                top.kind == "BinaryOperation" and operator(top) not in ("+", "-")
+            ):
+                continue
+            elif top.kind != "Call" or _name(top) in _ADDRESSES:
+                stack += top.children
+            elif not _is_builtin(top):
+                stack += [value for value, pointer in self._handed(top).values() if pointer.returned]
+        return found
+
+    def _inputs(self, node: Node) -> set[str]:
+        """The parameters that `node` is computed from, short of what is loaded from memory."""
+        found: set[str] = set()
+        stack = [node]
+        while stack:
+            top = stack.pop()
+            if top.kind == "Name":
+                found |= self.feeds.get(top.text, set()) if top.role != "keyword" else set()
+            elif top.kind != "Call" or not _LOADS.fullmatch(_name(top)):
+                stack += top.children
+        return found
+
+    def _handed(self, call: Node) -> dict[str, tuple[Node, Pointer]]:
+        """By parameter, each argument of a helper and what the helper does with it."""
+        helper = self.kernels.named(call.children[0])
+        pointers = self.kernels.pointers(helper) if helper else {}
+        found = {}
+        for key, value, _ in arguments(call):
+            name = key if isinstance(key, str) else next(iter(list(pointers)[key:]), str(key))
+            found[name] = value, pointers.get(name, Pointer("unknown", True))
+        return found
+
+    def _effects(self, call: Node) -> Iterator[tuple[Node, Pointer]]:
+        name = _name(call)
+        if _STORES.fullmatch(name) or _LOADS.fullmatch(name):
+            access: Access = "read" if _LOADS.fullmatch(name) else "write"
+            if not _is_builtin(call):  # a descriptor's method
+                yield from ((holder, Pointer(access, True)) for holder in call.children[0].children[:1])
+            elif address := argument(call, 0, "pointer", "desc", "desc_pointer"):
+                yield address, Pointer(access, "descriptor" in name)
+        elif name == "inline_asm_elementwise":
+            yield from ((given.value, Pointer("unknown", True)) for given in arguments(call))
+        elif not _is_builtin(call) and name not in _ADDRESSES:
+            handed = self._handed(call)
+            for value, pointer in handed.values():
+                if pointer.access:
+                    offsets = [self._inputs(handed[name][0]) for name in pointer.offsets & handed.keys()]
+                    yield value, Pointer(pointer.access, pointer.moves, set().union(*offsets))
+
+
+def _name(call: Node) -> str:
+    return call.children[0].text.rpartition(".")[2]
+
+
+def _is_builtin(call: Node) -> bool:
+    callee = call.children[0]
+    if callee.text.startswith("tl.") or callee.text in ("range", "min", "max", "float", "int"):
+        return True
+    return (call.document.qualified_name(callee) or "").startswith("triton.")

@@ -9,9 +9,11 @@ its possible sizes and strides, and `graph.set_copied` shows what a copy would c
 
 A front end (`rust`, `python`, `aten`) walks each function (`walker`, `flow`) and fills the `graph`. The `tables`
 say which calls make views (`producers`) and which cannot take them (`consumers`, `rules`). Views are worked out
-on symbolic `sizes` (`layouts`).
+on symbolic `sizes` (`layouts`). Between Python and C++, `callers` finds what reaches a parameter and
+`extensions` what is asked of an argument.
 """
 
+from kernpatch.analysis.tensors.builder import members
 from kernpatch.analysis.tensors.files import tensors_in
 from kernpatch.analysis.tensors.graph import (
     Frame,
@@ -36,6 +38,7 @@ __all__ = [
     "Value",
     "bound_to",
     "downstream",
+    "members",
     "tensors_in",
     "upstream",
     "views_of",

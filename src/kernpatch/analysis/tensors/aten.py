@@ -1,8 +1,10 @@
 """C++ that reads ATen tensors through `data_ptr`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import argument_position, arguments, operator
@@ -17,10 +19,10 @@ from kernpatch.analysis.host.cuda import (
 )
 from kernpatch.analysis.host.pointers import Pointers, outlives
 from kernpatch.analysis.tensors import rules, views
-from kernpatch.analysis.tensors.aten_checks import Checks
+from kernpatch.analysis.tensors.aten_checks import Checks, unwrapped
 from kernpatch.analysis.tensors.builder import Call
 from kernpatch.analysis.tensors.consumers import is_output
-from kernpatch.analysis.tensors.graph import Facts, Need, Value, upstream
+from kernpatch.analysis.tensors.graph import Check, Facts, Need, Value, upstream
 from kernpatch.analysis.tensors.tables import TORCH, Given
 from kernpatch.analysis.tensors.walker import Walker
 from kernpatch.syntax.document import Document, Function
@@ -28,39 +30,88 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 POINTER_WORDS = ("data_ptr", "const_data_ptr", "mutable_data_ptr")
-_TENSOR = re.compile(r"(const\s+)?(::)?((at|torch)::)?Tensor\b(\s+const)?\s*&{0,2}\s*\w+\s*(=.*)?", re.DOTALL)
+_TYPE = r"(?:const\s+)?(?:::)?(?:(?:at|torch)::)?Tensor\b"
+_DECLARATOR = r"(?:\s+const)?\s*&{0,2}\s*\w+\s*(?:=.*)?"
+_TENSOR = re.compile(_TYPE + _DECLARATOR, re.DOTALL)
+_OPTIONAL = re.compile(rf"(?:const\s+)?(?:::)?(?:\w+::)?optional<\s*{_TYPE}\s*>{_DECLARATOR}", re.DOTALL)
 _IN_PLACE = re.compile(
     r"_$|in_?place|update|accum|residual|state|running|param|avg|moment|step|adam|sgd|self", re.IGNORECASE
 )
 _NAMESPACES = re.compile(r"(at|torch)::")
 
 
+class Origin(NamedTuple):
+    """What the callers of a function give it for one parameter."""
+
+    path: str = ""  # by which a strided tensor gets there
+    untraced: bool = False  # there is no path, but some caller could not be followed
+
+
 class AtenWalker(Walker, CudaWalk[Value]):
+    """`inputs` tells the origin of a parameter. Without it, all are strided and no check counts."""
+
     # `view` is left to raise its own error: only a raw pointer goes wrong in silence.
     library = replace(TORCH, consumers={})
 
-    def __init__(self, document: Document, given: Given, project: Project) -> None:
+    def __init__(
+        self,
+        document: Document,
+        given: Given,
+        project: Project,
+        inputs: Callable[[Function, int], Origin] | None,
+        pointers: bool = True,
+    ) -> None:
         super().__init__(document, given)
-        self.project = project
-        self.checks, self.pointers = project.index(Checks), project.index(Pointers)
+        self.project, self._inputs = project, inputs
+        self.checks = project.index(Checks)
+        self.pointers = project.index(Pointers) if pointers else None
+        self._untraced: set[Value] = set()
 
     def run(self) -> None:
         words = (*POINTER_WORDS, "data", *self.given.words)
         self.walk(f for f in self.document.functions_with(*words) if not f.on_device and not f.body.damaged)
+        roots = (root for need in self.graph.needs for root in self.graph.unknown_roots(need.value))
+        self.graph.untraced += [root for root in dict.fromkeys(roots) if root in self._untraced]
 
     def enter(self, function: Function, call: Call | None) -> None:
         for position, parameter in enumerate(function.parameters):
             if (name := declared_name(parameter)) is None:
                 continue
-            tensor = bool(_TENSOR.fullmatch(parameter.text))
-            seen_to = not tensor or self.checks.in_function(function, name.text)
-            open_input = not seen_to and not self.checks.by_callers(function, position)
-            value = self.suspect(name, f"the unchecked input `{name.text}`") if open_input else self.new(name)
-            value.facts.library = "torch" if tensor else None
-            self.define(name, value, statement=function.body if tensor else None).suspect = open_input
+            optional = bool(_OPTIONAL.fullmatch(parameter.text))
+            if optional or _TENSOR.fullmatch(parameter.text):
+                self._enter_tensor(function, position, name, optional)
+            elif function.name == "backward" and re.search(r"\b(variable|tensor)_list\b", parameter.text):
+                self.define(name, self.new(name, Facts(element=self.gradient(name))))
+            else:
+                self.define(name, self.new(name))
+
+    def _enter_tensor(self, function: Function, position: int, name: Node, optional: bool) -> None:
+        origin = Origin()
+        if self._inputs and not self.checks.in_function(function, name.text):
+            origin = self._inputs(function, position)
+        suspect = bool(origin.path) or self._inputs is None
+        value = self.suspect(name, f"the unchecked input `{name.text}`") if suspect else self.new(name)
+        value.facts.library, value.facts.optional, value.path = "torch", optional, origin.path
+        bound = self.define(name, value, statement=function.body)
+        bound.suspect = suspect
+        if origin.untraced:
+            self._untraced.add(bound)
 
     def on_condition_clause(self, node: Node) -> Value:
-        return [self.new(node), *map(self.read, node.children)][-1]
+        return self._as_condition([self.new(node), *map(self.read, node.children)][-1])
+
+    def _as_condition(self, value: Value) -> Value:
+        return self.new(value.node, Facts(checks=(Check(value, False),))) if value.facts.optional else value
+
+    def on_pointer_expression(self, node: Node) -> Value:
+        inner = self.inner(node)
+        return self._held(node, inner) if inner.facts.optional and operator(node) == "*" else self.new(node)
+
+    def _held(self, node: Node, holder: Value) -> Value:
+        """The tensor in an `optional`."""
+        value = self.alias(node, holder)
+        value.facts = Facts(library="torch")
+        return value
 
     def on_identifier(self, node: Node) -> Value:
         return self.use(node)
@@ -80,7 +131,9 @@ class AtenWalker(Walker, CudaWalk[Value]):
     def on_subscript_expression(self, node: Node) -> Value:
         base, _ = self.part(node, "argument"), self.part(node, "indices")
         if not base.facts.library:
-            return self.item(base, node)
+            item = self.item(base, node)
+            item.made = item.facts.library is not None
+            return item
         value = views.first(self, Call(node, "[]", "[]", [base]))
         value.facts.library, value.made, base.chained = "torch", True, True
         return value
@@ -98,6 +151,12 @@ class AtenWalker(Walker, CudaWalk[Value]):
 
     def on_assignment_expression(self, node: Node) -> Value:
         value, target = self.part(node, "right"), node.children[0]
+        name = next(target.find("identifier"), target)
+        old = self.variable(name.text) if unwrapped(target.text) == name.text else None
+        if old and old.facts.optional:  # it stays an `optional`, whatever is put in
+            value = self.alias(node, value)
+            value.facts = old.facts
+            return self.define(name, value)
         if target.kind == "identifier" and operator(node) == "=":
             return self.define(target, value)
         written = self.read(target)
@@ -135,8 +194,11 @@ class AtenWalker(Walker, CudaWalk[Value]):
         if result := self.given_call(call):
             return result
         if not (operands[0].facts.library if method else _NAMESPACES.match(path)):
+            self.note(call)
             self.hand_over(call)
             return self.new(node)
+        if method and call.name in ("value", "value_or") and operands[0].facts.optional:
+            return self._held(node, operands[0])
         if call.name in POINTER_WORDS or (call.name == "data" and method and callee.text.endswith(">")):
             return self._pointer(call)
         if operands and call.name.endswith(("_", "_out")):
@@ -148,6 +210,8 @@ class AtenWalker(Walker, CudaWalk[Value]):
 
     def _pointer(self, call: Call) -> Value:
         tensor, node, function = call.operands[0], call.node, self.frame.function
+        if self.pointers is None:
+            return self.new(node)
         access = "read" if call.name == "const_data_ptr" else self.pointers.of(node)
         if access is None:
             return self.new(node)
@@ -161,7 +225,7 @@ class AtenWalker(Walker, CudaWalk[Value]):
             self.graph.dangling.append(node)
         name = next((value.name for value in upstream(tensor) if value.name), None)
         if not _reads_one(node) and not (
-            name and not tensor.made and self.checks.in_function(function, name)
+            name and self._inputs and not tensor.made and self.checks.in_function(function, name)
         ):
             self.graph.need(
                 Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True, kept=kept)
@@ -170,7 +234,7 @@ class AtenWalker(Walker, CudaWalk[Value]):
 
     def _is_plain_input(self, tensor: Value, pointer: Node) -> bool:
         """Whether it goes to a callee that is not in the repository, beside that callee's output."""
-        function, name = self.frame.function, tensor.node.text
+        function, name = self.frame.function, unwrapped(tensor.node.text.strip("()"))
         given = argument_position(outside_casts(pointer))
         if given is None:
             return False
@@ -191,7 +255,9 @@ class AtenWalker(Walker, CudaWalk[Value]):
         declared = {n.text: p.text for p in function.parameters if (n := declared_name(p))}
         if name not in declared or _is_mutable(declared[name]):
             return False
-        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", given[0].parts[-1].text)) - {name}
+        others = set(re.findall(r"(\w+)\s*\.\s*(?:mutable_)?data", unwrapped(given[0].parts[-1].text))) - {
+            name
+        }
         made_here = any((v := self.variable(o)) and v.facts.fresh for o in others)
         const = "const" in declared[name].split()
         return made_here or (const and any(_is_mutable(declared.get(o, "")) for o in others))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from kernpatch.analysis.tensors.graph import Facts, Frame, Graph, Layouts, Transfer, Value
+from kernpatch.analysis.tensors.graph import GRADIENT, Facts, Frame, Graph, Layouts, Transfer, Value
 from kernpatch.analysis.tensors.layouts import INFERRED, Layout, Sizes, plausible
 from kernpatch.analysis.tensors.sizes import is_literal
 from kernpatch.syntax.node import Node
@@ -77,11 +77,18 @@ class Builder:
         value.label = label
         return value
 
+    def gradient(self, name: Node) -> Value:
+        value = self.suspect(name, f"{GRADIENT} `{name.text}`")
+        value.facts.library = "torch"
+        value.path = "autograd passes a view when the result goes on to `sum`, `cat` or a transpose"
+        return value
+
     def either(self, node: Node, options: Iterable[Value], depth: int = 0) -> Value:
         """A value that is one of `options`, as after a branch."""
         values = list(dict.fromkeys(options))
-        values = [value for value in values if value.facts.literal != "None"] or values
-        if len(values) <= 1:
+        present = [value for value in values if value.facts.literal != "None"]
+        nullable, values = 0 < len(present) < len(values), present or values
+        if len(values) <= 1 and not nullable:
             return values[0] if values else self.new(node)
         all_facts = [value.facts for value in values]
         facts = all_facts[0]
@@ -93,6 +100,7 @@ class Builder:
                 strides=tuple(dict.fromkeys(stride for f in all_facts for stride in f.strides)),
                 pointer_to=next((f.pointer_to for f in all_facts if f.pointer_to), None),
                 fresh=any(f.fresh for f in all_facts),
+                optional=any(f.optional for f in all_facts),
             )
             lists = [f.items for f in all_facts if f.items is not None]
             if lists and depth < 3 and len({len(items) for items in lists}) == 1:
@@ -101,6 +109,7 @@ class Builder:
                 facts.element = self.either(node, inner, depth + 1)
         value = self.graph.add(node, self.frame, facts, values)
         value.fallible = any(option.fallible for option in values)
+        value.nullable |= nullable
         return value
 
     def size(self, value: Value) -> int:
@@ -143,7 +152,7 @@ class Builder:
     def unary(self, node: Node, symbol: str, operand: Value) -> Value:
         if symbol == "-" and operand.facts.number is not None:
             return self.number(node, -operand.facts.number)
-        flipped = tuple((tensor, not truth) for tensor, truth in operand.facts.checks)
+        flipped = tuple(check._replace(truth=not check.truth) for check in operand.facts.checks)
         return self.new(node, Facts(checks=flipped if symbol in ("!", "not") else ()))
 
     def binary(self, node: Node, symbol: str, left: Value, right: Value) -> Value:

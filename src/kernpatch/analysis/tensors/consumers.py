@@ -7,8 +7,9 @@ from kernpatch.analysis.host.pointers import Access
 from kernpatch.analysis.tensors import rules, views
 from kernpatch.analysis.tensors.builder import Builder, Call, flatten, members
 from kernpatch.analysis.tensors.graph import Need, Value, upstream
-from kernpatch.analysis.tensors.layouts import Layout, plausible
+from kernpatch.analysis.tensors.layouts import INFERRED, Layout, plausible
 from kernpatch.analysis.tensors.layouts import views as view_results
+from kernpatch.analysis.tensors.sizes import is_product
 from kernpatch.analysis.tensors.tables import EVERY, Operand
 from kernpatch.syntax.node import Node
 
@@ -37,7 +38,8 @@ def needs(b: Builder, call: Call, wants: Mapping[Operand, str], written: Sequenc
             else:
                 rule = rules.BY_NAME[name]
             access: Access = "write" if value in written else "read"
-            yield Need(value, f"`{_title(call)}`", call.node, rule, access)
+            excuse = _explains(b, call, rule) if name == "view" else None
+            yield Need(value, f"`{_title(call)}`", call.node, rule, access, excuse=excuse)
 
 
 def _title(call: Call) -> str:
@@ -60,6 +62,20 @@ def view_rule(b: Builder, call: Call) -> rules.Rule:
         return all(view_results(layout, sizes, b.symbols.named("inferred")))
 
     return accepts
+
+
+def _explains(b: Builder, call: Call, accepts: rules.Rule) -> rules.Rule:
+    """A rank at which the `view` only splits dims or adds some of size 1. One that changes nothing explains nothing."""
+    target = views.target_shape(b, call)
+
+    def explains(layout: Layout) -> bool:
+        sizes = target(layout)
+        if sizes is None or layout.guess < 2 or layout.contiguous or layout.rank >= len(sizes):
+            return False
+        merges = layout.permuted and (sizes[-1] == INFERRED or any(map(is_product, sizes)))
+        return not merges and accepts(layout)
+
+    return explains
 
 
 def _is_shape(value: Value) -> bool:
@@ -115,9 +131,17 @@ def guess_access(value: Value, call: Call, output: bool = True) -> Access:
 
 
 def launch(
-    b: Builder, node: Node, consumer: str, tensors: Sequence[tuple[Value, Access]], arguments: Sequence[Value]
+    b: Builder,
+    node: Node,
+    consumer: str,
+    tensors: Sequence[tuple[Value, Access]],
+    arguments: Sequence[Value],
+    steps: Mapping[Value, Sequence[Value] | None] | None = None,
 ) -> None:
-    """A call that gets the addresses of `tensors`, and such strides as stand among its `arguments`."""
+    """A call that gets the addresses of `tensors`, and such strides as stand among its `arguments`.
+
+    Where the kernel was read, `steps` has the arguments that it indexes a tensor with, or None for any layout.
+    """
     strides = [stride for argument in arguments for stride in argument.facts.strides]
     counts = {argument.facts.counts for argument in arguments}
     addresses = {argument.facts.pointer_to for argument in arguments}
@@ -129,9 +153,11 @@ def launch(
     for value, access in tensors:
         own = [(tensor, dim) for tensor, dim in strides if tensor.facts is value.facts]
         own = own or [(tensor, dim) for tensor, dim in strides if _lies_like(value, tensor)]
-        dims = {dim for _, dim in own if dim is not None}
-        rule = rules.anything if any(dim is None for _, dim in own) else rules.given_strides(dims)
+        used = (steps or {}).get(value, arguments)
+        lent = [] if own else [stride for argument in used or () for stride in argument.facts.strides]
+        rule = rules.anything if used is None else _stride_rule(b, own, lent)
         need = Need(value, consumer, node, rule, access, value in addresses, [tensor for tensor, _ in own])
+        need.borrowed = [tensor for tensor, _ in lent]
         need.peers = [peer for peer in arrays if peer is not value]
         need.flat = "elements" in counts and "dim" not in counts and not strides
         need.flat &= bool(need.peers) or access == "write"
@@ -139,6 +165,18 @@ def launch(
     for value, access in tensors:
         if access != "read":
             b.graph.write(value, node, surely=access == "write")
+
+
+def _stride_rule(
+    b: Builder, own: Sequence[tuple[Value, int | None]], lent: Sequence[tuple[Value, int | None]]
+) -> rules.Rule:
+    """A tensor that is indexed with another's strides is taken to lie like that one, as long as it is strided."""
+
+    def accepts(layout: Layout) -> bool:
+        dims = [dim for _, dim in own] + [dim for tensor, dim in lent if b.graph.strided(tensor)]
+        return None in dims or rules.given_strides({dim for dim in dims if dim is not None})(layout)
+
+    return accepts
 
 
 def _lies_like(value: Value, tensor: Value) -> bool:

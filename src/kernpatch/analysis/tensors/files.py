@@ -1,8 +1,10 @@
 """Picks the front end for a document and runs it."""
 
 import gc
+from functools import partial
 
 from kernpatch.analysis.tensors.aten import AtenWalker
+from kernpatch.analysis.tensors.callers import origin
 from kernpatch.analysis.tensors.graph import Graph
 from kernpatch.analysis.tensors.python import PythonWalker
 from kernpatch.analysis.tensors.rust import RustWalker
@@ -38,4 +40,4 @@ def _walker(project: Project, document: Document, given: Given) -> Walker | None
     if document.language == "rust":
         names = Names(document, told=bool(given.words))
         return RustWalker(document, given, names) if names.library else None
-    return AtenWalker(document, given, project)
+    return AtenWalker(document, given, project, partial(origin, project))

@@ -8,6 +8,8 @@ from kernpatch.analysis.host.variables import Mark, Variables
 from kernpatch.analysis.host.walk import Walk
 from kernpatch.analysis.tensors.builder import Builder, flatten, members
 from kernpatch.analysis.tensors.graph import Facts, Value
+from kernpatch.analysis.tensors.layouts import Layout
+from kernpatch.analysis.tensors.rules import last_dim
 from kernpatch.analysis.tensors.tables import Library
 from kernpatch.syntax.node import Node
 
@@ -64,27 +66,27 @@ class Flow(Builder, Walk[Value]):
             value = self.variables[self.frame, name] = self.new(node)
         return self.alias(node, value)
 
-    def refine(self, value: Value, rank: int | None = None) -> Value:
-        """Notes what a check shows of the variable that `value` was read from: its rank, or that it is contiguous."""
-        if rank is None:
-            better = self.each(self.frame.function.node, value, lambda x: x.packed())
-        else:
-            better = self.each(
-                self.frame.function.node, value, lambda x: x._replace(guess=0) if x.rank == rank else None
-            )
-            if any(layout.rank != rank for layout in self.graph.layouts(better)):
-                return value
-        better.facts = value.facts
+    def refine(self, value: Value, step: Callable[[Layout], Layout | None], rank: int | None = None) -> Value:
+        """Notes what a check shows of the variable that `value` was read from."""
+        better = self.each(self.frame.function.node, value, step)
+        if rank is not None and any(layout.rank != rank for layout in self.graph.layouts(better)):
+            return value
+        better.facts, better.nullable = value.facts, value.nullable
         if value.sources and self.variable(value.node.text) is value.sources[0]:
             self.variables.put((self.frame, value.node.text), better)
         return better
 
+    def of_rank(self, value: Value, rank: int) -> Value:
+        return self.refine(value, lambda x: x._replace(guess=0) if x.rank == rank else None, rank)
+
     def assume(self, condition: Value, truth: bool) -> None:
-        for tensor, when in condition.facts.checks:
+        for tensor, when, last_only in condition.facts.checks:
             if when == truth:
-                self.refine(tensor)
+                self.refine(
+                    tensor, (lambda x: x if last_dim(x) else x.packed()) if last_only else Layout.packed
+                )
         for tensor, rank in condition.facts.ranks if truth else ():
-            self.refine(tensor, rank)
+            self.of_rank(tensor, rank)
 
     def choose(self, node: Node) -> Value:
         condition, then, otherwise = self.arm(node)
@@ -106,7 +108,7 @@ class Flow(Builder, Walk[Value]):
         if facts.items is not None and len(facts.items) == count:
             return facts.items
         if facts.shape_of and facts.shape_of[1] == slice(None):
-            tensor = self.refine(facts.shape_of[0], count)
+            tensor = self.of_rank(facts.shape_of[0], count)
             return [self.size_of(tensor, dim, pattern) for dim in range(count)]
         if facts.strides:
             return [self.new(pattern, Facts(strides=((facts.strides[0][0], dim),))) for dim in range(count)]
@@ -117,6 +119,7 @@ class Flow(Builder, Walk[Value]):
         if inner := members(value):
             one = self.either(node, inner)
             item = self.alias(node, one)
+            item.nullable |= one.facts.optional or any(v.facts.literal == "None" for v in inner)
             item.facts = Facts(library=one.facts.library) if one.facts.library else one.facts
             return item
         item = self.new(node, Facts(type=value.facts.type, counts=value.facts.counts))

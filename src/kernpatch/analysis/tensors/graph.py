@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +17,8 @@ from kernpatch.syntax.node import Node
 Layouts = tuple[Layout, ...]
 Transfer = Callable[..., Iterable[Layout | None]]  # from the sources' layouts; None where the call fails
 MOST_LAYOUTS = 32
+GRADIENT = "the incoming gradient"  # how the label of one starts
+_REPACKS = ("`reshape`", "`view`", "`flatten`")
 
 
 @dataclass(eq=False)
@@ -53,9 +55,17 @@ class Facts(Struct, eq=False):
     counts: Literal["elements", "dim"] | None = None  # it was worked out from `numel()`, or from a size
     strides: "tuple[tuple[Value, int | None], ...]" = ()  # that it was worked out from; None is all dims
     pointer_to: "Value | None" = None
-    checks: "tuple[tuple[Value, bool], ...]" = ()  # a tensor is contiguous if this has that truth value
-    optional: bool = False  # the code compares it with None
+    checks: "tuple[Check, ...]" = ()
+    optional: bool = False  # declared so, or compared with None
     fresh: bool = False  # allocated here, so likely an output
+
+
+class Check(NamedTuple):
+    """What a condition shows: the tensor is contiguous, or absent, if the condition has this truth value."""
+
+    tensor: "Value"
+    truth: bool
+    last_only: bool = False  # it shows only that the last stride is 1
 
 
 class Value(Struct, eq=False):
@@ -78,12 +88,22 @@ class Value(Struct, eq=False):
     shrinks: bool = False  # smaller than its source, so cheaper to copy
     like: bool = False  # `empty_like` and its kin
     suspect: bool = False  # strided for where it comes from: a gradient, an extension's input
+    path: str = ""  # how a strided tensor gets to a suspect
+    nullable: bool = False  # None on some way here
     copied: bool = False  # `.contiguous()` stands here, or is planned
     repaired: bool = False  # it would be strided but for a copy that is there already
     escapes: bool = False  # returned or stored, so others may write through it
     fallible: bool = False  # in Rust, still wrapped in a `Result`
     unwrap: str = ""  # in Rust, the text that took it out of its `Result`
     statement: Node | None = None  # after which its variable can be bound again; the body for a parameter
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.statement is self.frame.function.body and self.frame.function.node is not self.statement
+
+    @property
+    def may_be_none(self) -> bool:
+        return self.nullable or self.facts.optional
 
 
 @dataclass(eq=False)
@@ -97,10 +117,14 @@ class Need:
     access: Access = "read"
     named: bool = False  # only its address is passed, so a copy must outlive the expression
     strides: Sequence[Value] = ()  # tensors whose strides are passed for it
+    borrowed: Sequence[Value] = ()  # other tensors, whose strides the kernel may use for it too
     peers: Sequence[Value] = ()  # the call's other tensors
     flat: bool = False  # an elementwise kernel, which is right whenever all its operands lie alike
     result: Value | None = None  # a view of the operand that the call returns
     kept: bool = False  # its address outlives the function, and so would outlive a copy
+    excuse: Rule | None = (
+        None  # a guess at the rank that explains the call, so that the other guesses do not count
+    )
     repairs: bool = False  # the call copies when it must, as `reshape` does
 
 
@@ -109,6 +133,9 @@ class Graph:
         self.library = ""  # whose tables apply to the file: "candle", "torch" or "cupy"
         self.too_deep: list[Function] = []  # nested too deeply to walk
         self.dangling: list[Node] = []  # addresses that are saved, of copies that end with their statement
+        self.untraced: list[
+            Value
+        ] = []  # parameters whose layout decides, and whose callers were not followed
         self.symbols = Symbols()
         self.needs: list[Need] = []
         self.at: dict[Node, list[Value]] = {}  # a node has one value for each time it was walked
@@ -139,6 +166,7 @@ class Graph:
         for source in sources:
             source.users.append(value)
             value.repaired |= view and source.repaired
+            value.nullable |= source.nullable and not transfer
         if transfer or any(source.known is not None for source in sources):
             value.known = self._evaluate(value)
         self.at.setdefault(node, []).append(value)
@@ -146,7 +174,7 @@ class Graph:
 
     def need(self, need: Need) -> None:
         self.needs.append(need)
-        for value in (need.value, *need.peers, *need.strides):
+        for value in (need.value, *need.peers, *need.strides, *need.borrowed):
             self.layouts(value)
             value.needs.append(need)
 
@@ -241,6 +269,19 @@ class Graph:
                 return found
             value = strided[-1]
 
+    def unknown_roots(self, value: Value) -> list[Value]:
+        """The values of unknown layout that `value` hands on as they are: variables, where they have a name."""
+
+        def is_open(each: Value) -> bool:
+            return each.label not in _REPACKS and any(layout.assumed for layout in self.layouts(each))
+
+        def onward(top: Value) -> list[Value]:
+            is_root = top.name and not top.sources[0].sources
+            return [] if is_root else [s for s in top.sources if s.storage & top.storage and is_open(s)]
+
+        found = _reach(value, onward) if is_open(value) else ()
+        return [top for top in found if not top.sources or (top.name and not top.sources[0].sources)]
+
     def reaches_failure(self, value: Value) -> bool:
         later = _reach(value, lambda top: filter(self.strided, top.users))
         return any(self.fails(need) for each in later for need in each.needs)
@@ -249,6 +290,8 @@ class Graph:
         """Whether a plausible layout of the operand fails, where a contiguous copy would work."""
         layouts = plausible(self.layouts(need.value))
         bad = [x for x in layouts if not x.contiguous and not need.rule(x) and need.rule(x.packed())]
+        if bad and need.excuse and any(map(need.excuse, layouts)):
+            bad = [layout for layout in bad if not layout.guess]
         if bad and need.flat and all(layout.dims == layout.dense().dims for layout in bad):
             return not all(_orders(self.layouts(peer)) == _orders(layouts) for peer in need.peers)
         return bool(bad)

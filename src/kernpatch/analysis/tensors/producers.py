@@ -8,7 +8,7 @@ from math import prod
 
 from kernpatch.analysis.tensors import orders, views
 from kernpatch.analysis.tensors.builder import Builder, Call, literal, members
-from kernpatch.analysis.tensors.graph import Facts, Layouts, Value, upstream
+from kernpatch.analysis.tensors.graph import Check, Facts, Layouts, Value, upstream
 from kernpatch.analysis.tensors.layouts import INFERRED, Layout, packed, solve
 from kernpatch.syntax.node import Node
 
@@ -276,7 +276,31 @@ def pointer(b: Builder, call: Call) -> Value:
 
 def check(b: Builder, call: Call) -> Value:
     call.operands[0].escapes = True  # the code looks at its layout, so a copy at its source would show
-    return b.new(call.node, Facts(checks=((call.operands[0], True),)))
+    return b.new(call.node, Facts(checks=(Check(call.operands[0], True),)))
+
+
+def present(b: Builder, call: Call) -> Value:
+    """A tensor that is not there has no layout to mind."""
+    return b.new(call.node, Facts(checks=(Check(call.operands[0], False),)))
+
+
+def ordered(b: Builder, call: Call) -> Value:
+    """CuPy's calls with an `order`. It is "C" for the method `copy`; the others keep the order of the dims."""
+    given = call.keywords.get("order") or (call.get(1) if call.name == "copy" else None)
+    order = (
+        given.node.text.strip("'\"").upper() if given else "C" if call.name == "copy" and call.method else "K"
+    )
+    source = call.operands[0]
+    if call.name == "asarray" and order == "K" and source.facts.library != "numpy":
+        return views.same(b, call)
+    steps: dict[str, Callable[[Layout], Layout]] = {
+        "C": Layout.packed,
+        "F": lambda x: x.packed(x.sizes[::-1]).pick(reversed(range(x.rank))),
+    }
+    value = b.each(call.node, source, steps.get(order, Layout.dense), view=call.name == "asarray")
+    value.facts.fresh = call.name.endswith("_like")
+    value.like = value.facts.fresh and order not in steps
+    return value
 
 
 # Their results are no tensors.
@@ -287,6 +311,7 @@ QUERIES: dict[str, Producer] = {
     "stride": stride,
     "pointer": pointer,
     "check": check,
+    "present": present,
 }
 # A copy belongs after the last of these in a chain of calls.
 VIEWS: dict[str, Producer] = {
@@ -330,6 +355,7 @@ KINDS: dict[str, Producer] = {
     "binary": binary,
     "elementwise": elementwise,
     "like": like,
+    "ordered": ordered,
     "repack": repack,
     "repack-flat": repack_flat,
     "repack-first": repack_first,

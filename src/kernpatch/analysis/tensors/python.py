@@ -5,11 +5,14 @@ from functools import partial
 
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.host import triton
-from kernpatch.analysis.host.imports import imported
+from kernpatch.analysis.host.bindings import python_files
+from kernpatch.analysis.host.imports import copies_arguments, imported
 from kernpatch.analysis.host.python import decorators, owner, parameters
+from kernpatch.analysis.tensors import rules
 from kernpatch.analysis.tensors.builder import Call, literal, members
-from kernpatch.analysis.tensors.graph import Facts, Value
-from kernpatch.analysis.tensors.python_calls import GRADIENT, PythonCalls
+from kernpatch.analysis.tensors.graph import Check, Facts, Value
+from kernpatch.analysis.tensors.layouts import Layout
+from kernpatch.analysis.tensors.python_calls import PythonCalls
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.tokens import word_set
@@ -24,6 +27,30 @@ class PythonWalker(PythonCalls):
         functions = [f for f in self.document.functions if not triton.is_kernel(f)]
         functions.sort(key=lambda function: function.name != "__init__")
         self.walk([Function("<module>", "<module>", root, root), *functions])
+        self._drop_undone_transposes()
+
+    def _drop_undone_transposes(self) -> None:
+        """To transpose a parameter may undo a caller's transpose. Then only the callers show the layout."""
+        graph = self.graph
+        for need in [n for n in graph.needs if n.result and not n.value.frame.caller and graph.fails(n)]:
+            made, function = graph.producer(need.value), need.value.frame.function
+            if (
+                made.label not in ("`transpose`", "`permute`")
+                or owner(function)
+                or function.name == "<module>"
+            ):
+                continue
+            roots = graph.unknown_roots(made.sources[0])
+            if roots and all(root.is_parameter for root in roots) and self._has_transposing_caller(function):
+                need.rule = rules.anything
+                graph.untraced += roots
+
+    def _has_transposing_caller(self, function: Function) -> bool:
+        if function in self.given_permuted:
+            return True
+        callers = python_files(self.project, f"{function.name}(", r"\.(transpose|permute)\(|rearrange\(")
+        imported_by = re.compile(rf"import\s[\w\s,(]*\b{function.name}\b")
+        return any(other is not self.document and imported_by.search(other.code()) for other in callers)
 
     def is_private(self, function: Function) -> bool:
         return function.name.startswith("_") and not function.name.endswith("__") and not decorators(function)
@@ -43,15 +70,23 @@ class PythonWalker(PythonCalls):
 
     def enter(self, function: Function, call: Call | None) -> None:
         method = owner(function) is not None and "staticmethod" not in decorators(function)
-        starred = False
+        starred, copied = False, copies_arguments(self.project, function)
         for position, (parameter, name) in enumerate(parameters(function)):
             starred |= parameter.text.startswith("*")
             given = call.get(1000 if starred else position, name.text) if call else None
+            if given and copied and self.graph.strided(given):
+                given = self.each(name, given, Layout.packed)
             if given is None and position == 0 and method:
                 given = self.new(name, Facts(type=owner(function)))
-            elif given is None and position and call is None and self._is_gradient(function, name.text):
-                given = self.suspect(name, f"{GRADIENT} `{name.text}`")
-                given.facts.library = "torch"
+            elif (
+                given is None
+                and position
+                and call is None
+                and not copied
+                and self._is_gradient(function, name.text)
+            ):
+                given = self.gradient(name)
+                given.facts.optional = self._may_be_absent(function, parameter, position)
                 given = self.new(name, Facts(element=given)) if starred else given
             bound = self.define(
                 name, given or self._declared(parameter, called=bool(call)), statement=function.body
@@ -59,12 +94,20 @@ class PythonWalker(PythonCalls):
             bound.suspect = given is not None and given.node is name and bool(given.label)
 
     def _is_gradient(self, function: Function, name: str) -> bool:
-        """One that no decorator copies, and whose last stride the code does not look at."""
-        return (
-            self._is_backward(function)
-            and not any(re.search(r"contig|input_guard", text) for text in decorators(function))
-            and not re.search(rf"\b{name}\.stride\(-1\)\s*[!=]=\s*1", function.body.text)
-        )
+        """One whose last stride the code does not look at."""
+        looks = rf"\b{name}\.stride\(-1\)\s*[!=]=\s*1"
+        return self._is_backward(function) and not re.search(looks, function.body.text)
+
+    def _may_be_absent(self, function: Function, parameter: Node, position: int) -> bool:
+        """A gradient is None if its output was, or if the output went unused and zeros are not asked for."""
+        holder = (function.node.enclosing("ClassDef") or self.document.roots[0]).text
+        if re.search(r"Optional|None", parameter.text) or "set_materialize_grads(False)" in holder:
+            return True
+        forward = self.helpers.get((owner(function), "forward"))
+        name = parameter.text.partition(":")[0].strip("*, ")
+        later = position > 1 or parameter.text.startswith("*")
+        used = re.search(rf"\b{re.escape(name)}\.", function.body.text)
+        return later and not used and forward is not None and "None" in forward.node.text
 
     def _is_backward(self, function: Function) -> bool:
         """Of a `torch.autograd.Function`, or of a custom operator: its first parameter is the context."""
@@ -217,6 +260,10 @@ class PythonWalker(PythonCalls):
             left.facts.optional |= right.facts.literal == "None"
             if left.facts.library == "torch" and operator(target) in ("<", ">", "<=", ">="):
                 result = self.operate(node, [left, right])
+            elif left.facts.strides and literal(right) == 1 and operator(target) in ("==", "!=", ">"):
+                tensor, dim = left.facts.strides[0]
+                checks = (Check(tensor, operator(target) == "==", last_only=True),) if dim == -1 else ()
+                result = self.new(node, Facts(checks=checks))
             elif operator(target) == "==":
                 result = self.new(node, Facts(ranks=super().binary(node, "==", left, right).facts.ranks))
         return result

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
-from kernpatch.analysis.host import cupy, imports, python, triton
+from kernpatch.analysis.host import bindings, cupy, imports, python, triton
 from kernpatch.analysis.host.pointers import Access
 from kernpatch.analysis.host.python import PythonWalk, decorators, owner
 from kernpatch.analysis.tensors import consumers, rules, views
 from kernpatch.analysis.tensors.builder import Call, flatten, members
-from kernpatch.analysis.tensors.graph import Facts, Need, Value, upstream
+from kernpatch.analysis.tensors.extensions import demand_at
+from kernpatch.analysis.tensors.graph import GRADIENT, Facts, Need, Value, upstream
 from kernpatch.analysis.tensors.tables import CUPY, TORCH, Given, Library
 from kernpatch.analysis.tensors.walker import Walker
 from kernpatch.syntax.document import Document, Function
@@ -16,10 +18,8 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import word_set
 
-GRADIENT = "the incoming gradient"
 _PROPERTIES = frozenset(("T", "mT", "mH", "data", "shape", "ndim", "size", "strides"))
 _FOREIGN = frozenset(("jax", "tensorflow", "pandas", "paddle", "mlx", "xarray", "scipy", "mindspore", "PIL"))
-_EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
 _LOADERS = re.compile(r"cpp_extension::load(_inline)?$|Builder::(jit_)?load$|ctypes::CDLL$|LoadLibrary$")
 _HARMLESS = word_set("print len isinstance type id str repr hash min max range format save_for_backward")
 _TRANSPARENT = frozenset(("tuple", "list", "int", "c_void_p", "Size", "reversed", "values", "int32", "int64"))
@@ -34,6 +34,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
         self._makes_kernels = bool(document.find_words(*cupy.MAKERS))
         self.library = CUPY if self._cupy and self.unsure else TORCH
         self.globals: dict[str, Value] = {}
+        self.given_permuted: set[Function] = set()  # helpers that some caller gives a transposed tensor
         self.helpers = {(owner(function), function.name): function for function in document.functions}
 
     @staticmethod
@@ -87,9 +88,8 @@ class PythonCalls(Walker, PythonWalk[Value]):
 
     def operate(self, node: Node, operands: list[Value]) -> Value:
         library = next((value.facts.library for value in operands if value.facts.library), None)
-        result = (
-            self.produce(Call(node, "arithmetic", "add", operands), TORCH) if library != "other" else None
-        )
+        like = "contiguous_like" if library == "cupy" else "add"  # CuPy's arithmetic gives C order
+        result = self.produce(Call(node, "arithmetic", like, operands), TORCH) if library != "other" else None
         result = result or self.new(node)
         result.facts.library, result.label = library, ""
         return result
@@ -128,6 +128,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
         elif method:
             call.operands, call.method = [base, *call.operands], True
             call.path = f"{base.facts.type}::{name}" if base.facts.type else name
+        self.note(call)
         if "out" in call.keywords:
             self.graph.write(call.keywords["out"], node)
         target = self.field(callee, base, name) if call.method and base.facts.type else base
@@ -221,6 +222,8 @@ class PythonCalls(Walker, PythonWalk[Value]):
         return self.new(node, Facts(library=library)) if library else None
 
     def _helper(self, function: Function, call: Call) -> Value | None:
+        if any(layout.permuted for value in call.arguments for layout in value.known or ()):
+            self.given_permuted.add(function)
         result = None if triton.is_kernel(function) else self.follow(function, call)
         if result:
             result.made = bool(result.facts.library)
@@ -236,25 +239,35 @@ class PythonCalls(Walker, PythonWalk[Value]):
         if pointers and not (call.method and call.name in ("append", "add", "get", "pop", "setdefault")):
             tensors = [(tensor, consumers.guess_access(tensor, call)) for tensor in pointers]
             consumers.launch(self, call.node, f"`{call.name}` (through `data_ptr`)", tensors, arguments)
-        elif self._is_extension(call, callee, base):
-            for value in arguments:
-                if self._from_gradient(value):
-                    access = consumers.guess_access(value, call, output=False)
-                    if call.name.endswith("_") and value is arguments[0]:
-                        access = "write"
-                    strides = [t for a in arguments for t, _ in a.facts.strides if t.storage & value.storage]
-                    rule = rules.anything if strides else rules.contiguous
-                    self.graph.need(
-                        Need(
-                            value, f"the extension's `{call.name}`", call.node, rule, access, strides=strides
-                        )
-                    )
+        elif any(map(self._from_gradient, arguments)) and self._is_extension(call, callee, base):
+            self._extension(call, arguments)
         known = call.method and base.facts.library
         if not known:
             self.hand_over(call)
         return self.new(
             call.node, Facts(library=base.facts.library if known and base.facts.library != "torch" else None)
         )
+
+    def _extension(self, call: Call, arguments: Sequence[Value]) -> None:
+        """A gradient needs a copy unless the extension's source shows that it takes any layout."""
+        positional = takewhile(lambda value: not python.is_starred(value.node), call.operands[call.method :])
+        keys: dict[Value, int | str] = {value: position for position, value in enumerate(positional)}
+        keys.update({value: keyword for keyword, value in call.keywords.items()})
+        for value in filter(self._from_gradient, arguments):
+            demand = demand_at(self.project, call.node, keys[value]) if value in keys else None
+            if demand and not (demand.checked or demand.access):
+                if demand.hidden:
+                    self.graph.untraced.append(self.graph.producer(value))
+                continue
+            access = consumers.guess_access(value, call, output=False)
+            if demand and demand.access in ("read", "write"):
+                access = demand.access
+            elif call.name.endswith("_") and value is arguments[0]:
+                access = "write"
+            strides = [t for a in arguments for t, _ in a.facts.strides if t.storage & value.storage]
+            rule = rules.anything if strides else rules.contiguous
+            title = f"the extension's `{bindings.called_name(call.node)}`"
+            self.graph.need(Need(value, title, call.node, rule, access, strides=strides))
 
     def _is_extension(self, call: Call, callee: Node, base: Value) -> bool:
         if call.path.startswith("torch::ops::"):
@@ -264,18 +277,28 @@ class PythonCalls(Walker, PythonWalk[Value]):
         if "::" in call.path and not call.method:
             module = call.path.rpartition("::")[0].replace("::", ".")
             named = (
-                _EXTENSION.search(module)
+                bindings.EXTENSION.search(module)
                 or re.search(r"backward|bwd", call.name)
                 or (callee.kind == "Attribute" and re.search(r"_grad(_|$)", call.name))
                 or imports.is_built(self.project, module)
             )
-            return (
-                bool(named) and not call.name[0].isupper() and not imports.module_paths(self.project, module)
+            if imports.is_python_name(self.project, f"{module}.{call.name}"):
+                return False
+            return self._is_bound(call) or (
+                bool(named) and not re.search(r"(^|\.)[A-Z][a-z]\w*(\.\w+)?$", callee.text)
             )
         # A module that is loaded later, into a global.
         holder = callee.children[0].text if callee.kind == "Attribute" else ""
         loaded = re.search(r"(_C|cuda|_cpp|_ext|_op|(cuda|ext)_module|_kernels|backend)$", holder)
-        return bool(loaded) and call.name != "apply"
+        if loaded:
+            return call.name != "apply"
+        return (callee.kind == "Call" or not imports.is_defined(self.project, call.name)) and self._is_bound(
+            call
+        )
+
+    def _is_bound(self, call: Call) -> bool:
+        name = bindings.called_name(call.node)
+        return any(binding.name == name for binding in self.project.index(bindings.bindings))
 
     def _from_gradient(self, value: Value) -> bool:
         for _ in range(32):
@@ -296,20 +319,32 @@ class PythonCalls(Walker, PythonWalk[Value]):
         if function is None and not (hinted and re.search(r"grid|,|lambda", index)):
             self.hand_over(call)
             return self.new(call.node)
-        accesses = kernels.accesses(function) if function else None
-        names = list(accesses or ())
-        spread = next(
-            (i for i, v in enumerate(call.operands) if v.facts.element or _is_starred(v)), len(names)
-        )
-        given = [(names[i] if i < min(spread, len(names)) else None, v) for i, v in enumerate(call.operands)]
+        pointers = kernels.pointers(function) if function else {}
+        names = list(pointers)
+        # After `*args` of unknown length, or `**kwargs`, positions tell nothing.
+        plain = [i for i, v in enumerate(call.operands) if v.facts.element or python.is_starred(v.node)]
+        plain += [i for i, part in enumerate(call.node.fields("args")) if part.text.startswith("**")]
+        known = min([*plain, len(names)])
+        given = [(names[i] if i < known else None, v) for i, v in enumerate(call.operands)]
+        given += call.keywords.items()
         tensors: list[tuple[Value, Access]] = []
-        for name, value in [*given, *call.keywords.items()]:
+        steps: dict[Value, Sequence[Value] | None] = {}
+        for name, value in given:
+            pointer = pointers.get(name or "")
             access = (
-                accesses.get(name, "unknown") if accesses and name else consumers.guess_access(value, call)
+                pointer.access
+                if pointer
+                else "unknown"
+                if function and name
+                else consumers.guess_access(value, call)
             )
             if access and value.facts.number is None and not value.facts.strides and not value.facts.literal:
                 tensors.append((value, access))
-        consumers.launch(self, call.node, f"the Triton kernel `{kernel.text}`", tensors, call.arguments)
+                if pointer:
+                    steps[value] = _steps(pointer, given)
+        consumers.launch(
+            self, call.node, f"the Triton kernel `{kernel.text}`", tensors, call.arguments, steps
+        )
         return self.new(call.node)
 
     def _raw_kernel(self, call: Call, name: str) -> Value:
@@ -337,5 +372,17 @@ def _is_raw_launch(call: Node) -> bool:
     return parts is not None and all(part.kind == "Tuple" for part in parts)
 
 
-def _is_starred(value: Value) -> bool:
-    return value.node.parent is not None and value.node.parent.text.startswith("*")
+def _steps(pointer: triton.Pointer, given: Sequence[tuple[str | None, Value]]) -> Sequence[Value] | None:
+    """The arguments that go into the addresses from `pointer`.
+
+    None if its layout cannot be held against it: one element is read, or strides come from elsewhere.
+    """
+    named = {name: value.facts for name, value in given}
+    unplaced = [value for name, value in given if name is None]
+    for name in (name for name in pointer.offsets if "stride" in name.lower()):
+        facts = named.get(name)
+        if facts is None and not any(value.facts.strides for value in unplaced):
+            return None
+        if facts and facts.number is None and not (facts.strides or facts.counts):
+            return None
+    return [value for name, value in given if name in pointer.offsets] + unplaced if pointer.moves else None

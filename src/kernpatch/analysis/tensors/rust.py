@@ -219,7 +219,7 @@ class RustWalker(RustCalls):
                 elif (text := case.pattern.text) in ("true", "false"):
                     self.assume(subject, text == "true")
                 elif text.isdigit() and subject.facts.rank_of:
-                    self.refine(subject.facts.rank_of, int(text))
+                    self.of_rank(subject.facts.rank_of, int(text))
                 return self.part(case.node, "value")
 
         return self.branch(node, [partial(arm, case) for case in cases(node)])

@@ -191,7 +191,7 @@ class RustCalls(Walker, RustWalk[Value]):
                 else self.new(node, Facts(rank_of=facts.shape_of[0]))
             )
         if counted := re.fullmatch(r"(?:dims|size)(\d)", name):
-            tensor = self.refine(facts.shape_of[0] if facts.shape_of else receiver, int(counted[1]))
+            tensor = self.of_rank(facts.shape_of[0] if facts.shape_of else receiver, int(counted[1]))
             sizes = [self.size_of(tensor, dim, node) for dim in range(int(counted[1]))]
             return sizes[0] if len(sizes) == 1 else self.new(node, Facts(items=sizes))
         return self._layer(call) if facts.type else self._tensor_method(call)

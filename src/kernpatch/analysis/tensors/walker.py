@@ -9,6 +9,7 @@ from kernpatch.analysis.tensors.flow import Flow
 from kernpatch.analysis.tensors.graph import Frame, Value
 from kernpatch.analysis.tensors.tables import Given, Library, lookup
 from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
 
 DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
 CALLS = 200  # followed from one function
@@ -21,6 +22,9 @@ class Walker(Flow):
         super().__init__()
         self.document = document
         self.given = given
+        self.calls: dict[
+            Node, list[Call]
+        ] = {}  # those of a function itself that no table knows, at each walk
         self._followed: set[Function] = set()
         # Helpers that make no view and write nothing, with the depth of calls to which their shapes are worth a walk.
         self._plain: dict[Function, int] = {}
@@ -146,6 +150,10 @@ class Walker(Flow):
         if kind in producers.VIEWS and call.method:
             call.operands[0].chained = True
         return result
+
+    def note(self, call: Call) -> None:
+        if self.frame.caller is None:
+            self.calls.setdefault(call.node, []).append(call)
 
     def hand_over(self, call: Call) -> None:
         """An unknown function may write through the tensors that it gets."""
