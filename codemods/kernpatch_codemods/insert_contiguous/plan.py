@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernpatch import Context, Document, Edit, Finding, Fix, Function, Node, Outcome, Present, Refusal, Remark
+from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal, Remark
 from kernpatch.analysis.tensors import Frame, Graph, Need, Value, upstream, views_of, writer_of
 from kernpatch_codemods.insert_contiguous.settings import Settings
 from kernpatch_codemods.insert_contiguous.spell import speller_for
 
 MOST_PLACES = 12  # tried for one consumer
+MOST_NAMED = 5  # functions in one message
 
 
 @dataclass
@@ -246,17 +247,15 @@ class Planner:
         return Finding(self.document.site(first.value.node, message), tuple(related))
 
     def untraced(self) -> Iterator[Remark]:
-        """One remark for each function in which the answer lies in code that could not be followed."""
-        by_function: dict[Function, dict[str, Value]] = {}
-        for value in filter(self.selected, self.graph.untraced):
-            by_function.setdefault(value.frame.function, {}).setdefault(value.node.text, value)
-        for function, values in by_function.items():
-            names = ", ".join(f"`{name}`" for name in values)
+        """One remark for the file's functions in which callers that could not be followed decide the layout."""
+        values = list(filter(self.selected, self.graph.untraced))
+        if functions := list(dict.fromkeys(f"`{value.frame.function.name}`" for value in values)):
+            more = f" and {len(functions) - MOST_NAMED} more" * (len(functions) > MOST_NAMED)
             message = (
-                f"not decided: whether `{function.name}` needs a copy of {names} depends on code that could not "
-                "be followed; to copy one all the same, name it under `variables`"
+                f"not decided: the inputs of {', '.join(functions[:MOST_NAMED])}{more}, such as `{values[0].name}`, "
+                "come from code that could not be followed; `variables` forces a copy"
             )
-            yield Remark(self.document.site(next(iter(values.values())).node, message))
+            yield Remark(self.document.site(values[0].node, message))
 
     def present(self) -> Iterator[Present]:
         """The copies that are there already, without which a consumer would fail."""

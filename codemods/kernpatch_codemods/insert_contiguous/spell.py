@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
+from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.host.python import is_never_none, is_starred
 from kernpatch.analysis.rust import is_result, returns
-from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, members, upstream
+from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, members, reads_of, upstream
 
 Edits = list[Edit] | None
 _POSTFIX = {
@@ -309,12 +310,10 @@ class AtenSpeller(Speller):
         body = value.frame.function.body
         if value.statement is not body:
             return None
-        if any(user.node.kind != "identifier" for user in value.users):
-            return None  # it is assigned in a branch
-        reads = list({user.node: user for user in value.users if any(v.needs for v in downstream(user))})
-        reads = reads or [
-            user.node for user in value.users if user.node.role != "argument" and not _checked(user)
-        ]
+        if (users := reads_of(value)) is None:
+            return None
+        reads = list({user.node: user for user in users if any(v.needs for v in downstream(user))})
+        reads = reads or [user.node for user in users if user.node.role != "argument" and not _checked(user)]
         first = body.part_at(min(read.start for read in reads)) if reads else None
         if first is None or any(_is_uncaptured(read) for read in reads):
             return None
@@ -330,7 +329,8 @@ class AtenSpeller(Speller):
         return [*edits, *(self.document.replace(read, name) for read in reads)] if edits else None
 
     def at_consumer(self, need: Need) -> Edits:
-        if need.value.facts.optional:
+        parent = need.value.node.parent
+        if need.value.facts.optional or (parent is not None and operator(parent) == "->"):
             return None
         if not need.named:
             return self.append(need.value)

@@ -49,6 +49,16 @@ def _hiding(project: Project, scope: Node) -> tuple[bool, Sequence[Macro]]:
     return scope.damaged, [macro for macro in scope.document.macros if macro.name in words]
 
 
+def macros_naming(project: Project, scope: Node, name: str) -> list[Macro]:
+    """The file's macros that `scope` uses, and that reach its variable `name` without being given it."""
+    return [
+        macro
+        for macro in _hiding(project, scope)[1]
+        if name not in (macro.parameters or ())
+        and name in re.findall(r"\w+", scope.document.text(*macro.body_span))
+    ]
+
+
 def outlives(project: Project, node: Node, depth: int = 0) -> bool:
     """Whether the address at `node` is returned, or stored where it lasts longer than the function."""
     while (parent := (node := outside_casts(node)).parent) is not None:
@@ -95,19 +105,13 @@ class Pointers:
     def _of_variable(self, name: Node, scope: Node, depth: int) -> Use:
         if name not in self._variables:
             self._variables[name] = None  # for a use that leads back here
-            document, text = scope.document, name.text
+            text = name.text
             named = _identifiers(self.project, scope).get(text, ())
             uses = [n for n in named if n is not name and n.role != "declarator"]
             # What a macro or an unparsed stretch does with it cannot be seen.
-            damaged, macros = _hiding(self.project, scope)
-            called = [
-                m
-                for m in macros
-                if text not in (m.parameters or ())
-                and text in re.findall(r"\w+", document.text(*m.body_span))
-            ]
+            called = macros_naming(self.project, scope, text)
             uses += [n for m in called if m.body for n in m.body.find("identifier") if n.text == text]
-            hidden = damaged or any(m.body is None for m in called)
+            hidden = _hiding(self.project, scope)[0] or any(m.body is None for m in called)
             self._variables[name] = worst(
                 [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else None]
             )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernpatch.analysis.host.walk import V, Walk
-from kernpatch.syntax.document import Function
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 
 
@@ -53,6 +53,19 @@ def is_never_none(name: Node) -> bool:
             if earlier.kind == "If" and test and leaves and absent.fullmatch(test.text):
                 return True
     return False
+
+
+def functions_named(document: Document, name: str) -> list[Function]:
+    """Only their own pieces of the file are parsed."""
+    found = (document.function_at(offset) for offset in document.once(_definitions).get(name, ()))
+    return [function for function in dict.fromkeys(found) if function and function.name == name]
+
+
+def _definitions(document: Document) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for definition in re.finditer(rb"\bdef\s+([^\s(\[]+)", document.source.data):
+        found.setdefault(definition[1].decode(errors="replace"), []).append(definition.start())
+    return found
 
 
 def parameters(function: Function) -> list[tuple[Node, Node]]:

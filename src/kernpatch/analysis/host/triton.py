@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernpatch.analysis.expressions import operator
+from kernpatch.analysis.host.imports import module_paths
 from kernpatch.analysis.host.pointers import Access, Use, worst
-from kernpatch.analysis.host.python import argument, arguments, decorators, parameters
-from kernpatch.syntax.document import Function
+from kernpatch.analysis.host.python import argument, arguments, decorators, functions_named, parameters
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import word_set
@@ -33,7 +34,13 @@ class Pointer:
 
 
 def is_kernel(function: Function) -> bool:
-    return any(name in ("jit", "triton.jit") for name in decorators(function))
+    """Under `@triton.jit`, or given to it later: `kernel = triton.jit(kernel)`."""
+    decorated = any(name in ("jit", "triton.jit", "triton_jit", "gluon.jit") for name in decorators(function))
+    return decorated or function.name in function.node.document.once(_compiled_later)
+
+
+def _compiled_later(document: Document) -> set[str]:
+    return set(re.findall(r"\btriton\.jit\(\s*(\w+)\s*[,)]", document.code()))
 
 
 class TritonKernels:
@@ -45,14 +52,16 @@ class TritonKernels:
 
     def named(self, callee: Node) -> Function | None:
         """The `@triton.jit` function that `callee` names, here or in the file that it is imported from."""
-        name = (callee.document.qualified_name(callee) or callee.text).rpartition(".")[2]
+        module, _, name = (callee.document.qualified_name(callee) or callee.text).rpartition(".")
         if not name.isidentifier():
             return None
-        found = [f for f in callee.document.functions if f.name == name and is_kernel(f)]
+        found = _kernels(callee.document, name)
         if not found:
-            sources = (s for s in self.project.sources(f"def {name}(") if b"triton" in s.data)
-            documents = [d for s in sources for d in self.project.documents_in(s.path, "python")]
-            found = [f for d in documents[:2] for f in d.functions if f.name == name and is_kernel(f)]
+            paths = [s.path for s in self.project.sources(f"def {name}(") if b"triton" in s.data]
+            if len(paths) > 1 and module:
+                paths = [path for path in module_paths(self.project, module) if path in paths] or paths
+            documents = [d for path in paths[:2] for d in self.project.documents_in(path, "python")]
+            found = [kernel for document in documents for kernel in _kernels(document, name)]
         return found[0] if len(found) == 1 else None
 
     def pointers(self, kernel: Function) -> dict[str, Pointer]:
@@ -62,6 +71,10 @@ class TritonKernels:
             self._pointers[kernel] = {name: Pointer("unknown", True) for name in names}  # if it calls itself
             self._pointers[kernel] = _Trace(self, kernel, names).pointers()
         return self._pointers[kernel]
+
+
+def _kernels(document: Document, name: str) -> list[Function]:
+    return [function for function in functions_named(document, name) if is_kernel(function)]
 
 
 class _Trace:

@@ -118,7 +118,8 @@ class AtenWalker(Walker, CudaWalk[Value]):
 
     def on_qualified_identifier(self, node: Node) -> Value:
         contiguous = node.text.endswith("MemoryFormat::Contiguous")
-        return self.new(node, Facts(literal="contiguous_format" if contiguous else node.text))
+        plain = "None" if node.text.endswith("::nullopt") else node.text
+        return self.new(node, Facts(literal="contiguous_format" if contiguous else plain))
 
     def on_initializer_list(self, node: Node) -> Value:
         return self.new(node, Facts(items=list(map(self.read, node.children))))
@@ -147,7 +148,14 @@ class AtenWalker(Walker, CudaWalk[Value]):
         return self.new(node)
 
     def initialize(self, variable: Variable) -> None:
-        self.bind(variable.node, self.part(variable.declarator, "value"), variable.declaration)
+        value = self.part(variable.declarator, "value")
+        if variable.type_node and re.search(r"optional<\s*" + _TYPE, variable.type_node.text):
+            value = self.alias(variable.node, value)
+            value.facts = Facts(library="torch", literal=value.facts.literal, optional=True)
+        self.bind(variable.node, value, variable.declaration)
+
+    def absent(self, node: Node) -> Value:
+        return self.new(node, Facts(literal="None"))
 
     def on_assignment_expression(self, node: Node) -> Value:
         value, target = self.part(node, "right"), node.children[0]
@@ -155,7 +163,7 @@ class AtenWalker(Walker, CudaWalk[Value]):
         old = self.variable(name.text) if unwrapped(target.text) == name.text else None
         if old and old.facts.optional:  # it stays an `optional`, whatever is put in
             value = self.alias(node, value)
-            value.facts = old.facts
+            value.facts = Facts(library="torch", optional=True)
             return self.define(name, value)
         if target.kind == "identifier" and operator(node) == "=":
             return self.define(target, value)
@@ -193,6 +201,8 @@ class AtenWalker(Walker, CudaWalk[Value]):
         call = Call(node, path.rpartition("::")[2], _NAMESPACES.sub("torch::", path), operands, method)
         if result := self.given_call(call):
             return result
+        if call.name in ("optional", "make_optional", "move") and len(operands) == 1 and not method:
+            return self.alias(node, operands[0])
         if not (operands[0].facts.library if method else _NAMESPACES.match(path)):
             self.note(call)
             self.hand_over(call)

@@ -36,8 +36,8 @@ def _given_to(project: Project, function: Function) -> Mapping[str, Mapping[str,
     found: dict[str, dict[str, None]] = defaultdict(dict)
     for call in function.body.find("call_expression"):
         for argument in arguments(call):
-            if re.fullmatch(r"\{?[\w\s,]*\}?", text := unwrapped(argument.text)):
-                for name in re.findall(r"\w+", text):
+            if re.fullmatch(r"\{?[\w\s,.]*\}?", text := unwrapped(argument.text)):
+                for name in re.findall(r"[\w.]+", text):
                     found[name][callee(call)] = None
     return found
 
@@ -63,12 +63,9 @@ class Checks:
         asserted = re.search(rf"(CHECK|ASSERT|assert)\w*\s*\([^;]*\b{name}\s*(\.|->)\s*is_contiguous", text)
         return bool(asserted) or self._is_given_to_check(function, name)
 
-    def is_check(self, callee: str) -> bool:
-        return self._checkers.holds(callee)
-
     def _is_given_to_check(self, function: Function, name: str) -> bool:
         given = _given_to(self.project, function)
-        return any(map(self.is_check, (*given.get(name, ()), *given.get(f"{name}_arg", ()))))
+        return any(map(self._checkers.holds, (*given.get(name, ()), *given.get(f"{name}_arg", ()))))
 
     def _checks_through(self, name: str) -> Iterator[str | Literal[True]]:
         """True if a macro or function looks at the layout of its argument; then the checks that it calls."""

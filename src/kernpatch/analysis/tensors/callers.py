@@ -18,7 +18,7 @@ from kernpatch.analysis.host.bindings import (
 from kernpatch.analysis.host.cuda import mentions
 from kernpatch.analysis.host.imports import copies_arguments, is_public
 from kernpatch.analysis.tensors.aten import AtenWalker, Origin
-from kernpatch.analysis.tensors.aten_checks import Checks
+from kernpatch.analysis.tensors.aten_checks import Checks, unwrapped
 from kernpatch.analysis.tensors.builder import Call
 from kernpatch.analysis.tensors.extensions import demand_at, parameter_names
 from kernpatch.analysis.tensors.graph import GRADIENT, Value
@@ -108,12 +108,15 @@ def _of_argument(project: Project, node: Node, position: int, keyword: str, dept
         caller = Function("<module>", "<module>", node.document.roots[0], node.document.roots[0])
     if caller is None or caller.body.damaged:
         return _UNTRACED
+    in_cpp = node.document.language == "cuda"
+    if in_cpp and project.index(Checks).in_function(caller, unwrapped(arguments(node)[position].text)):
+        return Origin()
     walker = _walked(project, caller)
     values = [_argument(call, position, keyword) for call in walker.calls.get(node, ())]
     found = _first(
         _of_value(project, walker, value, depth) if value else _UNTRACED for value in values or [None]
     )
-    return Origin(f"{found.path}, then the call at {_place(node)}") if found.path else found
+    return Origin(f"{found.path} -> {_place(node)}") if found.path else found
 
 
 def _argument(call: Call, position: int, keyword: str) -> Value | None:
@@ -126,17 +129,15 @@ def _argument(call: Call, position: int, keyword: str) -> Value | None:
 
 
 def _of_value(project: Project, walker: Walker, value: Value, depth: int) -> Origin:
-    graph, function = walker.graph, value.frame.function
+    graph = walker.graph
     in_python = walker.document.language == "python"
     if not all(layout.contiguous for layout in plausible(graph.layouts(value))):
         made = graph.producer(value)
         if in_python and made.label.startswith(GRADIENT):
             return Origin()  # `backward` is where that copy goes
-        if not in_python and project.index(Checks).in_function(function, value.node.text):
-            return Origin()
         return Origin(f"{made.label or 'a view'} at {_place(made.node)}")
     origins = _of_python_variable if in_python else _of_cpp_variable
-    roots = graph.unknown_roots(value)
+    roots = (root for root in graph.unknown_roots(value) if not root.facts.literal)
     return _first(origins(project, walker, root, depth + 1) if root.name else _UNTRACED for root in roots)
 
 
@@ -164,7 +165,7 @@ def _of_python_variable(project: Project, walker: Walker, variable: Value, depth
     elif holder or function.node.enclosing("FunctionDef"):
         return _UNTRACED
     elif is_public(project, function):
-        return Origin(f"`{variable.name}` of the public `{function.name}`, in any layout")
+        return Origin(f"users give the public `{function.name}` any `{variable.name}`")
     else:
         calls = _calls_in_file(function, function.name)
     origins = (_of_argument(project, call, position, variable.name, depth) for call in calls)

@@ -54,6 +54,8 @@ def view_rule(b: Builder, call: Call) -> rules.Rule:
         return rules.anything  # a view as another type of the same width takes any layout
     if len(given) == 1 and b.unsure and given[0].facts.number is None and not _is_shape(given[0]):
         return rules.anything  # NumPy's `view` takes a type
+    if len(given) == 1 and _undoes_reshape(call.operands[0], given[0]):
+        return rules.anything
     target = views.target_shape(b, call)
 
     def accepts(layout: Layout) -> bool:
@@ -62,6 +64,17 @@ def view_rule(b: Builder, call: Call) -> rules.Rule:
         return all(view_results(layout, sizes, b.symbols.named("inferred")))
 
     return accepts
+
+
+def _undoes_reshape(value: Value, shape: Value) -> bool:
+    """Whether `shape` is that of a tensor which was only reshaped to give `value`. The way back is always a view."""
+    if shape.facts.shape_of is None or shape.facts.shape_of[1] != slice(None):
+        return False
+    while value.facts is not shape.facts.shape_of[0].facts:
+        if not value.sources or not (value.like or value.label in ("", "`view`", "`reshape`", "`flatten`")):
+            return False
+        value = value.sources[0]
+    return True
 
 
 def _explains(b: Builder, call: Call, accepts: rules.Rule) -> rules.Rule:

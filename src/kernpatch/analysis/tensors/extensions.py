@@ -1,11 +1,12 @@
 """What a C++ function of the repository asks of a tensor that Python gives it."""
 
+import re
 from typing import NamedTuple
 
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.bindings import argument_count, bound_functions, called_name, definitions
 from kernpatch.analysis.host.cuda import declared_name
-from kernpatch.analysis.host.pointers import Use, worst
+from kernpatch.analysis.host.pointers import Use, macros_naming, worst
 from kernpatch.analysis.tensors.aten import AtenWalker
 from kernpatch.analysis.tensors.aten_checks import Checks
 from kernpatch.analysis.tensors.graph import Value
@@ -15,6 +16,7 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 DEPTH = 4  # of C++ calls
+_LOOKS_ONLY = re.compile(r"(?i)check|assert|guard|device|accessor|make_tuple|save_for_backward")
 
 
 class Demand(NamedTuple):
@@ -65,10 +67,11 @@ def _demand(project: Project, function: Function, position: int, depth: int) -> 
 
     found = [Demand(access=need.access) for need in graph.needs if is_it(need.value)]
     for call in (call for calls in walker.calls.values() for call in calls):
-        for index, value in enumerate(call.operands[call.method :]):
-            if is_it(value) and not call.name.isupper() and not checks.is_check(call.name):
+        for index, value in enumerate(call.arguments):
+            if is_it(value) and not _LOOKS_ONLY.search(call.name):
                 callees = definitions(project, call.name, len(call.arguments))
                 found += [_demand(project, f, index, depth + 1) for f in callees] or [Demand(hidden=True)]
+    found.append(Demand(hidden=bool(macros_naming(project, function.body, name))))
     inner = _strictest(found)
     if checks.rejects(function, name):
         return inner._replace(checked=True)

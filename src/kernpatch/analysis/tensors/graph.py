@@ -343,6 +343,17 @@ def bound_to(value: Value) -> Iterator[Value]:
         value = value.users[0]
 
 
+def reads_of(variable: Value) -> list[Value] | None:
+    """Each place that names the variable, past what checks show of it. None if a branch assigns to it."""
+
+    def is_same(user: Value) -> bool:
+        return user.node.text != variable.name and user.facts is variable.facts
+
+    same = list(_reach(variable, lambda top: filter(is_same, top.users)))
+    reads = [user for each in same for user in each.users if user not in same]
+    return reads if all(read.node.text == variable.name for read in reads) else None
+
+
 def views_of(value: Value, apart: Iterable[Value] = ()) -> Iterator[Value]:
     """`value`, and every later value that may share its memory through it, short of those `apart`."""
     return _reach(value, lambda top: (user for user in top.users if user.storage & top.storage), apart)

@@ -8,7 +8,7 @@ from kernpatch.analysis.host import triton
 from kernpatch.analysis.host.bindings import python_files
 from kernpatch.analysis.host.imports import copies_arguments, imported
 from kernpatch.analysis.host.python import decorators, owner, parameters
-from kernpatch.analysis.tensors import rules
+from kernpatch.analysis.tensors import python_file, rules
 from kernpatch.analysis.tensors.builder import Call, literal, members
 from kernpatch.analysis.tensors.graph import Check, Facts, Value
 from kernpatch.analysis.tensors.layouts import Layout
@@ -24,7 +24,10 @@ class PythonWalker(PythonCalls):
     def run(self) -> None:
         """The module's own statements go first, then `__init__`, so that the others find what they stored."""
         root = self.document.roots[0]
-        functions = [f for f in self.document.functions if not triton.is_kernel(f)]
+        # Any call may be a `RawKernel`'s, or one that the caller describes.
+        anywhere = self._cupy or self.given.words or self.given.reshapes
+        functions = self.document.functions if anywhere else python_file.with_consumers(self.document)
+        functions = [f for f in functions if not triton.is_kernel(f)]
         functions.sort(key=lambda function: function.name != "__init__")
         self.walk([Function("<module>", "<module>", root, root), *functions])
         self._drop_undone_transposes()
@@ -103,7 +106,7 @@ class PythonWalker(PythonCalls):
         holder = (function.node.enclosing("ClassDef") or self.document.roots[0]).text
         if re.search(r"Optional|None", parameter.text) or "set_materialize_grads(False)" in holder:
             return True
-        forward = self.helpers.get((owner(function), "forward"))
+        forward = self.helper(owner(function), "forward")
         name = parameter.text.partition(":")[0].strip("*, ")
         later = position > 1 or parameter.text.startswith("*")
         used = re.search(rf"\b{re.escape(name)}\.", function.body.text)
@@ -166,7 +169,9 @@ class PythonWalker(PythonCalls):
     on_FunctionDef = on_Lambda
 
     def on_Module(self, node: Node) -> Value:
-        self.other(node)
+        for statement in python_file.statements(self.document):
+            if not self.dead:
+                self.read(statement)
         self.globals = {
             v.name: self.variable(v.name) or v for v in self.graph.bindings if v.frame is self.frame
         }

@@ -35,7 +35,11 @@ class PythonCalls(Walker, PythonWalk[Value]):
         self.library = CUPY if self._cupy and self.unsure else TORCH
         self.globals: dict[str, Value] = {}
         self.given_permuted: set[Function] = set()  # helpers that some caller gives a transposed tensor
-        self.helpers = {(owner(function), function.name): function for function in document.functions}
+
+    def helper(self, holder: str | None, name: str) -> Function | None:
+        """The last function of this name in the file, or in one of its classes."""
+        found = python.functions_named(self.document, name)
+        return next((function for function in reversed(found) if owner(function) == holder), None)
 
     @staticmethod
     def library_of(path: str) -> str | None:
@@ -143,7 +147,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
 
     def _method(self, call: Call, receiver: Value) -> Value | None:
         node, name, facts = call.node, call.name, receiver.facts
-        if function := self.helpers.get((facts.type, name)) if facts.type else None:
+        if function := self.helper(facts.type, name) if facts.type else None:
             static = "staticmethod" in decorators(function)
             return self._helper(
                 function, Call(node, name, name, call.operands[static:], not static, call.keywords)
@@ -185,7 +189,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
     def _function(self, call: Call, callee: Node) -> Value | None:
         node, path = call.node, call.path
         holder = callee.children[0].text if callee.kind == "Attribute" else None
-        if "::" not in path and (function := self.helpers.get((holder, call.name))):
+        if "::" not in path and (function := self.helper(holder, call.name)):
             return self._helper(function, call)
         if path in ("cupy::RawKernel", "cupy::RawModule"):
             return self.new(
@@ -201,7 +205,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
             return self.new(node, Facts(range=(None, None, None)))
         if call.name == "len" and call.operands and call.operands[0].facts.shape_of:
             return self.new(node, Facts(rank_of=call.operands[0].facts.shape_of[0]))
-        if call.name.endswith("Builder") or (holder is None and (call.name, "__init__") in self.helpers):
+        if call.name.endswith("Builder") or (holder is None and self._is_class(call.name)):
             self.hand_over(call)
             return self.new(node, Facts(type=call.name))
         library = self.library_of(path) if "::" in path else None
@@ -220,6 +224,12 @@ class PythonCalls(Walker, PythonWalk[Value]):
                 self.hand_over(call)
             return result or self.new(node, Facts(library=library if library != "torch" else None))
         return self.new(node, Facts(library=library)) if library else None
+
+    def _is_class(self, name: str) -> bool:
+        return (
+            f"class {name}".encode() in self.document.source.data
+            and self.helper(name, "__init__") is not None
+        )
 
     def _helper(self, function: Function, call: Call) -> Value | None:
         if any(layout.permuted for value in call.arguments for layout in value.known or ()):
@@ -255,12 +265,10 @@ class PythonCalls(Walker, PythonWalk[Value]):
         keys.update({value: keyword for keyword, value in call.keywords.items()})
         for value in filter(self._from_gradient, arguments):
             demand = demand_at(self.project, call.node, keys[value]) if value in keys else None
-            if demand and not (demand.checked or demand.access):
-                if demand.hidden:
-                    self.graph.untraced.append(self.graph.producer(value))
+            if demand and not any(demand):
                 continue
             access = consumers.guess_access(value, call, output=False)
-            if demand and demand.access in ("read", "write"):
+            if demand and (demand.access == "write" or (demand.access == "read" and not demand.hidden)):
                 access = demand.access
             elif call.name.endswith("_") and value is arguments[0]:
                 access = "write"
