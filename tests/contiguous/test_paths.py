@@ -172,6 +172,11 @@ void f(std::optional<torch::Tensor> b, float* out) {{
     if (b) b.value() = b.value().contiguous();
     launch(b ? b->data_ptr<float>() : nullptr, out, 4);
 }}
+--- the stride of another input | the strides of `q`
+void f(at::Tensor q, std::optional<at::Tensor> k, float* out) {{
+    launch(q.data_ptr<float>(), out, q.stride(0));
+    launch(k->data_ptr<float>(), out, q.stride(0));
+}}
 --- written | writes through `b`
 void f(std::optional<torch::Tensor> b) {{ b.value().data_ptr<float>()[1] = 0; }}
 """
@@ -226,6 +231,15 @@ update = triton.jit(update)
 def flat(A, OUT):
     tl.store(row(OUT, 8), tl.load(row(A, 8)))
 
+@triton.jit
+def column(A, OUT, down):
+    A += tl.program_id(0).to(tl.int64) * down
+    tl.store(OUT, tl.load(A))
+
+@triton.jit
+def tile(A, OUT, down, across):
+    tl.store(OUT, tl.sum(tl.load(tl.make_block_ptr(A, (8, 8), (down, across), (0, 0), (8, 8), (1, 0)))))
+
 def f(x, y, out, grid, keep=None):
 """
 LAUNCHES = """
@@ -240,6 +254,16 @@ pair[grid](a, y.t(), out, a.stride(0))
 --- strides from elsewhere
 pair[grid](x[:, :8], y[:, :8], out, row_stride(x))
 pair[grid](x[:, :8], y[:, :8], out, **strides(x))
+--- every step is by a stride
+z = x.transpose(0, 1)
+column[grid](z, out, z.stride(0))
+tile[grid](z, out, z.stride(0), z.stride(1))
+--- one step is not
+z = x.transpose(0, 1)⟦.contiguous()⟧
+tile[grid](z, out, z.stride(0), 1)
+--- a kernel that is chosen at run time | may write
+kernel = flat if keep else update
+kernel[grid](x[:, :8], out)
 --- one element
 update[grid](x, y[:, 0])
 --- a store through a helper's address | writes through
@@ -298,6 +322,9 @@ def backward(ctx, dy):
     dy = dy.reshape(-1, shape[-1])
     rows, columns = dy.shape
     return dy.view(*shape)
+--- a test of strided inputs
+def test_non_contiguous(x, out, grid):
+    add_kernel[grid](x.t(), out, x.numel())
 --- a view that only adds dims
 def f(x):
     return x[:, 0].view(1, -1, 3), x[:, 3:6].view(-1, 3, 1)

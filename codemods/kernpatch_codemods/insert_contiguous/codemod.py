@@ -48,8 +48,9 @@ class InsertContiguous(Codemod):
     - **Rust**, candle and tch: `matmul`, `Linear` and `QMatMul`, the fused ops, indexing ops, tch's `view`.
     - **Python**: a PyTorch `.view` that merges dims, an incoming gradient that goes to an extension or a view,
       Triton launches without strides, `data_ptr()`, safetensors, and CuPy `RawKernel` arguments.
-    - **C++**: ATen inputs read through `data_ptr` with no contiguity check. The copy gets a name, so that
-      the pointer cannot dangle.
+    - **C++**: ATen tensors, `optional` ones too, that are read through `data_ptr` with no contiguity check,
+      where a view or a public function's input reaches them through C++ and Python callers. The message
+      gives that path. The copy gets a name, so that the pointer cannot dangle.
 
     The copy goes where the view is made if every use of it is a read, and otherwise at the consumer.
 
@@ -148,7 +149,7 @@ def clear(x):
 """,
         ),
         Example(
-            note="The input is read as if it were packed.",
+            note="Nothing here calls it, so its users may pass any layout. It reads the input as if it were packed.",
             before="""\
 void launch(const float* x, float* out, int64_t n);
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernpatch.analysis.ctype import literal_integer
 from kernpatch.analysis.declarations import Variable, declared
@@ -11,6 +11,8 @@ from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.walk import V, Walk
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
+
+_NO_TYPE = re.compile(rb"([;{}(,=]|\breturn)\s*\Z")
 
 
 def declared_name(declaration: Node) -> Node | None:
@@ -44,20 +46,27 @@ def outside_casts(node: Node) -> Node:
 @remembered
 def mentions(project: Project, name: str) -> Sequence[Node]:
     """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
-    found = []
-    for document in project.documents("cuda", name) if name.isidentifier() else ():
-        for offset in document.find_words(name):
-            node = document.node_at(offset)
-            if node and node.text == name and node.kind.endswith("identifier"):
-                while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
-                    node = node.parent
-                found.append(node)
-    return found
+    return list(_mentions(project, name, declaring=False))
 
 
 @remembered
 def declarators(project: Project, name: str) -> Sequence[Node]:
-    return [mention for mention in mentions(project, name) if mention.role == "declarator"]
+    """The mentions that declare a function. Only a constructor, named like a class, has no type before it."""
+    typed = re.fullmatch(r"[A-Z]\w*[a-z]\w*", name) is None
+    return [mention for mention in _mentions(project, name, typed) if mention.role == "declarator"]
+
+
+def _mentions(project: Project, name: str, declaring: bool) -> Iterator[Node]:
+    """With `declaring`, those that no type can stand before are passed over, which spares parsing their functions."""
+    for document in project.documents("cuda", name) if name.isidentifier() else ():
+        for offset in document.find_words(name):
+            if declaring and _NO_TYPE.search(document.source.data, max(offset - 80, 0), offset):
+                continue
+            node = document.node_at(offset)
+            if node and node.text == name and node.kind.endswith("identifier"):
+                while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
+                    node = node.parent
+                yield node
 
 
 class CudaWalk(Walk[V]):

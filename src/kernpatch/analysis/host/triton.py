@@ -23,6 +23,10 @@ _ADDRESSES = word_set(
 )
 
 
+Term = frozenset[str]  # the parameters in one term of a sum
+_PLAIN: set[Term] = {frozenset()}
+
+
 @dataclass
 class Pointer:
     """What a kernel does with one parameter."""
@@ -30,6 +34,7 @@ class Pointer:
     access: Use = None  # None if it is no address
     moves: bool = False  # it reaches more than the first element
     offsets: set[str] = field(default_factory=set)  # the parameters that go into its addresses
+    terms: set[Term] = field(default_factory=set)  # what is added to it
     returned: bool = False
 
 
@@ -84,6 +89,7 @@ class _Trace:
         self.kernels, self.kernel, self.names = kernels, kernel, names
         self.roots = defaultdict(set, {name: {name} for name in names})  # where an address may start
         self.feeds = defaultdict(set, {name: {name} for name in names})  # all that a value is computed from
+        self.sums: dict[str, set[Term]] = {name: {frozenset((name,))} for name in names}
         self.assigned: set[str] = set()
         assignments = [
             (name.text, value)
@@ -96,6 +102,7 @@ class _Trace:
             self.assigned.add(name)
             self.roots[name] |= self._bases(value)
             self.feeds[name] |= self._inputs(value)
+            self.sums[name] = self.sums.get(name, set()) | self._terms(value)
 
     def pointers(self) -> dict[str, Pointer]:
         found = {name: Pointer() for name in self.names}
@@ -110,6 +117,7 @@ class _Trace:
                     pointer.access = worst((pointer.access, effect.access))
                     pointer.moves |= effect.moves or address.text != base or base in self.assigned
                     pointer.offsets |= (effect.offsets | self._inputs(address)) - {base}
+                    pointer.terms |= (effect.terms | self._terms(address)) - {frozenset((base,))}
         return found
 
     def _bases(self, node: Node) -> set[str]:
@@ -142,6 +150,29 @@ class _Trace:
                 stack += top.children
         return found
 
+    def _terms(self, node: Node) -> set[Term]:
+        """`node` as a sum. A block pointer has one term for each of its strides."""
+        if node.kind == "Name":
+            return self.sums.get(node.text, _PLAIN)
+        if node.kind in ("Parenthesized", "Subscript"):
+            return self._terms(node.field("value") or node.children[0])
+        left, right = node.field("left"), node.field("right")
+        if left and right and operator(node) in ("+", "-", "*"):
+            one, other = self._terms(left), self._terms(right)
+            if operator(node) != "*":
+                return one | other
+            return {a | b for a in one for b in other} if len(one) * len(other) < 64 else _PLAIN
+        if node.kind == "Call" and _name(node) in _ADDRESSES - {"where"}:
+            first = (
+                argument(node, 0, "base")
+                if _is_builtin(node)
+                else next(iter(node.children[0].children), None)
+            )
+            strides = argument(node, 2, "strides") if "make_" in _name(node) else None
+            steps = (strides.fields("elements") or [strides]) if strides else []
+            return (self._terms(first) if first else _PLAIN) | {frozenset(self._inputs(s)) for s in steps}
+        return _PLAIN
+
     def _handed(self, call: Node) -> dict[str, tuple[Node, Pointer]]:
         """By parameter, each argument of a helper and what the helper does with it."""
         helper = self.kernels.named(call.children[0])
@@ -167,7 +198,11 @@ class _Trace:
             for value, pointer in handed.values():
                 if pointer.access:
                     offsets = [self._inputs(handed[name][0]) for name in pointer.offsets & handed.keys()]
-                    yield value, Pointer(pointer.access, pointer.moves, set().union(*offsets))
+                    terms = {
+                        frozenset(n for p in t & handed.keys() for n in self._inputs(handed[p][0]))
+                        for t in pointer.terms
+                    }
+                    yield value, Pointer(pointer.access, pointer.moves, set().union(*offsets), terms)
 
 
 def _name(call: Node) -> str:

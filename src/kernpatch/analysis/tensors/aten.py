@@ -22,7 +22,7 @@ from kernpatch.analysis.tensors import rules, views
 from kernpatch.analysis.tensors.aten_checks import Checks, unwrapped
 from kernpatch.analysis.tensors.builder import Call
 from kernpatch.analysis.tensors.consumers import is_output
-from kernpatch.analysis.tensors.graph import Check, Facts, Need, Value, upstream
+from kernpatch.analysis.tensors.graph import Check, Facts, Need, Value, upstream, views_of
 from kernpatch.analysis.tensors.tables import TORCH, Given
 from kernpatch.analysis.tensors.walker import Walker
 from kernpatch.syntax.document import Document, Function
@@ -37,6 +37,9 @@ _OPTIONAL = re.compile(rf"(?:const\s+)?(?:::)?(?:\w+::)?optional<\s*{_TYPE}\s*>{
 _IN_PLACE = re.compile(
     r"_$|in_?place|update|accum|residual|state|running|param|avg|moment|step|adam|sgd|self", re.IGNORECASE
 )
+_STRIDE = re.compile(r"\b(\w+)\.stride\([^()]*\)(?!\s*[=!]=)")
+# Seldom of the shape of the data, so its strides are not meant for them.
+_OTHER_SHAPE = re.compile(r"(?i)weight|bias|gamma|beta|scale|ind(ex|ices)|idx|ids|pos|len|offsets|ptr")
 _NAMESPACES = re.compile(r"(at|torch)::")
 
 
@@ -66,11 +69,12 @@ class AtenWalker(Walker, CudaWalk[Value]):
         self.checks = project.index(Checks)
         self.pointers = project.index(Pointers) if pointers else None
         self._untraced: set[Value] = set()
+        self._taken: list[Value] = []  # tensors, not known to be strided, whose address is taken
 
     def run(self) -> None:
         words = (*POINTER_WORDS, "data", *self.given.words)
         self.walk(f for f in self.document.functions_with(*words) if not f.on_device and not f.body.damaged)
-        roots = (root for need in self.graph.needs for root in self.graph.unknown_roots(need.value))
+        roots = (root for tensor in self._taken for root in self.graph.unknown_roots(tensor))
         self.graph.untraced += [root for root in dict.fromkeys(roots) if root in self._untraced]
 
     def enter(self, function: Function, call: Call | None) -> None:
@@ -222,6 +226,9 @@ class AtenWalker(Walker, CudaWalk[Value]):
         tensor, node, function = call.operands[0], call.node, self.frame.function
         if self.pointers is None:
             return self.new(node)
+        if not self._may_matter(tensor):
+            self._taken.append(tensor)
+            return self.new(node)
         access = "read" if call.name == "const_data_ptr" else self.pointers.of(node)
         if access is None:
             return self.new(node)
@@ -237,10 +244,27 @@ class AtenWalker(Walker, CudaWalk[Value]):
         if not _reads_one(node) and not (
             name and self._inputs and not tensor.made and self.checks.in_function(function, name)
         ):
-            self.graph.need(
-                Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True, kept=kept)
-            )
+            need = Need(tensor, f"`{call.name}`", node, rules.contiguous, access, named=True, kept=kept)
+            need.borrowed = [] if _OTHER_SHAPE.search(name or "") else self._lenders()
+            self.graph.need(need)
         return self.new(node)
+
+    def _lenders(self) -> list[Value]:
+        """The tensors whose strides the function passes on, and may use for its other tensors too."""
+        function, found = self.frame.function, []
+        for name in dict.fromkeys(_STRIDE.findall(function.body.text)):
+            if (value := self.variable(name)) is None or self.checks.rejects(function, name):
+                continue
+            if self._inputs and value.is_parameter:
+                position = next(i for i, p in enumerate(function.parameters) if p.contains(value.node))
+                value = self.suspect(value.node, "") if any(self._inputs(function, position)) else value
+            found.append(value)
+        return found
+
+    def _may_matter(self, tensor: Value) -> bool:
+        """To follow a pointer through kernels is slow, and only pays where some view of its memory may be copied."""
+        *_, base = upstream(tensor)
+        return bool(self.given.words) or tensor.copied or any(map(self.graph.of_interest, views_of(base)))
 
     def _is_plain_input(self, tensor: Value, pointer: Node) -> bool:
         """Whether it goes to a callee that is not in the repository, beside that callee's output."""

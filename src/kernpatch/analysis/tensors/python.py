@@ -25,7 +25,7 @@ class PythonWalker(PythonCalls):
         """The module's own statements go first, then `__init__`, so that the others find what they stored."""
         root = self.document.roots[0]
         # Any call may be a `RawKernel`'s, or one that the caller describes.
-        anywhere = self._cupy or self.given.words or self.given.reshapes
+        anywhere = self._cupy or self.given.words or self.given.consumers or self.given.reshapes
         functions = self.document.functions if anywhere else python_file.with_consumers(self.document)
         functions = [f for f in functions if not triton.is_kernel(f)]
         functions.sort(key=lambda function: function.name != "__init__")

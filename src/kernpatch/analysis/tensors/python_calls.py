@@ -336,20 +336,16 @@ class PythonCalls(Walker, PythonWalk[Value]):
         given = [(names[i] if i < known else None, v) for i, v in enumerate(call.operands)]
         given += call.keywords.items()
         tensors: list[tuple[Value, Access]] = []
+        # Where the kernel is at hand, a guess at what it writes is not good enough.
+        near = function is not None or b"triton.jit" in self.document.source.data
         steps: dict[Value, Sequence[Value] | None] = {}
         for name, value in given:
             pointer = pointers.get(name or "")
-            access = (
-                pointer.access
-                if pointer
-                else "unknown"
-                if function and name
-                else consumers.guess_access(value, call)
-            )
+            access = pointer.access if pointer else "unknown" if near else consumers.guess_access(value, call)
             if access and value.facts.number is None and not value.facts.strides and not value.facts.literal:
                 tensors.append((value, access))
                 if pointer:
-                    steps[value] = _steps(pointer, given)
+                    steps[value] = _steps(value, pointer, given)
         consumers.launch(
             self, call.node, f"the Triton kernel `{kernel.text}`", tensors, call.arguments, steps
         )
@@ -380,11 +376,17 @@ def _is_raw_launch(call: Node) -> bool:
     return parts is not None and all(part.kind == "Tuple" for part in parts)
 
 
-def _steps(pointer: triton.Pointer, given: Sequence[tuple[str | None, Value]]) -> Sequence[Value] | None:
+def _steps(
+    tensor: Value, pointer: triton.Pointer, given: Sequence[tuple[str | None, Value]]
+) -> Sequence[Value] | None:
     """The arguments that go into the addresses from `pointer`.
 
-    None if its layout cannot be held against it: one element is read, or strides come from elsewhere.
+    None if its layout cannot be held against it: one element is read, every step is by one of its own strides,
+    or strides come from elsewhere.
     """
+    own = {name for name, value in given if any(t.facts is tensor.facts for t, _ in value.facts.strides)}
+    if pointer.terms and all(term & own for term in pointer.terms):
+        return None
     named = {name: value.facts for name, value in given}
     unplaced = [value for name, value in given if name is None]
     for name in (name for name in pointer.offsets if "stride" in name.lower()):

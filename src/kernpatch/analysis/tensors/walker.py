@@ -1,8 +1,10 @@
 """What the front ends share above `flow`: walking functions, and calls to helpers and to the tables."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 
+from kernpatch.analysis.host.bindings import is_test
 from kernpatch.analysis.tensors import consumers, producers
 from kernpatch.analysis.tensors.builder import Call, flatten, members
 from kernpatch.analysis.tensors.flow import Flow
@@ -13,6 +15,7 @@ from kernpatch.syntax.node import Node
 
 DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
 CALLS = 200  # followed from one function
+_ON_PURPOSE = re.compile(r"(?i)(non|not|dis|un)_?contig|stride")
 
 
 class Walker(Flow):
@@ -61,6 +64,7 @@ class Walker(Flow):
                 frames[-1].discarded = True
         for frame in frames:
             frame.discarded |= frame.function in self._followed and self.is_private(frame.function)
+        self.graph.needs = [need for need in self.graph.needs if not _tests_strides(need.value.frame)]
 
     def _run(self, function: Function, call: Call | None) -> Value:
         def body() -> Value:
@@ -160,3 +164,11 @@ class Walker(Flow):
         if self.library.name != "candle":
             for value in flatten(call.arguments):
                 self.graph.write(value, call.node, surely=False)
+
+
+def _tests_strides(frame: Frame) -> bool:
+    """A test of strided inputs would test nothing after a copy."""
+    *_, outermost = frame.chain()
+    function = outermost.function
+    testing = function.name.startswith("test") or is_test(function.node.document.path)
+    return testing and _ON_PURPOSE.search(function.name) is not None
