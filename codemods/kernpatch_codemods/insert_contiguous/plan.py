@@ -162,10 +162,12 @@ class Planner:
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
         edits = {v: self.speller.at_source(v, need.named) for v in sites if self.usable(v, need)}
         sites = [site for site in edits if edits[site]]
+        at_views = []
         for choice in [[site] for site in sites] + ([sites] if len(sites) > 1 else []):
-            if self.attempt(choice, need) is None:
+            if (reason := self.attempt(choice, need)) is None:
                 self.copies.update({v.node: Copy(v, edits[v] or (), message) for v in choice})
                 return None
+            at_views.append(reason)
         rebound = [
             v for v in origins[::-1][:MOST_PLACES] if v.name and not v.suspect and self.usable(v, need)
         ]
@@ -178,7 +180,7 @@ class Planner:
                     self.copies[value.node] = Copy(value, spelt, message)
                     return None
                 reasons.append(reason)
-        return reasons[0] if reasons else "there is no place here for a named copy; bind one to a variable"
+        return [*reasons, *at_views, "there is no place here for a named copy; bind one to a variable"][0]
 
     def prune(self) -> None:
         """Drops each copy that later ones made needless."""

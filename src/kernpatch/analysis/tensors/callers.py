@@ -102,6 +102,7 @@ def _cpp_origins(project: Project, function: Function, position: int, depth: int
         yield _UNTRACED if private else Origin(f"`{function.name}` is called from outside, with any layout")
 
 
+@remembered
 def _of_argument(project: Project, node: Node, position: int, keyword: str, depth: int) -> Origin:
     caller = node.document.function_at(node.start)
     if caller is None and node.document.language == "python":
@@ -161,7 +162,10 @@ def _of_python_variable(project: Project, walker: Walker, variable: Value, depth
     position = [name.text for _, name in python.parameters(function)].index(variable.name)
     holder = python.owner(function)
     if holder and function.name == "forward" and "staticmethod" in python.decorators(function):
-        calls, position = _calls_in_file(function, f"{holder}.apply"), position - 1
+        calls = _calls_in_file(function, f"{holder}.apply")
+        position -= position > 0 and not python.functions_named(
+            function.node.document, "setup_context"
+        )  # `ctx`
     elif holder or function.node.enclosing("FunctionDef"):
         return _UNTRACED
     elif is_public(project, function):
