@@ -167,6 +167,11 @@ void f(std::optional<torch::Tensor> b, float* out) {{
     if (b) TORCH_CHECK(b.value().is_contiguous());
     launch(b->data_ptr<float>(), out, 4);
 }}
+--- checked under another name
+void f(std::optional<torch::Tensor> b, float* out) {{
+    if (b) {{ auto bias = b.value(); CHECK_INPUT(bias); }}
+    launch(b->data_ptr<float>(), out, 4);
+}}
 --- copied
 void f(std::optional<torch::Tensor> b, float* out) {{
     if (b) b.value() = b.value().contiguous();

@@ -42,6 +42,15 @@ def _given_to(project: Project, function: Function) -> Mapping[str, Mapping[str,
     return found
 
 
+@remembered
+def _aliases(project: Project, function: Function) -> Mapping[str, list[str]]:
+    """The other names of each variable, as from `auto bias = bias_.value();`."""
+    found = defaultdict(list)
+    for alias, name in re.findall(r"\b(\w+)\s*=\s*\*?(\w+)\s*;", unwrapped(function.body.text)):
+        found[name].append(alias)
+    return found
+
+
 class Checks:
     """One for a repository: `project.index(Checks)`."""
 
@@ -51,9 +60,10 @@ class Checks:
 
     def in_function(self, function: Function, name: str) -> bool:
         aware = _aware_of(self.project, function)
-        if aware is None or name in aware:
-            return True
-        return self._is_given_to_check(function, name)
+        names = (name, *_aliases(self.project, function).get(name, ()))
+        return aware is None or any(
+            each in aware or self._is_given_to_check(function, each) for each in names
+        )
 
     def rejects(self, function: Function, name: str) -> bool:
         """Whether the function raises unless `name` is contiguous."""
