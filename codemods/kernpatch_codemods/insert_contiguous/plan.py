@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal
+from kernpatch import Context, Document, Edit, Finding, Fix, Node, Outcome, Present, Refusal, Remark
 from kernpatch.analysis.tensors import Frame, Graph, Need, Value, upstream, views_of, writer_of
 from kernpatch_codemods.insert_contiguous.settings import Settings
 from kernpatch_codemods.insert_contiguous.spell import speller_for
 
 MOST_PLACES = 12  # tried for one consumer
+MOST_NAMED = 5  # functions in one message
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Planner:
                 else:
                     yield self.report(need, reasons.get(need))
         yield from map(self.report_inputs, inputs.values())
+        yield from self.untraced()
         if self.context.counting:
             yield from self.present()
 
@@ -104,6 +106,9 @@ class Planner:
                     f"the strides read on line {tensor.node.line} would be stale after a copy; "
                     "make it contiguous before they are read"
                 )
+        for tensor in need.borrowed if moved else ():
+            if self.graph.strided(tensor):
+                return f"the kernel may index it with the strides of `{_short(tensor)}`, which a copy would not have"
         for peer in need.peers if moved else ():
             made = next((value for value in upstream(peer) if value.like), None)
             if made and self.graph.strided(peer) and made.sources[0].storage & need.value.storage:
@@ -134,7 +139,7 @@ class Planner:
         if any(writer_of(views_of(twin)) for twin in twins):
             return False
         if value.suspect:
-            return not value.facts.optional or need.named
+            return not value.may_be_none or self.document.language == "cuda"
         for twin in twins:
             # What a failing `view` returns will be no view of it, wherever the copy goes.
             cut = [n.result for view in views_of(twin) for n in view.needs if n in self.failing and n.result]
@@ -157,10 +162,12 @@ class Planner:
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
         edits = {v: self.speller.at_source(v, need.named) for v in sites if self.usable(v, need)}
         sites = [site for site in edits if edits[site]]
+        at_views = []
         for choice in [[site] for site in sites] + ([sites] if len(sites) > 1 else []):
-            if self.attempt(choice, need) is None:
+            if (reason := self.attempt(choice, need)) is None:
                 self.copies.update({v.node: Copy(v, edits[v] or (), message) for v in choice})
                 return None
+            at_views.append(reason)
         rebound = [
             v for v in origins[::-1][:MOST_PLACES] if v.name and not v.suspect and self.usable(v, need)
         ]
@@ -173,7 +180,7 @@ class Planner:
                     self.copies[value.node] = Copy(value, spelt, message)
                     return None
                 reasons.append(reason)
-        return reasons[0] if reasons else "there is no place here for a named copy; bind one to a variable"
+        return [*reasons, *at_views, "there is no place here for a named copy; bind one to a variable"][0]
 
     def prune(self) -> None:
         """Drops each copy that later ones made needless."""
@@ -193,7 +200,8 @@ class Planner:
             source = f"{made.label} on line {self.speller.line(made.node)} gives a strided tensor"
         else:
             source = f"{made.label or 'the operand'} may be strided"
-        return f"{source}, which {need.consumer} on line {self.speller.line(call)} cannot take"
+        path = f" (path: {made.path})" if made.path else ""
+        return f"{source}, which {need.consumer} on line {self.speller.line(call)} cannot take{path}"
 
     def report(self, need: Need, reason: str | None) -> Outcome:
         if need.kept:
@@ -236,8 +244,20 @@ class Planner:
         message += " and the like" * bool(rest)
         if any(need.access == "unknown" for _, need in ordered):
             message += ", or name what is only read under `variables`"
+        message += f" (path of `{name}`: {self.graph.producer(first.value).path})"
         related = (self.document.site(need.value.node, f"the address of `{name}`") for name, need in rest)
         return Finding(self.document.site(first.value.node, message), tuple(related))
+
+    def untraced(self) -> Iterator[Remark]:
+        """One remark for the file's functions in which callers that could not be followed decide the layout."""
+        values = list(filter(self.selected, self.graph.untraced))
+        if functions := list(dict.fromkeys(f"`{value.frame.function.name}`" for value in values)):
+            more = f" and {len(functions) - MOST_NAMED} more" * (len(functions) > MOST_NAMED)
+            message = (
+                f"not decided: the inputs of {', '.join(functions[:MOST_NAMED])}{more}, such as `{values[0].name}`, "
+                "come from code that could not be followed; `variables` forces a copy"
+            )
+            yield Remark(self.document.site(values[0].node, message))
 
     def present(self) -> Iterator[Present]:
         """The copies that are there already, without which a consumer would fail."""

@@ -9,9 +9,11 @@ its possible sizes and strides, and `graph.set_copied` shows what a copy would c
 
 A front end (`rust`, `python`, `aten`) walks each function (`walker`, `flow`) and fills the `graph`. The `tables`
 say which calls make views (`producers`) and which cannot take them (`consumers`, `rules`). Views are worked out
-on symbolic `sizes` (`layouts`).
+on symbolic `sizes` (`layouts`). Between Python and C++, `callers` finds what reaches a parameter and
+`extensions` what is asked of an argument.
 """
 
+from kernpatch.analysis.tensors.builder import members
 from kernpatch.analysis.tensors.files import tensors_in
 from kernpatch.analysis.tensors.graph import (
     Frame,
@@ -20,6 +22,7 @@ from kernpatch.analysis.tensors.graph import (
     Value,
     bound_to,
     downstream,
+    reads_of,
     upstream,
     views_of,
     writer_of,
@@ -36,6 +39,8 @@ __all__ = [
     "Value",
     "bound_to",
     "downstream",
+    "members",
+    "reads_of",
     "tensors_in",
     "upstream",
     "views_of",

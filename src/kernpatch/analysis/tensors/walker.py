@@ -1,17 +1,21 @@
 """What the front ends share above `flow`: walking functions, and calls to helpers and to the tables."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable
 
+from kernpatch.analysis.host.bindings import is_test
 from kernpatch.analysis.tensors import consumers, producers
 from kernpatch.analysis.tensors.builder import Call, flatten, members
 from kernpatch.analysis.tensors.flow import Flow
 from kernpatch.analysis.tensors.graph import Frame, Value
 from kernpatch.analysis.tensors.tables import Given, Library, lookup
 from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
 
 DEPTH = 3  # of calls that are followed; twice that while a strided value is being passed down
 CALLS = 200  # followed from one function
+_ON_PURPOSE = re.compile(r"(?i)(non|not|dis|un)_?contig|stride")
 
 
 class Walker(Flow):
@@ -21,6 +25,9 @@ class Walker(Flow):
         super().__init__()
         self.document = document
         self.given = given
+        self.calls: dict[
+            Node, list[Call]
+        ] = {}  # those of a function itself that no table knows, at each walk
         self._followed: set[Function] = set()
         # Helpers that make no view and write nothing, with the depth of calls to which their shapes are worth a walk.
         self._plain: dict[Function, int] = {}
@@ -57,6 +64,7 @@ class Walker(Flow):
                 frames[-1].discarded = True
         for frame in frames:
             frame.discarded |= frame.function in self._followed and self.is_private(frame.function)
+        self.graph.needs = [need for need in self.graph.needs if not _tests_strides(need.value.frame)]
 
     def _run(self, function: Function, call: Call | None) -> Value:
         def body() -> Value:
@@ -147,8 +155,20 @@ class Walker(Flow):
             call.operands[0].chained = True
         return result
 
+    def note(self, call: Call) -> None:
+        if self.frame.caller is None:
+            self.calls.setdefault(call.node, []).append(call)
+
     def hand_over(self, call: Call) -> None:
         """An unknown function may write through the tensors that it gets."""
         if self.library.name != "candle":
             for value in flatten(call.arguments):
                 self.graph.write(value, call.node, surely=False)
+
+
+def _tests_strides(frame: Frame) -> bool:
+    """A test of strided inputs would test nothing after a copy."""
+    *_, outermost = frame.chain()
+    function = outermost.function
+    testing = function.name.startswith("test") or is_test(function.node.document.path)
+    return testing and _ON_PURPOSE.search(function.name) is not None
