@@ -4,12 +4,21 @@ from collections.abc import Iterable, Iterator
 from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, Outcome, Project, Remark, Site
 from kernpatch.analysis.dynamic_shared import declares_dynamic_shared
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in, launches_without_shared
+from kernpatch.analysis.launches import (
+    Launch,
+    host_files,
+    kernels_of,
+    launches_in,
+    launches_of,
+    launches_without_shared,
+)
 from kernpatch.analysis.macros import Units
-from kernpatch_codemods.launch_contract.arguments import Mismatch, compare, conversion, describe
+from kernpatch.retyping.arguments import conversion, describe
+from kernpatch_codemods.launch_contract.arguments import Mismatch, compare
 from kernpatch_codemods.launch_contract.loading import Loading, builds_source
 from kernpatch_codemods.launch_contract.shared import needs_shared
 
+_BY_ADDRESS = ("LaunchKernel", "LaunchCooperativeKernel")
 _SCALE = """\
 import cupy as cp
 
@@ -30,10 +39,12 @@ __global__ void reverse(float* x) {
 
 
 class LaunchContract(Codemod):
-    """Check cudarc and CuPy launches against the kernels that they launch.
+    """Check cudarc, CuPy and `cudaLaunchKernel` launches against the kernels that they launch.
 
-    No compiler compares a kernel's signature with a launch in Rust or Python. This does, over the whole
-    repository, whether you name the kernel's file or the launcher's. Each finding shows both places.
+    No compiler compares a kernel's signature with a launch in Rust or Python, or with an array of arguments
+    in C++. This does, over the whole repository, whether you name the kernel's file or the launcher's. Each
+    finding shows both places. It follows a project's own loaders, caches, launch helpers and macros; name
+    those that it cannot read under `wrappers` in the configuration.
 
     It reports:
 
@@ -49,8 +60,9 @@ class LaunchContract(Codemod):
     has another fault, or when two arguments look swapped. An integer that is wider than its parameter
     works for small values, and gets a remark.
 
-    It is silent where syntax does not decide: arguments pushed in loops or by helpers, generic types,
-    structs, `long`, a variable whose type comes from other uses, and modules whose source is elsewhere.
+    A launch whose arguments cannot be counted, as when a loop pushes them, gets a remark. It is silent
+    where syntax does not decide a type: generic types, structs, `long`, and a variable whose type comes
+    from other uses.
     """
 
     name = "launch-contract"
@@ -97,6 +109,7 @@ class LaunchContract(Codemod):
             yield from project.index(_across_languages).get(document.path, ())
         if document.source.language == "cuda":
             yield from _within_cuda(project, document)
+            yield from _argument_arrays(project, document)
 
 
 def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
@@ -112,23 +125,38 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
                     yield from _no_bytes(launch, kernels_of(project, launch))
 
 
+def _argument_arrays(project: Project, document: Document) -> Iterator[Outcome]:
+    """The C++ launches that pass an array of addresses, if they or their kernels are in this file."""
+    paths = [source.path for source in project.sources(*_BY_ADDRESS) if source.language == "cuda"]
+    launches = [*launches_in(project, document.path)] if document.path in paths else []
+    for kernel in kernels_in(project, document.path) if paths else ():
+        if any(source.path in paths for source in project.sources(kernel.name)):
+            launches += launches_of(project, kernel)
+    arrays = [it for it in launches if it.document.language == "cuda" and not it.is_checked]
+    for concerned, outcome in _launch_outcomes(project, arrays):
+        if document.path in concerned:
+            yield outcome
+
+
 def _across_languages(project: Project) -> dict[str, list[Outcome]]:
     """Every outcome for Rust and Python launches, under each file that it concerns."""
     found: dict[str, list[Outcome]] = defaultdict(list)
-    for paths, outcome in (*Loading(project).check(), *_launch_outcomes(project)):
+    launches = [launch for path in host_files(project) for launch in launches_in(project, path)]
+    for paths, outcome in (*Loading(project).check(), *_launch_outcomes(project, launches)):
         for path in paths:
             found[path].append(outcome)
     return found
 
 
-def _launch_outcomes(project: Project) -> Iterator[tuple[set[str], Outcome]]:
+def _launch_outcomes(project: Project, launches: Iterable[Launch]) -> Iterator[tuple[set[str], Outcome]]:
     sites: dict[Node, list[tuple[Launch, list[Kernel]]]] = defaultdict(list)
-    for path in host_files(project):
-        for launch in launches_in(project, path):
-            kernels = kernels_of(project, launch)
-            if builds_source(project, path):
-                kernels = [kernel for kernel in kernels if kernel.document.path == path]
-            sites[launch.node].append((launch, kernels))
+    for launch in launches:
+        kernels, path = kernels_of(project, launch), launch.document.path
+        if launch.document.language == "cuda":
+            kernels = kernels if len({len(kernel.parameters) for kernel in kernels}) == 1 else []  # overloads
+        elif builds_source(project, path):
+            kernels = [kernel for kernel in kernels if kernel.document.path == path]
+        sites[launch.listed_at].append((launch, kernels))
     wanted: dict[Node, set[object]] = defaultdict(set)  # an argument may go to several kernels
     for launch, kernels in (pair for pairs in sites.values() for pair in pairs):
         for position, argument in enumerate(launch.arguments or ()):
@@ -137,7 +165,14 @@ def _launch_outcomes(project: Project) -> Iterator[tuple[set[str], Outcome]]:
                 wanted[argument.node].update(types or [None])
     for pairs in sites.values():
         paths = {path for launch, kernels in pairs for path in (*_paths(launch), *_homes(kernels))}
-        judged = [(launch, kernels) for launch, kernels in pairs if launch.certain and kernels]
+        tied = [(launch, kernels) for launch, kernels in pairs if kernels]
+        # A condition may rule out some of a site's names, but not all.
+        all_wrong = all(kernels and any(compare(launch, kernels[0])) for launch, kernels in pairs)
+        judged = [(launch, kernels) for launch, kernels in tied if launch.certain or all_wrong]
+        if tied and all(launch.arguments is None for launch, _ in tied):
+            (launch, kernels), *_ = tied
+            message = f"not checked against `{kernels[0].name}`: its arguments cannot be counted"
+            yield paths, Remark(launch.document.site(launch.node, message))
         for outcome in _site_outcomes(judged, wanted):
             related = outcome.related if isinstance(outcome, Finding) else ()
             yield paths | {site.path for site in related}, outcome
@@ -154,7 +189,8 @@ def _site_outcomes(
             # A computed name may mean any of its kernels, so a fault must be one for all of them.
             if all(position in other for other in each):
                 faults[mismatch] += _report(launch, kernels[0], mismatch, wanted)
-        faults[None] += _no_bytes(launch, kernels)
+        if launch.document.language != "cuda":
+            faults[None] += _no_bytes(launch, kernels)
     for outcomes in filter(None, faults.values()):
         related = (site for outcome in outcomes if isinstance(outcome, Finding) for site in outcome.related)
         first = outcomes[0]
@@ -170,20 +206,26 @@ def _report(
         message = f"`{kernel.name}` takes {len(kernel.parameters)} and gets {count}: {mismatch.effect}"
         names = ", ".join(parameter.name or parameter.spelling for parameter in kernel.parameters)
         yield Finding(
-            launch.document.site(launch.node, message), (kernel.site(f"`{kernel.name}` takes ({names})"),)
+            launch.listed_at.document.site(launch.listed_at, message),
+            (kernel.site(f"`{kernel.name}` takes ({names})"),),
         )
         return
     argument, parameter = arguments[mismatch.position], kernel.parameters[mismatch.position]
-    node = argument.node or launch.node
+    node = next(iter(argument.places), None) if language == "cuda" else argument.node
+    node = node or launch.listed_at
     declared = f"{parameter.spelling} {parameter.name}".strip()
     message = (
         f"`{kernel.name}` takes `{declared}` and gets {describe(argument.type, language)}: {mismatch.effect}"
     )
     place = f"{kernel.document.path}:{kernel.document.source.line(kernel.offset)}"
     if mismatch.grade == "harmless":
-        if language == "rust":  # every plain Python integer is this wide
+        if language != "python":  # every plain Python integer is this wide
             yield Remark(node.document.site(node, f"{message} ({place})"))
-    elif mismatch.grade == "fixable" and len(wanted[node]) == 1 and (edits := conversion(node, parameter)):
+    elif (
+        mismatch.grade == "fixable"
+        and len(wanted.get(node, ())) == 1
+        and (edits := conversion(node, parameter))
+    ):
         yield Fix(tuple(edits), (node.document.site(node, f"{message} ({place})"),))
     else:
         yield Finding(

@@ -336,6 +336,13 @@ def returns(scope: Node) -> str:
     return declared.text if declared else ""
 
 
+def result_type(function: Node) -> str | None:
+    """The name of the type that a function gives, inside any `Result` or `Option`."""
+    text = re.sub(r"^(?:(?:\w+::)*(?:\w*Result|Option)<)+", "", _BORROWS.sub("", returns(function)))
+    name = type_name(text.partition(",")[0])
+    return self_type(function) if name == "Self" else name if re.fullmatch(r"\w\w+", name) else None
+
+
 def is_result(spelling: str) -> bool:
     return segments(spelling)[-1].endswith("Result")
 

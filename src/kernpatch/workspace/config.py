@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from kernpatch.model.errors import KernpatchError, did_you_mean
+from kernpatch.model.settings import Wrapper, settings_table
 from kernpatch.model.source import Language
 
 
@@ -16,6 +17,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     include_dirs: list[str] = []
     defines: list[str] | dict[str, str | int] = []
     extensions: dict[str, Language] = {}
+    wrappers: list[str] = []  # loaders and launchers of kernels; the launch analysis reads them itself
     codemods: str | list[str] = []  # folders of Python codemods
     memory_mb: Annotated[int, msgspec.Meta(gt=0)] | None = None  # the validator's budgets
     seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
@@ -33,31 +35,20 @@ def find_root(given: str | Path | None = None) -> Path:
 
 
 def load_config(root: Path) -> Config:
-    if (path := root / "kernpatch.toml").is_file():
-        table = _read(path)
-        return _convert(_section(table, table), path)
-    if (path := root / "pyproject.toml").is_file() and b"kernpatch" in path.read_bytes():
-        return _convert(_section(_read(path), {}), path)
-    return Config()
+    def read(name: str) -> bytes | None:
+        try:
+            return (root / name).read_bytes() if (root / name).is_file() else None
+        except OSError as error:
+            raise KernpatchError(f"{name}: {error}") from error
+
+    name, table = settings_table(read)
+    config = _convert(table, root / name)
+    for wrapper in config.wrappers:
+        Wrapper.parse(wrapper)  # a mistake shows at once, not when a launch is first looked for
+    return config
 
 
-def _section(table: dict[str, Any], otherwise: dict[str, Any]) -> Any:
-    tool = table.get("tool")
-    return tool.get("kernpatch", otherwise) if isinstance(tool, dict) else otherwise
-
-
-def _read(path: Path) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        return tomllib.loads(path.read_bytes().decode("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise KernpatchError(f"{path.name}: {error}") from error
-
-
-def _convert(table: Any, path: Path) -> Config:
-    if not isinstance(table, dict):
-        raise KernpatchError(f"{path.name}: `tool.kernpatch` must be a table")
+def _convert(table: dict[str, Any], path: Path) -> Config:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     known = Config.__struct_fields__
     for key in values:

@@ -9,9 +9,10 @@ from kernpatch.analysis.launches.index import (
     launches_of,
     launches_without_shared,
     loads_in,
-    untraced_uses,
 )
+from kernpatch.analysis.launches.triton import TritonCall, TritonUses, triton_uses
 from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
+from kernpatch.analysis.launches.untraced import untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "Launch",
     "Load",
     "SharedSize",
+    "TritonCall",
+    "TritonUses",
     "Value",
     "evaluate",
     "host_files",
@@ -31,5 +34,6 @@ __all__ = [
     "launches_of",
     "launches_without_shared",
     "loads_in",
+    "triton_uses",
     "untraced_uses",
 ]

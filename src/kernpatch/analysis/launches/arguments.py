@@ -1,7 +1,7 @@
 """What a launch passes: numbers, buffers, and the members of structs and of tensors' descriptions."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kernpatch.analysis.launches.render import Renderer
@@ -10,6 +10,7 @@ from kernpatch.analysis.launches.shapes import described, memory_of
 from kernpatch.analysis.launches.terms import RawLaunch, Term, bare, number, unknown
 from kernpatch.analysis.launches.types import Argument
 from kernpatch.analysis.scalars import DataType
+from kernpatch.syntax.node import Node
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,13 @@ class Arguments:
         while inner.op == "cast":
             inner = bare(inner.args[0])
         if inner.op == "array" and raw.api in ("runtime", "driver"):
-            return tuple(self._argument(_pointee(item)) for item in inner.args)
+            nodes = inner.node.children if inner.node else []
+            pairs = zip(inner.args, nodes, strict=True) if len(nodes) == len(inner.args) else ()
+            return tuple(replace(self._argument(_pointee(it)), places=(at,)) for it, at in pairs) or None
         items = inner.args[1:] if inner.op == "builder" else inner.args
-        listed = inner.op in ("builder", "record") or (inner.op == "array" and raw.api == "cupy")
-        if not listed or any(bare(item).op == "many" for item in items):
+        if inner.op not in ("builder", "record", "array") or any(bare(item).op == "many" for item in items):
             return None
-        return tuple(map(self._argument, items))
+        return tuple(replace(self._argument(item), places=_places(item)) for item in items)
 
     def _argument(self, term: Term) -> Argument:
         decisive = typed(term)
@@ -61,6 +63,13 @@ class Arguments:
         if isinstance(key, str):
             return resolver.project(whole, Term("field", key))
         return resolver.item(whole, number(key))
+
+
+def _places(item: Term) -> tuple[Node, ...]:
+    if item.op == "if":
+        then, otherwise = _places(item.args[1]), _places(item.args[2])
+        return tuple(dict.fromkeys(then + otherwise)) if then and otherwise else ()
+    return (item.node,) if item.op == "local" and item.data is None and item.node else ()
 
 
 def _pointee(term: Term) -> Term:

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from kernpatch.analysis.kernels import find_kernels
 from kernpatch.analysis.launches.arguments import Arguments
 from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer, question
 from kernpatch.analysis.launches.resolve import Resolver
+from kernpatch.analysis.launches.rust_choices import INSTANCE
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
     AXES,
@@ -19,6 +21,9 @@ from kernpatch.analysis.launches.terms import (
     Summary,
     Term,
     bare,
+    from_parameter,
+    leaves,
+    lookup_key,
     operator,
     record,
     unknown,
@@ -79,11 +84,35 @@ def read_name(term: Term, resolver: Resolver) -> Name:
             return name
         elif term.op in ("field", "name") and (stored := resolver.names.stored(term)):
             term = Resolver(resolver.names, resolver.facts).resolve(_any_of(stored))
+        elif held := _held_handle(term):
+            term = held
+        elif key := lookup_key(term):
+            text = re.sub(r"\*+", "*", _string(key, name))
+            if name.undecided or not (stored := resolver.names.entries(text)):
+                if re.search(r"[A-Za-z]", text) and find_kernels(resolver.names.project, text):
+                    name.text, name.loaded, name.module = (
+                        text,
+                        True,
+                        Term("module"),
+                    )  # kept under its own name
+                name.open = name.open or from_parameter(term)
+                return name
+            name.node, term = None, Resolver(resolver.names, resolver.facts).resolve(_any_of(stored))
         else:
             if term.op == "name":
                 name.text, name.node, name.template = term.data, term.node, term.args
-            name.open = _from_parameter(term)
+            name.open = from_parameter(term)
             return name
+
+
+def _held_handle(term: Term) -> Term | None:
+    """The one handle in a struct that wraps it."""
+    parts = list(term.args[1:]) if term.op == "call" and str(term.args[0].data)[:1].isupper() else []
+    while term.op == "with":
+        parts.append(term.args[1])
+        term = bare(term.args[0])
+    handles = [part for part in parts if bare(part).op == "handle"]
+    return handles[0] if len(handles) == 1 else None
 
 
 def _any_of(stored: list[Term]) -> Term:
@@ -93,24 +122,19 @@ def _any_of(stored: list[Term]) -> Term:
     return result
 
 
-def _from_parameter(term: Term) -> bool:
-    while term.op in ("local", "field", "index", "cast", "address"):
-        term = term.args[0]
-    return term.op == "parameter" and term.data != "self"
-
-
 def _string(term: Term, name: Name) -> str:
-    term = bare(term)
+    while term.op == "local" or (term.op == "cast" and term.type is None):  # `.into()`
+        term = term.args[0]
     if term.op == "concat":
         return "".join(_string(part, name) for part in term.args)
     if term.op == "if":
-        if any(bare(leaf).op in ("text", "concat", "number") for leaf in _leaves(term)):
+        if any(bare(leaf).op in ("text", "concat", "number", "cast") for leaf in leaves(term)):
             name.undecided = name.undecided or term.args[0]
     elif term.op == "text" or (term.op == "number" and isinstance(term.data, int)):
         name.node = name.node or term.node
         name.origins += (term.node,) if term.node else ()
         return str(term.data)
-    name.open = name.open or (term.type is None and _from_parameter(term))
+    name.open = name.open or (term.type is None and from_parameter(term))
     return "*"
 
 
@@ -132,19 +156,32 @@ def variants(names: Names, path: Path, term: Term) -> Iterator[tuple[Name, list[
 
 
 def lifted(
-    names: Names, path: Path, term: Term, config: Term | None = None
+    names: Names, path: Path, term: Term, raw: RawLaunch | None = None
 ) -> Iterator[tuple[Path, Name, list[Resolver]]]:
-    """`variants`, seen from each caller where the callers decide the name or the configuration."""
+    """`variants`, seen from each caller where the callers decide the name, the configuration or the list."""
     found = list(variants(names, path, term))
-    is_open = any(
-        name.open or (config is not None and _from_parameter(chain[-1].resolve(config)))
-        for name, chain in found
-    )
+    is_open = any(name.open or (raw and _left_to_callers(raw, chain[-1])) for name, chain in found)
     callers = list(names.callers(path[0].summary)) if is_open and len(path) < _MAX_LEVELS else []
     for caller in callers:
-        yield from lifted(names, (Frame(*caller), *path), term, config)
+        yield from lifted(names, (Frame(*caller), *path), term, raw)
     if not callers:
         yield from ((path, name, chain) for name, chain in found)
+
+
+def _left_to_callers(raw: RawLaunch, resolver: Resolver) -> bool:
+    listed = bare(resolver.resolve(raw.arguments))
+    open_ended = any(item.op == "many" and item.data == "open" for item in listed.args)
+    return open_ended or from_parameter(listed) or from_parameter(resolver.resolve(raw.config))
+
+
+def _is_cudarc(raw: RawLaunch) -> bool:
+    """Whether its form shows that, as other libraries have methods named `launch` too."""
+    in_form = (
+        raw.kernel.data is not None if raw.kernel.op == "builder" else bare(raw.arguments).op == "record"
+    )
+    return "LaunchConfig" in (raw.config.spelling or "") or bool(
+        in_form and raw.node.enclosing("unsafe_block")
+    )
 
 
 def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Launch | None:
@@ -154,9 +191,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     grid, block, shared = (_setting(resolver, raw.config, member) for member in CONFIG)
     if raw.api == "cupy" and not (name.module and bare(name.module).op == "module"):
         return None
-    if raw.api.startswith("cudarc") and not (
-        name.loaded or grid or "LaunchConfig" in (raw.config.spelling or "")
-    ):
+    if raw.api.startswith("cudarc") and not (name.loaded or grid or _is_cudarc(raw)):
         return None
     known = [
         (fact, chain[level].resolve(fact.term)) for level, frame in enumerate(path) for fact in frame.facts
@@ -185,7 +220,8 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
     )
     used = set(renderer.free)
     plain = renderer.without_assumptions()
-    chosen = [plain.value(a if truth else operator("not", a)) for a, truth in facts.assumed.items()]
+    assumed = {atom: truth for atom, truth in facts.assumed.items() if atom.spelling != INSTANCE}
+    chosen = [plain.value(a if truth else operator("not", a)) for a, truth in assumed.items()]
     undecided = [(fact, renderer.value(term)) for fact, term in known if facts.truth(term) is None]
     parts = [
         renderer.value(part) for _, term in known for part in _conjuncts(term) if facts.truth(part) is None
@@ -200,8 +236,7 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
         launch,
         conditions=tuple(value for value in holding if value.variables <= used),
         facts=holding,
-        certain=not facts.assumed
-        or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
+        certain=not assumed or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
         find_hints=hints,
     )
 
@@ -285,13 +320,13 @@ def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
             resolver = resolvers(names, seen, Folder(Keys(), {}))[-1]
             passed_on: list[tuple[str, Term]] = []
             for variable, term in wanted.items():
-                for leaf in _leaves(resolver.resolve(term)):
+                for leaf in leaves(resolver.resolve(term)):
                     inner = bare(leaf)
                     if (constant := resolver.facts.fold(leaf)) is not None:
                         values.setdefault(variable, {})[constant] = None
                     elif variable in types and inner.op in ("type", "name"):
                         types[variable][inner.data] = None
-                    elif _from_parameter(inner):
+                    elif from_parameter(inner):
                         passed_on.append((variable, inner))
                     else:
                         computed.add(variable)
@@ -314,19 +349,3 @@ def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
             question(it) for it in free.values() if bare(it).op in ("method", "call", "field", "index")
         ),
     )
-
-
-def _leaves(term: Term) -> Iterator[Term]:
-    """The values among which a term chooses."""
-    pending, seen = [term], set()
-    while pending:
-        inner = bare(whole := pending.pop())
-        if inner in seen:
-            continue
-        seen.add(inner)
-        if inner.op == "if":
-            pending += inner.args[:0:-1]
-        elif inner.op == "index" and bare(inner.args[0]).op in ("array", "record"):
-            pending += bare(inner.args[0]).args[::-1]
-        else:
-            yield whole

@@ -38,6 +38,12 @@ def c_class(spelling: str) -> str:
     return spelling.partition("<")[0].removeprefix("struct ").strip()
 
 
+def _listed(values: list[Term], nodes: list[Node]) -> Term:
+    return record(
+        [it if it.op == "spread" else written(it, at) for it, at in zip(values, nodes, strict=True)]
+    )
+
+
 class CudaExpressions(Flow, CudaWalk[Term]):
     def __init__(self, unit: Unit, function: Function | None) -> None:
         super().__init__(function)
@@ -221,8 +227,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         return self.launch(node, "chevrons", self.read(function), config, self.listed(nodes), stream)
 
     def listed(self, nodes: list[Node]) -> Term:
-        arguments = zip(self._arguments(nodes), nodes, strict=True)
-        return record([a if a.op == "spread" else written(a, n) for a, n in arguments])
+        return _listed(self._arguments(nodes), nodes)
 
     @property
     def _launching(self) -> set[str]:
@@ -241,7 +246,9 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             self._macro_arguments, self.via = {}, (*via, node)
             for position, parameter in enumerate(define.parameters or ()):
                 if parameter.endswith("..."):
-                    self.variables.declare(parameter[:-3] or "__VA_ARGS__", record(values[position:]))
+                    self.variables.declare(
+                        parameter[:-3] or "__VA_ARGS__", _listed(values[position:], nodes[position:])
+                    )
                 elif position < len(values):
                     self.variables.declare(parameter, values[position])
                     self._macro_arguments[parameter] = texts[position]

@@ -17,9 +17,11 @@ from kernpatch.analysis.launches.terms import (
     choice,
     number,
     operator,
+    record,
     unknown,
 )
 from kernpatch.analysis.launches.types import Api
+from kernpatch.model.settings import Wrapper
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 
@@ -190,6 +192,24 @@ class Flow(Walk[Term]):
     def called(self, name: str, call: Term) -> Term:
         self.summary.calls.append((name, call, tuple(self.facts)))
         return call
+
+    def load(self, node: Node, name: Term, module: Term) -> Term:
+        self.summary.loads.append(Term("handle", None, (name, module), node))
+        return self.summary.loads[-1]
+
+    def wrapped(
+        self, node: Node, api: Api, wrappers: Iterable[Wrapper], values: Sequence[Term]
+    ) -> Term | None:
+        """The value of a call that fits one of these wrappers of the configuration."""
+        wrapper = next((it for it in wrappers if it.takes(len(values))), None)
+        if wrapper is None:
+            return None
+        given = dict(zip(wrapper.roles, values, strict=False))
+        kernel = given.get("kernel") or self.load(node, given["name"], Term("module"))
+        if "*args" in wrapper.roles:
+            given["args"] = record(values[len(wrapper.roles) - 1 :])
+        config = Term("unknown", "config", (), node, spelling="LaunchConfig")
+        return self.launch(node, api, kernel, config, given["args"], None) if "args" in given else kernel
 
     def launch(
         self, node: Node, api: Api, kernel: Term, config: Term, arguments: Term, stream: Node | None

@@ -14,20 +14,17 @@ from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python_names import PythonNames
 from kernpatch.analysis.launches.rust import RustNames
-from kernpatch.analysis.launches.rust_expressions import LAUNCHERS, LOADERS
+from kernpatch.analysis.launches.rust_builders import LAUNCHERS
+from kernpatch.analysis.launches.rust_expressions import LOADERS, kernel_macros
 from kernpatch.analysis.launches.terms import Summary, Term, bare
 from kernpatch.analysis.launches.types import Launch, Load
+from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.macros import Unit, Units
-from kernpatch.model.outcome import Site
 from kernpatch.model.source import decode, encode
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.project import Project
-from kernpatch.syntax.tokens import scan
 
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
-# Calls that name a kernel without launching it.
-_QUERY = re.compile(r"(?:cuda|hip)(?:Func|Occupancy)\w+|decltype|sizeof|\w*SET_SHARED_MEMORY_LIMIT")
-_RAW_DRIVER = re.compile(rb"cuModuleGetFunction|module::get_function|SourceModule|get_kernel\(")
 _MAX_WRAPPERS = 3
 
 
@@ -114,69 +111,9 @@ def _is_named_after(path: str, module: str) -> bool:
     return re.sub(r"_(?:ptx|cubin|kernels?)$", "", module.lower()) == stem
 
 
-def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
-    """Places that may launch the kernel, but where no launch could be traced."""
-    index, name = project.index(_Index), kernel.name
-    traced = {node for launch in index.named(name) for node in launch.origins}
-    sites = []
-    for source in project.sources(name):
-        document = project.document(source.path)
-        if document is None:
-            continue
-        if source.language == "cuda":
-            unit = project.index(Units).of(document)
-            rivals = [other for other in kernels_in(project, source.path) if other.name == name]
-            sees = kernel.unit in unit.visible or any(map(unit.holds, ("__global__", *LAUNCH_WORDS)))
-            offsets = list(_uses(unit, name)) if sees and (kernel in rivals or not rivals) else []
-        else:
-            quoted = re.finditer(rb"[\"']" + re.escape(encode(name)) + rb"[\"'\\]", source.data)
-            offsets = [found.start() for found in quoted] if _RAW_DRIVER.search(source.data) else []
-        nodes = [node for node in traced if node.document is document]
-        sites += [
-            document.site(at, f"`{name}` is named here, but no launch could be traced")
-            for at in offsets
-            if not any(node.start <= at < node.end for node in nodes)
-        ]
-    for path in index.host_files if index.may_load(name) else ():
-        for load in loads_in(project, path):
-            if load.node not in traced and not load.listed and kernel in kernels_of(project, load):
-                sites.append(
-                    load.node.document.site(
-                        load.node, f"`{name}` is loaded here, but no launch could be traced"
-                    )
-                )
-    for path in index.host_files if kernel.extern_c else ():
-        for launch in index.within(path):
-            fits = launch.arguments is None or len(launch.arguments) == len(kernel.parameters)
-            if launch.kernel is None and fits and (launch.module is None or in_module(kernel, launch.module)):
-                sites.append(launch.document.site(launch.node, "the kernel launched here is not known"))
-    return list(dict.fromkeys(sites))
-
-
-def _uses(unit: Unit, name: str) -> Iterator[int]:
-    """Where C++ names a kernel, other than to declare it or to ask about it."""
-    for at in unit.document.find_words(name):
-        line = unit.data.rfind(b"\n", 0, at) + 1
-        token = next((token for token in scan(unit.data, line) if token.end > at), None)
-        if token is None or token.start > at or re.match(rb"\s*#\s*(?!\s|define)", unit.data[line:at]):
-            continue  # a comment, or a directive such as `#include`
-        start = max(unit.data.rfind(mark, 0, at) for mark in (b";", b"{", b"}")) + 1
-        before = [decode(word) for word in re.findall(rb"\w+", unit.data[start:at])]
-        if token.kind == "string":
-            if "cuModuleGetFunction" in before:
-                yield at
-            continue
-        declares = {"__global__", "template", *unit.macros_with("__global__")}.intersection(before)
-        member = unit.data[start:at].rstrip().endswith((b".", b"->"))
-        if not (declares or member or any(map(_QUERY.fullmatch, before)) or _is_variable(unit, name, at)):
-            yield at
-
-
-def _is_variable(unit: Unit, name: str, at: int) -> bool:
-    """Whether the function around `at` has a variable with the kernel's name, such as `sum`."""
-    function = unit.document.function_at(at)
-    names = (node for node in function.node.find("identifier") if node.text == name) if function else ()
-    return any(n.role == "declarator" and n.parent and n.parent.kind != "function_declarator" for n in names)
+def may_be_loaded(project: Project, name: str) -> bool:
+    """Whether the project's Rust or Python could ask for a kernel of this name."""
+    return project.index(_Index).may_load(name)
 
 
 def _names_for(project: Project, document: Document) -> Names:
@@ -206,9 +143,15 @@ class _Index:
         self._unshared: dict[tuple[Unit, str], list[Launch]] = {}
 
     @cached_property
+    def wrappers(self) -> list[str]:
+        """The words that show a use of a configured wrapper, or of a Rust macro about kernels."""
+        macros = (f"{name}!" for name in self.project.index(kernel_macros))
+        return sorted({*self.project.index(configured), *macros})
+
+    @cached_property
     def host_files(self) -> list[str]:
-        found = [s.path for s in self.project.sources(*_CUDARC) if s.language == "rust"]
-        makers = [s.path for s in self.project.sources(*MAKERS) if s.language == "python"]
+        found = [s.path for s in self.project.sources(*_CUDARC, *self.wrappers) if s.language == "rust"]
+        makers = [s.path for s in self.project.sources(*MAKERS, *self.wrappers) if s.language == "python"]
         stems = {p.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2] for p in makers}
         imports = re.compile(
             rb"(?:from|import)\s[^\n]*\b(?:%s)\b" % b"|".join(re.escape(encode(s)) for s in stems)
@@ -307,13 +250,20 @@ class _Index:
         names = _names_for(self.project, document)
         if document.language == "python":
             return [*names.scopes(document), *map(names.summary, document.functions)]
+        words = (*words, *self.wrappers)
         return names.scopes(document, *words) if document.find_words(*words) else []
 
     def _host(self, document: Document) -> Iterator[Launch]:
         names = _names_for(self.project, document)
         for scope in self._scopes(document, *LAUNCHERS):
-            for raw in scope.launches:
-                for path, name, chain in lifted(names, (Frame(scope),), raw.kernel, raw.config):
+            calls = (
+                call for name, call, _ in scope.calls if name in LAUNCHERS and document.language == "rust"
+            )
+            own = {
+                call.node for call in calls if (it := names.callee(call)) and it.launches
+            }  # followed from there
+            for raw in (raw for raw in scope.launches if raw.node not in own):
+                for path, name, chain in lifted(names, (Frame(scope),), raw.kernel, raw):
                     if launch := build(names, path, raw, name, chain):
                         yield launch
 

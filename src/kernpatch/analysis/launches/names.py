@@ -60,6 +60,10 @@ class Names(ABC):
         """What is ever stored in this field of a struct, if that may be a kernel's handle."""
         return []
 
+    def entries(self, key: str) -> list[Term]:
+        """The handles that are put into a map under this text."""
+        return []
+
     def field_type(self, field: Term) -> Term | None:
         """A term with the declared type of this field."""
         return None

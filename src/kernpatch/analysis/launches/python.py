@@ -22,6 +22,7 @@ from kernpatch.analysis.launches.terms import (
     unknown,
     written,
 )
+from kernpatch.analysis.launches.wrappers import Wrappers
 from kernpatch.analysis.scalars import NUMPY_SCALARS, DataType
 from kernpatch.model.arithmetic import SYMBOLS
 from kernpatch.syntax.document import Function
@@ -35,8 +36,8 @@ _SAMPLED = ("linspace", "random.rand", "random.randn")  # float64 too, and told 
 _ARRAYS = (*_FILLED, "full", "arange", "array", "asarray", "ascontiguousarray", *_SAMPLED)
 
 
-def summarize(function: Function) -> Summary:
-    flow = PythonFlow(function)
+def summarize(function: Function, wrappers: Wrappers) -> Summary:
+    flow = PythonFlow(function, wrappers)
     for node, name in parameters(function):
         annotation = node.field("annotation")
         kind = {"int": _INT, "float": _FLOAT}.get(annotation.children[-1].text) if annotation else None
@@ -48,6 +49,7 @@ def summarize(function: Function) -> Summary:
         if default := node.field("default"):
             flow.summary.defaults[parameter] = flow.read(default)
     flow.read(function.body)
+    flow.summary.gives_kernel = bool(flow.summary.loads) and not flow.summary.launches
     return flow.finish(NEVER)
 
 
@@ -65,6 +67,10 @@ def _dtype(node: Node | None) -> str | None:
 
 
 class PythonFlow(Flow, PythonWalk[Term]):
+    def __init__(self, function: Function | None, wrappers: Wrappers) -> None:
+        super().__init__(function)
+        self._wrappers = wrappers
+
     def changed_in(self, node: Node) -> Iterator[str]:
         for found in node.find("AssignTarget", "AugAssign", "AnnAssign"):
             yield from (name.text for name in found.children[0].find("Name") if name.text != "self")
@@ -159,6 +165,11 @@ class PythonFlow(Flow, PythonWalk[Term]):
         values = {value: written(self.read(value), value) for _, value, _ in given}
         if any(each.starred for each in given):
             return unknown(node)
+        wrappers = self._wrappers.get(function.text.rpartition(".")[2], ())
+        if wrapped := self.wrapped(
+            node, "cupy", wrappers, [values[v] for k, v, _ in given if isinstance(k, int)]
+        ):
+            return wrapped
         if (known := self._library_call(node, function, values)) is not None:
             return known
         subject = self.read(function)
@@ -185,8 +196,7 @@ class PythonFlow(Flow, PythonWalk[Term]):
                 if method == "get_function"
                 else Term("module", None, (), node)
             )
-            self.summary.loads.append(Term("handle", None, (values[kernel], module), node))
-            return self.summary.loads[-1]
+            return self.load(node, values[kernel], module)
         first = argument(node, 0)
         if first and (scalar := _dtype(function)):
             return Term("cast", None, (values[first],), node, DataType(scalar))

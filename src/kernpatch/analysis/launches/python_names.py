@@ -5,6 +5,7 @@ from kernpatch.analysis.host.imports import module_paths
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python import PythonFlow, summarize
 from kernpatch.analysis.launches.terms import NEVER, Summary, Term, bare
+from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.scalars import scalar_bytes
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
@@ -17,11 +18,11 @@ class PythonNames(Names):
         self._modules: dict[Document, Summary] = {}
 
     def summarize(self, function: Function) -> Summary:
-        return summarize(function)
+        return summarize(function, self.project.index(configured))
 
     def module(self, document: Document) -> Summary:
         if document not in self._modules:
-            flow = PythonFlow(None)
+            flow = PythonFlow(None, self.project.index(configured))
             flow.sequence(document.roots[:1])
             self._modules[document] = flow.finish(NEVER)
         return self._modules[document]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kernpatch.analysis.launches.folding import COMPARISONS, Folder, Keys, floating
 from kernpatch.analysis.launches.names import Names
+from kernpatch.analysis.launches.rust_builders import is_builder
 from kernpatch.analysis.launches.shapes import size_of
 from kernpatch.analysis.launches.terms import (
     AXES,
@@ -15,9 +16,13 @@ from kernpatch.analysis.launches.terms import (
     Term,
     bare,
     choice,
+    from_parameter,
+    leaves,
+    lookup_key,
     number,
     record,
     unknown,
+    written,
 )
 from kernpatch.analysis.scalars import DataType
 
@@ -47,7 +52,11 @@ def bind(summary: Summary, call: Term, caller: "Resolver") -> Bindings:
     named = {term.data: term.args[0] for term in given if term.op == "keyword"}
     given = [term for term in given if term.op != "keyword"]
     if summary.variadic:
-        given[len(parameters) - 1 :] = [record(given[len(parameters) - 1 :])]
+        pack = given[len(parameters) - 1 :]
+        nodes = call.node.children[-1].children[len(parameters) - 1 :] if call.node else []
+        if len(nodes) == len(pack):
+            pack = [it if it.op == "spread" else written(it, at) for it, at in zip(pack, nodes, strict=True)]
+        given[len(parameters) - 1 :] = [record(pack)]
     pairs = {**summary.defaults, **dict(zip(parameters, given, strict=False))}
     pairs.update((parameter, named[parameter.data]) for parameter in parameters if parameter.data in named)
     if call.op == "call" and call.args[0].op == "name":
@@ -150,11 +159,20 @@ class Resolver:
         return _choice(term, condition, then, otherwise)
 
     def _record(self, term: Term) -> Term:
+        return _with(term, self._items(term.args))
+
+    _array = _record
+
+    def _items(self, terms: Sequence[Term]) -> list[Term]:
         items: list[Term] = []
-        for item in map(self.resolve, term.args):
+        for item in map(self.resolve, terms):
             pack = bare(item.args[0]) if item.op == "spread" else None
             items += [item] if pack is None else pack.args if pack.op == "record" else [Term("many")]
-        return _with(term, items)
+        return items
+
+    def _closure(self, term: Term) -> Term:
+        """Its parts are resolved if it is called, by the resolver that it came through."""
+        return Term("closure", (self, term), (), term.node)
 
     def _field(self, term: Term) -> Term:
         return self.project(self.resolve(term.args[0]), term)
@@ -205,8 +223,34 @@ class Resolver:
         return call if known is None else self.settle(known)
 
     def _push(self, term: Term) -> Term:
-        inner, argument = bare(self.resolve(term.args[0])), self.resolve(term.args[1])
-        return _with(inner, [*inner.args, argument]) if inner.op == "builder" else unknown(inner.node)
+        inner, items = bare(self.resolve(term.args[0])), self._items(term.args[1:])
+        return _with(inner, [*inner.args, *items]) if inner.op == "builder" else unknown(inner.node)
+
+    def _adopted(self, term: Term) -> Term:
+        made = self.resolve(term.args[0])
+        if bare(made).op == "builder":
+            return made
+        rest = [] if bare(made).op == "handle" else [_many(made)]
+        return _with(Term("builder", None, (), term.node), [made, *rest])
+
+    def _extend(self, term: Term) -> Term:
+        """A builder after the helper or the closure that it was lent to has run."""
+        before, call = term.args
+        target = self.resolve(call.args[0]) if call.op == "call" else NEVER
+        summary = self.names.callee(call) if self._calls < _MAX_CALLS else None
+        after = NEVER
+        if bare(target).op == "closure":
+            maker, closure = bare(target).data
+            inner = Resolver(
+                self.names, self.facts, {**maker.bindings, closure.data: (self, before)}, self._calls
+            )
+            after = inner.resolve(closure.args[1])
+        elif summary and summary.function and "return" not in summary.function.body.text:
+            end = summary.variables.get(summary.parameters[term.data + (call.op == "method")].data)
+            after = self.inside(summary, call).resolve(end) if end and is_builder(end) else NEVER
+        if bare(after).op == "builder":
+            return after
+        return self.resolve(Term("push", None, (before, _many(target))))
 
     def _after(self, term: Term) -> Term:
         call, before = term.args
@@ -234,8 +278,9 @@ class Resolver:
                 return self.resolve(value)
         summary = self.names.callee(term) if self._calls < _MAX_CALLS else None
         if summary is not None:
-            result = self.inside(summary, term).resolve(summary.result)
-            if _is_complete(result):
+            inside = self.inside(summary, term)
+            result = inside._kernel(summary) if summary.gives_kernel else inside.resolve(summary.result)
+            if _is_complete(result) or (summary.gives_kernel and lookup_key(bare(result))):
                 return _with(Term("local", None, (), term.node, summary.returns), [result])
         elif aggregate := self.names.aggregate(term):
             return self.resolve(aggregate)
@@ -252,6 +297,21 @@ class Resolver:
         return result
 
     _method = _call
+
+    def _kernel(self, summary: Summary) -> Term:
+        """A loader's result. What it takes from a cache is the one kernel that it loads."""
+        result = self.resolve(summary.result)
+        if all(bare(leaf).op in ("handle", "builder", "with") for leaf in leaves(result)):
+            return result
+        loaders = (
+            call for _, call, _ in summary.calls if (it := self.names.callee(call)) and it.gives_kernel
+        )
+        handles = [it for it in map(bare, map(self.resolve, (*summary.loads, *loaders))) if it.op == "handle"]
+        return handles[0] if len({self.facts.keys(it.args[0]) for it in handles}) == 1 else result
+
+
+def _many(source: Term) -> Term:
+    return Term("many", "open" if from_parameter(source) else None)
 
 
 def _with(term: Term, arguments: Sequence[Term]) -> Term:
@@ -278,7 +338,7 @@ def _is_complete(result: Term) -> bool:
         if not pending:
             break
         inner = pending.pop()
-        if inner.op in ("never", "unknown", "call", "method"):
+        if inner.op in ("never", "unknown", "closure", "call", "method"):
             return False
         pending += map(bare, inner.args[1:]) if inner.op == "if" else ()
     return True

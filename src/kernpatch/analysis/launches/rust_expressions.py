@@ -1,26 +1,29 @@
-"""Rust expressions as terms: values, calls, and the builders and handles of cudarc."""
+"""Rust expressions as terms: values, calls, macros, and the handles of cudarc."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from kernpatch.analysis import rust
+from kernpatch.analysis import rust, rust_macros
 from kernpatch.analysis.host.rust import (
     ASSERTS,
     ON_ERROR,
     SAME,
     UNWRAPS,
-    RustWalk,
     initializers,
     macro_name,
     wraps,
 )
-from kernpatch.analysis.launches.flow import Flow
+from kernpatch.analysis.launches.rust_builders import (
+    LAUNCHERS,
+    PUSH_MACROS,
+    PUSHES,
+    RustBuilders,
+)
 from kernpatch.analysis.launches.terms import (
     NEVER,
     Fact,
     Term,
     bare,
-    choice,
     configuration,
     number,
     operator,
@@ -28,8 +31,11 @@ from kernpatch.analysis.launches.terms import (
     unknown,
     written,
 )
+from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.scalars import RUST_SCALARS, DataType
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+from kernpatch.syntax.tokens import word_set
 
 # The position of the kernel's name, that of its module, and the number of arguments.
 LOADERS = {
@@ -38,42 +44,30 @@ LOADERS = {
     "get_or_load_func": (0, 1, 2),
     "get_or_load_custom_func": (0, None, 3),
 }
-# The number of arguments in the form that takes a tuple.
-LAUNCHERS = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3, "launch_cooperative_on_stream": 3}
-_PUSHES = ("arg", "record_kernel_launch")
-_TRANSPARENT = UNWRAPS | ON_ERROR | SAME | {"copied", "as_str", "to_string"}
+_TRANSPARENT = (
+    UNWRAPS | ON_ERROR | SAME | word_set("copied as_str to_string into_owned as_deref as_kernel_param")
+)
+_TEXTS = word_set("String::from Cow::Borrowed Cow::Owned Cow::from CString::new")
+# Methods that give what their closure made, now or on an earlier call.
+_LAZY = word_set("get_or_init get_or_try_init get_or_insert_with or_insert_with or_try_insert_with")
+_ABOUT_KERNELS = rf"\.\s*(?:arg|launch\w*|{'|'.join(LOADERS)})\s*\("
+_MAX_MACROS = 4
 
 
-def _is_builder(term: Term) -> bool:
-    while term.op in ("local", "if"):
-        term = term.args[-1]
-    return term.op in ("builder", "push")
+def kernel_macros(project: Project) -> set[str]:
+    """The macros that load, push or launch in the function that uses them: `project.index(kernel_macros)`."""
+    sources = project.sources("macro_rules!", matching=_ABOUT_KERNELS.encode(), suffixes=(".rs",))
+    return {
+        macro.children[0].text
+        for source in sources
+        if re.search(rb"launch|Launch|CudaFunc|load_function|get_func", source.data)
+        for document in project.documents_in(source.path, "rust")
+        for macro in rust_macros.definitions_in(document)
+        if re.search(_ABOUT_KERNELS, macro.text) and not re.search(r"\bfn\s", macro.text)
+    }
 
 
-def _unpushed(builder: Term, done: dict[Term, Term]) -> Term:
-    """The builder as it was made, so that choices among arguments are not taken for choices among kernels."""
-    while builder.op == "push" or (builder.op == "local" and _is_builder(builder)):
-        builder = builder.args[0]
-    if builder.op == "if" and builder not in done:
-        done[builder] = choice(
-            builder.args[0], _unpushed(builder.args[1], done), _unpushed(builder.args[2], done)
-        )
-    return done.get(builder, builder)
-
-
-class RustExpressions(Flow, RustWalk[Term]):
-    def changed_in(self, node: Node) -> Iterator[str]:
-        for found in node.find(*rust.ASSIGNMENTS):
-            yield found.children[0].text.partition(".")[0]
-        if builders := {name for name, value in self.variables.items() if _is_builder(value)}:
-            yield from (name.text for name in node.find("identifier") if name.text in builders)
-
-    def forget(self, name: str, node: Node) -> None:
-        if name in self.variables and _is_builder(self.variables[name]):
-            self.variables.put(name, Term("push", None, (self.variables[name], Term("many"))))
-        else:
-            super().forget(name, node)
-
+class RustExpressions(RustBuilders):
     # Values
 
     def on_boolean_literal(self, node: Node) -> Term:
@@ -86,11 +80,12 @@ class RustExpressions(Flow, RustWalk[Term]):
 
     def on_identifier(self, node: Node) -> Term:
         value = self.variables.get(node.text)
-        if value is not None and _is_builder(value):  # it goes where its pushes are not seen
-            self.forget(node.text, node)
+        if builder := self.builder(node):  # it goes where its pushes are not seen
+            value = self.variables[builder]
+            self.forget(builder, node)
         return value or Term("name", node.text, (), node)
 
-    on_self = on_identifier
+    on_self = on_metavariable = on_identifier
 
     def on_scoped_identifier(self, node: Node) -> Term:
         text = re.sub(r"\s", "", node.text)
@@ -101,7 +96,7 @@ class RustExpressions(Flow, RustWalk[Term]):
     def on_reference_expression(self, node: Node) -> Term:
         value, target = self.inner(node), node.children[-1]
         held = self.variables.get(target.text) if node.children[0].kind == "mutable_specifier" else None
-        if held is not None and bare(held).op in ("number", "operator", "cast", "record"):
+        if held is not None and bare(held).op in ("number", "operator", "cast", "record", "array"):
             self.forget(target.text, node)
         return value
 
@@ -120,12 +115,12 @@ class RustExpressions(Flow, RustWalk[Term]):
         return Term("index", None, (self.read(node.children[0]), self.inner(node)), node)
 
     def on_tuple_expression(self, node: Node) -> Term:
-        return record([written(self.read(child), child) for child in rust.elements(node)], node)
+        return record([self.listed(child) for child in rust.elements(node)], node)
 
     on_unit_expression = on_tuple_expression
 
     def on_array_expression(self, node: Node) -> Term:
-        items = tuple(self.read(child) for child in node.children)
+        items = tuple(map(self.listed, rust.elements(node)))
         return unknown(node) if node.field("length") else Term("array", None, items, node)
 
     def on_struct_expression(self, node: Node) -> Term:
@@ -150,13 +145,15 @@ class RustExpressions(Flow, RustWalk[Term]):
         if call := rust.method_call(node):
             return self._method(call, types)
         path = re.sub(r"\s", "", function.text)
-        arguments, (scope, _, name) = [self.read(argument) for argument in nodes], path.rpartition("::")
+        (arguments, builders), (scope, _, name) = self.lent(nodes), path.rpartition("::")
+        if wrapped := self._configured(node, name, nodes, arguments):
+            return wrapped
         if name == "Err":
             return NEVER
         if name == "size_of" and types:
             return Term("sizeof", None, types[:1], node, DataType("u64"))
         if len(arguments) == 1:
-            if wraps(path) or path == "String::from":
+            if wraps(path) or "::".join(path.split("::")[-2:]) in _TEXTS:
                 return arguments[0]
             if name == "for_num_elems":
                 grid = record([operator("ceil_div", arguments[0], number(1024)), number(1), number(1)])
@@ -166,95 +163,116 @@ class RustExpressions(Flow, RustWalk[Term]):
                 return Term("concat", None, (arguments[0], Term("text", "_"), suffix), node)
             if name in ("from", "try_from", "from_f32", "from_f64") and scope:
                 return Term("cast", None, (arguments[0],), node, rust.data_type(scope), scope)
-        return self.called(name, Term("call", None, (Term("name", path, types, function), *arguments), node))
+        target = self.variables.get(path) or Term("name", path, types, function)
+        call = Term("call", None, (target, *arguments), node)
+        self.take_back(call, builders)
+        return self.called(name, call)
+
+    def _configured(
+        self, node: Node, name: str, nodes: Sequence[Node], values: Sequence[Term]
+    ) -> Term | None:
+        wrappers = self.project.index(configured).get(name)
+        return (
+            wrappers and self.wrapped(node, "cudarc-tuple", wrappers, [*map(written, values, nodes)])
+        ) or None
 
     def _method(self, method: rust.MethodCall, types: tuple[Term, ...]) -> Term:
         node, receiver, name, nodes = method.node, method.receiver, method.name.text, method.arguments
-        if name == "builder_arg" and len(nodes) == 1 and self._builder(nodes[0]):  # candle: pushes one
-            return self._push(self._builder(nodes[0]), written(unknown(receiver, receiver.text), receiver))
-        if name in (*_PUSHES, *LAUNCHERS) and len(nodes) == 1:
-            return self._chain(node, receiver, name, nodes[0])
+        if name == "builder_arg" and len(nodes) == 1 and self.builder(nodes[0]):  # candle: pushes one
+            return self.push(self.builder(nodes[0]), written(unknown(receiver, receiver.text), receiver))
+        if name in (*PUSHES, *LAUNCHERS) and len(nodes) == 1:
+            return self.chain(node, receiver, name, nodes[0])
         subject = self.read(receiver)
-        arguments = [self.read(argument) for argument in nodes]
-        if name in _TRANSPARENT:
-            return subject
+        arguments, builders = self.lent(nodes)
+        if known := self._configured(node, name, nodes, arguments) or _same_value(name, subject, arguments):
+            return known
         if name in ("into", "try_into") and not nodes:
             return Term("cast", None, (subject,), node)
         if name in LOADERS and len(nodes) == LOADERS[name][2]:
             position, module, _ = LOADERS[name]
-            parts = (arguments[position], unknown(node) if module is None else arguments[module])
-            self.summary.loads.append(Term("handle", None, parts, node))
-            return self.summary.loads[-1]
+            return self.load(
+                node, arguments[position], unknown(node) if module is None else arguments[module]
+            )
         if name == "load_ptx" and len(nodes) == 3:
             listed = bare(arguments[2])
             for kernel in listed.args if listed.op == "array" else ():
-                self.summary.loads.append(Term("handle", None, (kernel, arguments[1]), node))
+                self.load(node, kernel, arguments[1])
         if (name, len(nodes)) in (("launch_builder", 1), ("builder", 0)):
             return Term("builder", receiver if nodes else None, (arguments[0] if nodes else subject,), node)
-        if LAUNCHERS.get(name) == len(nodes):
+        if LAUNCHERS.get(name) == len(nodes):  # it is a call too, since the method may be the project's own
             stream = nodes[0] if len(nodes) == 3 else None
-            return self.launch(node, "cudarc-tuple", subject, arguments[-2], arguments[-1], stream)
+            self.launch(node, "cudarc-tuple", subject, arguments[-2], arguments[-1], stream)
+        if bare(subject).op == "array" and re.match(r"push|extend|insert|append|pop|remove|swap|trunc", name):
+            self.forget(receiver.text, node)
         call = Term("method", name, (subject, *arguments), node)
         if types and name in ("alloc", "alloc_zeros", "null", "as_cuda_slice", "as_cuda_slice_mut"):
             call.type = DataType(RUST_SCALARS.get(types[0].data.rpartition("::")[2]), True)
+        self.take_back(call, builders)
         return self.called(name, call)
 
-    def _builder(self, node: Node) -> str:
-        """The variable whose builder `node` is, through `&mut` and calls of `arg`; empty if none."""
-        while node.kind != "identifier":
-            if node.kind in ("reference_expression", "parenthesized_expression"):
-                node = node.children[-1]
-            elif push := _as_push(node):
-                node = push.receiver
-            else:
-                return ""
-        return node.text if node.text in self.variables and _is_builder(self.variables[node.text]) else ""
-
-    def _chain(self, node: Node, receiver: Node, name: str, argument: Node) -> Term:
-        """`builder.arg(a).arg(b).launch(config)`, read from its start so that long chains need no depth."""
-        steps = [(name, argument)]
-        while push := _as_push(receiver):
-            steps.append((push.name.text, push.arguments[0]))
-            receiver = push.receiver
-        variable = self._builder(receiver)
-        builder = self.variables[variable] if variable else self.read(receiver)
-        for step, given in reversed(steps):
-            if step == "arg":
-                builder = Term("push", None, (builder, self._pushed(given)), node)
-        if variable:
-            self.variables.put(variable, builder)
-        if name not in LAUNCHERS:
-            return builder
-        kernel = _unpushed(builder, {})
-        stream = kernel.data if kernel.op == "builder" else None
-        return self.launch(node, "cudarc-builder", kernel, self.read(argument), builder, stream)
-
-    def _push(self, variable: str, argument: Term) -> Term:
-        self.variables.put(variable, Term("push", None, (self.variables[variable], argument)))
-        return unknown(argument.node)
-
-    def _pushed(self, node: Node) -> Term:
-        while node.kind == "reference_expression":
-            node = node.children[-1]
-        return written(self.read(node), node)
+    # Macros
 
     def on_macro_invocation(self, node: Node) -> Term:
         name, nodes = macro_name(node), node.children[-1].children
-        if name in ("builder_arg", "barg") and nodes and (variable := self._builder(nodes[0])):
-            commas = sum(part.kind == "," for part in node.children[-1].parts[:-2])
+        is_list = sum(part.kind == "," for part in node.children[-1].parts[:-2]) == len(nodes) - 1
+        if name in PUSH_MACROS and nodes and (variable := self.builder(nodes[0])):
             for argument in nodes[1:]:
-                self._push(variable, self._pushed(argument) if commas == len(nodes) - 1 else Term("many"))
+                self.push(variable, self.pushed(argument) if is_list else Term("many"))
             return unknown(node)
+        is_configured = f"{name}!" in self.project.index(configured)
+        if not is_configured and name in self.project.index(kernel_macros) and (value := self._expand(node)):
+            return value
         values = [self.read(argument) for argument in nodes]
+        if is_list and (wrapped := self._configured(node, f"{name}!", nodes, values)):
+            return wrapped
         if name in rust.DIVERGING:
             return NEVER
         if name in ASSERTS and values:
             self.facts.append(Fact(values[0], "assert", node))
         elif name in ("assert_eq", "debug_assert_eq", "assert_ne") and len(values) > 1:
             self.facts.append(Fact(operator("!=" if "_ne" in name else "==", *values[:2]), "assert", node))
-        elif name == "format" and values and values[0].op == "text":
-            return self._format(values[0], values[1:])
+        elif name == "format" and values and bare(values[0]).op == "text":
+            return self._format(bare(values[0]), values[1:])
+        elif name == "concat":
+            return Term("concat", None, tuple(values), node)
+        elif name == "stringify" and len(values) == 1 and (word := bare(values[0])).op == "name":
+            return word if word.data.startswith("$") else Term("text", word.data, (), word.node)
+        elif name == "vec" and is_list and "as_kernel_param" in node.text:
+            return Term("array", None, tuple(map(written, values, nodes)), node)
         return unknown(node)
+
+    def _expand(self, node: Node) -> Term | None:
+        """Reads the macro in place, so that its launch sees the arguments here."""
+        macro = rust_macros.definition(self.project, macro_name(node), node.document)
+        use = rust_macros.matched(macro, node) if macro and len(self.via) < _MAX_MACROS else None
+        body = use.rule.field("right") if use else None
+        if use is None or body is None:
+            return None
+        outer = self.aliases, self.via
+        with self.variables.scope():
+            self.enter(use)
+            self.via = (*self.via, node)
+            value = self.sequence(body.children)
+        self.aliases, self.via = outer
+        return value
+
+    def enter(self, use: rust_macros.Use) -> None:
+        """Declares the metavariables of a macro's rule."""
+        repeated = {
+            it.text for it in use.rule.children[0].find("metavariable") if rust_macros.is_repeated(it)
+        }
+        aliases, values = {}, {}
+        for name, nodes in use.given.items():
+            if name not in repeated and nodes and nodes[0] and (builder := self.builder(nodes[0])):
+                aliases[name] = builder
+                continue
+            items = [self.pushed(it) if it else Term("many") for it in nodes]
+            values[name] = (
+                Term("spread", None, (record(items),)) if name in repeated or not items else items[0]
+            )
+        self.aliases = aliases
+        for name, value in values.items():
+            self.variables.declare(name, value)
 
     def _format(self, template: Term, values: list[Term]) -> Term:
         parts, rest = [], iter(values)
@@ -267,6 +285,12 @@ class RustExpressions(Flow, RustWalk[Term]):
         return Term("concat", None, tuple(parts), template.node)
 
 
-def _as_push(node: Node) -> rust.MethodCall | None:
-    call = rust.method_call(node)
-    return call if call and call.name.text in _PUSHES and len(call.arguments) == 1 else None
+def _same_value(name: str, subject: Term, arguments: Sequence[Term]) -> Term | None:
+    """The receiver or the argument, for a method that only passes it on."""
+    last = arguments[-1] if arguments else subject
+    made = last.args[0] if last.op == "closure" else None
+    if name in _TRANSPARENT or (name == "unwrap_or_else" and made is NEVER):
+        return subject
+    if made and (name in _LAZY or (name in ("map", "and_then", "with") and bare(made).op == "handle")):
+        return made
+    return last if name == "or_insert" and bare(last).op == "handle" else None

@@ -29,11 +29,14 @@
 | module    |                       | (a CuPy module)                           |
 | keyword   | a parameter's name    | the argument                              |
 | push      |                       | a builder and one more argument           |
-| many      |                       | (any number of arguments)                 |
+| adopted   |                       | what other code made, used as a builder   |
+| extend    | a position            | a builder, and a call that is lent it     |
+| closure   | its builder parameter | its result, and that builder at its end   |
+| many      | `open`: callers know  | (any number of arguments)                 |
 | never     |                       | (control does not get here)               |
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -114,6 +117,34 @@ def bare(term: Term) -> Term:
     return term
 
 
+def leaves(term: Term) -> Iterator[Term]:
+    """The values among which a term chooses."""
+    pending, seen = [term], set()
+    while pending:
+        inner = bare(whole := pending.pop())
+        if inner in seen:
+            continue
+        seen.add(inner)
+        if inner.op == "if":
+            pending += inner.args[:0:-1]
+        elif inner.op == "index" and bare(inner.args[0]).op in ("array", "record"):
+            pending += bare(inner.args[0]).args[::-1]
+        else:
+            yield whole
+
+
+def from_parameter(term: Term) -> bool:
+    while term.op in ("local", "field", "index", "cast", "address"):
+        term = term.args[0]
+    return term.op == "parameter" and term.data != "self"
+
+
+def lookup_key(term: Term) -> Term | None:
+    """The key of `map[key]` or `map.get(key)`."""
+    looks_up = term.op == "index" or (term.op == "method" and term.data in ("get", "get_mut"))
+    return term.args[1] if looks_up and len(term.args) == 2 else None
+
+
 class Fact(Struct, frozen=True):
     """A condition that holds at some point."""
 
@@ -147,6 +178,7 @@ class Summary:
     launches: list[RawLaunch] = field(default_factory=list)
     calls: list[tuple[str, Term, tuple[Fact, ...]]] = field(default_factory=list)  # by the callee's name
     returns: DataType | None = None
+    gives_kernel: bool = False  # its result may be a kernel's handle
     variadic: bool = False  # the last parameter is a pack
     loads: list[Term] = field(default_factory=list)  # handles
     stores: list[tuple[str | None, str, Term]] = field(default_factory=list)  # struct, field, value

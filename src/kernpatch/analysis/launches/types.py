@@ -1,5 +1,6 @@
 """What is known about one launch, in the same form for CUDA, Rust and Python."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -29,6 +30,7 @@ class Argument:
     origin: Node | None = None  # the cast, literal or declaration that decides `type`
     source: str = ""  # the host's variable that it comes from; the same for the same buffer
     members: tuple[str | int, ...] = ()  # the fields or items that the host is seen to set
+    places: tuple[Node, ...] = ()  # where the list has it: one for each branch that pushes it, or none known
     member: Callable[[str | int], "Argument"] | None = field(default=None, compare=False, repr=False)
 
 
@@ -91,6 +93,23 @@ class Launch:
     @property
     def document(self) -> Document:
         return self.node.document
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether a compiler compares the arguments with the kernel's parameters."""
+        by_address = self.api == "runtime" and not re.match(r"[\w:]*(?:Ex|GGL)\b", self.node.text)
+        return self.api in ("chevrons", "runtime") and not by_address
+
+    @property
+    def listed_at(self) -> Node:
+        """The call that gives the arguments: `node`, or a use of the wrapper that `node` stands in."""
+        places = [place for argument in self.arguments or () for place in argument.places]
+        for call in reversed(self.via):
+            function = call.document.function_at(call.start)
+            scope = function.node if function else call
+            if any(place.document is call.document and scope.contains(place) for place in places):
+                return call
+        return self.node
 
     @cached_property
     def hints(self) -> Hints:

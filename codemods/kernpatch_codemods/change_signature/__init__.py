@@ -1,0 +1,1 @@
+"""Change a kernel's parameters, with every declaration and launch."""

@@ -1,0 +1,234 @@
+"""The edits to a CUDA kernel itself: its parameter lists, and its body."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from kernpatch import CannotEdit, Edit, Function, Node, Project, delete
+from kernpatch.analysis.declarations import declared
+from kernpatch.analysis.expressions import arguments, callee
+from kernpatch.analysis.facts import facts
+from kernpatch.analysis.kernels import Kernel, KernelParameter
+from kernpatch.analysis.scalars import c_base, c_type
+from kernpatch.analysis.signatures import Declaration
+from kernpatch.retyping.int64 import int64_include, int64_name
+from kernpatch_codemods.change_signature import lists
+from kernpatch_codemods.change_signature.request import Blocked, Change
+
+_UNUSED = r"(?:\(\s*void\s*\)\s*\(?|\w*UNUSED\w*\s*\(|static_cast<void>\s*\()\s*%s\s*\)?\s*;"
+
+
+def new_parameter(kernel: Kernel, change: Change) -> KernelParameter:
+    """The added or retyped parameter, with the aliases of the kernel's file followed."""
+    spelling = change.type or change.text
+    kinds = {c_type(it) for it in kernel.unit.resolve_type(spelling, lambda text: c_type(c_base(text)))}
+    return KernelParameter(change.name, spelling, kinds.pop() if len(kinds) == 1 else None)
+
+
+def items_of(listing: Node) -> list[Node]:
+    return [item for item in listing.children if item.text != "void"]
+
+
+def listing_of(kernel: Kernel) -> tuple[Function, Node]:
+    function = kernel.function
+    declarator = next(function.node.find("function_declarator"), None) if function else None
+    listing = function.parameters[0].parent if function and function.parameters else None
+    listing = listing or (declarator.field("parameters") if declarator else None)
+    if function is None or listing is None or listing.damaged:
+        raise CannotEdit("its definition could not be parsed")
+    names = [_name(item) for item in items_of(listing)]
+    if not kernel.exact or [it.text if it else "" for it in names] != [it.name for it in kernel.parameters]:
+        raise Blocked(listing, "its parameters depend on `#if`, a macro or a pack")
+    return function, listing
+
+
+def _name(item: Node) -> Node | None:
+    return next((variable.node for variable in declared(item)), None)
+
+
+def is_retyped(kernel: Kernel, change: Change, project: Project) -> bool:
+    item = items_of(listing_of(kernel)[1])[change.position]
+    return _type_of(item).split() == _retyped(item, _spelled(project, item, change.text, {})).split()
+
+
+def in_list(
+    project: Project, listing: Node, change: Change, old_name: str, names: Mapping[str, str]
+) -> list[Edit]:
+    """`names` has what this list writes for each of the kernel's template parameters."""
+    document, items = listing.document, items_of(listing)
+    if change.action == "order":
+        return [edit for at, old in enumerate(change.order) for edit in lists.move(items[old], items[at])]
+    include = int64_include(project, listing) if re.search(r"\bu?int\d+_t\b", change.text) else []
+    if change.action == "add":
+        unnamed = items and not any(map(_name, items))
+        text = _spelled(project, listing, change.type if unnamed else change.text, names)
+        return [*lists.insert(listing, items, change.position, text), *include]
+    item = items[change.position]
+    name = _name(item)
+    if change.action == "remove":
+        return lists.remove(item)
+    if change.action == "rename":
+        taken = any(it and it.text == change.text for it in map(_name, items))
+        return [document.replace(name, change.text)] if name and name.text == old_name and not taken else []
+    if re.search(r"[\[(]", item.text.partition("=")[0]):
+        raise Blocked(item, "its type is not written before its name")
+    text = _retyped(item, _spelled(project, item, change.text, names))
+    if name is None:
+        return [document.edit(item.start, item.start + len(_type_of(item).encode()), text), *include]
+    tight = text.endswith(("*", "&")) and not document.text(name.start - 1, name.start).isspace()
+    return [document.edit(item.start, name.start, text + ("" if tight else " ")), *include]
+
+
+def _type_of(item: Node) -> str:
+    name = _name(item)
+    return (item.document.text(item.start, name.start) if name else item.text.partition("=")[0]).rstrip()
+
+
+def _retyped(item: Node, new: str) -> str:
+    """A number keeps its `const`, and a pointer its `__restrict__`."""
+    old = _type_of(item)
+    if "*" not in old + new and re.search(r"\bconst\b", old) and not re.search(r"\bconst\b", new):
+        return f"const {new}"
+    restrict = re.search(r"\w*(?:restrict|RESTRICT)\w*", old)
+    return f"{new} {restrict[0]}" if restrict and "*" in new and "restrict" not in new.lower() else new
+
+
+def _spelled(project: Project, place: Node, text: str, names: Mapping[str, str]) -> str:
+    def word(found: re.Match[str]) -> str:
+        if names.get(found[0]) == "":
+            raise Blocked(place, f"what `{found[0]}` stands for here is not written")
+        if found[0] in ("int64_t", "uint64_t") and (own := int64_name(project, place.document)) != "int64_t":
+            return "unsigned " * found[0].startswith("u") + own
+        return names.get(found[0], found[0])
+
+    return re.sub(r"\w+", word, text)
+
+
+def template_names(kernel: Kernel, declaration: Declaration) -> dict[str, str]:
+    """What a declaration writes for each template parameter; empty where that is not known."""
+    own = [parameter.name for parameter in kernel.template]
+    names = dict.fromkeys(own, "")
+    items = items_of(declaration.listing) if declaration.listing else []
+    for parameter, item in zip(kernel.parameters, items, strict=False):  # deduced
+        if c_base(parameter.spelling) in own and parameter.spelling.count("*") == _type_of(item).count("*"):
+            names[c_base(parameter.spelling)] = c_base(_type_of(item))
+    return names | dict(zip(own, declaration.template_arguments or declaration.template or (), strict=False))
+
+
+def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
+    function, listing = listing_of(kernel)
+    if change.action in ("add", "rename"):
+        new = change.name if change.action == "add" else change.text
+        taken = [it.name for it in (*kernel.parameters, *kernel.template)]
+        if (
+            new in taken
+            or new in kernel.unit.macros
+            or _in_macros(kernel, function, new)
+            or _made_with(kernel, new)
+        ):
+            raise Blocked(listing, f"`{new}` means something else in it")
+        if clash := next(_mentions(function, new), None):
+            raise Blocked(clash, f"`{new}` means something else here")
+    if change.action in ("add", "order"):
+        return []
+    scopes, name = facts(project, function).scopes, _name(items_of(listing)[change.position])
+    own = scopes.variable(name) if name else None
+    uses = [it for it in _mentions(function, change.name) if scopes.variable(it) in (own, None)]
+    if change.action == "retype":
+        return list(_conversions(project, function, uses, kernel, change))
+    if macro := _in_macros(kernel, function, change.name):
+        raise Blocked(listing, f"the macro `{macro}` uses `{change.name}`")
+    if _made_with(kernel, change.name) > len(uses) and kernel.body is not None:
+        return _in_macro_use(kernel, change) + _edited(uses, change)
+    return _edited(uses, change)
+
+
+def _edited(uses: list[Node], change: Change) -> list[Edit]:
+    if change.action == "rename":
+        return [use.document.replace(use, change.text) for use in uses]
+    statements = [use.enclosing("expression_statement") for use in uses]
+    for use, statement in zip(uses, statements, strict=True):
+        if statement is None or not re.fullmatch(_UNUSED % change.name, statement.text):
+            raise Blocked(use, f"`{change.name}` is still used")
+    return delete(*filter(None, statements))
+
+
+def _mentions(function: Function, name: str) -> Iterator[Node]:
+    """The word in the body, unless it is a member's or stands in a comment or a string."""
+    document, body = function.body.document, function.body
+    for at in document.find_words(name):
+        if not body.start <= at < body.end or document.comments_in(at, at):
+            continue
+        node = document.node_at(at)
+        if node is None or "string" in node.kind or node.kind in ("field_identifier", "char_literal"):
+            continue
+        if node.text != name:
+            raise CannotEdit(
+                f"{document.path}:{document.source.line(at)}: `{name}` stands in code that is not parsed"
+            )
+        if not (node.parent and node.parent.kind == "qualified_identifier"):
+            yield node
+
+
+def _in_macros(kernel: Kernel, function: Function, name: str) -> str | None:
+    """A macro of the body that uses `name` without being given it."""
+    unit, pending, seen = kernel.unit, list(dict.fromkeys(re.findall(r"\w+", function.body.text))), set()
+    while pending:
+        word = pending.pop()
+        for define in unit.macros.get(word, ()) if word not in seen else ():
+            free = define.words.difference(define.parameters or ())
+            body = [token.text for token in define.tokens]
+            if name in free and any(
+                it == name and body[at - 1] not in (".", "->") for at, it in enumerate(body)
+            ):
+                return word
+            pending += sorted(free)
+        seen.add(word)
+    return None
+
+
+def _made_with(kernel: Kernel, name: str) -> int:
+    """How often the body of a kernel that a macro makes has the name, with the macro's arguments put in."""
+    body = [token.text for token in kernel.body or ()]
+    return sum(it == name and body[at - 1] not in (".", "->", "::") for at, it in enumerate(body))
+
+
+def _in_macro_use(kernel: Kernel, change: Change) -> list[Edit]:
+    """The arguments of the macro that makes a kernel may be code that names its parameters."""
+    document, node = kernel.document, kernel.document.node_at(kernel.offset)
+    use = node.parent if node else None
+    words = [at for at in document.find_words(change.name) if use and use.start <= at < use.end]
+    passed_on = any(change.name in it.words and "__global__" not in it.words for it in kernel.expanded)
+    several = sum([token.text for token in it.tokens].count("__global__") for it in kernel.expanded) > 1
+    if passed_on or (words and (several or change.action == "remove")) or (use is None or use.damaged):
+        where = f"{document.path}:{document.source.line(kernel.offset)}"
+        raise CannotEdit(f"{where}: the macro that makes it is given code that uses `{change.name}`")
+    words = [at for at in words if not document.text(at - 2, at).endswith((".", "->", "::"))]
+    return [document.edit(at, at + len(change.name), change.text) for at in words]
+
+
+def _conversions(
+    project: Project, function: Function, uses: list[Node], kernel: Kernel, change: Change
+) -> Iterator[Edit]:
+    """`min` and `max` need one type on both sides. Code that is tied to the old type is refused."""
+    old, new = kernel.parameters[change.position], new_parameter(kernel, change)
+    if c_base(old.spelling) == c_base(new.spelling) or "*" in new.spelling:
+        return
+    spelling = _spelled(project, function.node, c_base(change.text), {})
+    for use in uses:
+        outer, parent = use, use.parent
+        if parent and parent.kind == "pointer_expression" and parent.text.startswith("&"):
+            raise Blocked(use, f"the address of `{change.name}` is taken")
+        while outer.parent and outer.parent.kind in ("binary_expression", "parenthesized_expression"):
+            outer = outer.parent
+        call = outer.parent.parent if outer.parent and outer.parent.kind == "argument_list" else None
+        name = callee(call) if call else ""
+        if name == "printf" or use.enclosing("gnu_asm_expression"):
+            raise Blocked(
+                use, f"a format or a constraint here is written for the old type of `{change.name}`"
+            )
+        for other in (
+            arguments(call) if call and name in ("min", "max") and "<" not in call.children[0].text else ()
+        ):
+            if not any(map(other.contains, uses)):
+                yield other.document.insert(other.start, f"static_cast<{spelling}>(")
+                yield other.document.insert(other.end, ")")

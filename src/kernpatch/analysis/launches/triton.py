@@ -1,0 +1,136 @@
+"""Where a Triton kernel is launched or called, and the settings that name its parameters."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kernpatch.analysis.host.python import argument, parameters
+from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+_WRAPS = re.compile(r"(?:\w+\.)*(?:jit|\w*heuristics|\w*autotune|wrap_triton|capture_triton|libentry)\b")
+_JIT = re.compile(r"@?\s*(?:\w+\.)*\w*jit\b")
+
+
+class TritonCall(NamedTuple):
+    node: Node
+    others: tuple[Node, ...]  # what the same call may start in the kernel's place
+
+
+@dataclass
+class TritonUses:
+    is_kernel: bool = False
+    calls: list[TritonCall] = field(default_factory=list)  # launches, and calls from other kernels
+    settings: list[Node] = field(default_factory=list)  # decorators, also those that are called, and grids
+    untraced: list[Node] = field(default_factory=list)  # where it goes out of sight
+
+
+def triton_uses(project: Project, function: Function) -> TritonUses:
+    """`is_kernel` is False for a function that `triton.jit` is not seen to get."""
+    tracer = _Tracer(project)
+    tracer.uses.settings += function.node.fields("decorators")
+    outer = function.node.enclosing("FunctionDef")
+    tracer.variable(function.name, function.node, outer, ())
+    tracer.uses.is_kernel = any(_JIT.match(setting.text) for setting in tracer.uses.settings)
+    return tracer.uses
+
+
+def _names(document: Document, word: str) -> Iterator[Node]:
+    nodes = (document.node_at(at) for at in document.find_words(word) if not document.comments_in(at, at))
+    return (node for node in nodes if node and node.kind in ("Name", "ERROR"))
+
+
+def _assigned(name: Node) -> Node | None:
+    """The value, if `name` is the target of an assignment."""
+    statement = name.enclosing("Assign", "AnnAssign") if name.role == "target" else None
+    return statement.field("value") if statement else None
+
+
+class _Tracer:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.uses = TritonUses()
+        self._seen: set[Node] = set()
+
+    def variable(self, name: str, origin: Node, scope: Node | None, others: tuple[Node, ...]) -> None:
+        """Follows each use of the name that `origin` binds, in a function or, without `scope`, anywhere."""
+        home = origin.document
+        mentions = [it for it in _names(home, name) if scope is None or scope.contains(it)]
+        mentions = [it for it in mentions if scope or not self._is_shadowed(it)]
+        values = (value for it in mentions if (value := _assigned(it)) and not value.contains(origin))
+        others += tuple(it for it in values if it.text != "None" and not re.search(rf"\b{name}\b", it.text))
+        for document in self.project.documents("python", name) if scope is None else ():
+            if document is not home:
+                mentions += (it for it in _names(document, name) if self._is_imported(it, home))
+        for mention in mentions:
+            if mention.parent and mention.parent.kind == "ImportAlias":
+                alias = mention.parent.field("asname")
+                if alias and (new := alias.children[0]).text != name:
+                    self.variable(new.text, new, mention.enclosing("FunctionDef"), others)
+            elif mention.role not in ("name", "keyword", "target") and not mention.enclosing(
+                "Import", "ImportFrom"
+            ):
+                self.follow(mention.parent if mention.role == "attr" and mention.parent else mention, others)
+
+    def _is_shadowed(self, name: Node) -> bool:
+        function = name.document.function_at(name.start)
+        return bool(function and any(it.text == name.text for _, it in parameters(function)))
+
+    def _is_imported(self, name: Node, home: Document) -> bool:
+        """Whether a name in another file means the one of `home`, and not a namesake."""
+        definers = [it.path for it in self.project.sources(f"def {name.text}(") if it.path != home.path]
+        if not definers:
+            return not self._is_shadowed(name)
+        if statement := name.enclosing("ImportFrom"):
+            module = "".join(it.text for it in statement.fields("module"))
+        else:
+            whole = name.parent if name.role == "attr" and name.parent else name
+            module = (name.document.qualified_name(whole) or "").rpartition(".")[0]
+        if not module.strip("."):
+            return name.document.path not in definers
+        tail = "/" + module.strip(".").replace(".", "/")
+
+        def nearness(path: str) -> tuple[bool, bool, int]:
+            shared = zip(path.split("/"), name.document.path.split("/"), strict=False)
+            return f"/{path}".endswith(f"{tail}.py"), f"{tail}/" in f"/{path}", sum(a == b for a, b in shared)
+
+        return all(nearness(home.path) >= nearness(path) for path in definers)
+
+    def follow(self, node: Node, others: tuple[Node, ...]) -> None:
+        """`node` gives the kernel, or the kernel with its grid."""
+        parent = node.parent
+        if node in self._seen or parent is None or parent.kind in ("Comparison", "ComparisonTarget"):
+            return
+        self._seen.add(node)
+        call = parent.parent if parent.kind == "Arg" else None
+        if parent.kind == "Call" and node.role == "func":
+            self.uses.calls.append(TritonCall(parent, others))
+            self.uses.settings += filter(None, [argument(parent, "grid")])
+        elif parent.kind == "Subscript" and node.role == "value":
+            self.uses.settings += parent.children[1:]
+            self.follow(parent, others)
+        elif parent.kind == "Attribute":
+            if parent.children[-1].text in ("run", "warmup", "fn"):
+                self.follow(parent, others)
+        elif call and _WRAPS.match(call.children[0].text):
+            self.uses.settings += [part for part in call.children if part is not parent]
+            self.follow(call, others)
+        elif parent.kind == "Parenthesized" or (parent.kind == "IfExp" and node.role != "test"):
+            arms = (
+                it for it in parent.children if it is not node and it.role != "test" and it.text != "None"
+            )
+            self.follow(parent, (*others, *arms))
+        elif (target := _target(parent)) is not None:
+            self.variable(target.text, node, target.enclosing("FunctionDef"), others)
+        elif node.role != "test":
+            self.uses.untraced.append(node)
+
+
+def _target(statement: Node) -> Node | None:
+    """The one variable that it assigns."""
+    holders = statement.fields("targets") or [statement]
+    targets = [target for holder in holders for target in holder.fields("target")]
+    is_plain = statement.kind in ("Assign", "AnnAssign") and [it.kind for it in targets] == ["Name"]
+    return targets[0] if is_plain else None
