@@ -81,7 +81,7 @@ def assert_unchanged(
 
 def assert_examples(step: StepLike) -> None:
     """The codemod or built-in recipe has examples, and each passes as under `kernpatch test`."""
-    examples = _recipe(step, {}).examples
+    examples = (Loader(_INSTALLED).describe(step) if isinstance(step, str) else _recipe(step, {})).examples
     if not examples:
         raise AssertionError("there are no examples")
     for number, example in enumerate(examples, 1):

@@ -40,9 +40,7 @@ class Passing:
             raise Blocked(launch.listed_at, "the arguments of this launch cannot be counted")
         count = len(launch.arguments)
         if count > len(parameters) or (count < len(parameters) and not launch.is_checked):
-            raise Blocked(
-                launch.listed_at, f"this launch passes {count} arguments for {len(parameters)} parameters"
-            )
+            raise Blocked(launch.listed_at, f"this launch passes {count} where it takes {len(parameters)}")
         self._require_deduction()
         if change.action == "add":
             return self._add(count)

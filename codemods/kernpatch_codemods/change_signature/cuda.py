@@ -69,6 +69,8 @@ class CudaPlan:
         self.edits += declarations.in_list(project, listing, change, change.name, {})
         self.edits += declarations.in_body(project, kernel, change)
         self.sites.append(kernel.site(change.done(kernel.name)))
+        if kernel.macros:
+            self.sites.append(site(listing, f"the parameters of `{function.name}` in this macro follow"))
         for found in declarations_of(project, kernel):
             if found.listing is None or len(declarations.items_of(found.listing)) != len(kernel.parameters):
                 line = found.document.source.line(found.offset)

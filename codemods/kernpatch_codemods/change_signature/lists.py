@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kernpatch import Edit, Node, delete
 from kernpatch_codemods.change_signature.request import Blocked
 
-_LINE_END = re.compile(rb"[ \t]*(,?)(([ \t]*(?://|#)[^\r\n]*)?)(?=\r?\n)")
+_LINE_END = re.compile(rb"(?:[ \t]*(?=,))?(,?)([ \t]*(?://|#)[^\r\n]*|)[ \t]*(?=\r?\n)")
 
 
 def starts_line(node: Node) -> bool:
@@ -21,13 +21,11 @@ def _line_end(item: Node) -> re.Match[bytes] | None:
 
 def _gap(item: Node) -> str:
     """What goes before a new neighbour: a new line, where each item has its own."""
-    alone = starts_line(item) and all(map(starts_line, _neighbours(item)))
-    return f"\n{item.document.source.indent(item.start)}" if alone else " "
-
-
-def _neighbours(item: Node) -> list[Node]:
-    items = item.parent.children if item.parent else []
-    return [it for it in items if it.kind == item.kind or it.role == item.role]
+    items = [it for it in item.parent.children if it.role == item.role] if item.parent else [item]
+    last = items[-1]
+    return (
+        f"\n{last.document.source.indent(last.start)}" if all(map(starts_line, items[1:] or items)) else " "
+    )
 
 
 def require_plain(item: Node) -> None:

@@ -10,7 +10,7 @@ from kernpatch import CannotEdit, Node, OptionError, Site, did_you_mean
 Action = Literal["add", "remove", "rename", "retype", "order"]
 _ACTIONS: tuple[Action, ...] = ("add", "remove", "rename", "retype", "order")
 _NAME = r"[A-Za-z_]\w*"
-_TYPE = r"[\w\s:<>,*&.]+"
+_TYPE = r"(?:[\w\s:*&.]|<[^;{}]*>)+"
 _C_PARAMETER = re.compile(rf"(?P<type>{_TYPE}?[\s*&])\s*(?P<name>{_NAME})")
 _PYTHON_PARAMETER = re.compile(rf"(?P<name>{_NAME})\s*(?::\s*[\w.]+\s*)?(?:=.+)?")
 _TYPE_WORDS = re.compile(r"int|long|short|char|float|double|unsigned|bool|const|__restrict__")

@@ -21,6 +21,19 @@ class Use(NamedTuple):
     node: Node  # the invocation
     rule: Node
     given: dict[str, list[Node | None]]  # by `$name`, once for each repetition; None if it is not one node
+    repeated: frozenset[str] = frozenset()
+
+    def turns(self) -> list["Use"]:
+        """A use for each turn of the repetition."""
+        count = max((len(self.given[name]) for name in self.repeated), default=1)
+        return [
+            Use(
+                self.node,
+                self.rule,
+                {k: v[at : at + 1] if k in self.repeated else v for k, v in self.given.items()},
+            )
+            for at in range(count)
+        ]
 
 
 def definitions_in(document: Document) -> list[Node]:
@@ -41,15 +54,15 @@ def definition(project: Project, name: str, document: Document) -> Node | None:
 
 @remembered
 def uses(project: Project, rule: Node) -> Sequence[Use]:
-    """The invocations that take this rule."""
+    """The invocations that take this rule. One that fits no rule counts too, and gives nothing."""
     macro = rule.parent
     name = macro.children[0].text if macro else ""
     found = []
     for document in project.documents("rust", f"{name}!"):
         for word in nodes_named(document, name) if definition(project, name, document) is macro else ():
             node = word.enclosing("macro_invocation")
-            if macro and node and node.children[0].contains(word) and (use := matched(macro, node)):
-                found.append(use)
+            if macro and node and node.children[0].contains(word):
+                found.append(matched(macro, node) or Use(node, rule, {}))
     return [use for use in found if use.rule is rule]
 
 
@@ -59,7 +72,9 @@ def matched(macro: Node, invocation: Node) -> Use | None:
         pattern = rule.field("left")
         for end, bound in _match(_inside(pattern), given, 0) if pattern else ():
             if pattern and end == len(given):
-                use = Use(invocation, rule, {name: [] for name in re.findall(r"\$\w+", pattern.text)})
+                names = list(pattern.find("metavariable"))
+                repeated = frozenset(name.text for name in names if is_repeated(name))
+                use = Use(invocation, rule, {name.text: [] for name in names}, repeated)
                 for name, span in bound:
                     node = invocation.document.node_at(*span)
                     use.given[name].append(node if node and (node.start, node.end) == span else None)
@@ -68,8 +83,8 @@ def matched(macro: Node, invocation: Node) -> Use | None:
 
 
 def is_repeated(node: Node) -> bool:
-    """Whether it stands in a `$( ... )*`, which the tree does not show."""
-    rule = node.enclosing("macro_rule")
+    """Whether it stands in a `$( ... )*` within its item, which the tree does not show."""
+    rule = node.enclosing("macro_rule") and node.enclosing("macro_rule", "function_item", "const_item")
     opened: list[str] = []
     for mark in re.findall(r"\$\(|[()]", node.document.text(rule.start, node.start)) if rule else ():
         opened = opened[:-1] if mark == ")" else [*opened, mark]
@@ -119,6 +134,12 @@ def _repeat(pattern: Tokens, separator: str, given: Tokens, at: int) -> list[tup
 
 def _fragment(kind: str, given: Tokens, at: int) -> int:
     """Where the fragment that starts at `at` ends."""
+    if kind == "expr" and "|" in (
+        text_at(given, at),
+        text_at(given, at) == "move" and text_at(given, at + 1),
+    ):
+        bars = [index for index in range(at, len(given)) if given[index].text == "|"]
+        at = bars[1] if bars[1:] else at  # a closure's parameters have commas
     while at < len(given) and given[at].text not in _ENDS:
         text = given[at].text
         if (text, text_at(given, at + 1)) == ("=", ">"):

@@ -11,11 +11,11 @@ from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer, question
 from kernpatch.analysis.launches.resolve import Resolver
-from kernpatch.analysis.launches.rust_choices import INSTANCE
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
     AXES,
     CONFIG,
+    INSTANCE,
     Fact,
     RawLaunch,
     Summary,

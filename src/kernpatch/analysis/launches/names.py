@@ -23,7 +23,7 @@ class Names(ABC):
         """The calls that reach this function, each with the function that makes it and what holds there."""
         function = summary.function
         for document in self.may_call(function) if function else ():
-            for caller in self.scopes(document, function.name if function else ""):
+            for caller in self.scopes(document, *self.call_words(function, document)) if function else ():
                 for name, call, facts in caller.calls:
                     if (
                         function
@@ -32,6 +32,10 @@ class Names(ABC):
                         and self.reaches(call, summary)
                     ):
                         yield caller, call, facts
+
+    def call_words(self, function: Function, document: Document) -> list[str]:
+        """One of these stands in each call of the function."""
+        return [function.name]
 
     def reaches(self, call: Term, summary: Summary) -> bool:
         return self.callee(call) is summary

@@ -11,6 +11,7 @@ from kernpatch.analysis.launches.rust_builders import is_builder
 from kernpatch.analysis.launches.shapes import size_of
 from kernpatch.analysis.launches.terms import (
     AXES,
+    INSTANCE,
     NEVER,
     Summary,
     Term,
@@ -207,6 +208,10 @@ class Resolver:
 
     def item(self, holder: Term, index: Term, term: Term | None = None) -> Term:
         sequence, position = bare(holder), self.facts.fold(index)
+        if sequence.op == "if" and sequence.args[0].spelling == INSTANCE:
+            return _choice(
+                sequence, sequence.args[0], *(self.item(it, index, term) for it in sequence.args[1:])
+            )
         if sequence.op == "with" and isinstance(position, int):
             return sequence.args[1] if sequence.data == position else self.item(sequence.args[0], index, term)
         if (

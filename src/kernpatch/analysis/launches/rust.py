@@ -207,8 +207,8 @@ class RustNames(Names):
 
     def _as_called(self, scope: Summary, struct: str | None, field: Term) -> list[Term]:
         """The field as each caller makes it, if `scope` is a constructor that is told a name or a kernel."""
-        told = any(re.search(r"\bstr\b|String|CudaFunc", it.spelling or "") for it in scope.parameters)
-        makes = told and scope.function and struct and rust.result_type(scope.function.node) == struct
+        function = scope.function
+        makes = function and _is_told(function) and struct and rust.result_type(function.node) == struct
         return [Term("field", field.data, (call,)) for _, call, _ in (self.callers(scope) if makes else ())]
 
     def entries(self, key: str) -> list[Term]:
@@ -221,9 +221,20 @@ class RustNames(Names):
             if bare(call.args[2]).op == "handle"
         ]
 
+    def call_words(self, function: Function, document: Document) -> list[str]:
+        struct, is_method = (
+            rust.owner(function.node),
+            "self_parameter" in (it.kind for it in function.parameters),
+        )
+        if struct is None or is_method:
+            return [function.name]
+        return [f"{struct}::", *[f"Self::{function.name}"] * (document is function.node.document)]
+
     def may_call(self, function: Function) -> Iterable[Document]:
-        """A private function is seen by the modules below its own, and a trait's method by all."""
+        """One that is told a kernel is also looked for below its module, and anywhere if it is a trait's."""
         node, found = function.node, super().may_call(function)
+        if not rust.is_public(node) and not _is_told(function):
+            return [node.document]
         if rust.is_public(node) or any(
             it.field("trait") for it in node.ancestors() if it.kind == "impl_item"
         ):
@@ -236,6 +247,11 @@ class RustNames(Names):
 
     def size_of(self, named: Term) -> int | None:
         return scalar_bytes(RUST_SCALARS.get(named.data.rpartition("::")[2]))
+
+
+def _is_told(function: Function) -> bool:
+    """Whether a parameter may be a kernel or its name."""
+    return any(re.search(r"\bstr\b|String|CudaFunc", it.text) for it in function.parameters)
 
 
 def _is_text(term: Term, text: str) -> bool:

@@ -8,7 +8,7 @@ from kernpatch.analysis.host.rust import RustWalk
 from kernpatch.analysis.launches.flow import Flow
 from kernpatch.analysis.launches.terms import Term, choice, unknown, written
 from kernpatch.analysis.rust_macros import is_repeated
-from kernpatch.syntax.document import Function
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -16,6 +16,7 @@ from kernpatch.syntax.project import Project
 LAUNCHERS = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3, "launch_cooperative_on_stream": 3}
 PUSHES = ("arg", "record_kernel_launch")
 PUSH_MACROS = ("builder_arg", "barg")  # candle's
+_PUSH = re.compile(rb"(?<![.\w])(?:(\w++)\s*+\.\s*arg\s*\(|b(?:uilder_)?arg!\(\s*(\w+))")
 _GROWN = ("push", "extend")
 
 
@@ -27,10 +28,17 @@ def is_builder(term: Term) -> bool:
 
 def as_builder(value: Term, name: str, scope: Node) -> Term:
     """The value of a variable, marked as a builder if `scope` pushes on it, whatever made it."""
-    word = re.escape(name)
-    pushes = rf"(?<![.\w]){word}\s*\.\s*arg\s*\(|(?:barg|builder_arg)(?:!\(|\((?:&mut )?)\s*{word}\b"
-    adopts = name in scope.text and not is_builder(value) and re.search(pushes, scope.text)
+    pushes = scope.document.once(_pushes).get(name, ())
+    adopts = not is_builder(value) and any(scope.start <= at < scope.end for at in pushes)
     return Term("adopted", None, (value,), value.node) if adopts else value
+
+
+def _pushes(document: Document) -> dict[str, list[int]]:
+    """Where something is pushed on each name."""
+    found: dict[str, list[int]] = {}
+    for push in _PUSH.finditer(document.source.data) if b"arg" in document.source.data else ():
+        found.setdefault((push[1] or push[2]).decode(), []).append(push.start())
+    return found
 
 
 def _unpushed(builder: Term, done: dict[Term, Term]) -> Term:

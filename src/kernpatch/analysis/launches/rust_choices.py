@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kernpatch.analysis import rust
-from kernpatch.analysis.launches.terms import Term, choice
-from kernpatch.analysis.rust_macros import Use, uses
+from kernpatch.analysis.launches.terms import INSTANCE, Term, choice
+from kernpatch.analysis.rust_macros import Use, is_repeated, uses
 from kernpatch.model.source import encode
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
-
-INSTANCE = "instance"  # the spelling of a condition that picks an `impl`, or a use of a macro
 
 
 def one_of(owner: Node, values: Sequence[Term], first: int = 0) -> Term:
@@ -57,7 +55,10 @@ def instances(project: Project, trait: Node) -> Iterator[tuple[Node, Use | None]
             block = word.enclosing("impl_item")
             if block and any(it.contains(word) for it in block.fields("trait")):
                 rule = block.enclosing("macro_rule")
-                yield from ((block, use) for use in (uses(project, rule) if rule else [None]))
+                found = uses(project, rule) if rule else []
+                if is_repeated(block):
+                    found = [turn for use in found for turn in use.turns()]
+                yield from ((block, use) for use in (found if rule else [None]))
 
 
 def _name(trait: Node) -> str:

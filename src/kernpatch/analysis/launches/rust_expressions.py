@@ -235,8 +235,8 @@ class RustExpressions(RustBuilders):
             return self._format(bare(values[0]), values[1:])
         elif name == "concat":
             return Term("concat", None, tuple(values), node)
-        elif name == "stringify" and len(values) == 1 and (word := bare(values[0])).op == "name":
-            return word if word.data.startswith("$") else Term("text", word.data, (), word.node)
+        elif name == "stringify" and len(values) == 1 and (word := values[0].node):
+            return values[0] if word.text.startswith("$") else Term("text", word.text, (), word)
         elif name == "vec" and is_list and "as_kernel_param" in node.text:
             return Term("array", None, tuple(map(written, values, nodes)), node)
         return unknown(node)
@@ -258,9 +258,7 @@ class RustExpressions(RustBuilders):
 
     def enter(self, use: rust_macros.Use) -> None:
         """Declares the metavariables of a macro's rule."""
-        repeated = {
-            it.text for it in use.rule.children[0].find("metavariable") if rust_macros.is_repeated(it)
-        }
+        repeated = use.repeated
         aliases, values = {}, {}
         for name, nodes in use.given.items():
             if name not in repeated and nodes and nodes[0] and (builder := self.builder(nodes[0])):

@@ -50,6 +50,7 @@ from kernpatch.syntax.node import Node
 AXES = ("x", "y", "z")
 C_SYMBOLS = {"/": "div", "&&": "and", "||": "or"}  # of C and Rust, where they differ from a term's
 CONFIG = ("grid_dim", "block_dim", "shared_mem_bytes")
+INSTANCE = "instance"  # the spelling of a condition that picks an `impl`, or a use of a macro
 
 
 class Term(Struct, eq=False):

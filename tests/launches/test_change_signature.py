@@ -1,0 +1,461 @@
+"""In the code of these tests, `«old¦new»` marks what the codemod changes."""
+
+import re
+
+import pytest
+
+from kernpatch import KernpatchError
+from kernpatch.testing import assert_examples, assert_rewrites, assert_unchanged, run
+
+STEP = "change-signature"
+ADD = {"add": "float by", "value": "1.0f"}
+KERNEL = 'extern "C" __global__ void k(%s) { y[0] = 1; }\n'
+PLAIN = KERNEL % "float* y, int n"
+ADDED = KERNEL % "float* y, int n«¦, float by»"
+REMOVED = KERNEL % "float* y«, int n¦»"
+SWAPPED = KERNEL % "«float* y, int n¦int n, float* y»"
+WIDENED = KERNEL % "float* y, «int¦size_t» n"
+
+
+def version(files, side):
+    files = {"k.cu": files} if isinstance(files, str) else files
+    return {path: re.sub(r"(?s)«(.*?)¦(.*?)»", rf"\{side}", text) for path, text in files.items()}
+
+
+def changes(files, function="k", **options):
+    step = {"codemod": STEP, "function": function, "with": options}
+    assert_rewrites(step, version(files, 1), version(files, 2))
+
+
+def refuses(files, reason, function="k", **options):
+    assert_unchanged(
+        {"codemod": STEP, "function": function, "with": options}, version(files, 1), refused=reason
+    )
+
+
+def host(body):
+    return f"void run(float* y, int n, size_t big) {{\n  {body}\n}}\n"
+
+
+def rust(body):
+    return f"""\
+fn run(y: &mut CudaSlice<f32>, bias: &CudaSlice<f32>, n: i32, gain: f64, cfg: LaunchConfig) -> Result<()> {{
+    let f = m.load_function("k")?;
+    {body}
+}}
+"""
+
+
+def built(pushes):
+    return rust(f"let mut b = s.launch_builder(&f);\n    {pushes}\n    unsafe {{ b.launch(cfg) }}")
+
+
+def cupy(arguments):
+    return f'import cupy as cp\nk = cp.RawKernel(SOURCE, "k")\n\ndef run(y, n):\n    k((1,), (32,), {arguments})\n'
+
+
+def test_examples():
+    assert_examples(STEP)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "exactly one of"),
+        ({"remove": "a", "rename": "b:c"}, "exactly one of"),
+        ({"add": "float by"}, "needs `value`"),
+        ({"add": "float a, float b; }", "value": "1"}, "takes one parameter"),
+        ({"add": "unsigned int", "value": "1"}, "takes one parameter"),
+        ({"add": "float a, float b", "value": "1"}, "takes one parameter"),
+        ({"rename": "n"}, "OLD:NEW"),
+        ({"retype": "n"}, "NAME:TYPE"),
+        ({"order": "a,a"}, "different names"),
+        ({"remove": "n", "value": "1"}, "only with `add`"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(KernpatchError, match=message):
+        run(STEP, PLAIN, function="k", **options)
+
+
+def test_the_kernel_must_be_named():
+    with pytest.raises(KernpatchError, match="needs `function`"):
+        run(STEP, PLAIN, remove="n")
+
+
+# C++
+
+
+def test_declarations_follow_in_every_file():
+    changes(
+        {
+            "k.cuh": "template <class U> __global__ void k(U* out, «¦U by, »int count);\n"
+            "extern template __global__ void k<double>(double*, «¦double, »int);\n",
+            "k.cu": """#include "k.cuh"
+template <class T>
+__global__ void __launch_bounds__(64) k(T* y,  // größe
+                                        «¦T by,
+                                        »int n) { y[0] = n; }
+template __global__ void k(float*, «¦float, »int);
+#define MAKE(X) \\
+  template __global__ void k<X>(X* y, «¦X by, »int n);
+MAKE(double)
+""",
+            "a.cu": '#include "k.cuh"\n' + host("k<float><<<1, 32>>>(y, «¦2, »n);"),
+        },
+        add="T by",
+        value="2",
+        after="y",
+    )
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        host("auto f = k; f<<<1, 32>>>(y, n«¦, 1.0f»);"),
+        host("cudaLaunchKernelEx(&config, k, y, n«¦, 1.0f»);"),
+        host("hipLaunchKernelGGL(k, 1, 32, 0, 0, y, n«¦, 1.0f»);"),
+        host("cudaFuncSetAttribute(k, a, 1); k<<<1, 32>>>(y, n«¦, 1.0f»);"),
+        host(
+            "«¦float by_arg = 1.0f;\n  »void* args[«2¦3»] = {(void*)&y, (void*)&n«¦, (void*)&by_arg»};\n"
+            "  cudaLaunchKernel((void*)k, 1, 32, args, 0, 0);"
+        ),
+        "#define GO(B) k<<<1, B>>>(y, n«¦, 1.0f»)\n" + host("GO(32); GO(64);"),
+        "#define GO(K, ...) K<<<1, 32>>>(__VA_ARGS__)\n__global__ void other(float* y, int n) {}\n"
+        + host("GO(k, y, n«¦, 1.0f»); GO(other, y, n);"),
+        "template <class K, class... A> void go(K f, A... a) { f<<<1, 32>>>(a...); }\n"
+        + host("go(k, y, n«¦, 1.0f»);"),
+        "#if A\n"
+        + host("k<<<1, 32>>>(y, n«¦, 1.0f»);")
+        + "#else\n"
+        + host("k<<<2, 2>>>(y, 1«¦, 1.0f»);")
+        + "#endif\n",
+    ],
+)
+def test_launches_get_the_value(code):
+    changes(ADDED + code, **ADD)
+
+
+def test_the_first_parameter():
+    changes("__global__ void k(«void¦float by») {}\n" + host("k<<<1, 1>>>(«¦1.0f»);"), **ADD)
+
+
+def test_defaults():
+    code = "__global__ void k(float* y, «¦float by, »int n = 1) {}\n" + host("k<<<1, 1>>>(y«¦, 1.0f»);")
+    changes(code, **ADD)
+    refuses(code, "would follow one that has a default", **ADD, after="n")
+
+
+def test_a_namesake_stays():
+    inside = "namespace %s { __global__ void k(int n%s); __global__ void k(int n%s) {} }\n"
+    code = inside % ("a", "«¦, float by»", "«¦, float by»") + inside % ("b", "", "")
+    changes(code + host("a::k<<<1, 1>>>(n«¦, 1.0f»); b::k<<<1, 1>>>(n);"), "a::k", **ADD)
+
+
+def test_remove():
+    kernel = "__global__ void k(\n    float* y«,¦»  // out\n«    int n  // unused\n¦») {\n«  (void)n;\n¦»  p.n = 1;\n}\n"
+    array = "void* args[«2¦1»] = {&y«, &n¦»}; cudaLaunchKernel(k, 1, 1, args, 0, 0);"
+    changes(kernel + host("k<<<1, 1>>>(y«, x.size(0)¦»); " + array), remove="n")
+
+
+def test_a_misspelt_removal_is_pointed_out():
+    (remark,) = assert_unchanged(STEP, KERNEL % "float* y, int count", function="k", remove="cont").remarks
+    assert "did you mean `count`" in remark.message
+
+
+def test_rename():
+    changes(
+        """__global__ void k(float* y, int «n¦count»);
+__global__ void k(float* y, int «n¦count») {
+  y[«n¦count»] = p.n + ns::n;  // n
+  { int n = 2; y[n] = 0; }
+#if A
+  CHECK(«n¦count» > 0, "n");
+#endif
+}
+"""
+        + host("k<<<1, 1>>>(y, n);"),
+        rename="n:count",
+    )
+
+
+def test_order_takes_comments_along():
+    kernel = "__global__ void k(\n«  float* y,  // out\n  int m,\n  int n  // size¦  int n,  // size\n  int m,\n  float* y  // out»\n) {}\n"
+    changes(kernel + host("k<<<1, 1>>>(«y, f(1, 2), n¦n, f(1, 2), y»);"), order="n,y")
+
+
+def test_retype():
+    kernel = "«¦#include <stdint.h>\n»__global__ void k(float* y, const «int¦int64_t» n) { y[0] = min(n - 1, «4¦static_cast<int64_t>(4)»); }\n"
+    launches = "k<<<1, 1>>>(y, n); k<<<1, 1>>>(y, («int¦int64_t»)big);\n"
+    launches += (
+        "  «¦int64_t n_arg = n; »void* args[] = {&y, &«n¦n_arg»}; cudaLaunchKernel(k, 1, 1, args, 0, 0);"
+    )
+    changes("#include <cuda.h>\n" + kernel + host(launches), retype="n:int64_t")
+    changes(
+        "__global__ void k(«¦const »float* __restrict__ y) {}\n" + host("k<<<1, 1>>>(y);"),
+        retype="y:const float*",
+    )
+
+
+MADE = """#define MAKE(T, NAME, OP) \\
+extern "C" __global__ void NAME( \\
+    T* y, \\
+    int %s \\
+) { y[0] = OP; }
+MAKE(float, k_f32, %s)
+MAKE(double, k_f64, 1)
+"""
+
+
+def test_kernels_that_a_macro_makes():
+    launch = rust("unsafe { f.launch(cfg, (y, n«¦, 1.0f32»)) }").replace('"k"', '&format!("k_{t}")')
+    files = {"k.cu": MADE % ("n«¦, \\\n    float by»", "n"), "a.rs": launch}
+    changes(files, "k_*", **ADD)
+    refuses(files, "this macro makes `k_f64` too", "k_f32", **ADD)
+    refuses(files, "is given code that uses `n`", "k_*", remove="n")
+    changes(MADE % ("«n¦count»", "«n¦count» + 1"), ["k_*", "NAME"], rename="n:count")
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "reason"),
+    [
+        (
+            PLAIN + host("k<<<1, 1>>>(y, n);") + "void* table[] = {(void*)k};",
+            ADD,
+            "k.cu:5: `k` is named here",
+        ),
+        (
+            PLAIN + host("void* a[2]; a[0] = &y; cudaLaunchKernel(k, 1, 1, a, 0, 0);"),
+            ADD,
+            "cannot be counted",
+        ),
+        (PLAIN + host("void (*f)(float*, int) = k; f<<<1, 1>>>(y, n);"), ADD, "type of this pointer"),
+        (PLAIN + host("Fn f = k; f<<<1, 1>>>(y, n);"), ADD, "type of this pointer"),
+        (
+            PLAIN
+            + "__global__ void o(float* y, int n) {}\n"
+            + host("auto f = n ? k : o; f<<<1, 1>>>(y, n);"),
+            ADD,
+            "`o` too",
+        ),
+        (
+            PLAIN
+            + "__global__ void o(float* y, int n) {}\n#define GO(K) K<<<1, 1>>>(y, n)\n"
+            + host("GO(k); GO(o);"),
+            ADD,
+            "`o` too",
+        ),
+        (
+            PLAIN + host("k<<<1, 1>>>(y, n); float gain = 1;"),
+            {"add": "float by", "value": "gain"},
+            "`gain` is not known",
+        ),
+        (PLAIN + host("k<<<1, 1>>>(y, n++);"), {"remove": "n"}, "may have an effect"),
+        (PLAIN + host("k<<<1, 1>>>(y, next());"), {"remove": "n"}, "may have an effect"),
+        (PLAIN + host("k<<<1, 1>>>(y, n);"), {"retype": "y:double*"}, "would have to become"),
+        (PLAIN, {"remove": "y"}, "`y` is still used"),
+        (PLAIN, {"rename": "n:y"}, "means something else"),
+        (PLAIN, {"rename": "m:count"}, "no parameter `m`"),
+        (PLAIN, {"add": "float n", "value": "1"}, "has `int n` already"),
+        ("__global__ void k(int n) { int by = n; }", ADD, "means something else"),
+        (
+            "#define AT (n - 1)\n__global__ void k(int* y, int n) { y[AT] = 0; }",
+            {"rename": "n:m"},
+            "`AT` uses `n`",
+        ),
+        ("__global__ void k(int n\n#if A\n, int m\n#endif\n) {}", ADD, "depend on `#if`"),
+        ('__global__ void k(int n) { printf("%d", n); }', {"retype": "n:size_t"}, "a format"),
+        (
+            "template <class T> __global__ void k(T* x, int n) {}\n" + host("k<<<1, 1>>>(y, n);"),
+            {"remove": "x"},
+            "deduces `T`",
+        ),
+        ("__device__ void k(int n) {}", ADD, "not a kernel"),
+    ],
+)
+def test_refusals(code, options, reason):
+    refuses(code, reason, **options)
+
+
+# Rust and CuPy
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options", "code"),
+    [
+        (ADDED, ADD, rust("unsafe { f.launch(cfg, (y, n«¦, 1.0f32»)) }")),
+        (
+            ADDED,
+            ADD,
+            rust(
+                "let p = (\n        y, // a\n        n, // b\n«¦        1.0f32,\n»    );\n    unsafe { f.launch(cfg, p) }"
+            ),
+        ),
+        (ADDED, ADD, rust("unsafe { s.launch_builder(&f).arg(y).arg(&n)«¦.arg(&1.0f32)».launch(cfg) }")),
+        (ADDED, ADD, built("b.arg(y)\n        .arg(&n)«¦\n        .arg(&1.0f32)»;")),
+        (ADDED, ADD, built("b.arg(y);\n    b.arg(&n); // size«¦\n    b.arg(&1.0f32);»")),
+        (ADDED, ADD, built("barg!(b, y, n«¦, 1.0f32»);")),
+        (ADDED, ADD, built("b.arg(y);\n    info.builder_arg(&mut b);«¦\n    b.arg(&1.0f32);»")),
+        (
+            ADDED,
+            ADD,
+            built(
+                "b.arg(y);\n    if n > 0 { b.arg(&n);«¦ b.arg(&1.0f32);» } else { b.arg(&0);«¦ b.arg(&1.0f32);» }"
+            ),
+        ),
+        (
+            ADDED,
+            ADD | {"value": "gain"},
+            built("b.arg(y);\n    «¦let by_arg = gain as f32;\n    »b.arg(&n);«¦\n    b.arg(&by_arg);»"),
+        ),
+        (ADDED, ADD | {"rust_value": "self.by"}, built("b.arg(y).arg(&n)«¦.arg(&self.by)»;")),
+        (
+            KERNEL % "float* y, int n«¦, float* b»",
+            {"add": "float* b", "value": "bias"},
+            built("b.arg(y).arg(&n)«¦.arg(bias)»;"),
+        ),
+        (
+            KERNEL % "float* y, int n«¦, float* b»",
+            {"add": "float* b", "value": "nullptr"},
+            built("b.arg(y).arg(&n)«¦.arg(&0usize)»;"),
+        ),
+        (REMOVED, {"remove": "n"}, rust("unsafe { f.launch(cfg, (y,« n¦»)) }")),
+        (REMOVED, {"remove": "n"}, built("b.arg(y)«\n        .arg(&n)¦»;")),
+        (REMOVED, {"remove": "n"}, built("b.arg(y);«\n    barg!(b, n);¦»")),
+        (REMOVED, {"remove": "n"}, built("barg!(b, y«, n¦»);")),
+        (SWAPPED, {"order": "n,y"}, built("b.arg(«y¦&n»).arg(«&n¦y»);")),
+        (SWAPPED, {"order": "n,y"}, built("«b.arg(y);\n    barg!(b, n);¦barg!(b, n);\n    b.arg(y);»")),
+        (WIDENED, {"retype": "n:size_t"}, rust("unsafe { f.launch(cfg, (y, n«¦ as usize»)) }")),
+        (
+            WIDENED,
+            {"retype": "n:size_t"},
+            built("b.arg(y);\n    «¦let n_usize = n as usize;\n    »b.arg(&n«¦_usize»);"),
+        ),
+    ],
+)
+def test_cudarc(kernel, options, code):
+    changes({"k.cu": kernel, "a.rs": code}, **options)
+
+
+def test_only_this_kernels_callers_of_a_wrapper_change():
+    wrapper = """macro_rules! go { ($name:expr, $($x:expr),*) => {{ let f = m.load_function($name)?;
+    let mut b = s.launch_builder(&f); $( b.arg($x); )* unsafe { b.launch(cfg) } }}; }
+fn run() { go!("k", y, &n«¦, &1.0f32»); go!("other", y, &n); }
+"""
+    changes({"k.cu": ADDED + PLAIN.replace(" k(", " other("), "a.rs": wrapper}, **ADD)
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "reason"),
+    [
+        (built("for x in xs { b.arg(x); }"), ADD, "a.rs:5: the arguments of this launch cannot be counted"),
+        (built("b.arg(y);"), ADD, "passes 1 where it takes 2"),
+        ('fn run() { gpu.run_kernel("k", (y, n)); }', ADD, "a.rs:1: `k` is named here"),
+        (rust("keep(f)"), ADD, "is loaded here"),
+        (built("b.arg(y);\n    let n = 2;\n    b.arg(&n);"), {"order": "n,y"}, "stands between"),
+        (built("b.arg(y).arg(&n);"), {"add": "half by", "value": "1"}, "set `rust_value`"),
+        (built("b.arg(y).arg(&n);"), {"add": "int by", "value": "1.5"}, "is no `int`"),
+        (rust("let p: (&Y, i32) = (y, n);\n    unsafe { f.launch(cfg, p) }"), ADD, "spelled out"),
+    ],
+)
+def test_one_launch_that_cannot_follow_stops_all(code, options, reason):
+    refuses({"k.cu": PLAIN + host("k<<<1, 1>>>(y, n);"), "a.rs": code}, reason, **options)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options", "arguments"),
+    [
+        (ADDED, ADD, "(y, n«¦, cp.float32(1.0)»)"),
+        (ADDED, ADD | {"value": "1 / n"}, "args=[y, n«¦, cp.float32(1 / n)»]"),
+        (REMOVED, {"remove": "n"}, "(y,« cp.int32(n)¦»)"),
+        (SWAPPED, {"order": "n,y"}, "(«y, cp.int32(n)¦cp.int32(n), y»)"),
+        (WIDENED, {"retype": "n:size_t"}, "(y, «n¦cp.uint64(n)»)"),
+    ],
+)
+def test_cupy(kernel, options, arguments):
+    changes({"k.cu": kernel, "a.py": cupy(arguments)}, **options)
+
+
+# Triton
+
+
+def triton(parameters, launch, top="", body="tl.store(y, 0)"):
+    return f"""\
+import triton
+import triton.language as tl
+{top}
+@triton.jit
+def k({parameters}):
+    {body}
+
+def run(y, n, rest):
+    {launch}
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "parameters", "launch"),
+    [
+        (ADD, "y, n«¦, by»", "k[(1,)](y, n«¦, 1.0», num_warps=4)"),
+        (ADD, "y, n, B: tl.constexpr«¦, by»", "k[(1,)](y, n, B=8«¦, by=1.0», num_warps=4, **rest)"),
+        (ADD | {"after": "y"}, "y, «¦by, »n", "k[(1,)](y, «¦1.0, »n)"),
+        (ADD, "y, n«¦, by»", "k[(1,)](*rest«¦, by=1.0»)"),
+        (ADD, "y, n«¦, by»", "go = k[(1,)]\n    go(y, n«¦, 1.0»)\n    k.warmup(y, n«¦, 1.0», grid=(1,))"),
+        ({"add": "B: tl.constexpr = 4"}, "y, n«¦, B: tl.constexpr = 4»", "k[(1,)](y, n)"),
+        ({"remove": "n"}, "y«, n¦»", "k[(1,)](y«, n¦»)\n    wrap_triton(k)[(1,)](«n=1, ¦»y=y)"),
+        (
+            {"order": "n,y"},
+            "«y, n¦n, y»",
+            "k[(1,)](«y, n¦n, y»)\n    k[(1,)](«¦y=»y, n=n)\n    k[(1,)](n=n, y=y)",
+        ),
+        ({"rename": "n:m"}, "y, «n¦m»", "k[(1,)](y, n)\n    k[(1,)](y, «n¦m»=n)"),
+        ({"retype": "n:int64_t"}, "y, n«¦: tl.int64»", "k[(1,)](y, n)"),
+    ],
+)
+def test_triton_launches(options, parameters, launch):
+    changes({"a.py": triton(parameters, launch)}, **options)
+
+
+def test_triton_settings():
+    top = """def configs():
+    return [triton.Config({"«B¦TILE»": b}) for b in (1, 2)] + [triton.Config(dict(«B¦TILE»=4))]
+
+@triton.autotune(configs=configs(), key=["n"])
+@triton.heuristics({"EVEN": lambda args: args["n"] % args['«B¦TILE»'] == 0})"""
+    launch = 'grid = lambda meta: (n // meta["«B¦TILE»"],)\n    k[grid](y, n)\n    print("B")'
+    changes({"a.py": triton("y, n, «B¦TILE», EVEN", launch, top, "tl.arange(0, «B¦TILE»)")}, rename="B:TILE")
+    refuses({"a.py": triton("y, n, B, EVEN", launch, top)}, "`n` is still used", remove="n")
+    top = '@triton.autotune(configs=C, key=[«"n", ¦»"m"])\n@triton.heuristics({«"n": lambda args: 1¦»})'
+    changes({"a.py": triton("y, «n, ¦»m", "k[(1,)](y, m=1)", top)}, remove="n")
+
+
+def test_triton_in_other_files():
+    changes(
+        {
+            "pkg/a.py": triton("y«¦, by»", "pass").replace("@triton.jit\n", "") + "k = triton.jit(k)\n",
+            "pkg/b.py": "from .a import k as first\nfrom . import a\nfirst[g](y«¦, 1.0»)\na.k[g](y«¦, 1.0»)\n",
+            "pkg/c.py": "from other import k\nk[g](y)\n",
+            "other.py": "def k(y): ...\n",
+        },
+        **ADD,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "launch", "top", "reason"),
+    [
+        (ADD, "table = {1: k}", "", "a.py:9: it is named here"),
+        (ADD, "f = k if n else other\n    f[(1,)](y, n)", "", "may start `other` too"),
+        ({"remove": "n"}, "k[(1,)](*rest)", "", "`*` list"),
+        ({"rename": "n:m"}, "k[(1,)](y, **rest)", "", "`**` mapping"),
+        ({"order": "n,y"}, "k[(1,)](rest.pop(), rest.pop())", "", "depend on their order"),
+        (
+            {"rename": "n:m"},
+            "pass",
+            'KEY = ["n"]\nother = tune(KEY)\n@triton.autotune(C, key=KEY)',
+            "used here too",
+        ),
+    ],
+)
+def test_triton_refusals(options, launch, top, reason):
+    refuses({"a.py": triton("y, n", launch, top)}, reason, **options)
