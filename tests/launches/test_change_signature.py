@@ -153,7 +153,8 @@ def test_a_namesake_stays():
 
 
 def test_remove():
-    kernel = "__global__ void k(\n    float* y«,¦»  // out\n«    int n  // unused\n¦») {\n«  (void)n;\n¦»  p.n = 1;\n}\n"
+    kernel = "__global__ void k(\n    float* y«,¦»  // out\n«    int n  // unused\n¦»)"
+    kernel += " {\n«  (void)n;\n¦»  p.n = 1;\n}\n"
     array = "void* args[«2¦1»] = {&y«, &n¦»}; cudaLaunchKernel(k, 1, 1, args, 0, 0);"
     changes(kernel + host("k<<<1, 1>>>(y«, x.size(0)¦»); " + array), remove="n")
 
@@ -180,12 +181,14 @@ __global__ void k(float* y, int «n¦count») {
 
 
 def test_order_takes_comments_along():
-    kernel = "__global__ void k(\n«  float* y,  // out\n  int m,\n  int n  // size¦  int n,  // size\n  int m,\n  float* y  // out»\n) {}\n"
+    kernel = "__global__ void k(\n«  float* y,  // out\n  int m,\n  int n  // size"
+    kernel += "¦  int n,  // size\n  int m,\n  float* y  // out»\n) {}\n"
     changes(kernel + host("k<<<1, 1>>>(«y, f(1, 2), n¦n, f(1, 2), y»);"), order="n,y")
 
 
 def test_retype():
-    kernel = "«¦#include <stdint.h>\n»__global__ void k(float* y, const «int¦int64_t» n) { y[0] = min(n - 1, «4¦static_cast<int64_t>(4)»); }\n"
+    kernel = "«¦#include <stdint.h>\n»__global__ void k(float* y, const «int¦int64_t» n)"
+    kernel += " { y[0] = min(n - 1, «4¦static_cast<int64_t>(4)»); }\n"
     launches = "k<<<1, 1>>>(y, n); k<<<1, 1>>>(y, («int¦int64_t»)big);\n"
     launches += (
         "  «¦int64_t n_arg = n; »void* args[] = {&y, &«n¦n_arg»}; cudaLaunchKernel(k, 1, 1, args, 0, 0);"
@@ -277,6 +280,74 @@ def test_refusals(code, options, reason):
     refuses(code, reason, **options)
 
 
+def test_users_of_a_shared_macro_in_other_files_are_seen():
+    files = {
+        "go.h": "#define INNER(K) K<<<1, 1>>>(y, n)\n#define GO(K) INNER(K)\n",
+        "k.cu": '#include "go.h"\n' + PLAIN + host("INNER(k);"),
+        "o.cu": '#include "go.h"\n' + PLAIN.replace(" k(", " o(") + host("GO(o);"),
+    }
+    refuses(files, "o.cu:4: the same arguments go to `o`", **ADD)
+
+
+def test_a_use_through_a_prototype_is_seen():
+    files = {
+        "k.h": "__global__ void k(float* y, int n);\n",
+        "a.cpp": '#include "k.h"\n' + host("lib::start(k, y, n);"),
+    }
+    refuses(files | {"k.cu": PLAIN}, "a.cpp:3: `k` is named here", **ADD)
+
+
+def test_launches_in_a_string():
+    changes({"a.py": f"source = '''\n{ADDED}{host('k<<<1, 1>>>(y, n«¦, 1.0f»);')}'''\n"}, **ADD)
+    refuses(
+        {"a.py": f"source = '''\n{PLAIN}{host('start(k, y, n);')}'''\n"}, "a.py:4: `k` is named here", **ADD
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ADD,
+        {"remove": "spare"},
+        {"rename": "n:count"},
+        {"retype": "n:size_t"},
+        {"order": "b,a"},
+        {"order": "y,x"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("launcher", ["k.cu", "a.rs", "a.py"])
+@pytest.mark.slow
+def test_the_validator_pairs_the_parameters(repo, options, launcher):
+    kernel = """extern "C" __global__ void k(const float* x, float* y, float a, float b, int n, int spare) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = x[i] * a + b;
+}
+"""
+    launches = {
+        "k.cu": kernel
+        + "void go(float* x, float* y, float a, float b, int n) { k<<<(n + 31) / 32, 32>>>(x, y, a, b, n, 0); }",
+        "a.rs": """fn go(x: &CudaSlice<f32>, y: &mut CudaSlice<f32>, a: f32, b: f32, n: i32) {
+    let (f, cfg) = (m.load_function("k").unwrap(), LaunchConfig::for_num_elems(n as u32));
+    unsafe { s.launch_builder(&f).arg(x).arg(y).arg(&a).arg(&b).arg(&n).arg(&0).launch(cfg) };
+}""",
+        "a.py": """import cupy as cp
+def go(x, y, a, b, n):
+    cp.RawKernel(S, "k")(((n + 31) // 32,), (32,), (x, y, cp.float32(a), cp.float32(b), cp.int32(n), 0))
+""",
+    }
+    repo.write("k.cu", kernel)
+    repo.write(launcher, launches[launcher])
+    settings = [
+        part for key, value in {"function": "k", **options}.items() for part in ("--set", f"{key}={value}")
+    ]
+    done = repo.run("apply", STEP, *settings, "--validate", "--format", "json")
+    assert (done.json["status"], [row["verdict"] for row in done.json["validation"]]) == (
+        "applied",
+        ["identical"],
+    )
+
+
 # Rust and CuPy
 
 
@@ -288,7 +359,8 @@ def test_refusals(code, options, reason):
             ADDED,
             ADD,
             rust(
-                "let p = (\n        y, // a\n        n, // b\n«¦        1.0f32,\n»    );\n    unsafe { f.launch(cfg, p) }"
+                "let p = (\n        y, // a\n        n, // b\n«¦        1.0f32,\n»    );\n"
+                "    unsafe { f.launch(cfg, p) }"
             ),
         ),
         (ADDED, ADD, rust("unsafe { s.launch_builder(&f).arg(y).arg(&n)«¦.arg(&1.0f32)».launch(cfg) }")),
@@ -399,6 +471,7 @@ def run(y, n, rest):
         (ADD, "y, n«¦, by»", "k[(1,)](y, n«¦, 1.0», num_warps=4)"),
         (ADD, "y, n, B: tl.constexpr«¦, by»", "k[(1,)](y, n, B=8«¦, by=1.0», num_warps=4, **rest)"),
         (ADD | {"after": "y"}, "y, «¦by, »n", "k[(1,)](y, «¦1.0, »n)"),
+        (ADD, "y, n«¦, by»", "tl.k(y)\ndef other():\n    k = make()\n    k(y)"),
         (ADD, "y, n«¦, by»", "k[(1,)](*rest«¦, by=1.0»)"),
         (ADD, "y, n«¦, by»", "go = k[(1,)]\n    go(y, n«¦, 1.0»)\n    k.warmup(y, n«¦, 1.0», grid=(1,))"),
         ({"add": "B: tl.constexpr = 4"}, "y, n«¦, B: tl.constexpr = 4»", "k[(1,)](y, n)"),
@@ -434,6 +507,7 @@ def test_triton_in_other_files():
         {
             "pkg/a.py": triton("y«¦, by»", "pass").replace("@triton.jit\n", "") + "k = triton.jit(k)\n",
             "pkg/b.py": "from .a import k as first\nfrom . import a\nfirst[g](y«¦, 1.0»)\na.k[g](y«¦, 1.0»)\n",
+            "pkg/d.py": "import torch\ntorch.k(y)\nthing.k(y)\ndef f():\n    k = make()\n    k(y)\n",
             "pkg/c.py": "from other import k\nk[g](y)\n",
             "other.py": "def k(y): ...\n",
         },

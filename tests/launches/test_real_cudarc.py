@@ -1,6 +1,7 @@
 """Builds launchers against the real cudarc. It loads CUDA at run time, so none is needed."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -59,3 +60,19 @@ def test_a_converted_argument_builds(repo):
     assert repo.run("apply", "launch-contract", "kernels/drift.cu").code == 0
     assert "n as usize" in repo.read("src/lib.rs")
     assert_builds(repo, "--locked")
+
+
+def test_a_changed_signature_builds(repo):
+    copy_fixture(repo, "drift")
+    (kernel,) = re.findall(r"__global__ void (\w+)", repo.read("kernels/drift.cu"))
+    steps = [
+        ["add=float gain", "value=n / 2"],
+        ["add=int mode", "value=3"],
+        ["retype=n:size_t"],
+        ["order=mode,gain"],
+    ]
+    for settings in (*steps, ["remove=mode"]):
+        options = [part for setting in (f"function={kernel}", *settings) for part in ("--set", setting)]
+        assert repo.run("apply", "change-signature", *options, "--format", "json").json["status"] == "applied"
+    assert_builds(repo, "--locked")
+    assert repo.run("check", "launch-contract").code == 0

@@ -232,6 +232,7 @@ get("scale")((1,), (32,), (y,))
     [
         ("float* y, int n", "cudaLaunchKernel((void*)scale, 1, 32, args, 0, 0)", None),
         ("float* y, int n, int m", "cudaLaunchKernel((void*)scale, 1, 32, args, 0, 0)", "takes 3 and gets 2"),
+        ("float* y", "cudaLaunchKernel((void*)scale, 1, 32, &args[0], 0, 0)", "takes 1 and gets 2"),
         ("float* y, size_t n", "cudaLaunchCooperativeKernel(scale, 1, 32, args)", "upper bytes are garbage"),
         (
             "int n, float* y",

@@ -101,6 +101,8 @@ class Passing:
                 self.launch, place, after, value, self.change.name, bool(kind and kind.pointer)
             )
         if self.by_address:
+            for name in re.findall(r"\b[A-Za-z_]\w*", value):
+                self._require_steady(place, name)
             value, extra = self._addressed(place, value)
             extra += _resized(place, 1)
         return [*extra, *(lists.insert_after if after else lists.insert_before)(_item(place), value)]
@@ -122,7 +124,7 @@ class Passing:
             raise Blocked(place, "a variable cannot be declared before this array")
         scope = function.node if function else statement
         earlier = [it for it in (statement.parent or scope).children if it.start < statement.start]
-        name = f"{self.change.name}_arg{sum(bool(re.match(r'void[ *]', it.text)) for it in earlier) or ''}"
+        name = f"{self.change.name}_arg{sum(bool(re.match(r'.*void *[*]', it.text)) for it in earlier) or ''}"
         while re.search(rf"\b{name}\b", scope.text):
             name += "_"
         cast = re.match(r"\(\s*void\s*\*\s*\)\s*", place.text)
@@ -202,7 +204,7 @@ class Passing:
         function = place.document.function_at(place.start)
         later = place.document.text(place.end, function.node.end) if function else ""
         if re.search(rf"\b{name}\s*(?:[-+*/%|&^]?=(?!=)|\+\+|--)|(?:\+\+|--)\s*{name}\b", later):
-            raise Blocked(place, f"`{name}` changes after its address is taken")
+            raise Blocked(place, f"`{name}` changes after this array is made")
 
 
 def _item(place: Node) -> Node:

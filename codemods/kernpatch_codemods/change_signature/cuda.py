@@ -6,8 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernpatch import CannotEdit, Edit, Node, Project, Site
+from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Launch, kernels_of, launches_in, launches_of, untraced_uses
+from kernpatch.analysis.launches import (
+    Launch,
+    host_files,
+    kernels_of,
+    launches_in,
+    launches_of,
+    untraced_uses,
+)
 from kernpatch.analysis.scalars import c_base
 from kernpatch.analysis.signatures import declarations_of
 from kernpatch_codemods.change_signature import declarations
@@ -122,10 +130,12 @@ class CudaPlan:
         """Other kernels may get their arguments from the same text."""
         project, calls = self.project, (launch.node, *launch.via)
         paths = {node.document.path for node in (*calls, *touched)}
-        for place in touched:  # a macro or a helper has users in other files too
+        outer = calls[-1].document.function_at(calls[-1].start)
+        if launch.document.language != "cuda":
+            paths.update(host_files(project))
+        for place in touched if launch.via and launch.document.language == "cuda" else ():
             holder = place.document.macro_at(place.start) or place.document.function_at(place.start)
-            if holder and launch.via and place.document.language == "cuda":
-                paths.update(source.path for source in project.sources(holder.name))
+            paths.update(_users(project, holder.name) if holder and holder is not outer else ())
         for other in (it for path in sorted(paths) for it in launches_in(project, path)):
             shared = next((it for it in _places(other) if it in touched), None)
             if shared is None and not (other.arguments is None and (other.node, *other.via) == calls):
@@ -144,6 +154,13 @@ class CudaPlan:
             for place in _places(launch):
                 if wanted.setdefault(place, edits.get(place, [])) != edits.get(place, []):
                     raise Blocked(place, "the kernels that get this argument would need different edits")
+
+
+def _users(project: Project, name: str) -> set[str]:
+    """The files that use a macro or a helper, also through other macros."""
+    units = (unit_of(project, document) for document in project.documents("cuda", name))
+    names = {name}.union(*(unit.macros_with(name) for unit in units))
+    return {source.path for source in project.sources(*names)}
 
 
 def _line(project: Project, place: Site) -> int:

@@ -25,7 +25,7 @@ _WORDS = re.compile(
 )
 # Calls that only convert or look up what they are given.
 _READS = re.compile(
-    r"(?:from(?:_f\d+)?|into|u?int\d+|float\d+|\w+_t|\w*_ptr|get|\w*accessor\d*|contiguous|unwrap|slice\w*|view"
+    r"(?!set|resize|advance|push|pop)(?:min|max|\w+_cast|from(?:_f\d+)?|into|u?int\d+|float\d+|\w+_t|\w*_ptr|get|\w*accessor\d*|contiguous|unwrap|slice\w*|view"
     r"|\w*stride\w*|\w*size\w*|\w*dims?\w*|\w*offset|\w*_count|num_\w+|next_power_of_2|item|value)"
 )
 
@@ -142,17 +142,12 @@ def _acts(argument: Node) -> bool:
         name = re.split(r"\.|::|->", re.sub(r"(?:::)?<.*", "", argument.children[0].text, flags=re.DOTALL))[
             -1
         ]
-        if not _READS.fullmatch(name.removeprefix("template ").strip()) and not _is_pure_call(argument):
+        is_cast = argument.children[0].kind in ("primitive_type", "parenthesized_expression")
+        if not (is_cast or _READS.fullmatch(name.removeprefix("template ").strip())):
             return True
     elif re.search(r"assign|update|NamedExpr|[aA]wait|macro_invocation", argument.kind):
         return True
     return any(map(_acts, argument.children))
-
-
-def _is_pure_call(call: Node) -> bool:
-    """Whether all that may act in it lies in its parts, which are looked at next."""
-    inner = [it for it in call.walk() if it is not call and it.kind == "identifier" and has_side_effects(it)]
-    return bool(inner) and re.match(r"\w*_cast<|\(\w+\)", call.text) is not None
 
 
 def require_removable(argument: Node) -> None:

@@ -22,7 +22,10 @@ class Arguments:
     in_members: set[str] = field(default_factory=set)  # the free variables of those read so far
 
     def of(self, raw: RawLaunch) -> tuple[Argument, ...] | None:
-        inner = bare(self.resolver.resolve(raw.arguments))
+        given = raw.arguments
+        if given.op == "address" and (item := given.args[0]).op == "index" and item.args[1].data == 0:
+            given = item.args[0]  # `&args[0]`
+        inner = bare(self.resolver.resolve(given))
         while inner.op == "cast":
             inner = bare(inner.args[0])
         if inner.op == "array" and raw.api in ("runtime", "driver"):

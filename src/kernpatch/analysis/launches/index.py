@@ -92,6 +92,7 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
         tests.append(lambda kernel: posixpath.dirname(kernel.document.path) in map(posixpath.dirname, paths))
     else:
         tests.insert(0, lambda kernel: in_module(kernel, launch.module))
+        tests.append(lambda kernel: kernel.extern_c)
     for test in tests if len(found) > 1 else ():
         if near := [kernel for kernel in found if test(kernel)]:
             found = near
@@ -193,7 +194,12 @@ class _Index:
         for path, piece in self.project.index(_pasted):
             if name.startswith(piece):
                 words.setdefault(path, set()).add(piece)
-        for document in filter(None, map(self.project.document, sorted(words))):
+        for source in self.project.sources(
+            name, matching=b"<<<"
+        ):  # as in the strings of PyTorch's `load_inline`
+            if source.language != "cuda":
+                words[source.path] = {name}
+        for document in (it for path in sorted(words) for it in self.project.documents_in(path, "cuda")):
             unit = self.project.index(Units).of(document)
             if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
                 yield unit, words[document.path]

@@ -72,6 +72,10 @@ class Names(ABC):
         """A term with the declared type of this field."""
         return None
 
+    def result_type(self, call: Term) -> DataType | None:
+        """What a call gives, though its callee is not known."""
+        return None
+
     def size_of(self, named: Term) -> int | None:
         return None
 

@@ -209,9 +209,10 @@ class Resolver:
     def item(self, holder: Term, index: Term, term: Term | None = None) -> Term:
         sequence, position = bare(holder), self.facts.fold(index)
         if sequence.op == "if" and sequence.args[0].spelling == INSTANCE:
-            return _choice(
-                sequence, sequence.args[0], *(self.item(it, index, term) for it in sequence.args[1:])
-            )
+            arms = [(bare(it), self.item(it, index, term)) for it in sequence.args[1:]]
+            short = isinstance(position, int)  # an `impl` whose list is too short would panic
+            items = [NEVER if short and it.op == "array" and got.op == "index" else got for it, got in arms]
+            return _choice(sequence, sequence.args[0], *items)
         if sequence.op == "with" and isinstance(position, int):
             return sequence.args[1] if sequence.data == position else self.item(sequence.args[0], index, term)
         if (
@@ -299,6 +300,8 @@ class Resolver:
                 result.type = DataType("u64")
             elif name in _SAME_TYPE and (kind := type_of(result.args[0])) and kind.pointer:
                 result.type = kind
+            else:
+                result.type = self.names.result_type(term)
         return result
 
     _method = _call

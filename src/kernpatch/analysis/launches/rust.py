@@ -24,7 +24,7 @@ from kernpatch.analysis.launches.terms import (
     written,
 )
 from kernpatch.analysis.rust_macros import Use, uses
-from kernpatch.analysis.scalars import RUST_SCALARS, scalar_bytes
+from kernpatch.analysis.scalars import RUST_SCALARS, DataType, scalar_bytes
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -244,6 +244,13 @@ class RustNames(Names):
             it for it in found if it.path.startswith(folder) and not it.find_words(f"fn {function.name}")
         )
         return [node.document, *below]
+
+    def result_type(self, call: Term) -> DataType | None:
+        """The number on which all the project's methods of this name agree. A single word may be a library's."""
+        items = self._items("fn", call.data) if "_" in call.data and len(call.args) == 1 else []
+        kinds = {RUST_SCALARS.get(rust.returns(item)) for item in items}
+        scalar = kinds.pop() if len(kinds) == 1 else None
+        return DataType(scalar) if scalar else None
 
     def size_of(self, named: Term) -> int | None:
         return scalar_bytes(RUST_SCALARS.get(named.data.rpartition("::")[2]))

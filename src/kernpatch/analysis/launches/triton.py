@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernpatch.analysis.host.python import argument, parameters
+from kernpatch.analysis.host.python import argument, parameters, self_type
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -48,6 +48,34 @@ def _assigned(name: Node) -> Node | None:
     return statement.field("value") if statement else None
 
 
+def _is_shadowed(name: Node) -> bool:
+    """Whether the function around it has a variable of that name."""
+    function = name.document.function_at(name.start)
+    if function is None or not function.body.contains(name) or f"global {name.text}" in function.body.text:
+        return False
+    bound = (
+        it for it in _names(name.document, name.text) if function.node.contains(it) and it.role == "target"
+    )
+    return any(bound) or any(it.text == name.text for _, it in parameters(function))
+
+
+def _is_launched(name: Node) -> bool:
+    whole = name.parent if name.role == "attr" and name.parent else name
+    return (
+        whole.role == "value"
+        and whole.parent is not None
+        and whole.parent.role == "func"
+        and whole.parent.kind == "Subscript"
+    )
+
+
+def _is_own(name: Node, origin: Node) -> bool:
+    """`tl.softmax` is not the file's `softmax`, but `self.softmax` may be."""
+    holder = name.parent.children[0].text if name.role == "attr" and name.parent else None
+    owner = self_type(origin)
+    return holder is None or _is_launched(name) or (owner is not None and holder in ("self", "cls", owner))
+
+
 class _Tracer:
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -58,7 +86,7 @@ class _Tracer:
         """Follows each use of the name that `origin` binds, in a function or, without `scope`, anywhere."""
         home = origin.document
         mentions = [it for it in _names(home, name) if scope is None or scope.contains(it)]
-        mentions = [it for it in mentions if scope or not self._is_shadowed(it)]
+        mentions = [it for it in mentions if _is_own(it, origin) and (scope or not _is_shadowed(it))]
         values = (value for it in mentions if (value := _assigned(it)) and not value.contains(origin))
         others += tuple(it for it in values if it.text != "None" and not re.search(rf"\b{name}\b", it.text))
         for document in self.project.documents("python", name) if scope is None else ():
@@ -74,23 +102,24 @@ class _Tracer:
             ):
                 self.follow(mention.parent if mention.role == "attr" and mention.parent else mention, others)
 
-    def _is_shadowed(self, name: Node) -> bool:
-        function = name.document.function_at(name.start)
-        return bool(function and any(it.text == name.text for _, it in parameters(function)))
-
     def _is_imported(self, name: Node, home: Document) -> bool:
         """Whether a name in another file means the one of `home`, and not a namesake."""
         definers = [it.path for it in self.project.sources(f"def {name.text}(") if it.path != home.path]
-        if not definers:
-            return not self._is_shadowed(name)
         if statement := name.enclosing("ImportFrom"):
-            module = "".join(it.text for it in statement.fields("module"))
+            path: str | None = ".".join([*(it.text for it in statement.fields("module")), name.text])
         else:
-            whole = name.parent if name.role == "attr" and name.parent else name
-            module = (name.document.qualified_name(whole) or "").rpartition(".")[0]
-        if not module.strip("."):
-            return name.document.path not in definers
-        tail = "/" + module.strip(".").replace(".", "/")
+            path = name.document.qualified_name(name.parent if name.role == "attr" and name.parent else name)
+        if path is None:
+            return name.role == "attr" and _is_launched(name) and not definers
+        module = path.rpartition(".")[0].strip(".")
+        if not module:  # it comes from the package, or with a `*`
+            return name.document.path not in definers and (
+                not definers or statement is not None or _is_launched(name)
+            )
+        tail = "/" + module.replace(".", "/")
+        holders = [f"/{it.path}" for it in self.project.sources(name.text) if it.path != name.document.path]
+        if not any(it.endswith(f"{tail}.py") or f"{tail}/" in it for it in holders):
+            return False  # a library's
 
         def nearness(path: str) -> tuple[bool, bool, int]:
             shared = zip(path.split("/"), name.document.path.split("/"), strict=False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
@@ -16,6 +17,7 @@ from kernpatch.analysis.launches.index import (
 )
 from kernpatch.analysis.launches.types import Load
 from kernpatch.analysis.macros import Unit, Units
+from kernpatch.analysis.rust import files_defining
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import decode, encode
 from kernpatch.syntax.document import Document
@@ -41,9 +43,13 @@ def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
     sites = []
     for document in filter(None, (project.document(source.path) for source in project.sources(name))):
         offsets = (
-            _in_cuda(project, document, kernel) if document.language == "cuda" else _quoted(document, kernel)
+            _in_cuda(project, document, kernel)
+            if document.language == "cuda"
+            else _quoted(project, document, kernel)
         )
-        nodes = [node for node in known if node.document is document]
+        if document.language != "cuda":
+            offsets = chain(offsets, *(_in_string(it, kernel) for it in document.embedded))
+        nodes = [node for node in known if node.document.path == document.path]
         sites += [
             document.site(at, f"`{name}` is named here, but no launch could be traced")
             for at in offsets
@@ -76,25 +82,50 @@ def _in_cuda(project: Project, document: Document, kernel: Kernel) -> Iterator[i
     unit = project.index(Units).of(document)
     rivals = [other for other in kernels_in(project, document.path) if other.name == kernel.name]
     sees = kernel.unit in unit.visible or any(map(unit.holds, ("__global__", *LAUNCH_WORDS)))
+    sees = sees or any(it.holds(kernel.name) and it.holds("__global__") for it in unit.visible)  # a prototype
     if sees and (kernel in rivals or not rivals):
         yield from _uses(unit, kernel.name)
 
 
-def _quoted(document: Document, kernel: Kernel) -> Iterator[int]:
+def _in_string(document: Document, kernel: Kernel) -> Iterator[int]:
+    """Where CUDA source in a string names a kernel that it can see."""
+    for at in document.find_words(kernel.name) if document.path == kernel.document.path else ():
+        node = None if document.comments_in(at, at) else document.node_at(at)
+        if (
+            node
+            and node.kind == "identifier"
+            and node.enclosing("compound_statement")
+            and not document.on_device(at)
+        ):
+            call = node.enclosing("call_expression")
+            if not (call and _QUERY.fullmatch(call.children[0].text)):
+                yield at
+
+
+def _quoted(project: Project, document: Document, kernel: Kernel) -> Iterator[int]:
     """Where Rust or Python gives the name to a call that may load it. With a raw driver, anywhere."""
     data = document.source.data
     raw = _RAW_DRIVER.search(data)
-    near = document.language == "rust" or document.path == kernel.document.path or b"cupy" in data
-    for found in re.finditer(rb"[\"']" + re.escape(encode(kernel.name)) + rb"[\"'\\]", data):
+    in_python = document.path == kernel.document.path or b"cupy" in data
+    loadable = kernel.extern_c if document.language == "rust" else in_python
+    for found in re.finditer(rb"[\"']" + re.escape(encode(kernel.name)) + rb"[\"'\\<]", data):
         if document.comments_in(found.start(), found.end()):
             continue
-        node = document.node_at(found.start()) if kernel.extern_c and near and not raw else None
+        node = document.node_at(found.start()) if loadable and not raw else None
         call = node.enclosing("call_expression", "macro_invocation", "Call") if node else None
         while call and node and call.children[0].contains(node):  # `"name".into()`
             call = call.enclosing("call_expression", "macro_invocation", "Call")
         callee = re.split(r"[.:]", call.children[0].text)[-1] if call else ""
-        if raw or (_MAY_LAUNCH.search(callee) and callee not in ("has_func", "load_ptx")):
+        if raw or _may_launch(project, callee):
             yield found.start()
+
+
+def _may_launch(project: Project, callee: str) -> bool:
+    """By its name. A Rust function of the project must also stand in a file about CUDA."""
+    if not _MAY_LAUNCH.search(callee) or callee in ("has_func", "load_ptx"):
+        return False
+    homes = [project.snapshot.read(path) or b"" for path in files_defining(project, "fn", callee)]
+    return not homes or any(re.search(rb"(?i:cuda|ptx)|\bcu[A-Z]|\bcust\b", data) for data in homes)
 
 
 def _uses(unit: Unit, name: str) -> Iterator[int]:
