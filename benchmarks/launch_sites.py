@@ -97,7 +97,10 @@ def main():
         places, sites = reported(project.changed(files)), {launch.node for launch in launches}
         found = set()
         for launch in launches:
-            nodes = [launch.listed_at, *(argument.node for argument in launch.arguments or () if argument.node)]
+            nodes = [
+                launch.listed_at,
+                *(argument.node for argument in launch.arguments or () if argument.node),
+            ]
             if any((node.document.path, node.start) in places for node in nodes):
                 found.add(launch.node)
         missed = " ".join(sorted(f"{node.document.path}:{node.line}" for node in sites - found))

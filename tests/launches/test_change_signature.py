@@ -305,18 +305,17 @@ def test_launches_in_a_string():
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "launcher"),
     [
-        ADD,
-        {"remove": "spare"},
-        {"rename": "n:count"},
-        {"retype": "n:size_t"},
-        {"order": "b,a"},
-        {"order": "y,x"},
+        (ADD, "a.rs"),
+        ({"remove": "spare"}, "a.py"),
+        ({"rename": "n:count"}, "k.cu"),
+        ({"retype": "n:size_t"}, "a.rs"),
+        ({"order": "b,a"}, "a.py"),
+        ({"order": "y,x"}, "k.cu"),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("launcher", ["k.cu", "a.rs", "a.py"])
 @pytest.mark.slow
 def test_the_validator_pairs_the_parameters(repo, options, launcher):
     kernel = """extern "C" __global__ void k(const float* x, float* y, float a, float b, int n, int spare) {

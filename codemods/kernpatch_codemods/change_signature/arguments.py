@@ -94,7 +94,7 @@ class Passing:
         return value
 
     def _insert(self, place: Node, after: bool) -> list[Edit]:
-        value, extra = self._value(place), []
+        value, extra = self._value(place), list[Edit]()
         if self.language == "rust":
             kind = new_parameter(self.kernel, self.change).type
             return pushes.insert(

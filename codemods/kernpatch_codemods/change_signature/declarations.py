@@ -118,7 +118,7 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
     function, listing = listing_of(kernel)
     if change.action in ("add", "rename"):
         new = change.name if change.action == "add" else change.text
-        taken = [it.name for it in (*kernel.parameters, *kernel.template)]
+        taken = [it.name for it in kernel.parameters] + [it.name for it in kernel.template]
         if (
             new in taken
             or new in kernel.unit.macros
@@ -171,7 +171,8 @@ def _mentions(function: Function, name: str) -> Iterator[Node]:
 
 def _in_macros(kernel: Kernel, function: Function, name: str) -> str | None:
     """A macro of the body that uses `name` without being given it."""
-    unit, pending, seen = kernel.unit, list(dict.fromkeys(re.findall(r"\w+", function.body.text))), set()
+    pending: list[str] = list(dict.fromkeys(re.findall(r"\w+", function.body.text)))
+    unit, seen = kernel.unit, set()
     while pending:
         word = pending.pop()
         for define in unit.macros.get(word, ()) if word not in seen else ():

@@ -26,7 +26,7 @@ aten         uses_torch, Tensors
 rust         locals_at, declaration, resolve, item, method_call, data_type; rust_floats: Floats
 kernels      Kernel, find_kernels, kernels_in; dynamic_shared: DynamicShared
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
-             launches_without_shared, launch_bounds
+             launches_without_shared, launch_bounds, triton_uses; signatures: declarations_of
 tensors      tensors_in, Given, Graph, Value, Need, Layout, upstream, downstream, views_of, bound_to, writer_of
 host         cuda, rust, python: the parts of calls and statements; imports: imported, module_paths;
              pointers: Pointers, outlives; cupy: raw_call, accesses; triton: is_kernel, TritonKernels

@@ -142,8 +142,8 @@ class RustExpressions(RustBuilders):
     def on_call_expression(self, node: Node) -> Term:
         (function, generics), nodes = rust.callee(node), rust.elements(node.parts[-1])
         types = tuple(Term("type", child.text, (), child) for child in generics.children) if generics else ()
-        if call := rust.method_call(node):
-            return self._method(call, types)
+        if method := rust.method_call(node):
+            return self._method(method, types)
         path = re.sub(r"\s", "", function.text)
         (arguments, builders), (scope, _, name) = self.lent(nodes), path.rpartition("::")
         if wrapped := self._configured(node, name, nodes, arguments):

@@ -30,8 +30,8 @@ class Argument:
     origin: Node | None = None  # the cast, literal or declaration that decides `type`
     source: str = ""  # the host's variable that it comes from; the same for the same buffer
     members: tuple[str | int, ...] = ()  # the fields or items that the host is seen to set
-    places: tuple[Node, ...] = ()  # where the list has it: one for each branch that pushes it, or none known
     member: Callable[[str | int], "Argument"] | None = field(default=None, compare=False, repr=False)
+    places: tuple[Node, ...] = ()  # where the list has it, once for each branch; empty if not known
 
 
 @dataclass(frozen=True)
