@@ -53,11 +53,12 @@ def run(y):
 class ChangeSignature(Codemod):
     """Add, remove, rename, reorder or retype a kernel's parameter, with every declaration and launch.
 
-    Name the kernel with `function`, and give one of `add`, `remove`, `rename`, `retype` and `order`:
+    Name the kernel with `function`, and give one of these options:
 
-    ```sh
-    kernpatch apply change-signature --set function=scale --set add='float gain' --set value=1.0f
-    ```
+    - `add='float gain'` with `value=1.0f`, which the launches pass. It goes last, or `after=NAME`.
+      `rust_value` and `python_value` stand in for `value` in those languages;
+    - `remove=NAME`, `rename=OLD:NEW` or `retype=NAME:TYPE`;
+    - `order=a,b,c`, which moves the listed parameters among their own places.
 
     Prototypes, explicit instantiations and launches follow, in any file: `<<<>>>`, the argument arrays of
     `cudaLaunchKernel`, launch macros and helpers, cudarc's tuples and builders, CuPy, and Triton with its

@@ -90,11 +90,8 @@ def read_name(term: Term, resolver: Resolver) -> Name:
             text = re.sub(r"\*+", "*", _string(key, name))
             if name.undecided or not (stored := resolver.names.entries(text)):
                 if re.search(r"[A-Za-z]", text) and find_kernels(resolver.names.project, text):
-                    name.text, name.loaded, name.module = (
-                        text,
-                        True,
-                        Term("module"),
-                    )  # kept under its own name
+                    # The map is taken to hold each kernel under its own name.
+                    name.text, name.loaded, name.module = text, True, Term("module")
                 name.open = name.open or from_parameter(term)
                 return name
             name.node, term = None, Resolver(resolver.names, resolver.facts).resolve(_any_of(stored))

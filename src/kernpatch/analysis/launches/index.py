@@ -194,10 +194,8 @@ class _Index:
         for path, piece in self.project.index(_pasted):
             if name.startswith(piece):
                 words.setdefault(path, set()).add(piece)
-        for source in self.project.sources(
-            name, matching=b"<<<"
-        ):  # as in the strings of PyTorch's `load_inline`
-            if source.language != "cuda":
+        for source in self.project.sources(name, matching=b"<<<"):
+            if source.language != "cuda":  # as in the strings of PyTorch's `load_inline`
                 words[source.path] = {name}
         for document in (it for path in sorted(words) for it in self.project.documents_in(path, "cuda")):
             unit = self.project.index(Units).of(document)
@@ -262,12 +260,9 @@ class _Index:
     def _host(self, document: Document) -> Iterator[Launch]:
         names = _names_for(self.project, document)
         for scope in self._scopes(document, *LAUNCHERS):
-            calls = (
-                call for name, call, _ in scope.calls if name in LAUNCHERS and document.language == "rust"
-            )
-            own = {
-                call.node for call in calls if (it := names.callee(call)) and it.launches
-            }  # followed from there
+            # A `launch` method of the project's own is followed from the launch inside it.
+            calls = [call for name, call, _ in scope.calls if name in LAUNCHERS]
+            own = {call.node for call in calls if (it := names.callee(call)) and it.launches}
             for raw in (raw for raw in scope.launches if raw.node not in own):
                 for path, name, chain in lifted(names, (Frame(scope),), raw.kernel, raw):
                     if launch := build(names, path, raw, name, chain):
