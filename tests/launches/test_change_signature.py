@@ -170,7 +170,7 @@ MAKE(double, k_f64, 1)
 
 
 def test_kernels_that_a_macro_makes():
-    launch = rust("unsafe { f.launch(cfg, (y, n«¦, 1.0f32»)) }").replace('"k"', '&format!("k_{t}")')
+    launch = 'fn f() { unsafe { m.load_function(&format!("k_{t}"))?.launch(cfg, (y, n«¦, 1.0f32»)) } }'
     files = {"k.cu": MADE % ("n«¦, \\\n    float by»", "n"), "a.rs": launch}
     changes(files, "k_*", **ADD)
     refuses(files, "this macro makes `k_f64` too", "k_f32", **ADD)

@@ -296,7 +296,11 @@ def test_conversions_in_python(parameter, before, after):
 )
 def test_python_arguments(parameter, argument, count):
     result = run(STEP, {"k.cu": kernel(parameter), "a.py": python(argument)})
-    assert (len(result.findings), result.changes, len(result.remarks)) == (count, [], "*" in argument)
+    assert (len(result.findings), result.changes, len(result.remarks)) == (
+        count,
+        [],
+        argument.startswith("*"),
+    )
 
 
 @pytest.mark.parametrize(
