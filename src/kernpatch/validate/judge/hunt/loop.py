@@ -80,9 +80,17 @@ class Hunt:
         return self.unreached or not self.wrote or bool(self.ledger.unshown())
 
     def run(
-        self, scene: Scene | None, draw: Draw, again: bool = False, permitted: bool = True
+        self,
+        scene: Scene | None,
+        draw: Draw,
+        again: bool = False,
+        permitted: bool = True,
+        twins: bool = False,
     ) -> Trial | None:
-        """The trial, if the patched version ran to its end in it. An input that is not `permitted` is no witness."""
+        """The trial, if the patched version ran to its end in it. An input that is not `permitted` is no witness.
+
+        With `twins`, those are compared even where the versions give the same bits.
+        """
         if scene is None or self.over:
             return None
         scene = scene.but(expect={}, reference=None, degenerate=False)
@@ -93,7 +101,7 @@ class Hunt:
         self.attempts += 1
         trial, attempt = self.bench.trial(scene.plan, draw, SEARCHING), Attempt(scene, draw)
         try:
-            finding = self._confirmed(Finding(look(trial, self.basis, twins=False), scene, draw), trial)
+            finding = self._confirmed(Finding(look(trial, self.basis, twins), scene, draw), trial)
         except Unsupported:
             return None
         if finding is None or finding.sight.kind == "unclear":
@@ -105,6 +113,9 @@ class Hunt:
             return trial  # it may be an overrun, which only a whole run shows; so it meets no demand
         if any([self.ledger.add(version, trial.result(version), attempt) for version in VERSIONS]):  # noqa: C419
             self.promising.append(attempt)
+            if finding.sight.kind == "same" and not (twins or scene.plan.sample or self.edit.same_arithmetic):
+                # On this new way through the change, a narrow output may round the difference away.
+                self.run(scene, Draw(), again=True, permitted=permitted, twins=True)
         self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}
         self.wrote = self.wrote or wrote(trial)
         if not self.in_earnest and trial.clean and scene.point and not scene.plan.sample and wrote(trial):
