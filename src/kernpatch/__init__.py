@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kernpatch.model.errors import OptionError as OptionError
     from kernpatch.model.errors import RecipeError as RecipeError
     from kernpatch.model.errors import did_you_mean as did_you_mean
+    from kernpatch.model.outcome import Covered as Covered
     from kernpatch.model.outcome import Edit as Edit
     from kernpatch.model.outcome import Finding as Finding
     from kernpatch.model.outcome import Fix as Fix
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "codemod": "Codemod Context Example Options",
     "model.errors": "KernpatchError OptionError RecipeError did_you_mean",
-    "model.outcome": "Edit Finding Fix Outcome Present Refusal Remark SharedScale Site",
+    "model.outcome": "Covered Edit Finding Fix Outcome Present Refusal Remark SharedScale Site",
     "model.source": "Source",
     "pattern.delete": "delete",
     "pattern.effects": "has_side_effects",

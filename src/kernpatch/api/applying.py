@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kernpatch.api.planning import Plan
 from kernpatch.api.repository import OnRow, Progress, Repository
-from kernpatch.api.validating import failures, reporting
+from kernpatch.api.validating import failures, kernel_coverage, reporting
 from kernpatch.api.validating import validate as run_validation
 from kernpatch.model.command import CommandResult
 from kernpatch.model.errors import KernpatchError, Unavailable
@@ -30,7 +30,7 @@ def diff(plan: Plan) -> str:
     """The plan as a unified diff. Bytes that are not UTF-8 are kept as surrogate escapes."""
     from kernpatch.report.patch import render_patch
 
-    return decode(render_patch(plan.changes.files, plan.repository.nested))
+    return decode(render_patch(plan.changes.files, bool(plan.repository.prefix)))
 
 
 def check(plan: Plan) -> Report:
@@ -47,7 +47,9 @@ def check(plan: Plan) -> Report:
         changes.remarks,
         changes.tallies,
         warnings=list(changes.warnings),
-        nested=plan.repository.nested,
+        prefix=plan.repository.prefix,
+        coverage=list(changes.coverage),
+        crashes=changes.crashes,
     )
     if notice := plan.repository.unfinished():
         report.warnings.append(notice)
@@ -92,6 +94,7 @@ def apply(
     report, files = check(plan), _files(plan)
     report.command, report.strict, report.validation = "apply", strict, rows
     report.warnings += warnings
+    report.coverage += kernel_coverage(rows)
     report.reject(failures(rows, strict))
     why_not = (
         "an earlier gate failed"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernpatch.api.repository import OnRow, Paths, Progress, Repository
-from kernpatch.api.validating import failures, judged, reporting, settings_for
+from kernpatch.api.validating import failures, judged, kernel_coverage, reporting, settings_for
 from kernpatch.engine.changeset import Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.errors import KernpatchError
@@ -62,7 +62,7 @@ def validate_change(
         repository, paths, earlier if patch is None else Path(patch), in_specs
     )
     report = Report("validate", "clean", str(patch or f"against {earlier}"), strict=strict)
-    report.nested = repository.nested
+    report.prefix = repository.prefix
     report.files = {path: change for path in changed if (change := _file_change(before, after, path))}
     if outside:
         shown = ", ".join(outside[:5]) + (", ..." if len(outside) > 5 else "")
@@ -77,6 +77,7 @@ def validate_change(
         same = "its device code is compiled as it was, to the same PTX"
         report.remarks = [Note(path, 1, "validate", same) for path in changed if _has_kernels(after, path)]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
+    report.coverage = kernel_coverage(report.validation)
     report.reject(failures(report.validation, strict))
     if notice := repository.unfinished():
         report.warnings.append(notice)

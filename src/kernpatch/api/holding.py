@@ -1,16 +1,11 @@
 """Validating a built-in's independent fixes: those that get no verdict are held back, and the others land."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
-from msgspec.structs import replace as replace_fields
-
 from kernpatch.api.planning import Plan
-from kernpatch.engine.changeset import ChangeSet
-from kernpatch.model.source import Source
+from kernpatch.engine.changeset import ChangeSet, Line
 from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult
-
-Line = tuple[str, int]
 
 
 def hold_back_unjudged(
@@ -27,9 +22,10 @@ def hold_back_unjudged(
         for row in unjudged:
             reason = f"held back, since `{row.kernel}` is {row.verdict}: {(row.reason or '').partition(chr(10))[0]}"
             held |= dict.fromkeys(
-                _original(plan.changes, row.edited or _all_of(plan.changes, row.path)), reason
+                plan.changes.original_lines(row.edited or _all_of(plan.changes, row.path)), reason
             )
-        changes = plan.without(held)
+        rest = plan.holding(held)
+        changes = rest.changes
         if len(changes.changes) == len(plan.changes.changes):
             break  # no fix is seen to be the cause, so the run is rejected
         gone = {
@@ -38,25 +34,15 @@ def hold_back_unjudged(
         judged = [row for row in rows if row not in unjudged]
         # A fix in a helper is also one of the other kernels that call it. They are then judged without it.
         shared = any(
-            not row.edited or not gone.isdisjoint(_original(plan.changes, row.edited)) for row in judged
+            not row.edited or not gone.isdisjoint(plan.changes.original_lines(row.edited)) for row in judged
         )
         aside += [replace(row, moot=True) for row in unjudged]
-        plan = replace_fields(plan, changes=changes)
+        plan = rest
         rows = validate(plan) if shared else judged
     return plan, [
         *rows,
         *(it for it in aside if all((it.path, it.kernel) != (row.path, row.kernel) for row in rows)),
     ]
-
-
-def _original(changes: ChangeSet, lines: Iterable[Line]) -> set[Line]:
-    """Lines of the patched files, as those that they were made from."""
-    found = set()
-    for path, line in lines:
-        if change := changes.files.get(path):
-            starts = Source(path, change.after, change.before.language).line_starts
-            found.add((path, change.before.line(change.original_offset(starts[min(line, len(starts)) - 1]))))
-    return found
 
 
 def _all_of(changes: ChangeSet, path: str) -> list[Line]:

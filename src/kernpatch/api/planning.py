@@ -9,13 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kernpatch.api.repository import Paths, Progress, Repository
+from kernpatch.api.since import newness
 from kernpatch.engine import plan as engine
-from kernpatch.engine.changeset import ChangeSet, Note
+from kernpatch.engine.changeset import FILES, ChangeSet, Line, Note
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe.model import Expectation, Recipe, expanded
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.discover import NOT_SOURCE, Found
+from kernpatch.workspace.git import changes_since, unknown_to_git
 from kernpatch.workspace.journal import Journal
 
 
@@ -28,7 +30,13 @@ class Plan(Struct, frozen=True):
     met: Sequence[str] = ()  # the keys of the expectations that were checked
     hook: bool = False
     # The changes without the fixes that edit these original lines, which are refused for the reasons given.
-    without: Callable[[Mapping[tuple[str, int], str]], ChangeSet] | None = None
+    without: Callable[[Mapping[Line, str]], ChangeSet] | None = None
+    held: Mapping[Line, str] = {}  # what `changes` is already without
+
+    def holding(self, lines: Mapping[Line, str]) -> "Plan":
+        """This plan, less the fixes that edit these original lines."""
+        held = {**lines, **self.held}
+        return replace(self, changes=self.without(held), held=held) if self.without else self
 
 
 def plan(
@@ -55,11 +63,12 @@ def plan(
     project = Project(repository.snapshot(found.paths))
     selection = _selection(repository, found, expects=not hook and since is None)
     if since is not None:
-        from kernpatch.workspace.git import lines_since, unknown_to_git
-
-        lines = lines_since(repository.root, since, found.paths)
+        changed = changes_since(repository.root, since, found.paths)
+        lines = {path: it.lines for path, it in changed.items()}
         found.skipped |= unknown_to_git(repository.root, found.paths) if paths else {}
-        selection = replace(selection, paths=sorted(lines), lines=lines)
+        selection = replace(
+            selection, paths=sorted(lines), lines=lines, is_new=newness(loaded, project, changed)
+        )
     cache = _results_folder()
     missed: list[str] = []
     elsewhere: set[str] = set()
@@ -75,7 +84,7 @@ def plan(
             answers[tuple(notes)] = review(notes, preview)
         return answers[tuple(notes)]
 
-    def without(held: Mapping[tuple[str, int], str]) -> ChangeSet:
+    def without(held: Mapping[Line, str]) -> ChangeSet:
         chosen = replace(selection, held=held)
         changes = engine.plan(
             loaded, project, chosen, review=ask if review else None, progress=progress, cache=cache
@@ -106,7 +115,10 @@ def _note_gaps(changes: ChangeSet, recipe: Recipe, found: Found, elsewhere: set[
     for path, reason in found.skipped.items():
         if not (hook and reason == NOT_SOURCE) and any(step.covers(path) for step in recipe.steps):
             changes.skipped.append(Note(path, 1, recipe.name, reason))
-    changes.skipped += [Note(path, 1, recipe.name, "the folder could not be read") for path in found.closed]
+    closed = [Note(path, 1, recipe.name, "the folder could not be read") for path in found.closed]
+    changes.skipped += closed
+    for each in changes.coverage:
+        each.gaps += closed if each.subject == FILES else []
     if not found.paths and not found.skipped and not hook and not changes.warnings and recipe.steps:
         changes.warnings.append("no source file was found")
 

@@ -24,13 +24,20 @@ Paths = Sequence[str | Path]
 
 class Repository:
     """`root` defaults to the enclosing git work tree, else the current folder.
-    `codemods` are folders of Python codemods, beside those of the configuration."""
+    `codemods` are folders of Python codemods, beside those of the configuration.
+    `on_import` is told of each of their files before it runs, which it does only if a step names it."""
 
-    def __init__(self, root: str | Path | None = None, codemods: Paths = ()) -> None:
+    def __init__(
+        self,
+        root: str | Path | None = None,
+        codemods: Paths = (),
+        on_import: Callable[[Path], None] | None = None,
+    ) -> None:
         self.root = find_root(root)
         self.config = load_config(self.root)
         self.registry = Registry(
-            [*(self.root / f for f in listed(self.config.codemods)), *map(Path, codemods)]
+            [*(self.root / f for f in listed(self.config.codemods)), *map(Path, codemods)],
+            on_import=on_import,
         )
         self.excluded = Globs(exclude=tuple(self.config.exclude))
 
@@ -69,9 +76,10 @@ class Repository:
         return Path.cwd() if Path.cwd().is_relative_to(self.root) else self.root
 
     @property
-    def nested(self) -> bool:
-        """Whether the root lies below the top of a git work tree."""
-        return not (self.root / ".git").exists() and any((f / ".git").exists() for f in self.root.parents)
+    def prefix(self) -> str:
+        """The way from the top of the git work tree to the root, with its slash. Empty if they are the same."""
+        top = next((it for it in (self.root, *self.root.parents) if (it / ".git").exists()), self.root)
+        return "".join(f"{part}/" for part in self.root.relative_to(top).parts)
 
     def unfinished(self, *, holding_lock: bool = False) -> str | None:
         """A message, if an earlier run was cut short. One that still holds the lock is merely under way."""

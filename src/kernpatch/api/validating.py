@@ -4,12 +4,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from kernpatch.api.planning import Plan
 from kernpatch.api.repository import OnRow, Progress, Repository
+from kernpatch.engine.changeset import Coverage, Note
 from kernpatch.model.errors import KernpatchError
-from kernpatch.model.verdict import BackendName, Interrupted, KernelResult, Verdict
+from kernpatch.model.verdict import UNPROVEN, BackendName, Interrupted, KernelResult, Verdict
+from kernpatch.recipe.model import Step
 from kernpatch.report.model import Report
 from kernpatch.syntax.project import Project
 from kernpatch.workspace.state import state_folder
@@ -70,8 +73,32 @@ def validate(
     if not changes.files and not recipe.specs:
         return []
     settings = settings_for(plan.repository, backend, progress, minutes, on_row)
-    settings = replace(settings, allow=(*recipe.allow, *allow), shared=tuple(changes.shared))
+    granted = partial(_granted, plan)
+    settings = replace(settings, allow=tuple(allow), granted=granted, shared=tuple(changes.shared))
     return judged(changes.before, changes.after, list(changes.files), recipe.specs, settings)
+
+
+def _granted(plan: Plan, kernel: KernelResult, spoiled: bool) -> tuple[Verdict, ...]:
+    """The verdicts that the recipes which changed this kernel accept."""
+    edited, lines = plan.changes.edited, plan.changes.original_lines(kernel.edited)
+
+    def covers(steps: Sequence[Step]) -> bool:
+        if any(not lines.isdisjoint(edited.get(step, ())) for step in steps):
+            return True
+        # Without a line of theirs in it, as after a change to its launch, no other step may be the cause.
+        others = {line for step, its in edited.items() if step not in steps for line in its}
+        changed_here = any(path == kernel.path for its in edited.values() for path, _ in its)
+        if changed_here and not lines:
+            return all(path != kernel.path for path, _ in others)
+        return not others
+
+    return tuple(
+        verdict
+        for each in plan.recipe.allowances
+        if covers(each.steps)
+        for verdict in each.verdicts
+        if not (each.finite and spoiled and verdict == "regressed")
+    )
 
 
 def judged(
@@ -93,8 +120,18 @@ def reporting(report: Callable[[], Report]) -> Iterator[None]:
     except Interrupted as stop:
         stop.report = made = report()
         made.validation = [*stop.rows, *made.validation]
+        made.interrupted = True
         made.reject([*failures(made.validation, made.strict), "the run was interrupted"])
         raise
+
+
+def kernel_coverage(rows: Sequence[KernelResult]) -> list[Coverage]:
+    gaps = [
+        Note(row.path, row.line, "validate", row.reason or row.verdict, function=row.kernel)
+        for row in rows
+        if row.verdict in UNPROVEN
+    ]
+    return [Coverage("validate", "kernels judged", len(rows) - len(gaps), gaps)] if rows else []
 
 
 def failures(results: Sequence[KernelResult], strict: bool) -> list[str]:

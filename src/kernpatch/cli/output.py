@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kernpatch.api import Report
 
 _PAGES = (".html", ".htm")
+# A CI runner obeys `::command::` at the start of a line and `##[command]` anywhere, on stderr too.
+_COMMAND = re.compile(r"(?:^|[\r\n])(?:\s|\x1b\[[0-9;]*m)*(?=::)|##(?=\[)")
 
 
 def coloured(stream: TextIO) -> bool:
@@ -40,7 +42,13 @@ def show(text: str, stream: TextIO | None = None) -> None:
 
 def say(text: str, label: str | None = None) -> None:
     prefix = style(f"{label}: ", fg="red" if label == "error" else "yellow", bold=True) if label else ""
-    show(prefix + text, sys.stderr)
+    show(prefix + _COMMAND.sub(r"\g<0>\\", text), sys.stderr)
+
+
+def announce(file: Path) -> None:
+    from kernpatch.recipe.scope import shown
+
+    say(f"running the project's own Python codemod {shown(file)}")
 
 
 def show_json(data: Any) -> None:
@@ -65,6 +73,7 @@ def check_page(path: Path | None) -> None:
 def emit(
     report: "Report", form: Format, page: Path | None, *, quiet: bool, verbose: bool, diffs: bool
 ) -> None:
+    from kernpatch.report import wording
     from kernpatch.report.text import render_remainder, render_text
 
     if page:
@@ -77,8 +86,8 @@ def emit(
         from kernpatch.report.patch import render_patch
 
         # A rejected change must not get into the tree through a pipe to `git apply`.
-        write(b"" if report.status == "rejected" else render_patch(report.files, report.nested))
-        say(render_remainder(report, quiet=quiet))
+        write(b"" if report.status == "rejected" else render_patch(report.files, bool(report.prefix)))
+        say(render_remainder(report, quiet=quiet, verbose=verbose))
     elif form is Format.json:
         from kernpatch.report.data import as_data
 
@@ -91,6 +100,8 @@ def emit(
         else:
             write(render_github(report))
     if form not in (Format.text, Format.diff):
-        for label, texts in (("warning", report.warnings), ("error", report.errors)):
+        for label, texts in (("warning", report.warnings), ("error", [*report.crashes, *report.errors])):
             for text in texts:
                 say(text, label=label)
+    if form in (Format.github, Format.sarif) and not quiet:
+        say(wording.coverage(report))

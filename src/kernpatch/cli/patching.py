@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
-from kernpatch.cli.output import check_page, emit
+from kernpatch.cli.output import announce, check_page, emit
 from kernpatch.cli.progress import progress_bar, stoppable, watching
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
@@ -70,7 +70,7 @@ def apply(
     """
     from kernpatch import api
 
-    repository = api.Repository(root, codemods or ())
+    repository = api.Repository(root, codemods or (), announce)
     recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     verdicts = parse_verdicts(allow)
     check_page(page)
@@ -136,7 +136,7 @@ def check(
     """
     from kernpatch import api
 
-    repository = api.Repository(root, codemods or ())
+    repository = api.Repository(root, codemods or (), announce)
     recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     check_page(page)
     with progress_bar(not quiet) as progress:
@@ -186,10 +186,12 @@ def _is_source(repository: "Repository", argument: str) -> bool:
     from kernpatch.recipe.load import SUFFIXES, recipes_in
 
     path = Path(argument)
+    if not language_of(argument, repository.extensions) and argument in repository.loader().names():
+        return False
     if not os.path.isdir(path):
         other_file = repository.config.recipes and os.path.isfile(path) and path.suffix not in SUFFIXES
         return bool(language_of(argument, repository.extensions) or other_file)
-    if not repository.config.recipes or argument in repository.loader().names():
+    if not repository.config.recipes:
         return False
     if path.resolve() in (repository.root, Path.cwd()):
         return True

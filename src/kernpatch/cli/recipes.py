@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, style
 
 from kernpatch.cli import options
 from kernpatch.cli.options import PlainFormat
-from kernpatch.cli.output import coloured, say, show, show_json, write
+from kernpatch.cli.output import announce, coloured, say, show, show_json, write
 from kernpatch.model.errors import KernpatchError
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def list_recipes(
     rows = {}
     for name in repository.loader().names():
         try:
-            rows[name] = headline(repository.loader().describe(name))
+            rows[name] = headline(repository.loader().description(name))
         except KernpatchError as error:  # one broken plug-in must not hide the rest
             say(str(error), label="warning")
     if form is PlainFormat.json:
@@ -75,7 +75,7 @@ def explain(
     from kernpatch.api import Repository
     from kernpatch.report.catalogue import explanation
 
-    text = explanation(Repository(root, codemods or ()).loader().describe(name))
+    text = explanation(Repository(root, codemods or (), announce).loader().describe(name))
     if coloured(sys.stdout):
         from rich.console import Console
         from rich.markdown import Markdown
@@ -138,10 +138,11 @@ def test(
     from kernpatch.engine.examples import check_example
     from kernpatch.recipe.load import recipes_in
 
-    repository = Repository(root, codemods or ())
+    repository = Repository(root, codemods or (), announce)
     rows: list[dict[str, object]] = []
-    inside = {name: recipes_in(Path(name)) for name in recipes if Path(name).is_dir()}
-    for reference in (str(file) for name in recipes for file in inside.get(name) or [Path(name)]):
+    folders = set(recipes).difference(repository.loader().names())
+    inside = {name: recipes_in(Path(name)) for name in folders if Path(name).is_dir()}
+    for reference in (str(file) for name in recipes for file in inside.get(name) or [name]):
         examples = repository.loader().describe(reference).examples
         if not examples:
             say(f"{reference} has no `examples`, so nothing of it was tested", label="warning")

@@ -1,5 +1,6 @@
 """The protocol that every recipe step implements, built-in or not."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -71,6 +72,14 @@ class Codemod(ABC):
     def __init__(self, options: Any = None) -> None:
         """Raises `OptionError` for options that cannot work."""
         self.options: Any = self.Options() if options is None else options
+
+    @property
+    def follows_launches(self) -> bool:
+        """Whether its results rest on `kernpatch.analysis.launches`, so that a run says which launches that
+        could not trace. They do if its module imports from there."""
+        names = getattr(sys.modules.get(type(self).__module__), "__dict__", {})
+        homes = (getattr(it, "__module__", None) or getattr(it, "__name__", "") for it in names.values())
+        return any(f"{home}.".startswith("kernpatch.analysis.launches.") for home in homes)
 
     def wants(self, data: bytes) -> bool:
         """Whether a file with these bytes is worth parsing."""

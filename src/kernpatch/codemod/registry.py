@@ -1,5 +1,6 @@
 """Finding codemods by name, without importing the ones that are not asked for."""
 
+import ast
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -25,16 +26,55 @@ class Registry:
     `warp_sync/codemod.py`.
     """
 
-    def __init__(self, folders: Sequence[Path] = (), classes: Sequence[type[Codemod]] = ()) -> None:
+    def __init__(
+        self,
+        folders: Sequence[Path] = (),
+        classes: Sequence[type[Codemod]] = (),
+        on_import: Callable[[Path], None] | None = None,
+    ) -> None:
+        """`on_import` is told of each file in `folders` before its code runs."""
         self.folders = folders
+        self._on_import = on_import
+        self._imported: set[Path] = set()
         self.classes = {codemod.name: codemod for codemod in classes}  # these win over installed ones
 
     @cached_property
     def _providers(self) -> dict[str, list[_Provider]]:
         found: dict[str, list[_Provider]] = {}
-        for provider in (*_installed(), *_local(self.folders)):
+        local = (
+            (name, str(file), partial(self._import, folder, module, file))
+            for name, folder, module, file in self._local
+        )
+        for provider in (*_installed(), *local):
             found.setdefault(provider[0], []).append(provider)
         return found
+
+    @cached_property
+    def _local(self) -> list[tuple[str, Path, str, Path]]:
+        """Each local codemod's name, folder, module and file."""
+        folders = dict.fromkeys(folder.resolve() for folder in self.folders)
+        if missing := next((folder for folder in folders if not folder.is_dir()), None):
+            raise KernpatchError(f"the codemod folder {missing} does not exist")
+        return [(name, folder, module, file) for folder in folders for name, module, file in _modules(folder)]
+
+    def _import(self, folder: Path, module: str, file: Path) -> ModuleType:
+        if self._on_import and file not in self._imported:
+            self._imported.add(file)
+            self._on_import(file)
+        return _import_local(folder, module)
+
+    def local_docstring(self, name: str) -> str | None:
+        """That of a codemod in `folders`, read without running its file. None for any other name."""
+        file = next((file for called, _, _, file in self._local if called == name), None)
+        if file is None or len(self._providers[name]) > 1:
+            return None
+        try:
+            tree = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise KernpatchError(f"cannot read `{name}` in {file}: {error!r}") from error
+        classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
+        named = [node for node in classes if f"name = {name!r}" in map(ast.unparse, node.body)]
+        return next(filter(None, map(ast.get_docstring, named or classes)), "")
 
     def names(self) -> list[str]:
         return sorted({*self.classes, *self._providers})
@@ -87,14 +127,6 @@ def _installed() -> Iterator[_Provider]:
             for name, inner, _ in _modules(folder):
                 module = f"{entry.module}.{inner}"
                 yield name, module, partial(import_module, module)
-
-
-def _local(folders: Sequence[Path]) -> Iterator[_Provider]:
-    for folder in dict.fromkeys(folder.resolve() for folder in folders):
-        if not folder.is_dir():
-            raise KernpatchError(f"the codemod folder {folder} does not exist")
-        for name, module, file in _modules(folder):
-            yield name, str(file), partial(_import_local, folder, module)
 
 
 def _import_local(folder: Path, module: str) -> ModuleType:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kernpatch.engine.changeset import ChangeSet, Note, Tally
+from kernpatch.engine.changeset import FILES, ChangeSet, Coverage, Note, Tally
 from kernpatch.engine.expect import missed, missing_functions
 from kernpatch.engine.ignores import ignored_spans
 from kernpatch.engine.scan import Scan, damage, edits_of, sites_of
 from kernpatch.engine.scanner import Scanner
 from kernpatch.engine.splice import Conflict, FileChange, ordered
-from kernpatch.model.outcome import Edit, Finding, Fix, Outcome, Present, Refusal, Site
+from kernpatch.model.outcome import Covered, Edit, Finding, Fix, Outcome, Present, Refusal, Site
 from kernpatch.model.source import Source, decode
 from kernpatch.recipe.model import Expectation, Globs, Recipe, Step
 from kernpatch.syntax.document import Span
@@ -27,6 +27,7 @@ class Selection(Struct, frozen=True):
     paths: Sequence[str]
     links: Mapping[str, Sequence[str]] = {}  # other names that lead to a path
     lines: Mapping[str, Collection[int]] | None = None  # only sites on these lines
+    is_new: Callable[[Step, Note], bool] = lambda step, note: False  # and those that a change elsewhere made
     closed: Globs = Globs()  # excluded: not even a fix that spans files may edit it
     expects: bool = True  # False when this is too small a part of the code to check `expect`
     # Whether an earlier run met this and its result is untouched. The code alone cannot show that where a
@@ -54,6 +55,10 @@ def plan(
     return planner.finish()
 
 
+def _place(note: Note) -> tuple[str, int, int]:
+    return note.path, note.line, note.column
+
+
 class _Planner(Struct):
     recipe: Recipe
     selection: Selection
@@ -76,15 +81,17 @@ class _Planner(Struct):
         ]
         scans = self.scan(step, paths, counting or bool(self.recipe.specs))
         self.ignored, self.changed = {}, set()
-        self.functions = {found.path: found.functions for found in scans}
-        outcomes = dict.fromkeys(outcome for found in scans for outcome in found.outcomes)
+        self.functions = {each.path: each.functions for each in scans}
+        found = dict.fromkeys(outcome for each in scans for outcome in each.outcomes)
+        self.count(step, [outcome for outcome in found if isinstance(outcome, Covered)])
+        outcomes = [outcome for outcome in found if not isinstance(outcome, Covered)]
         fixes = [
             outcome for outcome in outcomes if self.record(step, outcome, tally) and isinstance(outcome, Fix)
         ]
         if self.selection.expects and not outcomes and not expected:
             self.explain_silence(step, paths)
         project = self.result.after
-        if not self.land(step, fixes, {found.path: found.sound for found in scans}):
+        if not self.land(step, fixes, {each.path: each.sound for each in scans}):
             return False
         for expectation in expected if counting and not self.declined else ():
             if expectation.steps[-1] is step and (
@@ -97,15 +104,26 @@ class _Planner(Struct):
 
     def scan(self, step: Step, paths: Sequence[str], counting: bool) -> list[Scan]:
         project, languages = self.result.after, step.codemod.languages
-        files = {}
+        files, unread = {}, []
         for path in paths:
             if "cuda" in languages or project.snapshot.language(path) in languages:  # any file may embed CUDA
                 data = project.snapshot.read(path)
                 if data is None:
-                    self.result.skipped.append(Note(path, 1, step.name, "the file could not be read"))
+                    unread.append(Note(path, 1, step.name, "the file could not be read"))
                 else:
                     files[path] = data
-        return self.scanner.scans(step, project, files, counting=counting)
+        scans = self.scanner.scans(step, project, files, counting=counting)
+        refused = [Note(it.path, 1, step.name, it.unread) for it in scans if it.unread]
+        self.result.skipped += unread + refused
+        self.result.crashes += [f"`{step.name}` crashed on {it.path}" for it in scans if it.failed]
+        self.result.coverage.append(Coverage(step.name, FILES, len(files) - len(refused), unread + refused))
+        return scans
+
+    def count(self, step: Step, seen: Sequence[Covered]) -> None:
+        for subject in dict.fromkeys(it.subject for it in seen):
+            same = [it for it in seen if it.subject == subject]
+            gaps = sorted((self.note(step, it.site) for it in same if it.missed), key=_place)
+            self.result.coverage.append(Coverage(step.name, subject, len(same) - len(gaps), gaps))
 
     def explain_silence(self, step: Step, paths: Sequence[str]) -> None:
         """A step that finds nothing because of a typo must not look like a clean run."""
@@ -124,7 +142,9 @@ class _Planner(Struct):
             result.present.add(outcome.site.path)
             return True
         notes = [self.note(step, site) for site in sites_of(outcome)]
-        if not self.on_wanted_lines(outcome, notes):
+        if isinstance(outcome, Finding):
+            notes = [self.note(step, outcome.site, tuple(self.note(step, s) for s in outcome.related))]
+        if not self.on_wanted_lines(step, outcome, notes):
             return False
         if self.is_ignored(step, outcome):
             if isinstance(outcome, Fix):
@@ -145,12 +165,12 @@ class _Planner(Struct):
             self.changed.update(outcome.sites)
             tally.changed += len(fresh)
             result.changes += fresh
+            if self.recipe.allowances:
+                result.edited.setdefault(step, set()).update(self.lines_of(outcome, inserted=True))
             result.shared += outcome.shared
         elif isinstance(outcome, Finding):
             tally.findings += 1
-            result.findings.append(
-                self.note(step, outcome.site, tuple(self.note(step, s) for s in outcome.related))
-            )
+            result.findings += notes
         elif isinstance(outcome, Refusal):
             tally.refused += 1
             result.skipped += notes
@@ -183,11 +203,13 @@ class _Planner(Struct):
         function = self.functions.get(site.path, {}).get(site.offset)
         return Note(site.path, line, step.name, site.message, column, function, related)
 
-    def on_wanted_lines(self, outcome: Outcome, notes: Sequence[Note]) -> bool:
+    def on_wanted_lines(self, step: Step, outcome: Outcome, notes: Sequence[Note]) -> bool:
         lines = self.selection.lines
         if lines is None or any(note.line in lines.get(note.path, ()) for note in notes):
             return True
-        return any(line in lines.get(path, ()) for path, line in self.lines_of(outcome))
+        if any(line in lines.get(path, ()) for path, line in self.lines_of(outcome)):
+            return True
+        return isinstance(outcome, Fix | Finding) and any(self.selection.is_new(step, it) for it in notes)
 
     def lines_of(self, outcome: Outcome, inserted: bool = False) -> Iterator[tuple[str, int]]:
         """The original lines that it edits or points to."""
@@ -270,7 +292,7 @@ class _Planner(Struct):
         if not result.errors:  # steps that undo each other change nothing
             result.changes = result.changes if result.files else []
         for notes in (result.changes, result.findings, result.skipped, result.remarks):
-            notes.sort(key=lambda note: (note.path, note.line, note.column))
+            notes.sort(key=_place)
         result.skipped = list({(n.path, n.line, n.column, n.message): n for n in result.skipped}.values())
         result.warnings = list(dict.fromkeys(result.warnings))
         result.shared = list(dict.fromkeys(result.shared))

@@ -1,6 +1,6 @@
 """One step on one file. This is the part of a run that worker processes do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -20,6 +20,7 @@ class Scan(Struct):
     outcomes: list[Outcome] = []
     functions: dict[int, str] = {}  # the function at each site, by offset
     sound: list[Edit] = []  # all its edits, if with them it is known to parse no worse
+    unread: str | None = None  # why the step could not look at it
     failed: bool = False  # the step broke on it, perhaps by the machine's fault
 
 
@@ -49,7 +50,7 @@ def scan(step: Step, context: Context, path: str, *, contain: bool) -> Scan:
     document = context.project.document(path)
     assert document is not None
     if reason := unreadable(document.source):
-        return Scan(path, [Refusal(Site(path, 0, reason))])
+        return Scan(path, [Refusal(Site(path, 0, reason))], unread=reason)
     try:
         return _scan(step, context, document)
     except KernpatchError:
@@ -58,13 +59,21 @@ def scan(step: Step, context: Context, path: str, *, contain: bool) -> Scan:
         if not contain:
             raise
         reason = f"file left alone: the step failed on it with {type(error).__name__}: {error}"
-        return Scan(path, [Refusal(Site(path, 0, reason))], failed=True)
+        return Scan(path, [Refusal(Site(path, 0, reason))], unread=reason, failed=True)
+
+
+def _outcomes(step: Step, context: Context, document: Document) -> Iterator[Outcome]:
+    yield from step.codemod.run(document, context)
+    if step.codemod.follows_launches:
+        from kernpatch.analysis.launch_coverage import launch_coverage  # no other step waits for this import
+
+        yield from launch_coverage(context.project, document)
 
 
 def _scan(step: Step, context: Context, document: Document) -> Scan:
     result = Scan(document.path)
     for part in context.project.documents_in(document.path, *step.codemod.languages):
-        for outcome in step.codemod.run(part, context):
+        for outcome in _outcomes(step, context, part):
             sites = sites_of(outcome)
             local = [site for site in sites if site.path == part.path]
             if context.functions and not isinstance(outcome, Refusal) and len(local) == len(sites):

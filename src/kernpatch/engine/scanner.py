@@ -11,6 +11,7 @@ from kernpatch.engine.results import Batch, Results
 from kernpatch.engine.scan import Scan, scan
 from kernpatch.model.workers import cores, in_processes
 from kernpatch.recipe.model import Step
+from kernpatch.syntax.limits import MAX_BYTES
 from kernpatch.syntax.project import Project
 
 # Bytes of source. A changed file costs so much again in every step, but each batch reads its headers anew.
@@ -41,13 +42,15 @@ class Scanner:
     ) -> list[Scan]:
         """The step's scan of each of `files` that it wants, in their order."""
         if not self._several:  # with several steps, one digest of a file costs less than all their searches
-            files = {path: data for path, data in files.items() if _wants(step, data)}
+            files = {path: data for path, data in files.items() if _wants(step, project, path, data)}
         worth = sum(map(len, files.values())) >= _WORTH_CACHING and Results.can_keep(step)
         results = self._results if worth else None
         batches, unwanted = results.load(step, counting, project.snapshot) if results else ([], set())
         scans = {found.path: found for batch in batches for found in batch.scans if found.path in files}
         fresh = [path for path in files if path not in scans and path not in unwanted]
-        unwanted.update(path for path in fresh if self._several and not _wants(step, files[path]))
+        unwanted.update(
+            path for path in fresh if self._several and not _wants(step, project, path, files[path])
+        )
         rest = {path: len(files[path]) for path in fresh if path not in unwanted}
         total = len(scans) + len(rest)
         for batch in self._scan(step, project, rest, counting):
@@ -84,8 +87,11 @@ class Scanner:
             self._floor = sys.getallocatedblocks()
 
 
-def _wants(step: Step, data: bytes) -> bool:
-    return step.codemod.wants(data) or b"\0" in data[:8000]  # UTF-16 hides every trigger
+def _wants(step: Step, project: Project, path: str, data: bytes) -> bool:
+    """Also a file that may hide its words: one in UTF-16, or one of which only the start was read."""
+    if b"\0" in data[:8000] or len(data) > MAX_BYTES[project.snapshot.language(path) or "cuda"]:
+        return True
+    return step.codemod.wants(data)
 
 
 def _start_worker() -> None:

@@ -69,4 +69,12 @@ class Present(Struct, frozen=True, tag=True):
     shared: tuple[SharedScale, ...] = ()
 
 
-Outcome = Fix | Finding | Refusal | Remark | Present
+class Covered(Struct, frozen=True, tag=True):
+    """One of the things that a step looks at. With `missed` it could not, and the message is the reason."""
+
+    site: Site
+    subject: str  # follows the numbers: "27 of 29 launches tied to a kernel"
+    missed: bool = False
+
+
+Outcome = Fix | Finding | Refusal | Remark | Present | Covered

@@ -11,7 +11,7 @@ from kernpatch.codemod import Codemod
 from kernpatch.codemod.registry import Registry
 from kernpatch.model.errors import KernpatchError, OptionError, did_you_mean
 from kernpatch.recipe.convert import convert
-from kernpatch.recipe.model import Expectation, Recipe, Step
+from kernpatch.recipe.model import Allowance, Expectation, Recipe, Step
 from kernpatch.recipe.schema import NamedStep, PatternStep, Range, RecipeFile, listed
 from kernpatch.recipe.scope import Scope, Setting, shown
 from kernpatch.recipe.sections import check_command, check_example, items, top_level, validation
@@ -51,13 +51,18 @@ class Loader:
 
     def describe(self, reference: str) -> Recipe:
         """A recipe to read about. A codemod with required options gets those of its first example."""
-        examples = self.registry.load(reference).examples if reference in self.registry else ()
+        examples = self._kind(reference).examples if reference in self.registry else ()
         try:
             return self.load(reference)
         except KernpatchError:
             if not examples:
                 raise
             return Loader(self.registry, examples[0].set).load(reference)
+
+    def description(self, name: str) -> str:
+        """What `list` shows of a name. None of the project's Python runs for it."""
+        local = None if name in builtin_recipes() else self.registry.local_docstring(name)
+        return self.describe(name).description if local is None else local
 
     def load_text(self, text: str, name: str = "recipe") -> Recipe:
         scope = self._top_scope(Path())
@@ -82,9 +87,8 @@ class Loader:
                 raise setting.error(f"no step has an option `{key}`{did_you_mean(key, self._options)}")
 
     def _resolve(self, reference: str, scope: Scope, line: int, *, by_name: bool = False) -> Recipe:
+        """A name comes before a file, which whoever wrote the repository could call anything."""
         path = scope.folder / reference
-        if not by_name and os.path.isfile(path):
-            return self._file(path, scope, line)
         if reference in self.registry:
             return self._codemod(reference, scope, line)
         if reference in builtin_recipes():
@@ -93,6 +97,8 @@ class Loader:
             return recipe
         if by_name:
             raise scope.error(line, f"unknown codemod `{reference}`{did_you_mean(reference, self.names())}")
+        if os.path.isfile(path):
+            return self._file(path, scope, line)
         if os.path.isdir(path):
             if not recipes_in(path):
                 raise scope.error(line, f"the folder {shown(path)} holds no recipe (*.yaml)")
@@ -138,7 +144,9 @@ class Loader:
         for index, example in enumerate(keys.examples):
             with scope.blaming(items(values["examples"])[index]):
                 check_example(example)
-        recipe.allow += keys.allow
+        if keys.allow:
+            built_in = path in builtin_recipes().values()
+            recipe.allowances.append(Allowance(tuple(keys.allow), tuple(recipe.steps), finite=built_in))
         recipe.verify += keys.verify
         recipe.next_steps += listed(keys.next_steps)
         return recipe
@@ -180,10 +188,15 @@ class Loader:
         self._check_used(own)
         return part
 
+    def _kind(self, name: str) -> type[Codemod]:
+        if name in builtin_recipes():
+            raise KernpatchError(f"a codemod has the name of the built-in recipe `{name}`; rename it")
+        return self.registry.load(name)
+
     def _codemod(self, name: str, scope: Scope, line: int, step_name: str | None = None) -> Recipe:
         from msgspec.structs import fields
 
-        kind = self.registry.load(name)
+        kind = self._kind(name)
         values = {}
         for option in fields(kind.Options):
             self._options.add(option.encode_name)
@@ -203,7 +216,7 @@ class Loader:
             _docstring(kind),
             [step],
             auto=codemod.safety == "numerics",
-            allow=list(codemod.allow),
+            allowances=[Allowance(tuple(codemod.allow), (step,), finite=True)] if codemod.allow else [],
             examples=list(codemod.examples),
         )
 

@@ -111,6 +111,14 @@ class Expectation(Struct, frozen=True):
         return f"{self.least} to {self.most}" if self.least else f"at most {self.most}"
 
 
+class Allowance(Struct, frozen=True):
+    """Verdicts that a recipe accepts, for the kernels that its own steps change."""
+
+    verdicts: tuple[Verdict, ...]
+    steps: tuple[Step, ...]
+    finite: bool = False  # a built-in or a codemod may give up digits, but accepts no new NaN or Inf
+
+
 class Recipe(Struct):
     name: str
     description: str = ""
@@ -121,10 +129,15 @@ class Recipe(Struct):
     from_file: bool = (
         False  # one that lands whole; the fixes of a built-in that is named by itself are independent
     )
-    allow: list[Verdict] = []
+    allowances: list[Allowance] = []
     verify: list[Command] = []
     next_steps: list[str] = []
     examples: list[Example] = []
+
+    @property
+    def allow(self) -> list[Verdict]:
+        """The verdicts that some part of it accepts."""
+        return list(dict.fromkeys(verdict for each in self.allowances for verdict in each.verdicts))
 
     def include(self, other: "Recipe") -> None:
         """Take over all of `other` but its name and examples."""
@@ -133,6 +146,6 @@ class Recipe(Struct):
         self.specs += other.specs
         self.auto |= other.auto
         self.from_file |= other.from_file
-        self.allow += other.allow
+        self.allowances += other.allowances
         self.verify += other.verify
         self.next_steps += other.next_steps

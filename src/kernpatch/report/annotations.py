@@ -27,9 +27,11 @@ def _annotations(report: Report) -> Iterator[_Annotation]:
         yield _Annotation("note" if report.status == "applied" else "warning", note)
     for note in report.findings:
         yield _Annotation("error", note)
+    unread = {note.path for note in report.unread}
     for note in report.skipped:
         yield _Annotation(
-            "note", Note(note.path, note.line, note.step, f"left alone: {note.message}", note.column)
+            "warning" if note.path in unread else "note",
+            Note(note.path, note.line, note.step, f"left alone: {note.message}", note.column),
         )
     for kernel in report.validation:
         level: Level = "warning" if kernel.verdict in (*FAILING, *UNPROVEN) else "note"
@@ -44,7 +46,7 @@ def _annotations(report: Report) -> Iterator[_Annotation]:
 
 def _notices(report: Report) -> Iterator[tuple[Level, str]]:
     """What belongs to no line of source."""
-    yield from (("error", error) for error in report.errors)
+    yield from (("error", error) for error in (*report.crashes, *report.errors))
     yield from (("warning", warning) for warning in report.warnings)
     for command in report.verify:
         if command.result != "passed" and not command.fails(report.strict):
@@ -60,28 +62,29 @@ def as_sarif(report: Report) -> dict[str, Any]:
             "ruleIndex": rules[a.note.step],
             "level": a.level,
             "message": {"text": a.note.message},
-            "locations": [_location(a.note)],
+            "locations": [_location(report, a.note)],
             "relatedLocations": [
-                {"id": index, "message": {"text": other.message}, **_location(other)}
+                {"id": index, "message": {"text": other.message}, **_location(report, other)}
                 for index, other in enumerate(a.note.related)
             ],
         }
         for a in found
     ]
     notices = [{"level": level, "message": {"text": text}} for level, text in _notices(report)]
+    ran = not (report.crashes or report.interrupted)  # a verdict is a result, and no failure of the tool
     run = {
         "tool": {
             "driver": {"name": "kernpatch", "version": VERSION, "rules": [{"id": step} for step in rules]}
         },
         "columnKind": "unicodeCodePoints",
-        "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notices}],
+        "invocations": [{"executionSuccessful": ran, "toolExecutionNotifications": notices}],
         "results": results,
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
 
-def _location(note: Note) -> dict[str, Any]:
-    artifact = {"uri": quote(os.fsencode(note.path)), "uriBaseId": "%SRCROOT%"}
+def _location(report: Report, note: Note) -> dict[str, Any]:
+    artifact = {"uri": quote(os.fsencode(report.prefix + note.path)), "uriBaseId": "%SRCROOT%"}
     return {
         "physicalLocation": {
             "artifactLocation": artifact,
@@ -98,7 +101,7 @@ def render_github(report: Report) -> str:
     for a in _annotations(report):
         note = a.note
         message = "\n".join([note.message, *(f"{o.path}:{o.line}: {o.message}" for o in note.related)])
-        place = f"file={escape(note.path, ':,')},line={note.line},col={note.column}"
+        place = f"file={escape(report.prefix + note.path, ':,')},line={note.line},col={note.column}"
         title = escape(f"kernpatch ({note.step})", ":,")
         lines.append(
             f"::{'notice' if a.level == 'note' else a.level} {place},title={title}::{escape(message)}\n"

@@ -17,8 +17,8 @@ _SAFETY = {
 }
 
 
-def headline(recipe: Recipe) -> str:
-    return " ".join(recipe.description.split("\n\n")[0].split())
+def headline(description: str) -> str:
+    return " ".join(description.split("\n\n")[0].split())
 
 
 def explanation(recipe: Recipe, level: int = 1) -> str:
@@ -30,7 +30,7 @@ def explanation(recipe: Recipe, level: int = 1) -> str:
         text for name, text in _SAFETY.items() if name in safety and (name != "safe" or len(safety) == 1)
     ]
     facts += ["`apply` validates it by default."] * recipe.auto
-    facts += [f"Allows the verdict `{verdict}`." for verdict in dict.fromkeys(recipe.allow)]
+    facts += [f"Allows the verdict `{verdict}`." for verdict in recipe.allow]
     body = re.sub(r"(?m)^#{1,3} (?=[A-Z])", "#" * (level + 1) + " ", recipe.description)
     parts = [f"{'#' * level} {recipe.name}", body, " ".join(facts)]
     changed = [example for example in recipe.examples if example.unchanged is None or example.findings]

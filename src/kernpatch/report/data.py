@@ -26,8 +26,13 @@ def as_data(report: Report) -> dict[str, Any]:
         ],
         "remarks": [_note(note) for note in report.remarks],
         "steps": [asdict(step) for step in report.steps],
+        "coverage": [
+            {"step": it.step, "subject": it.subject, "covered": it.covered, "total": it.total}
+            | {"gaps": [_note(gap, "reason") for gap in it.gaps]}
+            for it in report.coverage
+        ],
         "files": list(report.files),
-        "errors": report.errors,
+        "errors": [*report.crashes, *report.errors],
         "warnings": report.warnings,
         "next_steps": list(report.next_steps),
         "run": report.run,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kernpatch.engine.changeset import Note, Tally
+from kernpatch.engine.changeset import FILES, Coverage, Note, Tally
 from kernpatch.engine.splice import FileChange
 from kernpatch.model.command import CommandResult
 from kernpatch.model.verdict import KernelResult
@@ -30,12 +30,22 @@ class Report(Struct):
     next_steps: Sequence[str] = ()
     run: str | None = None  # the backup that `undo` restores
     strict: bool = False
-    nested: bool = False  # the root lies below the top of a git work tree
+    prefix: str = ""  # from the top of the git work tree to the root
+    coverage: list[Coverage] = []
+    crashes: Sequence[str] = ()  # where a step raised an exception
+    interrupted: bool = False
+
+    @property
+    def unread(self) -> list[Note]:
+        """The files that some step could not look at."""
+        return list(
+            {gap.path: gap for it in self.coverage if it.subject == FILES for gap in it.gaps}.values()
+        )
 
     @property
     def exit_code(self) -> int:
-        found = self.command == "check" and bool(self.files or self.findings)
-        return int(self.status == "rejected" or found)
+        found = self.command == "check" and bool(self.files or self.findings or self.unread)
+        return 2 if self.crashes else int(self.status == "rejected" or found)
 
     def reject(self, errors: Sequence[str]) -> None:
         if errors:

@@ -26,7 +26,8 @@ def render_page(report: Report) -> str:
     body = [
         f"<h1>{title}</h1>",
         f'<p class="{_TONES.get(report.status, "good")}"><b>{escape(wording.summary(report))}</b></p>',
-        *(f'<p class="bad">{_prose(error)}</p>' for error in report.errors),
+        *(f"<p>{escape(covered)}</p>" for covered in [wording.coverage(report)] if covered),
+        *(f'<p class="bad">{_prose(error)}</p>' for error in (*report.crashes, *report.errors)),
         *(f'<p class="doubt">{_prose(warning)}</p>' for warning in report.warnings),
         _section("Validation", (_kernel(report, kernel) for kernel in report.validation)),
         _section("Verify", map(_command, report.verify)),
@@ -34,6 +35,7 @@ def render_page(report: Report) -> str:
         _section("Changes", (_file(change, changes.get(path, [])) for path, change in report.files.items())),
         _section("Left alone", [_notes(report.skipped)]),
         _section("Notes", [_notes(report.remarks)]),
+        _section("Not covered", [_notes(wording.unlisted_gaps(report))]),
         _section("Next steps", [_list(map(escape, report.next_steps))]),
         f"<p><small>kernpatch {VERSION}</small></p>",
     ]

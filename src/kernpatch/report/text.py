@@ -29,9 +29,9 @@ def render_text(report: Report, *, diffs: bool, quiet: bool = False, verbose: bo
     return _joined([changes, *_sections(report, quiet, verbose)])
 
 
-def render_remainder(report: Report, *, quiet: bool = False) -> str:
+def render_remainder(report: Report, *, quiet: bool = False, verbose: bool = False) -> str:
     """All but the changes: what goes to stderr beside a patch."""
-    return _joined(_sections(report, quiet, verbose=False))
+    return _joined(_sections(report, quiet, verbose))
 
 
 def _joined(sections: Sequence[Sequence[str]]) -> str:
@@ -40,7 +40,9 @@ def _joined(sections: Sequence[Sequence[str]]) -> str:
 
 def _sections(report: Report, quiet: bool, verbose: bool) -> list[list[str]]:
     findings = _titled("Findings", _notes(report.findings, "red"))
-    errors = [f"{style('error:', fg='red', bold=True)} {error}" for error in report.errors]
+    errors = [
+        f"{style('error:', fg='red', bold=True)} {error}" for error in (*report.crashes, *report.errors)
+    ]
     if len(errors) > _MOST_ERRORS and report.validation and not verbose:  # they repeat the rows
         errors[_MOST_ERRORS - 1 : -1] = [f"... and {len(errors) - _MOST_ERRORS:,} more"]
     kernels = [k for k in report.validation if not quiet or wording.tone(k) != "good"]
@@ -48,18 +50,28 @@ def _sections(report: Report, quiet: bool, verbose: bool) -> list[list[str]]:
     verify = _titled("Verify", _commands(report, quiet))
     warnings = [f"{style('warning:', fg='yellow', bold=True)} {warning}" for warning in report.warnings]
     if quiet:
-        return [findings, validation, verify, [*warnings, *errors]]
+        unread = _titled("Not read", _notes(report.unread, "yellow"))
+        return [findings, unread, validation, verify, [*warnings, *errors]]
     colour = "red" if report.status == "rejected" else "yellow" if report.status == "pending" else "green"
-    doubtful = report.findings or any(wording.tone(kernel) == "doubt" for kernel in report.validation)
+    doubtful = (
+        report.findings
+        or report.unread
+        or any(wording.tone(kernel) == "doubt" for kernel in report.validation)
+    )
     closing = [
         style(wording.summary(report), fg="yellow" if colour == "green" and doubtful else colour, bold=True)
     ]
+    gaps = wording.unlisted_gaps(report)
+    if covered := wording.coverage(report):
+        hint = " `--verbose` lists the others." if gaps and not verbose else ""
+        closing.insert(0, style(covered + hint, dim=True))
     if report.status == "applied":
         closing.append(style(f"Backed up as run {report.run}; `kernpatch undo` restores it.", dim=True))
     return [
         findings,
         _titled("Left alone", _notes(report.skipped, "yellow")),
         _titled("Notes", _notes(report.remarks, "cyan")),
+        _titled("Not covered", _notes(gaps, "yellow")) if verbose else [],
         _titled("Steps", _steps(report)) if verbose or any(s.already_applied for s in report.steps) else [],
         validation,
         verify,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from kernpatch.engine.changeset import FILES, Note
 from kernpatch.model.verdict import FAILING, UNPROVEN, KernelResult, Witness
 from kernpatch.report.model import Report
 
@@ -101,6 +102,34 @@ def acceptance(report: Report, kernel: KernelResult) -> str | None:
     return f"{wish}, {recipe}pass `--allow {kernel.verdict}`."
 
 
+def coverage(report: Report) -> str:
+    """What the run looked at. Where its steps differ, the one that had most to look at stands for them."""
+    parts = []
+    for subject in dict.fromkeys(it.subject for it in report.coverage):
+        most = max((it for it in report.coverage if it.subject == subject), key=lambda it: it.total)
+        missed = len(_gaps(report, subject))
+        total = max(most.total, missed)
+        parts += [f"{total - missed:,} of {total:,} {subject}"] if total else []
+    return f"Covered: {'; '.join(parts)}." if parts else ""
+
+
+def unlisted_gaps(report: Report) -> list[Note]:
+    """What it could not look at, less the files and kernels that are shown as refusals and verdicts."""
+    subjects = dict.fromkeys(it.subject for it in report.coverage if it.step != "validate")
+    return [gap for subject in subjects if subject != FILES for gap in _gaps(report, subject)]
+
+
+def _gaps(report: Report, subject: str) -> list[Note]:
+    """Each once, however many steps met it."""
+    found = {
+        (gap.path, gap.line, gap.column, gap.function): gap
+        for it in report.coverage
+        if it.subject == subject
+        for gap in it.gaps
+    }
+    return list(found.values())
+
+
 def summary(report: Report) -> str:
     """The closing line."""
     changes = f"{counted(len(report.changes), 'change')} in {counted(len(report.files), 'file')}"
@@ -114,6 +143,7 @@ def summary(report: Report) -> str:
     elif report.status == "clean":
         applied = any(step.already_applied for step in report.steps)
         parts = ["Already applied: nothing to change" if applied else "Nothing to change"]
+        parts[0] += " in the files that were read" if report.unread else ""
     else:
         parts = [f"Applied {changes}" if report.status == "applied" else f"Would make {changes}"]
     if report.findings:

@@ -13,6 +13,8 @@ from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 class Settings:
     backend: BackendName = "auto"
     allow: tuple[Verdict, ...] = ()
+    # What a recipe also accepts of this kernel. The flag says that a finite result became NaN or Inf.
+    granted: Callable[[KernelResult, bool], tuple[Verdict, ...]] = lambda kernel, spoiled: ()
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
     shared: tuple[SharedScale, ...] = ()  # from fixes that widened dynamic shared memory

@@ -75,7 +75,7 @@ class Tally:
         elif isinstance(news, Outcome):
             self._outcomes[news.index] = news
             if on_row and (news.result is None or news.result.matters):
-                for row in results([_with_gap(row, news.uncompiled) for row in news.rows]):
+                for row in self._results([_with_gap(row, news.uncompiled) for row in news.rows]):
                     on_row(row, len(self._outcomes), len(self._agenda.waiting))
         elif progress and (step := news or self._step):
             self._step = step
@@ -98,7 +98,14 @@ class Tally:
             elif outcome.result is None or index in kept:
                 rows += [_with_gap(row, kept.get(index, outcome.uncompiled)) for row in outcome.rows]
         left = [*(it for it in unreached if it.path not in unread), *agenda.foreign]
-        return results([*rows, *map(self._unreached, left)])
+        return self._results([*rows, *map(self._unreached, left)])
+
+    def _results(self, rows: Sequence[Row]) -> list[KernelResult]:
+        def granted(row: Row) -> tuple[str, ...]:
+            spoiled = any(it.kind == "spoiled" for it in row.observed.observations)
+            return self._settings.granted(row.head, spoiled)
+
+        return results([replace(row, allow=(*row.allow, *granted(row))) for row in rows])
 
     def _unreached(self, code: Unreached) -> Row:
         document, line = self._project.document(code.path), min(code.lines)

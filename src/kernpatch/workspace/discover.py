@@ -5,6 +5,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ from kernpatch.model.errors import KernpatchError, did_you_mean
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Language, language_of
 from kernpatch.syntax.limits import MAX_BYTES
+from kernpatch.workspace import git
 
 _NEVER = frozenset({".git", ".hg", ".svn", ".kernpatch"})
-_BUILD_NAMES = frozenset(
-    {"build", "_build", "target", "node_modules", "__pycache__", "site-packages", "CMakeFiles"}
-)
+_BUILD_NAMES = frozenset({"build", "_build", "target"})  # a project may also give these to its sources
+_FOREIGN_NAMES = frozenset({"node_modules", "__pycache__", "site-packages", "CMakeFiles"})
 # A folder that holds one of these is a submodule, a build tree, a cache or an environment.
 _FOREIGN_MARKS = frozenset({".git", "CMakeCache.txt", "CACHEDIR.TAG", "pyvenv.cfg", "conda-meta"})
 
@@ -157,7 +158,9 @@ def _ignored(rules: _Rules, path: str) -> bool:
 
 
 def _rules_above(root: Path, start: str) -> _Rules:
-    rules, folder = _with_rules((), root, "", ".git/info/exclude"), ""
+    in_git = any((folder / ".git").exists() for folder in (root, *root.parents))
+    rules = _with_rules((), root, "", git.excludes_file(root)) if in_git else ()
+    rules, folder = _with_rules(rules, root, "", ".git/info/exclude"), ""
     for part in start.split("/")[:-1]:
         rules = _with_rules(rules, root, folder)
         folder += f"{part}/"
@@ -167,28 +170,42 @@ def _rules_above(root: Path, start: str) -> _Rules:
 
 
 def _walk(root: Path, start: str, closed: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each file below `start` that is not ignored, and whether it is a link. No link is followed.
+    """Each file below `start` that git tracks or does not ignore, and whether it is a link.
 
-    Folders that cannot be listed are added to `closed`.
+    No link is followed. Folders that cannot be listed are added to `closed`.
     """
-    pending = [(start, _rules_above(root, start))]
+
+    @cache
+    def tracked() -> set[str]:
+        """With the folders that hold them."""
+        files = git.tracked(root)
+        folders = {path.rpartition("/")[0] + "/" for path in files}
+        return {*files, *(it[: at.end()] for it in folders for at in re.finditer("/", it))}
+
+    pending = [(start, _rules_above(root, start), False)]
     while pending:
-        folder, rules = pending.pop()
+        folder, rules, inside_ignored = pending.pop()
         try:
             with os.scandir(root / folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError:
             closed.append(folder or "./")
             continue
-        built = os.path.basename(folder[:-1]) in _BUILD_NAMES and "__init__.py" not in entries
+        called = "" if "__init__.py" in entries else os.path.basename(folder[:-1])
+        built = called in _FOREIGN_NAMES or (called in _BUILD_NAMES and folder not in tracked())
         if folder != start and (built or not _FOREIGN_MARKS.isdisjoint(entries)):
             continue
         if ".gitignore" in entries:
             rules = _with_rules(rules, root, folder)
         for name, entry in entries.items():
-            path = folder + name
-            if entry.is_dir(follow_symlinks=False):
-                if name not in _NEVER and not _ignored(rules, f"{path}/"):
-                    pending.append((f"{path}/", rules))
-            elif not _ignored(rules, path):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            path = folder + name + "/" * is_folder
+            if is_folder and name in _NEVER:
+                continue
+            ignored = inside_ignored or _ignored(rules, path)
+            if ignored and path not in tracked():
+                continue
+            if is_folder:
+                pending.append((path, rules, ignored))
+            else:
                 yield path, entry.is_symlink()

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from kernpatch.model.snapshot import Snapshot
 KERNEL = re.compile(rb"__global__|@(?:triton|cuda)\.jit")
 _SUBMODULE = "160000"  # the mode of its entry
 _EVERY_LINE = range(1, 1 << 62)
+_DEEPEN = "run `git fetch --unshallow` (in GitHub Actions, check out with `fetch-depth: 0`)"
 _BARE_HUNKS = ("-U0", "--inter-hunk-context=0", "--text", "--no-color", "--no-ext-diff", "--no-textconv")
 
 
@@ -29,6 +29,14 @@ def _git(root: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     if done.returncode:
         raise KernpatchError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout
+
+
+def _answer(root: Path, *arguments: str) -> bytes:
+    """Empty if git has none."""
+    try:
+        return _git(root, *arguments)
+    except KernpatchError:
+        return b""
 
 
 def _names(output: bytes) -> list[str]:
@@ -50,7 +58,8 @@ def resolve(root: Path, revision: str) -> str:
     except KernpatchError as error:
         if revision == "HEAD":
             return _empty_tree(root)
-        raise KernpatchError(f"`{revision}` is not a git revision here") from error
+        hint = f"; this clone is shallow, so {_DEEPEN}" if _is_shallow(root) else ""
+        raise KernpatchError(f"`{revision}` is not a git revision here{hint}") from error
 
 
 def _empty_tree(root: Path) -> str:
@@ -132,17 +141,54 @@ def unknown_to_git(root: Path, paths: Collection[str]) -> dict[str, str]:
     return {path: reason for path in paths if path not in known}
 
 
-def lines_since(root: Path, revision: str, paths: Collection[str]) -> dict[str, Collection[int]]:
-    """The lines of `paths` that were added or changed since `revision`, or since HEAD parted from it."""
-    tree = resolve(root, revision)
-    with suppress(KernpatchError):  # what the other branch did meanwhile is no change of ours
-        tree = _git(root, "merge-base", "--end-of-options", revision, "HEAD").decode().strip()
-    lines: dict[str, Collection[int]] = {path: _EVERY_LINE for path in _untracked(root) if path in paths}
+class Since(Struct, frozen=True):
+    """How a file has changed."""
+
+    lines: Collection[int] = _EVERY_LINE  # that were added or changed
+    earlier: Callable[[], bytes | None] = lambda: None
+
+
+def changes_since(root: Path, revision: str, paths: Collection[str]) -> dict[str, Since]:
+    """Those of `paths` that changed since `revision`, or since HEAD parted from it."""
+    tree = _parting(root, revision)
+    changed = {path: Since() for path in _untracked(root) if path in paths}
     fields = iter(_names(_diff(root, tree, "--name-status", "-z", "--find-renames")))
     for status in fields:
         names = [next(fields) for _ in range(2 if status[0] in "RC" else 1)]
-        if names[-1] in paths and names[-1] not in lines:
+        if names[-1] in paths and names[-1] not in changed:
             patch = _diff(root, tree, *_BARE_HUNKS, "--find-renames", paths=names)
             hunks = re.findall(rb"(?m)^@@ -\S+ \+(\d+)(?:,(\d+))? @@", patch)
-            lines[names[-1]] = {int(start) + n for start, count in hunks for n in range(int(count or 1))}
-    return lines
+            lines = {int(start) + n for start, count in hunks for n in range(int(count or 1))}
+            read = partial(_git, root, "cat-file", "--filters", f"{tree}:./{names[0]}")
+            changed[names[-1]] = Since(lines) if status == "A" else Since(lines, read)
+    return changed
+
+
+def _parting(root: Path, revision: str) -> str:
+    """The merge base, since what the other branch did meanwhile is no change of ours."""
+    tree = resolve(root, revision)
+    if base := _answer(root, "merge-base", "--end-of-options", revision, "HEAD"):
+        return base.decode().strip()
+    is_commit = _answer(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    if is_commit and _is_shallow(root):
+        raise KernpatchError(
+            f"this shallow clone lacks the merge base of `{revision}` and HEAD; {_DEEPEN}, "
+            f"or compare with its files as they are: --since '{revision}^{{tree}}'"
+        )
+    return tree
+
+
+def _is_shallow(root: Path) -> bool:
+    return _answer(root, "rev-parse", "--is-shallow-repository").strip() == b"true"
+
+
+def tracked(root: Path) -> list[str]:
+    """Nothing outside a repository."""
+    return _names(_answer(root, "ls-files", "-z"))
+
+
+def excludes_file(root: Path) -> str:
+    """The user's own list of what git ignores."""
+    named = os.fsdecode(_answer(root, "config", "--path", "--get", "core.excludesFile")).rstrip("\n")
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return named or os.path.join(home, "git", "ignore")

@@ -1,0 +1,73 @@
+"""Which of a file's launches the launch analysis ties to a kernel, and why not the others."""
+
+import re
+from collections.abc import Iterator
+
+from kernpatch.analysis.calls import callers
+from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in
+from kernpatch.analysis.macros import Units
+from kernpatch.model.outcome import Covered
+from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+SUBJECT = "launches tied to a kernel"
+# Found by text, so that a launch counts also where the analysis does not see it.
+_WRITTEN = {
+    "cuda": re.compile(rb"<<[ \t]*<(?!<)|\b(?:cuda|cu|hip)Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("),
+    "rust": re.compile(rb"\.\s*launch(?:_cooperative)?(?:_on_stream)?\s*\((?!\s*\))"),
+}
+
+
+def launch_coverage(project: Project, document: Document) -> Iterator[Covered]:
+    """One for each place that launches. A launch in a macro or a helper counts where that is used."""
+    written = _written(document)
+    if document.source.language == "cuda":
+        if not written and not _uses_launch_macro(project, document):
+            return
+    elif document.language == "cuda" or document.path not in host_files(project):
+        return
+    launches = launches_in(project, document.path)
+    lifted = {launch.node for launch in launches if launch.via}
+    places: dict[Node, list[Launch]] = {}
+    for launch in launches:
+        if launch.via or not (
+            launch.node in lifted or _counts_elsewhere(project, document, launch.node.start)
+        ):
+            places.setdefault(launch.via[-1] if launch.via else launch.node, []).append(launch)
+    for node, choices in places.items():
+        reason = next((_untied(launch) for launch in choices if not kernels_of(project, launch)), "")
+        yield Covered(node.document.site(node, reason), SUBJECT, missed=bool(reason))
+    spans = [(it.node.start, it.node.end) for it in launches if it.document.path == document.path]
+    for at in written:
+        if not any(start <= at < end for start, end in spans) and not _counts_elsewhere(
+            project, document, at
+        ):
+            yield Covered(document.site(at, "this launch could not be traced"), SUBJECT, missed=True)
+
+
+def _written(document: Document) -> list[int]:
+    pattern, data = _WRITTEN.get(document.language), document.source.data
+    offsets = [found.start() for found in pattern.finditer(data, *document.span)] if pattern else []
+    return [at for at in offsets if not document.comments_in(at, at + 1) and not _in_string(document, at)]
+
+
+def _in_string(document: Document, offset: int) -> bool:
+    node = document.node_at(offset)
+    return node is not None and "string" in node.kind
+
+
+def _uses_launch_macro(project: Project, document: Document) -> bool:
+    unit = project.index(Units).of(document)
+    return any(map(unit.holds, unit.macros_with("<<<", "cudaLaunchKernel", "cudaLaunchKernelEx")))
+
+
+def _counts_elsewhere(project: Project, document: Document, offset: int) -> bool:
+    macro = document.macro_at(offset)
+    return macro is not None and bool(callers(project, document, macro.name))
+
+
+def _untied(launch: Launch) -> str:
+    if launch.kernel is None:
+        return "which kernel it launches could not be traced"
+    return f"no kernel `{launch.kernel}` was found in the repository"
