@@ -10,10 +10,9 @@ has it and as the recipe leaves it. Exits with 1 if one broke or a second run ch
 import argparse
 import re
 import sys
-from collections import Counter
 from pathlib import Path
 
-from still_compiles import files, patch, summarise
+from still_compiles import breaks, patch, summarise
 
 from kernpatch import Project
 from kernpatch.codemod.registry import Registry
@@ -59,7 +58,9 @@ def main() -> int:
     parser.add_argument("--only", default="", metavar="REGEX", help="age and patch only the paths that match")
     parser.add_argument("--diff", type=Path, help="write the patch here")
     parser.add_argument("--compile", action="store_true")
-    parser.add_argument("--flag", action="append", default=[], help="a flag for nvcc, as --flag=-Iinclude")
+    parser.add_argument(
+        "--flag", action="append", default=[], help="an include folder or a define, as --flag=-Iinclude"
+    )
     given = parser.parse_args()
 
     today = Project(disk_snapshot(given.folder.resolve(), EXTENSIONS))
@@ -79,13 +80,8 @@ def main() -> int:
     # A file in which a site was left keeps a name that CUDA 13 lacks, so it says nothing about the edits.
     left = {note.path for note in (*result.skipped, *result.findings)}
     mended = ChangeSet(today, result.after, {p: c for p, c in result.files.items() if p not in left})
-    counts: Counter[str] = Counter()
-    for name, before, after in files(mended, given.flag) if given.compile else ():
-        counts["failed before" if before else "broken" if after else "compile before and after"] += 1
-        if after:
-            print(f"{'failed before' if before else 'BROKEN'} {name}: {after[:300]}", flush=True)
-    print(f"files: {dict(counts)}" if given.compile else "nothing was compiled")
-    return int(bool(counts["broken"] or result.errors or again.changes))
+    broken = given.compile and breaks(mended, given.flag, verbose=True)
+    return int(bool(broken or result.errors or again.changes))
 
 
 def age(project: Project, recipe: str, only: str) -> tuple[dict[str, bytes], int]:

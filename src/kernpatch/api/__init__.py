@@ -8,6 +8,7 @@ report = api.apply(planned)
 from kernpatch.api.applying import apply, check, diff, history, prune, undo
 from kernpatch.api.auditing import audit
 from kernpatch.api.comparing import validate_change
+from kernpatch.api.compiling import compile_edits
 from kernpatch.api.planning import Plan, plan
 from kernpatch.api.repository import OnRow, Progress, Repository
 from kernpatch.api.validating import validate
@@ -24,6 +25,7 @@ __all__ = [
     "apply",
     "audit",
     "check",
+    "compile_edits",
     "diff",
     "history",
     "plan",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from kernpatch.api.compiling import Compiled, compile_edits
 from kernpatch.api.planning import Plan
 from kernpatch.api.repository import OnRow, Progress, Repository
 from kernpatch.api.validating import failures, kernel_coverage, reporting
@@ -62,6 +63,7 @@ def apply(
     *,
     dry_run: bool = False,
     validate: bool | None = None,
+    compile: bool | None = None,
     verify: bool = True,
     strict: bool = False,
     backend: BackendName = "auto",
@@ -70,9 +72,10 @@ def apply(
     progress: Progress | None = None,
     on_row: OnRow | None = None,
 ) -> Report:
-    """Validate, write and verify. If a gate fails, the status is "rejected" and no file stays patched.
+    """Compile, validate, write and verify. If a gate fails, the status is "rejected" and no file stays patched.
 
     `validate=None` leaves it to the recipe; a dry run validates only when told to.
+    `compile=None` follows `validate`, and if that is None too, compiles except in a dry run or a hook.
     """
     recipe, repository = plan.recipe, plan.repository
     if not dry_run:
@@ -85,17 +88,27 @@ def apply(
     rows: list[KernelResult] = []
     warnings: list[str] = []
     by_default = validate is None and not dry_run and (recipe.auto or bool(recipe.specs))
+    if compile is None:
+        compile = not (dry_run or plan.hook) if validate is None else validate
+    built = Compiled(plan)
+    if compile and not plan.changes.errors:
+        # A recipe file with gates of its own lands whole or not at all.
+        whole = recipe.from_file and bool(validate or by_default or (verify and recipe.verify))
+        built = compile_edits(plan, hold_back=not whole, minutes=minutes, progress=progress)
+        plan = built.plan
     if (validate or by_default) and not plan.changes.errors:
         judge = partial(
             run_validation, backend=backend, allow=allow, minutes=minutes, progress=progress, on_row=on_row
         )
         with reporting(lambda: replace(check(plan), command="apply", strict=strict)):
             plan, rows, warnings = _validated(plan, judge, independent=by_default and not recipe.from_file)
+        if compile and plan.held != built.plan.held:  # what is left may have needed what was held back
+            built = compile_edits(plan, hold_back=False, minutes=minutes, progress=progress)
     report, files = check(plan), _files(plan)
     report.command, report.strict, report.validation = "apply", strict, rows
     report.warnings += warnings
-    report.coverage += kernel_coverage(rows)
-    report.reject(failures(rows, strict))
+    report.coverage += [*built.coverage, *kernel_coverage(rows)]
+    report.reject([*built.errors, *failures(rows, strict)])
     why_not = (
         "an earlier gate failed"
         if report.errors

@@ -41,6 +41,13 @@ def apply(
             "--validate/--no-validate", help="Run the kernels before and after [default: as the recipe says]."
         ),
     ] = None,
+    compile: Annotated[
+        bool | None,
+        Option(
+            "--compile/--no-compile",
+            help="Hold back edits that break the build [default: yes, but not in a dry run or a hook].",
+        ),
+    ] = None,
     verify: Annotated[
         bool | None,
         Option("--verify/--no-verify", help="Run the recipe's commands [default: yes, but not in a hook]."),
@@ -101,6 +108,7 @@ def apply(
             plan,
             dry_run=dry_run,
             validate=validate,
+            compile=compile,
             verify=not hook if verify is None else verify,
             strict=strict,
             backend=backend.choice,

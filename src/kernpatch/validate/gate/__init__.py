@@ -1,0 +1,1 @@
+"""The compile gate: a file that could be built before a change must build after it."""

@@ -1,0 +1,1 @@
+"""Triton kernels, from their syntax trees to PTX. Importing a module of this package imports Triton."""
