@@ -8,6 +8,7 @@ import signal
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -65,7 +66,7 @@ def test_every_file_is_old_or_new_and_undo_restores_the_tree(tmp_path, monkeypat
         old, plan = repo.files(), api.plan("r.yaml")
         if during == "undo":
             api.apply(plan)
-        if not strike(api.undo if during == "undo" else lambda plan=plan: api.apply(plan), step, how):
+        if not strike(api.undo if during == "undo" else partial(api.apply, plan, compile=False), step, how):
             break
         versions = {repo.read(name) for name in ("a.cu", "sub/b.cu")}
         assert versions <= {kernel(), kernel().replace("expf", "__expf")}

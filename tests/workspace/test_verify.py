@@ -19,7 +19,7 @@ def apply(here):
         here.write(
             "r.yaml", FAST_EXP + yaml.safe_dump({"verify": list(commands), "next_steps": ["Commit it."]})
         )
-        return api.apply(api.plan("r.yaml"), **options)
+        return api.apply(api.plan("r.yaml"), compile=False, **options)
 
     return apply
 

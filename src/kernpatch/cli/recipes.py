@@ -141,8 +141,8 @@ def test(
     repository = Repository(root, codemods or (), announce)
     rows: list[dict[str, object]] = []
     folders = set(recipes).difference(repository.loader().names())
-    inside = {name: recipes_in(Path(name)) for name in folders if Path(name).is_dir()}
-    for reference in (str(file) for name in recipes for file in inside.get(name) or [name]):
+    inside = {name: [*map(str, recipes_in(Path(name)))] for name in folders if Path(name).is_dir()}
+    for reference in (file for name in recipes for file in inside.get(name) or [name]):
         examples = repository.loader().describe(reference).examples
         if not examples:
             say(f"{reference} has no `examples`, so nothing of it was tested", label="warning")

@@ -41,7 +41,7 @@ class Registry:
     @cached_property
     def _providers(self) -> dict[str, list[_Provider]]:
         found: dict[str, list[_Provider]] = {}
-        local = (
+        local: Iterator[_Provider] = (
             (name, str(file), partial(self._import, folder, module, file))
             for name, folder, module, file in self._local
         )

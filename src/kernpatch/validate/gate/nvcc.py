@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from kernpatch.model.store import digest
 from kernpatch.syntax.project import Project
 from kernpatch.validate.backends.processes import run_program
 from kernpatch.validate.cuda import BuildOptions
@@ -23,6 +24,9 @@ _TRACE = re.compile(r"at line (\d+) of (.+)|(.+?):(\d+):\d+: +(?:required from|n
 _ABSENT = re.compile(r"(.+): No such file or directory")
 _SEPARATE = re.compile(r"Unresolved extern|requires separate compilation")
 _OF_A_STAND_IN = re.compile(r"(?i)\bcu(blas|sparse|solver)")
+
+# A file that built is not built again by this process, as when a program applies a plan after its dry run.
+_built: set[bytes] = set()
 
 
 class Nvcc:
@@ -74,6 +78,9 @@ class Nvcc:
         return {arms[int(number)] for number in re.findall(r"kp_taken_(\d+)", log)}
 
     def _compile(self, layout: Layout, device: bool) -> Sequence[Error]:
+        key = digest(ascii((layout, device)).encode())
+        if key in _built:
+            return []
         # Only the pass for the host sees that host code calls a device function.
         mode = (
             ["-cubin"]
@@ -89,7 +96,9 @@ class Nvcc:
             if status and _SEPARATE.search(log):
                 status, log = self._run(["-rdc=true", *arguments])
             errors = _errors(Path(scratch), log) if status else []
-        if status and not errors:
+        if not status:
+            _built.add(key)
+        elif not errors:
             raise Unanswered(f"nvcc failed: {log.splitlines()[0] if log else status}")
         return errors
 

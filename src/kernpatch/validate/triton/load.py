@@ -8,7 +8,8 @@ import linecache
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import reduce
+from copy import copy
+from functools import cached_property, reduce
 from importlib import import_module
 from importlib.util import decode_source
 from types import ModuleType
@@ -31,10 +32,8 @@ class Unloadable(Exception):
     """It cannot be made without running the project's code."""
 
 
-def is_jit(node: ast.AST) -> bool:
-    decorators = node.decorator_list if isinstance(node, ast.FunctionDef) else []
-    names = (ast.unparse(it.func if isinstance(it, ast.Call) else it) for it in decorators)
-    return any(name in ("jit", "triton.jit") for name in names)
+def _is_jit(node: ast.expr) -> bool:
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node) in ("jit", "triton.jit")
 
 
 class Modules:
@@ -81,10 +80,15 @@ class Module:
         self._names: dict[str, Any] = {"__builtins__": _BUILTINS, "__name__": "kernel"}
         self._asked: set[str] = set()
 
-    @property
+    @cached_property
     def functions(self) -> list[ast.FunctionDef]:
-        """Its jit functions, wherever they stand."""
-        return [it for it in ast.walk(self.tree) if isinstance(it, ast.FunctionDef) and is_jit(it)]
+        """Its jit functions, wherever they stand: the decorated ones, and `f` in `triton.jit(f)`."""
+        nodes = list(ast.walk(self.tree))
+        wrapped = {
+            ast.unparse(it.args[0]) for it in nodes if isinstance(it, ast.Call) and it.args and _is_jit(it)
+        }
+        functions = (it for it in nodes if isinstance(it, ast.FunctionDef))
+        return [it for it in functions if it.name in wrapped or any(map(_is_jit, it.decorator_list))]
 
     def jit(self, node: ast.FunctionDef) -> Any:
         """The function for Triton's compiler, without `autotune` and its like. Raises `Unloadable`."""
@@ -94,7 +98,8 @@ class Module:
             self.constant(part)
         for statement in node.body:
             self._bind_all(statement)
-        bare = ast.FunctionDef(**(vars(node) | {"decorator_list": [], "returns": None}))
+        bare = copy(node)
+        bare.decorator_list, bare.returns = [], None
         made: dict[str, Any] = {}
         exec(compile(ast.Module([bare], []), self.filename, "exec", dont_inherit=True), self._names, made)
         return triton.jit(made[node.name])
@@ -123,7 +128,7 @@ class Module:
 
     def _defined(self, statement: ast.stmt, name: str) -> Any:
         match statement:
-            case ast.FunctionDef() if statement.name == name and is_jit(statement):
+            case ast.FunctionDef() if statement.name == name and statement in self.functions:
                 return self.jit(statement)
             case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
                 ast.Name(target), _, ast.expr() as value
