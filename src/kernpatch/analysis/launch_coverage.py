@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.analysis.calls import callers
+from kernpatch.analysis.kernels import find_kernels
 from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in
 from kernpatch.analysis.macros import Units
 from kernpatch.model.outcome import Covered
+from kernpatch.model.source import decode
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -17,13 +19,18 @@ _WRITTEN = {
     "cuda": re.compile(rb"<<[ \t]*<(?!<)|\b(?:cuda|cu|hip)Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("),
     "rust": re.compile(rb"\.\s*launch(?:_cooperative)?(?:_on_stream)?\s*\((?!\s*\))"),
 }
+_NAMED = re.compile(rb"\b(\w++)\s*+(?:<[^;{}<>]*+>\s*+)?$")
 
 
 def launch_coverage(project: Project, document: Document) -> Iterator[Covered]:
     """One for each place that launches. A launch in a macro or a helper counts where that is used."""
     written = _written(document)
     if document.source.language == "cuda":
-        if not written and not _uses_launch_macro(project, document):
+        # Most files name each kernel right at its launch, and following their values would double a run.
+        if all(_names_kernel(project, document, at) for at in written) and not _uses_launch_macro(
+            project, document
+        ):
+            yield from (Covered(document.site(at, ""), SUBJECT) for at in written)
             return
     elif document.language == "cuda" or document.path not in host_files(project):
         return
@@ -53,8 +60,19 @@ def _written(document: Document) -> list[int]:
 
 
 def _in_string(document: Document, offset: int) -> bool:
+    data = document.source.data
+    if b'"' not in data[data.rfind(b"\n", 0, offset) + 1 : offset] and b'R"' not in data:
+        return False
     node = document.node_at(offset)
     return node is not None and "string" in node.kind
+
+
+def _names_kernel(project: Project, document: Document, offset: int) -> bool:
+    data = document.source.data
+    name = _NAMED.search(data, max(0, offset - 300), offset) if data.startswith(b"<<", offset) else None
+    return bool(
+        name and not document.directives_in(offset, offset + 1) and find_kernels(project, decode(name[1]))
+    )
 
 
 def _uses_launch_macro(project: Project, document: Document) -> bool:
