@@ -49,6 +49,11 @@ def test_host_code_may_not_call_a_device_function(here):
     assert (held(report), report.files) == ([("a.cu", 1)], {})
 
 
+def test_a_launch_is_held_against_its_kernel(here):
+    code = "__global__ void k(float* y) {}\nvoid f(float* y) {\n  k<<<1, 1>>>(y);\n}\n"
+    assert held(apply(here, {"a.cu": code}, "k<<<1, 1>>>($X)", "k<<<1, 1>>>($X + 0.5)")) == [("a.cu", 3)]
+
+
 def test_an_error_on_another_line_is_traced_to_its_edit(here):
     code = "void f(int*);\nvoid g() {\n  int a = 0;\n  int b = 0;\n  int c = 0;\n  int d = 0; f(&b);\n}\n"
     report = apply(here, {"a.cpp": code}, "int $X = 0;", "long $X = 0;")
@@ -112,6 +117,17 @@ def test_kernels_are_compiled_alone_where_their_file_cannot_be(here, monkeypatch
     assert held(report) == [("a.cu", 4 + nvcc)]
     (gap,) = report.coverage[-1].gaps
     assert gap.line == 7 + nvcc and "nvcc" in gap.message
+
+
+def test_what_the_time_did_not_allow_is_not_counted(here):
+    report = apply(here, {"a.cpp": "void slow(int);\nvoid f() { slow(1); }\n"}, minutes=1e-9)
+    assert compiled(report) == (0, ["not compiled: the time ran out (`--minutes`)"])
+
+
+def test_cuda_in_a_string_is_compiled(here):
+    code = f'SOURCE = r"""\n{HELPERS}__global__ void k(float* y) {{\n  slow(1);\n  slow(y);\n}}\n"""\n'
+    report = apply(here, {"a.py": code})
+    assert (held(report), compiled(report)) == ([("a.py", 6)], (1, []))
 
 
 def test_a_recipe_with_gates_of_its_own_lands_whole(here):

@@ -119,7 +119,7 @@ def apply(
         )
     show(report)
     # pre-commit hides what a passing hook prints.
-    sys.exit(report.exit_code or int(hook and bool(report.files or report.findings)))
+    sys.exit(report.exit_code or int(hook and bool(report.files or report.findings or report.unread)))
 
 
 def check(

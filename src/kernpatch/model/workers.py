@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, as_completed
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -47,7 +47,7 @@ def in_threads(
     job: Callable[[int], T],
     indices: Iterable[int],
     interrupting: Callable[[], AbstractContextManager[object]],
-) -> Iterator[tuple[int, T]]:
+) -> Generator[tuple[int, T], None, None]:
     """Likewise. No thread can be killed, so on Ctrl-C `interrupting` has to make the jobs end."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -12,20 +12,27 @@ Edit = frozenset[Line]
 
 def culprits(broken: Break, changes: ChangeSet, without: Without) -> dict[Line, str]:
     """Edits without which the build works, each with the compiler's error."""
+    try:
+        return _sought(broken, changes, without)
+    except Unanswered:  # no time is left to tell them apart
+        return _reasons(
+            broken, dict.fromkeys(_edits(changes, broken.files), broken.errors(changes.after)[0]), changes
+        )
+
+
+def _sought(broken: Break, changes: ChangeSet, without: Without) -> dict[Line, str]:
     held: dict[Line, str] = {}
     trust_places = True
-    while edits := [it for it in _edits(changes, broken.files) if not it <= held.keys()]:
-        errors = _errors(broken, changes)
-        if not errors:
-            break
+    while (edits := [it for it in _edits(changes, broken.files) if not it <= held.keys()]) and (
+        errors := broken.errors(changes.after)
+    ):
         blamed = _at_their_places(edits, errors, changes) if trust_places else {}
         if blamed:
             # An error that outlives the edit on its line came from another one.
             rest = without(held | _reasons(broken, blamed, changes))
-            staying = {_identity(it, rest) for it in _errors(broken, rest)}
-            guilty = {edit: it for edit, it in blamed.items() if _identity(it, changes) not in staying}
-            trust_places = bool(guilty)
-            blamed = guilty
+            staying = {_identity(it, rest) for it in broken.errors(rest.after)}
+            blamed = {edit: it for edit, it in blamed.items() if _identity(it, changes) not in staying}
+            trust_places = bool(blamed)
         if not blamed:
             ordered = _nearest_last(edits, errors[0], changes)
             blamed = {_first_to_break(broken, ordered, held, without): errors[0]}
@@ -37,14 +44,6 @@ def culprits(broken: Break, changes: ChangeSet, without: Without) -> dict[Line, 
 def explained(broken: Break, error: Error, changes: ChangeSet) -> str:
     places = [min(changes.original_lines([it]), default=it) for it in error.places[:1]]
     return f"{broken.title} no longer compiles: {''.join(f'{p}:{n}: ' for p, n in places)}{error.message}"
-
-
-def _errors(broken: Break, changes: ChangeSet) -> Sequence[Error]:
-    """The build is known to be broken, so what cannot be tried again counts against the edits."""
-    try:
-        return broken.errors(changes.after)
-    except Unanswered as problem:
-        return [Error(str(problem))]
 
 
 def _edits(changes: ChangeSet, files: Collection[str]) -> list[Edit]:
@@ -76,7 +75,7 @@ def _first_to_break(broken: Break, ordered: Sequence[Edit], held: dict[Line, str
 
     def breaks(index: int) -> bool:
         later = {line: "" for edit in ordered[index + 1 :] for line in edit}
-        return bool(_errors(broken, without(held | later)))
+        return bool(broken.errors(without(held | later).after))
 
     last = len(ordered) - 1
     if not last or not breaks(last - 1):  # it mostly is the nearest

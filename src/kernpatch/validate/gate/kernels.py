@@ -10,7 +10,7 @@ from pathlib import Path
 from kernpatch.engine.changeset import Line
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef
-from kernpatch.validate.gate.spots import Attempt, Break, Error, Spot
+from kernpatch.validate.gate.spots import OUT_OF_TIME, Attempt, Break, Error, Spot
 
 _MOST_ALIKE = 3  # kernels that hold the same changed lines, as those of one macro do
 _PLACED = re.compile(r"(.+?):(\d+): (?:error: )?(.*)")
@@ -29,7 +29,7 @@ class Kernels:
         for ref, held, files in self._changed(after, unit, options, spots):
             errors = partial(self._errors, ref, options)
             if time.monotonic() > self._deadline:
-                return Attempt(problem="the time ran out (`--minutes`)")
+                return Attempt(problem=OUT_OF_TIME)
             if not errors(after):
                 lines |= held
             elif earlier := errors(self._before):

@@ -14,9 +14,10 @@ from kernpatch.syntax.project import Project
 from kernpatch.validate.backends.processes import run_program
 from kernpatch.validate.cuda import BuildOptions
 from kernpatch.validate.gate.layout import Layout
-from kernpatch.validate.gate.spots import Attempt, Break, Error, Spot, Unanswered
+from kernpatch.validate.gate.spots import BOTH, OUT_OF_TIME, Attempt, Break, Error, Side, Spot, Unanswered
 
 _SECONDS = 600
+_HOST_ONLY = ("#ifndef __CUDA_ARCH__", "#endif")  # leaves nothing to the pass for the device
 # nvcc's front end and the host's compiler each have their way to name a place.
 _ERROR = re.compile(r"(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:fatal |catastrophic )?error(?: #[\w-]+)?: (.*)")
 _ASSEMBLER = re.compile(r"ptxas .*?(?:error|fatal) *: (?!Ptx assembly aborted)(.*)")
@@ -41,10 +42,11 @@ class Nvcc:
         self, after: Project, unit: str, options: BuildOptions, spots: Sequence[Spot], title: str
     ) -> Attempt:
         layout = Layout.of(after, unit, options)
-        device = layout.suffix == ".cu" and all(it.on_device for it in spots)
+        # Each side is a pass over all the headers, which for PyTorch's takes most of a minute.
+        sides = frozenset[Side]().union(*(it.sides for it in spots)) or BOTH
 
         def errors(project: Project) -> Sequence[Error]:
-            return self._errors(Layout.of(project, unit, options), device)
+            return self._errors(Layout.of(project, unit, options), sides)
 
         try:
             if found := errors(after):
@@ -55,14 +57,17 @@ class Nvcc:
                         problem=f"{title} now needs a library that is not here: {found[0].message}"
                     )
                 return Attempt(broken=Break(title, dict(layout.files).keys(), errors))
-            return Attempt(frozenset(self._reached(layout, unit, spots, device)))
+            return Attempt(frozenset(self._reached(layout, unit, spots, sides)))
         except Unanswered as problem:
             return Attempt(problem=str(problem))
 
-    def _reached(self, layout: Layout, unit: str, spots: Sequence[Spot], device: bool) -> Iterator[Spot]:
-        """The compiler itself is asked which arms it took, for the card and then for the host."""
+    def _reached(
+        self, layout: Layout, unit: str, spots: Sequence[Spot], sides: frozenset[Side]
+    ) -> Iterator[Spot]:
+        """The compiler itself is asked which arms it took."""
         left = {(it.path, it.arm) for it in spots} - {(unit, 0)}
-        for head in ("", "#undef __CUDA_ARCH__")[: 1 if device or layout.suffix != ".cu" else 2]:
+        for side in sorted(sides):
+            head = "#undef __CUDA_ARCH__" if side == "host" or layout.suffix != ".cu" else ""
             left -= self._arms(layout, tuple(sorted(left)), head) if left else set()
         return (it for it in spots if (it.path, it.arm) not in left)
 
@@ -77,21 +82,15 @@ class Nvcc:
             log = self._run(["-E", *arguments])[1]
         return {arms[int(number)] for number in re.findall(r"kp_taken_(\d+)", log)}
 
-    def _compile(self, layout: Layout, device: bool) -> Sequence[Error]:
-        key = digest(ascii((layout, device)).encode())
+    def _compile(self, layout: Layout, sides: frozenset[Side]) -> Sequence[Error]:
+        key = digest(ascii((layout, sorted(sides))).encode())
         if key in _built:
             return []
-        # Only the pass for the host sees that host code calls a device function.
-        mode = (
-            ["-cubin"]
-            if device
-            else ["-cuda"]
-            if layout.suffix == ".cu"
-            else ["-c", "-Xcompiler=-fsyntax-only"]
-        )
+        mode = ["-cuda" if "host" in sides else "-cubin"]
+        mode = mode if layout.suffix == ".cu" else ["-c", "-Xcompiler=-fsyntax-only"]
         with tempfile.TemporaryDirectory(prefix="kernpatch-", ignore_cleanup_errors=True) as scratch:
             arguments = [*mode, "--keep", "--keep-dir", scratch, "-o", os.path.join(scratch, "out")]
-            arguments += layout.write(Path(scratch))
+            arguments += layout.write(Path(scratch), *(() if "device" in sides else _HOST_ONLY))
             status, log = self._run(arguments)
             if status and _SEPARATE.search(log):
                 status, log = self._run(["-rdc=true", *arguments])
@@ -108,7 +107,7 @@ class Nvcc:
             run_program([str(self._program), *arguments], seconds, "") if seconds > 0 else (None, "")
         )
         if status is None:
-            raise Unanswered("nvcc ran out of time (`--minutes`)")
+            raise Unanswered(OUT_OF_TIME)
         return status, log
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.host.triton import is_kernel
@@ -11,6 +12,12 @@ from kernpatch.engine.splice import FileChange
 from kernpatch.model.source import decode
 from kernpatch.syntax.document import Document, Span
 from kernpatch.syntax.project import Project
+
+Side = Literal["host", "device"]
+BOTH = frozenset[Side](("host", "device"))
+_SIDES: dict[str, Side] = {"host": "host", "kernel": "device", "device": "device"}
+_INCLUDES = re.compile(rb"\s*(?:#\s*include.*\s*)+")
+OUT_OF_TIME = "the time ran out (`--minutes`)"
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Spot:
     lines: range
     arm: int = 0  # where the body of the innermost `#if` arm around them starts; 0 for none
     name: str = ""  # of the function or macro that holds them
-    on_device: bool = False  # the host's compiler never sees them
+    sides: frozenset[Side] = BOTH  # for which they are compiled; none if either will do
     edited: bool = True  # False for an arm that only shares a function with an edit
 
 
@@ -92,8 +99,10 @@ def _spots(document: Document, span: Span) -> Iterator[Spot]:
     holder = document.macro_at(start) or function
     around = max((arm.body[0] for _, arm in arms_around(document, start)), default=0)
     name = holder.name if holder else ""
-    on_device = function is not None and function.space in ("kernel", "device")
-    yield Spot(document.path, _lines(document, start, end), around, name, on_device)
+    sides = frozenset([_SIDES[function.space]]) if function and function.space in _SIDES else BOTH
+    if _INCLUDES.fullmatch(document.source.data, start, end):
+        sides = frozenset()
+    yield Spot(document.path, _lines(document, start, end), around, name, sides)
     # Another arm of the function may use what the edit has changed.
     first, last = (function.node.start, function.node.end) if function else span
     for arm in (arm for conditional in document.conditionals for arm in conditional.arms):
@@ -103,6 +112,6 @@ def _spots(document: Document, span: Span) -> Iterator[Spot]:
                 _lines(document, *arm.body),
                 arm.body[0],
                 name,
-                on_device,
+                sides,
                 start < arm.body[0] < end,
             )

@@ -23,7 +23,15 @@ from kernpatch.validate.extra import install_command
 from kernpatch.validate.gate.kernels import Kernels
 from kernpatch.validate.gate.layout import suffix_of
 from kernpatch.validate.gate.nvcc import Nvcc
-from kernpatch.validate.gate.spots import Attempt, Break, Spot, Unanswered, jit_spots_in, spots_in
+from kernpatch.validate.gate.spots import (
+    OUT_OF_TIME,
+    Attempt,
+    Break,
+    Spot,
+    Unanswered,
+    jit_spots_in,
+    spots_in,
+)
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.supervise import OutOfTime, supervised
 
@@ -58,9 +66,8 @@ class Result:
         if spot is None:
             return None
         where = "an `#if` arm that no build here takes" if spot.arm else "code that no build here reaches"
-        return (spot.path, spot.lines[0]), "; ".join(
-            list(dict.fromkeys(self.problems))[:2]
-        ) or f"it is in {where}"
+        problems = list(dict.fromkeys(self.problems))[:2]
+        return (spot.path, spot.lines[0]), "; ".join(problems) or f"it is in {where}"
 
 
 class Survey:
@@ -80,7 +87,7 @@ class Survey:
         def examine(index: int) -> Result:
             return self._cpp(changes, paths[index], spots[paths[index]])
 
-        with closing(in_threads(examine, range(len(paths)), interrupting)) as coming:  # type: ignore[type-var]
+        with closing(in_threads(examine, range(len(paths)), interrupting)) as coming:
             for index, result in coming:
                 results[paths[index]] = result
                 if self._progress:
@@ -93,6 +100,8 @@ class Survey:
         return dict(sorted(results.items()))
 
     def _cpp(self, changes: ChangeSet, path: str, spots: list[Spot]) -> Result:
+        if time.monotonic() > self.deadline:
+            return Result(spots, problems=[OUT_OF_TIME])
         result, after, groups = Result(spots), changes.after, _units(changes, path, spots)
         if after.snapshot.language(path) == "cuda":
             if self._nvcc:
@@ -169,7 +178,7 @@ class Survey:
         try:
             supervised(work, heard.append, min(_JIT_SECONDS, self.deadline - time.monotonic()))
         except OutOfTime:
-            raise Unanswered("Triton ran out of time (`--minutes`)") from None
+            raise Unanswered(OUT_OF_TIME) from None
         except (KernpatchError, ImportError) as error:
             raise Unanswered(f"Triton did not finish: {error}") from None
         return next(filter(None, heard))
