@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from kernpatch.cli import options
 from kernpatch.cli.options import Backend, Format, parse_settings, parse_verdicts
-from kernpatch.cli.output import check_page, emit
+from kernpatch.cli.output import announce, check_page, emit
 from kernpatch.cli.progress import progress_bar, stoppable, watching
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.source import language_of
@@ -39,6 +39,13 @@ def apply(
         bool | None,
         Option(
             "--validate/--no-validate", help="Run the kernels before and after [default: as the recipe says]."
+        ),
+    ] = None,
+    compile: Annotated[
+        bool | None,
+        Option(
+            "--compile/--no-compile",
+            help="Hold back edits that break the build [default: yes, but not in a dry run or a hook].",
         ),
     ] = None,
     verify: Annotated[
@@ -70,7 +77,7 @@ def apply(
     """
     from kernpatch import api
 
-    repository = api.Repository(root, codemods or ())
+    repository = api.Repository(root, codemods or (), announce)
     recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     verdicts = parse_verdicts(allow)
     check_page(page)
@@ -101,6 +108,7 @@ def apply(
             plan,
             dry_run=dry_run,
             validate=validate,
+            compile=compile,
             verify=not hook if verify is None else verify,
             strict=strict,
             backend=backend.choice,
@@ -111,7 +119,7 @@ def apply(
         )
     show(report)
     # pre-commit hides what a passing hook prints.
-    sys.exit(report.exit_code or int(hook and bool(report.files or report.findings)))
+    sys.exit(report.exit_code or int(hook and bool(report.files or report.findings or report.unread)))
 
 
 def check(
@@ -136,7 +144,7 @@ def check(
     """
     from kernpatch import api
 
-    repository = api.Repository(root, codemods or ())
+    repository = api.Repository(root, codemods or (), announce)
     recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     check_page(page)
     with progress_bar(not quiet) as progress:
@@ -186,10 +194,12 @@ def _is_source(repository: "Repository", argument: str) -> bool:
     from kernpatch.recipe.load import SUFFIXES, recipes_in
 
     path = Path(argument)
+    if not language_of(argument, repository.extensions) and argument in repository.loader().names():
+        return False
     if not os.path.isdir(path):
         other_file = repository.config.recipes and os.path.isfile(path) and path.suffix not in SUFFIXES
         return bool(language_of(argument, repository.extensions) or other_file)
-    if not repository.config.recipes or argument in repository.loader().names():
+    if not repository.config.recipes:
         return False
     if path.resolve() in (repository.root, Path.cwd()):
         return True
