@@ -1,10 +1,13 @@
 """What the validator says of real commits, each against its parent, with no spec and no GPU.
 
     python benchmarks/commits.py draw REPOSITORY... --count 100 --seed 1 > commits.txt
-    python benchmarks/commits.py run commits.txt --out results.jsonl [--only GLOB]
+    python benchmarks/commits.py run commits.txt --out results.jsonl [--only GLOB] [--nvcc]
 
 A list has a line for each commit: the repository's folder and the hash. Commits that the results file already
 holds are not run again. The repositories are only read: each commit is checked out in a scratch clone.
+
+`--nvcc` also times `nvcc -c` on both versions of a commit's files, one after the other: the changed `.cu` files, and
+for each changed header one that includes it. A commit with a file that nvcc rejects has no ratio.
 """
 
 import argparse
@@ -14,10 +17,12 @@ import random
 import re
 import shlex
 import subprocess
+import sysconfig
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -26,6 +31,11 @@ from typing import Any
 
 from kernpatch.model.source import Source
 from kernpatch.syntax import parse
+from kernpatch.syntax.project import Project
+from kernpatch.validate.cuda import Builder, BuildOptions, flags, pytorch
+from kernpatch.validate.cuda.files import compiled_with
+from kernpatch.validate.cuda.toolchain import toolchain
+from kernpatch.workspace.discover import disk_snapshot
 
 Record = dict[str, Any]
 DEVICE_FILES = ("*.cu", "*.cuh")
@@ -64,10 +74,52 @@ def draw(arguments: argparse.Namespace) -> None:
     print(*islice((line for lines in rounds for line in lines if line), arguments.count), sep="\n")
 
 
-def validated(repository: Path, commit: str, command: str) -> Record:
+@contextmanager
+def checked_out(repository: Path, commit: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         git(repository, "clone", "--quiet", "--shared", "--no-checkout", ".", scratch)
         git(Path(scratch), "checkout", "--quiet", commit)
+        yield Path(scratch)
+
+
+def nvcc_commands(root: Path, changed: list[str]) -> Iterator[list[str]]:
+    """With the folders of the headers that the validator reads, since the project's build is not run."""
+    project, tools = Project(disk_snapshot(root, {})), toolchain()
+    present = [path for path in changed if (root / path).is_file()]
+    units = (unit for path in present for unit in compiled_with(project, path)[:1] or [path])
+    for unit in dict.fromkeys(it for it in units if it.endswith(".cu")):
+        read = Builder(project).readable_units(unit, BuildOptions())
+        own = {folder for it in read for path in it.preprocessed.files for folder in Path(path).parents}
+        command = [str(tools.nvcc), "-c", unit, "-o", os.devnull, "-arch=sm_80", "-w"]
+        command += ["--expt-relaxed-constexpr", "--extended-lambda"]
+        command += [f"-D{it}" for it in flags.complete(project, unit, BuildOptions()).defines]
+        command += [f"-I{it}" for it in tools.nvcc_include_dirs]
+        command += [f"-Xcompiler=-idirafter,{it}" for it in sorted(own) if (root / it).is_dir()]
+        wants_torch = any(pytorch.HEADER.fullmatch(name) for it in read for name in it.missing)
+        if wants_torch and (torch := pytorch.include_dir(root)):
+            folders = torch, torch / "torch/csrc/api/include", sysconfig.get_path("include")
+            command += ["-std=c++20", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", *pytorch.defines(frozenset())]
+            command += [f"-I{it}" for it in folders]
+        yield command
+
+
+def nvcc_seconds(repository: Path, commit: str) -> float | None:
+    names = git(
+        repository, "diff", "--name-only", "-z", "--no-renames", f"{commit}~", commit, "--", *DEVICE_FILES
+    )
+    changed, seconds = [*filter(None, os.fsdecode(names).split("\0"))], 0.0
+    for version in (commit, f"{commit}~"):
+        with checked_out(repository, version) as root:
+            for command in nvcc_commands(root, changed):
+                start = time.monotonic()
+                if subprocess.run(command, cwd=root, capture_output=True).returncode:
+                    return None
+                seconds += time.monotonic() - start
+    return seconds or None
+
+
+def validated(repository: Path, commit: str, command: str) -> Record:
+    with checked_out(repository, commit) as scratch:
         options = ["validate", "--against", "HEAD~1", "--backend", "cpu", "--format", "json"]
         start = time.monotonic()
         done = subprocess.run([*shlex.split(command), *options], cwd=scratch, capture_output=True, text=True)
@@ -99,12 +151,14 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.out.touch()
     known = {it["id"]: it for it in map(json.loads, arguments.out.read_text().splitlines())}
     for line in lines:
-        if line not in known:
-            repository, _, commit = line.rpartition(" ")
-            known[line] = {"id": line, **validated(Path(repository), commit, arguments.command)}
+        repository, _, commit = line.rpartition(" ")
+        result = known.get(line) or {"id": line, **validated(Path(repository), commit, arguments.command)}
+        if arguments.nvcc and "nvcc" not in result:
+            result = {**result, "nvcc": nvcc_seconds(Path(repository), commit)}
+        if result is not known.get(line):
+            known[line] = result
             with arguments.out.open("a") as out:
-                print(json.dumps(known[line]), file=out)
-        result = known[line]
+                print(json.dumps(result), file=out)
         verdicts = Counter(row["verdict"] for row in result["rows"])
         print(f"{line}  exit {result['exit']}  {result['wall']:.0f} s  {dict(verdicts)}  {result['subject']}")
         reasons = dict.fromkeys(row["reason"] for row in result["rows"] if row["verdict"] in UNJUDGED)
@@ -112,6 +166,10 @@ def run(arguments: argparse.Namespace) -> None:
     results = [known[line] for line in lines]
     seconds = median(it["wall"] for it in results)
     print(f"\n{sum(map(is_definite, results))} of {len(results)} definite; median {seconds:.1f} s")
+    if arguments.nvcc:
+        ratios = [it["wall"] / it["nvcc"] for it in results if it["nvcc"]]
+        figure = f"; the median takes {median(ratios):.1f} times as long as nvcc" if ratios else ""
+        print(f"nvcc compiles both versions of {len(ratios)} commits{figure}")
 
 
 def main() -> None:
@@ -126,8 +184,11 @@ def main() -> None:
     running.add_argument("--command", default="kernpatch")
     running.add_argument("--out", type=Path, required=True)
     running.add_argument("--only", default="*", metavar="GLOB", help="only such lines of the list")
+    running.add_argument("--nvcc", action="store_true", help="time nvcc too, and print the median ratio")
     running.set_defaults(work=run)
     arguments = parser.parse_args()
+    if getattr(arguments, "nvcc", False) and not toolchain().nvcc:
+        parser.error("--nvcc needs nvcc: install kernpatch[nvcc]")
     arguments.work(arguments)
 
 

@@ -21,6 +21,7 @@ from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled, build, compare_versions, compile_kernel, has_claims
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
+from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
 from kernpatch.validate.judge.look import WRONG
 from kernpatch.validate.judge.result import Row, results
@@ -28,11 +29,20 @@ from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
+from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.conclude import conclude, uncompiled
 from kernpatch.validate.select.configured import in_other_builds
 from kernpatch.validate.select.reached import Reach
-from kernpatch.validate.select.target import Change, Selection, Target, blaming, in_another_build, select
+from kernpatch.validate.select.target import (
+    Change,
+    Selection,
+    Target,
+    blaming,
+    in_another_build,
+    select,
+    unnamed,
+)
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.siblings import likeness, rounds, shared
 from kernpatch.validate.supervise import OutOfTime, supervised
@@ -84,14 +94,16 @@ def _judge_all(
         for target in selection.others[1:2]:  # read the host code once, not once in each process
             _ = replace(target, candidate=None).sites
         # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
-        replaced = any((it.known or it.reached).status == "new" for it in targets)
+        added = [it for it in targets if (it.known or it.reached).status == "new"]
         passed: dict[Hashable, Sequence[Row]] = {}
 
         def judged(index: int) -> tuple[Outcome, Hashable]:
             target = targets[index]
             with ThreadPoolExecutor(_COMPILES) as own:
                 rows, key = _judged(target, begun[index : index + 1], passed, machine, settings, own)
-            if target.reached.status == "removed" and not (replaced or target.still_launched):
+            if target.reached.status == "removed" and not (
+                target.still_launched or target.gave_way_to(added)
+            ):
                 rows = [replace(row, head=replace(row.head, moot=True)) for row in rows]
             result = target.candidate.result if target.candidate else None
             lines = uncompiled([result], result.compiled) if result else target.reached.uncompiled
@@ -135,7 +147,7 @@ def _revised(
     examined: Mapping[int, Result],
     settings: Settings,
 ) -> tuple[Revision, list[Target]]:
-    """With the kernels of the builds that compile what the default one leaves out."""
+    """With the kernels of the builds that compile what the default one leaves out, and callers for the rest."""
     kept, unreached = conclude(examined, selection.device_lines)
     found = Reach(
         [replace(examined[key].reached, uncompiled=lines) for key, lines in kept.items()], unreached
@@ -148,7 +160,9 @@ def _revised(
         key: lines[at] for key, it in places if (at := (it.ref, it.before_ref, it.configuration)) in lines
     }
     more = in_another_build(change, options, found, selection.stated)
-    return Revision(kept, found.unreached, [_waiting(it, settings) for it in more]), more
+    callers = called(found.unreached, change.before, change.after, change.paths, options)
+    more += unnamed([Target(change, it.ref, options, known=it) for it in callers.kernels], selection.stated)
+    return Revision(kept, callers.unreached, [_waiting(it, settings) for it in more]), more
 
 
 def _waiting(target: Target, settings: Settings) -> Row:
@@ -221,6 +235,8 @@ def _rows(
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
     if configuration := str(target.reached.configuration):
         observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
+    if target.ref.name.startswith(PREFIX):
+        observed = replace(observed, notes=("it is no kernel, and was called by itself", *observed.notes))
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)

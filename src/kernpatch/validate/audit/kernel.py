@@ -38,7 +38,9 @@ def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Exe
     if isinstance(original, BuildError):
         return replace(
             row,
-            reason=f"it does not compile here: {original}" if original.kind == "compile" else str(original),
+            reason=f"it does not compile here: {original}"
+            if original.kind in ("compile", "headers")
+            else str(original),
         )
     notes = []
     if isinstance(widened, BuildError):

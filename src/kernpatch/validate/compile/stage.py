@@ -1,5 +1,6 @@
 """Build both versions of a kernel, pair their parameters, and find what differs."""
 
+import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import Edit, edit_of
 from kernpatch.validate.compile.opting import shared_limit
-from kernpatch.validate.cuda import Binary, BuildError
+from kernpatch.validate.cuda import Binary, BuildError, same_code
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.target import Target
@@ -79,10 +80,15 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
             return Observation(
                 "unrunnable", f"its type is a guess, and the patch does not compile with it: {new}"
             )
+        if new.kind == "headers" and not _names_what_was_there(target, new):
+            return Observation("unrunnable", f"the patch may need a header that is not here: {new}")
         return Observation("fault", f"the patched kernel does not compile: {new}")
     try:
         compiled = _paired(target, old, new)
     except Unplannable as problem:
+        same = not isinstance(old, BuildError) and same_code(old, new) and old.parameters == new.parameters
+        if same and not (target.spec or target.audited or _relaunched(target)):
+            return Observation("same")  # it need not run, so it needs no arguments
         return Observation("unrunnable", str(problem))
     if compiled.before is compiled.after or target.audited:
         return compiled
@@ -90,6 +96,17 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
     edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
     before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
     return replace(compiled, before=before, after=after, edit=edit)
+
+
+def _names_what_was_there(target: Target, error: BuildError) -> bool:
+    """Whether the unknown name is one that the original has, and compiles with."""
+    builder, ref = target.version("before")
+    names = re.findall(r'"(?:\w+::)*(\w+)"', error.message.partition("\n")[0])
+    return bool(names) and names[-1] in builder.cut(ref, target.options)[1].uses
+
+
+def _relaunched(target: Target) -> bool:
+    return target.host_changed and any(site.changed for site in target.sites)
 
 
 def build(
@@ -122,7 +139,7 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
             target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
         )
     before = _program(target, "before", old)
-    relaunched = target.host_changed and any(site.changed for site in target.sites)
+    relaunched = _relaunched(target)
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
     moved = relaunched or list(before.slots) != list(after.slots)

@@ -21,7 +21,7 @@ from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Para
 _ATTEMPTS = 4
 _SHOWN = 3
 _BROKEN = "broken "
-_UNKNOWN_NAME = re.compile(
+UNKNOWN_NAME = re.compile(
     r"is undefined|has no member|must be a class or namespace|is not a template|type name"
 )
 # Errors that follow from another: an unknown type in the first parameter, a kernel that cannot be named.
@@ -109,6 +109,8 @@ class Compiler:
         changes: dict[Declaration, Declaration | None] = {}
         for error in errors:
             holders = [d for d in cut.own if any(token.place == error.place for token in d.tokens)]
+            if any(it.is_kernel for it in holders) and UNKNOWN_NAME.search(error.message) and not twin:
+                return None  # less code declares no more
             if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
                 continue
             for holder in holders:
@@ -138,7 +140,7 @@ class Compiler:
             causes = [replace(errors[0], message="the template arguments do not fit this kernel")]
         errors = causes or errors
         lines = list(dict.fromkeys(map(str, errors)))[:_SHOWN] or _complaints(log)[:_SHOWN]
-        if any(_UNKNOWN_NAME.search(line) for line in lines):
+        if any(UNKNOWN_NAME.search(line) for line in lines):
             lines += self.unit.preprocessed.errors[:1]
             if missing := [it for it in self.unit.missing if not pytorch.HEADER.fullmatch(it)]:
                 lines.append(f"headers not found (see `include_dirs`): {', '.join(missing[:5])}")

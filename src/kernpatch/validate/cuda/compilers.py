@@ -14,6 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from kernpatch.model.store import Store, digest
+from kernpatch.validate.cuda import precompiled
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import BuildError
 
@@ -91,15 +92,15 @@ def _nvrtc(job: Job) -> Output:
     if job.machine_code and toolchain().version >= (12, 9):
         target.append("--no-cache")  # a hit in the driver's cache would come without the register count
     folders = [f"-I{folder}" for folder in toolchain().include_dirs]
-    flags = [
-        os.fsencode(flag) for flag in (*target, "-lineinfo", "-default-device", "-w", *folders, *job.flags)
-    ]
+    common = (*target, "-lineinfo", "-default-device", "-w", *folders, *job.flags)
     _, program = nvrtc.nvrtcCreateProgram(job.source.encode(), b"/kernpatch.cu", 0, [], [])
     try:
         names = [f"&{name}".encode() for name in job.names]
         for name in names:
             nvrtc.nvrtcAddNameExpression(program, name)
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        with precompiled.flags_for(job.source, (job.arch, job.flags)) as more:
+            flags = [os.fsencode(flag) for flag in (*common, *more)]
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             return Output("", log or status.name)

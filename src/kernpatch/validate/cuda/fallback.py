@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.validate.cuda import pytorch
-from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.compile import UNKNOWN_NAME, Compiler
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError
@@ -35,6 +35,10 @@ class Fallback:
         """Of the ways in which a kernel was tried, the last is the most complete. Raises `BuildError`."""
         tools, last = toolchain(), failures[-1]
         compiler, error = self.with_nvcc(last.compiler), failures[0].error
+        absent = self._absent_submodules(compiler.unit.missing)
+        named = [it for it in absent if it.rpartition("/")[2] in last.cut.uses]
+        if named and UNKNOWN_NAME.search(_first(last.error)):  # nvcc would take seconds to say the same
+            raise BuildError("headers", f"{_not_checked_out(named[0])}\n{_first(last.error)}")
         if tools.nvcc and last.compiler.name != "nvcc" and _first(last.error) not in self._confirmed:
             try:
                 return compiler, last.cut, compiler.binary(last.cut)
@@ -50,22 +54,25 @@ class Fallback:
         lines = [error.message]
         if not tools.nvcc:
             lines.append(f"nvcc, with the real headers, may compile it: {install_command('nvcc')}")
-        elif "curand_kernel.h" in compiler.unit.missing:
-            lines.append(f"cuRAND's headers were not found: {install_command('nvcc')}")
+        lacking = []
+        if tools.nvcc and "curand_kernel.h" in compiler.unit.missing:
+            lacking.append(f"cuRAND's headers were not found: {install_command('nvcc')}")
         if _includes_pytorch(compiler) and not compiler.torch:
-            lines.append(f"PyTorch's own headers were not found: {INSTALL_PYTORCH}")
-        if submodule := self._absent_submodule(compiler.unit.missing):
-            lines.append(f"a submodule is not checked out: git submodule update --init {submodule}")
-        raise BuildError(error.kind, "\n".join(lines))
+            lacking.append(f"PyTorch's own headers were not found: {INSTALL_PYTORCH}")
+        lacking += map(_not_checked_out, absent)
+        kind = "headers" if lacking and UNKNOWN_NAME.search(_first(error)) else error.kind
+        raise BuildError(kind, "\n".join((*lines, *lacking)))
 
-    def _absent_submodule(self, missing: Sequence[str]) -> str | None:
-        """One that is empty, and whose name is in the path of a missing header."""
+    def _absent_submodules(self, missing: Sequence[str]) -> list[str]:
+        """Those that are empty, and whose name is in the path of a missing header."""
         listed = (self._snapshot.read(".gitmodules") or b"").decode(errors="replace")
         folders = {part for header in missing for part in header.split("/")[:-1]}
         named = (it for it in re.findall(r"path\s*=\s*(\S+)", listed) if it.rpartition("/")[2] in folders)
-        return next(
-            (it for it in named if not any(p.startswith(f"{it}/") for p in self._snapshot.paths)), None
-        )
+        return [it for it in named if not any(p.startswith(f"{it}/") for p in self._snapshot.paths)]
+
+
+def _not_checked_out(submodule: str) -> str:
+    return f"a submodule is not checked out: git submodule update --init {submodule}"
 
 
 def _includes_pytorch(compiler: Compiler) -> bool:

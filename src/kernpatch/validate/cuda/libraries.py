@@ -28,21 +28,49 @@ _THRUST = {
     "tuple": "tuple make_tuple tie",
     "pair": "pair make_pair",
     "complex": "complex",
-    "functional": "plus minus multiplies divides maximum minimum less greater equal_to",
+    "functional": "plus minus multiplies divides maximum minimum less greater equal_to identity",
 }
 _CUB_CLASS = re.compile(r"(Block|Warp)([A-Z]\w+)")
 _CUB_BY_NAME = re.compile(r"(Block|Warp)[A-Z]\w+|(BLOCK|WARP)_\w+|(Arg)?(Sum|Max|Min)|KeyValuePair")
 _FOR_THE_HOST = re.compile(
     r"\w*stream|iomanip|random|regex|thread|future|mutex|filesystem|(unordered_)?(map|set)"
 )
-# CCCL 3 dropped these functors, which much code still uses.
-_CUB_FUNCTORS = """#if CUB_VERSION >= 300000
+# What CUDA 13 dropped and much code still uses: the library, the names that ask for it, and its code.
+_DROPPED = (
+    (
+        "cub",
+        ("Sum", "Max", "Min"),
+        """#if CUB_VERSION >= 300000
 namespace cub {
 #define KP_FUNCTOR(name, value) struct name { \\
   template <class A, class B> __device__ auto operator()(const A& a, const B& b) const { return value; } };
 KP_FUNCTOR(Sum, a + b) KP_FUNCTOR(Max, b > a ? b : a) KP_FUNCTOR(Min, b < a ? b : a)
 }
-#endif"""
+#endif""",
+    ),
+    (
+        "thrust",
+        ("thrust::identity",),
+        """#if THRUST_VERSION >= 300000
+namespace thrust {
+template <class T = void> struct identity { __device__ const T& operator()(const T& a) const { return a; } };
+template <> struct identity<void> { template <class T> __device__ T operator()(T a) const { return a; } };
+}
+#endif""",
+    ),
+    (
+        "cooperative_groups",
+        ("experimental::block_tile_memory",),
+        """#if __CUDACC_VER_MAJOR__ >= 12
+namespace cooperative_groups::experimental {
+template <unsigned Bytes = 8, unsigned Threads = 1024>
+using block_tile_memory = cooperative_groups::block_tile_memory<Threads>;
+using cooperative_groups::this_thread_block;
+using cooperative_groups::tiled_partition;
+}
+#endif""",
+    ),
+)
 
 
 def includes(cut: Cut, included: Collection[str]) -> str:
@@ -72,9 +100,14 @@ def includes(cut: Cut, included: Collection[str]) -> str:
             f"thrust/{file}.h" for file, used in _THRUST.items() if not names.isdisjoint(used.split())
         ]
     lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
-    if "cub" in names and not names.isdisjoint(("Sum", "Max", "Min")):
-        lines.append(_CUB_FUNCTORS)
     return "\n".join(lines)
+
+
+def dropped(cut: Cut) -> list[str]:
+    """Code to follow the directives."""
+    return [
+        code for library, names, code in _DROPPED if library in cut.uses and not cut.uses.isdisjoint(names)
+    ]
 
 
 def undeclared(cut: Cut) -> frozenset[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernpatch.preprocess.tokens import PRAGMA, Line, Token, Tokens, closing, lex, needs_space, spell
 from kernpatch.syntax.tokens import word_set
-from kernpatch.validate.cuda import libraries, mathcalls, pytorch, signature, textures
+from kernpatch.validate.cuda import libraries, mathcalls, precompiled, pytorch, signature, textures
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
 from kernpatch.validate.cuda.source.unit import Cut, Unit
@@ -61,9 +61,9 @@ class Program:
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
             head += pytorch.includes(torch, cut.uses, outside) if torch else []
         elif libraries.has_cccl(of_cuda):  # under NVRTC it declares the integers itself, as other types
-            of_cuda += "\n#include <cuda/std/cstdint>"
+            of_cuda += "\n#include <cuda/std/cstdint>\n" + precompiled.END
             declarations = [d for d in declarations if not _plays_integer(d)]
-        head += [of_cuda, f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
+        head += [of_cuda, *libraries.dropped(cut), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
         head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
         head.append(_limits(libraries.undeclared(cut)) if preamble is None else preamble)

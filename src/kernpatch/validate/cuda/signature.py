@@ -14,6 +14,12 @@ TWIN_PREFIX = "kp_"  # a twin renames what it replaces
 _DESCRIPTION = re.compile(r" kp_signature\[\d+\] = \{([^}]*)\}")
 # Of vectors, and of PyTorch's `TensorInfo`, whose headers may be outside the cut.
 _LIBRARY_FIELDS = ("x", "y", "z", "w", "data", "sizes", "strides", "dims")
+_LIBRARY_STRUCTS = {
+    "cudaExtent": ("width", "height", "depth"),
+    "cudaPitchedPtr": ("ptr", "pitch", "xsize", "ysize"),
+    "pair": ("first", "second"),
+    "KeyValuePair": ("key", "value"),
+}
 # Classes that are one number. In a twin all but the 8-bit ones hold a double.
 _NUMBERS = {
     "__half": "float16",
@@ -58,7 +64,8 @@ def symbol_names(variables: Iterable[Declaration]) -> list[str]:
 
 def fields_probe(cut: Cut) -> str:
     """`_kp::Fields`, which knows every name that a field can have in this cut."""
-    names = dict.fromkeys((*_LIBRARY_FIELDS, *_field_names(cut.declarations)))
+    used = (name for struct, fields in _LIBRARY_STRUCTS.items() if struct in cut.uses for name in fields)
+    names = dict.fromkeys((*_LIBRARY_FIELDS, *used, *_field_names(cut.declarations)))
     probes = "".join(f"KP_FIELD({number}, {name})\n" for number, name in enumerate(names))
     calls = "".join(f"try{number}<T>(v, 0);" for number in range(len(names)))
     visit = f"template <class T, class V> static KP_FN void visit(V& v) {{ {calls} }}"
@@ -100,8 +107,8 @@ def _type(item: Sequence[Any]) -> CType:
         )
     if kind == "array":
         return CType("array", spelling, size, element=_type(rest[0]))
-    if kind == "opaque":
-        return CType("opaque", spelling, size)
+    if kind in ("opaque", "empty"):
+        return CType("opaque" if kind == "opaque" else "struct", spelling, size)
     if kind != "struct":
         return CType("scalar", spelling, size, "bool" if kind == "bool" else f"{kind}{8 * size}")
     if spelling in _NUMBERS:

@@ -82,10 +82,13 @@ class BuildError(Exception):
     """The kernel gave no PTX. The message names the cause.
 
     `kind` is "missing" when the file has no such kernel, "compile" when the compiler rejects it,
+    "headers" when it rejects a name that a header which this machine lacks may declare,
     "toolchain" when there is no compiler, and "twin" when no faithful high-precision twin exists.
     """
 
-    def __init__(self, kind: Literal["missing", "compile", "toolchain", "twin"], message: str) -> None:
+    def __init__(
+        self, kind: Literal["missing", "compile", "headers", "toolchain", "twin"], message: str
+    ) -> None:
         super().__init__(kind, message)
         self.kind = kind
         self.message = message

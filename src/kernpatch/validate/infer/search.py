@@ -138,7 +138,7 @@ class Search:
         yield first
         for layout in (3, 2, 4) if point.geometry.named("stride") else ():
             yield first.where({LAYOUT: layout})
-        for fill in (0, 1, "i") if names else ():
+        for fill in (0, 1, "i", _POSITIVE) if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
 
     def _distinct(self, start: Footprint) -> Footprint:

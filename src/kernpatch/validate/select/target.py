@@ -30,7 +30,15 @@ from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, is_retemplated, plain_name, recounted, relaunched, sites_of
+from kernpatch.validate.select.sites import (
+    Site,
+    is_retemplated,
+    launcher,
+    plain_name,
+    recounted,
+    relaunched,
+    sites_of,
+)
 from kernpatch.validate.settings import Settings
 
 
@@ -144,6 +152,14 @@ class Target:
     @property
     def still_launched(self) -> bool:
         return bool(launches_of(self.change.after.project, plain_name(self.ref)))
+
+    def gave_way_to(self, added: Sequence["Target"]) -> bool:
+        """Whether a new kernel may do the work of this removed one: in its file, or for a host function that stays."""
+        if not added or any((it.known or it.reached).defined_in == self.reached.defined_in for it in added):
+            return bool(added)
+        hosts = [launcher(it) for it in launches_of(self.change.before.project, plain_name(self.ref))]
+        after = self.change.after.project
+        return not hosts or any(it is None or any(after.sources(it.name.rpartition("::")[2])) for it in hosts)
 
     @property
     def entry(self) -> Entry:
@@ -279,9 +295,14 @@ def in_another_build(
     change: Change, options: BuildOptions, found: Reach, taken: Sequence[Target]
 ) -> list[Target]:
     """The kernels of `found` that the default build does not have, and that no spec names."""
-    stated = set(map(_identity, taken))
     others = (it for it in found.kernels if it.configuration != Configuration())
-    targets = (Target(change, it.ref, it.configuration.applied(options), known=it) for it in others)
+    return unnamed(
+        [Target(change, it.ref, it.configuration.applied(options), known=it) for it in others], taken
+    )
+
+
+def unnamed(targets: Sequence[Target], taken: Sequence[Target]) -> list[Target]:
+    stated = set(map(_identity, taken))
     return [it for it in targets if _identity(it) not in stated]
 
 

@@ -36,6 +36,7 @@ template <class T> constexpr bool integral = among<T, bool, char, signed char, u
 template <class A, class... B> constexpr bool promoted = (floating<A> || integral<A>) &&
     ((floating<B> || integral<B>) && ...) && (integral<A> || !(same<A, B> && ...));
 template <class T> struct Tag {};
+template <class T> __device__ T copy(T);  // only for its type
 template <int N> __device__ bool mark() {  // shows in the PTX if the statement after it is compiled
   int unused;
   asm volatile("mov.u32 %0, %1; // kernpatch: %1" : "=r"(unused) : "n"(N));
@@ -116,6 +117,10 @@ template <class Fields, int Room> struct Writer {
     put(']');
   }
   template <int Depth, class T> KP_FN void type(Tag<T* __restrict__>) { type<Depth>(Tag<T*>()); }
+  template <int Depth, class T> KP_FN void type(Tag<T&>) {  // passed as an address, unread if the class is empty
+    if constexpr (__is_empty(T)) open<T>("empty", 8), put(']');
+    else type<Depth>(Tag<T*>());
+  }
   template <int Depth, class T, unsigned long N> KP_FN void type(Tag<T[N]>) {
     open<T[N]>("array", sizeof(T[N])), put(','), type<Depth>(Tag<plain<T>>()), put(']');
   }

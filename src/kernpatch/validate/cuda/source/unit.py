@@ -11,6 +11,7 @@ from kernpatch.model.snapshot import Snapshot
 from kernpatch.preprocess.macros import Macro
 from kernpatch.preprocess.tokens import Line, Token, Tokens, lex, text_at, words
 from kernpatch.syntax.project import Project
+from kernpatch.validate.cuda.source.callers import PREFIX, Caller, callers
 from kernpatch.validate.cuda.source.declarations import (
     ACCESS,
     CLASS_KEYS,
@@ -103,8 +104,14 @@ class Unit:
             defined += [d for d in found if d.template][:1]
         return defined
 
+    @cached_property
+    def callers(self) -> dict[str, Caller]:
+        return dict(callers(self.index.all))
+
     def kernel(self, name: str) -> Declaration | None:
-        """By its name in `kernels`, or with any of its namespaces."""
+        """By its name in `kernels` or `callers`, or with any of its namespaces."""
+        if name.startswith(PREFIX) and name in self.callers:
+            return self.callers[name].kernel
         named = self._kernels_named(name.rpartition("::")[2])
         matching = (d for d in named if f"::{d.qualified}".endswith(f"::{name}"))
         return self.kernels.get(name) or next(matching, None)
@@ -148,6 +155,8 @@ class Unit:
 
     def written_at(self, declaration: Declaration) -> Line:
         """Where a declaration's name stands, or the use of the macro that makes it."""
+        if declaration.at.path.startswith(STAND_IN):  # a caller stands where its callee does
+            declaration = next(it.callee for it in self.callers.values() if it.kernel is declaration)
         made, position = self.preprocessed.made, declaration.start + declaration.name_at
         before = bisect_right(made, position, key=lambda span: span[0]) - 1
         return made[before][2].place if before >= 0 and position < made[before][1] else declaration.at.place
@@ -174,7 +183,7 @@ class Unit:
             names = []
             if not waiting:
                 waiting = [d for d in self._unnamed if d not in kept and self._applies(d, needed)]
-        own = sorted(kept.values(), key=lambda declaration: declaration.start)
+        own = sorted(kept.values(), key=lambda it: (it.start, it is kernel))
         return with_stand_ins(Cut(kernel, expression, own))
 
     def _companions(self, kernel: Declaration) -> list[Declaration]:

@@ -1,0 +1,117 @@
+"""A kernel that does nothing but call a device function or a functor, for code that no kernel of the project uses."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from kernpatch.preprocess.tokens import Token, Tokens, inside_angles, lex, outermost, spell, split, words
+from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
+from kernpatch.validate.cuda.source.deduction import element_type, stars, template_parameters
+from kernpatch.validate.cuda.source.headers import STAND_IN
+
+PREFIX = "call::"  # of such a kernel's name
+_PLACE = Token("", f"{STAND_IN}/caller", 1)
+_ITEM = "kp_i"
+
+
+@dataclass(frozen=True)
+class Caller:
+    kernel: Declaration
+    callee: Declaration
+
+    @property
+    def interface(self) -> list[tuple[str, ...]]:
+        """All that decides what the callee is given: its parameters, and a functor's fields and constructors."""
+        members = (it for it in self.callee.members() if it.kind == "variable" or it.name == self.callee.name)
+        return [words(it.tokens) for it in (self.kernel, *members)]
+
+
+def callers(found: Iterable[Declaration]) -> Iterator[tuple[str, Caller]]:
+    """By name. The second overload of `scale` is `call::scale#2`."""
+    counts: Counter[str] = Counter()
+    for callee in found:
+        if text := _source(callee):
+            scope = (*(it for it in callee.scope if "namespace " in it), "namespace kp_call")
+            counts[callee.name] += 1
+            number = f"#{counts[callee.name]}" * (counts[callee.name] > 1)
+            kernel = replace(callee.rewritten(lex(text, _PLACE)), scope=scope)
+            yield f"{PREFIX}{callee.name}{number}", Caller(kernel, callee)
+
+
+def _function(callee: Declaration) -> Declaration | None:
+    """What runs when it is called. None if that takes more than its own template arguments to say."""
+    if callee.body_at is None or callee.tokens[callee.name_at + 1].text == "<" or callee.template == []:
+        return None
+    if callee.kind == "function":
+        free = len(callee.names) == 1 and callee.name != "operator"
+        return callee if free and "__device__" in callee.head else None
+    calls = [
+        it
+        for it in callee.members()
+        if it.kind == "function" and words(it.tokens[it.name_at : it.name_at + 2]) == ("operator", "(")
+    ]
+    return calls[0] if len(calls) == 1 and calls[0].on_device and calls[0].template is None else None
+
+
+def _source(callee: Declaration) -> str | None:
+    """Each thread makes one call, with its own item of each buffer. Code that takes pointers gets them as they are."""
+    function = _function(callee)
+    if function is None or any("..." in words(it) for it in (*function.parameters, *(callee.template or ()))):
+        return None
+    names = ", ".join(it.name for it in template_parameters(callee))
+    target = f"::{callee.qualified}" + f"<{names}>" * bool(names)
+    whole = any(stars(it) or "[" in words(it) for it in function.parameters)
+    # A functor that holds its buffers is given the index, as by `for_each` over a counting iterator.
+    indexed = any(it.kind == "variable" and stars(it.tokens) for it in callee.members())
+    indexed &= len(function.parameters) == 1 and _is_integer(function.parameters[0])
+    parameters, arguments = [], []
+    if function is not callee:
+        parameters, target = [f"{target} self"], "self"
+    for place, parameter in enumerate(function.parameters):
+        declared, passed = ([], _ITEM) if indexed else _given(split(parameter, "=")[0], place, whole)
+        parameters += declared
+        arguments.append(passed)
+    call = f"{target}({', '.join(arguments)})"
+    if words(function.tokens[: function.name_at])[-1:] != ("void",) and "return" in function.uses:
+        parameters.append(f"decltype(_kp::copy({call.replace(_ITEM, '0')}))* returned")
+        call = f"returned[{_ITEM}] = {call}"
+    body = f"{call.replace(_ITEM, '0')};"
+    if not whole:
+        parameters.append("int calls")
+        body = f"const int {_ITEM} = blockIdx.x * blockDim.x + threadIdx.x; if ({_ITEM} < calls) {call};"
+    template = f"template <{', '.join(map(spell, callee.template))}>" if callee.template else ""
+    return f"{template} __global__ void {callee.name}({', '.join(parameters)}) {{ {body} }}"
+
+
+def _is_integer(parameter: Tokens) -> bool:
+    return any(
+        part in spell(element_type(parameter)) for part in ("int", "long", "unsigned", "size", "dim", "ind")
+    )
+
+
+def _given(parameter: Tokens, place: int, whole: bool) -> tuple[list[str], str]:
+    """The kernel's parameters for one of the callee's, and the argument that is made of them."""
+    at = declared_name(parameter)
+    name = f"arg{place}" if at is None else parameter[at].text
+    if stars(parameter) or "[" in words(parameter):
+        return [spell(parameter) + f" {name}" * (at is None)], name
+    type_ = element_type(parameter)
+    angle = next((at for at in outermost(type_) if type_[at].text == "<"), 0)
+    if angle and type_[angle - 1].text in ("tuple", "pair") and not _is_written(parameter):
+        parts = split(inside_angles(type_, angle, len(type_) - 1))
+        items = [_item(part, f"{name}{number}", whole) for number, part in enumerate(parts)]
+        return [it[0] for it in items], f"{spell(type_)}({', '.join(it[1] for it in items)})"
+    declared, passed = _item(parameter, name, whole)
+    return [declared], passed
+
+
+def _is_written(parameter: Tokens) -> bool:
+    texts = [parameter[at].text for at in outermost(parameter)]
+    return "&" in texts and "const" not in texts
+
+
+def _item(parameter: Tokens, name: str, whole: bool) -> tuple[str, str]:
+    type_ = spell(element_type(parameter))
+    if _is_written(parameter):
+        return f"{type_}* {name}", f"{name}[{_ITEM}]"
+    return (f"{type_} {name}", name) if whole else (f"const {type_}* {name}", f"{name}[{_ITEM}]")

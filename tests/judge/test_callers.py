@@ -1,0 +1,72 @@
+"""Device functions and functors that no kernel uses are called by themselves."""
+
+import pytest
+
+from support.judging import edited, judge_all
+
+FUNCTOR = """
+namespace ops {
+template <class T> class scaled {
+  const T _factor;
+ public:
+  scaled(T factor) : _factor(factor) {}
+  __device__ T operator()(const T& x, T y) const { return x * _factor + y; }
+};
+void run(float* x, float* y, int n) { transform(x, x + n, y, y, scaled<float>(2)); }
+}
+"""
+ZIPPED = """
+#include <thrust/tuple.h>
+struct add { __device__ void operator()(thrust::tuple<int, int&> t) { thrust::get<1>(t) += thrust::get<0>(t); } };
+"""
+INDEXED = """
+struct twice { const float* x; float* y; __device__ void operator()(int i) const { y[i] = x[i] * 2; } };
+"""
+LAMBDA = (
+    "void run(int* x, int n, int k) { transform(x, x + n, x, [=] __device__ (int v) { return v + k; }); }\n"
+)
+POINTERS = "__device__ void fill(int* out, int n) { for (int i = 0; i < n; ++i) out[i] = i; }\n"
+
+
+def verdicts(before, after):
+    return {row.kernel: row.verdict for row in judge_all(before, after)}
+
+
+@pytest.mark.parametrize(
+    ("code", "old", "new", "wanted"),
+    [
+        (FUNCTOR, "+ y", "- y", {"call::scaled<float>": "different"}),
+        (
+            FUNCTOR,
+            "return x * _factor + y;",
+            "T z = x * _factor + y; return z;",
+            {"call::scaled<float>": "identical"},
+        ),
+        (INDEXED, "* 2", "* 3", {"call::twice": "different"}),
+        (LAMBDA, "v + k", "v - k", {"call::run_lambda1": "different"}),
+        (POINTERS, "i < n", "i + 1 < n", {"call::fill": "different"}),
+        pytest.param(ZIPPED, "+=", "-=", {"call::add": "different"}, marks=pytest.mark.slow),
+    ],
+    ids=["functor", "refactored", "indexed", "lambda", "pointers", "zipped"],
+)
+def test_it_gets_a_verdict(code, old, new, wanted):
+    assert verdicts(code, edited(code, old, new)) == wanted
+
+
+def test_an_added_function_is_new():
+    assert verdicts(FUNCTOR, FUNCTOR + "__device__ int half_of(int v) { return v / 2; }\n") == {
+        "call::half_of": "new"
+    }
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        ("x * _factor", "x / _factor", "(2)", "(0.5f)"),
+        ("x * _factor", "x / _factor", "_factor(factor)", "_factor(1 / factor)"),
+        ("scaled", "stretched", "+ y", "- y"),
+    ],
+    ids=["host", "constructor", "renamed"],
+)
+def test_it_is_not_judged_if_its_use_changed_too(pairs):
+    assert set(verdicts(FUNCTOR, edited(FUNCTOR, *pairs)).values()) == {"inconclusive"}
