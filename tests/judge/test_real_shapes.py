@@ -1,5 +1,7 @@
 """Forms that real commits have."""
 
+import pytest
+
 from support.judging import edited, judge, judge_all
 
 TABLE = "__global__ void k(float** rows) { float v = rows[0][threadIdx.x]; rows[1][threadIdx.x] = v; }\n"
@@ -44,3 +46,47 @@ def test_a_kernel_that_goes_with_its_host_function_leaves_nothing_to_judge():
 
     assert failing(NEW) == []
     assert failing(edited(NEW, "tally", "soften")) == ["blur"]
+
+
+def test_a_buffer_that_becomes_optional():
+    code = "__global__ void k(int* x, const int* bias) { x[threadIdx.x] += bias[threadIdx.x]; }\n"
+    assert (
+        judge(code, edited(code, "+= bias[threadIdx.x]", "+= bias ? bias[threadIdx.x] : 1")).verdict
+        == "fixed"
+    )
+
+
+VECTORS = """
+__global__ void k(float* x, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) { float4 v = ((float4*)x)[i]; ((float4*)x)[i] = make_float4(v.w, v.z, v.y, v.x); }
+}
+void run(float* x, int n) { k<<<(n / 4 + 63) / 64, 64>>>(x, n / 4); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("pairs", "verdict"),
+    [
+        (("i < n", "i * 4 < n", "x, n / 4)", "x, n)"), "equivalent"),
+        (("i < n", "i * 4 <= n", "x, n / 4)", "x, n)"), "fault"),
+        (("x, n / 4)", "x, (n + 3) / 4)"), "fault"),
+    ],
+    ids=["moved", "moved wrongly", "rounded up"],
+)
+def test_a_division_that_moves_into_the_kernel(pairs, verdict):
+    assert judge(VECTORS, edited(VECTORS, *pairs)).verdict == verdict
+
+
+def test_an_unset_value_in_both_versions_is_no_pass():
+    code = """
+    __global__ void k(const float* x, float* out, int n) {
+      float sum;
+      for (int i = 0; i < n; ++i) {
+        if (x[i] <= 0 || x[i] >= 1) continue;
+        sum += x[i];
+        atomicAdd(out + i, sum * 2.f);
+      }
+    }
+    """
+    assert judge(code, edited(code, "sum * 2.f", "sum")).fails(strict=False)

@@ -9,10 +9,10 @@ from posixpath import basename
 
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
-from kernpatch.model.verdict import Interrupted, KernelResult, Measures
+from kernpatch.model.verdict import UNPROVEN, Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.backends.protocol import Fault, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
@@ -267,7 +267,25 @@ def _observed(
         )
     backend = machine.backend
     head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
-    return head, _weighed(judge(cases, machine, settings), cases)
+    observed = _weighed(judge(cases, machine, settings), cases)
+    return _with_whole_sizes(head, observed, compiled, machine, settings) or (head, observed)
+
+
+def _with_whole_sizes(
+    head: KernelResult, first: Observed, compiled: Compiled, machine: Machine, settings: Settings
+) -> tuple[KernelResult, Observed] | None:
+    """A fault may need a size that the host never gets: one of which the original's launch drops the rest."""
+    target, (verdict, fault) = compiled.target, decide(first.observations)
+    if verdict != "fault" or target.whole or target.spec or not compiled.relaunched:
+        return None
+    if not (facts := dict.fromkeys(fact.text for site in target.sites for fact in site.whole)):
+        return None
+    head, second = _observed(head, replace(compiled, target=replace(target, whole=True)), machine, settings)
+    if decide(second.observations)[0] in UNPROVEN:
+        return None
+    reason = f"unless {' and '.join(facts)}, which the original's launch counts on too, {fault.reason}"
+    unusual = Observation("unusual", reason)
+    return head, replace(second, observations=[*second.observations, unusual])
 
 
 def _weighed(observed: Observed, cases: Cases) -> Observed:
@@ -277,10 +295,26 @@ def _weighed(observed: Observed, cases: Cases) -> Observed:
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
         return replace(observed, observations=[Observation("gap", reason)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
+    if deciding.kind in ("same", "rounding") and (fault := _undefined(cases)):
+        added.append(Observation("gap", f"both versions fault: {describe(fault)}"))
     guessed = [
         "nothing instantiates this template, so its type is a guess"
     ] * cases.compiled.target.guessed_elements
     return replace(observed, observations=[*observed.observations, *added], notes=[*observed.notes, *guessed])
+
+
+def _undefined(cases: Cases) -> Fault | None:
+    """Where both versions compute with an unset value, they agree only on inputs that hide it."""
+    space, point = cases.scenes[0].space, cases.scenes[0].point
+    if not (space and point) or cases.compiled.before is cases.compiled.after:
+        return None
+    fault = None
+    for version in VERSIONS:
+        found = space.prober.probe(point, version)
+        faults = space.prober.rehearse(found, version)[0] if found and not found.faults else ()
+        if not (fault := next((it for it in faults if it.kind == "unwritten"), None)):
+            break
+    return fault
 
 
 def _refused_site(compiled: Compiled) -> str | None:

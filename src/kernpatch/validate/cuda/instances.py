@@ -34,7 +34,7 @@ MOST = 512  # sets of arguments that are followed for one template
 _MOST_GUESSES = 4
 _DEEPEST = 5
 _KNOWN = re.compile(
-    r"true|false|nullptr|sizeof|const|static_cast|typename|template|std|at|c10|u?int\d+_t|size_t|uint"
+    r"true|false|nullptr|sizeof|const|static_cast|typename|template|std|at|c10|thrust|cub|u?int\d+_t|size_t|uint"
     r"|\w*(half|bfloat16|fp8)\w*|u?(float|double|char|short|int|long)\d"
 )
 _INDEX_TYPE = re.compile(r"(?i).*(index|idx|offset|size|count).*|I|Int")

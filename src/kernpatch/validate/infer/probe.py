@@ -286,9 +286,9 @@ class Prober:
             self._patterns = {key: make_inputs(side, layouts, self._draw)}
         return self._patterns[key]
 
-    def rehearse(self, footprint: Footprint) -> tuple[list[Fault], Array]:
-        """A real run of the original: the faults that a probe cannot see, and the values that it wrote."""
-        program, side = self.programs["before"], footprint.side.with_lengths(footprint.extents)
+    def rehearse(self, footprint: Footprint, version: Version = "before") -> tuple[list[Fault], Array]:
+        """A real run: the faults that a probe cannot see, and the values that it wrote."""
+        program, side = self.programs[version], footprint.side.with_lengths(footprint.extents)
         inputs = make_inputs(side, layouts_of((program.slots, side)), self._draw)
         run = self.cpu.run(program.launch(side, inputs, GENEROUS.seconds))
         planes = program.outputs(side, run)

@@ -19,6 +19,7 @@ _POOL = (1, 2, 3, 4, 8, 16, 32, 37, 64, 96, 128, 256, 512, 1024)
 _INDICES = f"(i * 7 + i // 5 + 1) % min(3, {TOP})"
 _POSITIVE = "2 + (i * 7 + i // 5) % 3"
 FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
+_APART = "i * 8 + 8"  # as a prefix sum, which gives each thread some places of its own
 _WIDE = "(i * 7919 + 13) % 101"
 _MOST_GROWN = 6
 _SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
@@ -138,7 +139,7 @@ class Search:
         yield first
         for layout in (3, 2, 4) if point.geometry.named("stride") else ():
             yield first.where({LAYOUT: layout})
-        for fill in (0, 1, "i", _POSITIVE) if names else ():
+        for fill in (0, 1, "i", _POSITIVE, _APART) if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
 
     def _distinct(self, start: Footprint) -> Footprint:
@@ -210,12 +211,21 @@ class Search:
                 self._keep(f"{name}={value}", repaired(point.where({name: value})), not sure or index > 0)
         for name in start.side.buffers:
             if not self.prober.programs["before"].slots[name].symbol:
-                self._keep(f"{name} null", replace(point, nulls=point.nulls | {name}), for_lines=True)
+                self._null(name, point)
         for name in point.fills:
             for fill in FILLS:
                 self._keep(
                     f"{name}={fill}", replace(point, fills={**point.fills, name: fill}), for_lines=True
                 )
+
+    def _null(self, name: str, point: Point) -> None:
+        """A buffer that the patch makes optional gives a case on which the original faults."""
+        label, without = f"{name} null", replace(point, nulls=point.nulls | {name})
+        self._keep(label, without, for_lines=True)
+        if (footprint := self.prober.probe(without)) and footprint.stopped and self._patched(footprint):
+            patched = self.prober.probe(point, "after")
+            if patched and patched.extents.get(name):
+                self.faulty[label] = footprint
 
     def _grow(self, start: Footprint, name: str) -> None:
         """Make one size as long as the budget allows, with the others made small where that is needed."""

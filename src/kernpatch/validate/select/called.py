@@ -1,5 +1,6 @@
 """Changed device functions and functors that no kernel uses. Each is judged through a kernel that only calls it."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -94,6 +95,5 @@ def _callers(
 
 def _used_alike(earlier: Unit, then: Caller, unit: Unit, now: Caller) -> bool:
     """Otherwise a difference may be made up for by the code that uses it, and no run here would show that."""
-    return then.interface == now.interface and launch_text(earlier, then.kernel) == launch_text(
-        unit, now.kernel
-    )
+    old, new = (Counter(launch_text(*it)) for it in ((earlier, then.kernel), (unit, now.kernel)))
+    return then.interface == now.interface and old == new

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Argument, Launch, Value, kernels_of, launches_in, launches_of
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef
 
 _NOT_EMPTY = re.compile(r"\(?(?:[\w.]+(?:\(\))?(?:>0|!=0|>=1)(?:&&)?)+\)?")
+_DIVIDED = re.compile(r"(.+) // (\d+)")
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
@@ -45,6 +46,16 @@ class Site:
             for launch in (self.before, self.after)
         )
         return bool(old - new and new - old) and _caller(self.before) == _caller(self.after)
+
+    @property
+    def whole(self) -> list[Value]:
+        """That no rest is left of the sizes which the original passes divided, as `n / 4`, and the patch as they are."""
+        old, new = (
+            [it.value for it in side.arguments or () if it.value] for side in (self.before, self.after)
+        )
+        undivided = {text for it in new for text in (it.text, f"({it.text})")}
+        found = ((it, _DIVIDED.fullmatch(it.text)) for it in old if it not in new)
+        return [Value(f"({m[1]}) % {m[2]} == 0", it.variables) for it, m in found if m and m[1] in undivided]
 
     @property
     def guarded_otherwise(self) -> bool:

@@ -75,6 +75,7 @@ class Target:
     audited: bool = False  # it is measured, not judged
     bare: bool = False  # the spec gives only how to compile it and what to allow
     candidate: Candidate | None = None  # `known` is then what is known before it is compiled
+    whole: bool = False  # it gets only the sizes of which the original's launches drop no rest
 
     @lazy
     def reached(self) -> Reached:
@@ -99,7 +100,12 @@ class Target:
     def sites(self) -> list[Site]:
         after = self.change.after.project
         before = self.change.before.project if self.host_changed else after
-        return sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
+        sites = sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
+        if self.whole:
+            return [
+                replace(it, before=replace(it.before, facts=(*it.before.facts, *it.whole))) for it in sites
+            ]
+        return sites
 
     @property
     def folder(self) -> Path:
