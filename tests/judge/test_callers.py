@@ -70,3 +70,25 @@ def test_an_added_function_is_new():
 )
 def test_it_is_not_judged_if_its_use_changed_too(pairs):
     assert set(verdicts(FUNCTOR, edited(FUNCTOR, *pairs)).values()) == {"inconclusive"}
+
+
+LIBRARY = """
+template <class To, class From> __device__ To to(From v);
+template <> __device__ inline int to(float v) { return v + 0.5f; }
+template <int N> __device__ int step(int v);
+template <> __device__ inline int step<2>(int v) { return v + 2; }
+__device__ int2 operator-(int2 a, int2 b) { return make_int2(a.x - b.x, a.y - b.y); }
+__device__ int norm(int2 a) { return a.x * a.x + a.y * a.y; }
+"""
+
+
+def test_specialisations_operators_and_overloads():
+    overload = "__device__ int norm(int a) { return a * a; }\n__device__ int norm(int2 a)"
+    pairs = "0.5f", "1.5f", "v + 2", "v + 3", "a.y - b.y", "a.y", "__device__ int norm(int2 a)", overload
+    assert verdicts(LIBRARY, edited(LIBRARY, *pairs, "+ a.y * a.y", "")) == {
+        "call::to": "different",
+        "call::step": "different",
+        "call::operator": "different",
+        "call::norm": "new",
+        "call::norm#2": "different",
+    }

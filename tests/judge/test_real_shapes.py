@@ -82,11 +82,23 @@ def test_an_unset_value_in_both_versions_is_no_pass():
     code = """
     __global__ void k(const float* x, float* out, int n) {
       float sum;
+      for (int i = 0; i < 24; ++i)
+        if (x[i] <= 0) return;
       for (int i = 0; i < n; ++i) {
-        if (x[i] <= 0 || x[i] >= 1) continue;
         sum += x[i];
         atomicAdd(out + i, sum * 2.f);
       }
     }
     """
-    assert judge(code, edited(code, "sum * 2.f", "sum")).fails(strict=False)
+    assert judge(code, edited(code, "sum * 2.f", "sum")).verdict in ("inconclusive", "different")
+
+
+def test_a_template_that_no_build_holds():
+    code = (
+        OLD
+        + "template <int N> __global__ void spare(int* x) { int v = x[threadIdx.x]; x[threadIdx.x] = v * N; }\n"
+    )
+    after = edited(code, "int v", "int w", "v * N", "w * N")
+    assert judge(code, after).verdict == "identical"
+    loader = {"load.py": 'kernel = module.get_function("spare<%d>" % size)\n'}
+    assert judge({"k.cu": code, **loader}, {"k.cu": after, **loader}).verdict == "inconclusive"

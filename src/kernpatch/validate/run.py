@@ -24,7 +24,7 @@ from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
 from kernpatch.validate.judge.look import WRONG
-from kernpatch.validate.judge.result import Row, results
+from kernpatch.validate.judge.result import Row
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
@@ -44,7 +44,7 @@ from kernpatch.validate.select.target import (
     unnamed,
 )
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.siblings import likeness, rounds, shared
+from kernpatch.validate.siblings import is_settled, likeness, rounds, shared
 from kernpatch.validate.supervise import OutOfTime, supervised
 from kernpatch.validate.tally import Agenda, News, Outcome, Revision, Step, Tally
 from kernpatch.validate.workers import share_out
@@ -95,12 +95,12 @@ def _judge_all(
             _ = replace(target, candidate=None).sites
         # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
         added = [it for it in targets if (it.known or it.reached).status == "new"]
-        passed: dict[Hashable, Sequence[Row]] = {}
+        settled: dict[Hashable, Sequence[Row]] = {}
 
         def judged(index: int) -> tuple[Outcome, Hashable]:
             target = targets[index]
             with ThreadPoolExecutor(_COMPILES) as own:
-                rows, key = _judged(target, begun[index : index + 1], passed, machine, settings, own)
+                rows, key = _judged(target, begun[index : index + 1], settled, machine, settings, own)
             if target.reached.status == "removed" and not (
                 target.still_launched or target.gave_way_to(added)
             ):
@@ -130,8 +130,8 @@ def _judge_all(
                         report()
                 # Only between rounds, so that which kernels run does not depend on which finished first.
                 for rows, key in (done[index] for index in turn):
-                    if key and not any(row.fails(strict=True) or row.allowed for row in results(rows)):
-                        passed.setdefault(key, rows)
+                    if key and is_settled(rows):
+                        settled.setdefault(key, rows)
 
         judge_from(0)
         revision, more = _revised(change, options, selection, examined, settings)
@@ -175,7 +175,7 @@ def _waiting(target: Target, settings: Settings) -> Row:
 def _judged(
     target: Target,
     begun: Sequence[Compiled | Observation],
-    passed: Mapping[Hashable, Sequence[Row]],
+    settled: Mapping[Hashable, Sequence[Row]],
     machine: Machine,
     settings: Settings,
     pool: Executor,
@@ -184,8 +184,8 @@ def _judged(
     list(pool.map(partial(build, target), VERSIONS))  # side by side, before anything asks for one
     if target.candidate and not target.candidate.result.matters:
         return [replace(_waiting(target, settings), head=_head(target), observed=_SAME)], None
-    if passed and (key := likeness(compare_versions(target, pool))) in passed:
-        return list(shared(passed[key], _head(target))), None
+    if settled and (key := likeness(compare_versions(target, pool))) in settled:
+        return list(shared(settled[key], _head(target))), None
     compiled = begun[0] if begun else compile_kernel(target, machine, pool)
     rows = list(_rows(target, compiled, machine, settings, pool))
     return rows, likeness(compiled) if "<" in target.ref.name else None
@@ -235,13 +235,21 @@ def _rows(
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
     if configuration := str(target.reached.configuration):
         observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
-    if target.ref.name.startswith(PREFIX):
-        observed = replace(observed, notes=("it is no kernel, and was called by itself", *observed.notes))
+    observed = replace(observed, notes=(*observed.notes, *_notes(target, observed)))
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
             yield replace(row, head=replace(row.head, spec=None))
+
+
+def _notes(target: Target, observed: Observed) -> Iterator[str]:
+    if target.ref.name.startswith(PREFIX):
+        yield "it is no kernel, and was called by itself"
+    if observed.cases and target.guessed_elements:
+        yield "nothing instantiates this template, so its type is a guess"
+    elif target.is_dead:
+        yield "no build holds this template, since nothing names it, so its arguments are a guess"
 
 
 def _observed(
@@ -297,10 +305,7 @@ def _weighed(observed: Observed, cases: Cases) -> Observed:
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
     if deciding.kind in ("same", "rounding") and (fault := _undefined(cases)):
         added.append(Observation("gap", f"both versions fault: {describe(fault)}"))
-    guessed = [
-        "nothing instantiates this template, so its type is a guess"
-    ] * cases.compiled.target.guessed_elements
-    return replace(observed, observations=[*observed.observations, *added], notes=[*observed.notes, *guessed])
+    return replace(observed, observations=[*observed.observations, *added])
 
 
 def _undefined(cases: Cases) -> Fault | None:
@@ -332,7 +337,8 @@ def _refused_site(compiled: Compiled) -> str | None:
 def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
     """What the instantiations and launches that were found leave out."""
     reached = target.reached
-    if reached.guessed and not target.guessed_elements and decide(observed.observations)[0] == "identical":
+    unsure = reached.guessed and not (target.guessed_elements or target.is_dead)
+    if unsure and decide(observed.observations)[0] == "identical":
         yield Observation(
             "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
         )

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from kernpatch.model.verdict import KernelResult
+from kernpatch.model.verdict import FAILING, KernelResult
 from kernpatch.validate.backends.launching import MAX_THREADS, threads_for
 from kernpatch.validate.compile.stage import Compiled
-from kernpatch.validate.judge.result import Row
+from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.target import Target
 
@@ -59,10 +59,18 @@ def likeness(compiled: Compiled | Observation) -> Hashable:
     return _template(target), target.options, compiled.edit.signature, types, limits, sites
 
 
+def is_settled(rows: Sequence[Row]) -> bool:
+    """Whether others may share these rows: a plain pass, or a failure that has a witness."""
+    return all(
+        it.witness is not None if it.verdict in FAILING else not (it.fails(strict=True) or it.allowed)
+        for it in results(rows)
+    )
+
+
 def shared(rows: Sequence[Row], head: KernelResult) -> Iterator[Row]:
     for row in rows:
         note = f"its PTX changed as that of `{row.head.kernel}` did, whose runs it shares"
-        observed = replace(row.observed, cases=(), notes=(note,))
+        observed = replace(row.observed, cases=(), notes=(note,), witness=None)
         yield replace(
             row,
             head=replace(head, backend=row.head.backend, device=row.head.device, launch=row.head.launch),

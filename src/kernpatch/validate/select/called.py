@@ -1,24 +1,32 @@
 """Changed device functions and functors that no kernel uses. Each is judged through a kernel that only calls it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from kernpatch.model.source import encode
 from kernpatch.model.workers import cores
-from kernpatch.preprocess.tokens import Line
-from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef
+from kernpatch.preprocess.tokens import Line, words
+from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef, ptx
 from kernpatch.validate.cuda.files import compiled_with
 from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.source.callers import Caller
+from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.unit import Unit
 from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, lines_of
 from kernpatch.validate.select.conclude import conclude
-from kernpatch.validate.select.launch import launch_text
+from kernpatch.validate.select.launch import Feed, launch_text
+from kernpatch.validate.select.moved import likeness
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _UNITS = 8  # of those that include a header, in which its templates' arguments are sought
+
+
+class _Call(NamedTuple):
+    result: Result
+    helpers: frozenset[Line]  # of what the callee calls in turn
 
 
 def called(
@@ -41,16 +49,30 @@ def called(
         it for it in found.values() if not (it[0].guessed and (it[0].defined_in, it[0].ref.base) in seen)
     ]
     with ThreadPoolExecutor(cores()) as pool:
-        results = dict(enumerate(filter(None, pool.map(lambda it: _examined(comparison, *it), wanted))))
+        calls = list(filter(None, pool.map(lambda it: _examined(comparison, *it), wanted)))
+    # A helper is judged through what calls it, which knows what it may be given.
+    inner = frozenset[Line]().union(*(it.helpers for it in calls))
+    outer = (it.result for it in calls if (it.result.reached.defined_in, it.result.reached.line) not in inner)
+    results = dict(enumerate(outer))
     kept, left = conclude(results, lines)
     return Reach([replace(results[key].reached, uncompiled=it) for key, it in kept.items()], left)
 
 
-def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> Result | None:
+def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | None:
     """None if a version does not compile, which may be the caller's fault."""
-    builders = (comparison.after, comparison.before)[: 1 if reached.status == "new" else 2]
-    compiles = all(attempt(it.compiled, reached.ref, comparison.options) for it in builders)
-    return comparison.examine(reached, pair) if compiles else None
+    options, new = comparison.options, reached.status == "new"
+    built = attempt(comparison.after.compiled, reached.ref, options)
+    if not built or not (
+        new or attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
+    ):
+        return None
+    compiler, cut, binary = built
+    callee, compiled = compiler.unit.callers[reached.ref.base].callee, ptx.places(binary)
+    # The cut goes by names, so it has overloads that are not called.
+    used = [it for it in cut.own if it.start != callee.start and lines_of([it]) & compiled]
+    result = comparison.examine(reached, pair)
+    covers = lines_of([callee, *used]) if new else frozenset()
+    return _Call(replace(result, covers=covers), lines_of(used))
 
 
 def _callers(
@@ -60,40 +82,46 @@ def _callers(
     if len(old) > 1 or len(new) != 1:
         return
     earlier, unit = next(iter(old), None), new[0]
-    had = earlier.callers if earlier else {}
+    had = {it.interface: (name, it) for name, it in earlier.callers.items()} if earlier else {}
+    has = {it.interface: (name, it) for name, it in unit.callers.items()}
     changed = {
-        name: caller
-        for name, caller in unit.callers.items()
-        if not lines_of(it.callee for it in (caller, had.get(name, caller))).isdisjoint(lines)
+        key: found
+        for key, found in has.items()
+        if not lines_of(it.callee for _, it in (found, had.get(key, found))).isdisjoint(lines)
     }
-    inner = {
-        it.start
-        for caller in changed.values()
-        for it in unit.cut(caller.kernel, ()).own
-        if it.start != caller.callee.start
-    }
+    gone = [it.callee for key, (_, it) in had.items() if key not in has]
     pair = comparison.pair(earlier, unit)
-    for name, caller in changed.items():
-        if earlier and name in had:
-            comparable = _used_alike(earlier, had[name], unit, caller)
-        else:  # what was renamed or moved is not new
-            texts = (comparison.before.project.snapshot.read(path) or b"" for path in paths)
-            comparable = had.keys() <= unit.callers.keys()
-            comparable &= not any(encode(caller.callee.name) in it for it in texts)
-        if comparable and caller.callee.start not in inner:
+    for key, (name, caller) in changed.items():
+        then, original = had.get(key, (name, None))
+        if earlier and original:
+            comparable = _uses(earlier, original) == _uses(unit, caller)
+        else:
+            others = (path for path in paths if not (earlier and path in earlier.preprocessed.files))
+            comparable = _is_new(caller.callee, gone, map(comparison.before.project.snapshot.read, others))
+        if comparable:
             found = instances(unit, caller.kernel) if caller.kernel.template else None
             for arguments in [f"<{it}>" for it in found.ordered] if found else [""]:
                 reached = Reached(
                     KernelRef(home, name + arguments),
                     *unit.written_at(caller.callee),
-                    status="changed" if name in had else "new",
+                    status="changed" if original else "new",
                     guessed=bool(found and not found.seen),
                     partial=bool(found and found.partial),
+                    before_ref=KernelRef(home, then + arguments) if then != name else None,
                 )
                 yield reached, pair
 
 
-def _used_alike(earlier: Unit, then: Caller, unit: Unit, now: Caller) -> bool:
-    """Otherwise a difference may be made up for by the code that uses it, and no run here would show that."""
-    old, new = (Counter(launch_text(*it)) for it in ((earlier, then.kernel), (unit, now.kernel)))
-    return then.interface == now.interface and old == new
+def _uses(unit: Unit, caller: Caller) -> Counter[Feed]:
+    """Where these changed too, they may make up for a difference, and no run here would show that."""
+    return Counter(launch_text(unit, caller.kernel))
+
+
+def _is_new(callee: Declaration, gone: Sequence[Declaration], elsewhere: Iterable[bytes | None]) -> bool:
+    """What was renamed, moved or given other parameters is not."""
+    succeeds = (
+        it.name == callee.name or it.kind == "type" or likeness(words(it.tokens), words(callee.tokens))
+        for it in gone
+        if it.kind == callee.kind
+    )
+    return not any(succeeds) and not any(encode(callee.name) in (it or b"") for it in elsewhere)

@@ -52,7 +52,7 @@ def renamed_kernels(
 
     def alike(same_name: bool) -> list[tuple[int, int]]:
         scores = {
-            (old, new): _likeness(then, now)
+            (old, new): likeness(then, now)
             for old, then in gone.items()
             for new, now in come.items()
             if not same_name or removed[old].name == added[new].name
@@ -82,7 +82,7 @@ def renamed_kernels(
     yield from take(alike(same_name=False))
 
 
-def _likeness(old: Sequence[str], new: Sequence[str]) -> float:
+def likeness(old: Sequence[str], new: Sequence[str]) -> float:
     if old == new:
         return 1.0
     matcher = SequenceMatcher(None, old, new, False)

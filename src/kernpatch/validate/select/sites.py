@@ -49,7 +49,7 @@ class Site:
 
     @property
     def whole(self) -> list[Value]:
-        """That no rest is left of the sizes which the original passes divided, as `n / 4`, and the patch as they are."""
+        """`n % 4 == 0`, where the original passes `n / 4` and the patch passes `n`."""
         old, new = (
             [it.value for it in side.arguments or () if it.value] for side in (self.before, self.after)
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 from kernpatch.analysis.launches import launches_of
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
+from kernpatch.model.source import encode
+from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line
 from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.scope import shown
@@ -125,6 +127,15 @@ class Target:
         """Nothing instantiates it, but all that had to be guessed is what its buffers hold."""
         cut = attempt(self.change.after.cut, self.ref, self.options) if self.reached.guessed else None
         return cut is not None and takes_only_elements(cut[1].kernel)
+
+    @property
+    def is_dead(self) -> bool:
+        """A template that no build can instantiate: its file launches other kernels, and nothing else names it."""
+        project, path, name = self.change.after.project, self.reached.defined_in, plain_name(self.ref)
+        data, word = project.snapshot.read(path) or b"", rb"\b%s\b" % re.escape(encode(name))
+        if not (self.reached.guessed and path.endswith(".cu") and b"<<<" in data) or includers(project, path):
+            return False
+        return sum(len(re.findall(word, it.data)) for it in project.sources(name)) == 1
 
     @property
     def obscure_launch(self) -> str | None:

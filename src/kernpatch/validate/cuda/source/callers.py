@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from kernpatch.preprocess.tokens import Token, Tokens, inside_angles, lex, outermost, spell, split, words
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
 from kernpatch.validate.cuda.source.deduction import element_type, stars, template_parameters
 from kernpatch.validate.cuda.source.headers import STAND_IN
@@ -12,6 +13,7 @@ from kernpatch.validate.cuda.source.headers import STAND_IN
 PREFIX = "call::"  # of such a kernel's name
 _PLACE = Token("", f"{STAND_IN}/caller", 1)
 _ITEM = "kp_i"
+_SPECIFIERS = word_set("static inline constexpr __device__ __host__ __inline__ __forceinline__ __noinline__")
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,10 @@ class Caller:
     callee: Declaration
 
     @property
-    def interface(self) -> list[tuple[str, ...]]:
+    def interface(self) -> tuple[tuple[str, ...], ...]:
         """All that decides what the callee is given: its parameters, and a functor's fields and constructors."""
         members = (it for it in self.callee.members() if it.kind == "variable" or it.name == self.callee.name)
-        return [words(it.tokens) for it in (self.kernel, *members)]
+        return tuple(words(it.tokens) for it in (self.kernel, *members))
 
 
 def callers(found: Iterable[Declaration]) -> Iterator[tuple[str, Caller]]:
@@ -40,11 +42,12 @@ def callers(found: Iterable[Declaration]) -> Iterator[tuple[str, Caller]]:
 
 def _function(callee: Declaration) -> Declaration | None:
     """What runs when it is called. None if that takes more than its own template arguments to say."""
-    if callee.body_at is None or callee.tokens[callee.name_at + 1].text == "<" or callee.template == []:
+    if callee.body_at is None:
         return None
     if callee.kind == "function":
-        free = len(callee.names) == 1 and callee.name != "operator"
-        return callee if free and "__device__" in callee.head else None
+        return callee if len(callee.names) == 1 and "__device__" in callee.head else None
+    if callee.tokens[callee.name_at + 1].text == "<":
+        return None
     calls = [
         it
         for it in callee.members()
@@ -58,8 +61,7 @@ def _source(callee: Declaration) -> str | None:
     function = _function(callee)
     if function is None or any("..." in words(it) for it in (*function.parameters, *(callee.template or ()))):
         return None
-    names = ", ".join(it.name for it in template_parameters(callee))
-    target = f"::{callee.qualified}" + f"<{names}>" * bool(names)
+    target = _named(callee)
     whole = any(stars(it) or "[" in words(it) for it in function.parameters)
     # A functor that holds its buffers is given the index, as by `for_each` over a counting iterator.
     indexed = any(it.kind == "variable" and stars(it.tokens) for it in callee.members())
@@ -80,7 +82,20 @@ def _source(callee: Declaration) -> str | None:
         parameters.append("int calls")
         body = f"const int {_ITEM} = blockIdx.x * blockDim.x + threadIdx.x; if ({_ITEM} < calls) {call};"
     template = f"template <{', '.join(map(spell, callee.template))}>" if callee.template else ""
-    return f"{template} __global__ void {callee.name}({', '.join(parameters)}) {{ {body} }}"
+    name = "kp_operator" if callee.name == "operator" else callee.name
+    return f"{template} __global__ void {name}({', '.join(parameters)}) {{ {body} }}"
+
+
+def _named(callee: Declaration) -> str:
+    """With its template arguments, or its operator's sign."""
+    end = callee.parameters_at if callee.kind == "function" else callee.name_at + 1
+    name = f"::{callee.qualified}{spell(callee.tokens[callee.name_at + 1 : end])}"
+    if callee.template == [] and end == callee.name_at + 1:  # a specialisation that only its type picks
+        result = spell([it for it in callee.tokens[3 : callee.name_at] if it.text not in _SPECIFIERS])
+        parameters = ", ".join(map(spell, callee.parameters))
+        return f"static_cast<{result} (*)({parameters})>({name})"
+    names = ", ".join(it.name for it in template_parameters(callee))
+    return name + f" <{names}>" * bool(names)
 
 
 def _is_integer(parameter: Tokens) -> bool:
