@@ -29,7 +29,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from kernpatch.model.source import Source
+from kernpatch.model.source import EXTENSIONS, Source
 from kernpatch.syntax import parse
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import Builder, BuildOptions, flags, pytorch
@@ -84,7 +84,7 @@ def checked_out(repository: Path, commit: str) -> Iterator[Path]:
 
 def nvcc_commands(root: Path, changed: list[str]) -> Iterator[list[str]]:
     """With the folders of the headers that the validator reads, since the project's build is not run."""
-    project, tools = Project(disk_snapshot(root, {})), toolchain()
+    project, tools = Project(disk_snapshot(root, EXTENSIONS)), toolchain()
     present = [path for path in changed if (root / path).is_file()]
     units = (unit for path in present for unit in compiled_with(project, path)[:1] or [path])
     for unit in dict.fromkeys(it for it in units if it.endswith(".cu")):

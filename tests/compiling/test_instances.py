@@ -15,6 +15,13 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
         ("void f() { short *a, *b; k<<<1, 1>>>(b); }", ["short, 2"]),
         ("void f(void* x) { k<<<1, 1>>>((const int*)x); }", ["int, 2"]),
         ("void f(Tensor t) { k<<<1, 1>>>(t.data_ptr<int64_t>()); }", ["int64_t, 2"]),
+        (
+            "template <class U> struct Native { using type = short; };\n"
+            "template <class U> inline const typename Native<U>::type* native_cast(const U* x);\n"
+            "void f(const long* x) { k<<<1, 1>>>(x ? native_cast<long>(x) : nullptr); }",
+            ["Native<long> ::type, 2"],
+        ),
+        ("template <class U> U* same(U* x);\nvoid f(double* x) { k<<<1, 1>>>(same(x)); }", ["double, 2"]),
         ("template __global__ void k<char, 3>(const char*);", ["char, 3"]),
         (
             "void f() { using U = long; constexpr int a = 4, b = 1; const int n = a * 2; k<U, n + 1><<<1, 1>>>(0); }",

@@ -119,8 +119,8 @@ def test_inconclusive_says_what_a_spec_would_have_to_state():
     assert "a spec would have to state `grid`, `block`, `x`" in result.reason
 
 
-def test_code_in_no_kernel_is_inconclusive():
-    before = ROW_SUM + "template <class T> __device__ T twice(T v) { return v * 2; }\n"
+def test_a_method_that_no_kernel_uses_is_inconclusive():
+    before = ROW_SUM + "struct Ops {\n__device__ int twice(int v) { return v * 2; }\n};\n"
     assert [(row.kernel, row.verdict) for row in judge_all(before, edited(before, "* 2", "* 3"))] == [
         ("twice", "inconclusive")
     ]

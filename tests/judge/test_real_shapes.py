@@ -80,13 +80,13 @@ def test_a_division_that_moves_into_the_kernel(pairs, verdict):
 
 def test_an_unset_value_in_both_versions_is_no_pass():
     code = """
-    __global__ void k(const float* x, float* out, int n) {
+    __global__ void k(const float* x, const float* w, float* out, int n) {
       float sum;
-      for (int i = 0; i < 24; ++i)
+      for (int i = 0; i < 12; ++i)
         if (x[i] <= 0) return;
       for (int i = 0; i < n; ++i) {
         sum += x[i];
-        atomicAdd(out + i, sum * 2.f);
+        atomicAdd(out + i, sum * 2.f * w[i]);
       }
     }
     """
@@ -102,3 +102,21 @@ def test_a_template_that_no_build_holds():
     assert judge(code, after).verdict == "identical"
     loader = {"load.py": 'kernel = module.get_function("spare<%d>" % size)\n'}
     assert judge({"k.cu": code, **loader}, {"k.cu": after, **loader}).verdict == "inconclusive"
+
+
+def test_an_instantiation_that_is_now_spelled_through_an_alias_is_not_new():
+    code = """
+    template <class T> using native = T;
+    template <class T> struct Neg { __device__ T operator()(T v) const { return -v; } };
+    template <class F> __global__ void k(int* x, F f) { x[threadIdx.x] = f(x[threadIdx.x]); }
+    void run(int* x) { k<Neg<int>><<<1, 32>>>(x, {}); }
+    """
+    pairs = (
+        "<class F>",
+        "<class F, class T>",
+        "k(int*",
+        "k(T*",
+        "k<Neg<int>>",
+        "k<Neg<native<int>>, native<int>>",
+    )
+    assert judge(code, edited(code, *pairs, "= f(", "= 1 + f(")).verdict == "different"

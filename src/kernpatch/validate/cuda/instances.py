@@ -121,8 +121,9 @@ def counterparts(
         values = bound(new, now)
         kept = {theirs: values.get(name, "") for name, theirs in shared.items()}
         partners = [then for then, it in earlier.items() if kept.items() <= it.items()]
+        partners = partners or [then for then, it in earlier.items() if _aliased(it, kept)]
         # A type that became a parameter was spelled out in the original.
-        spelled = all(lex(values.get(name, "?"))[-1].text in words(old.tokens) for name in added)
+        spelled = all(_names(values.get(name, "?"))[-1] in words(old.tokens) for name in added)
         pairs += [(now, then, spelled) for then in partners]
     found = [
         (now, then)
@@ -130,6 +131,15 @@ def counterparts(
         if spelled or not any(it[1:] == (then, True) for it in pairs)
     ]
     return [*found, *((now, None) for now in has if all(now != it[0] for it in found))]
+
+
+def _names(argument: str) -> list[str]:
+    return re.findall(r"\w+", argument) or [argument]
+
+
+def _aliased(then: Binding, now: Binding) -> bool:
+    """Whether the same arguments may be spelled through an alias, as `Add<native<float>>` for `Add<float>`."""
+    return all({*_names(then.get(name, "?"))} <= {*_names(text)} for name, text in now.items())
 
 
 class _Search:
@@ -165,7 +175,9 @@ class _Search:
         for at, token in enumerate(user.tokens):
             if token.text != template.name or user is template or (at == user.name_at and not explicit):
                 continue
-            given = given_arguments(user.tokens, at, template, parameters, at == user.name_at)
+            given = given_arguments(
+                user.tokens, at, template, parameters, at == user.name_at, self._unit.index.get
+            )
             given = {name: it for name, it in given.items() if not self._names_function(it, parameters, name)}
             if not given:
                 continue

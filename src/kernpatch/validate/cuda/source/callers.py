@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from kernpatch.preprocess.tokens import Token, Tokens, inside_angles, lex, outermost, spell, split, words
-from kernpatch.syntax.tokens import word_set
-from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
+from kernpatch.validate.cuda.source.declarations import SPECIFIERS, Declaration, declared_name
 from kernpatch.validate.cuda.source.deduction import element_type, stars, template_parameters
 from kernpatch.validate.cuda.source.headers import STAND_IN
 
 PREFIX = "call::"  # of such a kernel's name
 _PLACE = Token("", f"{STAND_IN}/caller", 1)
 _ITEM = "kp_i"
-_SPECIFIERS = word_set("static inline constexpr __device__ __host__ __inline__ __forceinline__ __noinline__")
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ def _named(callee: Declaration) -> str:
     end = callee.parameters_at if callee.kind == "function" else callee.name_at + 1
     name = f"::{callee.qualified}{spell(callee.tokens[callee.name_at + 1 : end])}"
     if callee.template == [] and end == callee.name_at + 1:  # a specialisation that only its type picks
-        result = spell([it for it in callee.tokens[3 : callee.name_at] if it.text not in _SPECIFIERS])
+        result = spell([it for it in callee.tokens[3 : callee.name_at] if it.text not in SPECIFIERS])
         parameters = ", ".join(map(spell, callee.parameters))
         return f"static_cast<{result} (*)({parameters})>({name})"
     names = ", ".join(it.name for it in template_parameters(callee))

@@ -35,6 +35,7 @@ QUALIFIERS = word_set(
     "const volatile __restrict__ __restrict __grid_constant__ struct class enum union typename register "
     "static extern inline constexpr mutable typedef __shared__ __constant__ __device__ __managed__"
 )
+SPECIFIERS = word_set("static inline constexpr __device__ __host__ __inline__ __forceinline__ __noinline__")
 _AFTER_PARAMETERS = word_set("const volatile noexcept override final throw try requires __attribute__")
 _STARTERS = word_set("template namespace typedef using struct class static extern __global__ __device__")
 

@@ -1,7 +1,7 @@
 """C++'s deduction of template arguments, as far as tokens show the types."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernpatch.preprocess.tokens import (
@@ -18,10 +18,18 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, declared_name
+from kernpatch.validate.cuda.source.declarations import (
+    QUALIFIERS,
+    SPECIFIERS,
+    TYPE_WORDS,
+    Declaration,
+    declared_name,
+)
 
 _LITERALS = {r"\d+": "int", r"[\d.e-]+f": "float", r"\d*\.[\de-]*": "double", "true|false": "bool"}
 _COUNTS = ("size", "numel", "stride", "dim")  # of a tensor
+
+Named = Callable[[str], Sequence[Declaration]]
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,12 @@ def local_definition(scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | 
 
 
 def given_arguments(
-    tokens: Tokens, at: int, template: Declaration, parameters: Sequence[Parameter], declared: bool
+    tokens: Tokens,
+    at: int,
+    template: Declaration,
+    parameters: Sequence[Parameter],
+    declared: bool,
+    named: Named,
 ) -> dict[str, Tokens]:
     """The template arguments at the use `tokens[at]`: written out, or deduced from a call's arguments."""
     given: dict[str, Tokens] = {}
@@ -104,13 +117,38 @@ def given_arguments(
             if name in open_types and name not in given:
                 arguments = passed[place : None if "..." in words(wanted) else place + 1]
                 types = [
-                    deduced(wanted, _declared_type(it) if declared else type_of(tokens, at, it))
+                    deduced(wanted, _declared_type(it) if declared else _passed_type(tokens, at, it, named))
                     for it in arguments
                     if it
                 ]
                 if types and all(types):
                     given[name] = [token for it in types for token in (*lex(","), *it)][1:]
     return given
+
+
+def _passed_type(scope: Tokens, at: int, argument: Tokens, named: Named) -> Tokens:
+    """Also of a call to one of the project's functions, such as `as_device(x.data<T>())`."""
+    top = list(outermost(argument))
+    if marks := [it for it in top if argument[it].text in ("?", ":")][:2]:  # either arm may be a null pointer
+        arms = (it for it in (argument[marks[0] + 1 : marks[-1]], argument[marks[-1] + 1 :]) if it)
+        typed = (it for it in arms if words(it) not in (("nullptr",), ("NULL",), ("0",)))
+        return next(filter(None, (_passed_type(scope, at, it, named) for it in typed)), [])
+    lead = [it for it in top if argument[it].text not in ("::", "<", "(")]
+    if not lead or argument[top[-1]].text != "(" or not all(is_name(argument[it].text) for it in lead):
+        return type_of(scope, at, argument)
+    count = len(split(argument[top[-1] + 1 : -1]))
+    overloads = (it for it in named(argument[lead[-1]].text) if it.kind == "function" and len(it.names) == 1)
+    function = next((it for it in overloads if len(it.parameters) >= count), None)
+    if function is None:
+        return type_of(scope, at, argument)
+    parameters, call = template_parameters(function), [*scope[:at], *argument]
+    given = given_arguments(call, at + lead[-1], function, parameters, False, named)
+    start = (closing_angle(function.tokens, 1) or 0) + 1 if function.template is not None else 0
+    result = [it for it in function.tokens[start : function.name_at] if it.text not in SPECIFIERS]
+    unknown = {"auto", "decltype", *(it.name for it in parameters)} - given.keys()
+    if not unknown.isdisjoint(words(result)):
+        return type_of(scope, at, argument)
+    return [token for it in result for token in given.get(it.text, [it])]
 
 
 def deduced(wanted: Tokens, passed: Tokens) -> Tokens:
