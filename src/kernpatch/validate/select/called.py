@@ -62,14 +62,17 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     """None if a version does not compile, which may be the caller's fault."""
     options, new = comparison.options, reached.status == "new"
     built = attempt(comparison.after.compiled, reached.ref, options)
-    if not built or not (
-        new or attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
-    ):
+    original = (
+        None if new else attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
+    )
+    if not built or not (new or original):
         return None
     compiler, cut, binary = built
     callee, compiled = compiler.unit.callers[reached.ref.base].callee, ptx.places(binary)
     # The cut goes by names, so it has overloads that are not called.
     used = [it for it in cut.own if it.start != callee.start and lines_of([it]) & compiled]
+    if new and pair.before:  # it is compared with nothing, so it answers only for what is new too
+        used = [it for it in used if not pair.before.unit.index.get(it.name)]
     result = comparison.examine(reached, pair)
     covers = lines_of([callee, *used]) if new else frozenset()
     return _Call(replace(result, covers=covers), lines_of(used))
