@@ -9,10 +9,10 @@ from posixpath import basename
 
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
-from kernpatch.model.verdict import Interrupted, KernelResult, Measures
+from kernpatch.model.verdict import UNPROVEN, Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.backends.protocol import Fault, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
@@ -21,20 +21,30 @@ from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled, build, compare_versions, compile_kernel, has_claims
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
+from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
 from kernpatch.validate.judge.look import WRONG
-from kernpatch.validate.judge.result import Row, results
+from kernpatch.validate.judge.result import Row
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
+from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.conclude import conclude, uncompiled
 from kernpatch.validate.select.configured import in_other_builds
 from kernpatch.validate.select.reached import Reach
-from kernpatch.validate.select.target import Change, Selection, Target, blaming, in_another_build, select
+from kernpatch.validate.select.target import (
+    Change,
+    Selection,
+    Target,
+    blaming,
+    in_another_build,
+    select,
+    unnamed,
+)
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.siblings import likeness, rounds, shared
+from kernpatch.validate.siblings import is_settled, likeness, rounds, shared
 from kernpatch.validate.supervise import OutOfTime, supervised
 from kernpatch.validate.tally import Agenda, News, Outcome, Revision, Step, Tally
 from kernpatch.validate.workers import share_out
@@ -84,14 +94,16 @@ def _judge_all(
         for target in selection.others[1:2]:  # read the host code once, not once in each process
             _ = replace(target, candidate=None).sites
         # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
-        replaced = any((it.known or it.reached).status == "new" for it in targets)
-        passed: dict[Hashable, Sequence[Row]] = {}
+        added = [it for it in targets if (it.known or it.reached).status == "new"]
+        settled: dict[Hashable, Sequence[Row]] = {}
 
         def judged(index: int) -> tuple[Outcome, Hashable]:
             target = targets[index]
             with ThreadPoolExecutor(_COMPILES) as own:
-                rows, key = _judged(target, begun[index : index + 1], passed, machine, settings, own)
-            if target.reached.status == "removed" and not (replaced or target.still_launched):
+                rows, key = _judged(target, begun[index : index + 1], settled, machine, settings, own)
+            if target.reached.status == "removed" and not (
+                target.still_launched or target.gave_way_to(added)
+            ):
                 rows = [replace(row, head=replace(row.head, moot=True)) for row in rows]
             result = target.candidate.result if target.candidate else None
             lines = uncompiled([result], result.compiled) if result else target.reached.uncompiled
@@ -118,8 +130,8 @@ def _judge_all(
                         report()
                 # Only between rounds, so that which kernels run does not depend on which finished first.
                 for rows, key in (done[index] for index in turn):
-                    if key and not any(row.fails(strict=True) or row.allowed for row in results(rows)):
-                        passed.setdefault(key, rows)
+                    if key and is_settled(rows):
+                        settled.setdefault(key, rows)
 
         judge_from(0)
         revision, more = _revised(change, options, selection, examined, settings)
@@ -135,7 +147,7 @@ def _revised(
     examined: Mapping[int, Result],
     settings: Settings,
 ) -> tuple[Revision, list[Target]]:
-    """With the kernels of the builds that compile what the default one leaves out."""
+    """With the kernels of the builds that compile what the default one leaves out, and callers for the rest."""
     kept, unreached = conclude(examined, selection.device_lines)
     found = Reach(
         [replace(examined[key].reached, uncompiled=lines) for key, lines in kept.items()], unreached
@@ -148,7 +160,9 @@ def _revised(
         key: lines[at] for key, it in places if (at := (it.ref, it.before_ref, it.configuration)) in lines
     }
     more = in_another_build(change, options, found, selection.stated)
-    return Revision(kept, found.unreached, [_waiting(it, settings) for it in more]), more
+    callers = called(found.unreached, change.before, change.after, change.paths, options)
+    more += unnamed([Target(change, it.ref, options, known=it) for it in callers.kernels], selection.stated)
+    return Revision(kept, callers.unreached, [_waiting(it, settings) for it in more]), more
 
 
 def _waiting(target: Target, settings: Settings) -> Row:
@@ -161,7 +175,7 @@ def _waiting(target: Target, settings: Settings) -> Row:
 def _judged(
     target: Target,
     begun: Sequence[Compiled | Observation],
-    passed: Mapping[Hashable, Sequence[Row]],
+    settled: Mapping[Hashable, Sequence[Row]],
     machine: Machine,
     settings: Settings,
     pool: Executor,
@@ -170,8 +184,8 @@ def _judged(
     list(pool.map(partial(build, target), VERSIONS))  # side by side, before anything asks for one
     if target.candidate and not target.candidate.result.matters:
         return [replace(_waiting(target, settings), head=_head(target), observed=_SAME)], None
-    if passed and (key := likeness(compare_versions(target, pool))) in passed:
-        return list(shared(passed[key], _head(target))), None
+    if settled and (key := likeness(compare_versions(target, pool))) in settled:
+        return list(shared(settled[key], _head(target))), None
     compiled = begun[0] if begun else compile_kernel(target, machine, pool)
     rows = list(_rows(target, compiled, machine, settings, pool))
     return rows, likeness(compiled) if "<" in target.ref.name else None
@@ -221,11 +235,21 @@ def _rows(
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
     if configuration := str(target.reached.configuration):
         observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
+    observed = replace(observed, notes=(*observed.notes, *_notes(target, observed)))
     yield Row(head, observed, (*settings.allow, *target.entry.allow))
     if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
             yield replace(row, head=replace(row.head, spec=None))
+
+
+def _notes(target: Target, observed: Observed) -> Iterator[str]:
+    if target.ref.name.startswith(PREFIX):
+        yield "it is no kernel, and was called by itself"
+    if observed.cases and target.guessed_elements:
+        yield "nothing instantiates this template, so its type is a guess"
+    elif target.is_dead:
+        yield "no build holds this template, since nothing names it, so its arguments are a guess"
 
 
 def _observed(
@@ -251,7 +275,25 @@ def _observed(
         )
     backend = machine.backend
     head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
-    return head, _weighed(judge(cases, machine, settings), cases)
+    observed = _weighed(judge(cases, machine, settings), cases)
+    return _with_whole_sizes(head, observed, compiled, machine, settings) or (head, observed)
+
+
+def _with_whole_sizes(
+    head: KernelResult, first: Observed, compiled: Compiled, machine: Machine, settings: Settings
+) -> tuple[KernelResult, Observed] | None:
+    """A fault may need a size that the host never gets: one of which the original's launch drops the rest."""
+    target, (verdict, fault) = compiled.target, decide(first.observations)
+    if verdict != "fault" or target.whole or target.spec or not compiled.relaunched:
+        return None
+    if not (facts := dict.fromkeys(fact.text for site in target.sites for fact in site.whole)):
+        return None
+    head, second = _observed(head, replace(compiled, target=replace(target, whole=True)), machine, settings)
+    if decide(second.observations)[0] in UNPROVEN:
+        return None
+    reason = f"unless {' and '.join(facts)}, which the original's launch counts on too, {fault.reason}"
+    unusual = Observation("unusual", reason)
+    return head, replace(second, observations=[*second.observations, unusual])
 
 
 def _weighed(observed: Observed, cases: Cases) -> Observed:
@@ -261,10 +303,23 @@ def _weighed(observed: Observed, cases: Cases) -> Observed:
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
         return replace(observed, observations=[Observation("gap", reason)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
-    guessed = [
-        "nothing instantiates this template, so its type is a guess"
-    ] * cases.compiled.target.guessed_elements
-    return replace(observed, observations=[*observed.observations, *added], notes=[*observed.notes, *guessed])
+    if deciding.kind in ("same", "rounding") and (fault := _undefined(cases)):
+        added.append(Observation("gap", f"both versions fault: {describe(fault)}"))
+    return replace(observed, observations=[*observed.observations, *added])
+
+
+def _undefined(cases: Cases) -> Fault | None:
+    """Where both versions compute with an unset value, they agree only on inputs that hide it."""
+    space, point = cases.scenes[0].space, cases.scenes[0].point
+    if not (space and point) or cases.compiled.before is cases.compiled.after:
+        return None
+    fault = None
+    for version in VERSIONS:
+        found = space.prober.probe(point, version)
+        faults = space.prober.rehearse(found, version)[0] if found and not found.faults else ()
+        if not (fault := next((it for it in faults if it.kind == "unwritten"), None)):
+            break
+    return fault
 
 
 def _refused_site(compiled: Compiled) -> str | None:
@@ -282,7 +337,8 @@ def _refused_site(compiled: Compiled) -> str | None:
 def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
     """What the instantiations and launches that were found leave out."""
     reached = target.reached
-    if reached.guessed and not target.guessed_elements and decide(observed.observations)[0] == "identical":
+    unsure = reached.guessed and not (target.guessed_elements or target.is_dead)
+    if unsure and decide(observed.observations)[0] == "identical":
         yield Observation(
             "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
         )

@@ -9,6 +9,8 @@ from typing import Any
 
 from kernpatch.analysis.launches import launches_of
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
+from kernpatch.model.source import encode
+from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line
 from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.scope import shown
@@ -30,7 +32,15 @@ from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import Site, is_retemplated, plain_name, recounted, relaunched, sites_of
+from kernpatch.validate.select.sites import (
+    Site,
+    is_retemplated,
+    launcher,
+    plain_name,
+    recounted,
+    relaunched,
+    sites_of,
+)
 from kernpatch.validate.settings import Settings
 
 
@@ -67,6 +77,7 @@ class Target:
     audited: bool = False  # it is measured, not judged
     bare: bool = False  # the spec gives only how to compile it and what to allow
     candidate: Candidate | None = None  # `known` is then what is known before it is compiled
+    whole: bool = False  # it gets only the sizes of which the original's launches drop no rest
 
     @lazy
     def reached(self) -> Reached:
@@ -91,7 +102,12 @@ class Target:
     def sites(self) -> list[Site]:
         after = self.change.after.project
         before = self.change.before.project if self.host_changed else after
-        return sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
+        sites = sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
+        if self.whole:
+            return [
+                replace(it, before=replace(it.before, facts=(*it.before.facts, *it.whole))) for it in sites
+            ]
+        return sites
 
     @property
     def folder(self) -> Path:
@@ -111,6 +127,15 @@ class Target:
         """Nothing instantiates it, but all that had to be guessed is what its buffers hold."""
         cut = attempt(self.change.after.cut, self.ref, self.options) if self.reached.guessed else None
         return cut is not None and takes_only_elements(cut[1].kernel)
+
+    @property
+    def is_dead(self) -> bool:
+        """A template that no build can instantiate: its file launches other kernels, and nothing else names it."""
+        project, path, name = self.change.after.project, self.reached.defined_in, plain_name(self.ref)
+        data, word = project.snapshot.read(path) or b"", rb"\b%s\b" % re.escape(encode(name))
+        if not (self.reached.guessed and path.endswith(".cu") and b"<<<" in data) or includers(project, path):
+            return False
+        return sum(len(re.findall(word, it.data)) for it in project.sources(name)) == 1
 
     @property
     def obscure_launch(self) -> str | None:
@@ -144,6 +169,14 @@ class Target:
     @property
     def still_launched(self) -> bool:
         return bool(launches_of(self.change.after.project, plain_name(self.ref)))
+
+    def gave_way_to(self, added: Sequence["Target"]) -> bool:
+        """Whether a new kernel may do the work of this removed one: in its file, or for a host function that stays."""
+        if not added or any((it.known or it.reached).defined_in == self.reached.defined_in for it in added):
+            return bool(added)
+        hosts = [launcher(it) for it in launches_of(self.change.before.project, plain_name(self.ref))]
+        after = self.change.after.project
+        return not hosts or any(it is None or any(after.sources(it.name.rpartition("::")[2])) for it in hosts)
 
     @property
     def entry(self) -> Entry:
@@ -279,9 +312,14 @@ def in_another_build(
     change: Change, options: BuildOptions, found: Reach, taken: Sequence[Target]
 ) -> list[Target]:
     """The kernels of `found` that the default build does not have, and that no spec names."""
-    stated = set(map(_identity, taken))
     others = (it for it in found.kernels if it.configuration != Configuration())
-    targets = (Target(change, it.ref, it.configuration.applied(options), known=it) for it in others)
+    return unnamed(
+        [Target(change, it.ref, it.configuration.applied(options), known=it) for it in others], taken
+    )
+
+
+def unnamed(targets: Sequence[Target], taken: Sequence[Target]) -> list[Target]:
+    stated = set(map(_identity, taken))
     return [it for it in targets if _identity(it) not in stated]
 
 

@@ -1,0 +1,130 @@
+"""Changed device functions and functors that no kernel uses. Each is judged through a kernel that only calls it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple
+
+from kernpatch.model.source import encode
+from kernpatch.model.workers import cores
+from kernpatch.preprocess.tokens import Line, words
+from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef, ptx
+from kernpatch.validate.cuda.files import compiled_with
+from kernpatch.validate.cuda.instances import instances
+from kernpatch.validate.cuda.source.callers import Caller
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.cuda.source.unit import Unit
+from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, lines_of
+from kernpatch.validate.select.conclude import conclude
+from kernpatch.validate.select.launch import Feed, launch_text
+from kernpatch.validate.select.moved import likeness
+from kernpatch.validate.select.reached import Reach, Reached, Unreached
+
+_UNITS = 8  # of those that include a header, in which its templates' arguments are sought
+
+
+class _Call(NamedTuple):
+    result: Result
+    helpers: frozenset[Line]  # of what the callee calls in turn
+
+
+def called(
+    unreached: Sequence[Unreached],
+    before: Builder,
+    after: Builder,
+    paths: Sequence[str],
+    options: BuildOptions,
+) -> Reach:
+    """The callers of the code that is `unreached`, and what they too leave out."""
+    lines = {(it.path, line): it.reason for it in unreached for line in it.lines}
+    comparison = Comparison(before, after, paths, options)
+    found: dict[tuple[str, str], tuple[Reached, Pair]] = {}
+    for path in dict.fromkeys(it.path for it in unreached):
+        for home in compiled_with(after.project, path)[:_UNITS] or [path]:
+            for reached, pair in _callers(comparison, home, lines, paths):
+                found.setdefault((reached.defined_in, reached.ref.name), (reached, pair))
+    seen = {(it.defined_in, it.ref.base) for it, _ in found.values() if not it.guessed}
+    wanted = [
+        it for it in found.values() if not (it[0].guessed and (it[0].defined_in, it[0].ref.base) in seen)
+    ]
+    with ThreadPoolExecutor(cores()) as pool:
+        calls = list(filter(None, pool.map(lambda it: _examined(comparison, *it), wanted)))
+    # A helper is judged through what calls it, which knows what it may be given.
+    inner = frozenset[Line]().union(*(it.helpers for it in calls))
+    outer = (it.result for it in calls if (it.result.reached.defined_in, it.result.reached.line) not in inner)
+    results = dict(enumerate(outer))
+    kept, left = conclude(results, lines)
+    return Reach([replace(results[key].reached, uncompiled=it) for key, it in kept.items()], left)
+
+
+def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | None:
+    """None if a version does not compile, which may be the caller's fault."""
+    options, new = comparison.options, reached.status == "new"
+    built = attempt(comparison.after.compiled, reached.ref, options)
+    original = (
+        None if new else attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
+    )
+    if not built or not (new or original):
+        return None
+    compiler, cut, binary = built
+    callee, compiled = compiler.unit.callers[reached.ref.base].callee, ptx.places(binary)
+    # The cut goes by names, so it has overloads that are not called.
+    used = [it for it in cut.own if it.start != callee.start and lines_of([it]) & compiled]
+    if new and pair.before:  # it is compared with nothing, so it answers only for what is new too
+        used = [it for it in used if not pair.before.unit.index.get(it.name)]
+    result = comparison.examine(reached, pair)
+    covers = lines_of([callee, *used]) if new else frozenset()
+    return _Call(replace(result, covers=covers), lines_of(used))
+
+
+def _callers(
+    comparison: Comparison, home: str, lines: Mapping[Line, str], paths: Sequence[str]
+) -> Iterator[tuple[Reached, Pair]]:
+    old, new = (it.readable_units(home, comparison.options) for it in (comparison.before, comparison.after))
+    if len(old) > 1 or len(new) != 1:
+        return
+    earlier, unit = next(iter(old), None), new[0]
+    had = {it.interface: (name, it) for name, it in earlier.callers.items()} if earlier else {}
+    has = {it.interface: (name, it) for name, it in unit.callers.items()}
+    changed = {
+        key: found
+        for key, found in has.items()
+        if not lines_of(it.callee for _, it in (found, had.get(key, found))).isdisjoint(lines)
+    }
+    gone = [it.callee for key, (_, it) in had.items() if key not in has]
+    pair = comparison.pair(earlier, unit)
+    for key, (name, caller) in changed.items():
+        then, original = had.get(key, (name, None))
+        if earlier and original:
+            comparable = _uses(earlier, original) == _uses(unit, caller)
+        else:
+            others = (path for path in paths if not (earlier and path in earlier.preprocessed.files))
+            comparable = _is_new(caller.callee, gone, map(comparison.before.project.snapshot.read, others))
+        if comparable:
+            found = instances(unit, caller.kernel) if caller.kernel.template else None
+            for arguments in [f"<{it}>" for it in found.ordered] if found else [""]:
+                reached = Reached(
+                    KernelRef(home, name + arguments),
+                    *unit.written_at(caller.callee),
+                    status="changed" if original else "new",
+                    guessed=bool(found and not found.seen),
+                    partial=bool(found and found.partial),
+                    before_ref=KernelRef(home, then + arguments) if then != name else None,
+                )
+                yield reached, pair
+
+
+def _uses(unit: Unit, caller: Caller) -> Counter[Feed]:
+    """Where these changed too, they may make up for a difference, and no run here would show that."""
+    return Counter(launch_text(unit, caller.kernel))
+
+
+def _is_new(callee: Declaration, gone: Sequence[Declaration], elsewhere: Iterable[bytes | None]) -> bool:
+    """What was renamed, moved or given other parameters is not."""
+    succeeds = (
+        it.name == callee.name or it.kind == "type" or likeness(words(it.tokens), words(callee.tokens))
+        for it in gone
+        if it.kind == callee.kind
+    )
+    return not any(succeeds) and not any(encode(callee.name) in (it or b"") for it in elsewhere)
