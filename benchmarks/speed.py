@@ -181,7 +181,9 @@ def patterns(bench: Bench, language: str, folder: Path) -> bool:
 def catalogue(bench: Bench) -> list[str]:
     from kernpatch.recipe.load import Loader
 
-    recipe = bench.recipe("catalogue", [{"recipe": name} for name in Loader().names()])
+    recipe = bench.recipe(
+        "catalogue", [{"recipe": name} for name in Loader().names() if name != "change-signature"]
+    )  # which needs options
     return [KERNPATCH, "apply", "--dry-run", recipe]
 
 

@@ -11,7 +11,7 @@ from kernpatch.engine.ignores import ignored_spans
 from kernpatch.engine.scan import Scan, damage, edits_of, sites_of
 from kernpatch.engine.scanner import Scanner
 from kernpatch.engine.splice import Conflict, FileChange, ordered
-from kernpatch.model.outcome import Covered, Edit, Finding, Fix, Outcome, Present, Refusal, Site
+from kernpatch.model.outcome import NEAR_MISS, Covered, Edit, Finding, Fix, Outcome, Present, Refusal, Site
 from kernpatch.model.source import Source, decode
 from kernpatch.recipe.model import Expectation, Globs, Recipe, Step
 from kernpatch.syntax.document import Span
@@ -293,7 +293,10 @@ class _Planner(Struct):
             result.changes = result.changes if result.files else []
         for notes in (result.changes, result.findings, result.skipped, result.remarks):
             notes.sort(key=_place)
-        result.skipped = list({(n.path, n.line, n.column, n.message): n for n in result.skipped}.values())
+        # What is close to one step's pattern may be the match of another's.
+        patched = set(map(_place, result.changes))
+        left = (n for n in result.skipped if not (n.message.endswith(NEAR_MISS) and _place(n) in patched))
+        result.skipped = list({(_place(n), n.message): n for n in left}.values())
         result.warnings = list(dict.fromkeys(result.warnings))
         result.shared = list(dict.fromkeys(result.shared))
         result.tallies = list(self.tallies.values())

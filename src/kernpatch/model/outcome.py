@@ -77,4 +77,5 @@ class Covered(Struct, frozen=True, tag=True):
     missed: bool = False
 
 
+NEAR_MISS = "is close to the pattern; if it is meant too, add a pattern for it"
 Outcome = Fix | Finding | Refusal | Remark | Present | Covered

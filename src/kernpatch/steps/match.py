@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kernpatch.codemod import Codemod, Context
 from kernpatch.model.errors import OptionError, did_you_mean
-from kernpatch.model.outcome import Finding, Outcome, Present, Refusal, Remark, Site
+from kernpatch.model.outcome import NEAR_MISS, Finding, Outcome, Present, Refusal, Remark, Site
 from kernpatch.model.source import Language
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.fill import fill_message
@@ -147,9 +147,7 @@ class MatchStep(Codemod):
                     continue
             except CannotEdit:
                 continue
-            reason = (
-                f"`{shortened(node.text)}` is close to the pattern; if it is meant too, add a pattern for it"
-            )
+            reason = f"`{shortened(node.text)}` {NEAR_MISS}"
             yield _doubt(context, node.document.site(node.start, reason))
 
     def _selects(self, match: Match, context: Context, rewritten: bool = False) -> bool:

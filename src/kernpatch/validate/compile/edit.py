@@ -202,16 +202,23 @@ def _conditions(side: Changed) -> Iterator[Condition]:
 
 
 def _loops_carrying(side: Changed) -> Iterator[Op]:
-    """The tests of loops that hand a changed value on to their next turn, which is the first to show it."""
+    """The tests of loops that hand a changed value on to their next turn, which is the first to show it.
+
+    A barrier in a loop may likewise only keep two turns apart.
+    """
     graph = side.flow.graph
     jumps = [op for op in graph.ops if op.repeats]
     for op in (it for it in side.changed if it not in side.flow.internal):
-        later = [
-            it
-            for name in op.reads
-            for it in graph.sources(name)
-            if it.spot[0] == op.spot[0] and it.spot >= op.spot
-        ]
+        later = (
+            [op]
+            if op.form.name in ("bar", "barrier") and side.version == "before"
+            else [
+                it
+                for name in op.reads
+                for it in graph.sources(name)
+                if it.spot[0] == op.spot[0] and it.spot >= op.spot
+            ]
+        )
         loops = (
             jump
             for jump in jumps

@@ -64,7 +64,7 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
         hunt.executed = {
             it: frozenset[Line]().union(*(run.executed.get(it, ()) for run in runs)) for it in VERSIONS
         }
-        if not (compiled.unchanged or any(it.sight.kind in WRONG and not corrected for it in findings)):
+        if not (compiled.unchanged or any(it.sight.kind in hunt.ending and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
         seen = (*findings, *hunt.findings.values())
         findings = [it for found in seen if (it := _at_the_site(bench, basis, found))]

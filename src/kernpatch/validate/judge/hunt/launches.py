@@ -182,6 +182,13 @@ def sizes(space: Space, point: Point, edit: Edit, relaunched: bool) -> Iterator[
         yield from (settled(start.where(dict.fromkeys(names, value))) for value in (4, 8))
 
 
+def laps(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
+    """Each size at whole blocks, with the others small: a kernel that takes nothing else goes round its tile loop."""
+    side = space.prober.side(space.start(point), "before")
+    if side and any(it.changed and it.repeats for it in edit.conditions):
+        yield from (space.least(point, {name: 2 * math.prod(side.block)}) for name in _ranked(point, edit))
+
+
 def blocks(space: Space, point: Point) -> Iterator[Point]:
     """Three blocks or more along each axis that a size can grow, so that blocks meet."""
     start = space.start(point)

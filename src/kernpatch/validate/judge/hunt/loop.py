@@ -37,7 +37,8 @@ class Hunt:
         corrected: bool,
     ) -> None:
         """`lines` are the changed ones, each with those that show it ran. A `corrected` kernel is meant to differ."""
-        self._ending = [kind for kind in WRONG if not (corrected and kind == "differs")]
+        # A larger error may be allowed, so it must not hide a new NaN.
+        self.ending = {*WRONG} - {"worse", *["differs"] * corrected}
         self._lines = lines
         self.bench = bench
         self.edit = edit
@@ -61,9 +62,7 @@ class Hunt:
     @property
     def over(self) -> bool:
         return (
-            self.late
-            or self.attempts >= _MOST_ATTEMPTS
-            or any(kind in self.findings for kind in self._ending)
+            self.late or self.attempts >= _MOST_ATTEMPTS or any(kind in self.findings for kind in self.ending)
         )
 
     def lines(self, ran: bool) -> list[tuple[Version, Line]]:
@@ -113,9 +112,9 @@ class Hunt:
             return trial  # it may be an overrun, which only a whole run shows; so it meets no demand
         if any([self.ledger.add(version, trial.result(version), attempt) for version in VERSIONS]):  # noqa: C419
             self.promising.append(attempt)
-            if finding.sight.kind == "same" and not (twins or scene.plan.sample or self.edit.same_arithmetic):
+            if not (twins or self.edit.same_arithmetic):
                 # On this new way through the change, a narrow output may round the difference away.
-                self.run(scene, Draw(), again=True, permitted=permitted, twins=True)
+                self.run(_unsampled(scene), Draw(), again=True, permitted=permitted, twins=True)
         self.executed = {it: self.executed[it] | (trial.result(it).executed or set()) for it in VERSIONS}
         self.wrote = self.wrote or wrote(trial)
         if not self.in_earnest and trial.clean and scene.point and not scene.plan.sample and wrote(trial):
@@ -217,7 +216,7 @@ class Hunt:
             errors = Accuracy(
                 bool(scene.plan.tolerance), [it.samples[name] for it in sights if name in it.samples]
             )
-            measured = draw.smooth and not _degenerate(scene)
+            measured = draw.smooth and not _degenerate(scene) and "worse" not in self.findings
             worse = measured and sum(_gross([it]) for it in errors.samples) > 1 and _gross(errors.samples)
             if found := pooled_finding(scene, name, errors, worse):
                 return found
@@ -242,6 +241,12 @@ class Hunt:
                 if shown:
                     self.ledger.shown.add(piece)
                     break
+
+
+def _unsampled(scene: Scene) -> Scene | None:
+    if not scene.plan.sample:
+        return scene
+    return scene.space.whole(scene.point) if scene.space and scene.point else None
 
 
 def _spoils_the_original(trial: Trial) -> bool:
