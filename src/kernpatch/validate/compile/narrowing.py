@@ -49,7 +49,7 @@ def narrowing(
             )
     long = _inputs_of(wide, "int64", "uint64")
     earlier_cuts = frozenset[str]().union(*(names for _, names in _cuts(old, old.graph.ops, long)))
-    for op, names in _cuts(new, changed, long - earlier_cuts):
+    for op, names in _cuts(new, changed, long - earlier_cuts - _bounds_of_short(old, long)):
         return Narrowing(
             new.line(op), f"the 64-bit `{min(names).lstrip('*')}` now meets 32-bit arithmetic", names
         )
@@ -211,6 +211,26 @@ def _cuts(flow: Flow, ops: Iterable[Op], long: Inputs) -> Iterator[tuple[Op, Inp
             or (name == "setp" and any(len(graph.sources(it.operands[0])) > 1 for it in extended))
         ):
             yield op, names
+
+
+def _bounds_of_short(flow: Flow, long: Inputs) -> Inputs:
+    """The 64-bit inputs that only ever bound a 32-bit index, so that no larger value of theirs worked."""
+
+    def is_index(op: Op) -> bool:
+        return op.form.name == "cvt" and op.form.type == "u32" and "%ctaid.x" in flow.inputs[op]
+
+    def is_short(test: Op) -> bool:
+        return any(it and all(map(is_index, it)) for it in map(flow.graph.sources, test.operands))
+
+    tests = [op for op in flow.graph.ops if op.form.name == "setp"]
+    others = [op for op in flow.graph.ops if op.form.name not in ("setp", "ld", "bra")]
+    return frozenset(
+        name
+        for name in long
+        if (own := [it for it in tests if name in flow.inputs[it]])
+        and all(map(is_short, own))
+        and not any(name in flow.inputs[it] for it in others)
+    )
 
 
 def _shortening(flow: Flow, ops: Iterable[Op], large: Inputs) -> Iterator[Op]:

@@ -15,7 +15,7 @@ from kernpatch.model.workers import cores
 from kernpatch.validate.backends.arena import raw
 from kernpatch.validate.backends.cpu.compiler import Compiler
 from kernpatch.validate.backends.cpu.faults import explain, undefined
-from kernpatch.validate.backends.cpu.job import POISONS, Attempt, Mode
+from kernpatch.validate.backends.cpu.job import NAN_POISON, POISONS, Attempt, Mode
 from kernpatch.validate.backends.cpu.program import Program
 from kernpatch.validate.backends.cpu.runners import Runners
 from kernpatch.validate.backends.cpu.structures import What
@@ -61,13 +61,8 @@ class CpuBackend:
         small = prod(launch.grid) * prod(launch.block) <= _ONE_WORKER
         attempt = self._settle(launch, Mode(1 if small else self._workers))
         faults, contents = explain(attempt), attempt.contents()
-        if launch.thorough and (attempt.job.undefined or attempt.program.unset is not None) and not faults:
-            other = self._settle(replace(launch, watch=False), replace(attempt.mode, poison=POISONS[1]))
-            again = other.contents()
-            if not attempt.mode.together and any(
-                raw(it).tobytes() != raw(again[n]).tobytes() for n, it in contents.items()
-            ):
-                faults.append(undefined(attempt))
+        if launch.thorough and not faults and self._shows_undefined(attempt):
+            faults.append(undefined(attempt))
         executed, instructions = attempt.coverage()
         return Run(
             contents,
@@ -79,6 +74,18 @@ class CpuBackend:
             attempt.variables(),
             attempt.watched(),
         )
+
+    def _shows_undefined(self, attempt: Attempt) -> bool:
+        """Whether the outputs change with what stands for undefined values."""
+        program = attempt.program
+        if attempt.mode.together or not (attempt.job.undefined or program.unset is not None):
+            return False
+        contents = attempt.contents()
+        for poison in (POISONS[1], *[NAN_POISON] * program.unset_float):
+            again = self._settle(replace(attempt.launch, watch=False), replace(attempt.mode, poison=poison))
+            if any(raw(it).tobytes() != raw(contents[n]).tobytes() for n, it in again.contents().items()):
+                return True
+        return False
 
     def probe(self, launch: Launch, budget: int = PROBE_BYTES, sample: int = 0) -> Probe:
         """Run without knowing sizes, to learn them.

@@ -250,6 +250,7 @@ class FunctionTranslator:
         unset = read_unset(self._blocks)
         if unset:
             self._program.unset = min(unset.values())
+            self._program.unset_float |= any(it.type[0] == "f" for it in unset)
         body = [
             f"{it.type} {it.c} = {_POISON.get(it.type, 'kp.poison') if it in unset else 0};"
             for it in registers

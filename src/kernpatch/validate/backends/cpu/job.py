@@ -40,6 +40,7 @@ MAX_TRACKED_STORES = 1 << 24  # races are not looked for in a buffer with room f
 MAX_LOGGED_STORES = 1 << 20
 # Large in every type and of either sign, so that neither a maximum nor a minimum hides both.
 POISONS = (0x4B4B4B4B4B4B4B4B, 0xCBCBCBCBCBCBCBCB)
+NAN_POISON = 0xFFFFFFFFFFFFFFFF  # which a factor of zero does not hide
 _SCALARS = {"f32": "f4", "f64": "f8", "u16": "i2", "u32": "i4", "u64": "i8"}
 
 

@@ -45,6 +45,7 @@ class Program:
     unset: int | None = (
         None  # the first instruction that may read a register or local memory before it is set
     )
+    unset_float: bool = False  # such a register holds a float
     parked_bytes: int = 0  # for each thread of a kernel that sweeps its block; 0 if threads are fibers
     frame_bytes: int = 0  # of all functions together
     tracked: set[int] = field(default_factory=set)  # regions that earlier runs wrote, and read or wrote again
