@@ -218,3 +218,16 @@ def test_triton_in_other_files():
 )
 def test_triton_refusals(options, launch, top, reason):
     refuses({"a.py": triton("y, n", launch, top)}, reason, **options)
+
+
+def test_a_python_launcher_that_takes_star_args():
+    launcher = """\
+import cupy as cp
+def launch(name, *args, blocks=1):
+    cp.RawModule(code=SOURCE).get_function(name)((blocks,), (32,), args)
+"""
+    user = 'from gpu import launch\ndef run(y, n):\n    launch("k", %s, blocks=2)\n'
+    changes({"k.cu": SWAPPED, "gpu.py": launcher, "a.py": user % "«y, n¦n, y»"}, order="n,y")
+    changes({"k.cu": REMOVED, "gpu.py": launcher, "a.py": user % "y«, n¦»"}, remove="n")
+    files = {"k.cu": PLAIN, "gpu.py": launcher, "a.py": user % "y, n", "b.py": user % "*y"}
+    refuses(files, "b.py:3", order="n,y")

@@ -317,3 +317,15 @@ def test_either_file_may_be_named(repo, named):
     repo.write("a.rs", rust(["x"]))
     done = repo.run("check", STEP, *named, "--format", "json")
     assert (done.code, [finding["path"] for finding in done.json["findings"]]) == (1, ["a.rs"])
+
+
+def test_each_caller_of_a_python_launcher_with_star_args_is_judged():
+    code = """\
+import cupy as cp
+def launch(name, blocks, *args):
+    cp.RawKernel(SOURCE, name)((blocks,), (32,), args)
+launch("scale", 1, x, cp.int32(1))
+launch("scale", 1, x)
+"""
+    (finding,) = findings({"k.cu": kernel("float* x, int n"), "a.py": code})
+    assert finding.line == 5 and "takes 2 and gets 1" in finding.message

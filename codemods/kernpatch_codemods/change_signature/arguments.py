@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernpatch import Edit, Node, Project, insert_before
+from kernpatch.analysis.declarations import Use
+from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.kernels import Kernel, KernelParameter
-from kernpatch.analysis.launches import Argument, Launch
+from kernpatch.analysis.launches import Argument, Launch, launches_in
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.scalars import c_base
+from kernpatch.analysis.types import Types
 from kernpatch.retyping.arguments import conversion
 from kernpatch_codemods.change_signature import lists, pushes, values
 from kernpatch_codemods.change_signature.declarations import new_parameter
@@ -42,6 +45,8 @@ class Passing:
         if count > len(parameters) or (count < len(parameters) and not launch.is_checked):
             raise Blocked(launch.listed_at, f"this launch passes {count} where it takes {len(parameters)}")
         self._require_deduction()
+        if self.by_address:
+            self._require_own_array()
         if change.action == "add":
             return self._add(count)
         if change.action == "order":
@@ -70,6 +75,18 @@ class Passing:
             typed = change.action == "add" and not values.is_literal((self.options.value or "").rstrip("fF"))
             if lost != bool(gained) and not typed:
                 raise Blocked(self.launch.node, f"this launch deduces `{open_one.name}`, which would change")
+
+    def _require_own_array(self) -> None:
+        """Whatever else gets the array of arguments expects it as it is."""
+        place = next((it for argument in self.launch.arguments or () for it in argument.places), None)
+        if place is None or (types := facts_at(self.project, place)) is None:
+            return
+        launches = (self.launch, *launches_in(self.project, place.document.path))
+        calls = [it for each in launches for it in (each.node, *each.via) if it.document is place.document]
+        for array in (it for it in types.scopes.variables if it.value and it.value.contains(place)):
+            for use in array.uses if array.dimensions else ():
+                if use.access != "unevaluated" and not any(call.contains(use.node) for call in calls):
+                    raise Blocked(use.node, f"its array of arguments, `{use.node.text}`, is used here too")
 
     # Adding
 
@@ -205,6 +222,24 @@ class Passing:
         later = place.document.text(place.end, function.node.end) if function else ""
         if re.search(rf"\b{name}\s*(?:[-+*/%|&^]?=(?!=)|\+\+|--)|(?:\+\+|--)\s*{name}\b", later):
             raise Blocked(place, f"`{name}` changes after this array is made")
+        if (types := facts_at(self.project, place)) is None:
+            return
+        for use in (use for it in types.scopes.variables if it.node.text == name for use in it.uses):
+            if _may_change(types, use, place):
+                raise Blocked(use.node, f"`{name}` may change through this after the array is made")
+
+
+def _may_change(types: Types, use: Use, item: Node) -> bool:
+    """Through a pointer or a reference that is kept, or that a call gets after the array's `item`."""
+    later, listing = use.node.start > item.end, use.place.parent
+    if use in types.scopes.escapes(use.variable):
+        holder = use.node.enclosing("initializer_list", "argument_list")
+        return holder is None or (later and holder.kind == "argument_list")
+    if not (later and listing and listing.parent and listing.kind == "argument_list"):
+        return False
+    at = listing.children.index(use.place)
+    taken = (it for callee in types.symbols.callees(listing.parent) for it in callee.parameters[at : at + 1])
+    return any(it.is_mutable_reference for it in taken)
 
 
 def _item(place: Node) -> Node:

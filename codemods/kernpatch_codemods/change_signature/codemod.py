@@ -1,6 +1,5 @@
 import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from kernpatch import (
@@ -122,20 +121,13 @@ class ChangeSignature(Codemod):
             yield from self._in_cuda(document, context)
 
     def _in_cuda(self, document: Document, context: Context) -> Iterator[Outcome]:
-        def selects(kernel: Kernel) -> bool:
-            wanted = (name.replace(".", "::") for name in context.functions)
-            return any(
-                fnmatchcase(kernel.name, it) or fnmatchcase(f"::{kernel.qualified}", f"*::{it}")
-                for it in wanted
-            )
-
-        project, done = context.project, set[Kernel]()
+        project, selects, done = context.project, context.selects, set[Kernel]()
         kernels = [it for it in kernels_in(project, document.path) if it.document is document and selects(it)]
         for kernel in kernels:
             if kernel not in done:
                 plan = cuda.CudaPlan(project, self.options, self._asked, selects, [kernel])
                 names = [it.name for it in kernel.parameters]
-                yield from self._outcomes(plan, kernel.site(kernel.name), names, document, context)
+                yield from self._outcomes(plan, kernel.site(kernel.name), names)
                 done.update(plan.kernels)
         exact = [name.rpartition("::")[2] for name in context.functions if not re.search(r"[*?\[]", name)]
         for function in document.functions_with(*exact) if exact and not kernels else ():
@@ -155,16 +147,11 @@ class ChangeSignature(Codemod):
                 plan = triton.TritonPlan(project, self.options, self._asked, context.selects, [function])
                 names = [name.text for it in function.parameters for name in it.fields("name")]
                 place = document.site(function.node.field("name") or function.node, function.name)
-                yield from self._outcomes(plan, place, names, document, context)
+                yield from self._outcomes(plan, place, names)
                 done.update(plan.kernels)
 
     def _outcomes(
-        self,
-        plan: cuda.CudaPlan | triton.TritonPlan,
-        place: Site,
-        names: list[str],
-        document: Document,
-        context: Context,
+        self, plan: cuda.CudaPlan | triton.TritonPlan, place: Site, names: list[str]
     ) -> Iterator[Outcome]:
         """`place` is the kernel's, with its name as the message."""
 
@@ -186,12 +173,6 @@ class ChangeSignature(Codemod):
                 yield Remark(
                     about(f"has no parameter `{self._asked.name}`{did_you_mean(self._asked.name, names)}")
                 )
-        elif all(it.path == document.path and not context.selects_at(document, it.offset) for it in sites):
-            # The engine keeps a fix within one file only if it touches a function that `function` names.
-            made = next(
-                (it.function.name for it in plan.kernels if isinstance(it, Kernel) and it.function), ""
-            )
-            yield Refusal(about(f"is made by a macro, which calls it `{made}`; add that name to `function`"))
         else:
             yield Fix(tuple(edits), tuple(sites))
             if not plan.launched:

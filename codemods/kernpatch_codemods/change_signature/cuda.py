@@ -16,31 +16,14 @@ from kernpatch.analysis.launches import (
     launches_of,
     untraced_uses,
 )
-from kernpatch.analysis.scalars import c_base
 from kernpatch.analysis.signatures import declarations_of
 from kernpatch_codemods.change_signature import declarations
 from kernpatch_codemods.change_signature.arguments import Edits, Passing
+from kernpatch_codemods.change_signature.namesakes import family, placed, require_distinct
 from kernpatch_codemods.change_signature.request import Blocked, Change, site
 
 _POINTER_TYPE = re.compile(r"\(\s*\*\s*(?:const\s+)?\w*\s*(?:\[\w*\]\s*)?\)\s*\((?![^()]*\.\.\.)")
 _ANY_KERNEL = re.compile(r"auto|void|decltype.*|CU(?:function|kernel)|(?:cuda|hip)(?:Kernel|Function)_t")
-
-
-def placed(project: Project, kernel: Kernel, asked: Change) -> Change | None:
-    """None if the kernel is as wanted."""
-    names = [it.name for it in kernel.parameters]
-    if asked.action == "add" and not asked.type:
-        raise CannotEdit(f"`add` needs a C++ type and a name, as in `float {asked.name}`")
-    change = asked.placed(names, [it.default is not None for it in kernel.parameters])
-    if change is None and asked.action == "add":
-        have, wanted = kernel.parameters[names.index(asked.name)], declarations.new_parameter(kernel, asked)
-        if not kernel.macros and c_base(have.spelling) != c_base(asked.type) and have.type != wanted.type:
-            raise CannotEdit(f"it has `{have.spelling} {have.name}` already")
-    return (
-        None
-        if change and change.action == "retype" and declarations.is_retyped(kernel, change, project)
-        else change
-    )
 
 
 @dataclass
@@ -74,12 +57,15 @@ class CudaPlan:
         function, listing = declarations.listing_of(kernel)
         for twin in self._twins(kernel):
             self._include(twin, listing, "this macro makes")
+        for member in (members := family(project, kernel)):
+            self._include(member, listing, "its template has")
+        require_distinct(project, kernel, self.asked, self.selects)
         self.edits += declarations.in_list(project, listing, change, change.name, {})
         self.edits += declarations.in_body(project, kernel, change)
         self.sites.append(kernel.site(change.done(kernel.name)))
         if kernel.macros:
             self.sites.append(site(listing, f"the parameters of `{function.name}` in this macro follow"))
-        for found in declarations_of(project, kernel):
+        for found in declarations_of(project, kernel) if members[0] is kernel else ():
             if found.listing is None or len(declarations.items_of(found.listing)) != len(kernel.parameters):
                 line = found.document.source.line(found.offset)
                 raise CannotEdit(f"{found.document.path}:{line}: this declaration could not be matched to it")
@@ -89,7 +75,7 @@ class CudaPlan:
                 self.sites.append(
                     found.document.site(found.offset, f"this declaration of `{function.name}` follows")
                 )
-        if change.action != "rename":  # no launch names a parameter
+        if change.action != "rename" and members[0] is kernel:  # no launch names a parameter
             self._launches(kernel, change)
         self.launched |= change.action == "rename"
 
@@ -173,8 +159,11 @@ def _places(launch: Launch) -> list[Node]:
 
 
 def _meant(project: Project, launch: Launch) -> list[Kernel]:
-    """Of overloads, those that take as many arguments. A computed name means only those that do."""
-    kernels = kernels_of(project, launch)
+    """Of overloads, those that take as many arguments. A computed name means only those that do.
+
+    A template stands for its specializations.
+    """
+    kernels = list(dict.fromkeys(family(project, it)[0] for it in kernels_of(project, launch)))
     return [it for it in kernels if len(it.parameters) == len(launch.arguments or ())] or kernels
 
 

@@ -47,7 +47,7 @@ def _name(item: Node) -> Node | None:
 
 def is_retyped(kernel: Kernel, change: Change, project: Project) -> bool:
     item = items_of(listing_of(kernel)[1])[change.position]
-    return _type_of(item).split() == _retyped(item, _spelled(project, item, change.text, {})).split()
+    return _type_of(item).split() == _retyped(item, spelled(project, item, change.text, {})).split()
 
 
 def in_list(
@@ -60,7 +60,7 @@ def in_list(
     include = int64_include(project, listing) if re.search(r"\bu?int\d+_t\b", change.text) else []
     if change.action == "add":
         unnamed = items and not any(map(_name, items))
-        text = _spelled(project, listing, change.type if unnamed else change.text, names)
+        text = spelled(project, listing, change.type if unnamed else change.text, names)
         return [*lists.insert(listing, items, change.position, text), *include]
     item = items[change.position]
     name = _name(item)
@@ -71,7 +71,7 @@ def in_list(
         return [document.replace(name, change.text)] if name and name.text == old_name and not taken else []
     if re.search(r"[\[(]", item.text.partition("=")[0]):
         raise Blocked(item, "its type is not written before its name")
-    text = _retyped(item, _spelled(project, item, change.text, names))
+    text = _retyped(item, spelled(project, item, change.text, names))
     if name is None:
         return [document.edit(item.start, item.start + len(_type_of(item).encode()), text), *include]
     tight = text.endswith(("*", "&")) and not document.text(name.start - 1, name.start).isspace()
@@ -92,7 +92,7 @@ def _retyped(item: Node, new: str) -> str:
     return f"{new} {restrict[0]}" if restrict and "*" in new and "restrict" not in new.lower() else new
 
 
-def _spelled(project: Project, place: Node, text: str, names: Mapping[str, str]) -> str:
+def spelled(project: Project, place: Node, text: str, names: Mapping[str, str]) -> str:
     def word(found: re.Match[str]) -> str:
         if names.get(found[0]) == "":
             raise Blocked(place, f"what `{found[0]}` stands for here is not written")
@@ -128,7 +128,7 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
             raise Blocked(listing, f"`{new}` means something else in it")
         if clash := next(_mentions(function, new), None):
             raise Blocked(clash, f"`{new}` means something else here")
-    if change.action in ("add", "order"):
+    if change.action in ("add", "order") or not change.name:  # a specialization may leave it unnamed
         return []
     scopes, name = facts(project, function).scopes, _name(items_of(listing)[change.position])
     own = scopes.variable(name) if name else None
@@ -214,7 +214,7 @@ def _conversions(
     old, new = kernel.parameters[change.position], new_parameter(kernel, change)
     if c_base(old.spelling) == c_base(new.spelling) or "*" in new.spelling:
         return
-    spelling = _spelled(project, function.node, c_base(change.text), {})
+    spelling = spelled(project, function.node, c_base(change.text), {})
     for use in uses:
         outer, parent = use, use.parent
         if parent and parent.kind == "pointer_expression" and parent.text.startswith("&"):

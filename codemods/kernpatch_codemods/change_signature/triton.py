@@ -8,7 +8,7 @@ from typing import Any
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project, Site
 from kernpatch.analysis.host.python import arguments, parameters
-from kernpatch.analysis.launches import TritonUses, triton_uses
+from kernpatch.analysis.launches import TritonUses, triton_uses, unread_uses
 from kernpatch.analysis.scalars import c_type
 from kernpatch.retyping.arguments import describe
 from kernpatch_codemods.change_signature import lists, settings, values
@@ -61,6 +61,8 @@ class TritonPlan:
             if uses.untraced and change.action != "retype":
                 places = (f"{it.document.path}:{it.line}" for it in uses.untraced)
                 raise CannotEdit(f"{', '.join(places)}: it is named here, but no launch could be traced")
+            if unread := unread_uses(self.project, kernel.name):
+                raise CannotEdit("; ".join(f"{it.path}: {it.message}" for it in unread))
             self.edits += _definition(kernel, change)
             self.sites.append(site(kernel.node.field("name") or kernel.node, change.done(kernel.name)))
         named = settings.edits(self.project, kernel, uses.settings, change) if change else []

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.model.outcome import Outcome, Safety
 from kernpatch.model.source import Language
 from kernpatch.model.verdict import Verdict
@@ -36,7 +37,7 @@ class Context(Struct, frozen=True):
     functions: tuple[str, ...] = ()  # the step's `function`: names and globs
     counting: bool = False  # `expect` will be checked, so `Present` sites are worth finding
 
-    def selects(self, function: Function | None) -> bool:
+    def selects(self, function: Function | Kernel | None) -> bool:
         """Whether the step's `function` covers this one. Without that key, it covers everything."""
         if not self.functions:
             return True
@@ -47,10 +48,13 @@ class Context(Struct, frozen=True):
         return any(fnmatchcase(function.name, w) or fnmatchcase(f"::{qualified}", f"*::{w}") for w in wanted)
 
     def selects_at(self, document: Document, offset: int) -> bool:
-        """Whether `offset` lies in a selected function, or in one nested in it."""
+        """Whether `offset` lies in a selected function, in one nested in it, or where a macro makes one."""
         if not self.functions:
             return True
-        return any(f.node.start <= offset < f.node.end and self.selects(f) for f in document.functions)
+        if any(f.node.start <= offset < f.node.end and self.selects(f) for f in document.functions):
+            return True
+        kernels = kernels_in(self.project, document.path) if document.language == "cuda" else ()
+        return any(it.offset == offset and self.selects(it) for it in kernels)
 
 
 class Codemod(ABC):

@@ -12,7 +12,7 @@ from kernpatch.analysis.launches.index import (
 )
 from kernpatch.analysis.launches.triton import TritonCall, TritonUses, triton_uses
 from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
-from kernpatch.analysis.launches.untraced import untraced_uses
+from kernpatch.analysis.launches.untraced import unread_uses, untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
@@ -35,5 +35,6 @@ __all__ = [
     "launches_without_shared",
     "loads_in",
     "triton_uses",
+    "unread_uses",
     "untraced_uses",
 ]

@@ -37,7 +37,7 @@ def summarize(unit: Unit, function: Function) -> Summary:
         name, spelling = variable.node if variable else None, spelled_type(node, variable)
         parameter = Term("parameter", name.text if name else "", (), name, c_type(spelling), spelling)
         summary.parameters.append(parameter)
-        summary.variadic = node.kind == "variadic_parameter_declaration"
+        summary.pack = parameter if node.kind == "variadic_parameter_declaration" else None
         if default := node.field("default_value"):
             summary.defaults[parameter] = flow.read(default)
     for parameter in (*summary.template, *summary.parameters):

@@ -22,6 +22,7 @@ from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.macros import Unit, Units
 from kernpatch.model.source import decode, encode
 from kernpatch.syntax.document import Document
+from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
@@ -88,6 +89,8 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
     if launch.node.document.language == "cuda":
         units = project.index(Units)
         tests.append(lambda kernel: any(kernel.unit in units.of(node.document).visible for node in places))
+        if len({kernel.qualified for kernel in found}) > 1:
+            found = _looked_up(launch.kernel, places[-1], list(filter(tests[-1], found))) or found
         tests.append(lambda kernel: any(units.of(node.document) in kernel.unit.visible for node in places))
         tests.append(lambda kernel: posixpath.dirname(kernel.document.path) in map(posixpath.dirname, paths))
     else:
@@ -99,6 +102,19 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
             break
     scope = "::" + re.sub(r"\s", "", launch.kernel).lstrip(":")
     return [kernel for kernel in found if f"::{kernel.qualified}".endswith(scope)] or found
+
+
+def _looked_up(name: str, place: Node, visible: list[Kernel]) -> list[Kernel]:
+    """Those that C++ finds under `name`, from the namespace of `place` outwards."""
+    name, function = re.sub(r"\s", "", name), place.document.function_at(place.start)
+    used = set(re.findall(r"\w+", " ".join(re.findall(r"\busing\s[\w\s:]+;", place.document.code()))))
+    if "::" not in name and any(used.intersection(it.qualified.split("::")[:-1]) for it in visible):
+        return []
+    spaces = function.qualified.split("::")[:-1] if function and not name.startswith("::") else []
+    for depth in reversed(range(len(spaces) + 1)):
+        if meant := [it for it in visible if it.qualified == "::".join([*spaces[:depth], name.lstrip(":")])]:
+            return meant
+    return []
 
 
 def in_module(kernel: Kernel, module: str | None) -> bool:

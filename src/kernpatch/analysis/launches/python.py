@@ -46,6 +46,8 @@ def summarize(function: Function, wrappers: Wrappers) -> Summary:
         )
         flow.summary.parameters.append(parameter)
         flow.variables.declare(name.text, parameter)
+        if node.text.startswith("*") and not node.text.startswith("**"):
+            flow.summary.pack = parameter
         if default := node.field("default"):
             flow.summary.defaults[parameter] = flow.read(default)
     flow.read(function.body)

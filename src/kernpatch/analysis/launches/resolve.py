@@ -52,13 +52,15 @@ def bind(summary: Summary, call: Term, caller: "Resolver") -> Bindings:
         parameters = parameters[1:]
     named = {term.data: term.args[0] for term in given if term.op == "keyword"}
     given = [term for term in given if term.op != "keyword"]
-    if summary.variadic:
-        pack = given[len(parameters) - 1 :]
-        nodes = call.node.children[-1].children[len(parameters) - 1 :] if call.node else []
+    first = parameters.index(summary.pack) if summary.pack in parameters else len(parameters)
+    pairs = {**summary.defaults, **dict(zip(parameters[:first], given, strict=False))}
+    if summary.pack:
+        pack = given[first:]
+        in_cpp = call.node and call.node.document.language == "cuda"  # Python's know where they are written
+        nodes = call.node.children[-1].children[first:] if call.node and in_cpp else []
         if len(nodes) == len(pack):
             pack = [it if it.op == "spread" else written(it, at) for it, at in zip(pack, nodes, strict=True)]
-        given[len(parameters) - 1 :] = [record(pack)]
-    pairs = {**summary.defaults, **dict(zip(parameters, given, strict=False))}
+        pairs[summary.pack] = record(pack)
     pairs.update((parameter, named[parameter.data]) for parameter in parameters if parameter.data in named)
     if call.op == "call" and call.args[0].op == "name":
         pairs.update(zip(summary.template, call.args[0].args, strict=False))

@@ -180,6 +180,6 @@ class Summary:
     calls: list[tuple[str, Term, tuple[Fact, ...]]] = field(default_factory=list)  # by the callee's name
     returns: DataType | None = None
     gives_kernel: bool = False  # its result may be a kernel's handle
-    variadic: bool = False  # the last parameter is a pack
+    pack: Term | None = None  # the parameter that takes the remaining arguments
     loads: list[Term] = field(default_factory=list)  # handles
     stores: list[tuple[str | None, str, Term]] = field(default_factory=list)  # struct, field, value

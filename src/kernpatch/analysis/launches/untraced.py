@@ -20,6 +20,7 @@ from kernpatch.analysis.macros import Unit, Units
 from kernpatch.analysis.rust import files_defining
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import decode, encode
+from kernpatch.syntax import unreadable
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -40,7 +41,7 @@ def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
         [load for path in hosts for load in loads_in(project, path)] if may_be_loaded(project, name) else []
     )
     known = traced | {load.kernel_node for load in loads if load.kernel_node}
-    sites = []
+    sites = unread_uses(project, name)
     for document in filter(None, (project.document(source.path) for source in project.sources(name))):
         offsets = (
             _in_cuda(project, document, kernel)
@@ -66,6 +67,16 @@ def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
             if launch.kernel is None and fits and (launch.module is None or in_module(kernel, launch.module)):
                 sites.append(launch.listed_at.document.site(launch.listed_at, _UNKNOWN))
     return list(dict.fromkeys(sites))
+
+
+def unread_uses(project: Project, name: str) -> list[Site]:
+    """The files that hold the name, in UTF-16 or UTF-32 too, and cannot be parsed."""
+    word = re.compile(rb"\b%s\b" % re.escape(encode(name)))
+    return [
+        Site(source.path, 0, f"this file names `{name}`, but {reason}")
+        for source in project.sources(*(("\0" * gap).join(name) for gap in (0, 1, 3)))
+        if (reason := unreadable(source)) and word.search(source.data.replace(b"\0", b""))
+    ]
 
 
 def _is_launched(load: Load, traced: set[Node]) -> bool:
@@ -106,7 +117,7 @@ def _quoted(project: Project, document: Document, kernel: Kernel) -> Iterator[in
     """Where Rust or Python gives the name to a call that may load it. With a raw driver, anywhere."""
     data = document.source.data
     raw = _RAW_DRIVER.search(data)
-    in_python = document.path == kernel.document.path or b"cupy" in data
+    in_python = document.path in (kernel.document.path, *host_files(project)) or b"cupy" in data
     loadable = kernel.extern_c if document.language == "rust" else in_python
     for found in re.finditer(rb"[\"']" + re.escape(encode(kernel.name)) + rb"[\"'\\<]", data):
         if document.comments_in(found.start(), found.end()):
