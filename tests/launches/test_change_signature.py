@@ -406,3 +406,30 @@ def test_a_value_may_be_filled_in_before_the_array():
 def test_a_triton_kernel_may_be_launched_from_a_file_that_cannot_be_read():
     files = {"a.py": "@triton.jit\ndef fill(y):\n    pass\n", "b.py": "\0".join("fill[(1,)](y)\n")}
     refuses(files, "b.py: this file names `fill`", "fill", **ADD)
+
+
+def test_the_definitions_in_each_arm_change_together():
+    code = "#ifdef A\n__global__ void k(%s) {}\n#else\n__global__ void k(%s) { %s }\n#endif\n"
+    changes(code % ("float*«, int¦»", "float* y«, int n¦»", "y[0] = 1;"), remove="n")
+    refuses(code % ("float* y, int n", "float* y, int n", "y[0] = n;"), "`n` is still used", remove="n")
+
+
+def test_the_prototype_of_another_overload_stays():
+    header = "__global__ void k(float* y«, int m¦»);\n__global__ void k(double*, int);\n"
+    code = (
+        '#include "k.cuh"\n__global__ void k(float* y«, int m¦») {}\n__global__ void k(double* y, int n) {}\n'
+    )
+    changes({"k.cuh": header, "k.cu": code}, remove="m")
+
+
+def test_an_overload_with_a_default_may_be_the_one_that_is_launched():
+    code = "__global__ void k(float* y, int m, int q = 1) {}\n__global__ void k(int* z, int w) {}\n"
+    refuses(code + host("k<<<1, 1>>>(y, 7);"), "which of its overloads", remove="m")
+
+
+@pytest.mark.parametrize("test", ["n < 0", "--n >= 0", "0 > (n - 1)"])
+def test_a_sign_that_is_tested_stays(test):
+    code = "__global__ void k(float* y, «int¦%s» n) { if (%s) y[0] = 1; }\n"
+    refuses(code % ("", test), "tests a sign", retype="n:size_t")
+    changes(code % ("long", test), retype="n:long")
+    changes(code % ("size_t", "n > 0"), retype="n:size_t")

@@ -16,10 +16,9 @@ from kernpatch.analysis.launches import (
     launches_of,
     untraced_uses,
 )
-from kernpatch.analysis.signatures import declarations_of
 from kernpatch_codemods.change_signature import declarations
 from kernpatch_codemods.change_signature.arguments import Edits, Passing
-from kernpatch_codemods.change_signature.namesakes import family, placed, require_distinct
+from kernpatch_codemods.change_signature.namesakes import family, placed, prototypes, require_distinct, takes
 from kernpatch_codemods.change_signature.request import Blocked, Change, site
 
 _POINTER_TYPE = re.compile(r"\(\s*\*\s*(?:const\s+)?\w*\s*(?:\[\w*\]\s*)?\)\s*\((?![^()]*\.\.\.)")
@@ -58,14 +57,14 @@ class CudaPlan:
         for twin in self._twins(kernel):
             self._include(twin, listing, "this macro makes")
         for member in (members := family(project, kernel)):
-            self._include(member, listing, "its template has")
+            self._include(member, listing, "it is defined as")
         require_distinct(project, kernel, self.asked, self.selects)
         self.edits += declarations.in_list(project, listing, change, change.name, {})
         self.edits += declarations.in_body(project, kernel, change)
         self.sites.append(kernel.site(change.done(kernel.name)))
         if kernel.macros:
             self.sites.append(site(listing, f"the parameters of `{function.name}` in this macro follow"))
-        for found in declarations_of(project, kernel) if members[0] is kernel else ():
+        for found in prototypes(project, kernel) if members[0] is kernel else ():
             if found.listing is None or len(declarations.items_of(found.listing)) != len(kernel.parameters):
                 line = found.document.source.line(found.offset)
                 raise CannotEdit(f"{found.document.path}:{line}: this declaration could not be matched to it")
@@ -100,7 +99,9 @@ class CudaPlan:
                 continue
             for other in meant:
                 self._include(other, launch.listed_at, "this launch may start")
-                if other.name == kernel.name and len(other.parameters) == len(kernel.parameters):
+                if other.name == kernel.name and (
+                    launch.is_checked or len(other.parameters) == len(kernel.parameters)
+                ):
                     _require_alike(other, kernel, launch)
             _require_untyped(launch)
             edits = Passing(project, self.options, launch, kernel, change).edits()
@@ -161,10 +162,13 @@ def _places(launch: Launch) -> list[Node]:
 def _meant(project: Project, launch: Launch) -> list[Kernel]:
     """Of overloads, those that take as many arguments. A computed name means only those that do.
 
-    A template stands for its specializations.
+    The first of a kernel's definitions stands for them all.
     """
     kernels = list(dict.fromkeys(family(project, it)[0] for it in kernels_of(project, launch)))
-    return [it for it in kernels if len(it.parameters) == len(launch.arguments or ())] or kernels
+    count = len(launch.arguments or ())
+    if launch.is_checked and len(kernels) > 1:
+        return [it for it in kernels if takes(project, it, count)] or kernels
+    return [it for it in kernels if len(it.parameters) == count] or kernels
 
 
 def _require_alike(one: Kernel, other: Kernel, launch: Launch) -> None:

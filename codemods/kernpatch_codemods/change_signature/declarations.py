@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project, delete
 from kernpatch.analysis.declarations import declared
-from kernpatch.analysis.expressions import arguments, callee
+from kernpatch.analysis.expressions import arguments, callee, operator
 from kernpatch.analysis.facts import facts
 from kernpatch.analysis.kernels import Kernel, KernelParameter
 from kernpatch.analysis.scalars import c_base, c_type
@@ -14,6 +15,7 @@ from kernpatch.retyping.int64 import int64_include, int64_name
 from kernpatch_codemods.change_signature import lists
 from kernpatch_codemods.change_signature.request import Blocked, Change
 
+_ARITHMETIC = ("binary_expression", "parenthesized_expression", "update_expression")
 _UNUSED = r"(?:\(\s*void\s*\)\s*\(?|\w*UNUSED\w*\s*\(|static_cast<void>\s*\()\s*%s\s*\)?\s*;"
 
 
@@ -47,7 +49,7 @@ def _name(item: Node) -> Node | None:
 
 def is_retyped(kernel: Kernel, change: Change, project: Project) -> bool:
     item = items_of(listing_of(kernel)[1])[change.position]
-    return _type_of(item).split() == _retyped(item, spelled(project, item, change.text, {})).split()
+    return type_of(item).split() == _retyped(item, spelled(project, item, change.text, {})).split()
 
 
 def in_list(
@@ -73,19 +75,19 @@ def in_list(
         raise Blocked(item, "its type is not written before its name")
     text = _retyped(item, spelled(project, item, change.text, names))
     if name is None:
-        return [document.edit(item.start, item.start + len(_type_of(item).encode()), text), *include]
+        return [document.edit(item.start, item.start + len(type_of(item).encode()), text), *include]
     tight = text.endswith(("*", "&")) and not document.text(name.start - 1, name.start).isspace()
     return [document.edit(item.start, name.start, text + ("" if tight else " ")), *include]
 
 
-def _type_of(item: Node) -> str:
+def type_of(item: Node) -> str:
     name = _name(item)
     return (item.document.text(item.start, name.start) if name else item.text.partition("=")[0]).rstrip()
 
 
 def _retyped(item: Node, new: str) -> str:
     """A number keeps its `const`, and a pointer its `__restrict__`."""
-    old = _type_of(item)
+    old = type_of(item)
     if "*" not in old + new and re.search(r"\bconst\b", old) and not re.search(r"\bconst\b", new):
         return f"const {new}"
     restrict = re.search(r"\w*(?:restrict|RESTRICT)\w*", old)
@@ -109,8 +111,8 @@ def template_names(kernel: Kernel, declaration: Declaration) -> dict[str, str]:
     names = dict.fromkeys(own, "")
     items = items_of(declaration.listing) if declaration.listing else []
     for parameter, item in zip(kernel.parameters, items, strict=False):  # deduced
-        if c_base(parameter.spelling) in own and parameter.spelling.count("*") == _type_of(item).count("*"):
-            names[c_base(parameter.spelling)] = c_base(_type_of(item))
+        if c_base(parameter.spelling) in own and parameter.spelling.count("*") == type_of(item).count("*"):
+            names[c_base(parameter.spelling)] = c_base(type_of(item))
     return names | dict(zip(own, declaration.template_arguments or declaration.template or (), strict=False))
 
 
@@ -219,6 +221,8 @@ def _conversions(
         outer, parent = use, use.parent
         if parent and parent.kind == "pointer_expression" and parent.text.startswith("&"):
             raise Blocked(use, f"the address of `{change.name}` is taken")
+        if _loses_sign(old, new) and (test := _sign_test(use)):
+            raise Blocked(test, f"this tests a sign that `{change.name}` would no longer have")
         while outer.parent and outer.parent.kind in ("binary_expression", "parenthesized_expression"):
             outer = outer.parent
         call = outer.parent.parent if outer.parent and outer.parent.kind == "argument_list" else None
@@ -233,3 +237,18 @@ def _conversions(
             if not any(map(other.contains, uses)):
                 yield other.document.insert(other.start, f"static_cast<{spelling}>(")
                 yield other.document.insert(other.end, ")")
+
+
+def _loses_sign(old: KernelParameter, new: KernelParameter) -> bool:
+    was, now = (bool(it.type and (it.type.scalar or "").startswith("u")) for it in (old, new))
+    return now and not was
+
+
+def _sign_test(use: Node) -> Node | None:
+    """The `n - 1 < 0` or `--n >= 0` around a use."""
+    arithmetic = takewhile(lambda it: it.kind in _ARITHMETIC, use.ancestors())
+    test = next((it for it in arithmetic if operator(it) in ("<", ">=", ">", "<=")), None)
+    if test is None:
+        return None
+    zero = test.children[-1 if operator(test) in ("<", ">=") else 0]
+    return test if zero.text == "0" else None

@@ -1,7 +1,7 @@
 """What the change comes to for one CUDA kernel, given its prototypes, specializations and overloads."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kernpatch import CannotEdit, Project
@@ -31,7 +31,7 @@ def placed(project: Project, kernel: Kernel, asked: Change) -> Change | None:
 
 def _defaults(project: Project, kernel: Kernel) -> list[bool]:
     """Which parameters have one, in the definition or in a prototype."""
-    listed = (declarations.items_of(it.listing) for it in declarations_of(project, kernel) if it.listing)
+    listed = (declarations.items_of(it.listing) for it in prototypes(project, kernel) if it.listing)
     given = {at for items in listed for at, item in enumerate(items) if item.field("default_value")}
     return [it.default is not None or at in given for at, it in enumerate(kernel.parameters)]
 
@@ -51,19 +51,50 @@ def _is_specialization(kernel: Kernel) -> bool:
 
 
 def family(project: Project, kernel: Kernel) -> list[Kernel]:
-    """A template and then its explicit specializations. Any other kernel stands alone."""
+    """The definitions of one kernel: the one that names its parameters, then those in other `#if` arms, then its
+    explicit specializations."""
     alike = [it for it in _namesakes(project, kernel) if len(it.parameters) == len(kernel.parameters)]
-    templates = [it for it in alike if it.template]
-    found: dict[Kernel, list[Kernel]] = {it: [it] for it in templates}
-    for special in filter(_is_specialization, alike if templates else ()):
-        near = [it for it in templates if _meet(it, special)] or templates
+    if len(alike) < 2 or kernel.macros:
+        return [kernel]
+    special = list(filter(_is_specialization, alike))
+    arms: dict[object, list[Kernel]] = {}
+    for it in sorted(alike, key=lambda it: sum(not parameter.name for parameter in it.parameters)):
+        if it not in special and not it.macros:
+            arms.setdefault((it.document, len(it.template), *_types(it, None)), []).append(it)
+    templates = [members for members in arms.values() if members[0].template]
+    for it in special:
+        near = [members for members in templates if _meet(members[0], it)] or templates
         if len(near) == 1:
-            found[near[0]].append(special)
-    return next((members for members in found.values() if kernel in members), [kernel])
+            near[0].append(it)
+    return next((members for members in arms.values() if kernel in members), [kernel])
+
+
+def prototypes(project: Project, kernel: Kernel) -> Iterator[Declaration]:
+    """Its declarations, without those of an overload that takes as many arguments."""
+    own = family(project, kernel)
+    rivals = [
+        it
+        for it in _namesakes(project, kernel)
+        if it not in own and len(it.parameters) == len(kernel.parameters) and _meet(it, kernel)
+    ]
+    names = {tuple(parameter.name for parameter in it.parameters) for it in (kernel, *rivals)}
+    for found in declarations_of(project, kernel):
+        items = declarations.items_of(found.listing) if found.listing else []
+        written = [_plain(declarations.type_of(item)) for item in items]
+        if found.listing is None or len(names) == 1 or written == _types(kernel, None):
+            yield found
+        elif all(written != _types(it, None) for it in rivals):
+            raise Blocked(found.listing, "which of its overloads this declares is not known")
+
+
+def takes(project: Project, kernel: Kernel, count: int) -> bool:
+    """Whether a call with so many arguments compiles."""
+    most = len(kernel.parameters)
+    return count == most or (count < most and all(_defaults(project, kernel)[count:]))
 
 
 def _specialized(project: Project, change: Change, primary: Kernel, kernel: Kernel) -> Change | None:
-    """A specialization has its own names for the parameters, and spells out the template's."""
+    """Another definition has its own names for the parameters. A specialization spells out the template's."""
     function, listing = declarations.listing_of(kernel)
     own = change.name if change.action in ("add", "order") else kernel.parameters[change.position].name
     if change.action == "rename":
@@ -72,6 +103,7 @@ def _specialized(project: Project, change: Change, primary: Kernel, kernel: Kern
     given = head.field("declarator") if head else None
     listed = next(given.find("template_argument_list"), None) if given else None
     arguments = tuple(it.text for it in listed.children) if listed else ()
+    arguments = arguments or tuple(it.name for it in kernel.template)
     types = declarations.template_names(
         primary, Declaration(kernel.document, kernel.offset, listing, arguments)
     )
@@ -106,4 +138,8 @@ def _types(kernel: Kernel, change: Change | None) -> list[str]:
     elif change and change.action != "rename":
         new = [] if change.action == "remove" else [change.type or change.text]
         found[change.position : change.position + (change.action != "add")] = new
-    return ["const " * ("const" in it.rpartition("*")[0]) + c_base(it) + "*" * it.count("*") for it in found]
+    return list(map(_plain, found))
+
+
+def _plain(spelling: str) -> str:
+    return "const " * ("const" in spelling.rpartition("*")[0]) + c_base(spelling) + "*" * spelling.count("*")
