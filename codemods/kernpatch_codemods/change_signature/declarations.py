@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project, delete
 from kernpatch.analysis.declarations import declared
-from kernpatch.analysis.expressions import arguments, callee
+from kernpatch.analysis.expressions import arguments, callee, operator
 from kernpatch.analysis.facts import facts
 from kernpatch.analysis.kernels import Kernel, KernelParameter
 from kernpatch.analysis.scalars import c_base, c_type
@@ -14,6 +15,7 @@ from kernpatch.retyping.int64 import int64_include, int64_name
 from kernpatch_codemods.change_signature import lists
 from kernpatch_codemods.change_signature.request import Blocked, Change
 
+_ARITHMETIC = ("binary_expression", "parenthesized_expression", "update_expression")
 _UNUSED = r"(?:\(\s*void\s*\)\s*\(?|\w*UNUSED\w*\s*\(|static_cast<void>\s*\()\s*%s\s*\)?\s*;"
 
 
@@ -47,7 +49,7 @@ def _name(item: Node) -> Node | None:
 
 def is_retyped(kernel: Kernel, change: Change, project: Project) -> bool:
     item = items_of(listing_of(kernel)[1])[change.position]
-    return _type_of(item).split() == _retyped(item, _spelled(project, item, change.text, {})).split()
+    return type_of(item).split() == _retyped(item, spelled(project, item, change.text, {})).split()
 
 
 def in_list(
@@ -60,7 +62,7 @@ def in_list(
     include = int64_include(project, listing) if re.search(r"\bu?int\d+_t\b", change.text) else []
     if change.action == "add":
         unnamed = items and not any(map(_name, items))
-        text = _spelled(project, listing, change.type if unnamed else change.text, names)
+        text = spelled(project, listing, change.type if unnamed else change.text, names)
         return [*lists.insert(listing, items, change.position, text), *include]
     item = items[change.position]
     name = _name(item)
@@ -71,28 +73,28 @@ def in_list(
         return [document.replace(name, change.text)] if name and name.text == old_name and not taken else []
     if re.search(r"[\[(]", item.text.partition("=")[0]):
         raise Blocked(item, "its type is not written before its name")
-    text = _retyped(item, _spelled(project, item, change.text, names))
+    text = _retyped(item, spelled(project, item, change.text, names))
     if name is None:
-        return [document.edit(item.start, item.start + len(_type_of(item).encode()), text), *include]
+        return [document.edit(item.start, item.start + len(type_of(item).encode()), text), *include]
     tight = text.endswith(("*", "&")) and not document.text(name.start - 1, name.start).isspace()
     return [document.edit(item.start, name.start, text + ("" if tight else " ")), *include]
 
 
-def _type_of(item: Node) -> str:
+def type_of(item: Node) -> str:
     name = _name(item)
     return (item.document.text(item.start, name.start) if name else item.text.partition("=")[0]).rstrip()
 
 
 def _retyped(item: Node, new: str) -> str:
     """A number keeps its `const`, and a pointer its `__restrict__`."""
-    old = _type_of(item)
+    old = type_of(item)
     if "*" not in old + new and re.search(r"\bconst\b", old) and not re.search(r"\bconst\b", new):
         return f"const {new}"
     restrict = re.search(r"\w*(?:restrict|RESTRICT)\w*", old)
     return f"{new} {restrict[0]}" if restrict and "*" in new and "restrict" not in new.lower() else new
 
 
-def _spelled(project: Project, place: Node, text: str, names: Mapping[str, str]) -> str:
+def spelled(project: Project, place: Node, text: str, names: Mapping[str, str]) -> str:
     def word(found: re.Match[str]) -> str:
         if names.get(found[0]) == "":
             raise Blocked(place, f"what `{found[0]}` stands for here is not written")
@@ -109,8 +111,8 @@ def template_names(kernel: Kernel, declaration: Declaration) -> dict[str, str]:
     names = dict.fromkeys(own, "")
     items = items_of(declaration.listing) if declaration.listing else []
     for parameter, item in zip(kernel.parameters, items, strict=False):  # deduced
-        if c_base(parameter.spelling) in own and parameter.spelling.count("*") == _type_of(item).count("*"):
-            names[c_base(parameter.spelling)] = c_base(_type_of(item))
+        if c_base(parameter.spelling) in own and parameter.spelling.count("*") == type_of(item).count("*"):
+            names[c_base(parameter.spelling)] = c_base(type_of(item))
     return names | dict(zip(own, declaration.template_arguments or declaration.template or (), strict=False))
 
 
@@ -128,7 +130,7 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
             raise Blocked(listing, f"`{new}` means something else in it")
         if clash := next(_mentions(function, new), None):
             raise Blocked(clash, f"`{new}` means something else here")
-    if change.action in ("add", "order"):
+    if change.action in ("add", "order") or not change.name:  # a specialization may leave it unnamed
         return []
     scopes, name = facts(project, function).scopes, _name(items_of(listing)[change.position])
     own = scopes.variable(name) if name else None
@@ -214,11 +216,13 @@ def _conversions(
     old, new = kernel.parameters[change.position], new_parameter(kernel, change)
     if c_base(old.spelling) == c_base(new.spelling) or "*" in new.spelling:
         return
-    spelling = _spelled(project, function.node, c_base(change.text), {})
+    spelling = spelled(project, function.node, c_base(change.text), {})
     for use in uses:
         outer, parent = use, use.parent
         if parent and parent.kind == "pointer_expression" and parent.text.startswith("&"):
             raise Blocked(use, f"the address of `{change.name}` is taken")
+        if _loses_sign(old, new) and (test := _sign_test(use)):
+            raise Blocked(test, f"this tests a sign that `{change.name}` would no longer have")
         while outer.parent and outer.parent.kind in ("binary_expression", "parenthesized_expression"):
             outer = outer.parent
         call = outer.parent.parent if outer.parent and outer.parent.kind == "argument_list" else None
@@ -233,3 +237,18 @@ def _conversions(
             if not any(map(other.contains, uses)):
                 yield other.document.insert(other.start, f"static_cast<{spelling}>(")
                 yield other.document.insert(other.end, ")")
+
+
+def _loses_sign(old: KernelParameter, new: KernelParameter) -> bool:
+    was, now = (bool(it.type and (it.type.scalar or "").startswith("u")) for it in (old, new))
+    return now and not was
+
+
+def _sign_test(use: Node) -> Node | None:
+    """The `n - 1 < 0` or `--n >= 0` around a use."""
+    arithmetic = takewhile(lambda it: it.kind in _ARITHMETIC, use.ancestors())
+    test = next((it for it in arithmetic if operator(it) in ("<", ">=", ">", "<=")), None)
+    if test is None:
+        return None
+    zero = test.children[-1 if operator(test) in ("<", ">=") else 0]
+    return test if zero.text == "0" else None
