@@ -47,6 +47,22 @@ def test_the_binary_has_its_entry_signature_symbols_lines_and_twin(tmp_path):
     assert set(tmp_path.iterdir()) == stored
 
 
+def test_no_flag_makes_nvcc_run_a_program(tmp_path):
+    for flag in (f"-Xcudafe=`touch {tmp_path}/ran`", "-ccbin=true"):
+        with pytest.raises(BuildError, match="not passed to nvcc"):
+            builder(TAGGED, tmp_path).build(KernelRef("k.cu", "k<2>"), BuildOptions(flags=(flag,)))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_name_of_pytorchs_folder_stays_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("MARK", str(tmp_path / "ran"))
+    ((torch := tmp_path / "t`touch $MARK`") / "c10").mkdir(parents=True)
+    (torch / "two.h").write_text("#define TWO 2\n")
+    source = "#include <two.h>\n__global__ void k(int* y) { *y = TWO; }"
+    assert compilers.compile_job(compilers.Job("nvcc", source, (), "80", ("k",), False, str(torch)), None).ptx
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_moved_assertion_is_the_same_code():
     assert same_code(build(TAGGED, "k<2>"), build("\n\n" + TAGGED, "k<2>"))
 

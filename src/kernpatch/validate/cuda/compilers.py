@@ -23,6 +23,13 @@ _NVCC_SECONDS = 300
 # nvcc does not say what a name becomes in the PTX, but a variable that points to it does.
 _LABEL = re.compile(r"^.* kp_label(\d+) = (?:generic\()?([\w$]+)\)?;\n", re.MULTILINE)
 
+# nvcc hands its arguments to a shell, and has flags that name programs. A project chooses flags and folders.
+_HARMLESS = re.compile(
+    r"-D\w+(=[\w.+-]*)?|--?(std|ftz|fmad|prec-div|prec-sqrt|maxrregcount|rdc|relocatable-device-code|dopt)=[\w+]+"
+    r"|--?(use_fast_math|restrict|extra-device-vectorization|G|device-debug|w|disable-warnings)"
+    r"|--?(Xptxas|ptxas-options)=-(O\d|v|dlcm=\w+)"
+)
+
 
 class Job(msgspec.Struct, frozen=True):
     compiler: Literal["nvrtc", "nvcc"]
@@ -113,14 +120,20 @@ def _nvrtc(job: Job) -> Output:
 
 def _nvcc(job: Job) -> Output:
     tools = toolchain()
+    if unknown := next((flag for flag in job.flags if not _HARMLESS.fullmatch(flag)), None):
+        raise BuildError(
+            "toolchain", f"the flag `{unknown}` is not passed to nvcc, which could run a program for it"
+        )
     common = [str(tools.nvcc), f"-arch=sm_{job.arch}", "-lineinfo", "-w", *job.flags]
     steps = [[*common, "--expt-relaxed-constexpr", "--extended-lambda", "-ptx", "kernel.cu"]]
     steps[0] += [f"-I{folder}" for folder in tools.nvcc_include_dirs]
-    steps[0] += ["-isystem", job.torch] * bool(job.torch)
+    steps[0] += ["-isystem", "torch"] * bool(job.torch)
     if job.machine_code:
         steps.append([*common, "-Xptxas=-v", "-cubin", "kernel.ptx"])
     with tempfile.TemporaryDirectory(prefix="kernpatch-") as name:
         folder = Path(name)
+        if job.torch:
+            (folder / "torch").symlink_to(job.torch)
         pointers = (f"__device__ auto kp_label{at} = &{it};" for at, it in enumerate(job.names))
         (folder / "kernel.cu").write_text(
             "\n".join((job.source, '#line 1 "kp_label"', *pointers, "")), encoding="utf-8"
@@ -137,7 +150,8 @@ def _nvcc(job: Job) -> Output:
             if done.returncode:
                 return Output("", log)
             if not ptx:
-                ptx = (folder / "kernel.ptx").read_text(errors="replace").replace(name, "")
+                ptx = (folder / "kernel.ptx").read_text(errors="replace").replace(f"{name}/torch", job.torch)
+                ptx = ptx.replace(name, "")
                 labels = dict(_LABEL.findall(ptx))
                 ptx = _LABEL.sub("", ptx)
                 (folder / "kernel.ptx").write_text(ptx)
