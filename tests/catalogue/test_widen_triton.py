@@ -25,6 +25,10 @@ def clear(at):
     L.store(at, 0)
 
 @triton.jit
+def own_id(axis):
+    return L.program_id(axis).to(L.int64)
+
+@triton.jit
 def k(x, table, n, m, num_heads, BLOCK: L.constexpr, FLAG: L.constexpr):
 """
 PID, WIDE_PID = "pid = L.program_id(axis=0)\n", "pid = L.program_id(axis=0)«»\n"
@@ -47,6 +51,9 @@ REWRITES = [
     PID + "if n > 4:\n    at = pid«» * n\nelse:\n    at = L.program_id(1)«» * m\nL.load(x + at)",
     WIDE_PID
     + "for i in range(n):\n    if FLAG:\n        at = pid * n\n    else:\n        at = i\n    L.load(x + at)",
+    PID + "page = L.load(table + pid)«»\nL.load(x + (page * n).to(L.int64))",
+    PID + "at = (L.load(x + pid) * n).to(L.int32)\nL.load(x + at«» * m)",
+    PID + "base = L.load(table)«»\nfor i in range(pid):\n    L.load(x + (base + i) * n)",
     PID + "L.atomic_cas(table, 0, pid)" + FACTOR,
     PID + "L.atomic_add(table + pid«» * n, pid)",
     PID + "L.store(x, pid if n > 4 else n)" + FACTOR,
@@ -105,6 +112,11 @@ def test_a_loop_counter_has_no_methods():
         "L.load(x + pid // n * n)",
         "L.load(x + pid * own_cast(n, L.int64))",
         "L.load(x + pid * n % m)",
+        "L.load(x + (own_id(0) + L.load(table)) * n)",
+        "u = L.load(x + pid)\nL.load(x + (u * n).to(L.int64))",
+        "L.load(x + (L.load(x + pid) * (n - 1) + 0.5).to(L.int64))",
+        "row = L.load(x + pid).to(L.float32)\nL.load(x + (row * n).to(L.int64))",
+        "row = L.load(x + pid)\nL.load(x + L.cast(row / 2 * n, L.int64))",
         "if FLAG:\n    at = pid.to(L.int64) * n\nelse:\n    at = pid * n\nL.load(x + at)",
         BLOCK % ("x", "pid * n"),
     ],
@@ -123,6 +135,48 @@ def test_small_and_wide_offsets_stay(body):
 )
 def test_refusals(body, reason):
     assert_unchanged(STEP, kernel(f"{PID}{body}\nL.load(x + at)"), language="python", refused=reason)
+
+
+def own_kernel(parameters, body):
+    return kernel(body).replace("table, n, m, num_heads", parameters)
+
+
+@pytest.mark.parametrize(
+    ("strides", "wide"),
+    [
+        ("stride_xt, stride_xh, stride_xd", ""),
+        ("x_token_stride, x_head_stride, x_dim_stride", ""),
+        ("stride_x_b, stride_x_h, stride_x_g, stride_x_d, stride_y_b", ""),
+        ("stride_xb, stride_xh, stride_xs, stride_xd", ".to(L.int64)"),
+        ("stride_x_bs, stride_x_h, stride_xs_bs", ""),
+        ("stride_xb, stride_xh, stride_yb", ".to(L.int64)"),
+        ("stride_n, stride_d, stride_h, stride_w", ".to(L.int64)"),
+    ],
+)
+def test_a_stride_within_a_token_is_short(strides, wide):
+    body = "a = L.program_id(0)%s\nb = L.program_id(1)%s\nL.load(x + a * {} + b * {})".format(
+        *strides.split(", ")
+    )
+    before, after = (own_kernel(strides, body % casts) for casts in (("", ""), (".to(L.int64)", wide)))
+    assert_rewrites({"codemod": STEP, "expect": {"min": 1}}, before, after, language="python")
+
+
+def test_only_the_row_of_a_table_is_far():
+    body = PID + "row = L.load(x)%s\nL.load(x + row * x_stride_b + pid * x_stride_s)"
+    before, after = (own_kernel("x_stride_b, x_stride_s", body % cast) for cast in ("", ".to(L.int64)"))
+    assert_rewrites(STEP, before, after, language="python")
+
+
+@pytest.mark.parametrize("count", ["batch_size", "num_tokens", "num_seqs"])
+def test_a_kernel_over_requests_stays(count):
+    body = f"{PID}at = pid * BLOCK + L.arange(0, BLOCK)\nL.load(x + at, mask=at < {count})"
+    assert_unchanged(STEP, own_kernel(count, body), language="python")
+
+
+def test_a_kernel_with_a_switch_for_the_width_keeps_it():
+    body = PID + "if not FLAG:\n    pid = pid.to(L.int64)\nL.load(x + pid * n)"
+    code = kernel(body).replace("FLAG", "USE_INT32_IDX")
+    assert_unchanged(STEP, code, language="python", refused="by `USE_INT32_IDX`")
 
 
 def compiles(code, path):

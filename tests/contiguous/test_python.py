@@ -29,6 +29,9 @@ q, k, v = x.split([c, c, c], dim=-1)
 return q.view(-1, n, d), k.view(b, s, n, d)
 --- merging dims that are still adjacent
 return x[..., :d].view(-1, d)
+--- merging on both sides of a gap
+q, k, v = x.view(b, s, 3, -1, d).unbind(2)
+return q.view(-1, n * c)
 --- merging across a gap
 return x[:, 1:]⟦.contiguous()⟧.view(-1)
 --- shifted logits
@@ -251,6 +254,9 @@ flat[grid](x, out, n, BLOCK=64)
 y = x.t()
 rows[grid](y, out, y.stride(0), y.stride(1), n)
 rows[grid](y, out, *y.stride(), n)
+--- the kernel is told the layout
+y = x.t()
+rows[grid](y, out, 1, 1, y.is_contiguous())
 --- the row stride covers a slice
 y = x[:, :n]
 rows[grid](y, out, y.stride(0), 1, n)

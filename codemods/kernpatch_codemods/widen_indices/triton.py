@@ -1,5 +1,6 @@
 """Program ids and loaded indices of Triton kernels that are multiplied into a pointer."""
 
+import re
 from collections.abc import Iterator
 
 from kernpatch import Edit, Fix, Function, Node, Outcome, Present, Project, Refusal
@@ -8,6 +9,7 @@ from kernpatch.analysis.triton_values import Binding, TritonValues, Widths, lang
 from kernpatch.retyping.triton import obstacle
 
 _TAKES_A_METHOD = ("Name", "Parenthesized", "Subscript", "Call")
+_WIDTH_SWITCH = re.compile(r"(?i)(\b|_)(int|i)_?(32|64)(\b|_)|(long|large|64_?bit)_ind")
 
 
 def widen_triton(function: Function, project: Project) -> Iterator[Outcome]:
@@ -16,11 +18,20 @@ def widen_triton(function: Function, project: Project) -> Iterator[Outcome]:
     converted: set[Node | Binding] = set()
     stuck: dict[Node, Product] = {}  # by their factors
     as_written, so_far = Widths(values, ()), Widths(values, converted)
+    tests = (
+        name.text
+        for branch in function.body.find("If", "IfExp")
+        for name in branch.fields("test")[0].find("Name")
+    )
+    switch = next((it for it in tests if it in values.constants and _WIDTH_SWITCH.search(it)), None)
     for product in TritonRanges(values).products():
         if as_written.is_wide(product.node):
             yield Present(document.site(product.node, "the offset is 64-bit"))
         elif so_far.is_wide(product.node) or _is_narrow_by_choice(values, product.node):
             continue
+        elif switch:
+            reason = f"{product.reason}, but the kernel chooses the width of its indices by `{switch}`"
+            yield Refusal(document.site(product.node, reason))
         elif language is None:
             reason = "Triton's functions are imported alone, so there is no `tl.int64` to cast to"
             yield Refusal(document.site(product.node, reason))
@@ -51,7 +62,13 @@ def _fix(values: TritonValues, products: list[Product], language: str) -> Fix:
 
 def _index_to_convert(values: TritonValues, product: Product, converted: set[Node | Binding]) -> Node | None:
     """One conversion where the index is made serves all its products, if no use needs the 32 bits."""
-    for index in product.indices:
+    loops = [loop.fields("iter")[0] for loop in values.function.body.find("For")]
+
+    def wide_loops(index: Node) -> int:
+        """A 64-bit counter slows a loop and all the masks in it."""
+        return sum(map(Widths(values, {*converted, index}).is_wide, loops))
+
+    for index in sorted(product.indices, key=wide_loops):
         if Widths(values, {*converted, index}).is_wide(product.node) and not obstacle(
             values, index, converted
         ):
@@ -73,6 +90,8 @@ def _convert(values: TritonValues, product: Product, language: str) -> tuple[Edi
 
 def _is_tensor(values: TritonValues, product: Product) -> bool:
     """Whether the factor is made from an index on every path."""
+    if any("None" in part.text for part in product.factor.find("Subscript")):
+        return True
     loops = {
         binding for own in values.bindings.values() for binding in own if binding.statement.kind == "For"
     }

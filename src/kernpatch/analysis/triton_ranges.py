@@ -1,16 +1,33 @@
 """Which products in the addresses of a Triton function can pass 2^31."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.extents import EXTENT, LIMIT, LONG_ROW, TILE, by_name, is_tile
-from kernpatch.analysis.host.python import argument
+from kernpatch.analysis.host.python import argument, parameters
 from kernpatch.analysis.messages import shown
-from kernpatch.analysis.triton_values import TritonValues, called, conversion, language_of, operands
+from kernpatch.analysis.triton_values import (
+    TritonValues,
+    called,
+    conversion,
+    is_wide_type,
+    language_of,
+    operands,
+)
 from kernpatch.syntax.node import Node
 
 _MAX_DEPTH = 60
+# The stride of one of the axes within a token, and what the tensor's other strides are named after.
+_WITHIN_TOKEN = re.compile(r"(.+?)(?:(heads?|hn?|groups?|g)|(?:head_?)?dim|head_?size|h?d)(?:_stride)?")
+_TOKEN = re.compile(r".*(bs|tokens?|seq)(_stride)?")
+_NOT_ELEMENTS = re.compile(
+    r"(?i)(?!\w*(elem|numel))(\w*_)?(batch(es)?|bsz?|seqs|reqs|requests|tokens?|vocab|top_?k)(_\w*)?"
+)
+_INDEX_NAME = re.compile(r"(?i)idx|ind(ex|ices)|(\b|_)ids?(\b|_)|page|slot|block|token")
 
 
 class Size(NamedTuple):
@@ -40,16 +57,13 @@ class TritonRanges:
 
     def products(self) -> Iterator[Product]:
         """Those that go into an address, in the order in which they are computed."""
-        pending, seen = list(self.values.addresses), set()
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                converted = conversion(node)
-                if converted and "int32" not in converted[1].text:
-                    pending.append(converted[0])  # `(row * n).to(tl.int64)` comes too late
-                elif node.kind != "BinaryOperation" or operator(node) not in ("%", "&", "^"):
-                    pending += self.values.sources(node)
-        nodes = [node for node in seen if node.kind == "BinaryOperation" and operator(node) == "*"]
+        integers = self._reached(self.values.addresses, late=False)
+        nodes = [
+            node
+            for node in self._reached(self.values.addresses, late=True)
+            if node.kind == "BinaryOperation" and operator(node) == "*"
+            if node in integers or self._is_whole(node, integers)
+        ]
         flat = all(self.size(node).value <= LIMIT for node in nodes)
         for node in sorted(nodes, key=lambda node: (node.end, -node.start)):
             if reason := self._reason(node, flat=flat):
@@ -63,10 +77,83 @@ class TritonRanges:
             self._known[node] = self._size(node, depth + 1) if depth < _MAX_DEPTH else Size(EXTENT)
         return self._known[node]
 
+    def _reached(self, roots: list[Node], *, late: bool) -> set[Node]:
+        """What they are made from. With `late`, also behind `(row * n).to(tl.int64)`, which comes too late."""
+        pending, seen = list(roots), set()
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                if converted := conversion(node):
+                    pending += converted[:1] if late and is_wide_type(converted[1]) else ()
+                elif node.kind != "BinaryOperation" or operator(node) not in ("%", "&", "^"):
+                    pending += self.values.sources(node)
+        return seen
+
+    def _is_whole(self, product: Node, integers: set[Node]) -> bool:
+        """Whether a product that is converted afterwards is one of integers, and no coordinate times a size."""
+        parts = self._reached([product], late=False)
+        for part in parts:
+            converted = conversion(part)
+            if (
+                part.kind == "Float"
+                or operator(part) == "/"
+                or (converted and "int" not in converted[1].text)
+            ):
+                return False
+            if part.kind == "Name" and "scale" in part.text.lower():
+                return False
+        loads = (part for part in parts - integers if called(part) == "load")
+        return "stride" in product.text.lower() or all(
+            any(_INDEX_NAME.search(binding.name) for binding in self.values.made_by.get(load, ()))
+            for load in loads
+        )
+
+    @cached_property
+    def _token_strides(self) -> set[str]:
+        """Those within one token: of `stride_t, stride_h, stride_d`, only the first spans the tensor."""
+        names = [name.text for _, name in parameters(self.values.function)]
+        names = [name if "stride" in name else "" for name in names]
+        found: set[str] = set()
+        for at in reversed(range(1, len(names))):
+            if axis := _WITHIN_TOKEN.fullmatch(names[at]):
+                before = [name for name in names[:at] if name.startswith(axis[1])]
+                after = [name for name in names[at + 1 : at + 2] if name.startswith(axis[1])]
+                inner = found.issuperset(after) and bool(
+                    after or not axis[2] or _TOKEN.fullmatch(names[at - 1])
+                )
+                # Where no outer stride is used, one index runs over the batch and the heads together.
+                if inner and names[at - 1] in before and any(map(self.values.mentions.get, before)):
+                    found.add(names[at])
+        return found
+
+    @cached_property
+    def _column_strides(self) -> set[str]:
+        """The second of a table's two strides, where a loaded index picks the row."""
+        tensors = defaultdict(list)
+        for _, name in parameters(self.values.function):
+            if "stride" in (stem := name.text.rpartition("_")[0]):
+                tensors[stem].append(name.text)
+        return {
+            strides[1]
+            for stem, strides in tensors.items()
+            if len(strides) == 2 and stem != "stride"
+            for use in self.values.mentions[strides[0]]
+            if use.parent and (indices := self.size(use.parent).indices) and indices.isdisjoint(self.ids)
+        }
+
+    def _counts_elements(self, index: Node) -> bool:
+        """Unless it is tested against a count of requests or tokens."""
+        for test in self.values.function.body.find("Comparison"):
+            left, right = test.children[0], test.children[-1].children[-1]
+            if index in self.size(left).indices and _NOT_ELEMENTS.fullmatch(right.text):
+                return False
+        return True
+
     def _reason(self, product: Node, *, flat: bool) -> str | None:
         index, other = sorted(operands(product), key=lambda side: not self.size(side).indices)
         indices = self.size(index).indices
-        if not indices or self._rejoins(index, other):
+        short = unwrapped(other).text in self._token_strides | self._column_strides
+        if not indices or short or self._rejoins(index, other):
             return None
         if self.size(product).value > LIMIT:
             what = "a program id" if any(found in self.ids for found in indices) else "a loaded index"
@@ -75,7 +162,7 @@ class TritonRanges:
         whole = flat and len(self.ids) == 1 and self._origin(index) is self.ids[0]
         along_x = whole and getattr(argument(self.ids[0], 0, "axis"), "text", "") == "0"
         if along_x and unwrapped(other).kind != "Integer" and self.size(other).fixed:
-            return "as it counts all the elements of a tensor"
+            return "as it counts all the elements of a tensor" if self._counts_elements(self.ids[0]) else None
         return None
 
     def _rejoins(self, index: Node, size: Node) -> bool:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.host.imports import imported
 from kernpatch.analysis.host.python import argument, arguments, parameters
 from kernpatch.analysis.host.triton import TritonKernels
 from kernpatch.analysis.values import Solver
@@ -63,6 +64,11 @@ def conversion(call: Node) -> tuple[Node, Node] | None:
     return (value, dtype) if value and dtype else None
 
 
+def is_wide_type(dtype: Node) -> bool:
+    """A type that is not written out is the author's choice, and counts as wide."""
+    return not _NARROW.fullmatch(dtype.text)
+
+
 def operands(node: Node) -> list[Node]:
     """The parts whose integer type decides that of `node`. A load or a conversion has a type of its own."""
     if node.kind in ("BinaryOperation", "IfExp"):
@@ -95,6 +101,7 @@ class TritonValues:
         self.calls: list[Node] = []
         self._reaching: dict[Node, list[Binding]] = {}
         self._pointers: set[str] | None = None
+        self._returns_wide: bool | None = None
         for parameter, name in parameters(function):
             self.bindings[name.text].append(Binding(name.text, parameter, None))
         targets: set[Node] = set()
@@ -139,14 +146,30 @@ class TritonValues:
                         pending += [b.value for b in self.bindings[name] if b.value and not b.updates]
         return self._pointers
 
+    @property
+    def returns_wide(self) -> bool:
+        """Whatever it is given, as with a project's own 64-bit `program_id`."""
+        if self._returns_wide is None:
+            self._returns_wide = False  # what a helper that calls itself sees
+            results = [
+                it for returned in self.function.body.find("Return") for it in returned.fields("value")
+            ]
+            self._returns_wide = bool(results) and all(map(Widths(self, ()).is_wide, results))
+        return self._returns_wide
+
     def is_pointer(self, node: Node) -> bool:
         return "pointer_type" in node.text[-60:] or any(name in self.pointers for name in self._bases(node))
 
     def helper(self, call: Node) -> "TritonValues | None":
         """The `@triton.jit` function that `call` calls."""
         function = call.field("func")
-        if function is None or function.kind != "Name" or function.text in (*_PASSING, "float", "int"):
+        if function is None or function.text in (*_PASSING, "float", "int"):
             return None
+        if function.kind != "Name":
+            module = function.children[0] if function.kind == "Attribute" else function
+            own = module.kind == "Name" and module.text not in self.bindings and imported(module)
+            if not own or own.partition(".")[0] in ("triton", "tl", "math"):
+                return None
         found = self.project.index(TritonKernels).named(function)
         return values_of(self.project, found) if found else None
 
@@ -258,8 +281,7 @@ class Widths:
         while pending:
             node = pending.pop()
             converted = conversion(node)
-            # A type that is not written out is the author's choice.
-            if node in self.converted or (converted and not _NARROW.fullmatch(converted[1].text)):
+            if node in self.converted or (converted and is_wide_type(converted[1])):
                 return True
             if node.kind == "Name":
                 if self._all_wide(self.values.reaching(node)):
@@ -271,6 +293,9 @@ class Widths:
                 given.value.text.endswith(".int64") for given in arguments(node)
             ):
                 return True  # `tl.zeros`, or a project's own cast
+            elif node.kind == "Call" and (helper := self.values.helper(node)):
+                if helper.returns_wide:
+                    return True
             else:
                 pending += operands(node)
         return False

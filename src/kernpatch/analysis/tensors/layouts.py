@@ -163,6 +163,8 @@ def _groupings(source: Sizes, target: Sizes, sure: bool, permuted: bool) -> Iter
         middles = [[(n, m)]]
     elif m < n:
         middles = [[(1, 1)] * j + [(n - m + 1, 1)] + [(1, 1)] * (m - j - 1) for j in wide or range(m)]
+        if len(wide) == n - m:  # (batch, time, heads, size) to (-1, heads * size)
+            middles = [[(1 + (j in wide), 1) for j in range(m)]]
         if permuted and target[m - 2] == INFERRED:  # (height, width, anchors * 4) to (-1, 4)
             middles.append([(1, 1)] * (m - 2) + [(n - m + 2, 2)])
     else:

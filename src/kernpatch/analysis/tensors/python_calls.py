@@ -382,10 +382,11 @@ def _steps(
     """The arguments that go into the addresses from `pointer`.
 
     None if its layout cannot be held against it: one element is read, every step is by one of its own strides,
-    or strides come from elsewhere.
+    strides come from elsewhere, or the kernel is told whether it is contiguous.
     """
     own = {name for name, value in given if any(t.facts is tensor.facts for t, _ in value.facts.strides)}
-    if pointer.terms and all(term & own for term in pointer.terms):
+    told = any(check.tensor.facts is tensor.facts for _, value in given for check in value.facts.checks)
+    if told or (pointer.terms and all(term & own for term in pointer.terms)):
         return None
     named = {name: value.facts for name, value in given}
     unplaced = [value for name, value in given if name is None]

@@ -1,8 +1,10 @@
 """From a kernel's syntax tree to PTX, with no GPU. Triton may abort, so call it in a process of its own."""
 
 import ast
+import io
 import re
 import tempfile
+from contextlib import redirect_stdout
 from typing import NamedTuple
 
 import triton
@@ -12,7 +14,7 @@ from triton.compiler import ASTSource
 from kernpatch.validate.triton.load import Module, Unloadable
 from kernpatch.validate.triton.signature import Signature
 
-_ARCH = 80
+_ARCH = 89  # the first with all of the 8-bit floats
 _LOCATION = re.compile(r'loc\("[^"]*?\d+:([^"]+)":(\d+):')
 
 
@@ -33,7 +35,8 @@ def compile_kernel(module: Module, kernel: ast.FunctionDef, signature: Signature
         source = ASTSource(module.jit(kernel), signature.types, signature.constexprs)
         with tempfile.TemporaryDirectory(prefix="kernpatch-") as scratch, triton.knobs.cache.scope():
             triton.knobs.cache.dir = scratch
-            stages = dict(triton.compile(source, target=GPUTarget("cuda", _ARCH, 32)).asm)
+            with redirect_stdout(io.StringIO()):  # it prints a module that does not verify
+                stages = dict(triton.compile(source, target=GPUTarget("cuda", _ARCH, 32)).asm)
     except (Unloadable, OSError, MemoryError) as error:
         raise Unloadable(str(error)) from None
     except Exception as error:  # its passes raise anything

@@ -6,20 +6,23 @@ Only what a kernel names is made: other jit functions, constants, and the parts 
 import ast
 import linecache
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from importlib import import_module
 from importlib.util import decode_source
 from types import ModuleType
 from typing import Any
 
 import triton
+from triton.language.extra.cuda import libdevice
 
 from kernpatch.model.snapshot import Snapshot
 
 _BUILTINS = {it.__name__: it for it in (bool, float, int, str, min, max, len, range)}
+_LIBRARIES = ("triton", "math")
+_STAND_IN = "stand_in"
 _OF_TRITON = ("language", "cdiv", "next_power_of_2")
 _CONSTANT = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Call, ast.keyword, ast.Tuple, ast.List, ast.Load),
@@ -32,6 +35,19 @@ class Unloadable(Exception):
     """It cannot be made without running the project's code."""
 
 
+def _stand_in(member: Callable[[str], Any]) -> ModuleType:
+    """A module whose members are made as they are asked for. Triton takes no subclass."""
+
+    def get(name: str) -> Any:
+        with suppress(Unloadable):
+            return member(name)
+        raise AttributeError(name)
+
+    module = ModuleType(_STAND_IN)
+    vars(module)["__getattr__"] = get
+    return module
+
+
 def _is_jit(node: ast.expr) -> bool:
     return ast.unparse(node.func if isinstance(node, ast.Call) else node) in ("jit", "triton.jit")
 
@@ -42,6 +58,7 @@ class Modules:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._modules: dict[str, Module] = {}
+        self.origins: dict[int, tuple[Module, ast.FunctionDef]] = {}  # of the named jit functions, by `id`
 
     def at(self, path: str) -> "Module":
         if path not in self._modules:
@@ -54,7 +71,7 @@ class Modules:
         return list(self._modules)
 
     def imported(self, importer: str, name: str, level: int) -> "Module":
-        stem = name.replace(".", "/")
+        stem = name.replace(".", "/").strip("/")
         if level:
             stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
         wanted = (f"/{stem}.py", f"/{stem}/__init__.py")
@@ -104,6 +121,13 @@ class Module:
         exec(compile(ast.Module([bare], []), self.filename, "exec", dont_inherit=True), self._names, made)
         return triton.jit(made[node.name])
 
+    def callee(self, call: ast.Call) -> "tuple[Module, ast.FunctionDef] | None":
+        """The jit function of the project that it calls."""
+        if isinstance(call.func, ast.Name | ast.Attribute):
+            with suppress(Unloadable):
+                return self._modules.origins.get(id(self.constant(call.func)))
+        return None
+
     def constant(self, node: ast.expr) -> Any:
         """The value of an expression over literals, Triton and `math`. Raises `Unloadable`."""
         if not all(isinstance(it, _CONSTANT) for it in ast.walk(node)):
@@ -129,24 +153,39 @@ class Module:
     def _defined(self, statement: ast.stmt, name: str) -> Any:
         match statement:
             case ast.FunctionDef() if statement.name == name and statement in self.functions:
-                return self.jit(statement)
+                function = self.jit(statement)
+                self._modules.origins[id(function)] = self, statement
+                return function
             case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
                 ast.Name(target), _, ast.expr() as value
             ):
                 if target == name:
-                    return self.constant(value)
+                    made = self.constant(value)
+                    # A variable holds it in place of whichever math library the platform has.
+                    return _stand_in(_math_function) if made is triton.language.math else made
             case ast.Import(aliases):
                 for alias in aliases:
                     bound = alias.name if alias.asname else alias.name.partition(".")[0]
                     if (alias.asname or bound) == name:
-                        return _library(bound)
+                        is_library = bound.partition(".")[0] in _LIBRARIES
+                        return _library(bound) if is_library else self._submodule(bound, 0)
             case ast.ImportFrom(module, aliases, level):
                 for alias in (it for it in aliases if (it.asname or it.name) in (name, "*")):
                     member = name if alias.name == "*" else alias.name
-                    if not level and module and module.partition(".")[0] in ("triton", "math"):
+                    if not level and module and module.partition(".")[0] in _LIBRARIES:
                         return _library(f"{module}.{member}")
-                    return self._modules.imported(self.path, module or "", level).named(member)
+                    return self._member(module or "", level, member)
         raise Unloadable(name)
+
+    def _member(self, module: str, level: int, name: str) -> Any:
+        """What a module of the project defines, or else a module within it."""
+        with suppress(Unloadable):
+            return self._modules.imported(self.path, module, level).named(name)
+        return self._submodule(f"{module}.{name}", level)
+
+    def _submodule(self, module: str, level: int) -> ModuleType:
+        self._modules.imported(self.path, module, level)
+        return _stand_in(partial(self._member, module, level))
 
     def _bind_all(self, top: ast.AST, modules: bool = False) -> None:
         """Make the globals that `top` names. One that can't be made is left for the compiler to miss.
@@ -191,9 +230,13 @@ def _is_language(module: str) -> bool:
 def _member(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
     home = value.__name__ if isinstance(value, ModuleType) else "math"
-    if not _is_language(home) or (owner is triton and name not in _OF_TRITON):
+    if not (_is_language(home) or home == _STAND_IN) or (owner is triton and name not in _OF_TRITON):
         raise Unloadable(f"`{name}` is no part of Triton's language")
     return value
+
+
+def _math_function(name: str) -> Any:
+    return _member(triton.language.math if hasattr(triton.language.math, name) else libdevice, name)
 
 
 def _library(dotted: str) -> Any:
@@ -204,8 +247,10 @@ def _library(dotted: str) -> Any:
             with suppress(ImportError):
                 module = import_module(dotted)
                 return _member(import_module(owner), name) if owner else module
-        if _is_language(owner) and not name.startswith("_"):
-            return _member(import_module(owner), name)
+        if _is_language(owner):
+            value = _member(import_module(owner), name)
+            if not name.startswith("_") or type(value).__module__ == triton.JITFunction.__module__:
+                return value
     except (ImportError, AttributeError):
         pass
     raise Unloadable(f"`{dotted}` is no part of Triton's language")
