@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.extents import EXTENT, LIMIT, LONG_ROW, TILE, by_name, is_tile
-from kernpatch.analysis.host.python import argument, parameters
+from kernpatch.analysis.host.python import argument, called, parameters
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.triton_values import (
     TritonValues,
-    called,
     conversion,
     is_wide_type,
     language_of,

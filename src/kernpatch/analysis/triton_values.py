@@ -10,7 +10,7 @@ from functools import cached_property
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.imports import imported
-from kernpatch.analysis.host.python import argument, arguments, parameters
+from kernpatch.analysis.host.python import argument, arguments, called, parameters
 from kernpatch.analysis.host.triton import TritonKernels
 from kernpatch.analysis.values import Solver
 from kernpatch.syntax.document import Function
@@ -39,12 +39,6 @@ class Binding:
     @property
     def updates(self) -> bool:
         return self.statement.kind == "AugAssign"
-
-
-def called(call: Node) -> str:
-    """The last name of what `call` calls, or ""."""
-    function = call.field("func") if call.kind == "Call" else None
-    return (function.field("attr") or function).text if function else ""
 
 
 def language_of(call: Node) -> str | None:

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.host.python import argument
+from kernpatch.analysis.host.python import argument, called
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.triton_values import (
     Binding,
     TritonValues,
     Widths,
-    called,
     conversion,
     language_of,
     operands,

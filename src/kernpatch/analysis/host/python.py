@@ -29,6 +29,12 @@ def argument(call: Node, *keys: int | str) -> Node | None:
     return next((given.value for given in arguments(call) if given.key in keys), None)
 
 
+def called(call: Node) -> str:
+    """The last name of what `call` calls, or ""."""
+    function = call.field("func") if call.kind == "Call" else None
+    return (function.field("attr") or function).text if function else ""
+
+
 def is_starred(node: Node) -> bool:
     """Whether `node` is the `x` of `*x` or `**x`."""
     holder = node.parent

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.host.imports import module_paths
 from kernpatch.analysis.host.pointers import Access, Use, worst
-from kernpatch.analysis.host.python import argument, arguments, decorators, functions_named, parameters
+from kernpatch.analysis.host.python import (
+    argument,
+    arguments,
+    called,
+    decorators,
+    functions_named,
+    parameters,
+)
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -132,7 +139,7 @@ class _Trace:
                 top.kind == "BinaryOperation" and operator(top) not in ("+", "-")
             ):
                 continue
-            elif top.kind != "Call" or _name(top) in _ADDRESSES:
+            elif top.kind != "Call" or called(top) in _ADDRESSES:
                 stack += top.children
             elif not _is_builtin(top):
                 stack += [value for value, pointer in self._handed(top).values() if pointer.returned]
@@ -146,7 +153,7 @@ class _Trace:
             top = stack.pop()
             if top.kind == "Name":
                 found |= self.feeds.get(top.text, set()) if top.role != "keyword" else set()
-            elif top.kind != "Call" or not _LOADS.fullmatch(_name(top)):
+            elif top.kind != "Call" or not _LOADS.fullmatch(called(top)):
                 stack += top.children
         return found
 
@@ -162,13 +169,13 @@ class _Trace:
             if operator(node) != "*":
                 return one | other
             return {a | b for a in one for b in other} if len(one) * len(other) < 64 else _PLAIN
-        if node.kind == "Call" and _name(node) in _ADDRESSES - {"where"}:
+        if node.kind == "Call" and called(node) in _ADDRESSES - {"where"}:
             first = (
                 argument(node, 0, "base")
                 if _is_builtin(node)
                 else next(iter(node.children[0].children), None)
             )
-            strides = argument(node, 2, "strides") if "make_" in _name(node) else None
+            strides = argument(node, 2, "strides") if "make_" in called(node) else None
             steps = (strides.fields("elements") or [strides]) if strides else []
             return (self._terms(first) if first else _PLAIN) | {frozenset(self._inputs(s)) for s in steps}
         return _PLAIN
@@ -184,7 +191,7 @@ class _Trace:
         return found
 
     def _effects(self, call: Node) -> Iterator[tuple[Node, Pointer]]:
-        name = _name(call)
+        name = called(call)
         if _STORES.fullmatch(name) or _LOADS.fullmatch(name):
             access: Access = "read" if _LOADS.fullmatch(name) else "write"
             if not _is_builtin(call):  # a descriptor's method
@@ -203,10 +210,6 @@ class _Trace:
                         for t in pointer.terms
                     }
                     yield value, Pointer(pointer.access, pointer.moves, set().union(*offsets), terms)
-
-
-def _name(call: Node) -> str:
-    return call.children[0].text.rpartition(".")[2]
 
 
 def _is_builtin(call: Node) -> bool:
