@@ -137,6 +137,7 @@ LAUNCH = "k<<<1, 1, 0, s>>>(x.data_ptr());"
         f"  if (!x.is_cuda()) return on_cpu(x);\n@  {LAUNCH}",
         f"  if (x.is_cuda()) {{\n@  {LAUNCH}\n  }} else {{\n  on_cpu(x);\n  }}",
         f"  CHECK_INPUT(x);\n@  CHECK_LAUNCH(({LAUNCH[:-1]}));",
+        f"  using K = Kernel<1>;\n  constexpr int rows = K::rows;\n@  {LAUNCH}",
         f"  CHECK_INPUT(x);\n@  CUDA_CHECK(cudaMalloc(&p, 4));\n  {LAUNCH}",
     ],
 )

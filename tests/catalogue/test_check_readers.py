@@ -149,3 +149,46 @@ def test_a_helper_in_another_file_reads_by_its_body_not_its_name(body, read):
         "other.cu": f"void check_launch() {{ {body} }}\n",
     }
     assert bool(run(STEP, files).changes) != read
+
+
+THROWS = "#define LIBRARY_CHECK(x%s) do { cudaError_t e = (x); if (e != cudaSuccess) throw Error(%s); } while (0)\n"
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "#define TEXT_(x) #x\n#define TEXT(x) TEXT_(x)\n" + THROWS % ("", "TEXT(x)"),
+        THROWS % (", ...", "e"),
+        MACRO + THROWS % ("", "e"),
+    ],
+)
+def test_a_check_that_quotes_its_call_or_takes_more_is_used_and_throwing_beats_exiting(head):
+    assert "LIBRARY_CHECK(cudaGetLastError());" in run(STEP, head + LAUNCHER).text
+
+
+def test_a_check_that_runs_its_call_twice_through_another_macro_is_passed_over():
+    head = "#define INNER(x) if ((x) != cudaSuccess) throw Error(x)\n#define CUDA_OK(x) do { INNER(x); } while (0)\n"
+    assert_unchanged(STEP, head + USER + LAUNCHER, refused="no error-check macro")
+
+
+def test_a_file_that_throws_gets_no_check_that_exits():
+    files = {
+        "check.h": MACRO,
+        "k.cu": '#include "check.h"\nvoid need(int n) { if (!n) throw 1; }\n' + LAUNCHER,
+    }
+    assert_unchanged(STEP, files, refused="no error-check macro")
+
+
+def test_no_header_with_kernels_is_included_for_its_check():
+    files = {"reduce.cuh": "#pragma once\n" + MACRO, "k.cu": LAUNCHER}
+    assert run(STEP, files).changes
+    files["reduce.cuh"] += "template <class T> __global__ void reduce(T* y) {}\n"
+    assert_unchanged(STEP, files, refused="no error-check macro")
+
+
+@pytest.mark.parametrize(("result", "changes"), [("0", 1), ("id", 0)])
+def test_a_check_that_returns_the_status_stays_out_of_a_function_that_returns_a_number(result, changes):
+    head = "#define TRY(x) do { cudaError_t e = (x); if (e != cudaSuccess) return e; } while (0)\n"
+    head += "int first() { TRY(cudaSetDevice(0)); return 0; }\n"
+    code = f"int second() {{ int id; cudaGetDevice(&id); return {result}; }}\n"
+    assert len(run(STEP, head + code).changes) == changes

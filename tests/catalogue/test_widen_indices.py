@@ -109,6 +109,23 @@ CASES = [
     ("y[AT(blockIdx.x, 1, n)] = 0;", "y[AT((int64_t)blockIdx.x, 1, n)] = 0;"),
     ("KERNEL_LOOP(i, n) { y[i / 3 * n] = 0; }", "KERNEL_LOOP(i, n) { y[(int64_t)i / 3 * n] = 0; }"),
     (f"{ROW} y[i] = y[high(i)];", f"{WIDE_ROW} y[i] = y[high(i)];"),
+    ("int64_t i{ids[blockIdx.x] * n}; y[i] = 0;", "int64_t i{(int64_t)ids[blockIdx.x] * n}; y[i] = 0;"),
+    ("size_t i{blockIdx.x * n}; y[i] = 0;", "size_t i{(size_t)((int64_t)blockIdx.x * n)}; y[i] = 0;"),
+    ("unsigned i{blockIdx.x * n}; y[i] = 0;", "size_t i{(size_t)((int64_t)blockIdx.x * n)}; y[i] = 0;"),
+    (f"{ROW} int64_t j[] = {{i, 1}}; y[i] = *j;", f"{WIDE_ROW} int64_t j[] = {{i, 1}}; y[i] = *j;"),
+    ("dim3 b = blockIdx; y[b.x * n] = 0;", "dim3 b = blockIdx; y[(int64_t)b.x * n] = 0;"),
+    (
+        "int batch = blockIdx.x, seq_len = m; y[(batch * seq_len + 1) * n] = 0;",
+        "int batch = blockIdx.x, seq_len = m; y[(int64_t)(batch * seq_len + 1) * n] = 0;",
+    ),
+    (
+        "int i = blockIdx.x; y[i * 256 + threadIdx.x] = ((const Params*)ids)[i].stride;",
+        "int i = blockIdx.x; y[(int64_t)i * 256 + threadIdx.x] = ((const Params*)ids)[i].stride;",
+    ),
+    (
+        "auto q = (Params*)ids; int j = 8 * blockIdx.x + threadIdx.y; y[256 * blockIdx.x] = q[j].stride;",
+        "auto q = (Params*)ids; int j = 8 * blockIdx.x + threadIdx.y; y[(int64_t)256 * blockIdx.x] = q[j].stride;",
+    ),
 ]
 
 
@@ -150,6 +167,18 @@ def test_the_results_compile(tmp_path):
         "y[blockIdx.x - high(blockIdx.x) * n] = 0;",
         "int at = threadIdx.x; for (int r = 0; r < 4; ++r) { y[at] = 0; at += n; }",
         "y[threadIdx.y * n] = y[blockIdx.x * num_heads];",
+        "dim3 tid = threadIdx; y[(blockIdx.x * 4 + tid.y) * 64] = y[tid.y * n];",
+        "[[maybe_unused]] constexpr int NUM_WARPS = 4, NUM_MMA = 2; "
+        "y[(ids[blockIdx.x] * NUM_WARPS + threadIdx.y) * NUM_MMA * 16] = 0;",
+        "int left = n - blockIdx.x, rows = left < 64 ? left : 64; y[rows * m] = 0;",
+        "int left = n - blockIdx.x, rows = left >= 64 ? 64 : left; y[rows * m] = 0;",
+        "int parts = (n + m - 1) / m, part = blockIdx.y % parts; y[part * m] = 0;",
+        "y[m * (blockIdx.y % ceil_div(n, m))] = 0;",
+        "int batch = blockIdx.x, max_seq_len = n; y[batch * max_seq_len] = 0;",
+        f"size_t num_tokens = many; int i = {FLAT}; if (i < num_tokens) y[i] = 0;",
+        "int rotary_dim = n, expertsPerToken = m; y[blockIdx.x * expertsPerToken] = y[ids[blockIdx.x] * rotary_dim];",
+        "int i = blockIdx.x * 256 + threadIdx.x; y[i] = ((const Params*)ids)[i].stride;",
+        "y[blockIdx.x * 256 + threadIdx.x] = ((const float4*)ids)[blockIdx.x].x;",
     ],
 )
 def test_small_shared_and_wide_offsets_stay(body):
@@ -210,6 +239,12 @@ def test_the_count_is_found_across_a_helper():
 def test_a_helper_that_gets_shared_memory_stays():
     helper = "__device__ void put(float* s, int n) { s[threadIdx.x * n] = 0; }\n"
     assert_unchanged(STEP, HEAD + kernel("__shared__ float s[64]; put(s, n);", helper))
+
+
+def test_a_helper_without_callers_is_taken_at_its_word_about_shared_memory():
+    helper = HEAD + "__device__ void put(Params* %s, int n) { %s->out[%sblockIdx.x * n] = 0; }\n"
+    assert_unchanged(STEP, helper % ("smem", "smem", ""))
+    assert_rewrites(STEP, helper % ("p", "p", ""), helper % ("p", "p", "(int64_t)"))
 
 
 def test_code_for_nvrtc_gets_long_long():

@@ -3,6 +3,7 @@ import pytest
 from support.widen import kernel, rewrites, stays
 
 SUM = "float s = 0;\nLOOP s += x[i];\n"
+ADD = "__device__ float add(float a, float b) { return a + b; }\n"
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,17 @@ def test_no_accumulator(body):
         (SUM + "while (s > 1) s /= 2;", "", "counts a loop"),
         ("std::array<float, 2> a{};\nLOOP a[0] += x[i];", "", "it is a `std::array<float, 2>`"),
         ("acc_t s = 0;\nLOOP s += x[i];", "", "`acc_t` could not be resolved"),
+        ("float s = 0;\nLOOP s = add(s, x[i]);", ADD, "`add` narrows it again in every turn"),
+        (
+            "float s = 0;\nLOOP { float t = add(s, x[i]); s = t; }",
+            ADD,
+            "`add` narrows it again in every turn",
+        ),
+        (
+            "float m = 0, s = 0;\nLOOP { m = fmaxf(m, x[i]); s = add(s, x[i] - m); }",
+            ADD,
+            "`s` is not widened",
+        ),
     ],
 )
 def test_refused(body, before, reason):
@@ -138,6 +150,11 @@ def test_a_widened_half_is_wide_already():
 def test_one_refusal_leaves_the_other_accumulators_widened():
     body = "«float→double» a = 0;\nfloat b = 0;\nLOOP { a += x[i]; b += a; }\ng(&b);"
     assert [note.line for note in rewrites(kernel(body)).skipped] == [3]
+
+
+def test_a_member_of_the_struct_that_takes_the_sum_does_not_feed_back():
+    body = "__shared__ Tile t;\n«float→double» s = 0;\nLOOP { float v = t.in[i]; s += v; }\nt.out = s;"
+    rewrites(kernel(body, "struct Tile { float in[8], out; };\n"))
 
 
 def test_a_macro_that_heads_no_loop():

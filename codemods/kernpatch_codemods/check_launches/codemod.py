@@ -63,9 +63,10 @@ class CheckLaunches(Codemod):
 
     It uses the check that the file uses most, else one that the file defines or includes, else PyTorch's
     `C10_CUDA_CHECK` in a file written against ATen. Failing those, it includes a header of the project's that
-    has one, if that lies beside the file or its other headers, needs no further library and redefines nothing.
+    has one, if that lies beside the file or its other headers, holds no kernel, needs no further library and
+    redefines nothing. A file that reports by throwing gets no check that exits, unless it uses that one already.
     A macro made for launches is preferred after them. One that returns from its caller is used only in functions
-    that use it already or have the same result type.
+    that use it already, or have the same result type and return no computed number.
 
     A check is passed over if it does nothing about a failure in some build, or if only some builds can see it.
 

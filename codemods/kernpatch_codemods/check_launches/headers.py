@@ -31,8 +31,10 @@ def _with_checks(project: Project) -> list[str]:
 
 
 def _fits(project: Project, header: Unit, unit: Unit) -> bool:
-    """Whether it needs no library that the file lacks, and defines nothing a second time."""
+    """Whether it brings no kernels along, needs no library that the file lacks, and defines nothing again."""
     new = [part for part in header.visible if part not in unit.visible]
+    if any(b"__global__" in part.code for part in new):
+        return False
     present = {include.name for part in unit.visible for include in part.document.includes}
     for part in new:
         for include in part.document.includes:

@@ -15,6 +15,7 @@ from kernpatch.analysis.checks import (
     RUNTIME_CALL,
     STATUS_WORDS,
     TORCH_LAUNCH,
+    has_one_argument,
     is_one_statement,
     leans_on_caller,
     locals_of,
@@ -24,6 +25,7 @@ from kernpatch.analysis.checks import (
     runs_argument_once,
     takes_a_status,
 )
+from kernpatch.analysis.ctype import BOOL, builtin
 from kernpatch.analysis.facts import facts_at, unit_of
 from kernpatch.analysis.macros import Define
 from kernpatch.analysis.statuses import heeds
@@ -36,6 +38,8 @@ _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
 _WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
 _WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILINE)
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
+_EXITS = frozenset({"exit", "abort", "terminate"})
+_STATUS_CODE = re.compile(r"-?\d|[A-Z][A-Z\d_]+|cuda(Success|Error\w+)|status|err(or)?|ret|rc")
 _JUMPING = re.compile("RETURN|GOTO")
 _OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
 
@@ -120,9 +124,21 @@ class Checks:
 
     @cached_property
     def _unused_checks(self) -> list[Check]:
-        return self._usable(
-            sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
-        )
+        """What the file wraps around other calls comes first. A file that throws does not start to exit."""
+        names = sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
+        known = [check for check in self._usable(names) if self._is_used(check) or self._is_in_style(check)]
+        return sorted(known, key=lambda check: (not self._is_used(check), "throw" not in check.reaches))
+
+    def _is_used(self, check: Check) -> bool:
+        return re.search(rf"\b{re.escape(check.name)}\s*\(", self._code) is not None
+
+    def _is_in_style(self, check: Check) -> bool:
+        return "throw" in check.reaches or not check.reaches & _EXITS or not self._throws
+
+    @cached_property
+    def _throws(self) -> bool:
+        words = set(re.findall(r"\w+", self._code))
+        return not words.isdisjoint({"throw", *self._unit.macros_with("throw")}) and not words & _EXITS
 
     def _usable(self, names: Iterable[str]) -> list[Check]:
         once = (name for name in names if all(map(runs_argument_once, self._macros(name))))
@@ -170,7 +186,7 @@ class Checks:
             for header, name in headers
             for check in Checks(header, self.project)._for_statuses()
             if not check.local and unit_of(self.project, header).defines.get(check.name)
-            if is_declared(self.project, header, header.span[1], check.name)
+            if self._is_in_style(check) and is_declared(self.project, header, header.span[1], check.name)
         ]
 
     def _macros(self, name: str) -> list[Define]:
@@ -179,7 +195,7 @@ class Checks:
     def _unused(self) -> Iterator[str]:
         """The visible macros and functions that test a status of the runtime's."""
         for name, macros in self._unit.macros.items():
-            if len(macros[0].parameters or ()) != 1 or _OTHER_LIBRARY.search(name):
+            if not has_one_argument(macros[0]) or _OTHER_LIBRARY.search(name):
                 continue
             reached = (
                 reaches(self.project, self.document, name)
@@ -220,7 +236,7 @@ class Checks:
         users = {_callable(call) for call in calls(self.document, check.name)}
         only_returns = ("return" in check.reaches or "RETURN" in check.name) and "goto" not in check.reaches
         results = {_result(user) for user in users} - {None} if only_returns else set()
-        return own is not None and (own in users or _result(own) in results)
+        return own is not None and (own in users or (_result(own) in results and not _computes_number(own)))
 
     def _is_defined(self, name: str, place: Node) -> bool:
         """Whether `name` can be used where `place` is expanded."""
@@ -262,6 +278,13 @@ def _free_words(macro: Define) -> set[str]:
 
 def _callable(node: Node) -> Node | None:
     return node.enclosing("lambda_expression", "function_definition")
+
+
+def _computes_number(function: Node) -> bool:
+    """Whether its callers would take a status for a count or a size."""
+    kind = builtin(_result(function) or "")
+    values = (s.children[0].text for s in function.find("return_statement") if s.children)
+    return kind is not None and kind != BOOL and not all(map(_STATUS_CODE.fullmatch, values))
 
 
 def _result(function: Node | None) -> str | None:

@@ -29,7 +29,9 @@ from kernpatch.analysis.visibility import has_aten
 
 STARTS_WORK = ("<<<", "getCurrentCUDAStream")
 NO_ATEN = "this file uses PyTorch's stable ABI, or may be built without PyTorch"
-_ARGUMENT_CHECK = re.compile(r"\w*(CHECK|ASSERT)\w*\s*\(|(\w+_)?(check|assert)([A-Z_]\w*)?\s*\(|using\b")
+_ARGUMENT_CHECK = re.compile(
+    r"\w*(CHECK|ASSERT)\w*\s*\(|(\w+_)?(check|assert)([A-Z_]\w*)?\s*\(|(using|typedef|(static\s+)?constexpr)\b"
+)
 _CUDA_CALL = re.compile(r"\bcu(da|blas)[A-Z]|cuda::")
 _DEVICE_TEST = re.compile(r"\b(is_cuda|is_cpu|kCUDA|kCPU|DeviceType)\b")
 _CUDA_HEADER = re.compile(r'[<"]((ATen|c10)/cuda/|cuda(_runtime\w*)?\.h)')

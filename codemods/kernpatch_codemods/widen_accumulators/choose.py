@@ -1,5 +1,7 @@
 """Which variables of a function are widened, and which are left and why."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +10,7 @@ from kernpatch.analysis.carried import Carried
 from kernpatch.analysis.control import loops
 from kernpatch.analysis.ctype import DOUBLE, CType
 from kernpatch.analysis.declarations import Use, Variable
-from kernpatch.analysis.expressions import bare, operator
+from kernpatch.analysis.expressions import bare, callee, operator
 from kernpatch.analysis.flow import Flow, is_picked
 from kernpatch.analysis.reductions import Helper, Helpers, is_shuffle
 from kernpatch.analysis.types import COMPARISONS
@@ -32,6 +34,11 @@ class Settings:
     named: bool  # the recipe names this function, so host code counts
 
 
+def _without_structs(graph: Mapping[Variable, list[Variable]]) -> dict[Variable, list[Variable]]:
+    """A struct's members stay narrow, and the flow does not tell one from another."""
+    return {v: others for v, others in graph.items() if not any(use.member for use in v.uses)}
+
+
 class Choice:
     def __init__(self, flow: Flow, project: Project, settings: Settings) -> None:
         self.flow, self.types, self.project, self.settings = flow, flow.types, project, settings
@@ -42,9 +49,8 @@ class Choice:
         self.why: dict[Variable, str] = {}
         self.helpers: dict[Node, Passing] = {}
         self.addresses: set[Use] = set()
-        carried = Carried(flow, project)
-        self._counters = carried.counters
-        self.seeds = self._seeds(carried)
+        self._carried = Carried(flow, project)
+        self.seeds = self._seeds(self._carried)
         self._targets = {seed: target(seed, flow, settings.to) for seed in self.seeds}
         self.wide = [seed for seed, to in self._targets.items() if to is None]
         while obstacles := self._attempt():
@@ -106,7 +112,9 @@ class Choice:
 
     def _attempt(self) -> dict[Variable, str]:
         """Choose from what is not refused. Returns what stands in the way of that choice."""
-        self.chosen = {seed: to for seed, to in self._targets.items() if to and seed not in self.refused}
+        left = [seed for seed in self.seeds if seed not in self.refused]
+        left = left if self.settings.variables else self._inexact(left, self._carried)
+        self.chosen = {seed: to for seed in left if (to := self._targets[seed])}
         self.why = {seed: self.seeds[seed] for seed in self.chosen}
         if obstacles := {v: reason for v in self.chosen if (reason := self._by_kind(v))}:
             return obstacles
@@ -120,7 +128,8 @@ class Choice:
             if reason := self.guards.obstacle(variable, self.addresses):
                 obstacles.setdefault(variable, reason)
         if self.chosen and not obstacles:
-            obstacles = WiderFloats(self.flow, self.chosen, self.helpers, self.addresses).obstacles
+            rewrite = WiderFloats(self.flow, self.chosen, self.helpers, self.addresses)
+            obstacles = rewrite.obstacles or ({} if self.settings.variables else self._futile(rewrite))
         views = self.flow.views
         found = {
             views.get(v, v): f"through `{v.name}`, {why}" if v in views else why
@@ -129,8 +138,27 @@ class Choice:
         # An accumulator that stays takes along the locals that were chosen for its sake.
         return {variable: why for variable, why in found.items() if variable in self.seeds} or found
 
+    def _futile(self, rewrite: WiderFloats) -> dict[Variable, str]:
+        """The sums that a call rounds to the old type in every turn, as `s = add(s, x)` does."""
+        calls = [call for call in rewrite.narrowings if loops(self.project, call)]
+        feeds: dict[Variable, list[Variable]] = defaultdict(list)
+        narrowed: dict[Variable, Node] = {}
+        for step in self.flow.steps if calls else ():
+            for read in step.reads if loops(self.project, step.definition.node) else ():
+                source = self.flow.home(read.variable) or read.variable
+                if call := next((call for call in calls if call.contains(read.node)), None):
+                    narrowed.setdefault(source, call)
+                else:
+                    feeds[source].append(step.target)
+        return {
+            variable: f"`{callee(call)}` narrows it again in every turn of its loop"
+            for variable, call in narrowed.items()
+            if variable in self._carried.sums and variable in self.chosen
+            if variable not in reachable(feeds[variable], feeds)
+        }
+
     def _by_kind(self, variable: Variable) -> str | None:
-        if variable in self._counters:
+        if variable in self._carried.counters:
             return "it counts a loop"
         if variable.is_parameter:
             return "it is a parameter, and signatures stay as they are"
@@ -147,10 +175,10 @@ class Choice:
     def _between(self, sources: list[Variable], ends: list[Variable]) -> dict[Variable, Variable]:
         """The variables computed from `sources` that feed one of `ends`, each with its source."""
         also = self.reduction.results() if self.reduction else []
-        feeding = reachable([*ends, *also], self.flow.fed_by)
+        feeding = reachable([*ends, *also], _without_structs(self.flow.fed_by))
         widest = sorted(sources, key=lambda v: self.chosen.get(v) != DOUBLE)
         found: dict[Variable, Variable] = {}
-        for variable, source in reachable(widest, self.flow.feeds).items():
+        for variable, source in reachable(widest, _without_structs(self.flow.feeds)).items():
             if variable not in self.seeds and (
                 variable in feeding or self._is_compared_copy(variable, source)
             ):

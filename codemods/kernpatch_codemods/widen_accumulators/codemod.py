@@ -64,7 +64,7 @@ class WidenAccumulators(Codemod):
 
     It refuses a parameter, a vector or a struct, a variable whose address or reference escapes, one that a
     macro or inline assembly changes, and a template type that is also instantiated with an integer. It says
-    where a float-only helper narrows the value again.
+    where a float-only helper narrows the value again, and refuses a sum that one narrows in every turn.
     """
 
     name = "widen-accumulators"

@@ -35,6 +35,7 @@ class WidenIndices(Codemod):
     - An index times a run-time size or stride, as in `row * cols`. An index comes from the block or is loaded.
     - `blockIdx.x * blockDim.x`, if it counts up to a 64-bit size or a product of sizes. Where nothing limits it:
       if it is kept in 64 bits, or divided by the length of a row.
+    - A block's index times a constant, where nothing limits it and each block unpacks one struct of an array.
 
     The product's first factor is cast, since a cast of the result comes too late. The locals, device functions'
     parameters and results on the way become `int64_t` (`size_t` if they were unsigned), and so does a bound such as
@@ -45,7 +46,8 @@ class WidenIndices(Codemod):
     Kernel parameters never change, so an index that is tested against an `int` count stays 32-bit, also when it is
     taken apart with `/` and `%` and put together again. So do offsets into shared memory and local arrays, and
     products with a small factor: a thread's place in its block, a constant below 4,096, or a value that is named
-    like a count of heads, experts, warps or dimensions. So does `y * width` within one image.
+    like a count of heads, experts, warps or dimensions. So do `y * width` within one image, and the number of a
+    token, such as `batch * seq_len`, until it is multiplied by the length of a row.
 
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.

@@ -8,19 +8,19 @@ expressions  arguments, argument_position, callee, operator, bare, last_name, ca
              full_name, factors, terms, float_literal; scalars: magnitude, as_float
 destinations destination, Destination
 calls        calls, callers, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH,
-             expansions, is_named_as_value, count_mentions, is_writable
+             expansions, is_named_as_value, count_mentions, is_writable, names_in, documents_with
 instances    Instances
 control      guards, loops, exits, loop_tests, following, head_of, head_words, macro_words, Guard, Exit, Head
 divergence   divergence
 values       Solver, reachable, Frame, Value, Trail
 flow         Flow, Step, is_picked; carried: Carried, may_change; reductions: Reductions, Helpers, Helper, is_shuffle
 integers     sources, producer, type_of; indices: is_index, rejoined; limits: reach; extents: by_name
-ranges       estimate, bound, is_index, is_large, is_risky_product, is_large_product, macro_factors
+ranges       estimate, bound, is_large, is_risky_product, is_large_product, macro_factors
 doubles      double_operation
 triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
 global_memory is_global, offsets; static_shared: static_bytes, static_excess
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
-             leans_on_caller, locals_of
+             leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of
 mentions     mentions, callers_of, entries, definitions, holder_of, is_test
 visibility   is_declared, is_implied, has_aten, possible_definitions

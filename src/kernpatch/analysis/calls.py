@@ -28,6 +28,10 @@ def name_at(document: Document, offset: int) -> Node | None:
     return node if node and node.start == offset and node.kind.endswith("identifier") else None
 
 
+def names_in(document: Document, *names: str) -> Iterator[Node]:
+    return filter(None, (name_at(document, offset) for offset in document.find_words(*names)))
+
+
 def call_of(name: Node) -> Node | None:
     """The call whose function is `name`, however qualified."""
     node = name
@@ -38,9 +42,7 @@ def call_of(name: Node) -> Node | None:
 
 def calls(document: Document, *names: str) -> Iterator[Node]:
     """The calls of functions, methods and macros with these names."""
-    for offset in document.find_words(*names):
-        if (name := name_at(document, offset)) and (call := call_of(name)):
-            yield call
+    return filter(None, map(call_of, names_in(document, *names)))
 
 
 def is_plain(call: Node) -> bool:
@@ -54,10 +56,15 @@ def users(project: Project, home: Document, name: str) -> list[Document]:
     file = home.path.rpartition("/")[2]
     if not _is_header(home) and all(source.path == home.path for source in project.sources(file)):
         return [home]
-    symbols, word = project.index(Symbols), re.escape(encode(name))
+    symbols = project.index(Symbols)
+    return [d for d in documents_with(project, name) if d is home or home in symbols.visible(d)]
+
+
+def documents_with(project: Project, name: str) -> list[Document]:
+    """The CUDA documents that may hold the whole word `name`."""
+    word = re.escape(encode(name))
     whole = rb"%s(?<!\w%s)(?!\w)" % (word, word) if name.isascii() and name.isidentifier() else b""
-    holders = (d for s in project.sources(name, matching=whole) for d in project.documents_in(s.path, "cuda"))
-    return [d for d in holders if d is home or home in symbols.visible(d)]
+    return [d for s in project.sources(name, matching=whole) for d in project.documents_in(s.path, "cuda")]
 
 
 def _is_header(document: Document) -> bool:

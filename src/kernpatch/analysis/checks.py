@@ -7,6 +7,7 @@ from kernpatch.analysis.macros import Define
 from kernpatch.analysis.mentions import defined_elsewhere
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import body_code, define_code
+from kernpatch.preprocess.tokens import spell
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.project import Project
 
@@ -102,11 +103,18 @@ def leans_on_caller(macro: Define) -> bool:
     return bool(macro.words & {"return", "goto"} or set(assigned) - locals_of(macro))
 
 
+def has_one_argument(macro: Define) -> bool:
+    """Whether it needs exactly one, as `CHECK(call)` and `CHECK(call, ...)` do."""
+    first, *rest = macro.parameters or ("",)
+    return bool(first) and (not rest or (rest == ["..."] and "__VA_ARGS__" not in macro.words))
+
+
 def runs_argument_once(macro: Define) -> bool:
     """In every build, and declaring nothing that a second use would declare again."""
-    if len(macro.parameters or ()) != 1:
+    if not has_one_argument(macro):
         return False
-    code = re.sub(r"#\s*\w+", "", define_code(macro))
+    expanded = macro.unit.expand(macro.tokens, macro.start)[0]  # `STRINGIFY(call)` runs nothing
+    code = re.sub(r"#\s*\w+", "", spell([token for token in expanded if not token.text.endswith('"')]))
     asserted = re.search(rf"\bassert\s*\([^;]*{_argument(macro)}", code)  # NDEBUG would drop the call
     declares = re.match(r"(const\s+)?(cudaError(_t)?|auto)\s", code)
     return len(re.findall(_argument(macro), code)) == 1 and not asserted and not declares

@@ -16,21 +16,46 @@ LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
 _FEW = re.compile(
     r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
     r"(?:_(?:id|idx|index|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
+    r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^world_size$|^gqa_"
+    r"|(?<!thread)(?<!block)(?<!global)(?<!lora)_rank(?:_id)?$|^rank_id$"
 )
 _SIDE = re.compile(r"(?:^|_)(?:width|height|pitch|w|h)$|^[ip]?y(?:id|_idx)?$")
 _TILE = re.compile(r"(?i:block|tile|chunk|warp|thread|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
 _ROW = re.compile(r"(?i)dim|hidden|cols|channels|head_?size|width")
+_STEPS = re.compile(r"(?:^|::)(?:NUM_|N_|kNum|Num)|^[12]?\d[uU]?$|^3[0-2][uU]?$")
+_TOKENS = re.compile(r"(?:^|_)(?:tokens|token_count|seq_?len\w*|batch_size)$")
+_BATCH = re.compile(r"(?:^|_)(?:batch|request|seq)(?:_?(?:id|idx|index))?$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 def by_name(name: str) -> int:
     """The size that a run-time value of this name is taken to reach."""
-    words = _HUMP.sub("_", name).lower().rstrip("_")
+    words = _words(name)
     if "stride" in words:
         return STRIDE
     if re.search(r"per_(head|expert|split)|off", words):
         return EXTENT
     return FEW if _FEW.search(words) else SIDE if _SIDE.search(words) else EXTENT
+
+
+def counts_tokens(size: str) -> bool:
+    """Whether it is named like a number of tokens or sequences, which no type makes reach 2^31."""
+    return _TOKENS.search(_words(size)) is not None
+
+
+def numbers_tokens(index: str, size: str) -> bool:
+    """Whether their product is the number of a token, as `batch * seq_len` is, and not yet an offset."""
+    return _BATCH.search(_words(index)) is not None and counts_tokens(size)
+
+
+def _words(name: str) -> str:
+    """The last name in `params.maxSeqLen`, as `max_seq_len`."""
+    return _HUMP.sub("_", re.split(r"\.|->", name)[-1]).lower().rstrip("_")
+
+
+def divides_a_tile(constant: str) -> bool:
+    """Whether it reads like one level of a tiling: a small literal, or a number of warps or fragments."""
+    return (is_tile(constant) or _STEPS.search(constant) is not None) and not is_row_length(constant)
 
 
 def is_tile(constant: str) -> bool:

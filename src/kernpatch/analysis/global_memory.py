@@ -1,7 +1,9 @@
 """Which pointers lead into global memory, and which expressions are offsets into it."""
 
+import re
 from collections.abc import Iterator
 
+from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator, terms
 from kernpatch.analysis.facts import remembered
@@ -10,6 +12,8 @@ from kernpatch.analysis.values import Frame, Trail, Value
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
+
+_SHARED_NAME = re.compile(r"(?i)smem|shmem|sram|shared_?(mem|storage)")
 
 
 def is_global(frame: Frame, pointer: Node) -> bool:
@@ -29,6 +33,14 @@ def offsets(frame: Frame) -> Iterator[Value]:
         passes = any(source is True or is_global(*source) for source in trails)
         if passes and (inner := frame.enter(call)):
             yield from offsets(inner)
+
+
+def struct_offsets(frame: Frame) -> Iterator[tuple[str, Node]]:
+    """The function's own offsets into global arrays of structs, each with the name of the struct."""
+    for pointer, offset in _accesses(frame.project, frame.function)[0]:
+        kind = frame.types.of(pointer)
+        if kind.element.kind == "record" and not lane_of(kind.element) and is_global(frame, pointer):
+            yield kind.element.name, offset
 
 
 @remembered
@@ -101,7 +113,9 @@ def _of_variable(frame: Frame, variable: Variable) -> Trail:
     if kind.is_builtin or variable.is_shared:
         return ()
     if variable.is_parameter:
-        return [given] if (given := frame.argument(variable)) else [True] if kind.depth else []
+        if given := frame.argument(variable):
+            return [given]
+        return [True] if kind.depth and _may_be_global(frame, variable) else []
     settings = () if variable.dimensions else frame.types.scopes.definitions(variable)
     return [
         (frame, d.value) for d in settings if d.value and d.operator == "=" and not (d.use and d.use.depth)
@@ -115,4 +129,11 @@ def _of_record(frame: Frame, record: Node) -> Trail:
         return [(frame, record)]
     if frame.types.of_variable(variable).is_builtin:
         return ()
-    return _of_record(*given) if (given := frame.argument(variable)) else [True]
+    if given := frame.argument(variable):
+        return _of_record(*given)
+    return [True] if _may_be_global(frame, variable) else []
+
+
+def _may_be_global(frame: Frame, parameter: Variable) -> bool:
+    """With no caller in sight, only the declaration says what a helper is given."""
+    return frame.function.space == "kernel" or not _SHARED_NAME.search(parameter.declaration.text)

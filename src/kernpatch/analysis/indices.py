@@ -1,15 +1,34 @@
 """Which integers of device code depend on the block or thread, and which are parts of such an index."""
 
+import math
+import re
+from itertools import permutations
+
+from kernpatch.analysis.constants import constant
 from kernpatch.analysis.control import guards
-from kernpatch.analysis.expressions import arguments, bare, callee, factors, indices, operator, terms
+from kernpatch.analysis.expressions import (
+    arguments,
+    bare,
+    callee,
+    cast_operand,
+    factors,
+    indices,
+    operator,
+    terms,
+)
+from kernpatch.analysis.extents import TILE, is_tile
 from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.global_memory import struct_offsets
 from kernpatch.analysis.integers import sources
 from kernpatch.analysis.text import macro_code
-from kernpatch.analysis.values import Frame, Trail
+from kernpatch.analysis.values import Frame, Trail, Value
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _RANKS = ("thread_rank", "meta_group_rank", "block_rank", "group_index", "thread_index")  # cooperative groups
+_GROWING = ("blockIdx", "threadIdx", "gridDim")
+_DIVIDES = re.compile(r"(?i)ceil_?div|div_?(up|ceil|round_?up)|cdiv")
+_LEAST_PACKED = 32  # elements in a block of quantised values
 _MAX_DEPTH = 12
 
 
@@ -18,10 +37,67 @@ def is_index(frame: Frame, node: Node) -> bool:
     return frame.traces(node, _to_an_index)
 
 
+def launch_variable(frame: Frame, node: Node) -> str:
+    """`threadIdx` or one of its kin, also for a copy such as the parameter `dim3 tid = threadIdx`; else ""."""
+    name = _origin(frame, node)[1].text
+    return name if name in (*_GROWING, "blockDim") else ""
+
+
+def _origin(frame: Frame, node: Node) -> Value:
+    """The expression that `node` is a copy of, through casts and variables that never change."""
+    for _ in range(_MAX_DEPTH):
+        node, scopes = bare(node), frame.types.scopes
+        if frame.types.cast_target(node) is not None and (operand := cast_operand(node)):
+            node = operand
+            continue
+        variable = scopes.variable(node)
+        if variable is None or any(definition.use for definition in scopes.definitions(variable)):
+            break
+        value = variable.value if variable.is_parameter else scopes.only_value(variable)
+        if (given := frame.argument(variable) or (value and (frame, value))) is None:
+            break
+        frame, node = given
+    return frame, node
+
+
+def divided(frame: Frame, product: Node) -> Value | None:
+    """The `n` of `i % chunks * size` with `chunks = ceil_div(n, size)`, which the product stays near."""
+    for index, size in permutations(parts) if len(parts := factors(product)) == 2 else ():
+        inner, remainder = _origin(frame, index)
+        if operator(remainder) != "%":
+            continue
+        inner, count = _origin(inner, remainder.children[1])
+        sides = count.children if operator(count) == "/" else []
+        sides = arguments(count) if _DIVIDES.fullmatch(callee(count)) else sides
+        if len(sides) == 2 and inner is frame and bare(sides[1]).text == bare(size).text:
+            return inner, sides[0]
+    return None
+
+
+def unpacked(frame: Frame, product: Node) -> str:
+    """For the `i * 256` of a block that reads `structs[i]` or `structs[8 * i + j]`: the name of the struct."""
+    if any(is_tile(part.text) and not is_index(frame, part) for part in factors(product)):
+        return ""  # `blockDim.x` too
+    index, scale = _scaled(frame, product)
+    for name, offset in struct_offsets(frame):
+        inner, whole = _origin(frame, offset)
+        same, smaller = _scaled(inner, bare(terms(whole)[0]))
+        if same == index and smaller * _LEAST_PACKED <= scale:
+            return name
+    return ""
+
+
+def _scaled(frame: Frame, product: Node) -> tuple[list[str], int]:
+    """A product's indices, and the value of its other factors."""
+    parts = factors(product)
+    fixed = (constant(part, frame.types) or TILE for part in parts if not is_index(frame, part))
+    return [_origin(frame, part)[1].text for part in parts if is_index(frame, part)], math.prod(fixed)
+
+
 def _to_an_index(frame: Frame, node: Node) -> Trail:
     if node.kind == "identifier" and not frame.types.scopes.variable(node):
         return _of_free_name(frame, node)
-    if node.kind == "field_expression" and node.children[0].text in ("blockIdx", "threadIdx", "gridDim"):
+    if node.kind == "field_expression" and launch_variable(frame, node.children[0]) in _GROWING:
         return [True]
     if node.kind == "call_expression" and callee(node) in _RANKS:
         return [True]

@@ -4,7 +4,7 @@ import re
 
 from kernpatch.analysis.ctype import CType, either
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, callee, cast_operand, last_name
+from kernpatch.analysis.expressions import arguments, bare, callee, cast_operand, last_name, operator
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.symbols import owner
 from kernpatch.analysis.values import Frame, Value
@@ -28,6 +28,15 @@ def producer(frame: Frame, node: Node) -> Frame | None:
 @remembered
 def _works_on_words(project: Project, function: Function) -> bool:
     return _WORD_SIZED.search(function.body.text) is not None
+
+
+def is_minimum(node: Node) -> bool:
+    """`min(a, b)`, or `a < b ? a : b`."""
+    if node.kind != "conditional_expression" or len(node.children) != 3:
+        return callee(node).lower() == "min"
+    test, *arms = map(bare, node.children)
+    sides = {"<": test.children, ">": test.children[::-1]}.get(operator(test).removesuffix("="), [])
+    return [bare(side).text for side in sides] == [arm.text for arm in arms]
 
 
 def fields(frame: Frame, node: Node) -> list[Variable]:

@@ -5,9 +5,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from kernpatch.analysis.calls import call_of, expansions, name_at, users
+from kernpatch.analysis.calls import call_of, documents_with, expansions, names_in, users
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts_at, remembered
 from kernpatch.analysis.symbols import Symbols, owner, qualifier
@@ -35,7 +35,9 @@ def entries(project: Project, node: Node) -> Sequence[Node]:
         return mentions(project, holder)
     if isinstance(holder, Macro):
         names = (
-            name for user in users(project, node.document, holder.name) for name in _names(user, holder.name)
+            name
+            for user in users(project, node.document, holder.name)
+            for name in names_in(user, holder.name)
         )
         return [call_of(name) or name for name in names]
     if holder is None:
@@ -59,7 +61,7 @@ def mentions(project: Project, function: Function) -> Sequence[Node]:
     found = [
         call_of(node) or node
         for document in documents
-        for node in _names(document, name)
+        for node in names_in(document, name)
         if not function.node.contains(node) or document is not home
         if _is_use(node) and function in _meanings(project, node, function)
     ]
@@ -93,15 +95,9 @@ def is_test(path: str) -> bool:
 
 
 def _documents_with(project: Project, name: str) -> list[Document]:
-    if not (name.isascii() and name.isidentifier()):
-        return []
-    whole = rb"%b(?<!\w%b)(?!\w)" % (name.encode(), name.encode())
-    documents = (project.document(source.path) for source in project.sources(name, matching=whole))
-    return [document for document in documents if document and document.language == "cuda"]
-
-
-def _names(document: Document, name: str) -> Iterator[Node]:
-    return filter(None, (name_at(document, offset) for offset in document.find_words(name)))
+    """Operators have no name to search for, and code in strings is not linked with the host's."""
+    found = documents_with(project, name) if name.isidentifier() else []
+    return [document for document in found if document.source.language == "cuda"]
 
 
 def _is_use(name: Node) -> bool:

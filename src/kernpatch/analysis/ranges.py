@@ -3,15 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, permutations
 from typing import NamedTuple
 
+from kernpatch.analysis import extents
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
-from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name, is_row_length, is_tile
-from kernpatch.analysis.indices import is_index, rejoined
-from kernpatch.analysis.integers import sources, type_of
+from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name
+from kernpatch.analysis.indices import divided, is_index, launch_variable, rejoined, unpacked
+from kernpatch.analysis.integers import is_minimum, sources, type_of
 from kernpatch.analysis.limits import Limit, reach
 from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.messages import shown
@@ -37,6 +38,7 @@ class Estimate(NamedTuple):
     sized: bool = False  # it depends on an argument or on memory, not only on the launch and on constants
     blocks: int = 0  # the most that the hardware allows along the axes of the grid that it depends on
     reason: str = ""  # why it can pass 2^31, if an index makes it do so
+    tiled: bool = False  # it has been multiplied by the size of a tile
 
 
 _SIZE = Estimate(EXTENT, sized=True)
@@ -151,7 +153,7 @@ def _largest(parts: list[Estimate]) -> Estimate:
     most = max(parts, default=_SIZE)
     sized, blocks = any(part.sized for part in parts), max((part.blocks for part in parts), default=0)
     reason = most.reason or next((part.reason for part in parts if part.reason and part.value > LIMIT), "")
-    return Estimate(most.value, sized or not parts, blocks, reason)
+    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled)
 
 
 def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -164,11 +166,10 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
         )
     if node.kind == "binary_expression":
         return _of_operation(frame, node, depth)
-    if node.kind == "field_expression" and (owner := node.children[0].text).endswith(("Idx", "Dim")):
+    if node.kind == "field_expression" and (owner := launch_variable(frame, node.children[0])):
         if owner in ("blockIdx", "gridDim"):
             return Estimate(EXTENT, blocks=LIMIT if node.text.endswith("x") else _SHORT_AXIS)
-        if owner in ("threadIdx", "blockDim"):
-            return Estimate(TILE)
+        return Estimate(TILE)
     if _is_fixed(frame, node):
         return _of_constant(frame, node)
     if node.kind == "call_expression":
@@ -178,8 +179,7 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
         if shuffled := given[SHUFFLES.get(name, len(given)) :]:
             return estimate(frame, shuffled[0], depth)
     if parts := [estimate(f, source, depth) for f, source in sources(frame, node)]:
-        smallest = node.kind == "call_expression" and callee(node).lower() == "min"
-        return _largest(parts)._replace(value=min(parts).value) if smallest else _largest(parts)
+        return _largest(parts)._replace(value=min(parts).value) if is_minimum(node) else _largest(parts)
     word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
     size = by_name(word.text) if word else EXTENT
     return Estimate(max(size, EXTENT) if node.field("indices") and size != FEW else size, sized=True)
@@ -203,12 +203,12 @@ def _of_constant(frame: Frame, node: Node) -> Estimate:
     """Finding the value of a name is costly, and is left to the few places where it decides something."""
     if node.kind == "number_literal":
         return Estimate(abs(constant(node, frame.types) or 0))
-    row = is_row_length(node.text) and node.text in template_parameters(node)
+    row = extents.is_row_length(node.text) and node.text in template_parameters(node)
     return Estimate(LONG_ROW, sized=True) if row else Estimate(TILE)
 
 
 def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
-    if variable.declaration.text.startswith(("constexpr", "static constexpr")):
+    if "constexpr" in variable.specifiers:
         return Estimate(TILE)
     clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
     values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
@@ -258,10 +258,12 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         return Estimate(scale)
     if not found.sized and found.value <= LIMIT:
         return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth)
+    if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
+        scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
     value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
     if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
         value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
-    found = found._replace(value=min(value, LIMIT**3))
+    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE)
     if value <= LIMIT or not indexed or found.reason:
         return found
     if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
@@ -272,7 +274,7 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
 
 def _long_row(frame: Frame, fixed: list[Node]) -> int:
     """The product of some constants if it is too large for a tile, else 0."""
-    named = (part for part in fixed if not is_tile(part.text))
+    named = (part for part in fixed if not extents.is_tile(part.text))
     value = math.prod(abs(constant(part, frame.types) or 1) for part in named)
     return value if value >= LONG_ROW else 0
 
@@ -282,6 +284,11 @@ def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
     whole = product.parent.children[:1] if product.parent and operator(product.parent) == "-" else []
     if product not in whole and any(is_index(frame, index) for index in whole):
         return estimate(frame, whole[0], depth).value <= LIMIT  # the remainder `i - row * cols`
+    parts = [bare(part).text for part in factors(product)]
+    if len(parts) == 2 and any(extents.numbers_tokens(*pair) for pair in permutations(parts)):
+        return True
+    if size := divided(frame, product):
+        return estimate(*size, depth).value <= LIMIT
     counts = [limit for limit in _counts(frame, product) if _is_total(limit, factors(product), depth)]
     if counts and not any(_passes(limit, depth) for limit in counts):
         return True
@@ -313,7 +320,8 @@ def _without_count(frame: Frame, product: Node, depth: int) -> str:
         for inner, size in divisors:
             if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT:
                 return f"as it runs over rows of `{shown(size)}`"
-    return ""
+    struct = unpacked(frame, product)
+    return struct and f"as each `{struct}` becomes many elements"
 
 
 def _is_wide_position(frame: Frame, variable: Variable, product: Node, depth: int) -> bool:
@@ -352,7 +360,7 @@ def _passes(limit: Limit, depth: int) -> bool:
     """Whether what stays below this limit can pass 2^31."""
     count = estimate(limit.frame, limit.node, depth)
     if count.sized and count.value >= EXTENT and _is_wide(limit):
-        return True
+        return bool(limit.divisors) or not extents.counts_tokens(bare(limit.node).text)
     return count.value * math.prod(estimate(f, part, depth).value for f, part in limit.divisors) > LIMIT
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Container
 
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.ctype import INT64
+from kernpatch.analysis.ctype import INT64, CType
 from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.destinations import Destination, destination
 from kernpatch.analysis.expressions import argument_position, arguments, callee, factors, operator, terms
@@ -154,7 +154,7 @@ class WiderIntegers:
                 and node.kind != "subscript_expression"
                 and _INDEX_TYPE.search(kind.name)
             )
-            if (kind.is_integer and kind.bits == 64) or (chosen and not kind.choices):
+            if _is_64_bit(kind) or (chosen and not kind.choices):
                 return True, False
             if (
                 node in self._cast
@@ -183,6 +183,8 @@ class WiderIntegers:
             self._narrow(frame, node)
         elif to.variable and not to.brackets:
             return self._follow_auto(frame, to.variable)
+        elif to.variable and (to.variable in self.variables or _is_64_bit(to.type)):
+            self._match_sign(frame, top, to)
         elif to.kind == "comparison":
             self._compare_unsigned(frame, to.node, top)
         elif to.kind == "argument" and not to.brackets and callee(to.node) in EXTREMES:
@@ -200,9 +202,14 @@ class WiderIntegers:
         self.variables[target] = frame
         return [(frame, use.node) for use in target.uses]
 
+    def _match_sign(self, frame: Frame, value: Node, to: Destination) -> None:
+        """A 64-bit variable takes the whole value, but braces allow no change of sign."""
+        if to.brackets == "{" and to.type.signed == self._is_size(frame, value):
+            self._wrap(value, self._name(value, signed=to.type.signed))
+
     def _is_picky(self, frame: Frame, value: Node, to: Destination) -> bool:
         if to.brackets:  # a constructor, or braces that must not narrow
-            return to.variable not in self.variables
+            return True
         if to.kind == "cast":
             return not (to.type.is_builtin or to.type.depth or _INDEX_TYPE.search(to.type.name))
         if to.kind == "argument":
@@ -283,6 +290,10 @@ def _passing(frame: Frame, value: Node, to: Destination) -> str:
     if mode == "escapes":
         raise _stuck(frame, value, escape_to(to.node, frame.types))
     return mode
+
+
+def _is_64_bit(kind: CType) -> bool:
+    return kind.is_integer and kind.bits == 64
 
 
 def _stuck(frame: Frame, name: Node, reason: str) -> Stuck:
