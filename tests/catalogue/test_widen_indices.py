@@ -113,6 +113,10 @@ CASES = [
     ("size_t i{blockIdx.x * n}; y[i] = 0;", "size_t i{(size_t)((int64_t)blockIdx.x * n)}; y[i] = 0;"),
     ("unsigned i{blockIdx.x * n}; y[i] = 0;", "size_t i{(size_t)((int64_t)blockIdx.x * n)}; y[i] = 0;"),
     (f"{ROW} int64_t j[] = {{i, 1}}; y[i] = *j;", f"{WIDE_ROW} int64_t j[] = {{i, 1}}; y[i] = *j;"),
+    (
+        "int parts = (many + m - 1) / m, part = blockIdx.x % parts; y[part * m] = 0;",
+        "int parts = (many + m - 1) / m, part = blockIdx.x % parts; y[(int64_t)part * m] = 0;",
+    ),
     ("dim3 b = blockIdx; y[b.x * n] = 0;", "dim3 b = blockIdx; y[(int64_t)b.x * n] = 0;"),
     (
         "int batch = blockIdx.x, seq_len = m; y[(batch * seq_len + 1) * n] = 0;",
@@ -173,6 +177,7 @@ def test_the_results_compile(tmp_path):
         "int left = n - blockIdx.x, rows = left < 64 ? left : 64; y[rows * m] = 0;",
         "int left = n - blockIdx.x, rows = left >= 64 ? 64 : left; y[rows * m] = 0;",
         "int parts = (n + m - 1) / m, part = blockIdx.y % parts; y[part * m] = 0;",
+        "size_t i = blockIdx.x * many; int r = i / n, c = (int)(i - (int64_t)r * n); y[c * 4] = 0;",
         "y[m * (blockIdx.y % ceil_div(n, m))] = 0;",
         "int batch = blockIdx.x, max_seq_len = n; y[batch * max_seq_len] = 0;",
         f"size_t num_tokens = many; int i = {FLAT}; if (i < num_tokens) y[i] = 0;",
@@ -245,6 +250,11 @@ def test_a_helper_without_callers_is_taken_at_its_word_about_shared_memory():
     helper = HEAD + "__device__ void put(Params* %s, int n) { %s->out[%sblockIdx.x * n] = 0; }\n"
     assert_unchanged(STEP, helper % ("smem", "smem", ""))
     assert_rewrites(STEP, helper % ("p", "p", ""), helper % ("p", "p", "(int64_t)"))
+
+
+def test_a_struct_for_each_row_is_no_packed_format():
+    code = "__global__ void k(Params* rows, float* y) { y[blockIdx.x * 256] = rows[blockIdx.x].stride; }\n"
+    assert_unchanged(STEP, HEAD + code)
 
 
 def test_code_for_nvrtc_gets_long_long():

@@ -35,7 +35,7 @@ class WidenIndices(Codemod):
     - An index times a run-time size or stride, as in `row * cols`. An index comes from the block or is loaded.
     - `blockIdx.x * blockDim.x`, if it counts up to a 64-bit size or a product of sizes. Where nothing limits it:
       if it is kept in 64 bits, or divided by the length of a row.
-    - A block's index times a constant, where nothing limits it and each block unpacks one struct of an array.
+    - A block's index times a constant, where nothing limits it and each block unpacks structs from raw bytes.
 
     The product's first factor is cast, since a cast of the result comes too late. The locals, device functions'
     parameters and results on the way become `int64_t` (`size_t` if they were unsigned), and so does a bound such as

@@ -36,10 +36,12 @@ def offsets(frame: Frame) -> Iterator[Value]:
 
 
 def struct_offsets(frame: Frame) -> Iterator[tuple[str, Node]]:
-    """The function's own offsets into global arrays of structs, each with the name of the struct."""
+    """Its offsets into global memory that it casts to structs, as packed formats are, with their names."""
     for pointer, offset in _accesses(frame.project, frame.function)[0]:
-        kind = frame.types.of(pointer)
-        if kind.element.kind == "record" and not lane_of(kind.element) and is_global(frame, pointer):
+        variable = frame.types.scopes.variable(pointer)
+        value = variable.value if variable else pointer
+        kind = frame.types.cast_target(terms(bare(value))[0]) if value else None
+        if kind and kind.element.kind == "record" and not lane_of(kind.element) and is_global(frame, pointer):
             yield kind.element.name, offset
 
 

@@ -54,7 +54,7 @@ def _origin(frame: Frame, node: Node) -> Value:
         if variable is None or any(definition.use for definition in scopes.definitions(variable)):
             break
         value = variable.value if variable.is_parameter else scopes.only_value(variable)
-        if (given := frame.argument(variable) or (value and (frame, value))) is None:
+        if (given := frame.argument(variable) or (None if value is None else (frame, value))) is None:
             break
         frame, node = given
     return frame, node
@@ -71,6 +71,17 @@ def divided(frame: Frame, product: Node) -> Value | None:
         sides = arguments(count) if _DIVIDES.fullmatch(callee(count)) else sides
         if len(sides) == 2 and inner is frame and bare(sides[1]).text == bare(size).text:
             return inner, sides[0]
+    return None
+
+
+def modulus(frame: Frame, difference: Node) -> Node | None:
+    """The `n` of `i - row * n` with `row = i / n`, which is `i % n`."""
+    whole, taken = difference.children[0], bare(difference.children[-1])
+    parts = factors(taken) if operator(difference) == "-" else []
+    for row, size in permutations(parts) if len(parts) == 2 else ():
+        quotient = _origin(frame, row)[1]
+        if operator(quotient) == "/" and [side.text for side in quotient.children] == [whole.text, size.text]:
+            return size
     return None
 
 

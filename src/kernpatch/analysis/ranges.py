@@ -11,7 +11,7 @@ from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
 from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, TILE, by_name
-from kernpatch.analysis.indices import divided, is_index, launch_variable, rejoined, unpacked
+from kernpatch.analysis.indices import divided, is_index, launch_variable, modulus, rejoined, unpacked
 from kernpatch.analysis.integers import is_minimum, sources, type_of
 from kernpatch.analysis.limits import Limit, reach
 from kernpatch.analysis.mathlib import SHUFFLES
@@ -242,6 +242,8 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     if op in ("%", "&"):
         right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
         return found._replace(value=min(left, right), reason="")
+    if size := modulus(frame, node):
+        return found._replace(value=min(left, bound(frame, size)), reason="")
     if op == "<<":
         return found._replace(value=left * 2 ** min(right, 20 if parts[-1].sized else 6))
     return found
@@ -288,7 +290,7 @@ def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
     if len(parts) == 2 and any(extents.numbers_tokens(*pair) for pair in permutations(parts)):
         return True
     if size := divided(frame, product):
-        return estimate(*size, depth).value <= LIMIT
+        return not _passes(Limit(*size, ()), depth)
     counts = [limit for limit in _counts(frame, product) if _is_total(limit, factors(product), depth)]
     if counts and not any(_passes(limit, depth) for limit in counts):
         return True
