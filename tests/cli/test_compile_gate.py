@@ -229,7 +229,13 @@ def test_a_triton_kernel_is_compiled_with_its_switches_on_and_off(here):
 
 @needs_triton
 @pytest.mark.parametrize(
-    ("default", "statement"), [("open('marker', 'w')", "pass"), ("1", "tl.core.builtins.open('marker', 'w')")]
+    ("default", "statement"),
+    [
+        ("open('marker', 'w')", "pass"),
+        ("1", "tl.core.builtins.open('marker', 'w')"),
+        ("tl.softmax.get_capture_scope().get('core').builtins.open('marker', 'w')", "pass"),
+        ("tl.extra.import_module('os').mkdir('marker')", "pass"),
+    ],
 )
 def test_a_triton_kernel_that_would_run_other_code_is_not_compiled(here, default, statement):
     code = TWICE.replace("(x):\n", f"(x, y={default}):\n    {statement}\n")

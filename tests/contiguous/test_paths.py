@@ -263,6 +263,11 @@ pair[grid](x[:, :8], y[:, :8], out, **strides(x))
 z = x.transpose(0, 1)
 column[grid](z, out, z.stride(0))
 tile[grid](z, out, z.stride(0), z.stride(1))
+--- strides made plain integers
+z = x.transpose(0, 1)
+down, across = map(int, z.stride())
+tile[grid](z, out, down, across)
+tile[grid](z, out, *map(int, z.stride()))
 --- one step is not
 z = x.transpose(0, 1)⟦.contiguous()⟧
 tile[grid](z, out, z.stride(0), 1)

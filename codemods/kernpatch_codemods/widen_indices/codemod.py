@@ -54,7 +54,8 @@ class WidenIndices(Codemod):
 
     In Triton kernels, a `tl.program_id` or a loaded index gets `.to(tl.int64)`. That includes `pid * BLOCK` in a
     kernel over all elements, since Triton passes a large count in 64 bits. Where another use may need the index in
-    32 bits, the factor is converted instead.
+    32 bits, the factor is converted instead. Strides within a token, a table's columns and kernels over requests
+    stay 32-bit, and a kernel with a switch of its own for the width is refused.
 
     ## Refusals
 

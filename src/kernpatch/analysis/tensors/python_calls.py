@@ -199,6 +199,8 @@ class PythonCalls(Walker, PythonWalk[Value]):
             return self.new(node, Facts(type="extension"))
         if call.name in _TRANSPARENT and len(call.operands) == 1:
             return self.alias(node, call.operands[0])
+        if call.name == "map" and len(call.operands) == 2 and call.operands[0].node.text in _TRANSPARENT:
+            return self.alias(node, call.operands[1])
         if call.name == "dict" and not call.operands:
             return self.new(node, Facts(items=call.arguments))
         if call.name == "range":

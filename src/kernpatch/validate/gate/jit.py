@@ -2,20 +2,12 @@
 
 import ast
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from kernpatch.model.snapshot import Snapshot
-from kernpatch.validate.gate.spots import Error
+from kernpatch.validate.gate.spots import Answer, Error
 from kernpatch.validate.triton.compile import Rejected, compile_kernel
 from kernpatch.validate.triton.load import Module, Modules, Unloadable
 from kernpatch.validate.triton.signature import GUESSES, Guess, guessed
-
-
-class Answer(NamedTuple):
-    errors: list[Error]  # only those that the earlier version does not have
-    compiled: set[int]  # lines of the file
-    files: list[str]
-    problem: str | None
 
 
 def compare(before: Snapshot, after: Snapshot, path: str, edited: Collection[str]) -> Answer:

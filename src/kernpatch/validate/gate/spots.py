@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.host.triton import is_kernel
@@ -54,6 +54,15 @@ class Attempt:
     compiled: frozenset[Spot] = frozenset()
     broken: Break | None = None
     problem: str | None = None  # why it showed nothing
+
+
+class Answer(NamedTuple):
+    """What Triton's compiler said of a file. It stands here so that reading it does not import Triton."""
+
+    errors: list[Error]  # only those that the earlier version does not have
+    compiled: set[int]  # lines of the file
+    files: list[str]
+    problem: str | None
 
 
 class Unanswered(Exception):

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from kernpatch.engine.changeset import ChangeSet, Line
 from kernpatch.model.errors import KernpatchError
@@ -25,6 +24,7 @@ from kernpatch.validate.gate.layout import suffix_of
 from kernpatch.validate.gate.nvcc import Nvcc
 from kernpatch.validate.gate.spots import (
     OUT_OF_TIME,
+    Answer,
     Attempt,
     Break,
     Spot,
@@ -34,9 +34,6 @@ from kernpatch.validate.gate.spots import (
 )
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.supervise import OutOfTime, supervised
-
-if TYPE_CHECKING:
-    from kernpatch.validate.gate.jit import Answer
 
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _MOST_UNITS = 3  # of one kind, for a header
@@ -166,7 +163,7 @@ class Survey:
         compiled = (it for it in spots if not answer.compiled.isdisjoint(it.lines))
         return Attempt(frozenset(compiled), problem=answer.problem)
 
-    def _jit_answer(self, path: str, edited: frozenset[str], after: Project) -> "Answer":
+    def _jit_answer(self, path: str, edited: frozenset[str], after: Project) -> Answer:
         def work(tell: "Callable[[Answer], None]") -> None:
             if sys.platform == "linux":  # where it is forked; Triton prints a failed pass with all its input
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

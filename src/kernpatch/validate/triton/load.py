@@ -24,6 +24,24 @@ _BUILTINS = {it.__name__: it for it in (bool, float, int, str, min, max, len, ra
 _LIBRARIES = ("triton", "math")
 _STAND_IN = "stand_in"
 _OF_TRITON = ("language", "cdiv", "next_power_of_2")
+# What a kernel may ask of a value. Other names lead from a function to its globals, and from there anywhere.
+_OF_VALUES = {
+    *(
+        name
+        for it in ("tensor", "dtype", "block_type", "constexpr")
+        for name in dir(getattr(triton.language, it))
+    ),
+    *("value", "shape", "dtype", "numel", "element_ty", "name", "load", "store", "block_shape", "strides"),
+    *(
+        "primitive_bitwidth",
+        "itemsize",
+        "int_bitwidth",
+        "int_signedness",
+        "fp_mantissa_width",
+        "exponent_bias",
+    ),
+    *("type", "ALL", "NONE", "bit_length"),
+}
 _CONSTANT = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Call, ast.keyword, ast.Tuple, ast.List, ast.Load),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
@@ -113,6 +131,9 @@ class Module:
         annotations = (it.annotation for it in ast.walk(arguments) if isinstance(it, ast.arg))
         for part in filter(None, (*arguments.defaults, *arguments.kw_defaults, *annotations)):
             self.constant(part)
+        for name in (it.arg for it in ast.walk(node) if isinstance(it, ast.arg)):
+            if self._is_module(ast.Name(name)):  # its attributes would pass for the module's
+                raise Unloadable(f"the parameter `{name}` hides a module")
         for statement in node.body:
             self._bind_all(statement)
         bare = copy(node)
@@ -187,6 +208,12 @@ class Module:
         self._modules.imported(self.path, module, level)
         return _stand_in(partial(self._member, module, level))
 
+    def _is_module(self, node: ast.expr) -> bool:
+        first, *rest = ast.unparse(node).split(".")
+        with suppress(Unloadable, AttributeError):
+            return first.isidentifier() and isinstance(reduce(_member, rest, self.named(first)), ModuleType)
+        return False
+
     def _bind_all(self, top: ast.AST, modules: bool = False) -> None:
         """Make the globals that `top` names. One that can't be made is left for the compiler to miss.
 
@@ -203,6 +230,8 @@ class Module:
             )
             if word == "getattr" or word.startswith("_" if isinstance(node, ast.Attribute) else "__"):
                 raise Unloadable(f"it uses `{word}`, which could run any code")
+            if isinstance(node, ast.Attribute) and word not in _OF_VALUES and not self._is_module(node.value):
+                raise Unloadable(f"it uses `.{word}`, which is no part of Triton's language")
             if not word or node in inner:
                 continue
             first, *rest = ast.unparse(node).split(".")
@@ -229,8 +258,12 @@ def _is_language(module: str) -> bool:
 
 def _member(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
-    home = value.__name__ if isinstance(value, ModuleType) else "math"
-    if not (_is_language(home) or home == _STAND_IN) or (owner is triton and name not in _OF_TRITON):
+    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "math")
+    own = _is_language(home) or home in (_STAND_IN, triton.JITFunction.__module__)
+    data = not (callable(value) or isinstance(value, ModuleType))
+    if not (own or data or isinstance(value, triton.JITFunction)) or (
+        owner is triton and name not in _OF_TRITON
+    ):
         raise Unloadable(f"`{name}` is no part of Triton's language")
     return value
 
