@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernpatch.analysis.host import triton
 from kernpatch.analysis.host.pointers import Access
 from kernpatch.analysis.tensors import rules, views
 from kernpatch.analysis.tensors.builder import Builder, Call, flatten, members
@@ -197,3 +198,26 @@ def _lies_like(value: Value, tensor: Value) -> bool:
     if value.storage & tensor.storage:
         return True
     return any(v.like and v.sources[0].storage & tensor.storage for v in upstream(value))
+
+
+def triton_steps(
+    tensor: Value, pointer: triton.Pointer, given: Sequence[tuple[str | None, Value]]
+) -> Sequence[Value] | None:
+    """The arguments that go into the addresses from `pointer`.
+
+    None if its layout cannot be held against it: one element is read, every step is by one of its own strides,
+    strides come from elsewhere, or the kernel is told whether it is contiguous.
+    """
+    own = {name for name, value in given if any(t.facts is tensor.facts for t, _ in value.facts.strides)}
+    told = any(check.tensor.facts is tensor.facts for _, value in given for check in value.facts.checks)
+    if told or (pointer.terms and all(term & own for term in pointer.terms)):
+        return None
+    named = {name: value.facts for name, value in given}
+    unplaced = [value for name, value in given if name is None]
+    for name in (name for name in pointer.offsets if "stride" in name.lower()):
+        facts = named.get(name)
+        if facts is None and not any(value.facts.strides for value in unplaced):
+            return None
+        if facts and facts.number is None and not (facts.strides or facts.counts):
+            return None
+    return [value for name, value in given if name in pointer.offsets] + unplaced if pointer.moves else None

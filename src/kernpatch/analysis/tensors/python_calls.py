@@ -347,7 +347,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
             if access and value.facts.number is None and not value.facts.strides and not value.facts.literal:
                 tensors.append((value, access))
                 if pointer:
-                    steps[value] = _steps(value, pointer, given)
+                    steps[value] = consumers.triton_steps(value, pointer, given)
         consumers.launch(
             self, call.node, f"the Triton kernel `{kernel.text}`", tensors, call.arguments, steps
         )
@@ -376,26 +376,3 @@ def _is_raw_launch(call: Node) -> bool:
     """`kernel((blocks,), (threads,), (x, y))`."""
     parts = cupy.raw_call(call)
     return parts is not None and all(part.kind == "Tuple" for part in parts)
-
-
-def _steps(
-    tensor: Value, pointer: triton.Pointer, given: Sequence[tuple[str | None, Value]]
-) -> Sequence[Value] | None:
-    """The arguments that go into the addresses from `pointer`.
-
-    None if its layout cannot be held against it: one element is read, every step is by one of its own strides,
-    strides come from elsewhere, or the kernel is told whether it is contiguous.
-    """
-    own = {name for name, value in given if any(t.facts is tensor.facts for t, _ in value.facts.strides)}
-    told = any(check.tensor.facts is tensor.facts for _, value in given for check in value.facts.checks)
-    if told or (pointer.terms and all(term & own for term in pointer.terms)):
-        return None
-    named = {name: value.facts for name, value in given}
-    unplaced = [value for name, value in given if name is None]
-    for name in (name for name in pointer.offsets if "stride" in name.lower()):
-        facts = named.get(name)
-        if facts is None and not any(value.facts.strides for value in unplaced):
-            return None
-        if facts and facts.number is None and not (facts.strides or facts.counts):
-            return None
-    return [value for name, value in given if name in pointer.offsets] + unplaced if pointer.moves else None
