@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import lru_cache
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernpatch.model.errors import Unavailable
 from kernpatch.model.workers import cores
@@ -61,7 +63,7 @@ class CpuBackend:
         small = prod(launch.grid) * prod(launch.block) <= _ONE_WORKER
         attempt = self._settle(launch, Mode(1 if small else self._workers))
         faults, contents = explain(attempt), attempt.contents()
-        if launch.thorough and not faults and self._shows_undefined(attempt):
+        if launch.thorough and not faults and self._shows_undefined(attempt, contents):
             faults.append(undefined(attempt))
         executed, instructions = attempt.coverage()
         return Run(
@@ -75,12 +77,11 @@ class CpuBackend:
             attempt.watched(),
         )
 
-    def _shows_undefined(self, attempt: Attempt) -> bool:
+    def _shows_undefined(self, attempt: Attempt, contents: dict[str, NDArray[Any]]) -> bool:
         """Whether the outputs change with what stands for undefined values."""
         program = attempt.program
         if attempt.mode.together or not (attempt.job.undefined or program.unset is not None):
             return False
-        contents = attempt.contents()
         for poison in (POISONS[1], *[NAN_POISON] * program.unset_float):
             again = self._settle(replace(attempt.launch, watch=False), replace(attempt.mode, poison=poison))
             if any(raw(it).tobytes() != raw(contents[n]).tobytes() for n, it in again.contents().items()):
