@@ -110,6 +110,9 @@ def _faults(trial: Trial) -> Sight:
     added = [fault for fault in new if finished and fault.kind not in {other.kind for other in old}]
     if added and not (old and trial.how.search):
         return Sight("fault", describe(added[0]), fault=added[0])
+    if added and added[0].kind == "bounds" and not trial.draw.stress:
+        # The original's own fault may say that the input is none for it, but it did stay inside its buffers.
+        return Sight("gap", f"where the original has a lesser fault, {describe(added[0])}", fault=added[0])
     if new:
         missed = compare.miss(trial, "after") if finished and not trial.draw.stress else None
         if missed and not compare.miss(trial, "before"):

@@ -105,11 +105,14 @@ class Hunt:
             return None
         if finding is None or finding.sight.kind == "unclear":
             return None
-        self._keep(finding, attempt, permitted)
+        # It may be an overrun, which only a whole run shows; so it mends nothing and meets no demand.
+        further = isinstance(trial, SampledTrial) and trial.goes_further and not self.edit.widened
+        if not (further and finding.sight.kind == "mended"):
+            self._keep(finding, attempt, permitted)
         if trial.faults("after"):
             return None
-        if isinstance(trial, SampledTrial) and trial.goes_further and not self.edit.widened:
-            return trial  # it may be an overrun, which only a whole run shows; so it meets no demand
+        if further:
+            return trial
         if any([self.ledger.add(version, trial.result(version), attempt) for version in VERSIONS]):  # noqa: C419
             self.promising.append(attempt)
             if not (twins or self.edit.same_arithmetic):
