@@ -150,8 +150,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             )
         if geometry and all((it.before, it.after) != (geometry.before, geometry.after) for it in understood):
             understood.append(geometry)
-    changed = [geometry for geometry in understood if geometry.site and geometry.site.changed]
-    for geometry in (*changed, *understood[len(changed) : _MOST_SITES]):
+    for geometry in _in_order(understood):
         assert geometry.site is not None
         start = search.start([fitted(geometry)], pinned=stated or geometry.site.changed)
         if search.found and not geometry.site.changed and _covered(search.found, request):
@@ -188,6 +187,15 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
                 search.fault,
             )
         search.take(start, vary)
+
+
+def _in_order(geometries: Sequence[Geometry]) -> list[Geometry]:
+    """Those of changed sites, then those that say the most. A guessed block yields to a site with the same arguments."""
+    changed = [it for it in geometries if it.site and it.site.changed]
+    clear = sorted((it for it in geometries if not it.guessed), key=lambda it: len(it.before.loose))
+    vague = [it for it in geometries if all(it.before.scalars != other.before.scalars for other in clear)]
+    others = [it for it in (*clear, *vague) if not (it.site and it.site.changed)]
+    return [*changed, *others[: max(_MOST_SITES - len(changed), 0)]]
 
 
 def _cause(search: Search) -> str:

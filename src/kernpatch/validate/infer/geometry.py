@@ -25,6 +25,7 @@ LAYOUTS = 5
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
 BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
 _RANK = re.compile(r"(?i)(^|_)n(um)?_?dims?$|^dims$|(^|tensor_?|shape_?)rank$")
+_SHAPES = re.compile(r"(?i)info|dim|stride|shape|size|extent|perm|layout")
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
 _TESTED = re.compile(r"\bif (not )?\w+ else\b")
@@ -285,13 +286,19 @@ def variables_of(
             or name not in computed
         ):
             variables[name] = Variable("flag", (0, 1))
-        elif any(map(_RANK.search, called)):
+        elif any(map(_RANK.search, called)) and _takes_shapes(program):
             variables[name] = Variable("rank", (1, 2))
         elif any(map(_STRIDE.search, called)) and name not in launching:
             variables[name] = Variable("stride")
         else:
             variables[name] = Variable("size", tuple(value for value in passed if isinstance(value, int)))
     return variables
+
+
+def _takes_shapes(program: Program) -> bool:
+    """Whether it has an array with an integer for each dimension. Without one, `n_dims` counts channels."""
+    named = (slot for name, slot in program.slots.items() if _SHAPES.search(name))
+    return any(it.is_buffer or (it.name.endswith("]") and not is_float(it.dtype)) for it in named)
 
 
 def _block_variable(name: str, formulas: Formulas, passed: tuple[Number, ...], limit: int) -> Variable:

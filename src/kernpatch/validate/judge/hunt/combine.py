@@ -78,7 +78,7 @@ def _knobs(space: Space, point: Point, edit: Edit) -> int:
 def _moved(space: Space, point: Point, edit: Edit, rng: random.Random) -> Point:
     """What goes into the change moves most often. The rest mostly stays as the original accepts it."""
     geometry = point.geometry
-    near = variables(point, edit.inputs, "size")
+    near = variables(point, edit.inputs, "size", most=len(geometry.variables))
     values: dict[str, Number] = {}
     afresh = rng.random() < 0.25  # small sizes fall in every order
     for name, variable in geometry.variables.items():

@@ -73,6 +73,9 @@ def _settled(code: Condition | Piece, geometries: Sequence[Geometry], ledger: Le
         free = {name for name in variables_in(*texts) if geometry.variables[name].role != "fixed"}
         if any(geometry.variables[name].role in ("real", "rank") for name in free):
             return False  # only a few of their values are tried
+        launch = geometry.before
+        if len(free - {*variables_in(*launch.grid, *launch.block, launch.shared, *geometry.conditions)}) > 1:
+            return False  # the sites say nothing of those, and the other way may need them to move together
         sizes = free | {
             name for name in variables_in(*geometry.before.grid) if any("ctaid" in it for it in code.inputs)
         }

@@ -30,7 +30,7 @@ _HUGE = (3 * 2**30, 5 * 2**30 + 2**28, 10 * 2**30 + 2**28)
 _SCATTERED = f"(i * 7919 + i // 3 + 13) % {TOP}"
 
 
-def variables(point: Point, inputs: Inputs, *roles: str) -> list[str]:
+def variables(point: Point, inputs: Inputs, *roles: str, most: int = _MOST_VARIABLES) -> list[str]:
     """Those of the host that go into these inputs, through an argument, the grid or the block."""
     geometry = point.geometry
     names = [name for name, it in geometry.variables.items() if it.role in roles]
@@ -38,7 +38,7 @@ def variables(point: Point, inputs: Inputs, *roles: str) -> list[str]:
     launching.update(variables_in(*geometry.before.block) if any("tid" in it for it in inputs) else ())
     feeding = set(variables_in(*(text for name, text in geometry.before.scalars.items() if name in inputs)))
     fed = [name for name in names if name in feeding]
-    return list(dict.fromkeys([*fed, *(name for name in names if name in launching)]))[:_MOST_VARIABLES]
+    return list(dict.fromkeys([*fed, *(name for name in names if name in launching)]))[:most]
 
 
 def _ranked(point: Point, edit: Edit) -> list[str]:

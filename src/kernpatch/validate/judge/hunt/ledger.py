@@ -36,6 +36,7 @@ class Ledger:
         self.edit = edit
         self.seen: dict[Condition, Seen] = {}
         self.nearest: dict[Condition, Attempt] = {}  # where its operands were closest
+        self._far: dict[Condition, tuple[bool, float]] = {}
         self.ran: dict[Piece, list[Attempt]] = {}
         self.largest: dict[str, float] = {}  # of each of the host's variables
         self.computed: set[Piece] = set()  # a value of theirs was, and not just a condition
@@ -49,8 +50,10 @@ class Ledger:
         for condition in self.edit.conditions:
             if condition.version == version and (seen := seen_in(condition, result)) is not None:
                 earlier = self.seen.get(condition)
-                if earlier is None or abs(distance(seen)) < abs(distance(earlier)):
-                    self.nearest[condition] = attempt
+                # A whole run is the better start: a sample may be of a launch in which the original races.
+                far = bool(attempt.scene.plan.sample), abs(distance(seen))
+                if earlier is None or far < self._far[condition]:
+                    self.nearest[condition], self._far[condition] = attempt, far
                 sides = self.sides(condition)
                 self.seen[condition] = seen | (earlier or seen)
                 fresh |= (condition.changed or condition.guards) and self.sides(condition) != sides

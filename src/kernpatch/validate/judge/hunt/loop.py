@@ -23,6 +23,7 @@ _MOST_ATTEMPTS = 1500
 _SEEDS = 6  # over which a suspicious error is measured
 _GROSS = 16  # times the original's error; inputs that are aimed at a weakness may well double it
 _GROSS_ULP = 64
+_CLEAN: Mapping[str, Version] = {"fault": "before", "mended": "after"}  # the version that has no fault
 _WHOLE_RUNS = 2  # to confirm what a sample of blocks suggests
 
 
@@ -139,12 +140,11 @@ class Hunt:
     def _confirmed(self, finding: Finding, trial: Trial) -> Finding | None:
         """None if the trial shows nothing after all."""
         sight, scene = finding.sight, finding.scene
-        # Two writes of one value are no race, so that one which both versions have can hide in the original.
-        races = (
-            sight.kind == "fault" and sight.fault and sight.fault.kind == "race" and finding.draw != Draw()
-        )
-        if races and self.bench.trial(scene.plan, Draw(), SEARCHING).faults("before"):
-            return None
+        # Two writes of one value are no race, so that one which both versions have can hide in either.
+        if sight.fault and sight.fault.kind == "race" and (clean := _CLEAN.get(sight.kind)):
+            others = (it for it in (Draw(), Draw("positive", seed=1)) if it != finding.draw)
+            if any(self.bench.trial(scene.plan, it, SEARCHING).faults(clean) for it in others):
+                return None
         if sight.kind in WRONG and self.edit.widened and not self.edit.narrowed and _may_overflow(trial):
             return None  # the original's integers wrapped round
         if sight.kind in WRONG and not self.edit.narrowed and _past_the_original(trial, sight):

@@ -15,11 +15,11 @@ from kernpatch.validate.infer.probe import Point
 from kernpatch.validate.infer.search import FILLS
 from kernpatch.validate.infer.space import Scene, Space, settled
 from kernpatch.validate.judge.hunt.launches import variables
-from kernpatch.validate.judge.hunt.ledger import Attempt, distance, seen_in
+from kernpatch.validate.judge.hunt.ledger import Attempt, distance, on_launch, seen_in
 from kernpatch.validate.judge.hunt.loop import Hunt
 
 _STEPS = 14
-_MOST_KNOBS = 8
+_MOST_KNOBS = 12
 _FAR = (64, 4099, 70_001, 0, 2**22)  # what to try while the distance does not move
 
 
@@ -97,7 +97,8 @@ def _candidates(knob: _Knob, gaps: dict[float, float]) -> Iterator[float]:
 
 def _knobs(hunt: Hunt, condition: Condition, attempt: Attempt) -> Iterator[_Knob]:
     scene, draw = attempt.scene, attempt.draw
-    draw = draw if all(abs(it) <= LARGEST or isinstance(it, int) for it in draw.values) else Draw()
+    if on_launch(condition) or not all(abs(it) <= LARGEST or isinstance(it, int) for it in draw.values):
+        draw = Draw()
     space, point = scene.space, scene.point
     buffers = [name for name in scene.plan.after.buffers if f"*{name}" in condition.inputs]
     free = [name for name in buffers if scene.plan.after.buffers[name].free]
@@ -110,7 +111,7 @@ def _knobs(hunt: Hunt, condition: Condition, attempt: Attempt) -> Iterator[_Knob
             yield _scale(scene, name)
     if space and point and not space.pinned:
         yield from (_index(space, point, draw, name) for name in buffers if name in point.fills)
-        names = variables(point, condition.inputs, "size", "real", "stride", "flag", "rank")
+        names = variables(point, condition.inputs, "size", "real", "stride", "flag", "rank", most=_MOST_KNOBS)
         yield from (_variable(space, point, draw, name) for name in names)
 
 
