@@ -190,7 +190,7 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
 
 
 def _in_order(geometries: Sequence[Geometry]) -> list[Geometry]:
-    """Those of changed sites, then those that say the most. A guessed block yields to a site with the same arguments."""
+    """Those of changed sites, then the clearest. A guessed block yields to a site with the same arguments."""
     changed = [it for it in geometries if it.site and it.site.changed]
     clear = sorted((it for it in geometries if not it.guessed), key=lambda it: len(it.before.loose))
     vague = [it for it in geometries if all(it.before.scalars != other.before.scalars for other in clear)]
