@@ -35,6 +35,7 @@ from kernpatch.pattern.statements import (
     lacks_semicolon,
     neighbours,
 )
+from kernpatch.pattern.stencil import spelling_of
 from kernpatch.pattern.template import Template
 from kernpatch.pattern.view import core, is_leaf
 from kernpatch.syntax.node import Node
@@ -49,6 +50,10 @@ def rewrite(template: Template, match: Match, nested: list[Rewrite], spell: Spel
     form = template.form_for(match.form, match.node)
     require_own_ends(match.node.document, match.start, match.end)
     writer = Writer(match, template.indent_step)
+    spelling = None if nested else spelling_of(template, form, match)
+    if spelling and (result := spelling.recall(template)):
+        _place_expression(writer, form, result)
+        return result
     renderer = Renderer(template, form, writer, nested, spell)
     as_statements = form.place == "statements" or match.form.place == "statements"
     statement = as_statement(match.node) if as_statements else None
@@ -59,6 +64,8 @@ def rewrite(template: Template, match: Match, nested: list[Rewrite], spell: Spel
     elif form.place == "statements" and not _is_rust_value(form, match) and match.form.place != "statements":
         raise CannotEdit("the template is a statement, but the match is part of an expression")
     result, orphans = renderer.render()
+    if spelling:
+        spelling.remember(result)
     _add_decorations(writer, form, result)
     if orphans:
         _add_comments(writer, result, orphans, statement is not None)

@@ -108,7 +108,8 @@ class Renderer:
     def render(self) -> tuple[Rewrite, list[str]]:
         """The rewrite, not yet fitted to its place, and the comments that it had no place for."""
         result = self.result
-        self.steps = steps = self.template.plan(self.form, self.match, self.tokens)
+        empty = frozenset(name for name, it in self.match.captures.items() if it.start == it.end)
+        self.steps = steps = self.template.plan(self.form, self.tokens, empty)
         self.gaps = Gaps(self.writer, steps, self.tokens, self.spans)
         result.all_kept = len(steps) == len(self.tokens) and all(step.origin is not None for step in steps)
         roots = self.form.shapes

@@ -11,7 +11,7 @@ from kernpatch.syntax.document import Document, Span
 Piece: TypeAlias = "bytes | Span | list[Piece]"
 
 
-def _flat(document: Document, pieces: list[Piece], start: int = 0, end: int = 0) -> Iterator[bytes | Span]:
+def flattened(document: Document, pieces: list[Piece], start: int = 0, end: int = 0) -> Iterator[bytes | Span]:
     """The pieces in order, with a space wherever two tokens would run together, as in `- -x`.
 
     `start` and `end` are where they go in the file, if that is known.
@@ -47,14 +47,14 @@ def _after_escape(data: bytes, position: int) -> bool:
 
 def joined(document: Document, pieces: list[Piece]) -> bytes:
     data = document.source.data
-    return b"".join(p if isinstance(p, bytes) else data[p[0] : p[1]] for p in _flat(document, pieces))
+    return b"".join(p if isinstance(p, bytes) else data[p[0] : p[1]] for p in flattened(document, pieces))
 
 
 def edits_for(document: Document, pieces: list[Piece], start: int, end: int) -> list[Edit]:
     """The edits that turn `start:end` into `pieces`."""
     data, edits, done = document.source.data, [], start
     pending: list[bytes] = []
-    for piece in (*_flat(document, pieces, start, end), (end, end)):
+    for piece in (*flattened(document, pieces, start, end), (end, end)):
         if isinstance(piece, bytes):
             pending.append(piece)
         elif piece[0] < done or piece[1] > end:

@@ -88,9 +88,11 @@ class Template:
             self._patterns[form] = Pattern(self.language, self.text, [form])
         return self._patterns[form]
 
-    def plan(self, form: Form, match: Match, matched: Sequence[Token]) -> list[Step]:
-        """The tokens to put out, paired with those of the `matched` tokens that they keep or replace."""
-        empty = frozenset(name for name, capture in match.captures.items() if capture.start == capture.end)
+    def plan(self, form: Form, matched: Sequence[Token], empty: frozenset[str] = frozenset()) -> list[Step]:
+        """The tokens to put out, paired with those of the `matched` tokens that they keep or replace.
+
+        `empty` names the holes that stand for nothing.
+        """
         key = (form, empty, *matched)
         if key not in self._plans:
             self._plans[key] = steps = _without_empty(form, empty)

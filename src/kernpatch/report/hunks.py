@@ -3,24 +3,40 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from kernpatch.engine.splice import FileChange
+from kernpatch.model.source import Source
 
 _CONTEXT = 3
 _MAX_ALIGNED = 300  # lines or words; aligning is quadratic
 _WORD = re.compile(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
 
 
-class Block(NamedTuple):
+class Block(Struct, frozen=True):
     """Lines that were replaced by others. The starts count from 0."""
 
     old_start: int
     new_start: int
     removed: list[bytes]
     added: list[bytes]
+
+    @property
+    def old_end(self) -> int:
+        return self.old_start + len(self.removed)
+
+
+class Stretch(Struct, frozen=True):
+    """The old lines that one hunk shows: its blocks, with the context around them."""
+
+    start: int
+    end: int
+    blocks: list[Block]
+
+    @property
+    def new_start(self) -> int:
+        return self.start + self.blocks[0].new_start - self.blocks[0].old_start
 
 
 class Row(Struct, frozen=True):
@@ -45,38 +61,44 @@ def split_lines(data: bytes) -> list[bytes]:
     return io.BytesIO(data).readlines()
 
 
+def lines_between(source: Source, start: int, end: int) -> bytes:
+    starts = source.line_starts
+    return source.data[starts[start] : starts[end] if end < len(starts) else None] if start < end else b""
+
+
+def stretches(change: FileChange) -> Iterator[Stretch]:
+    starts = change.before.line_starts
+    count = len(starts) - (starts[-1] == len(change.before.data))
+    groups: list[list[Block]] = []
+    for block in _blocks(change):
+        if not groups or block.old_start - groups[-1][-1].old_end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(block)
+    for blocks in groups:
+        yield Stretch(max(0, blocks[0].old_start - _CONTEXT), min(count, blocks[-1].old_end + _CONTEXT), blocks)
+
+
 def hunks(change: FileChange) -> list[Hunk]:
-    data, starts = change.before.data, change.before.line_starts
-    count = len(starts) - (starts[-1] == len(data))
-    starts = [*starts[:count], len(data)]
-    result: list[Hunk] = []
-    position = shift = 0  # the next old line that no hunk holds, and how far new lines are ahead of it
+    return [Hunk(it.start, it.new_start, list(_rows(change.before, it))) for it in stretches(change)]
 
-    def context(stop: int) -> None:
-        result[-1].rows += [
-            Row(" ", n + 1, n + 1 + shift, data[starts[n] : starts[n + 1]])
-            for n in range(position, min(stop, count))
-        ]
 
-    for old_start, new_start, removed, added in _blocks(change):
-        if not result or old_start - position > 2 * _CONTEXT:
-            if result:
-                context(position + _CONTEXT)
-            position = max(0, old_start - _CONTEXT)
-            result.append(Hunk(position, position + shift, []))
-        context(old_start)
+def _rows(source: Source, stretch: Stretch) -> Iterator[Row]:
+    old, new = stretch.start, stretch.new_start
+
+    def context(end: int) -> Iterator[Row]:
+        lines = split_lines(lines_between(source, old, end))
+        return (Row(" ", old + n, new + n, text) for n, text in enumerate(lines, 1))
+
+    for block in stretch.blocks:
+        yield from context(block.old_start)
+        removed, added = block.removed, block.added
         paired = len(removed) == len(added)
-        rows = result[-1].rows
-        rows += [
-            Row("-", old_start + n + 1, None, t, added[n] if paired else None) for n, t in enumerate(removed)
-        ]
-        rows += [
-            Row("+", None, new_start + n + 1, t, removed[n] if paired else None) for n, t in enumerate(added)
-        ]
-        position, shift = old_start + len(removed), shift + len(added) - len(removed)
-    if result:
-        context(position + _CONTEXT)
-    return result
+        for n, text in enumerate(removed):
+            yield Row("-", block.old_start + n + 1, None, text, added[n] if paired else None)
+        for n, text in enumerate(added):
+            yield Row("+", None, block.new_start + n + 1, text, removed[n] if paired else None)
+        old, new = block.old_end, block.new_start + len(added)
+    yield from context(stretch.end)
 
 
 def _blocks(change: FileChange) -> Iterator[Block]:
@@ -108,7 +130,7 @@ def _differing(
 ) -> list[tuple[int, int, int, int]]:
     if old == new:
         return []
-    if max(len(old), len(new)) > limit or (len(old) == len(new) and set(old).isdisjoint(new)):
+    if (len(old) == len(new) and set(old).isdisjoint(new)) or max(len(old), len(new)) > limit:
         return [(0, len(old), 0, len(new))]
     from difflib import SequenceMatcher
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 
 from kernpatch.engine.splice import FileChange
-from kernpatch.report.hunks import hunks
+from kernpatch.model.source import Source
+from kernpatch.report.hunks import Stretch, lines_between, stretches
 
 
 def render_patch(files: Mapping[str, FileChange], nested: bool = False) -> bytes:
@@ -17,14 +18,28 @@ def render_patch(files: Mapping[str, FileChange], nested: bool = False) -> bytes
         tab = b"\t" if b" " in old and not old.startswith(b'"') else b""  # ends a name that has spaces
         parts.append(b"" if nested else b"diff --git %s %s\n" % (old, new))
         parts.append(b"--- %s%s\n+++ %s%s\n" % (old, tab, new, tab))
-        for hunk in hunks(change):
-            ranges = _range(hunk.old_start, hunk.count("-")), _range(hunk.new_start, hunk.count("+"))
-            parts.append(b"@@ -%s +%s @@\n" % ranges)
-            for row in hunk.rows:
-                parts.append(row.mark.encode() + row.text)
-                if not row.text.endswith(b"\n"):
-                    parts.append(b"\n\\ No newline at end of file\n")
+        parts += (_hunk(change.before, stretch) for stretch in stretches(change))
     return b"".join(parts)
+
+
+def _hunk(source: Source, stretch: Stretch) -> bytes:
+    parts, done, grown = [], stretch.start, 0
+    for block in stretch.blocks:
+        parts += (
+            _marked(b" ", lines_between(source, done, block.old_start)),
+            _marked(b"-", b"".join(block.removed)),
+            _marked(b"+", b"".join(block.added)),
+        )
+        done, grown = block.old_end, grown + len(block.added) - len(block.removed)
+    parts.append(_marked(b" ", lines_between(source, done, stretch.end)))
+    count = stretch.end - stretch.start
+    ranges = _range(stretch.start, count), _range(stretch.new_start, count + grown)
+    return b"@@ -%s +%s @@\n" % ranges + b"".join(parts)
+
+
+def _marked(mark: bytes, lines: bytes) -> bytes:
+    text = mark + lines.replace(b"\n", b"\n" + mark)
+    return text[:-1] if not lines or lines[-1] == 10 else text + b"\n\\ No newline at end of file\n"
 
 
 def _range(start: int, count: int) -> bytes:

@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ from kernpatch.syntax.node import Span as Span
 from kernpatch.syntax.pieces import Container, Parsed
 
 T = TypeVar("T")
+_START, _END = itemgetter(0), itemgetter(1)
 
 
 class Function(Struct, frozen=True, eq=False):
@@ -80,8 +82,10 @@ class Conditional(Struct, frozen=True):
 
 def overlapping(spans: Sequence[Span], start: int, end: int) -> Sequence[Span]:
     """Those of the sorted, disjoint `spans` that share a byte with `start:end`, or hold `start`."""
-    first = bisect_right(spans, start, key=lambda span: span[1])
-    return spans[first : bisect_left(spans, max(end, start + 1), first, key=lambda span: span[0])]
+    if not spans:
+        return spans
+    first = bisect_right(spans, start, key=_END)
+    return spans[first : bisect_left(spans, max(end, start + 1), first, key=_START)]
 
 
 _WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
 from kernpatch.syntax.limits import MAX_DECLARATION, MAX_REPAIRED
-from kernpatch.syntax.node import Built, Span
+from kernpatch.syntax.node import Built, Span, holder
 from kernpatch.syntax.pieces import BLOCKS, Container, Parsed
-from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode
 
 _STOP = re.compile(rb"[;{}]")
 _CODE = re.compile(rb"\S")
@@ -131,12 +131,10 @@ class Outline(ABC):
             return None
         parsed = self.parse(start, end, owner, [Patch(opening + 1, closing, b" ")])
         span = self.masked.place(opening, closing + 1)
-        hollow = smallest(parsed.nodes, *span)
-        if (
-            not isinstance(hollow, SitterNode)
-            or hollow.kind not in self.BODIES
-            or (hollow.start, hollow.end) != span
-        ):
+        hollow = holder(parsed.nodes, span[0])
+        while hollow and not (hollow.kind in self.BODIES and (hollow.start, hollow.end) == span):
+            hollow = hollow.part_at(span[0])
+        if not isinstance(hollow, SitterNode):
             return None
         if not isinstance(parent := hollow.parent, SitterNode) or parent.kind == "switch_statement":
             return None
@@ -148,7 +146,7 @@ class Outline(ABC):
         body.parent, body.role = parent, hollow.role
         parent.swap(hollow, body)
         hollow.tree.inner = body
-        return Parsed(parsed.nodes, parsed.unparsed, body)
+        return Parsed(parsed.nodes, parsed.unparsed, body, parsed.opaque)
 
     def _grouped(self, pieces: list[Span]) -> list[Span]:
         groups: list[Span] = []

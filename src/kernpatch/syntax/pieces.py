@@ -6,7 +6,10 @@ syntax error inside its declaration.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from kernpatch.syntax.node import Built, Node, Span, holder
 
@@ -15,25 +18,26 @@ if TYPE_CHECKING:
 
 BLOCK = "compound_statement"
 BLOCKS = (BLOCK, "block")  # in C++ and in Rust
+_START, _END = attrgetter("start"), attrgetter("end")
+
+Opaque = Callable[[int, int], Sequence[Span]]
 
 
-class Parsed(NamedTuple):
+class Parsed(Struct, frozen=True):
     nodes: Sequence[Node]
     unparsed: Sequence[Span] = ()
     inner: "Container | None" = None  # the body of a namespace, class or function, somewhere under `nodes`
+    opaque: Opaque | None = None  # finds more that is unparsed between two offsets, by opening the macros there
 
 
 Parser = Callable[[int, int, "Container"], Parsed]
 
 
-class Piece:
-    __slots__ = ("_owner", "_parsed", "end", "start")
-
-    def __init__(self, start: int, end: int, owner: "Container") -> None:
-        self.start = start
-        self.end = end
-        self._owner = owner
-        self._parsed: Parsed | None = None
+class Piece(Struct, eq=False):
+    start: int
+    end: int
+    _owner: "Container"
+    _parsed: Parsed | None = None
 
     @property
     def parsed(self) -> Parsed:
@@ -90,7 +94,7 @@ class Container(Node):
         piece = holder(self.pieces, offset)
         if piece is None:
             return None
-        nodes, _, inner = piece.parsed
+        nodes, inner = piece.parsed.nodes, piece.parsed.inner
         if (
             inner
             and inner.kind not in (*BLOCKS, "field_declaration_list")
@@ -102,11 +106,13 @@ class Container(Node):
     def damage_near(self, start: int, end: int) -> list[Span]:
         """Also in the pieces beside a gap that `start` or `end` lies in: a deletion there can break them."""
         spans: list[Span] = []
-        first = max(bisect_right(self.pieces, start, key=lambda piece: piece.start) - 1, 0)
-        last = bisect_left(self.pieces, end, first, key=lambda piece: piece.end)
+        first = max(bisect_right(self.pieces, start, key=_START) - 1, 0)
+        last = bisect_left(self.pieces, end, first, key=_END)
         for piece in self.pieces[first : last + 1]:
-            _, unparsed, inner = piece.parsed
-            spans += unparsed
-            if inner and end > inner.start:
-                spans += inner.damage_near(start, end)
+            parsed = piece.parsed
+            spans += parsed.unparsed
+            if parsed.opaque:
+                spans += parsed.opaque(start, end)
+            if parsed.inner and end > parsed.inner.start:
+                spans += parsed.inner.damage_near(start, end)
         return spans

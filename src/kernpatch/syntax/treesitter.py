@@ -5,7 +5,7 @@ what a patch only inserted has no width there and is left out of the tree.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from operator import attrgetter, itemgetter
@@ -57,6 +57,7 @@ class Masked(Struct, frozen=True):
     flat: bytes
     origin: int = 0  # where `flat` starts in the file
     escapes: Mapping[int, int] = {}  # in the file: a character, where its escape starts
+    open_tokens: "Callable[[SitterNode], None] | None" = None  # gives a Rust `token_tree` its true parts
 
     def at(self, start: int, end: int) -> bytes:
         """What the parser sees of the file's `start:end`."""
@@ -88,6 +89,7 @@ class Tree:
 
     __slots__ = (
         "_end",
+        "_inside",
         "_kinds",
         "_raw_ends",
         "_raw_starts",
@@ -137,6 +139,7 @@ class Tree:
                     self.patches.append(patch)
         chunks.append(masked.flat[at:end])
         self._text = b"".join(chunks)
+        self._inside = len(before), len(self._text) - len(after)
         self._tree = _parser(masked.document.language, get_ident()).parse(self._text)
         self.raw = self._tree.root_node
         self.broken = self.raw.has_error
@@ -208,6 +211,8 @@ class Tree:
         return spans
 
     def unparsed(self) -> list[Span]:
+        if not self.broken:
+            return []
         placed = (self.masked.place(*span) for span in self.errors())
         return [(start, max(end, start + 1)) for start, end in placed]  # padding of an escape has no width
 
@@ -215,14 +220,17 @@ class Tree:
         """What stands in the bracket that opens at this offset of `before`, or at the top."""
         bracket = None if opening is None else self.raw.descendant_for_byte_range(opening, opening + 1)
         raw = bracket and bracket.parent
-        if raw and (raw.is_error or self.local(raw)[1] < self.local(self.raw)[1]):
+        early = raw and raw.end_byte < self.raw.end_byte and self.local(raw)[1] < self.local(self.raw)[1]
+        if raw and (raw.is_error or early):
             raw = None  # a stray bracket closed the context early
         return self.nodes(parent, raw)
 
     def nodes(self, parent: Node, raw: tree_sitter.Node | None = None) -> list[Node]:
         """What stands directly below `raw`, or at the top."""
         if raw is None and self.raw.is_error:  # the parser gave up on the whole
-            return [self._node(self.raw, self.masked.place(*self.local(self.raw)), parent, None, None)]
+            span, below = self.masked.place(*self.local(self.raw)), self.raw if self.raw.child_count else None
+            return [SitterNode(parent.document, "ERROR", True, *span, parent, None, self, True, below, None)]
+        document, kinds, roles, broken = parent.document, self._kinds, self._roles, self.broken
         nodes: list[Node] = []
         cursor = (raw or self.raw).walk()  # `raw.children` would stay in memory for as long as the tree does
         more = cursor.goto_first_child()
@@ -230,12 +238,16 @@ class Tree:
             start, end = child.byte_range
             if (shift := self._shift(start, end)) is not None:
                 start, end = start + shift, end + shift
+            elif end <= self._inside[0] or start >= self._inside[1]:
+                start = end  # it belongs to the context
             else:
                 start, end = self.masked.place(*self.local(child))
                 start = max(start, nodes[-1].end) if nodes else start  # several can come of one patch
             if start < end:
+                (kind, named), role = kinds[child.kind_id], roles[cursor.field_id or 0]
+                below, bad = child if child.child_count else None, broken and child.has_error
                 nodes.append(
-                    self._node(child, (start, end), parent, self._roles[cursor.field_id or 0], shift)
+                    SitterNode(document, kind, named, start, end, parent, role, self, bad, below, shift)
                 )
             more = cursor.goto_next_sibling()
         return nodes
@@ -270,14 +282,6 @@ class Tree:
             self._spans[index - 1][1] - self._raw_ends[index - 1] if index else self._start
         )
 
-    def _node(
-        self, raw: tree_sitter.Node, span: Span, parent: Node, role: str | None, shift: int | None
-    ) -> Node:
-        (kind, named), below = self._kinds[raw.kind_id], raw if raw.child_count else None
-        return SitterNode(
-            parent.document, kind, named, *span, parent, role, self, raw.has_error, below, shift
-        )
-
 
 class SitterNode(Node, Struct, eq=False):
     """A `Struct`, which is made in half the time of a plain object. Punctuation waits for `parts`."""
@@ -299,7 +303,7 @@ class SitterNode(Node, Struct, eq=False):
     def members(self) -> Sequence[Node]:
         if self._below or self._raw is None:
             return self._below
-        if self._shift is not None:
+        if self._shift is not None and self.kind != "token_tree":
             self._below = self.tree.shifted(self, self._raw, self._shift, members=True, rest=False)
         return self._below or self.parts
 
@@ -311,6 +315,8 @@ class SitterNode(Node, Struct, eq=False):
             else:
                 new = self.tree.shifted(self, raw, self._shift, members=not self._below, rest=True)
                 self.parts = sorted([*self._below, *new], key=_START) if self._below else new
+            if self.kind == "token_tree" and (open_tokens := self.tree.masked.open_tokens):
+                open_tokens(self)
         return self._below
 
     @parts.setter

@@ -10,7 +10,7 @@ from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import Container, Parsed
 from kernpatch.syntax.rust.lexing import Lexed, lex
-from kernpatch.syntax.rust.macros import open_macros
+from kernpatch.syntax.rust.macros import Macros
 from kernpatch.syntax.treesitter import Masked, Patch, Tree
 
 _FN = re.compile(rb"fn\s")
@@ -25,13 +25,17 @@ class _RustOutline(Outline):
     AFTER_SEMICOLON = re.compile(rb"(?!)")
     HEADER = re.compile(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
 
+    def __init__(self, document: Document, flat: bytes) -> None:
+        self._macros = Macros()
+        super().__init__(Masked(document, flat, open_tokens=self._macros.open))
+
     def ends_statement(self, end: int) -> bool:
         return self.masked.flat[end - 1] == ord(";")  # or a missing `;` would pass for the block's value
 
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed:
         before, after = (b"{", b"}") if owner.kind == "block" else (b"", b"\n")
         tree = Tree(self.masked, start, end, patches, before, after)
-        if tree.raw.has_error:
+        if tree.broken:
             blanks = [Patch(*found.span(), b" ") for found in _UNKNOWN.finditer(self.masked.flat, start, end)]
             if (
                 blanks
@@ -42,9 +46,7 @@ class _RustOutline(Outline):
                 tree = masked
         nodes = tree.content(owner, 0 if before else None)
         ranges = [(start, patches[0].start), (patches[0].end, end)] if patches else [(start, end)]
-        opaque = [span for low, high in ranges for span in open_macros(self.masked, nodes, low, high)]
-        self.masked.document.opaque.update(opaque)
-        return Parsed(nodes, tree.unparsed() + opaque)
+        return Parsed(nodes, tree.unparsed(), opaque=self._macros.finder(self.masked.flat, nodes, ranges))
 
 
 class RustDocument(Document):
@@ -75,7 +77,7 @@ class RustDocument(Document):
 
     @cached_property
     def _outline(self) -> Outline:
-        return _RustOutline(Masked(self, self._lexed.flat))
+        return _RustOutline(self, self._lexed.flat)
 
     @cached_property
     def _root(self) -> Container:

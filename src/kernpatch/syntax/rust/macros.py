@@ -1,10 +1,12 @@
-"""The token trees of macro calls and `macro_rules!` bodies, parsed again as code and put in their place."""
+"""The token trees of macro calls and `macro_rules!` bodies, parsed again as code when they are first visited."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 
 from kernpatch.syntax.node import Node, Span
+from kernpatch.syntax.pieces import Opaque
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
 
 _CALL = re.compile(rb"!\s*+[(\[{]")
@@ -23,22 +25,40 @@ _PATTERN = b"match x {", b" => 0 }"
 _TYPE = b"type T = (", b",);"
 
 
-def open_macros(masked: Masked, nodes: Sequence[Node], start: int, end: int) -> list[Span]:
-    """Turn the token trees under `nodes` into code. Returns the calls that stay tokens."""
-    opaque: list[Span] = []
-    around: list[Node] = []
-    opening = _CALL if masked.flat.find(b"macro_rules", start, end) < 0 else _CALL_OR_RULE
-    for found in opening.finditer(masked.flat, start, end):
-        while around and around[-1].end < found.end():
-            around.pop()
-        token = smallest(around[-1:] or nodes, found.end() - 1, found.end())
-        tree = token and token.parent
-        if not isinstance(tree, SitterNode) or tree.kind != "token_tree" or not tree.parent:
-            continue
-        if tree.parent.kind in ("macro_invocation", "macro_rule") and not tree.damaged:
-            opaque += _open(masked, tree, len(around))
-            around.append(tree)
-    return opaque
+class Macros:
+    """Those of one file."""
+
+    def __init__(self) -> None:
+        self._opaque: dict[Node, list[Span]] = {}  # for each opened tree, the calls in it that stay tokens
+
+    def open(self, tree: SitterNode) -> None:
+        """Turn a token tree into code, if it is a macro's."""
+        if tree.parent and tree.parent.kind in ("macro_invocation", "macro_rule") and not tree.damaged:
+            level = sum(outer in self._opaque for outer in tree.ancestors())
+            self._opaque[tree] = spans = _open(tree.tree.masked, tree, level)
+            tree.document.opaque.update(spans)
+
+    def finder(self, flat: bytes, nodes: Sequence[Node], ranges: Sequence[Span]) -> Opaque | None:
+        """For the piece that holds `ranges`, what finds the calls that stay tokens. None if it has no macro."""
+        for start, end in ranges:
+            if _CALL.search(flat, start, end) or flat.find(b"macro_rules", start, end) >= 0:
+                return partial(self._opaque_in, flat, nodes, ranges)
+        return None
+
+    def _opaque_in(
+        self, flat: bytes, nodes: Sequence[Node], ranges: Sequence[Span], start: int, end: int
+    ) -> list[Span]:
+        """A descent opens each macro on its way: those around `start`, and those that begin before `end`."""
+        offsets = [start]
+        for low, high in ranges:
+            offsets += (it.end() - 1 for it in _CALL_OR_RULE.finditer(flat, max(low, start), min(high, end)))
+        around: set[Node] = set()
+        for offset in offsets:
+            node = smallest(nodes, offset, offset + 1)
+            while node is not None and node not in around:
+                around.add(node)
+                node = node.parent
+        return [span for node in around for span in self._opaque.get(node, ())]
 
 
 def _open(masked: Masked, tree: SitterNode, level: int) -> list[Span]:
