@@ -43,6 +43,7 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
         plain.setattr("kernpatch.syntax.damage._harmless", lambda document, edits: set())
         plain.setattr("kernpatch.syntax.cuda.CudaDocument.surely_local", lambda self, offset: False)
         plain.setattr("kernpatch.syntax.treesitter.Tree._shift", lambda self, start, end: None)
+        plain.setattr("kernpatch.pattern.placing.spelling_of", lambda template, form, match: None)
         wanted = outcome()
     assert len(wanted[1]["files"]) >= 4 and wanted[1]["findings"]
     assert outcome() == wanted

@@ -33,6 +33,25 @@ def test_calls_that_stay_tokens_are_reported():
     assert unparsed(parsed) == ["<p> if then g(1)"]
 
 
+@pytest.mark.parametrize("filler", ["", "step();\n" * 100])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "own!(X);",
+        "f(outer!(1, vec![own!(X)]));",
+        "if own!(X) { FILLER }",
+        "macro_rules! m { () => { own!(X) } }",
+    ],
+)
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (16, 1), (40, 40)])
+def test_a_macro_that_nobody_visited_is_opened_to_tell_what_is_unparsed(code, filler, before, after):
+    code = f"fn f() {{ FILLER {code} }}".replace("X", "if then g(1)").replace("FILLER", filler)
+    at = code.index("g(1)")
+    found = document(code, "rust").unparsed_in(max(at - before, 0), at + after)
+    assert [code[start:end] for start, end in found] == ["if then g(1)"]
+    assert document(code, "rust").unparsed_in(0, 2) == []
+
+
 def test_functions():
     parsed = document(
         "mod m { impl<T> Op for S<T> { fn run<const N: usize>(&self, a: [u8; N]) { fn inner() {} } }\n"

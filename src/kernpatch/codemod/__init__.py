@@ -4,16 +4,19 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec import Struct
 
-from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.model.outcome import Outcome, Safety
 from kernpatch.model.source import Language
 from kernpatch.model.verdict import Verdict
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
+
+if TYPE_CHECKING:
+    from kernpatch.analysis.kernels import Kernel
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +40,7 @@ class Context(Struct, frozen=True):
     functions: tuple[str, ...] = ()  # the step's `function`: names and globs
     counting: bool = False  # `expect` will be checked, so `Present` sites are worth finding
 
-    def selects(self, function: Function | Kernel | None) -> bool:
+    def selects(self, function: "Function | Kernel | None") -> bool:
         """Whether the step's `function` covers this one. Without that key, it covers everything."""
         if not self.functions:
             return True
@@ -53,6 +56,8 @@ class Context(Struct, frozen=True):
             return True
         if any(f.node.start <= offset < f.node.end and self.selects(f) for f in document.functions):
             return True
+        from kernpatch.analysis.kernels import kernels_in  # a pattern step need not wait for this import
+
         kernels = kernels_in(self.project, document.path) if document.language == "cuda" else ()
         return any(it.offset == offset and self.selects(it) for it in kernels)
 
@@ -77,7 +82,7 @@ class Codemod(ABC):
         """Raises `OptionError` for options that cannot work."""
         self.options: Any = self.Options() if options is None else options
 
-    @property
+    @cached_property
     def follows_launches(self) -> bool:
         """Whether its results rest on `kernpatch.analysis.launches`, so that a run says which launches that
         could not trace. They do if its module imports from there."""

@@ -48,12 +48,12 @@ _BRACKETED = ("Parenthesized", "Arg", "SubscriptElement", "List", "Set", "Dict",
 def rewrite(template: Template, match: Match, nested: list[Rewrite], spell: Speller | None = None) -> Rewrite:
     """What takes the place of `match`. Raises `CannotEdit`."""
     form = template.form_for(match.form, match.node)
-    require_own_ends(match.node.document, match.start, match.end)
     writer = Writer(match, template.indent_step)
     spelling = None if nested else spelling_of(template, form, match)
     if spelling and (result := spelling.recall(template)):
         _place_expression(writer, form, result)
         return result
+    require_own_ends(match.node.document, match.start, match.end)
     renderer = Renderer(template, form, writer, nested, spell)
     as_statements = form.place == "statements" or match.form.place == "statements"
     statement = as_statement(match.node) if as_statements else None

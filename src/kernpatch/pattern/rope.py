@@ -11,7 +11,9 @@ from kernpatch.syntax.document import Document, Span
 Piece: TypeAlias = "bytes | Span | list[Piece]"
 
 
-def flattened(document: Document, pieces: list[Piece], start: int = 0, end: int = 0) -> Iterator[bytes | Span]:
+def flattened(
+    document: Document, pieces: list[Piece], start: int = 0, end: int = 0
+) -> Iterator[bytes | Span]:
     """The pieces in order, with a space wherever two tokens would run together, as in `- -x`.
 
     `start` and `end` are where they go in the file, if that is known.

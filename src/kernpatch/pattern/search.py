@@ -136,19 +136,19 @@ class Pattern:
             nodes = (node for root in document.roots_with(anchor, *other_names) for node in root.walk())
         return anchor, offsets, nodes
 
-    def _around(self, document: Document, offsets: Iterable[int]) -> Iterator[Node]:
+    def _around(self, document: Document, offsets: Iterable[int]) -> Iterable[Node]:
         """The nodes that are close enough above one of `offsets` to be a match."""
-        seen: set[Node] = set()
+        found: dict[Node, None] = {}
         kinds = self._kinds
         for offset in offsets:
             node = document.node_at(offset)
             for _ in range(self._reach):
                 if node is None:
                     break
-                if (kinds is None or node.kind in kinds) and node not in seen:
-                    seen.add(node)
-                    yield node
+                if kinds is None or node.kind in kinds:
+                    found[node] = None
                 node = node.parent
+        return found
 
     def _try_all(self, nodes: Iterable[Node], match: Callable[[Node], Match | None]) -> Search:
         found: dict[tuple[int, int], Match] = {}

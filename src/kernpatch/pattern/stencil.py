@@ -1,7 +1,7 @@
 """Rendering a template once for all the matches that are spelt alike around their captures."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -32,7 +32,7 @@ class Spelling(Struct, frozen=True):
 
     match: Match
     edges: list[int]  # its start, both ends of each capture, and its end
-    text: tuple[bytes, ...]
+    text: tuple[bytes, ...]  # before, between and after the captures
     stencils: dict[tuple[bytes, ...], _Stencil]
 
     def recall(self, template: Template) -> Rewrite | None:
@@ -50,17 +50,15 @@ class Spelling(Struct, frozen=True):
         )
 
     def remember(self, result: Rewrite) -> None:
-        self.stencils[self.text] = _Stencil(list(self._marked(result)), result.binding, result.all_kept)
-
-    def _marked(self, result: Rewrite) -> Iterator[bytes | tuple[_Mark, _Mark]]:
-        pieces: list[bytes | tuple[int, int]] = []
+        pieces: list[bytes | tuple[_Mark, _Mark]] = []
         for piece in flattened(self.match.node.document, result.pieces):
-            last = pieces[-1] if pieces else None
-            if isinstance(piece, tuple) and isinstance(last, tuple) and last[1] == piece[0]:
-                pieces[-1] = last[0], piece[1]
-            else:
+            if isinstance(piece, bytes):
                 pieces.append(piece)
-        return (it if isinstance(it, bytes) else (self._mark(it[0]), self._mark(it[1])) for it in pieces)
+            elif pieces and isinstance(last := pieces[-1], tuple) and last[1] == self._mark(piece[0]):
+                pieces[-1] = last[0], self._mark(piece[1])  # the fewer, the faster
+            else:
+                pieces.append((self._mark(piece[0]), self._mark(piece[1])))
+        self.stencils[self.text] = _Stencil(pieces, result.binding, result.all_kept)
 
     def _mark(self, offset: int) -> _Mark:
         index = bisect_right(self.edges, offset) - 1
@@ -70,7 +68,7 @@ class Spelling(Struct, frozen=True):
 def spelling_of(template: Template, form: Form, match: Match) -> Spelling | None:
     """None if the rendering may depend on more: on the captures, the indentation, a macro or a host's string."""
     document = match.node.document
-    if (stencils := _stencils(template, form, match.form)) is None:
+    if match.form.shapes[0].hole or (stencils := _stencils(template, form, match.form)) is None:
         return None
     if document.language != document.source.language or document.macro_at(match.start):
         return None

@@ -75,7 +75,9 @@ def stretches(change: FileChange) -> Iterator[Stretch]:
             groups.append([])
         groups[-1].append(block)
     for blocks in groups:
-        yield Stretch(max(0, blocks[0].old_start - _CONTEXT), min(count, blocks[-1].old_end + _CONTEXT), blocks)
+        yield Stretch(
+            max(0, blocks[0].old_start - _CONTEXT), min(count, blocks[-1].old_end + _CONTEXT), blocks
+        )
 
 
 def hunks(change: FileChange) -> list[Hunk]:

@@ -9,7 +9,7 @@ from kernpatch.syntax.node import Built, Span, holder
 from kernpatch.syntax.pieces import BLOCKS, Container, Parsed
 from kernpatch.syntax.treesitter import Masked, Patch, SitterNode
 
-_STOP = re.compile(rb"[;{}]")
+_STOPS = bytes.maketrans(b"{}", b";;")
 _CODE = re.compile(rb"\S")
 _ROUND = bytes.maketrans(b"[]", b"()")
 _NO_BRACKETS = bytes(set(range(256)) - set(b"()[]"))
@@ -65,15 +65,19 @@ class Outline(ABC):
                 strays.append(at)
         return closing, sorted(strays + opened)
 
+    @cached_property
+    def _stops(self) -> bytes:
+        """The code with a `;` for each brace, so that one `find` sees all three."""
+        return self.masked.flat.translate(_STOPS)
+
     def _cut(self, start: int, end: int) -> list[Span]:
         flat, closing = self.masked.flat, self._braces[0]
-        next_code, next_stop, goes_on = _CODE.search, _STOP.search, self.AFTER_SEMICOLON.match
+        next_code, next_stop, goes_on = _CODE.search, self._stops.find, self.AFTER_SEMICOLON.match
         pieces = []
         while first := next_code(flat, start, end):
             start = at = first.start()
             depth, longest = 0, _LONG_BLOCK
-            while stop := next_stop(flat, at, end):
-                here = stop.start()
+            while (here := next_stop(59, at, end)) >= 0:
                 before = flat[at:here]
                 if brackets := before.translate(_ROUND, _NO_BRACKETS):
                     depth += 2 * brackets.count(40) - len(brackets)

@@ -27,7 +27,9 @@ class Parsed(Struct, frozen=True):
     nodes: Sequence[Node]
     unparsed: Sequence[Span] = ()
     inner: "Container | None" = None  # the body of a namespace, class or function, somewhere under `nodes`
-    opaque: Opaque | None = None  # finds more that is unparsed between two offsets, by opening the macros there
+    opaque: Opaque | None = (
+        None  # finds more that is unparsed between two offsets, by opening the macros there
+    )
 
 
 Parser = Callable[[int, int, "Container"], Parsed]

@@ -23,7 +23,7 @@ class _RustOutline(Outline):
     BODIES = ("declaration_list", "block")
     GOES_ON = re.compile(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
     AFTER_SEMICOLON = re.compile(rb"(?!)")
-    HEADER = re.compile(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
+    HEADER = re.compile(rb"(?s)\A(?:.*\])?\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
 
     def __init__(self, document: Document, flat: bytes) -> None:
         self._macros = Macros()

@@ -1,7 +1,7 @@
 """The token trees of macro calls and `macro_rules!` bodies, parsed again as code when they are first visited."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
 
