@@ -132,7 +132,7 @@ def _differing(
 ) -> list[tuple[int, int, int, int]]:
     if old == new:
         return []
-    if (len(old) == len(new) and set(old).isdisjoint(new)) or max(len(old), len(new)) > limit:
+    if max(len(old), len(new)) > limit or (len(old) == len(new) and set(old).isdisjoint(new)):
         return [(0, len(old), 0, len(new))]
     from difflib import SequenceMatcher
 

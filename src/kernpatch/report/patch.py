@@ -23,7 +23,8 @@ def render_patch(files: Mapping[str, FileChange], nested: bool = False) -> bytes
 
 
 def _hunk(source: Source, stretch: Stretch) -> bytes:
-    parts, done, grown = [], stretch.start, 0
+    parts: list[bytes] = []
+    done, grown = stretch.start, 0
     for block in stretch.blocks:
         parts += (
             _marked(b" ", lines_between(source, done, block.old_start)),

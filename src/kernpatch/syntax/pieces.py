@@ -27,9 +27,7 @@ class Parsed(Struct, frozen=True):
     nodes: Sequence[Node]
     unparsed: Sequence[Span] = ()
     inner: "Container | None" = None  # the body of a namespace, class or function, somewhere under `nodes`
-    opaque: Opaque | None = (
-        None  # finds more that is unparsed between two offsets, by opening the macros there
-    )
+    opaque: Opaque | None = None  # opens the macros between two offsets, and tells what stays unparsed
 
 
 Parser = Callable[[int, int, "Container"], Parsed]

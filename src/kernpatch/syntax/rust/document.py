@@ -10,7 +10,7 @@ from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import Container, Parsed
 from kernpatch.syntax.rust.lexing import Lexed, lex
-from kernpatch.syntax.rust.macros import Macros
+from kernpatch.syntax.rust.macros import opaque_finder, open_macro
 from kernpatch.syntax.treesitter import Masked, Patch, Tree
 
 _FN = re.compile(rb"fn\s")
@@ -24,10 +24,6 @@ class _RustOutline(Outline):
     GOES_ON = re.compile(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
     AFTER_SEMICOLON = re.compile(rb"(?!)")
     HEADER = re.compile(rb"(?s)\A(?:.*\])?\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
-
-    def __init__(self, document: Document, flat: bytes) -> None:
-        self._macros = Macros()
-        super().__init__(Masked(document, flat, open_tokens=self._macros.open))
 
     def ends_statement(self, end: int) -> bool:
         return self.masked.flat[end - 1] == ord(";")  # or a missing `;` would pass for the block's value
@@ -46,7 +42,7 @@ class _RustOutline(Outline):
                 tree = masked
         nodes = tree.content(owner, 0 if before else None)
         ranges = [(start, patches[0].start), (patches[0].end, end)] if patches else [(start, end)]
-        return Parsed(nodes, tree.unparsed(), opaque=self._macros.finder(self.masked.flat, nodes, ranges))
+        return Parsed(nodes, tree.unparsed(), opaque=opaque_finder(self.masked, ranges))
 
 
 class RustDocument(Document):
@@ -77,7 +73,7 @@ class RustDocument(Document):
 
     @cached_property
     def _outline(self) -> Outline:
-        return _RustOutline(self, self._lexed.flat)
+        return _RustOutline(Masked(self, self._lexed.flat, open_tokens=open_macro))
 
     @cached_property
     def _root(self) -> Container:

@@ -7,10 +7,11 @@ from itertools import groupby, pairwise
 
 from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.pieces import Opaque
-from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree
 
 _CALL = re.compile(rb"!\s*+[(\[{]")
 _CALL_OR_RULE = re.compile(rb"(?:!|=>)\s*+[(\[{]")
+_MACROS = ("macro_invocation", "macro_rule")
 _SEPARATORS = (",", ";", "=>"), (":", "=", "%")
 _REPETITION = re.compile(rb"\$\(|\(|\)(?:\s*+[,;|]?\s*+[*+?])?")
 _STATIC_REF = re.compile(rb"static\s+(ref)\b")
@@ -25,40 +26,30 @@ _PATTERN = b"match x {", b" => 0 }"
 _TYPE = b"type T = (", b",);"
 
 
-class Macros:
-    """Those of one file."""
+def open_macro(tree: SitterNode) -> None:
+    """Turn a token tree into code, if it is a macro's. Calls that stay tokens join the document's `opaque`."""
+    if tree.parent and tree.parent.kind in _MACROS and not tree.damaged:
+        level = sum(outer.kind in _MACROS for outer in tree.parent.ancestors())
+        tree.document.opaque.update(_open(tree.tree.masked, tree, level))
 
-    def __init__(self) -> None:
-        self._opaque: dict[Node, list[Span]] = {}  # for each opened tree, the calls in it that stay tokens
 
-    def open(self, tree: SitterNode) -> None:
-        """Turn a token tree into code, if it is a macro's."""
-        if tree.parent and tree.parent.kind in ("macro_invocation", "macro_rule") and not tree.damaged:
-            level = sum(outer in self._opaque for outer in tree.ancestors())
-            self._opaque[tree] = spans = _open(tree.tree.masked, tree, level)
-            tree.document.opaque.update(spans)
+def opaque_finder(masked: Masked, ranges: Sequence[Span]) -> Opaque | None:
+    """What finds the calls that stay tokens in these parts of a piece. None if they hold no macro."""
+    for low, high in ranges:
+        if _CALL.search(masked.flat, low, high) or masked.flat.find(b"macro_rules", low, high) >= 0:
+            return partial(_opaque_in, masked, ranges)
+    return None
 
-    def finder(self, flat: bytes, nodes: Sequence[Node], ranges: Sequence[Span]) -> Opaque | None:
-        """For the piece that holds `ranges`, what finds the calls that stay tokens. None if it has no macro."""
-        for start, end in ranges:
-            if _CALL.search(flat, start, end) or flat.find(b"macro_rules", start, end) >= 0:
-                return partial(self._opaque_in, flat, nodes, ranges)
-        return None
 
-    def _opaque_in(
-        self, flat: bytes, nodes: Sequence[Node], ranges: Sequence[Span], start: int, end: int
-    ) -> list[Span]:
-        """A descent opens each macro on its way: those around `start`, and those that begin before `end`."""
-        offsets = [start]
-        for low, high in ranges:
-            offsets += (it.end() - 1 for it in _CALL_OR_RULE.finditer(flat, max(low, start), min(high, end)))
-        around: set[Node] = set()
-        for offset in offsets:
-            node = smallest(nodes, offset, offset + 1)
-            while node is not None and node not in around:
-                around.add(node)
-                node = node.parent
-        return [span for node in around for span in self._opaque.get(node, ())]
+def _opaque_in(masked: Masked, ranges: Sequence[Span], start: int, end: int) -> list[Span]:
+    document = masked.document
+    # A descent opens each macro on its way: those around `start`, and those that begin before `end`.
+    for low, high in ranges:
+        if low <= start < high:
+            document.node_at(start)
+        for found in _CALL_OR_RULE.finditer(masked.flat, max(low, start), min(high, end)):
+            document.node_at(found.end() - 1)
+    return [span for span in document.opaque if span[0] <= end and start < span[1]]
 
 
 def _open(masked: Masked, tree: SitterNode, level: int) -> list[Span]:
