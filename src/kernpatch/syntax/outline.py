@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from functools import cached_property, partial
 
 from kernpatch.syntax.limits import MAX_DECLARATION, MAX_REPAIRED
-from kernpatch.syntax.node import Built, Span
+from kernpatch.syntax.node import Built, Span, holder
 from kernpatch.syntax.pieces import BLOCKS, Container, Parsed
-from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, smallest
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode
 
-_STOP = re.compile(rb"[;{}]")
+_STOPS = bytes.maketrans(b"{}", b";;")
 _CODE = re.compile(rb"\S")
 _ROUND = bytes.maketrans(b"[]", b"()")
 _NO_BRACKETS = bytes(set(range(256)) - set(b"()[]"))
@@ -65,15 +65,19 @@ class Outline(ABC):
                 strays.append(at)
         return closing, sorted(strays + opened)
 
+    @cached_property
+    def _stops(self) -> bytes:
+        """The code with a `;` for each brace, so that one `find` sees all three."""
+        return self.masked.flat.translate(_STOPS)
+
     def _cut(self, start: int, end: int) -> list[Span]:
         flat, closing = self.masked.flat, self._braces[0]
-        next_code, next_stop, goes_on = _CODE.search, _STOP.search, self.AFTER_SEMICOLON.match
+        next_code, next_stop, goes_on = _CODE.search, self._stops.find, self.AFTER_SEMICOLON.match
         pieces = []
         while first := next_code(flat, start, end):
             start = at = first.start()
             depth, longest = 0, _LONG_BLOCK
-            while stop := next_stop(flat, at, end):
-                here = stop.start()
+            while (here := next_stop(59, at, end)) >= 0:
                 before = flat[at:here]
                 if brackets := before.translate(_ROUND, _NO_BRACKETS):
                     depth += 2 * brackets.count(40) - len(brackets)
@@ -131,12 +135,10 @@ class Outline(ABC):
             return None
         parsed = self.parse(start, end, owner, [Patch(opening + 1, closing, b" ")])
         span = self.masked.place(opening, closing + 1)
-        hollow = smallest(parsed.nodes, *span)
-        if (
-            not isinstance(hollow, SitterNode)
-            or hollow.kind not in self.BODIES
-            or (hollow.start, hollow.end) != span
-        ):
+        hollow = holder(parsed.nodes, span[0])
+        while hollow and not (hollow.kind in self.BODIES and (hollow.start, hollow.end) == span):
+            hollow = hollow.part_at(span[0])
+        if not isinstance(hollow, SitterNode):
             return None
         if not isinstance(parent := hollow.parent, SitterNode) or parent.kind == "switch_statement":
             return None
@@ -148,7 +150,7 @@ class Outline(ABC):
         body.parent, body.role = parent, hollow.role
         parent.swap(hollow, body)
         hollow.tree.inner = body
-        return Parsed(parsed.nodes, parsed.unparsed, body)
+        return Parsed(parsed.nodes, parsed.unparsed, body, parsed.opaque)
 
     def _grouped(self, pieces: list[Span]) -> list[Span]:
         groups: list[Span] = []

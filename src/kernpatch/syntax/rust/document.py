@@ -10,7 +10,7 @@ from kernpatch.syntax.node import Node, Span
 from kernpatch.syntax.outline import Outline
 from kernpatch.syntax.pieces import Container, Parsed
 from kernpatch.syntax.rust.lexing import Lexed, lex
-from kernpatch.syntax.rust.macros import open_macros
+from kernpatch.syntax.rust.macros import opaque_finder, open_macro
 from kernpatch.syntax.treesitter import Masked, Patch, Tree
 
 _FN = re.compile(rb"fn\s")
@@ -23,7 +23,7 @@ class _RustOutline(Outline):
     BODIES = ("declaration_list", "block")
     GOES_ON = re.compile(rb"\s*+(?:[^\w\s#}]|(?:else|as|where|in)\b)")
     AFTER_SEMICOLON = re.compile(rb"(?!)")
-    HEADER = re.compile(rb"(?:^|\])\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
+    HEADER = re.compile(rb"(?s)\A(?:.*\])?\s*+(?:pub(?:\([^)]*\))?\s+)?(?:unsafe\s+)?(?:impl|mod|trait)\b")
 
     def ends_statement(self, end: int) -> bool:
         return self.masked.flat[end - 1] == ord(";")  # or a missing `;` would pass for the block's value
@@ -31,7 +31,7 @@ class _RustOutline(Outline):
     def parse(self, start: int, end: int, owner: Container, patches: list[Patch]) -> Parsed:
         before, after = (b"{", b"}") if owner.kind == "block" else (b"", b"\n")
         tree = Tree(self.masked, start, end, patches, before, after)
-        if tree.raw.has_error:
+        if tree.broken:
             blanks = [Patch(*found.span(), b" ") for found in _UNKNOWN.finditer(self.masked.flat, start, end)]
             if (
                 blanks
@@ -42,9 +42,7 @@ class _RustOutline(Outline):
                 tree = masked
         nodes = tree.content(owner, 0 if before else None)
         ranges = [(start, patches[0].start), (patches[0].end, end)] if patches else [(start, end)]
-        opaque = [span for low, high in ranges for span in open_macros(self.masked, nodes, low, high)]
-        self.masked.document.opaque.update(opaque)
-        return Parsed(nodes, tree.unparsed() + opaque)
+        return Parsed(nodes, tree.unparsed(), opaque=opaque_finder(self.masked, ranges))
 
 
 class RustDocument(Document):
@@ -75,7 +73,7 @@ class RustDocument(Document):
 
     @cached_property
     def _outline(self) -> Outline:
-        return _RustOutline(Masked(self, self._lexed.flat))
+        return _RustOutline(Masked(self, self._lexed.flat, open_tokens=open_macro))
 
     @cached_property
     def _root(self) -> Container:

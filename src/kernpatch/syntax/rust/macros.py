@@ -1,14 +1,17 @@
-"""The token trees of macro calls and `macro_rules!` bodies, parsed again as code and put in their place."""
+"""The token trees of macro calls and `macro_rules!` bodies, parsed again as code when they are first visited."""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 
 from kernpatch.syntax.node import Node, Span
-from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree, smallest
+from kernpatch.syntax.pieces import Opaque
+from kernpatch.syntax.treesitter import Masked, Patch, SitterNode, Tree
 
 _CALL = re.compile(rb"!\s*+[(\[{]")
 _CALL_OR_RULE = re.compile(rb"(?:!|=>)\s*+[(\[{]")
+_MACROS = ("macro_invocation", "macro_rule")
 _SEPARATORS = (",", ";", "=>"), (":", "=", "%")
 _REPETITION = re.compile(rb"\$\(|\(|\)(?:\s*+[,;|]?\s*+[*+?])?")
 _STATIC_REF = re.compile(rb"static\s+(ref)\b")
@@ -23,22 +26,30 @@ _PATTERN = b"match x {", b" => 0 }"
 _TYPE = b"type T = (", b",);"
 
 
-def open_macros(masked: Masked, nodes: Sequence[Node], start: int, end: int) -> list[Span]:
-    """Turn the token trees under `nodes` into code. Returns the calls that stay tokens."""
-    opaque: list[Span] = []
-    around: list[Node] = []
-    opening = _CALL if masked.flat.find(b"macro_rules", start, end) < 0 else _CALL_OR_RULE
-    for found in opening.finditer(masked.flat, start, end):
-        while around and around[-1].end < found.end():
-            around.pop()
-        token = smallest(around[-1:] or nodes, found.end() - 1, found.end())
-        tree = token and token.parent
-        if not isinstance(tree, SitterNode) or tree.kind != "token_tree" or not tree.parent:
-            continue
-        if tree.parent.kind in ("macro_invocation", "macro_rule") and not tree.damaged:
-            opaque += _open(masked, tree, len(around))
-            around.append(tree)
-    return opaque
+def open_macro(tree: SitterNode) -> None:
+    """Turn a token tree into code, if it is a macro's. Calls that stay tokens join the document's `opaque`."""
+    if tree.parent and tree.parent.kind in _MACROS and not tree.damaged:
+        level = sum(outer.kind in _MACROS for outer in tree.parent.ancestors())
+        tree.document.opaque.update(_open(tree.tree.masked, tree, level))
+
+
+def opaque_finder(masked: Masked, ranges: Sequence[Span]) -> Opaque | None:
+    """What finds the calls that stay tokens in these parts of a piece. None if they hold no macro."""
+    for low, high in ranges:
+        if _CALL.search(masked.flat, low, high) or masked.flat.find(b"macro_rules", low, high) >= 0:
+            return partial(_opaque_in, masked, ranges)
+    return None
+
+
+def _opaque_in(masked: Masked, ranges: Sequence[Span], start: int, end: int) -> list[Span]:
+    document = masked.document
+    # A descent opens each macro on its way: those around `start`, and those that begin before `end`.
+    for low, high in ranges:
+        if low <= start < high:
+            document.node_at(start)
+        for found in _CALL_OR_RULE.finditer(masked.flat, max(low, start), min(high, end)):
+            document.node_at(found.end() - 1)
+    return [span for span in document.opaque if span[0] <= end and start < span[1]]
 
 
 def _open(masked: Masked, tree: SitterNode, level: int) -> list[Span]:
