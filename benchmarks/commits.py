@@ -6,6 +6,8 @@
 A list has a line for each commit: the repository's folder and the hash. Commits that the results file already
 holds are not run again. The repositories are only read: each commit is checked out in a scratch clone.
 
+Submodules are not fetched. `--submodules FOLDER` fills one in from the subfolder that has its last name, such as `glm`.
+
 `--nvcc` also times `nvcc -c` on both versions of a commit's files, one after the other: the changed `.cu` files, and
 for each changed header one that includes it. A commit with a file that nvcc rejects has no ratio.
 """
@@ -16,6 +18,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 import subprocess
 import sysconfig
 import tempfile
@@ -75,10 +78,14 @@ def draw(arguments: argparse.Namespace) -> None:
 
 
 @contextmanager
-def checked_out(repository: Path, commit: str) -> Iterator[Path]:
+def checked_out(repository: Path, commit: str, submodules: Path | None) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as scratch:
         git(repository, "clone", "--quiet", "--shared", "--no-checkout", ".", scratch)
         git(Path(scratch), "checkout", "--quiet", commit)
+        for path in re.findall(rb"(?m)^160000 .*\t(.*)", git(Path(scratch), "ls-files", "--stage")):
+            empty = Path(scratch, os.fsdecode(path))
+            if submodules and (submodules / empty.name).is_dir():
+                shutil.copytree(submodules / empty.name, empty, dirs_exist_ok=True)
         yield Path(scratch)
 
 
@@ -103,13 +110,13 @@ def nvcc_commands(root: Path, changed: list[str]) -> Iterator[list[str]]:
         yield command
 
 
-def nvcc_seconds(repository: Path, commit: str) -> float | None:
+def nvcc_seconds(repository: Path, commit: str, submodules: Path | None) -> float | None:
     names = git(
         repository, "diff", "--name-only", "-z", "--no-renames", f"{commit}~", commit, "--", *DEVICE_FILES
     )
     changed, seconds = [*filter(None, os.fsdecode(names).split("\0"))], 0.0
     for version in (commit, f"{commit}~"):
-        with checked_out(repository, version) as root:
+        with checked_out(repository, version, submodules) as root:
             for command in nvcc_commands(root, changed):
                 start = time.monotonic()
                 if subprocess.run(command, cwd=root, capture_output=True).returncode:
@@ -118,8 +125,8 @@ def nvcc_seconds(repository: Path, commit: str) -> float | None:
     return seconds or None
 
 
-def validated(repository: Path, commit: str, command: str) -> Record:
-    with checked_out(repository, commit) as scratch:
+def validated(repository: Path, commit: str, command: str, submodules: Path | None) -> Record:
+    with checked_out(repository, commit, submodules) as scratch:
         options = ["validate", "--against", "HEAD~1", "--backend", "cpu", "--format", "json"]
         start = time.monotonic()
         done = subprocess.run([*shlex.split(command), *options], cwd=scratch, capture_output=True, text=True)
@@ -152,9 +159,10 @@ def run(arguments: argparse.Namespace) -> None:
     known = {it["id"]: it for it in map(json.loads, arguments.out.read_text().splitlines())}
     for line in lines:
         repository, _, commit = line.rpartition(" ")
-        result = known.get(line) or {"id": line, **validated(Path(repository), commit, arguments.command)}
+        folder, submodules = Path(repository), arguments.submodules
+        result = known.get(line) or {"id": line, **validated(folder, commit, arguments.command, submodules)}
         if arguments.nvcc and "nvcc" not in result:
-            result = {**result, "nvcc": nvcc_seconds(Path(repository), commit)}
+            result = {**result, "nvcc": nvcc_seconds(folder, commit, submodules)}
         if result is not known.get(line):
             known[line] = result
             with arguments.out.open("a") as out:
@@ -184,6 +192,7 @@ def main() -> None:
     running.add_argument("--command", default="kernpatch")
     running.add_argument("--out", type=Path, required=True)
     running.add_argument("--only", default="*", metavar="GLOB", help="only such lines of the list")
+    running.add_argument("--submodules", type=Path, metavar="FOLDER")
     running.add_argument("--nvcc", action="store_true", help="time nvcc too, and print the median ratio")
     running.set_defaults(work=run)
     arguments = parser.parse_args()
