@@ -1,6 +1,6 @@
 """The instructions that differ between two versions, and what runs must show of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -19,6 +19,7 @@ from kernpatch.validate.compile.flow import (
     true_on,
 )
 from kernpatch.validate.compile.narrowing import Narrowing, narrowing
+from kernpatch.validate.compile.ordering import weakened
 from kernpatch.validate.compile.provisions import Provisions, low_bits_tested, provisions
 
 Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed statements, with their words
@@ -140,7 +141,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         _resizing(old) != _resizing(new),
         narrowing(programs["before"], old.flow, programs["after"], new.flow, new.touched),
         widening is not None and not widening.by_sign,
-        _weakened(old.flow, new.flow),
+        weakened(old.flow, new.flow),
         provisions(provided, old.flow, edited["before"]),
         _signature(sides),
         not any(map(is_floating, old.flow.graph.ops)),
@@ -303,29 +304,3 @@ def _resizing(side: Changed) -> set[Form]:
         for op in integral
         if op.form.name == "cvt" or (bits(op) == 64 and op.form.name not in ("add", "mov", "cvta"))
     }
-
-
-def _weakened(before: Flow, after: Flow) -> str | None:
-    """The CPU runs blocks in one order, so it sees only some of the races that a lost fence allows."""
-
-    def orderings(flow: Flow) -> Counter[bool]:
-        """Counted by line, so that unrolling changes nothing, and by whether other blocks see them."""
-        fences = (
-            op
-            for op in flow.graph.ops
-            if op.form.name in ("membar", "fence") or op.form.pick("acquire|release|acq_rel")
-        )
-        return Counter(wide for wide, _ in {("cta" not in op.form, op.lines) for op in fences})
-
-    old, new = orderings(before), orderings(after)
-    if new[True] < old[True] or new.total() < old.total():
-        return "the patch removes or weakens a memory fence"
-    volatile = [
-        any("volatile" in op.form for op in flow.graph.ops if "global" in op.form) for flow in (before, after)
-    ]
-    replaced = new.total() > old.total() or not old[True]
-    return (
-        "the patch no longer reads or writes global memory as `volatile`"
-        if volatile == [True, False] and not replaced
-        else None
-    )
