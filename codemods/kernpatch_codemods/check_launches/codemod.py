@@ -196,7 +196,7 @@ class CheckLaunches(Codemod):
             return checks.named(self.options.macro, self.options.include)
         if check := checks.best(call, launch=launch):
             return check
-        idle = checks.idle()
+        idle = checks.idle
         raise CannotEdit(
             f"`{idle}` does nothing about a failure in some build, and {_NO_CHECK}" if idle else _NO_CHECK
         )

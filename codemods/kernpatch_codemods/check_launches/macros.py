@@ -35,7 +35,7 @@ from kernpatch.analysis.visibility import has_aten, is_declared, is_implied
 from kernpatch_codemods.check_launches.headers import addable
 
 _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
-_WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w+::)*\w+)\s*\(\s*{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
+_WRAPPED = re.compile(rf"(?<![\w.>:])((?:\w++::)*+\w++)\s*+\(\s*+{RUNTIME_CALL}\s*{_PARENTHESES}\s*\)\s*;")
 _WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILINE)
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
 _EXITS = frozenset({"exit", "abort", "terminate"})
@@ -95,12 +95,13 @@ class Checks:
         others = (check for check in self._elsewhere if not (launch and check.reads_itself))
         return next(labelled, None) or next(others, None)
 
+    @cached_property
     def idle(self) -> str | None:
         """A macro that the file uses or defines as a check, but that does nothing about a failure."""
         own = (
             name for name in self._unit.defines if re.search("(?i)cuda|gpu", name) and CHECK_WORD.search(name)
         )
-        names = (name for name in (*_WRAPPED.findall(self._code), *own) if self._macros(name))
+        names = (name for name in (*self._wrappers, *own) if self._macros(name))
         return next(
             (name for name in names if not self._heeds(name, 0) and not self._heeds(name, None)), None
         )
@@ -112,6 +113,10 @@ class Checks:
     def _code(self) -> str:
         return code_of(self.document, *self.document.span)
 
+    @cached_property
+    def _wrappers(self) -> Counter[str]:
+        return Counter(_WRAPPED.findall(self._code))
+
     def _for_statuses(self) -> Iterator[Check]:
         yield from self._used_checks
         yield from self._unused_checks
@@ -119,7 +124,7 @@ class Checks:
     @cached_property
     def _used_checks(self) -> list[Check]:
         """What the file wraps around its statuses, the commonest first."""
-        names = (name for name, _ in Counter(_WRAPPED.findall(self._code)).most_common())
+        names = (name for name, _ in self._wrappers.most_common())
         return self._usable(name for name in names if may_check(self.project, self.document, name))
 
     @cached_property

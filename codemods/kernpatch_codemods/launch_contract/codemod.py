@@ -5,11 +5,12 @@ from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, O
 from kernpatch.analysis.dynamic_shared import declares_dynamic_shared
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import (
+    BY_ADDRESS,
     Launch,
     host_files,
     kernels_of,
+    launches_by_address,
     launches_in,
-    launches_of,
     launches_without_shared,
 )
 from kernpatch.analysis.macros import Units
@@ -18,7 +19,6 @@ from kernpatch_codemods.launch_contract.arguments import Mismatch, compare
 from kernpatch_codemods.launch_contract.loading import Loading, builds_source
 from kernpatch_codemods.launch_contract.shared import needs_shared
 
-_BY_ADDRESS = ("LaunchKernel", "LaunchCooperativeKernel")
 _SCALE = """\
 import cupy as cp
 
@@ -127,11 +127,11 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
 
 def _argument_arrays(project: Project, document: Document) -> Iterator[Outcome]:
     """The C++ launches that pass an array of addresses, if they or their kernels are in this file."""
-    paths = [source.path for source in project.sources(*_BY_ADDRESS) if source.language == "cuda"]
-    launches = [*launches_in(project, document.path)] if document.path in paths else []
-    for kernel in kernels_in(project, document.path) if paths else ():
-        if any(source.path in paths for source in project.sources(kernel.name)):
-            launches += launches_of(project, kernel)
+    texts = {it.path: it.data for it in project.sources(*BY_ADDRESS) if it.language == "cuda"}
+    launches = [*launches_in(project, document.path)] if document.path in texts else []
+    for kernel in kernels_in(project, document.path) if texts else ():
+        if any(kernel.name.encode(errors="surrogateescape") in data for data in texts.values()):
+            launches += launches_by_address(project, kernel)
     arrays = [it for it in launches if it.document.language == "cuda" and not it.is_checked]
     for concerned, outcome in _launch_outcomes(project, arrays):
         if document.path in concerned:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.includes import File
+from kernpatch.preprocess.macros import Macro
+from kernpatch.preprocess.tokens import written
 from kernpatch.syntax.document import Document
+from kernpatch.syntax.project import words_in
 from kernpatch.syntax.tokens import COMMENT
 
 _SKIPPED = re.compile(COMMENT + rb'|"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'", re.DOTALL)
@@ -16,7 +19,6 @@ _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[^\n\\]*+(?:\\[ \t\r]*+\n?[^
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
 _BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\b(?:int|unsigned|uint|dim3|\w+_t)\s*&\s*\w+\s*[,)])")
 _TYPEDEF = re.compile(rb"typedef\s([^;{}()]+?)\b(\w+)\s*;|using\s+(\w+)\s*=([^;{}]+);")
-_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
 
 
 class Definition(NamedTuple):
@@ -31,6 +33,7 @@ class Text:
     def __init__(self, file: File) -> None:
         self.file = file
         self._held: dict[str, bool] = {}
+        self._macros: dict[Definition, Macro] = {}
 
     @cached_property
     def data(self) -> bytes:
@@ -49,7 +52,7 @@ class Text:
 
     @cached_property
     def words(self) -> frozenset[bytes]:
-        return frozenset(self.file.data.translate(_WORDS_ONLY).split())
+        return frozenset(words_in(self.file.data))
 
     @cached_property
     def may_define(self) -> frozenset[str]:
@@ -64,6 +67,12 @@ class Text:
                 names = None if head[2] is None else tuple(re.findall(r"\w*\.\.\.|\w+", decode(head[2])))
                 found.append(Definition(decode(head[1]), names, head.start(1), head.end(), line.end()))
         return found
+
+    def macro(self, definition: Definition) -> Macro:
+        if definition not in self._macros:
+            tokens = list(written(self.data, definition.head, definition.end))
+            self._macros[definition] = Macro.parse(tokens)
+        return self._macros[definition]
 
     @cached_property
     def users(self) -> Mapping[str, Sequence[str]]:

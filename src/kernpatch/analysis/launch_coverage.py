@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.kernels import find_kernels
+from kernpatch.analysis.kernels import find_kernels, kernels_in
 from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in
 from kernpatch.analysis.macros import Units
 from kernpatch.model.outcome import Covered
@@ -70,9 +70,12 @@ def _in_string(document: Document, offset: int) -> bool:
 def _names_kernel(project: Project, document: Document, offset: int) -> bool:
     data = document.source.data
     name = _NAMED.search(data, max(0, offset - 300), offset) if data.startswith(b"<<", offset) else None
-    return bool(
-        name and not document.directives_in(offset, offset + 1) and find_kernels(project, decode(name[1]))
-    )
+    if name is None or document.directives_in(offset, offset + 1):
+        return False
+    word = decode(name[1])
+    near = (unit.document.path for unit in project.index(Units).of(document).visible if unit.holds(word))
+    in_sight = any(kernel.name == word for path in near for kernel in kernels_in(project, path))
+    return in_sight or bool(find_kernels(project, word))
 
 
 def _uses_launch_macro(project: Project, document: Document) -> bool:

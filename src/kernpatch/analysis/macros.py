@@ -9,7 +9,7 @@ from kernpatch.preprocess.commands import command_for, forced_includes
 from kernpatch.preprocess.conditions import Setting, deciding_arms, holds
 from kernpatch.preprocess.includes import File, Includes
 from kernpatch.preprocess.macros import Expander, Macro, PreprocessError
-from kernpatch.preprocess.tokens import Token, Tokens, compact, lex, words, written
+from kernpatch.preprocess.tokens import Token, Tokens, compact, lex, words
 from kernpatch.syntax.document import Arm, Document
 from kernpatch.syntax.project import Project
 
@@ -28,11 +28,11 @@ class Define:
 
     def __init__(self, unit: "Unit", definition: Definition) -> None:
         self.unit = unit
-        self.name, self.parameters, self._head, self.start, self.end = definition
+        self.name, self.parameters, _, self.start, self.end = self._definition = definition
 
     @cached_property
     def macro(self) -> Macro:
-        return Macro.parse(list(written(self.unit.data, self._head, self.end)))
+        return self.unit.text.macro(self._definition)
 
     @property
     def tokens(self) -> Tokens:

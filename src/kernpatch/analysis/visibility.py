@@ -41,11 +41,15 @@ def has_aten(project: Project, place: Node) -> bool:
     """Whether ATen's headers can be included for `place`: not for the stable ABI, nor where PyTorch is optional."""
     document = place.document
     function = document.function_at(place.start)
-    if function and _ATEN_NAME.search(code_of(document, function.node.start, function.node.end)):
+    if function and document.once(_names_aten, function.node.start, function.node.end):
         return True
     if ways := _ways_to_aten(project, document):
         return _always(project, document, place.start, [way for _, way in ways])
-    return _ATEN_NAME.search(code_of(document, *document.span)) is not None
+    return document.once(_names_aten, *document.span)
+
+
+def _names_aten(document: Document, start: int, end: int) -> bool:
+    return _ATEN_NAME.search(code_of(document, start, end)) is not None
 
 
 def possible_definitions(project: Project, document: Document, name: str) -> list[Define]:

@@ -1,7 +1,7 @@
 """A repository's documents, parsed on demand and kept while memory allows."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -13,6 +13,12 @@ from kernpatch.syntax import parse
 from kernpatch.syntax.document import Document
 
 T = TypeVar("T")
+_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
+_FEW_SEARCHES = 50  # so many cost as much as listing every file's words
+
+
+def words_in(data: bytes) -> list[bytes]:
+    return data.translate(_WORDS_ONLY).split()
 
 
 class Search(NamedTuple):
@@ -41,7 +47,7 @@ class _Shared:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.documents: dict[str, Document | None] = {}
-        self.tables: dict[Callable[[Project], Any], tuple[Any, Reads]] = {}
+        self.tables: dict[Hashable, tuple[Any, Reads]] = {}
         self.holders: dict[Search, list[str]] = {}
 
     @cached_property
@@ -49,10 +55,18 @@ class _Shared:
         sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
         return {source.path: source.data for source in sources}
 
+    @cached_property
+    def vocabularies(self) -> dict[str, bytes]:
+        """Each file's words, once each: a fraction of its size."""
+        return {path: b" ".join(set(words_in(data))) for path, data in self.texts.items()}
+
     def holding(self, search: Search) -> list[str]:
         if search not in self.holders:
-            word, texts = search.word, self.texts.items()
-            self.holders[search] = [path for path, data in texts if word in data and search.finds(path, data)]
+            piece, texts = search.word, self.texts
+            if len(self.holders) > _FEW_SEARCHES:
+                piece, texts = max(words_in(piece), key=len, default=b""), self.vocabularies
+            paths = [path for path, text in texts.items() if piece in text]
+            self.holders[search] = [path for path in paths if search.finds(path, self.texts[path])]
         return self.holders[search]
 
 
@@ -63,7 +77,7 @@ class Project:
         self.snapshot = snapshot
         self._shared = shared or _Shared(snapshot)
         self._documents: dict[str, Document | None] = {}
-        self._indexes: dict[Callable[[Project], Any], Any] = {}
+        self._indexes: dict[Hashable, Any] = {}
         self._searches: set[Search] = set()
 
     def document(self, path: str) -> Document | None:
@@ -102,19 +116,20 @@ class Project:
             if "cuda" in languages:
                 yield from document.embedded
 
-    def index(self, build: "Callable[[Project], T]") -> T:
-        """`build(project)`, computed once.
+    def index(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """`build(project, *arguments)`, computed once.
 
         A function's result is complete, and serves every view. A class fills up as it is asked, so each
         view has its own: what it remembered from another would hide what was read.
         """
-        if build not in self._indexes:
+        key = (build, *arguments) if arguments else build
+        if key not in self._indexes:
             tables = self._shared.tables
-            if not isinstance(build, type) and build not in tables:
+            if not isinstance(build, type) and key not in tables:
                 view = self.view()
-                tables.setdefault(build, (build(view), view.reads()))
-            self._indexes[build] = build(self) if isinstance(build, type) else tables[build][0]
-        return cast(T, self._indexes[build])
+                tables.setdefault(key, (build(view, *arguments), view.reads()))
+            self._indexes[key] = build(self, *arguments) if isinstance(build, type) else tables[key][0]
+        return cast(T, self._indexes[key])
 
     def view(self) -> "Project":
         """The same repository with the same trees, of which nothing has been read yet."""
@@ -124,8 +139,8 @@ class Project:
         """What was asked of this view so far, also by its indexes."""
         files, listed = self.snapshot.touched()
         found = Reads(files, set(self._searches), listed or bool(self._searches))
-        for build in self._indexes.keys() & self._shared.tables.keys():
-            more = self._shared.tables[build][1]
+        for key in self._indexes.keys() & self._shared.tables.keys():
+            more = self._shared.tables[key][1]
             found.files |= more.files
             found.searches |= more.searches
             found.listed |= more.listed

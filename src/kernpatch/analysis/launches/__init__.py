@@ -1,10 +1,12 @@
 """Where kernels are launched, in CUDA, Rust and Python, and with what."""
 
+from kernpatch.analysis.launches.cuda_calls import BY_ADDRESS
 from kernpatch.analysis.launches.cuda_names import launch_bounds
 from kernpatch.analysis.launches.index import (
     host_files,
     in_module,
     kernels_of,
+    launches_by_address,
     launches_in,
     launches_of,
     launches_without_shared,
@@ -16,6 +18,7 @@ from kernpatch.analysis.launches.untraced import unread_uses, untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
+    "BY_ADDRESS",
     "Argument",
     "ElementSize",
     "Hints",
@@ -30,6 +33,7 @@ __all__ = [
     "in_module",
     "kernels_of",
     "launch_bounds",
+    "launches_by_address",
     "launches_in",
     "launches_of",
     "launches_without_shared",

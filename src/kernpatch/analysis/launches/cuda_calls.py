@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 _RUNTIME = ("cudaLaunchKernel", "cudaLaunchCooperativeKernel", "hipLaunchKernel")
 _EXTENDED = ("cudaLaunchKernelEx", "cudaLaunchKernelExC")
 _DRIVER = ("cuLaunchKernel", "cuLaunchCooperativeKernel")
+BY_ADDRESS = ("LaunchKernel", "LaunchCooperativeKernel")  # one is in the name of each call above
 LAUNCH_WORDS = ("<<<", *_RUNTIME, *_EXTENDED, *_DRIVER, "hipLaunchKernelGGL")
 
 

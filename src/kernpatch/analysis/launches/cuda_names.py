@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from kernpatch.analysis.declarations import Variable, declared
+from kernpatch.analysis.file_text import text_of
 from kernpatch.analysis.kernels import Kernel
 from kernpatch.analysis.launches.cuda import CudaFlow, spelled_type, summarize, summarize_macro
 from kernpatch.analysis.launches.cuda_expressions import c_class
@@ -250,20 +251,25 @@ def _plain_fields(unit: Unit, name: str) -> list[Variable]:
     """Of the one struct of that name, unless a constructor, a base or an `#if` may move them."""
     if not name.isidentifier():
         return []
-    word = re.escape(encode(name))
-    pattern = rb"\b(?:struct|class)\s+(?:\w+\([^)]*\)\s*)?%s\s*(\{)|(\})\s*%s\s*;" % (word, word)
-    bodies = {
-        node if node.kind == "field_declaration_list" else node.enclosing("field_declaration_list")
-        for seen in unit.visible
-        if seen.holds(name) and not seen.embedded
-        for found in re.finditer(pattern, seen.code)
-        if (node := seen.document.node_at(found.start(found.lastindex or 0)))
-    }
+    homes = (seen.document for seen in unit.visible if seen.holds(name) and not seen.embedded)
+    bodies = {body for home in homes for body in home.once(_struct_bodies, name)}
     body = bodies.pop() if len(bodies) == 1 else None
     if body is None or re.search(rf"\b{name}\s*\(|#\s*if|\bunion\b", body.text):
         return []
     members = (it for part in body.children if part.kind == "field_declaration" for it in declared(part))
     return [it for it in members if not (it.signature or "static" in it.specifiers)]
+
+
+def _struct_bodies(document: Document, name: str) -> list[Node | None]:
+    word = re.escape(encode(name))
+    # Each branch starts with a literal, so that the search can skip ahead to it.
+    keyword = rb"(?:struct(?<!\wstruct)|class(?<!\wclass))"
+    patterns = (keyword + rb"\s+(?:\w+\([^)]*\)\s*)?%s\s*(\{)" % word, rb"(\})\s*%s\s*;" % word)
+    braces = (it.start(1) for pattern in patterns for it in re.finditer(pattern, text_of(document).code))
+    return [
+        node if node.kind == "field_declaration_list" else node.enclosing("field_declaration_list")
+        for node in filter(None, map(document.node_at, braces))
+    ]
 
 
 def _definition_of(name: str) -> bytes:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from kernpatch.analysis.host.cupy import MAKERS
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
 from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, shared_bytes, variants
-from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
+from kernpatch.analysis.launches.cuda_calls import BY_ADDRESS, LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python_names import PythonNames
@@ -42,6 +42,15 @@ def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
     return index.named(kernel.rpartition("::")[2])
 
 
+def launches_by_address(project: Project, kernel: Kernel) -> list[Launch]:
+    """Those of its launches in C++ whose arguments no compiler checks. Other files are not worked out."""
+    index, found = project.index(_Index), list[Launch]()
+    for unit, words in index.users(kernel.name):
+        if any(seen.holds(word) for seen in unit.visible for word in BY_ADDRESS):
+            found += index.launching(unit, words, kernel.name)
+    return [it for it in found if not it.is_checked and kernel in kernels_of(project, it)]
+
+
 def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | None = None) -> list[Launch]:
     """Those of its launches in C++ that give no dynamic shared memory. The others are not worked out.
 
@@ -50,7 +59,7 @@ def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | Non
     index, found = project.index(_Index), list[Launch]()
     for unit, words in index.users(kernel.name):
         if (seeing is None or seeing in unit.visible) and not _sees_only_rival(unit, kernel):
-            found += index.unshared(unit, words, kernel.name)
+            found += index.launching(unit, words, kernel.name, unshared=True)
     return [launch for launch in found if kernel in kernels_of(project, launch)]
 
 
@@ -157,7 +166,7 @@ class _Index:
         self._files: dict[str, list[Launch]] = {}
         self.loaded: dict[str, list[Load]] = {}
         self._names: dict[str, list[Launch]] = {}
-        self._unshared: dict[tuple[Unit, str], list[Launch]] = {}
+        self._launching: dict[tuple[Unit, str, bool], list[Launch]] = {}
 
     @cached_property
     def wrappers(self) -> list[str]:
@@ -193,16 +202,19 @@ class _Index:
 
     def named(self, name: str) -> list[Launch]:
         if name not in self._names:
-            found = [launch for unit, words in self.users(name) for launch in self._cuda(unit, words, name)]
+            found = [
+                launch for unit, words in self.users(name) for launch in self.launching(unit, words, name)
+            ]
             for path in self.host_files if self.may_load(name) else ():
                 found += [each for each in self.within(path) if each.kernel and self._means(each, name)]
             self._names[name] = found
         return self._names[name]
 
-    def unshared(self, unit: Unit, words: set[str], name: str) -> list[Launch]:
-        if (unit, name) not in self._unshared:
-            self._unshared[unit, name] = list(self._cuda(unit, words, name, unshared=True))
-        return self._unshared[unit, name]
+    def launching(self, unit: Unit, words: set[str], name: str, unshared: bool = False) -> list[Launch]:
+        key = unit, name, unshared
+        if key not in self._launching:
+            self._launching[key] = list(self._cuda(unit, words, name, unshared))
+        return self._launching[key]
 
     def users(self, name: str) -> Iterator[tuple[Unit, set[str]]]:
         """The C++ files that may launch a kernel, each with its name or the starts of it that they hold."""
