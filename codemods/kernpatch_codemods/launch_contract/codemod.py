@@ -127,15 +127,22 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
 
 def _argument_arrays(project: Project, document: Document) -> Iterator[Outcome]:
     """The C++ launches that pass an array of addresses, if they or their kernels are in this file."""
-    texts = {it.path: it.data for it in project.sources(*BY_ADDRESS) if it.language == "cuda"}
-    launches = [*launches_in(project, document.path)] if document.path in texts else []
-    for kernel in kernels_in(project, document.path) if texts else ():
-        if any(kernel.name.encode(errors="surrogateescape") in data for data in texts.values()):
+    paths, words = project.index(_files_with_arrays)
+    launches = [*launches_in(project, document.path)] if document.path in paths else []
+    for kernel in kernels_in(project, document.path) if paths else ():
+        if kernel.name in words:
             launches += launches_by_address(project, kernel)
     arrays = [it for it in launches if it.document.language == "cuda" and not it.is_checked]
     for concerned, outcome in _launch_outcomes(project, arrays):
         if document.path in concerned:
             yield outcome
+
+
+def _files_with_arrays(project: Project) -> tuple[set[str], str]:
+    """The C++ files that may launch by address, and their words."""
+    sources = [source for source in project.sources(*BY_ADDRESS) if source.language == "cuda"]
+    words = {word for source in sources for word in source.data.decode(errors="replace").split()}
+    return {source.path for source in sources}, " ".join(words)
 
 
 def _across_languages(project: Project) -> dict[str, list[Outcome]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.kernels import find_kernels, kernels_in
-from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_in
+from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_sighted
 from kernpatch.analysis.macros import Units
 from kernpatch.model.outcome import Covered
 from kernpatch.model.source import decode
@@ -16,7 +16,10 @@ from kernpatch.syntax.project import Project
 SUBJECT = "launches tied to a kernel"
 # Found by text, so that a launch counts also where the analysis does not see it.
 _WRITTEN = {
-    "cuda": re.compile(rb"<<[ \t]*<(?!<)|\b(?:cuda|cu|hip)Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("),
+    "cuda": re.compile(
+        rb"<<[ \t]*<(?!<)"
+        rb"|(?:cu(?<!\wcu)(?:da)?|hip(?<!\whip))Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("
+    ),
     "rust": re.compile(rb"\.\s*launch(?:_cooperative)?(?:_on_stream)?\s*\((?!\s*\))"),
 }
 _NAMED = re.compile(rb"\b(\w++)\s*+(?:<[^;{}<>]*+>\s*+)?$")
@@ -34,7 +37,7 @@ def launch_coverage(project: Project, document: Document) -> Iterator[Covered]:
             return
     elif document.language == "cuda" or document.path not in host_files(project):
         return
-    launches = launches_in(project, document.path)
+    launches = launches_sighted(project, document.path)
     lifted = {launch.node for launch in launches if launch.via}
     places: dict[Node, list[Launch]] = {}
     for launch in launches:

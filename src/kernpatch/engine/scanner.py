@@ -19,7 +19,7 @@ _BATCH = 30_000
 _WORTH_CACHING = 60_000
 _WORTH_FORKING = 150_000  # bytes of source for each worker; with fewer, starting it costs more than it saves
 _MAX_WORKERS = 8  # each costs memory, and with more the parent's own work is most of a run
-_KEPT = 3_000_000  # objects that trees may hold, in all processes together: 100 to 200 MB
+_KEPT = 2_000_000  # objects that trees may hold, in all processes together: 150 to 300 MB
 
 
 class Scanner:

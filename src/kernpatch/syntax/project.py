@@ -1,7 +1,8 @@
 """A repository's documents, parsed on demand and kept while memory allows."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -14,6 +15,7 @@ from kernpatch.syntax.document import Document
 
 T = TypeVar("T")
 _WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
+_SHORTEST = 3  # fewer letters are part of too many words
 _FEW_SEARCHES = 50  # so many cost as much as listing every file's words
 
 
@@ -41,6 +43,29 @@ class Reads(Struct):
     listed: bool = False  # whether it matters which files there are
 
 
+class _Words:
+    """The files that hold each word. All words together are a small part of the text, and quick to search."""
+
+    def __init__(self, texts: Mapping[str, bytes]) -> None:
+        self._paths = list(texts)
+        self._holders: dict[bytes, list[str]] = defaultdict(list)
+        for path, data in texts.items():
+            for word in set(words_in(data)):
+                self._holders[word].append(path)
+        self._all = b" %b " % b" ".join(self._holders)
+
+    def candidates(self, text: bytes) -> Iterable[str]:
+        """Files among which are all that hold `text`."""
+        piece = max(words_in(text), key=len, default=b"")
+        if len(piece) < _SHORTEST:
+            return self._paths
+        found, end = set[str](), 0
+        while (at := self._all.find(piece, end)) >= 0:
+            end = self._all.index(b" ", at)
+            found.update(self._holders[self._all[self._all.rindex(b" ", 0, at) + 1 : end]])
+        return found
+
+
 class _Shared:
     """What a project and its views work out only once."""
 
@@ -56,17 +81,14 @@ class _Shared:
         return {source.path: source.data for source in sources}
 
     @cached_property
-    def vocabularies(self) -> dict[str, bytes]:
-        """Each file's words, once each: a fraction of its size."""
-        return {path: b" ".join(set(words_in(data))) for path, data in self.texts.items()}
+    def words(self) -> _Words:
+        return _Words(self.texts)
 
     def holding(self, search: Search) -> list[str]:
         if search not in self.holders:
-            piece, texts = search.word, self.texts
-            if len(self.holders) > _FEW_SEARCHES:
-                piece, texts = max(words_in(piece), key=len, default=b""), self.vocabularies
-            paths = [path for path, text in texts.items() if piece in text]
-            self.holders[search] = [path for path in paths if search.finds(path, self.texts[path])]
+            word, texts = search.word, self.texts
+            paths = self.words.candidates(word) if len(self.holders) > _FEW_SEARCHES else texts
+            self.holders[search] = [p for p in paths if word in texts[p] and search.finds(p, texts[p])]
         return self.holders[search]
 
 

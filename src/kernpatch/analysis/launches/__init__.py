@@ -9,6 +9,7 @@ from kernpatch.analysis.launches.index import (
     launches_by_address,
     launches_in,
     launches_of,
+    launches_sighted,
     launches_without_shared,
     loads_in,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "launches_by_address",
     "launches_in",
     "launches_of",
+    "launches_sighted",
     "launches_without_shared",
     "loads_in",
     "triton_uses",

@@ -181,38 +181,55 @@ def _is_cudarc(raw: RawLaunch) -> bool:
     )
 
 
-def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Launch | None:
-    """None if this name is never launched here, or if the call only looks like a launch."""
-    resolver = chain[-1]
-    facts, renderer = resolver.facts, Renderer(resolver.facts)
-    grid, block, shared = (_setting(resolver, raw.config, member) for member in CONFIG)
+def sighted(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Launch | None:
+    """The launch with only its place and its kernel's name, which is a small part of the work.
+
+    None if this name is never launched here, or if the call only looks like a launch.
+    """
+    resolver, facts = chain[-1], chain[-1].facts
     if raw.api == "cupy" and not (name.module and bare(name.module).op == "module"):
         return None
-    if raw.api.startswith("cudarc") and not (name.loaded or grid or _is_cudarc(raw)):
+    if raw.api.startswith("cudarc") and not (
+        name.loaded or _setting(resolver, raw.config, CONFIG[0]) or _is_cudarc(raw)
+    ):
         return None
-    known = [
-        (fact, chain[level].resolve(fact.term)) for level, frame in enumerate(path) for fact in frame.facts
-    ]
-    known += [(fact, resolver.resolve(fact.term)) for fact in raw.facts]
-    if facts.assumed and any(facts.truth(term) is False for _, term in known):
+    if facts.assumed and any(facts.truth(term) is False for _, term in _known(path, raw, chain)):
         return None
-    text, _, written = name.text.partition("<")
-    arguments = Arguments(resolver, renderer)
-    launch = Launch(
+    text = name.text.partition("<")[0]
+    return Launch(
         raw.node,
         raw.api,
         text.strip() if text.strip("*_") else None,
         name.node,
         module_name(name.module),
-        tuple(_template_argument(term, renderer) for term in name.template) or _split(written),
-        _axes(resolver, renderer, grid),
-        _axes(resolver, renderer, block),
-        renderer.value(shared) if shared else None,
-        shared_size(shared, facts, raw.via[0] if raw.via else raw.node),
-        raw.stream,
-        arguments.of(raw),
         via=(*reversed(raw.via), *(f.call.node for f in reversed(path) if f.call and f.call.node)),
         origins=name.origins,
+    )
+
+
+def _known(path: Path, raw: RawLaunch, chain: list[Resolver]) -> list[tuple[Fact, Term]]:
+    outer = [(it, chain[level].resolve(it.term)) for level, frame in enumerate(path) for it in frame.facts]
+    return outer + [(fact, chain[-1].resolve(fact.term)) for fact in raw.facts]
+
+
+def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Launch | None:
+    """What is `sighted`, with its configuration, its arguments and its conditions."""
+    resolver = chain[-1]
+    facts, renderer = resolver.facts, Renderer(resolver.facts)
+    grid, block, shared = (_setting(resolver, raw.config, member) for member in CONFIG)
+    if (launch := sighted(path, raw, name, chain)) is None:
+        return None
+    known, written = _known(path, raw, chain), name.text.partition("<")[2]
+    arguments = Arguments(resolver, renderer)
+    launch = replace(
+        launch,
+        template_arguments=tuple(_template_argument(it, renderer) for it in name.template) or _split(written),
+        grid=_axes(resolver, renderer, grid),
+        block=_axes(resolver, renderer, block),
+        shared=renderer.value(shared) if shared else None,
+        shared_size=shared_size(shared, facts, raw.via[0] if raw.via else raw.node),
+        stream=raw.stream,
+        arguments=arguments.of(raw),
         enum_places=frozenset(at for at, it in enumerate(name.template) if _named(it).spelling == "enum"),
     )
     used = set(renderer.free)
@@ -227,7 +244,9 @@ def build(names: Names, path: Path, raw: RawLaunch, name: Name, chain: list[Reso
 
     def hints() -> Hints:
         wanted = used | arguments.in_members
-        return _hints(names, path, {name: term for name, term in renderer.free.items() if name in wanted})
+        return _hints(
+            resolver.names, path, {name: term for name, term in renderer.free.items() if name in wanted}
+        )
 
     return replace(
         launch,

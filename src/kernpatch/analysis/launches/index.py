@@ -2,21 +2,32 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
 from kernpatch.analysis.host.cupy import MAKERS
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
-from kernpatch.analysis.launches.build import Frame, Path, build, lifted, module_name, shared_bytes, variants
+from kernpatch.analysis.launches.build import (
+    Frame,
+    Name,
+    Path,
+    build,
+    lifted,
+    module_name,
+    shared_bytes,
+    sighted,
+    variants,
+)
 from kernpatch.analysis.launches.cuda_calls import BY_ADDRESS, LAUNCH_WORDS
 from kernpatch.analysis.launches.cuda_names import CudaNames
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python_names import PythonNames
+from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.rust import RustNames
 from kernpatch.analysis.launches.rust_builders import LAUNCHERS
 from kernpatch.analysis.launches.rust_expressions import LOADERS, kernel_macros
-from kernpatch.analysis.launches.terms import Summary, Term, bare
+from kernpatch.analysis.launches.terms import RawLaunch, Summary, Term, bare
 from kernpatch.analysis.launches.types import Launch, Load
 from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.macros import Unit, Units
@@ -28,10 +39,17 @@ from kernpatch.syntax.project import Project
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
 _MAX_WRAPPERS = 3
 
+_Way = tuple[Path, RawLaunch, Name, list[Resolver]]  # to a launch, under one choice of its kernel
+
 
 def launches_in(project: Project, path: str) -> list[Launch]:
     """The launches that the functions and macros of one file make."""
     return project.index(_Index).within(path)
+
+
+def launches_sighted(project: Project, path: str) -> list[Launch]:
+    """`launches_in`, with only their places and their kernels' names."""
+    return [launch for way in project.index(_Index).ways_in(path) if (launch := sighted(*way))]
 
 
 def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
@@ -160,6 +178,10 @@ def _pasted(project: Project) -> set[tuple[str, str]]:
     return {(s.path, decode(piece)) for s in sources for piece in re.findall(rb"\b(\w{3,}+)\s*##", s.data)}
 
 
+def _built(ways: Iterable[_Way]) -> list[Launch]:
+    return [launch for way in ways if (launch := build(*way))]
+
+
 class _Index:
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -189,16 +211,17 @@ class _Index:
 
     def within(self, path: str) -> list[Launch]:
         if path not in self._files:
-            document = self.project.document(path)
-            if document is not None and document.language == "cuda":
-                unit = self.project.index(Units).of(document)
-                seen = {
-                    k.name for other in unit.visible for k in kernels_in(self.project, other.document.path)
-                }
-                self._files[path] = list(self._cuda(unit, {name for name in seen if unit.holds(name)}, None))
-            else:
-                self._files[path] = list(self._host(document)) if document and path in self.host_files else []
+            self._files[path] = _built(self.ways_in(path))
         return self._files[path]
+
+    def ways_in(self, path: str) -> Iterator[_Way]:
+        document = self.project.document(path)
+        if document is not None and document.language == "cuda":
+            unit = self.project.index(Units).of(document)
+            seen = {k.name for other in unit.visible for k in kernels_in(self.project, other.document.path)}
+            yield from self._cuda(unit, {name for name in seen if unit.holds(name)}, None)
+        elif document and path in self.host_files:
+            yield from self._host(document)
 
     def named(self, name: str) -> list[Launch]:
         if name not in self._names:
@@ -213,7 +236,11 @@ class _Index:
     def launching(self, unit: Unit, words: set[str], name: str, unshared: bool = False) -> list[Launch]:
         key = unit, name, unshared
         if key not in self._launching:
-            self._launching[key] = list(self._cuda(unit, words, name, unshared))
+            self._launching[key] = _built(
+                (path, raw, found, chain)
+                for path, raw, found, chain in self._cuda(unit, words, name)
+                if not unshared or shared_bytes(raw, chain[-1]) == 0
+            )
         return self._launching[key]
 
     def users(self, name: str) -> Iterator[tuple[Unit, set[str]]]:
@@ -243,9 +270,7 @@ class _Index:
             return written == name
         return any(kernel.name == name for kernel in kernels_of(self.project, launch))
 
-    def _cuda(
-        self, unit: Unit, kernels: set[str], only: str | None, unshared: bool = False
-    ) -> Iterator[Launch]:
+    def _cuda(self, unit: Unit, kernels: set[str], only: str | None) -> Iterator[_Way]:
         """The launches in a unit. With `only`, just that kernel's."""
         names, document = self.project.index(CudaNames), unit.document
         anchors = (*kernels, *(() if only else LAUNCH_WORDS))
@@ -263,10 +288,8 @@ class _Index:
                 for raw in path[-1].summary.launches:
                     for found, chain in variants(names, path, raw.kernel):
                         last = found.text.rpartition("::")[2].strip()
-                        wanted = last == only if only else len(path) == 1 or last in kernels
-                        wanted = wanted and not (unshared and shared_bytes(raw, chain[-1]) != 0)
-                        if wanted and (launch := build(names, path, raw, found, chain)):
-                            yield launch
+                        if last == only if only else len(path) == 1 or last in kernels:
+                            yield path, raw, found, chain
 
     def _wrapped(self, path: Path, passed: set[str]) -> Iterator[Path]:
         """`path`, and its ways into helpers that are handed one of the `passed` kernels."""
@@ -285,7 +308,7 @@ class _Index:
         words = (*words, *self.wrappers)
         return names.scopes(document, *words) if document.find_words(*words) else []
 
-    def _host(self, document: Document) -> Iterator[Launch]:
+    def _host(self, document: Document) -> Iterator[_Way]:
         names = _names_for(self.project, document)
         for scope in self._scopes(document, *LAUNCHERS):
             # A `launch` method of the project's own is followed from the launch inside it.
@@ -293,8 +316,7 @@ class _Index:
             own = {call.node for call in calls if (it := names.callee(call)) and it.launches}
             for raw in (raw for raw in scope.launches if raw.node not in own):
                 for path, name, chain in lifted(names, (Frame(scope),), raw.kernel, raw):
-                    if launch := build(names, path, raw, name, chain):
-                        yield launch
+                    yield path, raw, name, chain
 
     def loads(self, path: str) -> Iterator[Load]:
         document = self.project.document(path)

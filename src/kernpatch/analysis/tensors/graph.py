@@ -163,11 +163,13 @@ class Graph:
             value.storage = sources[0].storage
         else:
             value.storage = frozenset().union(*(source.storage for source in sources))
+        is_known = transfer is not None
         for source in sources:
             source.users.append(value)
             value.repaired |= view and source.repaired
             value.nullable |= source.nullable and not transfer
-        if transfer or any(source.known is not None for source in sources):
+            is_known |= source.known is not None
+        if is_known:
             value.known = self._evaluate(value)
         self.at.setdefault(node, []).append(value)
         return value
@@ -233,7 +235,7 @@ class Graph:
         return tuple(packed((*sizes[: rank - 1], sizes[-1]), rank, assumed) for rank in RANKS)
 
     def _evaluate(self, value: Value) -> Layouts:
-        inputs = [self.layouts(source) for source in value.sources]
+        inputs = [source.known or self.layouts(source) for source in value.sources]
         found: Iterable[Layout | None]
         if value.transfer:
             found = value.transfer(*inputs)
@@ -249,7 +251,7 @@ class Graph:
         return tuple(kept) or self.any_rank(value.time, assumed=not value.copied)
 
     def strided(self, value: Value) -> bool:
-        return any(not layout.contiguous for layout in value.known or ())
+        return any(not layout.contiguous for layout in value.known) if value.known else False
 
     def of_interest(self, value: Value) -> bool:
         return value.repaired or self.strided(value)

@@ -56,9 +56,14 @@ class RustWalker(RustCalls):
     on_await_expression = on_reference_expression
 
     def on_identifier(self, node: Node) -> Value:
-        if node.text == "None":
+        text = node.text
+        if text == "None":
             return self.new(node, Facts(literal="None"))
-        return self.on_scoped_identifier(node) if _FROM_END.search(node.text) else self.use(node)
+        return (
+            self.on_scoped_identifier(node)
+            if text.startswith("Minus") and _FROM_END.search(text)
+            else self.use(node)
+        )
 
     on_self = on_identifier
 

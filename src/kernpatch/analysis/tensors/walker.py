@@ -108,9 +108,8 @@ class Walker(Flow):
     def given_call(self, call: Call) -> Value | None:
         """The result of a function that is among those `given`, or None."""
         described = self._described[call.method]
-        if not any(
-            lookup(t, call.path) for t in (described.producers, described.consumers, described.writers)
-        ):
+        tables = described.producers, described.consumers, described.writers
+        if not any(tables) or not any(lookup(table, call.path) for table in tables):
             return None
         self.consume(call, described)
         if call.method and len(call.operands) > 1 and call.operands[0].facts.type:
