@@ -37,13 +37,11 @@ _GROWING = ("exp", "exp2", "exp10", "expm1", "cosh", "sinh", "tgamma")
 _SHRINKING = ("log", "log2", "log10", "log1p")
 _ROUNDING = ("floor", "ceil", "round", "rint", "trunc", "nearbyint", "fmod")
 _DEVICE_CODE = re.compile(rb"__global__|__device__|_DEVICE\b|\bDEVICE_|DINLINE|_HD\b|HOSTDEVICE")
-# A literal with a point or exponent and no suffix. Starting with one class lets the search skip ahead.
-_LITERAL = re.compile(
-    rb"[\d.](?<![\w.].)(?:(?<=\d)[\d']*+\.[\d']*+(?:[eE][-+]?\d++)?+|(?<=\.)\d++(?:[eE][-+]?\d++)?+"
-    rb"|(?<=\d)\d*+[eE][-+]?\d++)(?!\w)"
+# A literal with a point or exponent and no suffix, a call, or a name in capitals.
+_CANDIDATE = re.compile(
+    rb"(?<![\w.])(?:(?P<literal>\d[\d']*+\.[\d']*+(?:[eE][-+]?\d++)?+|\.\d++(?:[eE][-+]?\d++)?+|\d++[eE][-+]?\d++)(?!\w)"
+    rb"|(?P<call>[a-z]\w++)(?=\s*\()|(?P<constant>[A-Z][A-Z\d_]++)(?![\w(]))"
 )
-_CALL = re.compile(rb"(?<![\w.])[a-z]\w++\s*\(")
-_CONSTANT = re.compile(rb"(?<![\w.])[A-Z][A-Z\d_]++(?![\w(])")
 
 
 class SinglePrecision(Codemod):
@@ -116,19 +114,20 @@ class SinglePrecision(Codemod):
 
 def _candidates(document: Document, project: Project) -> Iterator[Node]:
     """Literals, functions and constants that may be double. Only their functions are parsed."""
-    unit, data = unit_of(project, document), document.source.data
-    words = {word.decode() for word in unit.text.words}
-    constants = [word for word in words if word.startswith("M_")] + [
-        word
-        for word in words & unit.macros.keys()
-        if word.isupper() and any(re.search(r"\d\.|\.\d|\de", define_code(m)) for m in unit.macros[word])
-    ]
-    names = {at for at in document.find_words(*constants) if _CONSTANT.match(data, at)}
-    names.update(at for at in document.find_words(*words & mathlib.BY_DOUBLE.keys()) if _CALL.match(data, at))
-    for at in sorted({*names, *(found.start() for found in _LITERAL.finditer(data, *document.span))}):
-        node = name_at(document, at) if at in names else document.node_at(at)
-        if node and (at in names or node.kind == "number_literal"):
-            yield node
+    macros = unit_of(project, document).macros
+    for found in _CANDIDATE.finditer(document.source.data, *document.span):
+        word = found[0].decode()
+        if found["literal"]:
+            node = document.node_at(found.start())
+            if node and node.kind == "number_literal":
+                yield node
+        elif (
+            word in mathlib.BY_DOUBLE
+            if found["call"]
+            else word.startswith("M_")
+            or any(re.search(r"\d\.|\.\d|\de", define_code(m)) for m in macros.get(word, ()))
+        ) and (name := name_at(document, found.start())):
+            yield name
 
 
 def _math(call: Node, types: Types) -> mathlib.Math | None:

@@ -1,39 +1,32 @@
 """The repository's kernels: written out, made by macros, or held in Rust and Python strings."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
-from itertools import takewhile
-from typing import NamedTuple
 
 from kernpatch.analysis.dynamic_shared import DynamicShared
-from kernpatch.analysis.file_text import text_of
+from kernpatch.analysis.kernel_text import Declaration, Entry, Reader
 from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_type
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import (
-    Token,
     Tokens,
     closing,
     closing_angle,
     compact,
     inside_angles,
-    outermost,
+    is_name,
     split,
     words,
     written,
 )
-from kernpatch.syntax.document import Document, Function, whole_words
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
 
 _TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
-_STRING = re.compile(rb'"(?:[^"\\\n]|\\.)*+"')
-_BRACES = re.compile(_STRING.pattern + rb"|'(?:[^'\\\n]|\\.){1,4}'|[{}]")
-_ATTRIBUTE = re.compile(r"__\w+__|noexcept|requires")
-_OPENER = re.compile(rb'(?:(extern\s*"C")|namespace\s+([\w:]+))\s*\Z')
 
 
 @dataclass(frozen=True)
@@ -51,69 +44,40 @@ class TemplateParameter:
     default: str | None = None
 
 
-class _Entry(NamedTuple):
-    """What it takes to list a kernel, and to read it again."""
-
-    name: str
-    offset: int
-    start: int  # of the declaration or macro use, in the unit's `code`
-    at: int  # of its `__global__` or its macro
-    position: int  # among the kernels that this makes
-
-
-class _Declaration(NamedTuple):
-    """One kernel, with macros expanded."""
-
-    name: Token
-    place: Token  # where that is written, or else the macro's use
-    head: Tokens  # up to the parameter list
-    template: Tokens  # up to `__global__`
-    parameters: Tokens
-    conditional: bool  # a directive stands among them
-    in_extern_block: bool
-    expanded: tuple[Define, ...]
-    body: Tokens | None
-
-
 class Kernel:
     """A `__global__` function with a body. Most are only listed, so all but the name is read on demand."""
 
-    def __init__(self, unit: Unit, entry: _Entry) -> None:
-        self.unit = unit
+    def __init__(self, reader: Reader, entry: Entry) -> None:
+        self.unit = reader.unit
         self.name = entry.name
         self.offset = entry.offset  # of its name, or of the macro use that makes it
-        self._entry = entry
+        self._reader, self._entry = reader, entry
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} in {self.document.path}>"
 
-    @cached_property
-    def _declaration(self) -> _Declaration:
-        _, _, start, at, position = self._entry
-        return list(_declarations(self.unit, _head(self.unit, start, at), at))[position]
-
-    @cached_property
-    def _scopes(self) -> list[str]:
-        return [name for start, end, name in self.document.once(_blocks) if start < self._entry.at < end]
-
     @property
+    def _declaration(self) -> Declaration:
+        return self._reader.declaration(self._entry)
+
+    @cached_property
     def qualified(self) -> str:
         """With its namespaces."""
-        return "::".join([*filter(None, self._scopes), self.name])
+        return "::".join([*filter(None, self._reader.scopes(self._entry)), self.name])
 
     @cached_property
     def extern_c(self) -> bool:
-        return (
-            "" in self._scopes or '"C"' in words(self._declaration.head) or self._declaration.in_extern_block
-        )
+        return "" in self._reader.scopes(self._entry) or self._declaration.is_extern_c
 
     @cached_property
     def parameters(self) -> tuple[KernelParameter, ...]:
-        return _parameters(self.unit, self._declaration.parameters, self.template)
+        it = self._declaration
+        return _parameters(self.unit, it.tokens[it.opener + 1 : it.closer], self.template)
 
     @cached_property
     def template(self) -> tuple[TemplateParameter, ...]:
-        return _template(self._declaration.template)
+        it = self._declaration
+        return _template(it.tokens[it.start : it.keyword])
 
     @property
     def bounds(self) -> str | None:
@@ -123,17 +87,22 @@ class Kernel:
     @property
     def exact(self) -> bool:
         """False if the parameter list depends on `#if`, or has a pack or an unknown macro."""
-        return not self._declaration.conditional and not any(map(_open_ended, self.parameters))
+        it = self._declaration
+        listed = (
+            b"" if it.is_made else self.unit.data[it.tokens[it.opener].start : it.tokens[it.closer].start]
+        )
+        return b"#" not in listed and not any(map(_open_ended, self.parameters))
 
     @property
     def expanded(self) -> tuple[Define, ...]:
         """The macros that made it, outermost first."""
-        return self._declaration.expanded
+        return tuple(self._declaration.used) if self._declaration.is_made else ()
 
-    @property
+    @cached_property
     def body(self) -> Tokens | None:
         """Of a macro-made kernel."""
-        return self._declaration.body
+        it = self._declaration
+        return it.tokens[it.brace : closing(it.tokens, it.brace) + 1] if it.is_made else None
 
     @property
     def document(self) -> Document:
@@ -160,7 +129,7 @@ class Kernel:
         tokens = self.body
         if tokens is None:
             tokens = list(written(encode(self.function.body.text))) if self.function else []
-        return frozenset(token.text for token in tokens if _is_name(token))
+        return frozenset(token.text for token in tokens if is_name(token.text))
 
     @cached_property
     def dynamic_shared(self) -> tuple[Site, ...]:
@@ -193,11 +162,9 @@ class _Index:
 
     def within(self, path: str) -> list[Kernel]:
         if path not in self._files:
-            units, documents = self.project.index(Units), self.project.documents_in
-            self._files[path] = [
-                Kernel(units.of(list(documents(path, "cuda"))[number]), entry)
-                for number, entry in self.project.index(_entries, path)
-            ]
+            entries = self.project.index(_entries, path)
+            readers = _readers(self.project, path) if entries else []
+            self._files[path] = [Kernel(readers[number], entry) for number, entry in entries]
         return self._files[path]
 
     def named(self, name: str) -> list[Kernel]:
@@ -222,83 +189,18 @@ def _made(project: Project) -> list[tuple[str, str]]:
     return [(entry.name, it.path) for it in users for _, entry in project.index(_entries, it.path)]
 
 
-def _entries(project: Project, path: str) -> list[tuple[int, _Entry]]:
+def _entries(project: Project, path: str) -> list[tuple[int, Entry]]:
     """A file's kernels in order, each with the number of its document."""
-    source = project.snapshot.source(path)
-    if source is None or not (source.language == "cuda" or b"__global__" in source.data):
-        return []
-    units = map(project.index(Units).of, project.documents_in(path, "cuda"))
-    found = [(number, entry) for number, unit in enumerate(units) for entry in _entries_in(unit)]
+    found = [(number, it) for number, reader in enumerate(_readers(project, path)) for it in reader.entries()]
     return sorted(found, key=lambda pair: pair[1].offset)
 
 
-def _entries_in(unit: Unit) -> Iterator[_Entry]:
-    """Signatures are read from tokens, which works on expanded macros and on code that does not parse."""
-    starts = [word for word in ("__global__", *unit.macros_with("__global__")) if unit.holds(word)]
-    done = 0
-    for at in whole_words(unit.code, starts, 0, len(unit.code)) if starts else ():
-        if at >= done and not _in_string(unit.code, at):
-            start = max(done, *(unit.code.rfind(mark, done, at) + 1 for mark in (b";", b"{", b"}")))
-            tokens = _head(unit, start, at)
-            done = tokens[-1].end
-            for position, it in enumerate(_declarations(unit, tokens, at)):
-                yield _Entry(it.name.text, unit.offset(it.place), start, at, position)
-
-
-def _in_string(code: bytes, at: int) -> bool:
-    end = code.find(b"\n", at)
-    strings = _STRING.finditer(code, code.rfind(b"\n", 0, at) + 1, end if end >= 0 else len(code))
-    return any(found.start() < at < found.end() for found in strings)
-
-
-def _head(unit: Unit, start: int, at: int) -> Tokens:
-    """The declaration at `at` up to its `{` or `;`, or a use of a macro that makes whole kernels."""
-    tokens = list(written(unit.code, start, at))
-    word = next(written(unit.code, at))
-    define = unit.macro(word.text, at) if word.text != "__global__" else None
-    whole = define is not None and define.name in _whole_makers(unit)
-    depth = 0
-    for token in written(unit.code, at):
-        tokens.append(token)
-        depth += (token.text == "(") - (token.text == ")")
-        if depth == 0 and token.text in ("{", ";"):
-            break
-        if whole and define and depth == 0 and (token.text == ")" or define.parameters is None):
-            break
-    return tokens
-
-
-def _whole_makers(unit: Unit) -> set[str]:
-    makers = unit.macros_with("__global__")
-    names = {name for name in makers if any(define.words & {"{", ";"} for define in unit.macros[name])}
-    return names | unit.macros_with(*sorted(names))
-
-
-def _declarations(unit: Unit, source: Tokens, at: int) -> Iterator[_Declaration]:
-    tokens, used = unit.expand(source, at)
-    start = 0
-    for index, token in enumerate(tokens):
-        if token.text in (";", "{", "}"):
-            start = index + 1
-        elif token.text == "__global__" and (opener := _parameters_at(tokens, index)):
-            end = closing(tokens, opener)
-            brace = next((i for i in range(end, len(tokens)) if tokens[i].text in ("{", ";")), None)
-            if brace is None or tokens[brace].text == ";":
-                continue
-            made = brace < len(tokens) - 1
-            name = [tokens[i] for i in outermost(tokens, index, opener) if _is_name(tokens[i])][-1]
-            is_written = not made and (name.text, name.start) in ((t.text, t.start) for t in source)
-            yield _Declaration(
-                name,
-                name if is_written else next(t for t in source if t.start == at),
-                tokens[start:opener],
-                tokens[start:index],
-                tokens[opener + 1 : end],
-                not made and b"#" in unit.data[tokens[opener].start : tokens[end].start],
-                _in_extern_block(tokens, start),
-                tuple(used) if made else (),
-                tokens[brace : closing(tokens, brace) + 1] if made else None,
-            )
+def _readers(project: Project, path: str) -> list[Reader]:
+    source = project.snapshot.source(path)
+    wanted = source and (source.language == "cuda" or b"__global__" in source.data)
+    return (
+        [Reader(project.index(Units).of(it)) for it in project.documents_in(path, "cuda")] if wanted else []
+    )
 
 
 def _parameters(
@@ -308,7 +210,7 @@ def _parameters(
     for item in [] if compact(tokens) == "void" else split(tokens):
         declared, default = _default(item)
         last = next((i for i, t in enumerate(declared) if t.text == "["), len(declared)) - 1
-        named = last > 0 and _is_name(declared[last]) and declared[last].text not in _TYPE_WORDS
+        named = last > 0 and is_name(declared[last].text) and declared[last].text not in _TYPE_WORDS
         named = named and bool(c_base(compact(declared[:last]))) and bool(c_base(declared[last].text))
         spelling = compact([*declared[:last], *declared[last + 1 :]] if named else declared)
         kinds = {c_type(spelling)}
@@ -319,27 +221,6 @@ def _parameters(
         kind = kinds.pop() if len(kinds) == 1 else c_type(spelling)
         found.append(KernelParameter(declared[last].text if named else "", spelling, kind, default))
     return tuple(found)
-
-
-def _blocks(document: Document) -> list[tuple[int, int, str]]:
-    """The `extern "C"` blocks, with an empty name, and the namespaces."""
-    code = text_of(document).code
-    if not re.search(rb'namespace\s+[\w:]+\s*\{|extern\s*"C"\s*\{', code):
-        return []
-    found, stack = [], []
-    for brace in _BRACES.finditer(code):
-        if brace[0] == b"{":
-            stack.append(brace.start())
-        elif brace[0] == b"}" and stack:
-            start = stack.pop()
-            if opener := _OPENER.search(code, max(0, start - 200), start):
-                found.append((start, brace.start(), (opener[2] or b"").decode()))
-    return sorted(found)
-
-
-def _is_name(token: Token) -> bool:
-    """`$name` too, which Python's `string.Template` fills in."""
-    return token.text.replace("$", "_").isidentifier()
 
 
 def _is_scalar(spelling: str) -> bool:
@@ -354,13 +235,6 @@ def _open_ended(parameter: KernelParameter) -> bool:
 def _default(item: Tokens) -> tuple[Tokens, str | None]:
     equals = next((index for index, token in enumerate(item) if token.text == "="), None)
     return (item, None) if equals is None else (item[:equals], compact(item[equals + 1 :]))
-
-
-def _parameters_at(tokens: Tokens, index: int) -> int | None:
-    """The `(` of the parameter list, past attributes: the last one before the body."""
-    before_body = takewhile(lambda at: tokens[at].text not in ("{", ";"), outermost(tokens, index))
-    openers = [at for at in before_body if tokens[at].text == "("]
-    return next((at for at in reversed(openers) if not _ATTRIBUTE.fullmatch(tokens[at - 1].text)), None)
 
 
 def _template(head: Tokens) -> tuple[TemplateParameter, ...]:
@@ -384,8 +258,3 @@ def _bounds(head: Tokens) -> str | None:
             items = split(head[index + 2 : closing(head, index + 1)])
             return " ".join(token.text for token in items[0]) if items else None
     return None
-
-
-def _in_extern_block(tokens: Tokens, at: int) -> bool:
-    blocks = (i + 1 for i in range(at - 1) if tokens[i].text == '"C"' and tokens[i + 1].text == "{")
-    return any(closing(tokens, opener) > at for opener in blocks)

@@ -16,10 +16,7 @@ from kernpatch.syntax.project import Project
 SUBJECT = "launches tied to a kernel"
 # Found by text, so that a launch counts also where the analysis does not see it.
 _WRITTEN = {
-    "cuda": re.compile(
-        rb"<<[ \t]*<(?!<)"
-        rb"|(?:cu(?<!\wcu)(?:da)?|hip(?<!\whip))Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("
-    ),
+    "cuda": re.compile(rb"<<[ \t]*<(?!<)|\b(?:cuda|cu|hip)Launch(?:Cooperative)?Kernel(?:ExC?|GGL)?\s*\("),
     "rust": re.compile(rb"\.\s*launch(?:_cooperative)?(?:_on_stream)?\s*\((?!\s*\))"),
 }
 _NAMED = re.compile(rb"\b(\w++)\s*+(?:<[^;{}<>]*+>\s*+)?$")
@@ -75,7 +72,7 @@ def _names_kernel(project: Project, document: Document, offset: int) -> bool:
     name = _NAMED.search(data, max(0, offset - 300), offset) if data.startswith(b"<<", offset) else None
     if name is None or document.directives_in(offset, offset + 1):
         return False
-    word = decode(name[1])
+    word = decode(name[1])  # its own headers come first: a search makes the result depend on other files
     near = (unit.document.path for unit in project.index(Units).of(document).visible if unit.holds(word))
     in_sight = any(kernel.name == word for path in near for kernel in kernels_in(project, path))
     return in_sight or bool(find_kernels(project, word))

@@ -4,6 +4,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from kernpatch.codemod import Context
@@ -53,10 +54,11 @@ class Scanner:
         )
         rest = {path: len(files[path]) for path in fresh if path not in unwanted}
         total = len(scans) + len(rest)
-        for batch in self._scan(step, project, rest, counting):
-            batches.append(batch)
-            scans.update((found.path, found) for found in batch.scans)
-            self._progress(len(scans), total, step.name)
+        with _collecting_by_hand():
+            for batch in self._scan(step, project, rest, counting):
+                batches.append(batch)
+                scans.update((found.path, found) for found in batch.scans)
+                self._progress(len(scans), total, step.name)
         if results and fresh:
             results.save(step, counting, project.snapshot, batches, unwanted)
         return [scans[path] for path in files if path in scans]
@@ -74,7 +76,8 @@ class Scanner:
             return Batch(scans, context.project.reads())
 
         if count > 1:
-            yield from (batch for _, batch in in_processes(work, range(len(groups)), count, _start_worker))
+            # Unless it is frozen, a collection would copy every page that is shared with the parent.
+            yield from (batch for _, batch in in_processes(work, range(len(groups)), count, gc.freeze))
         else:
             yield from map(work, range(len(groups)))
 
@@ -94,9 +97,16 @@ def _wants(step: Step, project: Project, path: str, data: bytes) -> bool:
     return step.codemod.wants(data)
 
 
-def _start_worker() -> None:
-    gc.freeze()  # a collection would copy every page that is shared with the parent
-    gc.disable()  # the work knows best when it has left garbage
+@contextmanager
+def _collecting_by_hand() -> Iterator[None]:
+    """Trees and facts only grow until they are released, and the collector would walk them again and again."""
+    automatic = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if automatic:
+            gc.enable()
 
 
 def _grouped(sizes: Mapping[str, int], most: int) -> Iterator[list[str]]:

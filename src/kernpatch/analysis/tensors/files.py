@@ -1,6 +1,5 @@
 """Picks the front end for a document and runs it."""
 
-import gc
 from functools import partial
 
 from kernpatch.analysis.tensors.aten import AtenWalker
@@ -23,13 +22,7 @@ def tensors_in(project: Project, document: Document, given: Given | None = None)
     walker = _walker(project, document, given or Given())
     if walker is None:
         return None
-    collecting = gc.isenabled()
-    gc.disable()  # the graph only grows, and scanning it again and again doubles the time
-    try:
-        walker.run()
-    finally:
-        if collecting:
-            gc.enable()
+    walker.run()
     walker.graph.library = walker.library.name
     return walker.graph
 

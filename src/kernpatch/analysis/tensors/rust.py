@@ -59,11 +59,7 @@ class RustWalker(RustCalls):
         text = node.text
         if text == "None":
             return self.new(node, Facts(literal="None"))
-        return (
-            self.on_scoped_identifier(node)
-            if text.startswith("Minus") and _FROM_END.search(text)
-            else self.use(node)
-        )
+        return self.on_scoped_identifier(node) if _FROM_END.search(text) else self.use(node)
 
     on_self = on_identifier
 
