@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from kernpatch import api
+from kernpatch.analysis.kernel_text import Reader
 from kernpatch.engine import scanner
 from kernpatch.report.data import as_data
 from support.cli import FAST_EXP, kernel
@@ -91,6 +92,24 @@ def test_only_what_a_change_bears_on_is_scanned_again(here, scanned):
     second = outcome()
     assert "other.cu" in scanned and "run.cu" not in scanned
     assert first != second == uncached()
+
+
+def test_the_kernels_of_a_file_are_listed_again_only_if_it_or_its_header_changes(here, scanned, monkeypatch):
+    listed, entries = [], Reader.entries
+    monkeypatch.setattr(
+        Reader, "entries", lambda self: listed.append(self.unit.document.path) or entries(self)
+    )
+    here.write("r.yaml", "steps: [{recipe: launch-contract}]")
+    here.write("make.cuh", "#define MAKE(n) __global__ void n##_f32(float* x) {}\n")
+    here.write("made.cu", '#include "make.cuh"\nMAKE(fill)\n')
+    here.write("use.cu", "void use(float* x) { fill_f32<<<1, 1>>>(x); }\n")
+    first = outcome()
+    assert "made.cu" in listed
+    listed.clear()
+    here.write("use.cu", "void use(float* x) { fill_f32<<<2, 1>>>(x); }\n")
+    assert outcome() == first and "made.cu" not in listed
+    here.write("make.cuh", "#define MAKE(n) __global__ void n##_f64(double* x) {}\n")
+    assert first != outcome() == uncached()
 
 
 def test_a_file_that_gains_the_words_of_a_step_is_scanned(here, scanned):

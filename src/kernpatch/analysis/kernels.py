@@ -162,7 +162,7 @@ class _Index:
 
     def within(self, path: str) -> list[Kernel]:
         if path not in self._files:
-            entries = self.project.index(_entries, path)
+            entries = _entries(self.project, path)
             readers = _readers(self.project, path) if entries else []
             self._files[path] = [Kernel(readers[number], entry) for number, entry in entries]
         return self._files[path]
@@ -173,7 +173,7 @@ class _Index:
             fits = re.compile(translate(name)).match
             paths = {source.path for source in self.project.sources(piece, matching=b"__global__")}
             paths.update(path for made, path in self.project.index(_made) if piece in made and fits(made))
-            homes = [p for p in paths if any(fits(it.name) for _, it in self.project.index(_entries, p))]
+            homes = [p for p in paths if any(fits(it.name) for _, it in _entries(self.project, p))]
             self._names[name] = [k for path in sorted(homes) for k in self.within(path) if fits(k.name)]
         return self._names[name]
 
@@ -186,11 +186,15 @@ def _made(project: Project) -> list[tuple[str, str]]:
             unit = project.index(Units).of(next(project.documents_in(source.path, "cuda")))
             makers |= unit.macros_with("__global__")
     users = project.sources(*makers) if makers else ()
-    return [(entry.name, it.path) for it in users for _, entry in project.index(_entries, it.path)]
+    return [(entry.name, it.path) for it in users for _, entry in _entries(project, it.path)]
 
 
 def _entries(project: Project, path: str) -> list[tuple[int, Entry]]:
     """A file's kernels in order, each with the number of its document."""
+    return project.cached(_read_entries, path, list[tuple[int, Entry]])
+
+
+def _read_entries(project: Project, path: str) -> list[tuple[int, Entry]]:
     found = [(number, it) for number, reader in enumerate(_readers(project, path)) for it in reader.entries()]
     return sorted(found, key=lambda pair: pair[1].offset)
 

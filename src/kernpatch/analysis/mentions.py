@@ -51,9 +51,11 @@ def entries(project: Project, node: Node) -> Sequence[Node]:
 @remembered
 def mentions(project: Project, function: Function) -> Sequence[Node]:
     """Its calls, and its uses as a value. Those in tests count only if there are no others."""
+    if function.qualified == "main":  # C++ forbids calling it, and every sample has one
+        return []
     home, name = function.node.document, function.name
     documents = _documents_with(project, name)
-    if len(documents) > _FEW_FILES:  # samples, each with a `runTest` or a `main` of its own
+    if len(documents) > _FEW_FILES:  # samples, each with a `runTest` of its own
         own = re.compile(rb"\n\w[\w\t :<>*&\"]*[\t *&]%b\s*\([^;{}]*\)\s*\{" % name.encode())
         documents = [d for d in documents if d is home or not own.search(d.source.data)]
     if _is_private(function) or len(documents) > _MOST_FILES:

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
@@ -16,7 +16,7 @@ from kernpatch.engine.scan import Scan
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.store import Store, digest
 from kernpatch.recipe.model import Step
-from kernpatch.syntax.project import Reads
+from kernpatch.syntax.project import Answer, Reads
 
 _PACKAGES = ("kernpatch", "kernpatch_codemods")
 _PARSERS = ("tree-sitter", "tree-sitter-cuda", "tree-sitter-rust", "libcst")
@@ -30,11 +30,21 @@ class Batch(msgspec.Struct):
     reads: Reads
 
 
-class _Record(msgspec.Struct):
+class Known(msgspec.Struct):
+    """What a step has found out about a repository."""
+
     batches: list[Batch] = []
+    answers: list[Answer] = []
+    unwanted: set[str] = set()  # files that lack the step's words
+
+    @property
+    def reads(self) -> list[Reads]:
+        return [batch.reads for batch in self.batches] + [answer.reads for answer in self.answers]
+
+
+class _Record(Known):
     files: dict[str, bytes] = {}  # the digest of each file that matters to one of them; empty for no file
     listing: bytes = b""
-    unwanted: set[str] = set()  # files that lack the step's words
 
 
 class Results:
@@ -50,35 +60,38 @@ class Results:
         """Somebody else's codemod may read anything."""
         return type(step.codemod).__module__.partition(".")[0] in _PACKAGES
 
-    def load(self, step: Step, counting: bool, tree: Snapshot) -> tuple[list[Batch], set[str]]:
-        """The batches that nothing has outdated, and the files that the step still does not want."""
+    def load(self, step: Step, counting: bool, tree: Snapshot) -> Known:
+        """What nothing has outdated."""
         data = self._store.read(self._key(step, counting, tree))
         record = msgspec.msgpack.decode(data, type=_Record) if data else _Record()
         changed = {path for path, old in record.files.items() if self._digest(tree, path) != old}
         texts = [(path, tree.read(path) or b"") for path in changed]
         relisted = bool(record.listing) and record.listing != _listing(tree)
         # A file that a search found was read, so only what the changed files hold now is left to try.
-        searches = {search for batch in record.batches for search in batch.reads.searches}
+        searches = {search for reads in record.reads for search in reads.searches}
         stale = {search for search in searches if any(search.finds(*text) for text in texts)}
-        batches = [
-            batch
-            for batch in record.batches
-            if changed.isdisjoint(batch.reads.files)
-            and stale.isdisjoint(batch.reads.searches)
-            and not (relisted and batch.reads.listed)
-        ]
-        return batches, record.unwanted - changed
 
-    def save(
-        self, step: Step, counting: bool, tree: Snapshot, batches: Iterable[Batch], unwanted: set[str]
-    ) -> None:
-        record = _Record([batch for batch in batches if not any(scan.failed for scan in batch.scans)])
-        record.unwanted = unwanted
-        paths = unwanted.union(*(batch.reads.files for batch in record.batches))
-        if any(batch.reads.searches for batch in record.batches):
+        def holds(reads: Reads) -> bool:
+            same = changed.isdisjoint(reads.files) and stale.isdisjoint(reads.searches)
+            return same and not (relisted and reads.listed)
+
+        return Known(
+            [batch for batch in record.batches if holds(batch.reads)],
+            [answer for answer in record.answers if holds(answer.reads)],
+            record.unwanted - changed,
+        )
+
+    def save(self, step: Step, counting: bool, tree: Snapshot, known: Known) -> None:
+        record = _Record(
+            [batch for batch in known.batches if not any(scan.failed for scan in batch.scans)],
+            list({answer.question: answer for answer in known.answers}.values()),  # workers repeat each other
+            known.unwanted,
+        )
+        paths = record.unwanted.union(*(reads.files for reads in record.reads))
+        if any(reads.searches for reads in record.reads):
             paths.update(filter(tree.language, tree.paths))
         record.files = {path: self._digest(tree, path) for path in paths}
-        record.listing = _listing(tree) if any(batch.reads.listed for batch in record.batches) else b""
+        record.listing = _listing(tree) if any(reads.listed for reads in record.reads) else b""
         with suppress(OSError, UnicodeError):  # it only costs time
             self._store.write(self._key(step, counting, tree), msgspec.msgpack.encode(record))
             for file in self._store.folder.iterdir():

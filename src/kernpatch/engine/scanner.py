@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernpatch.codemod import Context
-from kernpatch.engine.results import Batch, Results
+from kernpatch.engine.results import Batch, Known, Results
 from kernpatch.engine.scan import Scan, scan
 from kernpatch.model.workers import cores, in_processes
 from kernpatch.recipe.model import Step
 from kernpatch.syntax.limits import MAX_BYTES
-from kernpatch.syntax.project import Project
+from kernpatch.syntax.project import Answer, Project
 
 # Bytes of source. A changed file costs so much again in every step, but each batch reads its headers anew.
 _BATCH = 30_000
@@ -46,7 +46,9 @@ class Scanner:
             files = {path: data for path, data in files.items() if _wants(step, project, path, data)}
         worth = sum(map(len, files.values())) >= _WORTH_CACHING and Results.can_keep(step)
         results = self._results if worth else None
-        batches, unwanted = results.load(step, counting, project.snapshot) if results else ([], set())
+        known = results.load(step, counting, project.snapshot) if results else Known()
+        batches, unwanted = known.batches, known.unwanted
+        project.remember(known.answers)
         scans = {found.path: found for batch in batches for found in batch.scans if found.path in files}
         fresh = [path for path in files if path not in scans and path not in unwanted]
         unwanted.update(
@@ -55,29 +57,30 @@ class Scanner:
         rest = {path: len(files[path]) for path in fresh if path not in unwanted}
         total = len(scans) + len(rest)
         with _collecting_by_hand():
-            for batch in self._scan(step, project, rest, counting):
+            for batch, answers in self._scan(step, project, rest, counting):
                 batches.append(batch)
+                known.answers += answers
                 scans.update((found.path, found) for found in batch.scans)
                 self._progress(len(scans), total, step.name)
         if results and fresh:
-            results.save(step, counting, project.snapshot, batches, unwanted)
+            results.save(step, counting, project.snapshot, known)
         return [scans[path] for path in files if path in scans]
 
     def _scan(
         self, step: Step, project: Project, sizes: Mapping[str, int], counting: bool
-    ) -> Iterator[Batch]:
+    ) -> Iterator[tuple[Batch, list[Answer]]]:
         groups = list(_grouped(sizes, _BATCH if self._several else 2 * _BATCH))
         count = min(_worth_starting(sum(sizes.values())), len(groups))
 
-        def work(index: int) -> Batch:
+        def work(index: int) -> tuple[Batch, list[Answer]]:
             self._keep_to_budget(project, _KEPT // count)
             context = Context(project.view(), step.functions, counting)
             scans = [scan(step, context, path, contain=self._contain) for path in groups[index]]
-            return Batch(scans, context.project.reads())
+            return Batch(scans, context.project.reads()), project.new_answers()
 
         if count > 1:
             # Unless it is frozen, a collection would copy every page that is shared with the parent.
-            yield from (batch for _, batch in in_processes(work, range(len(groups)), count, gc.freeze))
+            yield from (result for _, result in in_processes(work, range(len(groups)), count, gc.freeze))
         else:
             yield from map(work, range(len(groups)))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Language, Source, encode
@@ -43,6 +43,14 @@ class Reads(Struct):
     listed: bool = False  # whether it matters which files there are
 
 
+class Answer(Struct):
+    """Plain data about one file, which the result cache keeps for as long as its `reads` hold."""
+
+    question: str
+    value: Any
+    reads: Reads
+
+
 class _Words:
     """The files that hold each word. All words together are a small part of the text, and quick to search."""
 
@@ -74,6 +82,8 @@ class _Shared:
         self.documents: dict[str, Document | None] = {}
         self.tables: dict[Hashable, tuple[Any, Reads]] = {}
         self.holders: dict[Search, list[str]] = {}
+        self.earlier: dict[str, Answer] = {}  # from the cache
+        self.new: list[Answer] = []  # for it
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
@@ -152,6 +162,26 @@ class Project:
                 tables.setdefault(key, (build(view, *arguments), view.reads()))
             self._indexes[key] = build(self, *arguments) if isinstance(build, type) else tables[key][0]
         return cast(T, self._indexes[key])
+
+    def cached(self, build: "Callable[[Project, str], T]", path: str, shape: type[T]) -> T:
+        """`index(build, path)`, which later runs need not compute. `shape` is its type, for msgspec."""
+        shared, key = self._shared, (build, path)
+        if key not in shared.tables:
+            question = f"{build.__module__}.{build.__qualname__} {path}"
+            if answer := shared.earlier.get(question):
+                shared.tables[key] = convert(answer.value, shape), answer.reads
+            else:
+                shared.new.append(Answer(question, self.index(build, path), shared.tables[key][1]))
+        return self.index(build, path)
+
+    def remember(self, answers: Iterable[Answer]) -> None:
+        """Take what an earlier run has `cached`."""
+        self._shared.earlier.update((answer.question, answer) for answer in answers)
+
+    def new_answers(self) -> list[Answer]:
+        """What was computed for `cached` since the last call."""
+        answers, self._shared.new = self._shared.new, []
+        return answers
 
     def view(self) -> "Project":
         """The same repository with the same trees, of which nothing has been read yet."""
