@@ -172,7 +172,8 @@ class _Index:
             piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
             fits = re.compile(translate(name)).match
             paths = {source.path for source in self.project.sources(piece, matching=b"__global__")}
-            paths.update(path for made, path in self.project.index(_made) if piece in made and fits(made))
+            by_macros = self.project.cached(list[tuple[str, str]], _made)
+            paths.update(path for made, path in by_macros if piece in made and fits(made))
             homes = [p for p in paths if any(fits(it.name) for _, it in _entries(self.project, p))]
             self._names[name] = [k for path in sorted(homes) for k in self.within(path) if fits(k.name)]
         return self._names[name]
@@ -191,7 +192,7 @@ def _made(project: Project) -> list[tuple[str, str]]:
 
 def _entries(project: Project, path: str) -> list[tuple[int, Entry]]:
     """A file's kernels in order, each with the number of its document."""
-    return project.cached(_read_entries, path, list[tuple[int, Entry]])
+    return project.cached(list[tuple[int, Entry]], _read_entries, path)
 
 
 def _read_entries(project: Project, path: str) -> list[tuple[int, Entry]]:

@@ -44,7 +44,7 @@ class Reads(Struct):
 
 
 class Answer(Struct):
-    """Plain data about one file, which the result cache keeps for as long as its `reads` hold."""
+    """Plain data about the code, which the result cache keeps for as long as its `reads` hold."""
 
     question: str
     value: Any
@@ -163,16 +163,16 @@ class Project:
             self._indexes[key] = build(self, *arguments) if isinstance(build, type) else tables[key][0]
         return cast(T, self._indexes[key])
 
-    def cached(self, build: "Callable[[Project, str], T]", path: str, shape: type[T]) -> T:
-        """`index(build, path)`, which later runs need not compute. `shape` is its type, for msgspec."""
-        shared, key = self._shared, (build, path)
+    def cached(self, shape: type[T], build: Callable[..., T], *arguments: str) -> T:
+        """`index(build, *arguments)`, which later runs need not compute. `shape` is its type, for msgspec."""
+        shared, key = self._shared, (build, *arguments) if arguments else build
         if key not in shared.tables:
-            question = f"{build.__module__}.{build.__qualname__} {path}"
+            question = repr((build.__module__, build.__qualname__, *arguments))
             if answer := shared.earlier.get(question):
                 shared.tables[key] = convert(answer.value, shape), answer.reads
             else:
-                shared.new.append(Answer(question, self.index(build, path), shared.tables[key][1]))
-        return self.index(build, path)
+                shared.new.append(Answer(question, self.index(build, *arguments), shared.tables[key][1]))
+        return self.index(build, *arguments)
 
     def remember(self, answers: Iterable[Answer]) -> None:
         """Take what an earlier run has `cached`."""
