@@ -1,25 +1,24 @@
 """The repository's kernels: written out, made by macros, or held in Rust and Python strings."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
-from itertools import takewhile
 
 from kernpatch.analysis.dynamic_shared import DynamicShared
+from kernpatch.analysis.kernel_text import Declaration, Entry, Reader
 from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_type
 from kernpatch.model.outcome import Site
 from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import (
-    Token,
     Tokens,
     closing,
     closing_angle,
     compact,
     inside_angles,
-    outermost,
+    is_name,
     split,
     words,
     written,
@@ -28,9 +27,6 @@ from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
 
 _TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
-_BRACES = re.compile(rb'"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'|[{}]")
-_ATTRIBUTE = re.compile(r"__\w+__|noexcept|requires")
-_OPENER = re.compile(rb'(?:(extern\s*"C")|namespace\s+([\w:]+))\s*\Z')
 
 
 @dataclass(frozen=True)
@@ -48,21 +44,65 @@ class TemplateParameter:
     default: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
 class Kernel:
-    """A `__global__` function with a body."""
+    """A `__global__` function with a body. Most are only listed, so all but the name is read on demand."""
 
-    name: str
-    qualified: str  # with its namespaces
-    offset: int  # of its name, or of the macro use that makes it
-    extern_c: bool
-    parameters: tuple[KernelParameter, ...]
-    template: tuple[TemplateParameter, ...]
-    bounds: str | None  # the first argument of `__launch_bounds__`, macros expanded
-    exact: bool  # False if the parameter list depends on `#if`, or has a pack or an unknown macro
-    unit: Unit = field(repr=False)
-    expanded: tuple[Define, ...] = field(default=(), repr=False)  # the macros that made it, outermost first
-    body: Tokens | None = field(default=None, repr=False)  # of a macro-made kernel
+    def __init__(self, reader: Reader, entry: Entry) -> None:
+        self.unit = reader.unit
+        self.name = entry.name
+        self.offset = entry.offset  # of its name, or of the macro use that makes it
+        self._reader, self._entry = reader, entry
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name} in {self.document.path}>"
+
+    @property
+    def _declaration(self) -> Declaration:
+        return self._reader.declaration(self._entry)
+
+    @cached_property
+    def qualified(self) -> str:
+        """With its namespaces."""
+        return "::".join([*filter(None, self._reader.scopes(self._entry)), self.name])
+
+    @cached_property
+    def extern_c(self) -> bool:
+        return "" in self._reader.scopes(self._entry) or self._declaration.is_extern_c
+
+    @cached_property
+    def parameters(self) -> tuple[KernelParameter, ...]:
+        it = self._declaration
+        return _parameters(self.unit, it.tokens[it.opener + 1 : it.closer], self.template)
+
+    @cached_property
+    def template(self) -> tuple[TemplateParameter, ...]:
+        it = self._declaration
+        return _template(it.tokens[it.start : it.keyword])
+
+    @property
+    def bounds(self) -> str | None:
+        """The first argument of `__launch_bounds__`, macros expanded."""
+        return _bounds(self._declaration.head)
+
+    @property
+    def exact(self) -> bool:
+        """False if the parameter list depends on `#if`, or has a pack or an unknown macro."""
+        it = self._declaration
+        listed = (
+            b"" if it.is_made else self.unit.data[it.tokens[it.opener].start : it.tokens[it.closer].start]
+        )
+        return b"#" not in listed and not any(map(_open_ended, self.parameters))
+
+    @property
+    def expanded(self) -> tuple[Define, ...]:
+        """The macros that made it, outermost first."""
+        return tuple(self._declaration.used) if self._declaration.is_made else ()
+
+    @cached_property
+    def body(self) -> Tokens | None:
+        """Of a macro-made kernel."""
+        it = self._declaration
+        return it.tokens[it.brace : closing(it.tokens, it.brace) + 1] if it.is_made else None
 
     @property
     def document(self) -> Document:
@@ -89,7 +129,7 @@ class Kernel:
         tokens = self.body
         if tokens is None:
             tokens = list(written(encode(self.function.body.text))) if self.function else []
-        return frozenset(token.text for token in tokens if _is_name(token))
+        return frozenset(token.text for token in tokens if is_name(token.text))
 
     @cached_property
     def dynamic_shared(self) -> tuple[Site, ...]:
@@ -122,11 +162,9 @@ class _Index:
 
     def within(self, path: str) -> list[Kernel]:
         if path not in self._files:
-            units, source = self.project.index(Units), self.project.snapshot.source(path)
-            wanted = source and (source.language == "cuda" or b"__global__" in source.data)
-            documents = self.project.documents_in(path, "cuda") if wanted else ()
-            found = [kernel for document in documents for kernel in _Reader(units.of(document)).kernels()]
-            self._files[path] = sorted(found, key=lambda kernel: kernel.offset)
+            entries = _entries(self.project, path)
+            readers = _readers(self.project, path) if entries else []
+            self._files[path] = [Kernel(readers[number], entry) for number, entry in entries]
         return self._files[path]
 
     def named(self, name: str) -> list[Kernel]:
@@ -134,8 +172,10 @@ class _Index:
             piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
             fits = re.compile(translate(name)).match
             paths = {source.path for source in self.project.sources(piece, matching=b"__global__")}
-            paths.update(path for made, path in self.project.index(_made) if piece in made and fits(made))
-            self._names[name] = [k for path in sorted(paths) for k in self.within(path) if fits(k.name)]
+            by_macros = self.project.cached(list[tuple[str, str]], _made)
+            paths.update(path for made, path in by_macros if piece in made and fits(made))
+            homes = [p for p in paths if any(fits(it.name) for _, it in _entries(self.project, p))]
+            self._names[name] = [k for path in sorted(homes) for k in self.within(path) if fits(k.name)]
         return self._names[name]
 
 
@@ -147,132 +187,45 @@ def _made(project: Project) -> list[tuple[str, str]]:
             unit = project.index(Units).of(next(project.documents_in(source.path, "cuda")))
             makers |= unit.macros_with("__global__")
     users = project.sources(*makers) if makers else ()
-    return [(kernel.name, source.path) for source in users for kernel in kernels_in(project, source.path)]
+    return [(entry.name, it.path) for it in users for _, entry in _entries(project, it.path)]
 
 
-class _Reader:
-    """Reads signatures from tokens, so that it works on expanded macros and on code that does not parse."""
-
-    def __init__(self, unit: Unit) -> None:
-        self.unit = unit
-        self.code = unit.code
-
-    def kernels(self) -> Iterator[Kernel]:
-        starts = b"|".join(encode(word) for word in ("__global__", *self.unit.macros_with("__global__")))
-        done = 0
-        for found in re.finditer(rb'"(?:[^"\\\n]|\\.)*+"|\b(' + starts + rb")\b", self.code):
-            if found[1] and found.start() >= done:
-                tokens = self._head(found.start(), done)
-                done = tokens[-1].end
-                yield from self._read(tokens, found.start())
-
-    def _head(self, at: int, limit: int) -> Tokens:
-        """The declaration at `at` up to its `{` or `;`, or a use of a macro that makes whole kernels."""
-        start = max(limit, *(self.code.rfind(mark, limit, at) + 1 for mark in (b";", b"{", b"}")))
-        tokens = list(written(self.code, start, at))
-        word = next(written(self.code, at))
-        define = self.unit.macro(word.text, at) if word.text != "__global__" else None
-        whole = define is not None and define.name in self._whole
-        depth = 0
-        for token in written(self.code, at):
-            tokens.append(token)
-            depth += (token.text == "(") - (token.text == ")")
-            if depth == 0 and token.text in ("{", ";"):
-                break
-            if whole and define and depth == 0 and (token.text == ")" or define.parameters is None):
-                break
-        return tokens
-
-    @cached_property
-    def _whole(self) -> set[str]:
-        braced = (name for name in self.unit.macros_with("__global__") if self._ends(name))
-        names = set(braced)
-        return names | self.unit.macros_with(*names)
-
-    def _ends(self, name: str) -> bool:
-        return any(define.words & {"{", ";"} for define in self.unit.macros[name])
-
-    def _read(self, source: Tokens, at: int) -> Iterator[Kernel]:
-        tokens, used = self.unit.expand(source, at)
-        start = 0
-        for index, token in enumerate(tokens):
-            if token.text in (";", "{", "}"):
-                start = index + 1
-            elif token.text == "__global__" and (opener := _parameters_at(tokens, index)):
-                end = closing(tokens, opener)
-                brace = next((i for i in range(end, len(tokens)) if tokens[i].text in ("{", ";")), None)
-                if brace is None or tokens[brace].text == ";":
-                    continue
-                made = brace < len(tokens) - 1
-                name = [tokens[i] for i in outermost(tokens, index, opener) if _is_name(tokens[i])][-1]
-                use = next(t for t in source if t.start == at)
-                place = (
-                    name
-                    if not made and (name.text, name.start) in ((t.text, t.start) for t in source)
-                    else use
-                )
-                span = (tokens[opener].start, tokens[end].start)
-                conditional = not made and b"#" in self.unit.data[span[0] : span[1]]
-                template = _template(tokens[start:index])
-                parameters = self._parameters(tokens[opener + 1 : end], template)
-                extern_c, spaces = self._scopes(at)
-                head = [t.text for t in tokens[start:opener]]
-                yield Kernel(
-                    name.text,
-                    "::".join([*spaces, name.text]),
-                    self.unit.offset(place),
-                    extern_c or '"C"' in head or _in_extern_block(tokens, start),
-                    parameters,
-                    template,
-                    _bounds(tokens[start:opener]),
-                    not conditional and not any(_open_ended(p) for p in parameters),
-                    self.unit,
-                    tuple(used) if made else (),
-                    tokens[brace : closing(tokens, brace) + 1] if made else None,
-                )
-
-    def _parameters(
-        self, tokens: Tokens, template: Sequence[TemplateParameter]
-    ) -> tuple[KernelParameter, ...]:
-        found = []
-        for item in [] if compact(tokens) == "void" else split(tokens):
-            declared, default = _default(item)
-            last = next((i for i, t in enumerate(declared) if t.text == "["), len(declared)) - 1
-            named = last > 0 and _is_name(declared[last]) and declared[last].text not in _TYPE_WORDS
-            named = named and bool(c_base(compact(declared[:last]))) and bool(c_base(declared[last].text))
-            spelling = compact([*declared[:last], *declared[last + 1 :]] if named else declared)
-            kinds = {c_type(spelling)}
-            if not any(parameter.name == c_base(spelling) for parameter in template):
-                kinds = {c_type(text) for text in self.unit.resolve_type(spelling, _is_scalar)}
-                if len(self.unit.macros.get(c_base(spelling), ())) > 1:
-                    kinds.add(None)
-            kind = kinds.pop() if len(kinds) == 1 else c_type(spelling)
-            found.append(KernelParameter(declared[last].text if named else "", spelling, kind, default))
-        return tuple(found)
-
-    @cached_property
-    def _blocks(self) -> list[tuple[int, int, str]]:
-        """The `extern "C"` blocks, with an empty name, and the namespaces."""
-        if not re.search(rb'namespace\s+[\w:]+\s*\{|extern\s*"C"\s*\{', self.code):
-            return []
-        found, stack = [], []
-        for brace in _BRACES.finditer(self.code):
-            if brace[0] == b"{":
-                stack.append(brace.start())
-            elif brace[0] == b"}" and stack:
-                start = stack.pop()
-                if opener := _OPENER.search(self.code, max(0, start - 200), start):
-                    found.append((start, brace.start(), (opener[2] or b"").decode()))
-        return sorted(found)
-
-    def _scopes(self, at: int) -> tuple[bool, list[str]]:
-        names = [name for start, end, name in self._blocks if start < at < end]
-        return "" in names, [name for name in names if name]
+def _entries(project: Project, path: str) -> list[tuple[int, Entry]]:
+    """A file's kernels in order, each with the number of its document."""
+    return project.cached(list[tuple[int, Entry]], _read_entries, path)
 
 
-def _is_name(token: Token) -> bool:
-    """`$name` too, which Python's `string.Template` fills in."""
-    return token.text.replace("$", "_").isidentifier()
+def _read_entries(project: Project, path: str) -> list[tuple[int, Entry]]:
+    found = [(number, it) for number, reader in enumerate(_readers(project, path)) for it in reader.entries()]
+    return sorted(found, key=lambda pair: pair[1].offset)
+
+
+def _readers(project: Project, path: str) -> list[Reader]:
+    source = project.snapshot.source(path)
+    wanted = source and (source.language == "cuda" or b"__global__" in source.data)
+    return (
+        [Reader(project.index(Units).of(it)) for it in project.documents_in(path, "cuda")] if wanted else []
+    )
+
+
+def _parameters(
+    unit: Unit, tokens: Tokens, template: Sequence[TemplateParameter]
+) -> tuple[KernelParameter, ...]:
+    found = []
+    for item in [] if compact(tokens) == "void" else split(tokens):
+        declared, default = _default(item)
+        last = next((i for i, t in enumerate(declared) if t.text == "["), len(declared)) - 1
+        named = last > 0 and is_name(declared[last].text) and declared[last].text not in _TYPE_WORDS
+        named = named and bool(c_base(compact(declared[:last]))) and bool(c_base(declared[last].text))
+        spelling = compact([*declared[:last], *declared[last + 1 :]] if named else declared)
+        kinds = {c_type(spelling)}
+        if not any(parameter.name == c_base(spelling) for parameter in template):
+            kinds = {c_type(text) for text in unit.resolve_type(spelling, _is_scalar)}
+            if len(unit.macros.get(c_base(spelling), ())) > 1:
+                kinds.add(None)
+        kind = kinds.pop() if len(kinds) == 1 else c_type(spelling)
+        found.append(KernelParameter(declared[last].text if named else "", spelling, kind, default))
+    return tuple(found)
 
 
 def _is_scalar(spelling: str) -> bool:
@@ -287,13 +240,6 @@ def _open_ended(parameter: KernelParameter) -> bool:
 def _default(item: Tokens) -> tuple[Tokens, str | None]:
     equals = next((index for index, token in enumerate(item) if token.text == "="), None)
     return (item, None) if equals is None else (item[:equals], compact(item[equals + 1 :]))
-
-
-def _parameters_at(tokens: Tokens, index: int) -> int | None:
-    """The `(` of the parameter list, past attributes: the last one before the body."""
-    before_body = takewhile(lambda at: tokens[at].text not in ("{", ";"), outermost(tokens, index))
-    openers = [at for at in before_body if tokens[at].text == "("]
-    return next((at for at in reversed(openers) if not _ATTRIBUTE.fullmatch(tokens[at - 1].text)), None)
 
 
 def _template(head: Tokens) -> tuple[TemplateParameter, ...]:
@@ -317,8 +263,3 @@ def _bounds(head: Tokens) -> str | None:
             items = split(head[index + 2 : closing(head, index + 1)])
             return " ".join(token.text for token in items[0]) if items else None
     return None
-
-
-def _in_extern_block(tokens: Tokens, at: int) -> bool:
-    blocks = (i + 1 for i in range(at - 1) if tokens[i].text == '"C"' and tokens[i + 1].text == "{")
-    return any(closing(tokens, opener) > at for opener in blocks)

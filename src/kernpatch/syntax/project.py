@@ -1,11 +1,12 @@
 """A repository's documents, parsed on demand and kept while memory allows."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Language, Source, encode
@@ -13,6 +14,13 @@ from kernpatch.syntax import parse
 from kernpatch.syntax.document import Document
 
 T = TypeVar("T")
+_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
+_SHORTEST = 3  # fewer letters are part of too many words
+_FEW_SEARCHES = 50  # so many cost as much as listing every file's words
+
+
+def words_in(data: bytes) -> list[bytes]:
+    return data.translate(_WORDS_ONLY).split()
 
 
 class Search(NamedTuple):
@@ -35,24 +43,62 @@ class Reads(Struct):
     listed: bool = False  # whether it matters which files there are
 
 
+class Answer(Struct):
+    """Plain data about the code, which the result cache keeps for as long as its `reads` hold."""
+
+    question: str
+    value: Any
+    reads: Reads
+
+
+class _Words:
+    """The files that hold each word. All words together are a small part of the text, and quick to search."""
+
+    def __init__(self, texts: Mapping[str, bytes]) -> None:
+        self._paths = list(texts)
+        self._holders: dict[bytes, list[str]] = defaultdict(list)
+        for path, data in texts.items():
+            for word in set(words_in(data)):
+                self._holders[word].append(path)
+        self._all = b" %b " % b" ".join(self._holders)
+
+    def candidates(self, text: bytes) -> Iterable[str]:
+        """Files among which are all that hold `text`."""
+        piece = max(words_in(text), key=len, default=b"")
+        if len(piece) < _SHORTEST:
+            return self._paths
+        found, end = set[str](), 0
+        while (at := self._all.find(piece, end)) >= 0:
+            end = self._all.index(b" ", at)
+            found.update(self._holders[self._all[self._all.rindex(b" ", 0, at) + 1 : end]])
+        return found
+
+
 class _Shared:
     """What a project and its views work out only once."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.documents: dict[str, Document | None] = {}
-        self.tables: dict[Callable[[Project], Any], tuple[Any, Reads]] = {}
+        self.tables: dict[Hashable, tuple[Any, Reads]] = {}
         self.holders: dict[Search, list[str]] = {}
+        self.earlier: dict[str, Answer] = {}  # from the cache
+        self.new: list[Answer] = []  # for it
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
         sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
         return {source.path: source.data for source in sources}
 
+    @cached_property
+    def words(self) -> _Words:
+        return _Words(self.texts)
+
     def holding(self, search: Search) -> list[str]:
         if search not in self.holders:
-            word, texts = search.word, self.texts.items()
-            self.holders[search] = [path for path, data in texts if word in data and search.finds(path, data)]
+            word, texts = search.word, self.texts
+            paths = self.words.candidates(word) if len(self.holders) > _FEW_SEARCHES else texts
+            self.holders[search] = [p for p in paths if word in texts[p] and search.finds(p, texts[p])]
         return self.holders[search]
 
 
@@ -63,7 +109,7 @@ class Project:
         self.snapshot = snapshot
         self._shared = shared or _Shared(snapshot)
         self._documents: dict[str, Document | None] = {}
-        self._indexes: dict[Callable[[Project], Any], Any] = {}
+        self._indexes: dict[Hashable, Any] = {}
         self._searches: set[Search] = set()
 
     def document(self, path: str) -> Document | None:
@@ -102,19 +148,40 @@ class Project:
             if "cuda" in languages:
                 yield from document.embedded
 
-    def index(self, build: "Callable[[Project], T]") -> T:
-        """`build(project)`, computed once.
+    def index(self, build: Callable[..., T], *arguments: Hashable) -> T:
+        """`build(project, *arguments)`, computed once.
 
         A function's result is complete, and serves every view. A class fills up as it is asked, so each
         view has its own: what it remembered from another would hide what was read.
         """
-        if build not in self._indexes:
+        key = (build, *arguments) if arguments else build
+        if key not in self._indexes:
             tables = self._shared.tables
-            if not isinstance(build, type) and build not in tables:
+            if not isinstance(build, type) and key not in tables:
                 view = self.view()
-                tables.setdefault(build, (build(view), view.reads()))
-            self._indexes[build] = build(self) if isinstance(build, type) else tables[build][0]
-        return cast(T, self._indexes[build])
+                tables.setdefault(key, (build(view, *arguments), view.reads()))
+            self._indexes[key] = build(self, *arguments) if isinstance(build, type) else tables[key][0]
+        return cast(T, self._indexes[key])
+
+    def cached(self, shape: type[T], build: Callable[..., T], *arguments: str) -> T:
+        """`index(build, *arguments)`, which later runs need not compute. `shape` is its type, for msgspec."""
+        shared, key = self._shared, (build, *arguments) if arguments else build
+        if key not in shared.tables:
+            question = repr((build.__module__, build.__qualname__, *arguments))
+            if answer := shared.earlier.get(question):
+                shared.tables[key] = convert(answer.value, shape), answer.reads
+            else:
+                shared.new.append(Answer(question, self.index(build, *arguments), shared.tables[key][1]))
+        return self.index(build, *arguments)
+
+    def remember(self, answers: Iterable[Answer]) -> None:
+        """Take what an earlier run has `cached`."""
+        self._shared.earlier.update((answer.question, answer) for answer in answers)
+
+    def new_answers(self) -> list[Answer]:
+        """What was computed for `cached` since the last call."""
+        answers, self._shared.new = self._shared.new, []
+        return answers
 
     def view(self) -> "Project":
         """The same repository with the same trees, of which nothing has been read yet."""
@@ -124,8 +191,8 @@ class Project:
         """What was asked of this view so far, also by its indexes."""
         files, listed = self.snapshot.touched()
         found = Reads(files, set(self._searches), listed or bool(self._searches))
-        for build in self._indexes.keys() & self._shared.tables.keys():
-            more = self._shared.tables[build][1]
+        for key in self._indexes.keys() & self._shared.tables.keys():
+            more = self._shared.tables[key][1]
             found.files |= more.files
             found.searches |= more.searches
             found.listed |= more.listed

@@ -1,12 +1,15 @@
 """Where kernels are launched, in CUDA, Rust and Python, and with what."""
 
+from kernpatch.analysis.launches.cuda_calls import BY_ADDRESS
 from kernpatch.analysis.launches.cuda_names import launch_bounds
 from kernpatch.analysis.launches.index import (
     host_files,
     in_module,
     kernels_of,
+    launches_by_address,
     launches_in,
     launches_of,
+    launches_sighted,
     launches_without_shared,
     loads_in,
 )
@@ -16,6 +19,7 @@ from kernpatch.analysis.launches.untraced import unread_uses, untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
+    "BY_ADDRESS",
     "Argument",
     "ElementSize",
     "Hints",
@@ -30,8 +34,10 @@ __all__ = [
     "in_module",
     "kernels_of",
     "launch_bounds",
+    "launches_by_address",
     "launches_in",
     "launches_of",
+    "launches_sighted",
     "launches_without_shared",
     "loads_in",
     "triton_uses",
