@@ -1,19 +1,22 @@
-"""Numbered jobs on all cores."""
+"""Jobs on all cores."""
 
 import os
 import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, as_completed
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import AbstractContextManager
+from itertools import islice
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from kernpatch.model.errors import KernpatchError
 
 T = TypeVar("T")
-_inherited: Callable[[int], Any]  # in a worker process: its job
+K = TypeVar("K")
+_inherited: Callable[[Any], Any]  # in a worker process: its job
 
 
 def cores() -> int:
@@ -21,9 +24,12 @@ def cores() -> int:
 
 
 def in_processes(
-    job: Callable[[int], T], indices: Iterable[int], count: int, start: Callable[[], object] = lambda: None
-) -> Iterator[tuple[int, T]]:
-    """Each index with its result, as they come. The workers are forked, since a project cannot be pickled."""
+    job: Callable[[K], T], tasks: Iterable[K], count: int, start: Callable[[], object] = lambda: None
+) -> Iterator[tuple[K, T]]:
+    """Each task with its result, as they come. The workers are forked, since a project cannot be pickled.
+
+    From an iterator a task is taken only when a worker is free, so it may gain more from the results.
+    """
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
@@ -32,7 +38,7 @@ def in_processes(
         count, multiprocessing.get_context("fork"), _inherit, (job, start, os.getpid())
     )
     try:
-        yield from _submitted(pool, _work, indices)
+        yield from _submitted(pool, _work, tasks, count)
     except BrokenExecutor:
         raise KernpatchError("a worker process died, most likely for lack of memory") from None
     except BaseException:  # also a signal that was sent to this process alone
@@ -44,16 +50,16 @@ def in_processes(
 
 
 def in_threads(
-    job: Callable[[int], T],
-    indices: Iterable[int],
+    job: Callable[[K], T],
+    tasks: Iterable[K],
     interrupting: Callable[[], AbstractContextManager[object]],
-) -> Generator[tuple[int, T], None, None]:
+) -> Generator[tuple[K, T], None, None]:
     """Likewise. No thread can be killed, so on Ctrl-C `interrupting` has to make the jobs end."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(cores())
     try:
-        yield from _submitted(pool, job, indices)
+        yield from _submitted(pool, job, tasks, cores())
     except (KeyboardInterrupt, GeneratorExit):
         with interrupting():
             pool.shutdown(cancel_futures=True)
@@ -62,14 +68,28 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _submitted(pool: Executor, job: Callable[[int], T], indices: Iterable[int]) -> Iterator[tuple[int, T]]:
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # idle threads at a fork
-        futures = {pool.submit(job, index): index for index in indices}
-    for future in as_completed(futures):
+def _submitted(
+    pool: Executor, job: Callable[[K], T], tasks: Iterable[K], count: int
+) -> Iterator[tuple[K, T]]:
+    room = len(tasks) if isinstance(tasks, Sized) else count  # with all of them queued, no worker waits
+    waiting = iter(tasks)
+    futures: dict[Future[T], K] = {}
+    finished: SimpleQueue[Future[T]] = SimpleQueue()
+    while True:
+        for task in islice(waiting, room - len(futures)):
+            with warnings.catch_warnings(
+                action="ignore", category=DeprecationWarning
+            ):  # idle threads at a fork
+                future = pool.submit(job, task)
+            futures[future] = task
+            future.add_done_callback(finished.put)
+        if not futures:
+            return
+        future = finished.get()
         yield futures.pop(future), future.result()
 
 
-def _inherit(job: Callable[[int], Any], start: Callable[[], object], parent: int) -> None:
+def _inherit(job: Callable[[Any], Any], start: Callable[[], object], parent: int) -> None:
     global _inherited
     _inherited = job
     tie_to(parent, lambda: os._exit(1))
@@ -89,5 +109,5 @@ def tie_to(parent: int, end: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _work(index: int) -> Any:
-    return _inherited(index)
+def _work(task: Any) -> Any:
+    return _inherited(task)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from posixpath import basename
 
@@ -22,6 +22,7 @@ from kernpatch.validate.compile.stage import Compiled, build, compare_versions, 
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.cuda.source.callers import PREFIX
+from kernpatch.validate.examine import company, examine, twins
 from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
 from kernpatch.validate.judge.look import WRONG
 from kernpatch.validate.judge.result import Row
@@ -29,6 +30,8 @@ from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed, judge
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
+from kernpatch.validate.replay import replayed
+from kernpatch.validate.schedule import Examine, Report, Run, Schedule
 from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.conclude import conclude, uncompiled
@@ -44,10 +47,10 @@ from kernpatch.validate.select.target import (
     unnamed,
 )
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.siblings import is_settled, likeness, rounds, shared
+from kernpatch.validate.siblings import families, kinship
 from kernpatch.validate.supervise import OutOfTime, supervised
 from kernpatch.validate.tally import Agenda, News, Outcome, Revision, Step, Tally
-from kernpatch.validate.workers import share_out
+from kernpatch.validate.workers import processes_for, share_out
 
 _COMPILES = 4  # of one kernel at a time: two versions and their twins
 _CHECKED_ELEMENTS = 1 << 24
@@ -94,44 +97,45 @@ def _judge_all(
         for target in selection.others[1:2]:  # read the host code once, not once in each process
             _ = replace(target, candidate=None).sites
         # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
-        added = [it for it in targets if (it.known or it.reached).status == "new"]
-        settled: dict[Hashable, Sequence[Row]] = {}
+        added = [it for it in targets if it.outline.status == "new"]
 
-        def judged(index: int) -> tuple[Outcome, Hashable]:
-            target = targets[index]
+        def work(task: Examine | Run) -> list[Report]:
             with ThreadPoolExecutor(_COMPILES) as own:
-                rows, key = _judged(target, begun[index : index + 1], settled, machine, settings, own)
-            if target.reached.status == "removed" and not (
-                target.still_launched or target.gave_way_to(added)
-            ):
-                rows = [replace(row, head=replace(row.head, moot=True)) for row in rows]
-            result = target.candidate.result if target.candidate else None
-            lines = uncompiled([result], result.compiled) if result else target.reached.uncompiled
-            return Outcome(index, rows, lines, result), key
+                worker = _Worker(targets, begun, added, machine, settings, own)
+                return worker.examined(task) if isinstance(task, Examine) else [worker.ran(task)]
 
         examined = {~number: result for number, result in enumerate(selection.named)}
         left: dict[int, str] = {}
 
-        def report() -> None:
+        def step() -> None:
             tell(Step(len(targets) - len(left), len(targets), next(iter(left.values()), "")))
 
+        def judge_these(order: Mapping[int, Hashable], processes: int) -> None:
+            schedule = Schedule(order)
+            step()
+            with closing(share_out(work, schedule, processes)) as coming:
+                for report, rows in (
+                    found for _, heard in coming for it in heard for found in schedule.hear(it)
+                ):
+                    result = report.examined.result
+                    examined.update({report.index: result} if result else {})
+                    lines = (
+                        uncompiled([result], result.compiled)
+                        if result
+                        else report.examined.reached.uncompiled
+                    )
+                    del left[report.index]
+                    tell(Outcome(report.index, rows, lines, result))
+                    step()
+
         def judge_from(first: int) -> None:
-            turns = [[first + index for index in turn] for turn in rounds(targets[first:])]
-            left.update({index: targets[index].ref.name for turn in turns for index in turn})
-            for turn in turns:
-                done = {}
-                report()
-                with closing(share_out(judged, turn, machine, sum(it < len(begun) for it in turn))) as coming:
-                    for index, (outcome, key) in coming:
-                        done[index] = outcome.rows, key
-                        examined.update({index: outcome.result} if outcome.result else {})
-                        del left[index]
-                        tell(outcome)
-                        report()
-                # Only between rounds, so that which kernels run does not depend on which finished first.
-                for rows, key in (done[index] for index in turn):
-                    if key and is_settled(rows):
-                        settled.setdefault(key, rows)
+            order = families(targets, range(first, len(targets)))
+            left.update({index: targets[index].ref.name for index in order})
+            # Those of specs have work under way in this process.
+            others = {index: family for index, family in order.items() if index >= len(begun)}
+            if processes := processes_for(len(others), machine):
+                judge_these({index: order[index] for index in order if index not in others}, 0)
+            judge_these(others if processes else order, processes)
 
         judge_from(0)
         revision, more = _revised(change, options, selection, examined, settings)
@@ -166,29 +170,68 @@ def _revised(
 
 
 def _waiting(target: Target, settings: Settings) -> Row:
-    known = target.known or target.reached
+    known = target.outline
     edited = target.candidate.lines if target.candidate else frozenset(known.edited_after)
     head = KernelResult(known.defined_in, target.ref.name, "skipped", line=known.line, edited=edited)
     return Row(head, Observed([]), (*settings.allow, *target.entry.allow))
 
 
-def _judged(
-    target: Target,
-    begun: Sequence[Compiled | Observation],
-    settled: Mapping[Hashable, Sequence[Row]],
-    machine: Machine,
-    settings: Settings,
-    pool: Executor,
-) -> tuple[list[Row], Hashable]:
-    """Its rows, and what another instantiation must have in common with it to share them."""
-    list(pool.map(partial(build, target), VERSIONS))  # side by side, before anything asks for one
-    if target.candidate and not target.candidate.result.matters:
-        return [replace(_waiting(target, settings), head=_head(target), observed=_SAME)], None
-    if settled and (key := likeness(compare_versions(target, pool))) in settled:
-        return list(shared(settled[key], _head(target))), None
-    compiled = begun[0] if begun else compile_kernel(target, machine, pool)
-    rows = list(_rows(target, compiled, machine, settings, pool))
-    return rows, likeness(compiled) if "<" in target.ref.name else None
+@dataclass(frozen=True)
+class _Worker:
+    targets: Sequence[Target]
+    begun: Sequence[Compiled | Observation]  # of the first targets
+    added: Sequence[Target]
+    machine: Machine
+    settings: Settings
+    pool: Executor
+
+    def examined(self, task: Examine) -> list[Report]:
+        found = examine([self.targets[index] for index in task.indices], task.known, self.pool)
+        reports = []
+        sure: dict[int, Target] = {}  # to run
+        for index, it in zip(task.indices, found, strict=True):
+            target = it.resumed(self.targets[index])
+            report = Report(index, replace(it, made={}), _head(target), company=company(target))
+            compiled = compare_versions(target, self.pool) if not it.result or it.result.matters else None
+            if isinstance(compiled, Compiled) and compiled.runs:
+                kin = kinship(compiled)
+                sure |= {len(reports): target} if task.always or not kin.likeness else {}
+                reports.append(replace(report, examined=it, kinship=kin))
+            else:
+                reports.append(replace(report, rows=self._rows(target, compiled)))
+        if len(sure) > 1:
+            for at, made in zip(
+                sure, twins(list(sure.values()), self.machine.on_gpu, self.pool), strict=True
+            ):
+                reports[at].examined.made.update(made)
+        return reports
+
+    def ran(self, task: Run) -> Report:
+        target = self.targets[task.index]
+        it = task.examined or examine([target], frozenset(), self.pool)[0]
+        compiled = None
+        if task.index < len(self.begun):
+            compiled = self.begun[task.index]
+        else:
+            target = it.resumed(target)
+            if not it.result or it.result.matters:
+                compiled = compile_kernel(target, self.machine, self.pool)
+        return Report(
+            task.index, replace(it, made={}), _head(target), self._rows(target, compiled, task.lead)
+        )
+
+    def _rows(
+        self, target: Target, compiled: Compiled | Observation | None, lead: KernelResult | None = None
+    ) -> list[Row]:
+        """Nothing is `compiled` for a kernel that the change turns out not to reach."""
+        if compiled is None:
+            return [replace(_waiting(target, self.settings), head=_head(target), observed=_SAME)]
+        rows = _rows(target, compiled, self.machine, self.settings, self.pool, lead)
+        if target.reached.status == "removed" and not (
+            target.still_launched or target.gave_way_to(self.added)
+        ):
+            return [replace(row, head=replace(row.head, moot=True)) for row in rows]
+        return list(rows)
 
 
 def check_spec(compiled: Compiled | Observation, machine: Machine, settings: Settings) -> None:
@@ -222,12 +265,18 @@ def _head(target: Target) -> KernelResult:
 
 
 def _rows(
-    target: Target, compiled: Compiled | Observation, machine: Machine, settings: Settings, pool: Executor
+    target: Target,
+    compiled: Compiled | Observation,
+    machine: Machine,
+    settings: Settings,
+    pool: Executor,
+    lead: KernelResult | None = None,
 ) -> Iterator[Row]:
     head = _head(target)
     try:
         with blaming(target.spec):
-            head, observed = _observed(head, compiled, machine, settings)
+            found = replayed(head, compiled, lead, machine, settings) if lead else None
+            head, observed = found or _observed(head, compiled, machine, settings)
     except (Unsupported, Unplannable, OptionError) as problem:
         observed = Observed([Observation("unrunnable", str(problem))])
     if isinstance(compiled, Observation) and target.reached.retouched:

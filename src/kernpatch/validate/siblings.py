@@ -1,24 +1,23 @@
-"""Kernels that one change reaches alike: in which order they are judged, and which need runs of their own."""
+"""Kernels that one template or macro makes: in which order they are judged, and what they have in common."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.model.verdict import FAILING, KernelResult
 from kernpatch.validate.backends.launching import MAX_THREADS, threads_for
+from kernpatch.validate.cases.program import Version
 from kernpatch.validate.compile.stage import Compiled
+from kernpatch.validate.cuda.ptx import fingerprint
 from kernpatch.validate.judge.result import Row, results
-from kernpatch.validate.observation import Observation
+from kernpatch.validate.select.compare import attempt
 from kernpatch.validate.select.target import Target
 
-_ALWAYS = 6  # instantiations of a template that are run in any case
 
-
-def rounds(targets: Sequence[Target]) -> list[list[int]]:
-    """The indices, in the order that a time budget is best spent in: first one kernel for each piece of
-    changed code, then one for each template or macro, then the rest. Files take turns.
-
-    A later round has further instantiations of templates, which may share the runs of an earlier one.
+def families(targets: Sequence[Target], indices: Sequence[int]) -> dict[int, Hashable]:
+    """Each index with its family, in the order that a time budget is best spent in: first one kernel for
+    each piece of changed code, then one for each template or macro, then the rest. Files take turns.
     """
     counts: Counter[Hashable] = Counter()
 
@@ -26,37 +25,82 @@ def rounds(targets: Sequence[Target]) -> list[list[int]]:
         counts[key] += 1
         return counts[key] - 1
 
-    found: dict[int, list[tuple[tuple[int, ...], int]]] = {}
-    for index, target in enumerate(targets):
-        known, candidate = target.known or target.reached, target.candidate
-        template = index if target.spec else _template(target)
-        change = rank("change", candidate.change if candidate else template)
-        text = rank("text", candidate.text if candidate else template)
-        turn = (min(change, 1), text, change, known.status != "changed")
-        order = () if target.spec else (*turn, rank("file", known.defined_in, turn))
-        found.setdefault((rank("template", template) // _ALWAYS).bit_length(), []).append((order, index))
-    return [[index for _, index in sorted(found[number])] for number in sorted(found)]
+    found: list[tuple[tuple[int, ...], int, Hashable]] = []
+    for index in indices:
+        target = targets[index]
+        known, family = target.outline, index if target.spec else _family(target)
+        change = rank("change", target.candidate.change if target.candidate else family)
+        turn = (min(change, 1), rank("family", family), change, known.status != "changed")
+        found.append((() if target.spec else (*turn, rank("file", known.defined_in, turn)), index, family))
+    return {index: family for _, index, family in sorted(found)}
 
 
-def _template(target: Target) -> tuple[str, str]:
-    return (target.known or target.reached).defined_in, target.ref.base
+def _family(target: Target) -> Hashable:
+    """Where its body is written."""
+    if "<" not in target.ref.name:
+        if target.candidate:
+            return target.candidate.text, target.options
+        if found := attempt(target.change.after.cut, target.ref, target.options):
+            return found[1].kernel.tokens[found[1].kernel.body_at or 0].place, target.options
+    return target.outline.defined_in, target.ref.base, target.options
 
 
-def likeness(compiled: Compiled | Observation) -> Hashable:
-    """Equal for instantiations whose PTX changed in the same way, and that are launched alike."""
-    if (
-        not isinstance(compiled, Compiled)
-        or compiled.target.spec
-        or compiled.relaunched
-        or not (compiled.edit and compiled.edit.signature)
-    ):
-        return None
-    target, after = compiled.target, compiled.after
-    limits = min(threads_for(after.binary.registers or 1), MAX_THREADS)
-    sizes = ((*(it.after.grid or ()), *(it.after.block or ()), it.after.shared) for it in target.sites)
-    sites = tuple(tuple(value and value.text for value in site) for site in sizes)
-    types = tuple(slot.type for slot in after.slots.values())
-    return _template(target), target.options, compiled.edit.signature, types, limits, sites
+@dataclass(frozen=True)
+class Kinship:
+    """Of a kernel that needs a run. What is equal in two of a family says how much they can share."""
+
+    launch: Hashable  # the same arguments, from hosts that launch in the same way
+    code: Hashable  # with both versions' PTX
+    change: Hashable  # with the values that changed
+    has_signature: bool  # those values are all of the change
+    likeness: Hashable  # the same values changed, under the same grid and block
+    is_instance: bool  # of a template. A macro's kernels differ more, as `exp` does from `sign`
+
+
+def kinship(compiled: Compiled) -> Kinship:
+    target, edit, programs = compiled.target, compiled.edit, (compiled.before, compiled.after)
+    reached, is_instance = target.reached, "<" in target.ref.name
+    threads = [min(threads_for(it.binary.registers or 1), MAX_THREADS) for it in programs]
+    # What a row says beside what its runs showed.
+    remarks = reached.guessed, reached.partial, reached.configuration, target.obscure_launch
+    sites = tuple(
+        (_launch(target, "before", it.before), _launch(target, "after", it.after), it.retemplated)
+        for it in target.sites
+    )
+    # With no site to go by, a launch is guessed from the template's numbers.
+    unseen = not sites or any(it.retemplated for it in target.sites)
+    numbers = [it for it in target.template_values("after").values() if unseen and it[:1].isdigit()]
+    limits = tuple((tuple(it.slots), it.shared_limit) for it in programs)
+    launch = sites, *numbers, limits, remarks, compiled.relaunched, compiled.alone
+    types = tuple(slot.type for program in programs for slot in program.slots.values())
+    code = launch, types, *threads, *(fingerprint(it.binary) for it in programs)
+    signature = edit.signature if edit else None
+    likeness = None
+    if edit and signature and not compiled.relaunched and (is_instance or edit.same_arithmetic):
+        shapes = tuple(_shape(it.after) for it in target.sites)
+        likeness = signature, types, threads[1], remarks, shapes if is_instance else launch
+    return Kinship(launch, code, (launch, types, signature), bool(signature), likeness, is_instance)
+
+
+def _shape(launch: Launch) -> Hashable:
+    return launch.grid, launch.block, launch.shared
+
+
+def _launch(target: Target, version: Version, launch: Launch) -> Hashable:
+    """All that inference reads from a site, with the template arguments that its formulas name."""
+    hints = launch.hints
+    given = _shape(launch), launch.arguments and tuple(map(_argument, launch.arguments)), launch.facts
+    values = (*(launch.grid or ()), *(launch.block or ()), launch.shared, *launch.facts, *launch.conditions)
+    values += tuple(it.value for it in launch.arguments or ())
+    named = {name for value in values if value for name in value.variables}
+    arguments = zip(launch.template_arguments, target.template_values(version).values(), strict=False)
+    constants = tuple(it for it in arguments if it[0] in named)
+    return given, launch.conditions, constants, tuple(hints.values.items()), hints.closed, hints.outside
+
+
+def _argument(argument: Argument) -> Hashable:
+    members = tuple((key, _argument(argument.member(key))) for key in argument.members if argument.member)
+    return argument.value, argument.source, members
 
 
 def is_settled(rows: Sequence[Row]) -> bool:
@@ -67,10 +111,22 @@ def is_settled(rows: Sequence[Row]) -> bool:
     )
 
 
-def shared(rows: Sequence[Row], head: KernelResult) -> Iterator[Row]:
+def has_failed(rows: Sequence[Row]) -> bool:
+    return any(it.verdict in FAILING for it in results(rows))
+
+
+def obstacles(rows: Sequence[Row]) -> frozenset[str | None]:
+    """Why it is inconclusive, if no run of a sibling could make up for that, and the verdict stops the change."""
+    if not all(it.verdict == "inconclusive" and not it.allowed for it in results(rows)):
+        return frozenset()
+    gaps = (it for row in rows for it in row.observed.observations if it.kind == "gap")
+    return frozenset(it.reason for it in gaps if it.demand is None)
+
+
+def shared(rows: Sequence[Row], head: KernelResult, why: str) -> Iterator[Row]:
+    """`why` has a `{}` for the sibling's name."""
     for row in rows:
-        note = f"its PTX changed as that of `{row.head.kernel}` did, whose runs it shares"
-        observed = replace(row.observed, cases=(), notes=(note,), witness=None)
+        observed = replace(row.observed, cases=(), notes=(why.format(row.head.kernel),), witness=None)
         yield replace(
             row,
             head=replace(head, backend=row.head.backend, device=row.head.device, launch=row.head.launch),

@@ -1,7 +1,7 @@
 """Judge many kernels at once."""
 
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from kernpatch.model.workers import cores, in_processes, in_threads
@@ -9,16 +9,18 @@ from kernpatch.validate.backends.processes import interrupting
 from kernpatch.validate.cases.machine import Machine
 
 T = TypeVar("T")
+K = TypeVar("K")
 _FORK_FROM = 6  # kernels; fewer gain more from sharing one process's compiles
 
 
-def share_out(
-    job: Callable[[int], T], indices: Sequence[int], machine: Machine, begun: int = 0
-) -> Generator[tuple[int, T], None, None]:
-    """Each index with its result, as they come. The first `begun` have work under way in this process."""
+def processes_for(kernels: int, machine: Machine) -> int:
     # Much of inference is Python, which threads cannot share out. A GPU's one worker cannot be forked.
-    many = len(indices) - begun >= _FORK_FROM
-    split = begun if many and cores() > 1 and not machine.on_gpu and sys.platform == "linux" else len(indices)
-    yield from in_threads(job, indices[:split], interrupting)
-    if rest := indices[split:]:
-        yield from in_processes(job, rest, min(cores(), len(rest)))
+    forks = kernels >= _FORK_FROM and cores() > 1 and not machine.on_gpu and sys.platform == "linux"
+    return min(cores(), kernels) if forks else 0
+
+
+def share_out(
+    job: Callable[[K], T], tasks: Iterable[K], processes: int
+) -> Generator[tuple[K, T], None, None]:
+    """Each task with its result, as they come. With no `processes`, threads do the work."""
+    yield from in_processes(job, tasks, processes) if processes else in_threads(job, tasks, interrupting)

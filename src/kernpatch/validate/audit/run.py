@@ -20,7 +20,7 @@ from kernpatch.validate.select.compare import located
 from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.target import Change, Target, named
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.workers import share_out
+from kernpatch.validate.workers import processes_for, share_out
 
 
 def audit(
@@ -44,7 +44,7 @@ def audit(
             return replace(row, widened_functions=_functions(widening, targets[index], row.widened_files))
 
         done: dict[int, AuditedKernel] = {}
-        with closing(share_out(one, range(len(targets)), machine)) as coming:
+        with closing(share_out(one, range(len(targets)), processes_for(len(targets), machine))) as coming:
             while len(done) < len(targets):
                 if settings.progress:
                     current = next(it for index, it in enumerate(targets) if index not in done)

@@ -43,6 +43,13 @@ class Compiled:
         """The same code, launched in the same way."""
         return self.before is self.after and not self.relaunched
 
+    @property
+    def runs(self) -> bool:
+        """Whether its verdict takes a run."""
+        return has_claims(self.target.entry) or (
+            self.alone.kind == "new" if self.alone else not self.unchanged
+        )
+
 
 def has_claims(entry: Entry) -> bool:
     return any(case.expect or case.reference for case in (entry, *entry.cases))
@@ -58,7 +65,7 @@ def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled
     compiled = compare_versions(target, pool)
     if isinstance(compiled, Observation):
         return compiled
-    if compiled.unchanged and not (compiled.alone or has_claims(target.entry) or target.audited):
+    if not (compiled.runs or target.audited):
         return compiled
     for program in dict.fromkeys((compiled.before, compiled.after)):
         pool.submit(machine.prepare, program)

@@ -4,6 +4,7 @@ import re
 import threading
 from collections import OrderedDict
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from kernpatch.analysis.kernels import all_kernels, find_kernels
@@ -18,6 +19,7 @@ from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.fallback import Failure, Fallback
 from kernpatch.validate.cuda.files import compiled_with, kernel_files, own_code
 from kernpatch.validate.cuda.instances import instances
+from kernpatch.validate.cuda.postponed import Answers
 from kernpatch.validate.cuda.program import with_scopes
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import Headers, bundled
@@ -28,6 +30,7 @@ from kernpatch.validate.cuda.twin import build_twin
 from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, KernelRef
 
 _UNITS_KEPT = 32
+_CUTS_KEPT = 64
 _UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
 
 
@@ -37,6 +40,8 @@ class Builder:
     def __init__(self, project: Project, cache: Path | None = None) -> None:
         self.project = project
         self.cache = cache
+        self.made: Answers = {}  # what another process has compiled for it
+        self.cut = lru_cache(_CUTS_KEPT)(self._cut)
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
         self._fallback = Fallback(project.snapshot)
@@ -84,7 +89,7 @@ class Builder:
                 errors.append(error)
             else:
                 completed = flags.complete(self.project, attempt[0].path, attempt[1])
-                compiler = Compiler(unit, completed, self.cache, machine_code)
+                compiler = Compiler(unit, completed, self.cache, machine_code, made=self.made)
                 compiler = compiler if tools.nvrtc else self._fallback.with_nvcc(compiler)
                 try:
                     return compiler, cut, compiler.binary(cut)
@@ -164,7 +169,7 @@ class Builder:
         homes = homes or dict.fromkeys(found.ordered, ref.path)
         return [KernelRef(home, f"{ref.base}<{text}>") for text, home in homes.items()]
 
-    def cut(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Cut]:
+    def _cut(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Cut]:
         unit, kernel = self._kernel(ref, options)
         if kernel.template is not None and "<" not in ref.name:
             return self.cut(self.instances(ref, options)[0], options)

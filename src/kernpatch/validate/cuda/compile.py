@@ -1,20 +1,23 @@
 """From a cut to a binary."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from kernpatch.model.source import quoted
-from kernpatch.preprocess.tokens import lex, spell, unclosed
+from kernpatch.preprocess.tokens import Line, lex, spell, unclosed
 from kernpatch.validate.cuda import libraries, ptx, pytorch, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
 from kernpatch.validate.cuda.flags import architecture
-from kernpatch.validate.cuda.program import Error, Program
+from kernpatch.validate.cuda.postponed import Answer, Answers, gathering
+from kernpatch.validate.cuda.program import Error, Program, directives
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Cut, Unit
+from kernpatch.validate.cuda.split import split
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Parameter, Symbol
 
@@ -41,6 +44,7 @@ class Compiler:
     machine_code: bool = False
     name: Literal["nvrtc", "nvcc"] = "nvrtc"  # nvcc reads the real headers, NVRTC our stand-ins
     torch: Path | None = None  # the folder of PyTorch's headers, for nvcc
+    made: Answers = field(default_factory=dict, compare=False)  # by another process, for its builder
 
     def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
         # Such a kernel runs on into the host code after it, and the compiler would complain of that.
@@ -50,27 +54,41 @@ class Compiler:
             raise BuildError(
                 "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"
             )
-        return self._compiled(cut, preamble)
+        request, gathered = Request(self, cut, preamble), gathering.get()
+        found = gathered.answer(request.key, request) if gathered else self.made.get(request.key)
+        if isinstance(found := found or request.alone(), BuildError):
+            raise BuildError(found.kind, found.message)
+        return found
 
-    def _compiled(self, cut: Cut, preamble: str | None) -> Binary:
-        """The cut goes by names, so it may hold code that the kernel never uses, and that does not compile.
+    def setting(self, cut: Cut) -> Hashable:
+        """Equal for cuts that are compiled in the same way, after the same headers."""
+        lines = filter(
+            None, "\n".join(directives(self.unit, cut, self.name == "nvcc", self.torch)).split("\n")
+        )
+        symbols = tuple(signature.symbol_names(signature.symbols(cut)))
+        texture = textures.stand_ins(cut), textures.handle_names(cut)
+        return self, self._flags(cut), frozenset(lines), signature.fields_probe(cut), symbols, texture
 
+    def binaries(self, cut: Cut, kernels: Sequence[Cut], preamble: str | None) -> list[Answer | None]:
+        """In one job; `cut` has all that `kernels` need. None for one of several that has to be compiled alone.
+
+        The cut goes by names, so it may hold code that no kernel uses, and that does not compile.
         Such a function gets a body that shows in the PTX, so that its error counts if it is used after all.
         """
         first: list[Error] = []
         set_aside: list[Error] = []
         for _ in range(_ATTEMPTS):
-            program = Program(self.unit, cut, preamble, self.name == "nvcc", self.torch)
-            output = compile_job(self._job(program), self.cache)
+            program = Program(self.unit, cut, kernels, preamble, self.name == "nvcc", self.torch)
+            output = compile_job(self._job(program, kernels), self.cache)
             if output.ptx:
-                used = [
-                    set_aside[int(mark.split()[1])]
-                    for mark in ptx.marks(output.ptx)
-                    if mark.startswith(_BROKEN)
+                whole = program.with_paths(output.ptx, quoted)
+                texts = [whole] if len(kernels) == 1 else split(whole, output.labels[: len(kernels)])
+                return [
+                    self._used(text, set_aside) or self._read(cut, kernels, number, text, output)
+                    if text
+                    else None
+                    for number, text in enumerate(texts)
                 ]
-                if used:
-                    raise self._failure(used, "")
-                return self._read(program, output)
             errors = program.errors(output.log)
             first = first or errors
             if self.name == "nvrtc" and preamble is None and _is_for_nvcc(program, errors):
@@ -81,9 +99,13 @@ class Compiler:
             cut = smaller
         raise self._failure(first, output.log)
 
-    def _job(self, program: Program) -> Job:
+    def _used(self, text: str, set_aside: Sequence[Error]) -> BuildError | None:
+        used = [set_aside[int(mark.split()[1])] for mark in ptx.marks(text) if mark.startswith(_BROKEN)]
+        return self._failure(used, "") if used else None
+
+    def _job(self, program: Program, kernels: Sequence[Cut]) -> Job:
         cut, oldest = program.cut, toolchain().oldest_arch
-        names = (spell(cut.expression), *signature.symbol_names(signature.symbols(cut)))
+        names = (*(spell(it.expression) for it in kernels), *signature.symbol_names(signature.symbols(cut)))
         # The `#if` arms of an older card are already chosen, and mostly compile for a newer one.
         arch = architecture(self.options) if self.options.arch >= oldest else str(oldest)
         torch = str(self.torch or "")
@@ -108,7 +130,7 @@ class Compiler:
         """The cut without the code that holds `errors`; None if that cannot help."""
         changes: dict[Declaration, Declaration | None] = {}
         for error in errors:
-            holders = [d for d in cut.own if any(token.place == error.place for token in d.tokens)]
+            holders = [d for d in cut.own if error.place in _places(d)]
             if any(it.is_kernel for it in holders) and UNKNOWN_NAME.search(error.message) and not twin:
                 return None  # less code declares no more
             if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
@@ -146,17 +168,18 @@ class Compiler:
                 lines.append(f"headers not found (see `include_dirs`): {', '.join(missing[:5])}")
         return BuildError("compile", "\n".join(lines))
 
-    def _read(self, program: Program, output: Output) -> Binary:
-        cut = program.cut
-        text = ptx.without_unused_variables(program.with_paths(output.ptx, quoted))
-        types = signature.described_types(output.ptx)
-        entry, *labels = output.labels
+    def _read(self, cut: Cut, kernels: Sequence[Cut], number: int, text: str, output: Output) -> Binary:
+        text = ptx.without_unused_variables(text)
+        types = signature.described_types(output.ptx, number)
+        entry, labels = output.labels[number], output.labels[len(kernels) :]
         variables = [(variable, name) for variable in signature.symbols(cut) for name in variable.names]
         count = len(types) - len(variables)
         handles = textures.handle_names(cut)
         parameters = tuple(
             Parameter(name, textures.marked(name, type_, handles))
-            for name, type_ in zip(signature.parameter_names(cut.kernel, count), types, strict=False)
+            for name, type_ in zip(
+                signature.parameter_names(kernels[number].kernel, count), types, strict=False
+            )
         )
         symbols = [
             Symbol(name, label, textures.marked(name, type_, handles), "__constant__" in variable.head)
@@ -172,6 +195,43 @@ class Compiler:
         return Binary(
             text, entry, parameters, own, 1, output.cubin, registers, spills, tuple(symbols), synthetic
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One compile that somebody waits for."""
+
+    compiler: Compiler
+    cut: Cut
+    preamble: str | None
+
+    @property
+    def contents(self) -> tuple[int, ...]:
+        return tuple(map(content, self.cut.declarations))
+
+    @property
+    def key(self) -> Hashable:
+        it = self.compiler
+        how = id(it.made), it.unit.path, it.options, it.machine_code, it.name, hash(self.preamble)
+        return how, spell(self.cut.expression), self.contents
+
+    def alone(self) -> Answer:
+        try:
+            (found,) = self.compiler.binaries(self.cut, [self.cut], self.preamble)
+        except BuildError as error:
+            return error
+        assert found
+        return found
+
+
+@lru_cache(maxsize=4096)
+def content(declaration: Declaration) -> int:
+    return hash((declaration.scope, *declaration.tokens))
+
+
+@lru_cache(maxsize=4096)
+def _places(declaration: Declaration) -> frozenset[Line]:
+    return frozenset(token.place for token in declaration.tokens)
 
 
 def _is_for_nvcc(program: Program, errors: Sequence[Error]) -> bool:

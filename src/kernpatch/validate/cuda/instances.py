@@ -71,6 +71,9 @@ class Instances:
         met: set[tuple[int, str]] = set()
         while rest and len(chosen) < (MOST if self.seen else _MOST_GUESSES):
             best = max(rest, key=lambda found: len(set(enumerate(found)) - met)) if chosen else rest[0]
+            if chosen and met.issuperset(enumerate(best)):  # none is unlike the others any more
+                chosen += rest[: (MOST if self.seen else _MOST_GUESSES) - len(chosen)]
+                break
             rest.remove(best)
             chosen.append(best)
             met.update(enumerate(best))

@@ -26,7 +26,7 @@ PROMOTING = word_set(
     "acos asin atan atan2 cbrt ceil copysign cos cosh erf exp exp2 fabs fdim floor fma fmax fmin fmod hypot "
     "isfinite isinf isnan lgamma log log10 log1p log2 pow remainder round sin sinh sqrt tan tanh tgamma trunc"
 )
-_NAMESPACES = "namespace std {} namespace c10 {} namespace at {} namespace torch {}"
+_NAMESPACES = ("std", "c10", "at", "torch")
 _STANDARD = ("cassert", "cstdint", "cstdio", "limits", "type_traits", "utility", "algorithm", "array")
 
 
@@ -42,28 +42,25 @@ class Error:
 
 class Program:
     def __init__(
-        self, unit: Unit, cut: Cut, preamble: str | None, real_headers: bool, torch: Path | None
+        self,
+        unit: Unit,
+        cut: Cut,
+        kernels: Sequence[Cut],
+        preamble: str | None,
+        real_headers: bool,
+        torch: Path | None,
     ) -> None:
         """`preamble` is a twin's. `real_headers` are for nvcc, and `torch` is the folder of PyTorch's."""
         self.cut = cut
         self._paths: dict[str, int] = {}
         declarations = cut.declarations
-        outside = unit.preprocessed.outside
-        head = [f"#define {name}" for name in unit.preprocessed.macros if _SWITCHES.fullmatch(name)]
-        of_cuda = libraries.includes(cut, outside)
+        head = directives(unit, cut, real_headers, torch)
         if real_headers:
             replaced = [f"{STAND_IN}/torch.h"] * bool(torch)
             declarations = [d for d in declarations if not (_plays_std(d) or d.at.path in replaced)]
-            needed = (
-                it for it in outside if libraries.is_needed(it, cut) and not pytorch.HEADER.fullmatch(it)
-            )
-            for header in dict.fromkeys((*_STANDARD, *needed)):
-                head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
-            head += pytorch.includes(torch, cut.uses, outside) if torch else []
-        elif libraries.has_cccl(of_cuda):  # under NVRTC it declares the integers itself, as other types
-            of_cuda += "\n#include <cuda/std/cstdint>\n" + precompiled.END
+        elif precompiled.END in head:
             declarations = [d for d in declarations if not _plays_integer(d)]
-        head += [of_cuda, *libraries.dropped(cut), f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"']
+        head.append(f'#line 1 "{self._number(f"{STAND_IN}/prelude.h")}"')
         head += [bundled("prelude.h").data.decode(), signature.fields_probe(cut)]
         head += [f"KP_PROMOTE({name})" for name in sorted(cut.uses & PROMOTING)]
         head.append(_limits(libraries.undeclared(cut)) if preamble is None else preamble)
@@ -71,8 +68,16 @@ class Program:
             head += [f'#line 1 "{self._number(textures.HEADER)}"', fetches]
         math = mathcalls.wrappable(cut) if preamble is None else frozenset()
         head += [f'#line 1 "{self._number(mathcalls.HEADER)}"', mathcalls.wrappers(math)]
-        head += [_NAMESPACES, *_empty_namespaces(unit, declarations)]
-        probe = lex(signature.description_probe(cut), cut.kernel.at)
+        taken = {name for d in declarations if d.kind != "using" and not d.namespaces for name in d.names}
+        head += [
+            *(f"namespace {it} {{}}" for it in _NAMESPACES if it not in taken),
+            *_empty_namespaces(unit, declarations),
+        ]
+        probe = [
+            token
+            for number, it in enumerate(kernels)
+            for token in lex(signature.description_probe(cut, it.expression, number), it.kernel.at)
+        ]
         body = self._lay_out([*mathcalls.wrapped(with_scopes(declarations), math), *probe])
         self.text = "\n".join([*head, body, ""]).encode(errors="replace").decode()
 
@@ -119,6 +124,21 @@ class Program:
             parts.append(token.text)
             path, line, at = token.path, token.line + token.text.count("\n"), at + 1
         return "".join(parts)
+
+
+def directives(unit: Unit, cut: Cut, real_headers: bool, torch: Path | None) -> list[str]:
+    """What brings in the headers."""
+    outside = unit.preprocessed.outside
+    head = [f"#define {name}" for name in unit.preprocessed.macros if _SWITCHES.fullmatch(name)]
+    of_cuda = [libraries.includes(cut, outside)]
+    if real_headers:
+        needed = (it for it in outside if libraries.is_needed(it, cut) and not pytorch.HEADER.fullmatch(it))
+        for header in dict.fromkeys((*_STANDARD, *needed)):
+            head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
+        head += pytorch.includes(torch, cut.uses, outside) if torch else []
+    elif libraries.has_cccl(of_cuda[0]):  # under NVRTC it declares the integers itself, as other types
+        of_cuda += ["#include <cuda/std/cstdint>", precompiled.END]
+    return [*head, *of_cuda, *libraries.dropped(cut)]
 
 
 def _plays_std(declaration: Declaration) -> bool:

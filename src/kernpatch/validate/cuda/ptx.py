@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from kernpatch.model.source import unquoted
+from kernpatch.model.store import digest
 from kernpatch.preprocess.tokens import Line
 from kernpatch.validate.cuda.types import Binary
 
@@ -14,7 +15,8 @@ _NOT_CODE = re.compile(r"^\s*\.(?:loc|file)\s.*|//.*|\.section\s+\.debug_\w+\s*\
 _VARIABLE = re.compile(
     r"^(?:\.\w+ )?\.(?:global|const) [^=;\[\n]*? ([A-Za-z_$][\w$]*)(?:[\[ ].*)?;\n", re.MULTILINE
 )
-_MANGLED = re.compile(r"_Z\w+")
+_DECLARATION = re.compile(r"^(?:(?:\.\w+ )?\.(?:global|const|shared)|\.extern \.func) [^;]*;", re.MULTILINE)
+_MANGLED = re.compile(r"_Z\w+|\$str(?:\$\d+)?|__unnamed_\d+")  # the last two count through a whole source
 _MARK = re.compile(r"// kernpatch: (.*)")
 
 
@@ -67,10 +69,25 @@ def instructions(binary: Binary) -> str:
     return _NOT_CODE.sub("", binary.ptx)
 
 
+def fingerprint(binary: Binary) -> bytes:
+    """Equal for kernels that have the same code under other names."""
+    named = re.sub(rf"(?<![\w$.%]){re.escape(binary.entry)}(?=\(|_param_)", "_Zentry", instructions(binary))
+    return digest(" ".join(_words(named)).encode())
+
+
 def _code(binary: Binary) -> list[str]:
+    return _words(instructions(binary))
+
+
+def _words(text: str) -> list[str]:
+    """The declarations come last, and sorted: their order depends on what else was in the source."""
     numbers: dict[str, int] = {}
-    text = instructions(binary)
-    return _MANGLED.sub(lambda name: f"_Z{numbers.setdefault(name[0], len(numbers))}", text).split()
+
+    def numbered(part: str) -> str:
+        return _MANGLED.sub(lambda name: f"_Z{numbers.setdefault(name[0], len(numbers))}", part)
+
+    code = numbered(_DECLARATION.sub("", text))
+    return " ".join([code, *sorted(map(numbered, _DECLARATION.findall(text)))]).split()
 
 
 def line_at(binary: Binary, offset: int) -> Line | None:

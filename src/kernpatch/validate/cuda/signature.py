@@ -3,15 +3,15 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-from kernpatch.preprocess.tokens import spell
+from kernpatch.preprocess.tokens import Tokens, spell
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.types import CType, Field
 
 TWIN_PREFIX = "kp_"  # a twin renames what it replaces
-_DESCRIPTION = re.compile(r" kp_signature\[\d+\] = \{([^}]*)\}")
 # Of vectors, and of PyTorch's `TensorInfo`, whose headers may be outside the cut.
 _LIBRARY_FIELDS = ("x", "y", "z", "w", "data", "sizes", "strides", "dims")
 _LIBRARY_STRUCTS = {
@@ -65,33 +65,37 @@ def symbol_names(variables: Iterable[Declaration]) -> list[str]:
 def fields_probe(cut: Cut) -> str:
     """`_kp::Fields`, which knows every name that a field can have in this cut."""
     used = (name for struct, fields in _LIBRARY_STRUCTS.items() if struct in cut.uses for name in fields)
-    names = dict.fromkeys((*_LIBRARY_FIELDS, *used, *_field_names(cut.declarations)))
+    names = dict.fromkeys(
+        (*_LIBRARY_FIELDS, *used, *(it for d in cut.declarations for it in _field_names(d)))
+    )
     probes = "".join(f"KP_FIELD({number}, {name})\n" for number, name in enumerate(names))
     calls = "".join(f"try{number}<T>(v, 0);" for number in range(len(names)))
     visit = f"template <class T, class V> static KP_FN void visit(V& v) {{ {calls} }}"
     return f"namespace _kp {{ struct Fields {{\n{probes}{visit}\n}}; }}"
 
 
-def _field_names(declarations: Iterable[Declaration]) -> Iterator[str]:
-    for declaration in declarations:
-        members = declaration.members()
-        for member in members:
-            if member.kind in ("variable", "type") and "static" not in member.head:
-                yield from member.names
-        yield from _field_names(members)
+@lru_cache(maxsize=4096)
+def _field_names(declaration: Declaration) -> tuple[str, ...]:
+    members = declaration.members()
+    fields = (it for it in members if it.kind in ("variable", "type") and "static" not in it.head)
+    nested = (it for it in members if it.kind == "type")
+    return *(name for it in fields for name in it.names), *(
+        name for it in nested for name in _field_names(it)
+    )
 
 
-def description_probe(cut: Cut) -> str:
-    tags = [f"decltype(_kp::pointer_to(&{spell(cut.expression)}))()"]
+def description_probe(cut: Cut, kernel: Tokens, number: int) -> str:
+    """For one of the kernels in a source."""
+    tags = [f"decltype(_kp::pointer_to(&{spell(kernel)}))()"]
     tags += [f"_kp::Tag<decltype({name})>()" for name in symbol_names(symbols(cut))]
     describe = f"_kp::describe<_kp::Fields, {{}}>({', '.join(tags)})"
     size = describe.replace("{}", "0", 1) + ".size"
-    return f"__device__ _kp::Writer<_kp::Fields, {size}> kp_signature = {describe.replace('{}', size, 1)};"
+    return f"__device__ _kp::Writer<_kp::Fields, {size}> kp_signature{number} = {describe.replace('{}', size, 1)};"
 
 
-def described_types(ptx: str) -> list[CType]:
+def described_types(ptx: str, number: int) -> list[CType]:
     """The types of the parameters, then of the symbols."""
-    found = _DESCRIPTION.search(ptx)
+    found = re.search(rf" kp_signature{number}\[\d+\] = \{{([^}}]*)\}}", ptx)
     if found is None:  # all zeros, so there is no initialiser
         return []
     text = bytes(map(int, found[1].split(","))).partition(b"\0")[0].decode(errors="replace")

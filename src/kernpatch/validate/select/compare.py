@@ -1,9 +1,9 @@
 """One instantiation of a kernel, before and after a change."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, lru_cache, partial
 from typing import TypeVar
 
 from kernpatch.preprocess.tokens import Line, Tokens, words
@@ -20,6 +20,7 @@ from kernpatch.validate.select.moved import moved_files
 from kernpatch.validate.select.reached import ChangedLine, Reached
 
 T = TypeVar("T")
+_Words = dict[Line, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Comparison:
         self._earlier = {it: self.moved.get(it, it) for it in paths if it not in self.moved.values()}
         self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
         self._written: dict[str, set[Line]] = {}
+        self._changed = cache(lambda side, it, opposite: frozenset(side.changed(it, opposite)))
 
     def differs(self, path: str) -> bool:
         """Whether more than its comments and layout changed."""
@@ -101,14 +103,12 @@ class Comparison:
         ]
         return Pair(before, after, left_out)
 
-    def examine(self, reached: Reached, pair: Pair) -> Result:
-        """Compile both versions, and find out what became of the changed lines."""
+    def examine(self, reached: Reached, pair: Pair, known: Set[Site] = frozenset()) -> Result:
+        """Compile both versions, and find out what became of the changed lines. Others compile the `known`."""
         versions = (self.before, reached.before_ref or reached.ref), (self.after, reached.ref)
         cuts = [attempt(builder.cut, ref, self.options) for builder, ref in versions]
         old_cut, new_cut = (found[1] if found else None for found in cuts)
-        gone, come = edited(
-            *([t for d in cut.own for t in d.tokens] if cut else [] for cut in (old_cut, new_cut))
-        )
+        gone, come = _edited(*(tuple(cut.own if cut else ()) for cut in (old_cut, new_cut)))
         uncompiled = tuple(pair.skipped_in(old_cut, new_cut))
         if cuts[0] and cuts[1]:
             then, now = (Counter(word for line in it.values() for word in line) for it in (gone, come))
@@ -122,11 +122,13 @@ class Comparison:
             for builder, ref in versions
         )
         same = bool(old and new and same_code(old[2], new[2]))
+        if reached.launch_changed or not (old and new and old[2].parameters == new[2].parameters):
+            known = frozenset()  # it may have to run, and then its own changed lines must
         found: list[Sequence[Finding]] = []
         for built, side, opposite in ((new, pair.after, pair.before), (old, pair.before, pair.after)):
-            changed = {d: side.changed(d, opposite) for d in built[1].own} if built and side else {}
+            changed = {d: self._changed(side, d, opposite) for d in built[1].own} if built and side else {}
             evidence = Evidence(*built) if built and any(changed.values()) else None
-            found.append(evidence.findings(changed, same) if evidence else ())
+            found.append(evidence.findings(changed, same, known) if evidence else ())
         after, before = (
             tuple(dict.fromkeys(ChangedLine(f.line, f.evidence) for f in findings if f.evidence is not None))
             for findings in found
@@ -140,6 +142,11 @@ class Comparison:
             bool(old or new),
             lines_of(covers),
         )
+
+
+@lru_cache(maxsize=32)
+def _edited(old: Sequence[Declaration], new: Sequence[Declaration]) -> tuple[_Words, _Words]:
+    return edited(*([token for it in declarations for token in it.tokens] for declarations in (old, new)))
 
 
 def lines_of(declarations: Iterable[Declaration]) -> frozenset[Line]:
@@ -158,6 +165,20 @@ def located(ref: KernelRef, unit: Unit, kernel: Declaration) -> Reached:
     return Reached(ref, *unit.written_at(kernel))
 
 
+def outline(before: Builder, after: Builder, ref: KernelRef, options: BuildOptions) -> Reached:
+    """What is known of an instantiation before it is compiled."""
+    old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
+    if not (latest := new or old):
+        return Reached(ref, ref.path, 1)
+    gone, come = _edited(*(tuple(it[1].own if it else ()) for it in (old, new)))
+    return replace(
+        located(ref, latest[0], latest[1].kernel),
+        status="changed" if old and new else "new" if new else "removed",
+        edited_before=gone,
+        edited_after=come,
+    )
+
+
 def changes(
     before: Builder,
     after: Builder,
@@ -168,12 +189,9 @@ def changes(
     """What the change to `paths` means for one instantiation of a kernel."""
     comparison = Comparison(before, after, paths, options)
     old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
-    if not (latest := new or old):
-        return Reached(ref, ref.path, 1)
-    reached = replace(
-        located(ref, latest[0], latest[1].kernel),
-        status="changed" if old and new else "new" if new else "removed",
-    )
+    reached = outline(before, after, ref, options)
+    if not (new or old):
+        return reached
     if old and new:
         moved = refed(*(launch_text(unit, cut.kernel) for unit, cut in (old, new)))
         reached = replace(reached, launch_changed=moved is not None, refed=moved or frozenset())

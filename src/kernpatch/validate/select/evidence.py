@@ -5,8 +5,10 @@ Where that is in doubt, the kernel is compiled once more with a mark before each
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from itertools import count
 
 from kernpatch.preprocess.tokens import Line, Token, Tokens, closing, lex, opening, words
 from kernpatch.validate.cuda import ptx
@@ -33,41 +35,86 @@ class Finding:
         return self.site[0]
 
 
+class _Outline:
+    """What the tokens of a cut tell, which is the same for many instantiations."""
+
+    def __init__(self, own: Sequence[Declaration], kernel: Declaration, named: frozenset[str]) -> None:
+        """`named` are the declarations that the template arguments name."""
+        self._kernel, self._named = kernel, named
+        self._parts = [part for top in own for part in _parts(top)]
+        self.uses = cache(lambda part: self._uses(part, set()))
+        self.sites = cache(self._sites)
+
+    def _sites(self, top: Declaration, positions: frozenset[int]) -> list[tuple[Site, set[Statement]]]:
+        """Each changed statement on each line, with the statements whose code would hold it."""
+        found: dict[tuple[Line, Statement | Part], set[Statement]] = {}
+        for at in sorted(positions):
+            part = next(p for p in reversed(_parts(top)) if p.offset <= at < p.offset + len(p.tokens))
+            statement = part.statement(at - part.offset) if part.runs else None
+            found[top.tokens[at].place, statement or part] = {statement} if statement else self.uses(part)
+        return [((line, words(holder.tokens[:_TELLING])), it) for (line, holder), it in found.items()]
+
+    def _uses(self, part: Part, seen: set[Part]) -> set[Statement]:
+        """The statements that use a declaration, directly or through other declarations."""
+        seen.add(part)
+        names = set(part.declaration.names or part.top.names)
+        found: set[Statement] = set()
+        if not names.isdisjoint(self._named):
+            found.update(p.entry for p in self._parts if p.declaration is self._kernel)
+        for user in self._parts:
+            places = [at for at, token in enumerate(user.tokens) if token.text in names]
+            if places and user is not part and user.runs:
+                found.update(map(user.statement, places))
+            elif places and user not in seen and not user.in_members(places[0]):
+                found |= self._uses(user, seen)
+        if not found and part.declaration.kind == "variable" and part.declaration is not part.top:
+            # A field that nothing names still takes room.
+            found = self._uses(next(p for p in self._parts if p.declaration is part.top), seen)
+        return found
+
+
+_outline = lru_cache(maxsize=16)(_Outline)
+
+
+@lru_cache(maxsize=4096)
+def _parts(top: Declaration) -> list[Part]:
+    return list(parts_of(top, top, 0))
+
+
 class Evidence:
     def __init__(self, compiler: Compiler, cut: Cut, binary: Binary) -> None:
         self._compiler = compiler
         self._cut = cut
         self._compiled = ptx.places(binary)
-        self._parts = [part for top in cut.own for part in parts_of(top, top, 0)]
+        own = tuple(cut.own)
+        names = frozenset(name for top in own for part in _parts(top) for name in part.declaration.names)
+        self._outline = _outline(own, cut.kernel, names.intersection(words(cut.expression)))
 
-    def findings(self, changed: Mapping[Declaration, set[int]], same_code: bool) -> list[Finding]:
-        """One for each changed statement on each line. `same_code` says that the PTX is as it was."""
-        sites: dict[tuple[Line, Declaration, Statement | Part], set[Statement]] = {}
-        for top, positions in changed.items():
-            parts = [part for part in self._parts if part.top is top]
-            for at in sorted(positions):
-                part = next(p for p in reversed(parts) if p.offset <= at < p.offset + len(p.tokens))
-                statement = part.statement(at - part.offset) if part.runs else None
-                key = top.tokens[at].place, top, statement or part
-                if key not in sites:
-                    sites[key] = {statement} if statement else self._uses(part, set())
-        wanted = {found for site in sites.values() for s in site for found in (s, s.part.entry)}
+    def findings(
+        self, changed: Mapping[Declaration, frozenset[int]], same_code: bool, known: Set[Site] = frozenset()
+    ) -> list[Finding]:
+        """One for each changed statement on each line. `same_code` says that the PTX is as it was.
+
+        Other kernels compile what is `known`. If that is all, it is enough that some of it has instructions.
+        """
+        sites = [
+            (top, *it) for top, positions in changed.items() for it in self._outline.sites(top, positions)
+        ]
+        if same_code and all(key in known for _, key, _ in sites):
+            lines = ((key, self._code([t for s in site for t in s.tokens])) for _, key, site in sites)
+            if plain := [Finding(key, frozenset(code), False) for key, code in lines if code]:
+                return plain
+        wanted = {found for _, _, site in sites for s in site for found in (s, s.part.entry)}
         doubtful = [s for s in wanted if same_code or not self._plainly_compiled(s)]
         live = wanted - set(doubtful) | self._marked(doubtful, same_code)
         findings = []
-        for (line, top, holder), site in sites.items():
+        for top, key, site in sites:
             places = (self._shown_by(s, set()) for s in site & live)
             shown = frozenset[Line]().union(*places)
             # Where the code did change, a declaration that nothing is seen to use may still be the cause.
             compiled = bool(site & live) or not (site or same_code)
             unused = not compiled and live.isdisjoint(s.part.entry for s in site) and not top.is_kernel
-            findings.append(
-                Finding(
-                    (line, words(holder.tokens[:_TELLING])),
-                    (frozenset([line]) & shown or shown) if compiled else None,
-                    unused,
-                )
-            )
+            findings.append(Finding(key, (frozenset(key[:1]) & shown or shown) if compiled else None, unused))
         return findings
 
     def _code(self, tokens: Tokens) -> set[Line]:
@@ -83,24 +130,6 @@ class Evidence:
         head = tokens[block].place
         return bool(self._code(tokens[block : closing(tokens, block)]) - {head})
 
-    def _uses(self, part: Part, seen: set[Part]) -> set[Statement]:
-        """The statements that use a declaration, directly or through other declarations."""
-        seen.add(part)
-        names = set(part.declaration.names or part.top.names)
-        found: set[Statement] = set()
-        if not names.isdisjoint(words(self._cut.expression)):
-            found.update(p.entry for p in self._parts if p.declaration is self._cut.kernel)
-        for user in self._parts:
-            places = [at for at, token in enumerate(user.tokens) if token.text in names]
-            if places and user is not part and user.runs:
-                found.update(map(user.statement, places))
-            elif places and user not in seen and not user.in_members(places[0]):
-                found |= self._uses(user, seen)
-        if not found and part.declaration.kind == "variable" and part.declaration is not part.top:
-            # A field that nothing names still takes room.
-            found = self._uses(next(p for p in self._parts if p.declaration is part.top), seen)
-        return found
-
     def _shown_by(self, statement: Statement, seen: set[Statement]) -> set[Line]:
         """The statement's own lines, else those that use what it declares, else those of its block."""
         seen.add(statement)
@@ -112,7 +141,7 @@ class Evidence:
             end = closing(tokens, at)
             if around := self._code(tokens[at + 1 : end]) or self._code(tokens[head : end + 1]):
                 return around
-        callers = self._uses(statement.part, set()) - seen
+        callers = self._outline.uses(statement.part) - seen
         return {place for caller in callers for place in self._shown_by(caller, seen)}
 
     def _readers(self, statement: Statement) -> set[Line]:
@@ -128,34 +157,36 @@ class Evidence:
                 names |= set() if code else declared(tokens)
         return lines
 
-    def _marked(self, doubtful: Iterable[Statement], same_code: bool) -> set[Statement]:
+    def _marked(self, doubtful: Sequence[Statement], same_code: bool) -> set[Statement]:
         """Those of the statements that the compiler keeps."""
-        ordered = _in_order(doubtful)
-        if not ordered:
+        if not doubtful:
             return set()
+        places = {s: (s.part.top, s.part.offset + mark_position(s)) for s in doubtful}
+        marks: dict[Declaration, dict[int, int]] = defaultdict(dict)
+        numbers: set[int] = set()
+        for top, at in sorted(set(places.values()), key=lambda it: (it[0].start, it[1], it[0].name)):
+            # By its place in the unit, so that kernels mark a common function alike, and can share a job.
+            marks[top][at] = next(it for it in count(top.start + at) if it not in numbers)
+            numbers.add(marks[top][at])
+        marked = [
+            _with_marks(it, tuple(marks[it].items())) if it in marks else it for it in self._cut.declarations
+        ]
         try:
-            binary = self._with_marks(ordered)
+            binary = replace(self._compiler, machine_code=False).binary(
+                replace(self._cut, declarations=marked)
+            )
         except BuildError:
-            return {s for s in ordered if not same_code and self._code(s.part.tokens)}
-        return {ordered[int(number)] for number in ptx.marks(binary.ptx) if number.isdigit()}
-
-    def _with_marks(self, ordered: Sequence[Statement]) -> Binary:
-        marks: dict[Declaration, list[tuple[int, Tokens]]] = defaultdict(list)
-        for number, statement in enumerate(ordered):
-            at = mark_position(statement)
-            call = f"_kp::mark<{number}>()"
-            whole = statement.part.tokens[at - 1].text in (";", "{", "}", ":")
-            mark = lex(f"{call};" if whole else f"if ({call}); else", Token("", _MARKS, number + 1))
-            marks[statement.part.top].append((statement.part.offset + at, mark))
-        marked = []
-        for declaration in self._cut.declarations:
-            tokens = list(declaration.tokens)
-            for at, inserted in sorted(marks.get(declaration, ()), reverse=True):
-                tokens[at:at] = inserted
-            marked.append(declaration.rewritten(tokens) if declaration in marks else declaration)
-        compiler = replace(self._compiler, machine_code=False)
-        return compiler.binary(replace(self._cut, declarations=marked))
+            return {s for s in doubtful if not same_code and self._code(s.part.tokens)}
+        kept = set(ptx.marks(binary.ptx))
+        return {s for s, (top, at) in places.items() if str(marks[top][at]) in kept}
 
 
-def _in_order(found: Iterable[Statement]) -> list[Statement]:
-    return sorted(found, key=lambda s: (s.part.top.start, s.part.offset + s.start, s.end))
+@lru_cache(maxsize=1024)
+def _with_marks(declaration: Declaration, marks: tuple[tuple[int, int], ...]) -> Declaration:
+    """`marks` are positions in order, each with its number."""
+    tokens = list(declaration.tokens)
+    for at, number in reversed(marks):
+        call = f"_kp::mark<{number}>()"
+        whole = tokens[at - 1].text in (";", "{", "}", ":")
+        tokens[at:at] = lex(f"{call};" if whole else f"if ({call}); else", Token("", _MARKS, number + 1))
+    return declaration.rewritten(tokens)

@@ -17,6 +17,7 @@ from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import Comparison, Pair, Result, lines_of, located
 from kernpatch.validate.select.diff import Side, holds
+from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.moved import renamed_kernels
 from kernpatch.validate.select.reached import Reached
@@ -51,7 +52,11 @@ class Candidate:
 
     @lazy
     def result(self) -> Result:
-        return replace(self.comparison.examine(self.reached, self.pair), relaunched=self.relaunched)
+        return self.examined(frozenset())
+
+    def examined(self, known: frozenset[Site]) -> Result:
+        """Other kernels compile what is `known`."""
+        return replace(self.comparison.examine(self.reached, self.pair, known), relaunched=self.relaunched)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
 from kernpatch.validate.lazy import lazy
-from kernpatch.validate.select.compare import Result, attempt, changes
+from kernpatch.validate.select.compare import Result, attempt, changes, outline
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
@@ -85,6 +85,11 @@ class Target:
         if self.candidate:
             return self.candidate.result.reached
         return self.known or changes(change.before, change.after, self.ref, self.options, change.paths)
+
+    @lazy
+    def outline(self) -> Reached:
+        """Where it stands, and whether it is new. That takes no compile."""
+        return self.known or outline(self.change.before, self.change.after, self.ref, self.options)
 
     @property
     def before_ref(self) -> KernelRef:
@@ -172,7 +177,7 @@ class Target:
 
     def gave_way_to(self, added: Sequence["Target"]) -> bool:
         """Whether a new kernel may do the work of this removed one: in its file, or for a host function that stays."""
-        if not added or any((it.known or it.reached).defined_in == self.reached.defined_in for it in added):
+        if not added or any(it.outline.defined_in == self.reached.defined_in for it in added):
             return bool(added)
         hosts = [launcher(it) for it in launches_of(self.change.before.project, plain_name(self.ref))]
         after = self.change.after.project
@@ -325,4 +330,4 @@ def unnamed(targets: Sequence[Target], taken: Sequence[Target]) -> list[Target]:
 
 def _identity(target: Target) -> tuple[str, str]:
     """`half` and `__half` are one type."""
-    return (target.known or target.reached).defined_in, re.sub(r"\s+|\b(?:__nv_|nv_|__)", "", target.ref.name)
+    return target.outline.defined_in, re.sub(r"\s+|\b(?:__nv_|nv_|__)", "", target.ref.name)

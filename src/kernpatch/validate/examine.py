@@ -1,0 +1,79 @@
+"""Compile several siblings at once, and find what the change means for each."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kernpatch.validate.cases.program import VERSIONS
+from kernpatch.validate.compile.stage import build
+from kernpatch.validate.cuda import BuildError
+from kernpatch.validate.cuda.batch import together
+from kernpatch.validate.cuda.postponed import Answers
+from kernpatch.validate.select.compare import Result
+from kernpatch.validate.select.evidence import Site
+from kernpatch.validate.select.reached import Reached
+from kernpatch.validate.select.target import Target
+
+# Lines of PTX for one job: about as many as take ten times as long as the compiler's start.
+_LINES = {"nvrtc": 8_000, "nvcc": 60_000}
+_MOST = 24  # kernels in one job
+
+
+@dataclass(frozen=True)
+class Examined:
+    """All that another process needs to go on with a target."""
+
+    reached: Reached
+    result: Result | None  # of a candidate
+    made: Answers
+
+    def resumed(self, target: Target) -> Target:
+        for builder in (target.change.before, target.change.after):
+            builder.made.update(self.made)
+        return replace(target, known=self.reached, candidate=None)
+
+
+def examine(targets: Sequence[Target], known: frozenset[Site], pool: Executor) -> list[Examined]:
+    """`known` is the changed code that a sibling compiles."""
+    builds = together([partial(build, target, version) for target in targets for version in VERSIONS], pool)
+    found = together([partial(_reached, target, known) for target in targets], pool)
+    return [
+        Examined(*reached, old | new)
+        for (reached, _), (_, old), (_, new) in zip(found, builds[::2], builds[1::2], strict=True)
+    ]
+
+
+def _reached(target: Target, known: frozenset[Site]) -> tuple[Reached, Result | None]:
+    if not target.candidate:
+        return target.reached, None
+    result = target.candidate.examined(frozenset() if target.candidate.relaunched else known)
+    return result.reached, result
+
+
+def twins(targets: Sequence[Target], on_gpu: bool, pool: Executor) -> list[Answers]:
+    """Ahead of their runs, for those that nvcc compiles. With NVRTC a job saves less than a needless twin costs."""
+
+    def both(target: Target) -> None:
+        for version in VERSIONS if _compiler(target) == "nvcc" else ():
+            build(target, version, twin=True, machine_code=on_gpu)
+
+    return [made for _, made in together([partial(both, target) for target in targets], pool)]
+
+
+def company(target: Target) -> int:
+    """How many kernels like this one to compile in one job."""
+    binary = build(target, "after")
+    if isinstance(binary, BuildError):
+        return _MOST
+    if re.search(r"^(\.weak |\.visible )?\.func ", binary.ptx, re.MULTILINE):
+        return 1  # kernels that share a function which is not inlined are compiled again, alone
+    return max(min(_LINES[_compiler(target)] // binary.ptx.count("\n"), _MOST), 1)
+
+
+def _compiler(target: Target) -> str:
+    try:
+        return target.change.after.compiled(target.ref, target.options)[0].name
+    except BuildError:
+        return "nvrtc"
