@@ -108,6 +108,9 @@ def test_an_error_of_the_common_code_is_found_once():
         # A function that does not compile, and that one of them calls.
         '#include "absent.h"\n__device__ int f(int v) { return unknown(v); }\n'
         "template <class T> __global__ void k(T* x) { if constexpr (sizeof(T) == 8) *x = f(*x); else *x = 1; }",
+        # An assertion in a helper that all of them call.
+        '#include "absent.h"\ntemplate <class T> __device__ T f(T v) {\n static_assert(sizeof(T) < 8); return v; }\n'
+        "template <class T> __global__ void k(T* x) { *x = f(*x); }",
         "template <class T> __global__ void k(T* x) { *x = 1; }\n"
         "template <> __global__ void k<double>(double* x) { *x = 2; }",
     ],
@@ -124,3 +127,13 @@ def test_instantiations_share_a_job_of_nvcc():
         "template <int N> __global__ void k(int* x) { assert(*x); *x *= std::ratio<N, 2>::num + seen; }"
     )
     assert jobs_for(code, [f"k<{n}>" for n in (2, 3, 4, 5)], machine_code=True) == 1
+
+
+def test_code_that_does_not_compile_is_taken_out_once():
+    one = builder(
+        '#include "absent.h"\n__device__ int f(float v) { return unknown(v); }\n__device__ int f(int v) { return v; }\n'
+        "template <int N> __global__ void k(int* x) { *x = f(N); }"
+    )
+    compilers._slots.clear()
+    assert all(built(one, f"k<{n}>").entry for n in range(3))
+    assert [bool(slot.output.ptx) for slot in compilers._slots.values()] == [False, True, True, True]

@@ -95,6 +95,17 @@ def test_what_kept_two_from_a_verdict_is_not_sought_again():
     assert not noted(judge_all(code, edited(code, "y[0]", "y[n]"), allow=("inconclusive",)), "it was not run")
 
 
+def test_a_launch_that_no_run_can_judge_is_not_searched_for_every_instantiation():
+    code = (
+        "template <int N> __global__ void k(float* y) { y[threadIdx.x] = N; }\n"
+        "template <int N> void run(float* y, int n) { if (n < 5) k<N><<<1, 32>>>(y); }\n"
+        f"void all(float* y, int n) {{ {''.join(f'run<{n}>(y, n); ' for n in range(8))}}}\n"
+    )
+    rows = judge_all(code, edited(code, "n < 5", "n < 6", "y[threadIdx.x]", "y[31 - threadIdx.x]"))
+    assert all(row.verdict == "inconclusive" and "another condition" in row.reason for row in rows)
+    assert noted(rows, "it was not run") == ["k<6>", "k<7>"]
+
+
 def test_unchanged_code_has_a_row_only_where_the_changed_line_is_compiled():
     code = template("y[i] = N;\nif constexpr (N % 2 == 0)\n  y[i + 32] = 2 * x[i];", 6)
     rows = judge_all(code, edited(code, "2 * x[i]", "(2 * x[i])"))

@@ -31,7 +31,7 @@ class Examined:
 
     def resumed(self, target: Target) -> Target:
         for builder in (target.change.before, target.change.after):
-            builder.made.update(self.made)
+            builder.memory.made.update(self.made)
         return replace(target, known=self.reached, candidate=None)
 
 

@@ -9,9 +9,8 @@ from kernpatch.model.verdict import KernelResult
 from kernpatch.validate.examine import Examined
 from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.select.evidence import Site
-from kernpatch.validate.siblings import Kinship, has_failed, is_settled, obstacles, shared
+from kernpatch.validate.siblings import ALWAYS, Kinship, has_failed, is_settled, obstacles, shared
 
-_ALWAYS = 6  # kernels of a family that are run, unless their code is another's
 _FAMILY_FROM = 3  # kernels; fewer are judged one by one
 _TRIES = 3  # runs that are waited for, in the hope of one that others can share
 _SAME_CODE = "both versions have the PTX of `{}`, whose runs it shares"
@@ -100,7 +99,7 @@ class _Family:
         if (first := self._first[kin.code]) != index:
             self._rows_of(first)
             return first, _SAME_CODE
-        if index in (always := self.members[:_ALWAYS]):
+        if index in (always := self.members[:ALWAYS]):
             return Run(index, report.examined)
         heard = {it: self._rows_of(it) for it in always}
         alike = self._earlier(kin.likeness, index) if kin.likeness else []
@@ -116,6 +115,16 @@ class _Family:
             return settled[0], _SAME_CHANGE
         if len(pair := self._earlier(kin.change, index)[:2]) == 2 and self._are_stuck(pair, kin):
             return pair[0], _SAME_OBSTACLE
+        if kin.obscurity and not any(map(has_failed, heard.values())):
+            stuck = [
+                it
+                for it, rows in heard.items()
+                if (theirs := self.reports[it].kinship)
+                and theirs.obscurity == kin.obscurity
+                and obstacles(rows)
+            ]
+            if len(stuck) >= 2:
+                return stuck[0], _SAME_OBSTACLE
         leads = (
             found
             for other, rows in heard.items()
@@ -177,7 +186,7 @@ class Schedule:
 
     def _chunks(self, members: Sequence[int], first: Report) -> None:
         known = frozenset(first.examined.result.compiled if first.examined.result else ())
-        for always, part in ((True, members[1:_ALWAYS]), (False, members[_ALWAYS:])):
+        for always, part in ((True, members[1:ALWAYS]), (False, members[ALWAYS:])):
             for at in range(0, len(part), first.company):
                 self._add(part[at], Examine(part[at : at + first.company], known, always))
 

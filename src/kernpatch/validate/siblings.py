@@ -1,6 +1,6 @@
 """Kernels that one template or macro makes: in which order they are judged, and what they have in common."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,10 @@ from kernpatch.validate.compile.stage import Compiled
 from kernpatch.validate.cuda.ptx import fingerprint
 from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.select.compare import attempt
+from kernpatch.validate.select.sites import template_arguments
 from kernpatch.validate.select.target import Target
+
+ALWAYS = 6  # kernels of a family that are run, unless their code is another's
 
 
 def families(targets: Sequence[Target], indices: Sequence[int]) -> dict[int, Hashable]:
@@ -25,13 +28,19 @@ def families(targets: Sequence[Target], indices: Sequence[int]) -> dict[int, Has
         counts[key] += 1
         return counts[key] - 1
 
-    found: list[tuple[tuple[int, ...], int, Hashable]] = []
+    members: dict[Hashable, list[int]] = defaultdict(list)
     for index in indices:
-        target = targets[index]
-        known, family = target.outline, index if target.spec else _family(target)
-        change = rank("change", target.candidate.change if target.candidate else family)
-        turn = (min(change, 1), rank("family", family), change, known.status != "changed")
-        found.append((() if target.spec else (*turn, rank("file", known.defined_in, turn)), index, family))
+        members[index if targets[index].spec else _family(targets[index])].append(index)
+    found: list[tuple[tuple[int, ...], int, Hashable]] = []
+    for family, own in members.items():
+        # The first are as unlike as can be. Of the rest, those of one type can share a compiler job.
+        rest = sorted(own[ALWAYS:], key=lambda it: template_arguments(targets[it].ref.name)[:1])
+        for place, index in enumerate((*own[:ALWAYS], *rest)):
+            target, known = targets[index], targets[index].outline
+            change = rank("change", target.candidate.change if target.candidate else family)
+            turn = (min(change, 1), place, change, known.status != "changed")
+            order = () if target.spec else (*turn, rank("file", known.defined_in, turn))
+            found.append((order, index, family))
     return {index: family for _, index, family in sorted(found)}
 
 
@@ -54,6 +63,7 @@ class Kinship:
     change: Hashable  # with the values that changed
     has_signature: bool  # those values are all of the change
     likeness: Hashable  # the same values changed, under the same grid and block
+    obscurity: Hashable  # why no run can judge its changed launch, with the lines that changed
     is_instance: bool  # of a template. A macro's kernels differ more, as `exp` does from `sign`
 
 
@@ -79,7 +89,11 @@ def kinship(compiled: Compiled) -> Kinship:
     if edit and signature and not compiled.relaunched and (is_instance or edit.same_arithmetic):
         shapes = tuple(_shape(it.after) for it in target.sites)
         likeness = signature, types, threads[1], remarks, shapes if is_instance else launch
-    return Kinship(launch, code, (launch, types, signature), bool(signature), likeness, is_instance)
+    obscure = target.obscure_launch if sites else None
+    obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
+    return Kinship(
+        launch, code, (launch, types, signature), bool(signature), likeness, obscurity, is_instance
+    )
 
 
 def _shape(launch: Launch) -> Hashable:

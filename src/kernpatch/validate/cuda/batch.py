@@ -15,7 +15,8 @@ from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.types import BuildError
 
 T = TypeVar("T")
-_HALVED_FROM = 4  # kernels; fewer are compiled alone when their job fails
+# When a job fails: from how many kernels a common cause is sought, and from how many it is halved.
+_SOUGHT_FROM, _HALVED_FROM = 4, 8
 
 
 def together(tasks: Sequence[Callable[[], T]], pool: Executor) -> list[tuple[T, Answers]]:
@@ -113,7 +114,7 @@ def _answers(requests: Sequence[Request], whole: bool = True) -> dict[Request, A
 def _common_error(requests: Sequence[Request]) -> BuildError | None:
     """That of the code which all of them have, if it fails with nothing instantiated."""
     first = requests[0]
-    if len(requests) >= _HALVED_FROM and all(it.contents == first.contents for it in requests):
+    if len(requests) >= _SOUGHT_FROM and all(it.contents == first.contents for it in requests):
         try:
             replace(first.compiler, machine_code=False).binaries(_united(requests), [], first.preamble)
         except BuildError as error:

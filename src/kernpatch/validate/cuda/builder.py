@@ -15,11 +15,10 @@ from kernpatch.preprocess.macros import PreprocessError
 from kernpatch.preprocess.tokens import lex, spell
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import buildfiles, flags
-from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.compile import Compiler, Memory
 from kernpatch.validate.cuda.fallback import Failure, Fallback
 from kernpatch.validate.cuda.files import compiled_with, kernel_files, own_code
 from kernpatch.validate.cuda.instances import instances
-from kernpatch.validate.cuda.postponed import Answers
 from kernpatch.validate.cuda.program import with_scopes
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import Headers, bundled
@@ -40,7 +39,7 @@ class Builder:
     def __init__(self, project: Project, cache: Path | None = None) -> None:
         self.project = project
         self.cache = cache
-        self.made: Answers = {}  # what another process has compiled for it
+        self.memory = Memory()
         self.cut = lru_cache(_CUTS_KEPT)(self._cut)
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
@@ -89,7 +88,7 @@ class Builder:
                 errors.append(error)
             else:
                 completed = flags.complete(self.project, attempt[0].path, attempt[1])
-                compiler = Compiler(unit, completed, self.cache, machine_code, made=self.made)
+                compiler = Compiler(unit, completed, self.cache, machine_code, memory=self.memory)
                 compiler = compiler if tools.nvrtc else self._fallback.with_nvcc(compiler)
                 try:
                     return compiler, cut, compiler.binary(cut)

@@ -35,6 +35,24 @@ _CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
 
 
 @dataclass(frozen=True)
+class _Mended:
+    """Declarations without the code that does not compile, whatever is instantiated."""
+
+    declarations: Sequence[Declaration]
+    set_aside: Sequence[Error] = ()
+    first: Sequence[Error] = ()  # the errors before anything was taken out
+    attempts: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """What the compilers of one builder need not find again."""
+
+    made: Answers = field(default_factory=dict)  # by other processes
+    mended: dict[Hashable, _Mended] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Compiler:
     """Compiles cuts of one unit."""
 
@@ -44,7 +62,7 @@ class Compiler:
     machine_code: bool = False
     name: Literal["nvrtc", "nvcc"] = "nvrtc"  # nvcc reads the real headers, NVRTC our stand-ins
     torch: Path | None = None  # the folder of PyTorch's headers, for nvcc
-    made: Answers = field(default_factory=dict, compare=False)  # by another process, for its builder
+    memory: Memory = field(default_factory=Memory, compare=False)
 
     def binary(self, cut: Cut, preamble: str | None = None) -> Binary:
         # Such a kernel runs on into the host code after it, and the compiler would complain of that.
@@ -55,7 +73,7 @@ class Compiler:
                 "compile", f"{launch.path}:{launch.line}: launches from the device are not supported"
             )
         request, gathered = Request(self, cut, preamble), gathering.get()
-        found = gathered.answer(request.key, request) if gathered else self.made.get(request.key)
+        found = gathered.answer(request.key, request) if gathered else self.memory.made.get(request.key)
         if isinstance(found := found or request.alone(), BuildError):
             raise BuildError(found.kind, found.message)
         return found
@@ -75,9 +93,10 @@ class Compiler:
         The cut goes by names, so it may hold code that no kernel uses, and that does not compile.
         Such a function gets a body that shows in the PTX, so that its error counts if it is used after all.
         """
-        first: list[Error] = []
-        set_aside: list[Error] = []
-        for _ in range(_ATTEMPTS):
+        key = replace(self, machine_code=False).setting(cut), preamble, tuple(map(content, cut.declarations))
+        tried = self.memory.mended.get(key, _Mended(cut.declarations))
+        while True:
+            cut, set_aside = replace(cut, declarations=tried.declarations), list(tried.set_aside)
             program = Program(self.unit, cut, kernels, preamble, self.name == "nvcc", self.torch)
             output = compile_job(self._job(program, kernels), self.cache)
             if output.ptx:
@@ -90,14 +109,16 @@ class Compiler:
                     for number, text in enumerate(texts)
                 ]
             errors = program.errors(output.log)
-            first = first or errors
             if self.name == "nvrtc" and preamble is None and _is_for_nvcc(program, errors):
                 break
             smaller = self._without(cut, errors, set_aside, preamble is not None)
-            if smaller is None:
+            if smaller is None or tried.attempts == _ATTEMPTS:
                 break
-            cut = smaller
-        raise self._failure(first, output.log)
+            first = tried.first or [error for error in errors if not error.instantiating]
+            tried = self.memory.mended[key] = _Mended(
+                smaller.declarations, set_aside, first, tried.attempts + 1
+            )
+        raise self._failure([*tried.first, *errors], output.log)
 
     def _used(self, text: str, set_aside: Sequence[Error]) -> BuildError | None:
         used = [set_aside[int(mark.split()[1])] for mark in ptx.marks(text) if mark.startswith(_BROKEN)]
@@ -212,7 +233,7 @@ class Request:
     @property
     def key(self) -> Hashable:
         it = self.compiler
-        how = id(it.made), it.unit.path, it.options, it.machine_code, it.name, hash(self.preamble)
+        how = id(it.memory), it.unit.path, it.options, it.machine_code, it.name, hash(self.preamble)
         return how, spell(self.cut.expression), self.contents
 
     def alone(self) -> Answer:

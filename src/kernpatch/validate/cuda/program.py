@@ -14,7 +14,10 @@ from kernpatch.validate.cuda.source.unit import Cut, Unit
 
 # A compiler turns a relative path into an absolute one, so it is given numbers instead.
 _NUMBERED = re.compile(r"(?<![\w./-])/kernpatch/(\d+)(?![\w./-])")
-_ERROR = re.compile(r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)((?:\n(?!\S).*)*)", re.MULTILINE)
+_ERROR = re.compile(
+    r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)((?:\n(?:(?!\S)|.*\(\d+\): note\b).*)*)",
+    re.MULTILINE,
+)
 _SWITCHES = re.compile(r"NDEBUG|_*CUDA_NO_\w+")  # the project's macros that CUDA's headers look at
 _HALF_LIMITS = {
     "__half": "float16",
