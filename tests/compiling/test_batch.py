@@ -111,6 +111,11 @@ def test_an_error_of_the_common_code_is_found_once():
         # An assertion in a helper that all of them call.
         '#include "absent.h"\ntemplate <class T> __device__ T f(T v) {\n static_assert(sizeof(T) < 8); return v; }\n'
         "template <class T> __global__ void k(T* x) { *x = f(*x); }",
+        # An error that only one instantiation has, and that does not say which.
+        "template <class T> struct Box { __device__ __forceinline__ T get() const; };\n"
+        "template <> struct Box<float> { __device__ float get() const { return 1; } };\n"
+        "template <> struct Box<short> { __device__ short get() const { return 2; } };\n"
+        "template <class T> __global__ void k(T* x) { *x = Box<T>().get(); }",
         "template <class T> __global__ void k(T* x) { *x = 1; }\n"
         "template <> __global__ void k<double>(double* x) { *x = 2; }",
     ],

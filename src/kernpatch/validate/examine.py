@@ -17,7 +17,7 @@ from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.target import Target
 
 # Lines of PTX for one job: about as many as take ten times as long as the compiler's start.
-_LINES = {"nvrtc": 8_000, "nvcc": 60_000}
+_LINES = {"nvrtc": 20_000, "nvcc": 60_000}
 _MOST = 24  # kernels in one job
 
 

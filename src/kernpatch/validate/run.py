@@ -187,7 +187,7 @@ class _Worker:
 
     def examined(self, task: Examine) -> list[Report]:
         found = examine([self.targets[index] for index in task.indices], task.known, self.pool)
-        reports = []
+        reports: list[Report] = []
         sure: dict[int, Target] = {}  # to run
         for index, it in zip(task.indices, found, strict=True):
             target = it.resumed(self.targets[index])

@@ -103,7 +103,7 @@ def _shape(launch: Launch) -> Hashable:
 def _launch(target: Target, version: Version, launch: Launch) -> Hashable:
     """All that inference reads from a site, with the template arguments that its formulas name."""
     hints = launch.hints
-    given = _shape(launch), launch.arguments and tuple(map(_argument, launch.arguments)), launch.facts
+    given = _shape(launch), tuple(map(_argument, launch.arguments or ())), launch.facts
     values = (*(launch.grid or ()), *(launch.block or ()), launch.shared, *launch.facts, *launch.conditions)
     values += tuple(it.value for it in launch.arguments or ())
     named = {name for value in values if value for name in value.variables}

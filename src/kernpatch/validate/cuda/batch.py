@@ -1,6 +1,6 @@
 """Many kernels in one compiler job. Starting a compiler and reading headers costs more than most kernels do."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TypeVar
@@ -25,7 +25,7 @@ def together(tasks: Sequence[Callable[[], T]], pool: Executor) -> list[tuple[T, 
     A task runs until it needs a compile, and starts again when those of all tasks are made.
     So it must compile in its own thread, and ask for the same each time.
     """
-    ready: Answers = {}
+    ready: dict[Hashable, Answer | None] = {}
     gatherings = [Gathering(ready) for _ in tasks]
     results: dict[int, T] = {}
     while len(results) < len(tasks):
@@ -96,19 +96,20 @@ def _united(requests: Sequence[Request]) -> Cut:
     return Cut(cuts[0].kernel, [token for cut in cuts for token in (*cut.expression, *lex(","))], ordered)
 
 
-def _answers(requests: Sequence[Request], whole: bool = True) -> dict[Request, Answer]:
-    found: dict[Request, Answer | None] = {}
-    if len(requests) > 1:
-        compiler, preamble, cuts = requests[0].compiler, requests[0].preamble, [it.cut for it in requests]
-        try:
-            found = dict(zip(requests, compiler.binaries(_united(requests), cuts, preamble), strict=True))
-        except BuildError:
-            if whole and (error := _common_error(requests)):
-                return dict.fromkeys(requests, error)
-            if len(requests) >= _HALVED_FROM:
-                middle = len(requests) // 2
-                return _answers(requests[:middle], False) | _answers(requests[middle:], False)
-    return {it: found.get(it) or it.alone() for it in requests}
+def _answers(requests: Sequence[Request], whole: bool = True) -> Mapping[Request, Answer | None]:
+    """None for one that has to be compiled alone. Its task does that, since it may learn from another's error."""
+    first = requests[0]
+    if len(requests) == 1:
+        return {first: first.alone()}
+    try:
+        found = first.compiler.binaries(_united(requests), [it.cut for it in requests], first.preamble)
+    except BuildError:
+        error = _common_error(requests) if whole else None
+        if error or len(requests) < _HALVED_FROM:
+            return dict.fromkeys(requests, error)
+        middle = len(requests) // 2
+        return {**_answers(requests[:middle], False), **_answers(requests[middle:], False)}
+    return dict(zip(requests, found, strict=True))
 
 
 def _common_error(requests: Sequence[Request]) -> BuildError | None:

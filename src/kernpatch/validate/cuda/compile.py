@@ -36,7 +36,7 @@ _CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
 
 @dataclass(frozen=True)
 class _Mended:
-    """Declarations without the code that does not compile, whatever is instantiated."""
+    """Declarations without the code that does not compile."""
 
     declarations: Sequence[Declaration]
     set_aside: Sequence[Error] = ()
@@ -87,7 +87,7 @@ class Compiler:
         texture = textures.stand_ins(cut), textures.handle_names(cut)
         return self, self._flags(cut), frozenset(lines), signature.fields_probe(cut), symbols, texture
 
-    def binaries(self, cut: Cut, kernels: Sequence[Cut], preamble: str | None) -> list[Answer | None]:
+    def binaries(self, cut: Cut, kernels: Sequence[Cut], preamble: str | None) -> list[Binary | None]:
         """In one job; `cut` has all that `kernels` need. None for one of several that has to be compiled alone.
 
         The cut goes by names, so it may hold code that no kernel uses, and that does not compile.
@@ -101,11 +101,14 @@ class Compiler:
             output = compile_job(self._job(program, kernels), self.cache)
             if output.ptx:
                 whole = program.with_paths(output.ptx, quoted)
+                used = [set_aside[number] for number in _broken(whole)]
+                if used and len(kernels) == 1:
+                    raise self._failure(used, "")
+                if tried.attempts > 1 and not used:  # else the errors may be those of one instantiation
+                    self.memory.mended[key] = tried
                 texts = [whole] if len(kernels) == 1 else split(whole, output.labels[: len(kernels)])
                 return [
-                    self._used(text, set_aside) or self._read(cut, kernels, number, text, output)
-                    if text
-                    else None
+                    self._read(cut, kernels, number, text, output) if text and not _broken(text) else None
                     for number, text in enumerate(texts)
                 ]
             errors = program.errors(output.log)
@@ -115,14 +118,8 @@ class Compiler:
             if smaller is None or tried.attempts == _ATTEMPTS:
                 break
             first = tried.first or [error for error in errors if not error.instantiating]
-            tried = self.memory.mended[key] = _Mended(
-                smaller.declarations, set_aside, first, tried.attempts + 1
-            )
+            tried = _Mended(smaller.declarations, set_aside, first, tried.attempts + 1)
         raise self._failure([*tried.first, *errors], output.log)
-
-    def _used(self, text: str, set_aside: Sequence[Error]) -> BuildError | None:
-        used = [set_aside[int(mark.split()[1])] for mark in ptx.marks(text) if mark.startswith(_BROKEN)]
-        return self._failure(used, "") if used else None
 
     def _job(self, program: Program, kernels: Sequence[Cut]) -> Job:
         cut, oldest = program.cut, toolchain().oldest_arch
@@ -253,6 +250,11 @@ def content(declaration: Declaration) -> int:
 @lru_cache(maxsize=4096)
 def _places(declaration: Declaration) -> frozenset[Line]:
     return frozenset(token.place for token in declaration.tokens)
+
+
+def _broken(text: str) -> list[int]:
+    """The functions in this PTX that were set aside."""
+    return [int(mark.split()[1]) for mark in ptx.marks(text) if mark.startswith(_BROKEN)]
 
 
 def _is_for_nvcc(program: Program, errors: Sequence[Error]) -> bool:

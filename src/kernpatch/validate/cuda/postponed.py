@@ -1,6 +1,6 @@
 """How code that compiles one kernel at a time comes to share compiler jobs with others; see batch.py."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,13 +23,14 @@ class Postponed(Exception):
 class Gathering:
     """Of one task."""
 
-    ready: Mapping[Hashable, Answer]
+    ready: dict[Hashable, Answer | None]  # None for one that is to be compiled alone, if it is still wanted
     taken: Answers = field(default_factory=dict)
 
     def answer(self, key: Hashable, request: Any) -> Answer:
         if key not in self.ready:
             raise Postponed(key, request)
-        return self.taken.setdefault(key, self.ready[key])
+        self.ready[key] = self.taken[key] = self.ready[key] or request.alone()
+        return self.taken[key]
 
 
 gathering: ContextVar[Gathering | None] = ContextVar("gathering", default=None)

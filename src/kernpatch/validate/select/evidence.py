@@ -6,9 +6,11 @@ Where that is in doubt, the kernel is compiled once more with a mark before each
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 
 from kernpatch.preprocess.tokens import Line, Token, Tokens, closing, lex, opening, words
 from kernpatch.validate.cuda import ptx
@@ -42,6 +44,10 @@ class _Outline:
         """`named` are the declarations that the template arguments name."""
         self._kernel, self._named = kernel, named
         self._parts = [part for top in own for part in _parts(top)]
+        self._mentions: dict[str, list[tuple[int, int]]] = defaultdict(list)  # the part, and the place in it
+        for number, part in enumerate(self._parts):
+            for at, token in enumerate(part.tokens):
+                self._mentions[token.text].append((number, at))
         self.uses = cache(lambda part: self._uses(part, set()))
         self.sites = cache(self._sites)
 
@@ -61,11 +67,13 @@ class _Outline:
         found: set[Statement] = set()
         if not names.isdisjoint(self._named):
             found.update(p.entry for p in self._parts if p.declaration is self._kernel)
-        for user in self._parts:
-            places = [at for at, token in enumerate(user.tokens) if token.text in names]
-            if places and user is not part and user.runs:
+        for number, group in groupby(
+            sorted(it for name in names for it in self._mentions[name]), itemgetter(0)
+        ):
+            user, places = self._parts[number], [at for _, at in group]
+            if user is not part and user.runs:
                 found.update(map(user.statement, places))
-            elif places and user not in seen and not user.in_members(places[0]):
+            elif user not in seen and not user.in_members(places[0]):
                 found |= self._uses(user, seen)
         if not found and part.declaration.kind == "variable" and part.declaration is not part.top:
             # A field that nothing names still takes room.
@@ -89,6 +97,7 @@ class Evidence:
         own = tuple(cut.own)
         names = frozenset(name for top in own for part in _parts(top) for name in part.declaration.names)
         self._outline = _outline(own, cut.kernel, names.intersection(words(cut.expression)))
+        self._near, self._through_callers = cache(self._lines_near), cache(self._lines_of_callers)
 
     def findings(
         self, changed: Mapping[Declaration, frozenset[int]], same_code: bool, known: Set[Site] = frozenset()
@@ -105,11 +114,11 @@ class Evidence:
             if plain := [Finding(key, frozenset(code), False) for key, code in lines if code]:
                 return plain
         wanted = {found for _, _, site in sites for s in site for found in (s, s.part.entry)}
-        doubtful = [s for s in wanted if same_code or not self._plainly_compiled(s)]
-        live = wanted - set(doubtful) | self._marked(doubtful, same_code)
+        doubtful = {s for s in wanted if same_code or not self._plainly_compiled(s)}
+        live = wanted - doubtful | self._kept(wanted, doubtful, same_code)
         findings = []
         for top, key, site in sites:
-            places = (self._shown_by(s, set()) for s in site & live)
+            places = (self._near(s) or self._through_callers(s.part) for s in site & live)
             shown = frozenset[Line]().union(*places)
             # Where the code did change, a declaration that nothing is seen to use may still be the cause.
             compiled = bool(site & live) or not (site or same_code)
@@ -130,9 +139,8 @@ class Evidence:
         head = tokens[block].place
         return bool(self._code(tokens[block : closing(tokens, block)]) - {head})
 
-    def _shown_by(self, statement: Statement, seen: set[Statement]) -> set[Line]:
+    def _lines_near(self, statement: Statement) -> set[Line]:
         """The statement's own lines, else those that use what it declares, else those of its block."""
-        seen.add(statement)
         if own := self._code(statement.tokens) or self._readers(statement):
             return own
         tokens, at = statement.part.tokens, statement.start
@@ -141,8 +149,19 @@ class Evidence:
             end = closing(tokens, at)
             if around := self._code(tokens[at + 1 : end]) or self._code(tokens[head : end + 1]):
                 return around
-        callers = self._outline.uses(statement.part) - seen
-        return {place for caller in callers for place in self._shown_by(caller, seen)}
+        return set()
+
+    def _lines_of_callers(self, part: Part) -> set[Line]:
+        """For a function that has no instructions of its own."""
+        lines: set[Line] = set()
+        seen, waiting = {part}, [part]
+        while waiting:
+            for caller in self._outline.uses(waiting.pop()):
+                lines |= (near := self._near(caller))
+                if not (near or caller.part in seen):
+                    seen.add(caller.part)
+                    waiting.append(caller.part)
+        return lines
 
     def _readers(self, statement: Statement) -> set[Line]:
         names = declared(statement.tokens)
@@ -157,26 +176,28 @@ class Evidence:
                 names |= set() if code else declared(tokens)
         return lines
 
-    def _marked(self, doubtful: Sequence[Statement], same_code: bool) -> set[Statement]:
-        """Those of the statements that the compiler keeps."""
+    def _kept(self, wanted: set[Statement], doubtful: set[Statement], same_code: bool) -> set[Statement]:
+        """Those of the doubtful statements that the compiler keeps."""
         if not doubtful:
             return set()
-        places = {s: (s.part.top, s.part.offset + mark_position(s)) for s in doubtful}
+        # With all of them marked, siblings have the same source, and can share a job.
+        for statements in (wanted, doubtful)[wanted == doubtful :]:
+            with suppress(BuildError):
+                return self._marked(statements) & doubtful
+        return {s for s in doubtful if not same_code and self._code(s.part.tokens)}
+
+    def _marked(self, statements: set[Statement]) -> set[Statement]:
+        places = {s: (s.part.top, s.part.offset + mark_position(s)) for s in statements}
         marks: dict[Declaration, dict[int, int]] = defaultdict(dict)
         numbers: set[int] = set()
         for top, at in sorted(set(places.values()), key=lambda it: (it[0].start, it[1], it[0].name)):
-            # By its place in the unit, so that kernels mark a common function alike, and can share a job.
+            # By its place in the unit, so that kernels mark a common function alike.
             marks[top][at] = next(it for it in count(top.start + at) if it not in numbers)
             numbers.add(marks[top][at])
         marked = [
             _with_marks(it, tuple(marks[it].items())) if it in marks else it for it in self._cut.declarations
         ]
-        try:
-            binary = replace(self._compiler, machine_code=False).binary(
-                replace(self._cut, declarations=marked)
-            )
-        except BuildError:
-            return {s for s in doubtful if not same_code and self._code(s.part.tokens)}
+        binary = replace(self._compiler, machine_code=False).binary(replace(self._cut, declarations=marked))
         kept = set(ptx.marks(binary.ptx))
         return {s for s, (top, at) in places.items() if str(marks[top][at]) in kept}
 
