@@ -8,9 +8,10 @@ from functools import partial
 
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import build
-from kernpatch.validate.cuda import BuildError
+from kernpatch.validate.cuda import Binary, BuildError
 from kernpatch.validate.cuda.batch import together
 from kernpatch.validate.cuda.postponed import Answers
+from kernpatch.validate.cuda.ptx import is_reordered
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.reached import Reached
@@ -37,12 +38,21 @@ class Examined:
 
 def examine(targets: Sequence[Target], known: frozenset[Site], pool: Executor) -> list[Examined]:
     """`known` is the changed code that a sibling compiles."""
-    builds = together([partial(build, target, version) for target in targets for version in VERSIONS], pool)
+    builds = _built(targets, pool)
+    for at, target in enumerate(targets if len(targets) > 1 else ()):
+        old, new = (build(target, version) for version in VERSIONS)
+        # What else is in a job can move the instructions of a library function, and that is no change.
+        if isinstance(old, Binary) and isinstance(new, Binary) and is_reordered(old, new):
+            for builder, ref in map(target.version, VERSIONS):
+                builder.forget(ref, target.options)
+            builds[at : at + 1] = _built([target], pool)
     found = together([partial(_reached, target, known) for target in targets], pool)
-    return [
-        Examined(*reached, old | new)
-        for (reached, _), (_, old), (_, new) in zip(found, builds[::2], builds[1::2], strict=True)
-    ]
+    return [Examined(*reached, made) for (reached, _), made in zip(found, builds, strict=True)]
+
+
+def _built(targets: Sequence[Target], pool: Executor) -> list[Answers]:
+    found = together([partial(build, target, version) for target in targets for version in VERSIONS], pool)
+    return [old | new for (_, old), (_, new) in zip(found[::2], found[1::2], strict=True)]
 
 
 def _reached(target: Target, known: frozenset[Site]) -> tuple[Reached, Result | None]:

@@ -71,6 +71,9 @@ class Builder:
             raise BuildError(found.kind, found.message)
         return found
 
+    def forget(self, ref: KernelRef, options: BuildOptions) -> None:
+        del self._built[ref, options]
+
     def _compile(
         self, ref: KernelRef, options: BuildOptions, machine_code: bool
     ) -> tuple[Compiler, Cut, Binary]:

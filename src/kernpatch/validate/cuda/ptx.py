@@ -17,6 +17,7 @@ _VARIABLE = re.compile(
 )
 _DECLARATION = re.compile(r"^(?:(?:\.\w+ )?\.(?:global|const|shared)|\.extern \.func) [^;]*;", re.MULTILINE)
 _MANGLED = re.compile(r"_Z\w+|\$str(?:\$\d+)?|__unnamed_\d+")  # the last two count through a whole source
+_REGISTER = re.compile(r"(?<=%[a-z])\d+|(?<=%[a-z]{2})\d+")
 _MARK = re.compile(r"// kernpatch: (.*)")
 
 
@@ -62,6 +63,12 @@ def places(binary: Binary) -> frozenset[Line]:
 def same_code(a: Binary, b: Binary) -> bool:
     """Whether two binaries differ only in line information, comments and mangled names."""
     return _code(a) == _code(b)
+
+
+def is_reordered(a: Binary, b: Binary) -> bool:
+    """Whether they differ, but have the same instructions in some order and with some registers."""
+    old, new = (Counter(_REGISTER.sub("", " ".join(_code(it))).split(";")) for it in (a, b))
+    return old == new and not same_code(a, b)
 
 
 def instructions(binary: Binary) -> str:

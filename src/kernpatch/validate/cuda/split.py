@@ -1,4 +1,4 @@
-"""The PTX of many kernels, taken apart into what each would be if it were compiled alone."""
+"""The PTX of many kernels, taken apart into what each would be alone, but for the order of some instructions."""
 
 import re
 from collections import Counter
