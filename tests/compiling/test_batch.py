@@ -8,7 +8,8 @@ import pytest
 from kernpatch.validate.backends.ptx.parser import parse_module
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, compilers, same_code, toolchain
 from kernpatch.validate.cuda.batch import together
-from support.building import builder
+from kernpatch.validate.cuda.ptx import is_reordered
+from support.building import build, builder
 
 TEMPLATE = """
 #include <cuda_fp16.h>
@@ -77,6 +78,12 @@ def test_instantiations_share_a_job():
 
 def test_kernels_of_a_macro_share_a_job():
     assert jobs_for(MACRO, ["exp_f32", "abs_f64", "cube_f32", "neg_i32"]) == 1
+
+
+def test_moved_instructions_are_told_from_other_ones():
+    code = "__global__ void k(volatile int* x) {{ x[{}] = 1; x[{}] = 1; }}"
+    first, moved, other = (build(code.format(*it)) for it in ((1, 2), (2, 1), (1, 3)))
+    assert [is_reordered(first, it) for it in (first, moved, other)] == [False, True, False]
 
 
 def test_twins_share_a_job():

@@ -106,6 +106,11 @@ def test_a_launch_that_no_run_can_judge_is_not_searched_for_every_instantiation(
     assert noted(rows, "it was not run") == ["k<6>", "k<7>"]
 
 
+def test_each_instantiation_of_a_new_template_is_judged():
+    rows = judge_all("", template("y[i] = N * x[i];", 3))
+    assert [(row.verdict, bool(row.cases)) for row in rows] == [("new", True)] * 3
+
+
 def test_unchanged_code_has_a_row_only_where_the_changed_line_is_compiled():
     code = template("y[i] = N;\nif constexpr (N % 2 == 0)\n  y[i + 32] = 2 * x[i];", 6)
     rows = judge_all(code, edited(code, "2 * x[i]", "(2 * x[i])"))

@@ -77,9 +77,8 @@ def _submitted(
     finished: SimpleQueue[Future[T]] = SimpleQueue()
     while True:
         for task in islice(waiting, room - len(futures)):
-            with warnings.catch_warnings(
-                action="ignore", category=DeprecationWarning
-            ):  # idle threads at a fork
+            # A fork warns of idle threads.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 future = pool.submit(job, task)
             futures[future] = task
             future.add_done_callback(finished.put)

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 
+from kernpatch.preprocess.tokens import Line
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import build
 from kernpatch.validate.cuda import Binary, BuildError
@@ -13,6 +14,7 @@ from kernpatch.validate.cuda.batch import together
 from kernpatch.validate.cuda.postponed import Answers
 from kernpatch.validate.cuda.ptx import is_reordered
 from kernpatch.validate.select.compare import Result
+from kernpatch.validate.select.conclude import uncompiled
 from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.target import Target
@@ -29,6 +31,10 @@ class Examined:
     reached: Reached
     result: Result | None  # of a candidate
     made: Answers
+
+    @property
+    def uncompiled(self) -> Sequence[Line]:
+        return uncompiled([self.result], self.result.compiled) if self.result else self.reached.uncompiled
 
     def resumed(self, target: Target) -> Target:
         for builder in (target.change.before, target.change.after):

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from posixpath import basename
 
 from kernpatch.analysis.launches import evaluate
@@ -34,7 +35,7 @@ from kernpatch.validate.replay import replayed
 from kernpatch.validate.schedule import Examine, Report, Run, Schedule
 from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
-from kernpatch.validate.select.conclude import conclude, uncompiled
+from kernpatch.validate.select.conclude import conclude
 from kernpatch.validate.select.configured import in_other_builds
 from kernpatch.validate.select.reached import Reach
 from kernpatch.validate.select.target import (
@@ -114,18 +115,12 @@ def _judge_all(
             schedule = Schedule(order)
             step()
             with closing(share_out(work, schedule, processes)) as coming:
-                for report, rows in (
-                    found for _, heard in coming for it in heard for found in schedule.hear(it)
-                ):
+                reports = (report for _, heard in coming for report in heard)
+                for report, rows in chain.from_iterable(map(schedule.hear, reports)):
                     result = report.examined.result
                     examined.update({report.index: result} if result else {})
-                    lines = (
-                        uncompiled([result], result.compiled)
-                        if result
-                        else report.examined.reached.uncompiled
-                    )
                     del left[report.index]
-                    tell(Outcome(report.index, rows, lines, result))
+                    tell(Outcome(report.index, rows, report.examined.uncompiled, result))
                     step()
 
         def judge_from(first: int) -> None:
@@ -200,9 +195,8 @@ class _Worker:
             else:
                 reports.append(replace(report, rows=self._rows(target, compiled)))
         if len(sure) > 1:
-            for at, made in zip(
-                sure, twins(list(sure.values()), self.machine.on_gpu, self.pool), strict=True
-            ):
+            built = twins(list(sure.values()), self.machine.on_gpu, self.pool)
+            for at, made in zip(sure, built, strict=True):
                 reports[at].examined.made.update(made)
         return reports
 

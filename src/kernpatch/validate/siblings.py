@@ -1,13 +1,13 @@
 """Kernels that one template or macro makes: in which order they are judged, and what they have in common."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.model.verdict import FAILING, KernelResult
 from kernpatch.validate.backends.launching import MAX_THREADS, threads_for
-from kernpatch.validate.cases.program import Version
+from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled
 from kernpatch.validate.cuda.ptx import fingerprint
 from kernpatch.validate.judge.result import Row, results
@@ -73,13 +73,11 @@ def kinship(compiled: Compiled) -> Kinship:
     threads = [min(threads_for(it.binary.registers or 1), MAX_THREADS) for it in programs]
     # What a row says beside what its runs showed.
     remarks = reached.guessed, reached.partial, reached.configuration, target.obscure_launch
-    sites = tuple(
-        (_launch(target, "before", it.before), _launch(target, "after", it.after), it.retemplated)
-        for it in target.sites
-    )
+    old, new = (target.template_values("after" if compiled.alone else it).values() for it in VERSIONS)
+    sites = tuple((_launch(it.before, old), _launch(it.after, new), it.retemplated) for it in target.sites)
     # With no site to go by, a launch is guessed from the template's numbers.
     unseen = not sites or any(it.retemplated for it in target.sites)
-    numbers = [it for it in target.template_values("after").values() if unseen and it[:1].isdigit()]
+    numbers = [it for it in new if unseen and it[:1].isdigit()]
     limits = tuple((tuple(it.slots), it.shared_limit) for it in programs)
     launch = sites, *numbers, limits, remarks, compiled.relaunched, compiled.alone
     types = tuple(slot.type for program in programs for slot in program.slots.values())
@@ -100,14 +98,14 @@ def _shape(launch: Launch) -> Hashable:
     return launch.grid, launch.block, launch.shared
 
 
-def _launch(target: Target, version: Version, launch: Launch) -> Hashable:
+def _launch(launch: Launch, template: Iterable[str]) -> Hashable:
     """All that inference reads from a site, with the template arguments that its formulas name."""
     hints = launch.hints
     given = _shape(launch), tuple(map(_argument, launch.arguments or ())), launch.facts
     values = (*(launch.grid or ()), *(launch.block or ()), launch.shared, *launch.facts, *launch.conditions)
     values += tuple(it.value for it in launch.arguments or ())
     named = {name for value in values if value for name in value.variables}
-    arguments = zip(launch.template_arguments, target.template_values(version).values(), strict=False)
+    arguments = zip(launch.template_arguments, template, strict=False)
     constants = tuple(it for it in arguments if it[0] in named)
     return given, launch.conditions, constants, tuple(hints.values.items()), hints.closed, hints.outside
 
