@@ -86,7 +86,8 @@ def kinship(compiled: Compiled) -> Kinship:
     likeness = None
     if edit and signature and not compiled.relaunched and (is_instance or edit.same_arithmetic):
         shapes = tuple(_shape(it.after) for it in target.sites)
-        likeness = signature, types, threads[1], remarks, shapes if is_instance else launch
+        doubts = edit.narrowed is None, edit.weakened  # which no run settles
+        likeness = signature, doubts, types, threads[1], remarks, shapes if is_instance else launch
     obscure = target.obscure_launch if sites else None
     obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
     return Kinship(
