@@ -4,6 +4,7 @@ import re
 import threading
 from collections import OrderedDict
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from kernpatch.analysis.kernels import all_kernels, find_kernels
@@ -14,7 +15,7 @@ from kernpatch.preprocess.macros import PreprocessError
 from kernpatch.preprocess.tokens import lex, spell
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import buildfiles, flags
-from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.compile import Compiler, Memory
 from kernpatch.validate.cuda.fallback import Failure, Fallback
 from kernpatch.validate.cuda.files import compiled_with, kernel_files, own_code
 from kernpatch.validate.cuda.instances import instances
@@ -28,6 +29,7 @@ from kernpatch.validate.cuda.twin import build_twin
 from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, KernelRef
 
 _UNITS_KEPT = 32
+_CUTS_KEPT = 64
 _UNDEFINED = re.compile(r'identifier "(\w+)" is undefined')
 
 
@@ -37,6 +39,8 @@ class Builder:
     def __init__(self, project: Project, cache: Path | None = None) -> None:
         self.project = project
         self.cache = cache
+        self.memory = Memory()
+        self.cut = lru_cache(_CUTS_KEPT)(self._cut)
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
         self._fallback = Fallback(project.snapshot)
@@ -67,6 +71,9 @@ class Builder:
             raise BuildError(found.kind, found.message)
         return found
 
+    def forget(self, ref: KernelRef, options: BuildOptions) -> None:
+        del self._built[ref, options]
+
     def _compile(
         self, ref: KernelRef, options: BuildOptions, machine_code: bool
     ) -> tuple[Compiler, Cut, Binary]:
@@ -84,7 +91,7 @@ class Builder:
                 errors.append(error)
             else:
                 completed = flags.complete(self.project, attempt[0].path, attempt[1])
-                compiler = Compiler(unit, completed, self.cache, machine_code)
+                compiler = Compiler(unit, completed, self.cache, machine_code, memory=self.memory)
                 compiler = compiler if tools.nvrtc else self._fallback.with_nvcc(compiler)
                 try:
                     return compiler, cut, compiler.binary(cut)
@@ -164,7 +171,7 @@ class Builder:
         homes = homes or dict.fromkeys(found.ordered, ref.path)
         return [KernelRef(home, f"{ref.base}<{text}>") for text, home in homes.items()]
 
-    def cut(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Cut]:
+    def _cut(self, ref: KernelRef, options: BuildOptions) -> tuple[Unit, Cut]:
         unit, kernel = self._kernel(ref, options)
         if kernel.template is not None and "<" not in ref.name:
             return self.cut(self.instances(ref, options)[0], options)
