@@ -13,7 +13,7 @@ from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import UNPROVEN, Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.backends.protocol import Fault, Unsupported
+from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
@@ -346,23 +346,7 @@ def _weighed(observed: Observed, cases: Cases) -> Observed:
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
         return replace(observed, observations=[Observation("gap", reason)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
-    if deciding.kind in ("same", "rounding") and (fault := _undefined(cases)):
-        added.append(Observation("gap", f"both versions fault: {describe(fault)}"))
     return replace(observed, observations=[*observed.observations, *added])
-
-
-def _undefined(cases: Cases) -> Fault | None:
-    """Where both versions compute with an unset value, they agree only on inputs that hide it."""
-    space, point = cases.scenes[0].space, cases.scenes[0].point
-    if not (space and point) or cases.compiled.before is cases.compiled.after:
-        return None
-    fault = None
-    for version in VERSIONS:
-        found = space.prober.probe(point, version)
-        faults = space.prober.rehearse(found, version)[0] if found and not found.faults else ()
-        if not (fault := next((it for it in faults if it.kind == "unwritten"), None)):
-            break
-    return fault
 
 
 def _refused_site(compiled: Compiled) -> str | None:

@@ -212,7 +212,9 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
             yield Observation("gap", next((it.reason for run in runs for it in run.findings), None))
         if compiled.alone or not hunt.findings:
             return
-    reasons = []
+    # Where both versions compute with an unset value, they agree only on data that hide it.
+    unset = (it for run in compared for it in run.findings if it in faulting and not repaired)
+    reasons = [str(it.reason) for it in unset if it.sight.fault and it.sight.fault.kind == "unwritten"][:1]
     if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
         reasons.append("a case did not end, so that others were not run")
     if not (hunt.wrote or any(run.wrote for run in runs)) and (compiled.alone or not compiled.unchanged):
