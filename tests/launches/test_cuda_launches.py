@@ -28,6 +28,20 @@ def one(body, top=""):
         ("int up(int a) { if (a % 2) return a + 1; return a; }", "int g = up(n);", "n + 1 if n % 2 else n"),
         ("void pick(int n, int& g) { g = n / 2; }", "int g = 0; pick(n, g);", "n // 2"),
         ("struct P { int g; P(int a) : g(a + 1) {} };", "auto p = P{n}; int g = p.g;", "n + 1"),
+        ("struct P { int g; P(int a) { g = a; g += 1; } };", "P p(n); int g = p.g;", "n + 1"),
+        ("struct P { int g; P(int g) { this->g = g * 2; } };", "P p(n); int g = p.g;", "n * 2"),
+        (
+            "struct P { int g; P(int a) : g(a) { if (a > 9) g = 9; } };",
+            "P p(n); int g = p.g;",
+            "9 if n > 9 else n",
+        ),
+        ("struct P { int g; P(int a) { g = a; adjust(); } };", "P p(n); int g = p.g;", "g"),
+        ("struct P { int g; P(int a) { g = a; if (a) return; g = 1; } };", "P p(n); int g = p.g;", "g"),
+        (
+            "",
+            "Tensor t; int g = t.size(t.dim() - 1) - t.size(-1) + t.sizes()[0] - t.size(0);",
+            "t_size_1 - t_size_1 + t_size_0 - t_size_0",
+        ),
         ("", "int g = 1; if (n > 9) g = 2;", "2 if n > 9 else 1"),
         ("", "int g = 1; { int g = 2; }", "1"),
         ("", "int g = n; g *= 2; g++;", "n * 2 + 1"),
@@ -45,6 +59,29 @@ def one(body, top=""):
 )
 def test_sizes(top, body, size):
     assert one(f"{body} k<<<g, 1>>>(x, n);", top).grid[0].text == size
+
+
+def test_a_configuration_that_a_constructor_assigns():
+    top = """struct Config { cudaLaunchConfig_t cfg;
+      Config(dim3 grid, dim3 block) { cfg = {}; cfg.gridDim = grid; cfg.blockDim = block; } };"""
+    launch = one("auto c = Config(dim3(n, 2), threads); cudaLaunchKernelEx(&c.cfg, k, x, n);", top)
+    assert (texts(launch.grid), texts(launch.block)) == (["n", "2", "1"], ["threads", "1", "1"])
+
+
+@pytest.mark.parametrize(
+    ("body", "known"),
+    [
+        ("cudaDeviceProp p; cudaGetDeviceProperties(&p, 0); int g = p.multiProcessorCount;", True),
+        ("int g = at::cuda::getCurrentDeviceProperties()->maxThreadsPerBlock;", True),
+        ("int g; CHECK(cudaDeviceGetAttribute(&g, cudaDevAttrMultiProcessorCount, 0));", True),
+        ("int g; cudaOccupancyMaxActiveBlocksPerMultiprocessor(&g, k, 128, 0);", True),
+        ("int least, g; cudaOccupancyMaxPotentialBlockSize(&least, &g, k, 0, n);", False),
+        ("int g; cudaDeviceGetAttribute(&g, cudaDevAttrL2CacheSize, 0);", False),
+    ],
+)
+def test_what_the_card_decides(body, known):
+    launch = one(f"{body} k<<<g, 1>>>(x, n);")
+    assert set(launch.hints.card) == ({launch.grid[0].text} if known else set())
 
 
 def test_dim3():

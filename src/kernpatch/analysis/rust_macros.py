@@ -142,7 +142,7 @@ def _fragment(kind: str, given: Tokens, at: int) -> int:
         at = bars[1] if bars[1:] else at  # a closure's parameters have commas
     while at < len(given) and given[at].text not in _ENDS:
         text = given[at].text
-        if (text, text_at(given, at + 1)) == ("=", ">"):
+        if (text, text_at(given, at + 1)) == ("=", ">") or (text == ">" and kind in ("ty", "path")):
             break
         if text in OPENERS:
             at = closing(given, at)

@@ -23,6 +23,7 @@ from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
+from kernpatch.validate.infer.whole import regrouped, undivided
 from kernpatch.validate.judge.look import WRONG
 from kernpatch.validate.judge.result import Row
 from kernpatch.validate.judge.rules import decide
@@ -282,13 +283,18 @@ def _observed(
 def _with_whole_sizes(
     head: KernelResult, first: Observed, compiled: Compiled, machine: Machine, settings: Settings
 ) -> tuple[KernelResult, Observed] | None:
-    """A fault may need a size that the host never gets: one of which the original's launch drops the rest."""
+    """A failure may need a size that the host never gets: one of which the original's launch drops the rest."""
     target, (verdict, fault) = compiled.target, decide(first.observations)
-    if verdict != "fault" or target.whole or target.spec or not compiled.relaunched:
+    if verdict not in ("fault", "different") or target.whole or target.spec or not compiled.relaunched:
         return None
-    if not (facts := dict.fromkeys(fact.text for site in target.sites for fact in site.whole)):
+    # A patch that is given the rest may put it to use, which is a difference.
+    whole = [
+        (*regrouped(site, compiled.before), *(undivided(site) if verdict == "fault" else ()))
+        for site in target.sites
+    ]
+    if not (facts := dict.fromkeys(fact.text for site in whole for fact in site)):
         return None
-    head, second = _observed(head, replace(compiled, target=replace(target, whole=True)), machine, settings)
+    head, second = _observed(head, replace(compiled, target=replace(target, whole=whole)), machine, settings)
     if decide(second.observations)[0] in UNPROVEN:
         return None
     reason = f"unless {' and '.join(facts)}, which the original's launch counts on too, {fault.reason}"
@@ -299,7 +305,7 @@ def _with_whole_sizes(
 def _weighed(observed: Observed, cases: Cases) -> Observed:
     """With what inference knows of the limits of its cases."""
     deciding = decide(observed.observations)[1]
-    if cases.doubt and deciding.kind in WRONG:
+    if cases.doubt and deciding.kind in (*WRONG, "mended"):
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
         return replace(observed, observations=[Observation("gap", reason)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]

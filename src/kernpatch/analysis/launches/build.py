@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from kernpatch.analysis.kernels import find_kernels
 from kernpatch.analysis.launches.arguments import Arguments
+from kernpatch.analysis.launches.card import answers
 from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer, question
@@ -337,12 +338,16 @@ def _hints(names: Names, path: Path, free: dict[str, Term]) -> Hints:
                     outside.add(variable)
         computed.update(free if paths[_MAX_CALLERS:] else ())
         paths = outer
+    card = {name: found for name, term in free.items() if (found := answers(term))}
     return Hints(
         {variable: tuple(found) for variable, found in values.items() if found},
         {variable: tuple(found) for variable, found in types.items() if found},
         frozenset(() if paths else free.keys() - computed - outside),
         frozenset(() if paths else outside - computed),
-        frozenset(
-            question(it) for it in free.values() if bare(it).op in ("method", "call", "field", "index")
-        ),
+        {
+            name: question(it)
+            for name, it in free.items()
+            if bare(it).op in ("method", "call", "field", "index") and name not in card
+        },
+        card,
     )

@@ -25,6 +25,8 @@ from kernpatch.analysis.scalars import c_base, c_type
 from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
 
+_MAY_BE_METHOD = re.compile(r"(?:this\s*->\s*)?(?!assert\b)[a-z_A-Z]*[a-z]\w*\s*[(<]")
+
 
 def summarize(unit: Unit, function: Function) -> Summary:
     flow = CudaFlow(unit, function)
@@ -42,18 +44,39 @@ def summarize(unit: Unit, function: Function) -> Summary:
             summary.defaults[parameter] = flow.read(default)
     for parameter in (*summary.template, *summary.parameters):
         flow.variables.declare(parameter.data, parameter)
-    members = [
-        item for part in function.node.children for item in part.children if item.kind == "field_initializer"
-    ]
-    in_body = set(re.findall(r"\w+", function.body.text)) if members else set()
-    values = {
-        field: flow.read(given[0])
-        for member in members
-        if len(given := member.children[-1].children) == 1
-        and (field := member.children[0].text) not in in_body
-    }
+    if function.node.field("type") is None:
+        return flow.finish(_constructed(flow, function))
     flow.sequence(function.body.children)
-    return flow.finish(record(list(values.values()), None, list(values)) if values else NEVER)
+    return flow.finish(NEVER)
+
+
+def _constructed(flow: "CudaFlow", function: Function) -> Term:
+    """The members that a constructor's initialisers and assignments set."""
+    body, parts = function.body, function.node.children
+    values = {
+        member.children[0].text: flow.read(given[0])
+        for member in (it for part in parts for it in part.children if it.kind == "field_initializer")
+        if len(given := member.children[-1].children) == 1
+    }
+    calls = (
+        it for it in body.find("call_expression") if it.parent and it.parent.kind == "expression_statement"
+    )
+    if re.search(r"\breturn\b|\bthis\b(?!\s*->)", body.text) or any(
+        map(_MAY_BE_METHOD.match, (it.text for it in calls))
+    ):
+        flow.sequence(body.children)
+        in_body = set(re.findall(r"\w+", body.text))
+        values = {name: value for name, value in values.items() if name not in in_body}
+    else:
+        local = {*flow.variables, *(it.name for node in body.find("declaration") for it in declared(node))}
+        names = [*values, *re.findall(r"\bthis\s*->\s*(\w+)", body.text)]
+        names += [name for name in flow.changed_in(body) if name not in local and name != "this"]
+        flow.members = {name: f"this->{name}" if name in local else name for name in names}
+        for name, variable in flow.members.items():
+            flow.variables.declare(variable, values.get(name) or unknown(body, name))
+        flow.sequence(body.children)
+        values = {name: flow.variables[variable] for name, variable in flow.members.items()}
+    return record(list(values.values()), None, list(values)) if values else NEVER
 
 
 def summarize_macro(unit: Unit, macro: Macro) -> Summary:
@@ -156,6 +179,8 @@ class CudaFlow(CudaExpressions):
             old = self.variables.get(target.text)
             is_dim3 = old is not None and c_base(old.spelling or "") == "dim3"
             self.assign(target.text, dim3([value]) if is_dim3 else value, target)
+        elif member := self.member(target):
+            self.assign(member, value, target)
         elif target.kind == "field_expression":
             holder = target.children[0]
             self._store(holder, Term("with", target.children[-1].text, (self.read(holder), value), target))

@@ -49,6 +49,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         super().__init__(function)
         self.unit = unit
         self._macro_arguments: dict[str, str] = {}  # as text, inside a macro that launches
+        self.members: dict[str, str] = {}  # in a constructor, the variable that stands for each
 
     def text(self, node: Node) -> str:
         """With the arguments of the enclosing macro put in, and `##` done."""
@@ -127,7 +128,14 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         test, then, otherwise = (self.part(node, f) for f in self.IF)
         return choice(test, then, otherwise, node)
 
+    def member(self, node: Node) -> str | None:
+        """The variable for `this->n`."""
+        own = self.members and node.kind == "field_expression" and node.children[0].text == "this"
+        return self.members.get(node.children[-1].text) if own else None
+
     def on_field_expression(self, node: Node) -> Term:
+        if member := self.member(node):
+            return self.variables[member]
         return Term("field", node.children[-1].text, (self.part(node, "argument"),), node)
 
     def on_subscript_expression(self, node: Node) -> Term:
@@ -209,7 +217,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         """A callee may change what it gets by address or by reference."""
         for position, node in enumerate(nodes):
             if node.kind == "pointer_expression" and node.parts[0].kind == "&":
-                self.forget(node.children[0].text, node)
+                self.forget(self.member(node.children[0]) or node.children[0].text, node)
             elif node.kind == "identifier" and node.text in self.variables and self._by_reference(name):
                 self.assign(node.text, Term("after", position, (call, self.variables[node.text]), node), node)
 

@@ -125,8 +125,13 @@ def _is_setting(term: Term) -> bool:
 
 
 def question(term: Term, depth: int = 0) -> tuple[str, ...]:
-    """What a value is read from, whatever locals it passes through. A parameter's name starts with `$`."""
+    """What a value is read from, whatever locals it passes through. A parameter's name starts with `$`.
+
+    A type that the function takes as a template parameter is `?`.
+    """
     inner = bare(term)
+    if inner.op == "parameter" and inner.node and "type_parameter" in inner.node.kind:
+        return ("?",)
     own = "$" * (inner.op in ("parameter", "unknown")) + str(inner.op if inner.data is None else inner.data)
     return own, *(word for part in inner.args if depth < 4 for word in question(part, depth + 1))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kernpatch.analysis.launches.folding import COMPARISONS, Folder, Keys, floating
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.rust_builders import is_builder
-from kernpatch.analysis.launches.shapes import size_of
+from kernpatch.analysis.launches.shapes import described, size_of
 from kernpatch.analysis.launches.terms import (
     AXES,
     INSTANCE,
@@ -215,6 +215,8 @@ class Resolver:
             short = isinstance(position, int)  # an `impl` whose list is too short would panic
             items = [NEVER if short and it.op == "array" and got.op == "index" else got for it, got in arms]
             return _choice(sequence, sequence.args[0], *items)
+        if sequence.op == "method" and isinstance(position, int) and (size := described(sequence, position)):
+            return self.settle(size)
         if sequence.op == "with" and isinstance(position, int):
             return sequence.args[1] if sequence.data == position else self.item(sequence.args[0], index, term)
         if (

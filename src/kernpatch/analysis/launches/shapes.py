@@ -30,8 +30,22 @@ def described(whole: Term, key: str | int) -> Term | None:
     return None
 
 
+def _from_the_end(call: Term) -> Term | None:
+    """`x.size(-1)` for `x.size(x.dim() - 1)`."""
+    axis = bare(call.args[-1])
+    if call.data not in ("size", "stride") or axis.op != "operator" or axis.data != "-":
+        return None
+    rank, back = map(bare, axis.args)
+    own = rank.op == "method" and rank.data == "dim" and bare(rank.args[0]) is bare(call.args[0])
+    if own and back.op == "number":
+        return Term("method", call.data, (call.args[0], number(-back.data)), call.node)
+    return None
+
+
 def size_of(call: Term) -> Term | None:
-    """`y.size(k)` or `y.numel()`, where the function itself made `y`."""
+    """A simpler way to ask for a size, as where the function itself made the tensor."""
+    if call.op == "method" and (last := _from_the_end(call)):
+        return last
     if call.op != "method" or call.data not in ("size", "numel"):
         return None
     made = bare(call.args[0])

@@ -61,9 +61,9 @@ class Hints:
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the host's template types
     closed: frozenset[str] = frozenset()  # the variables that get no other `values`, defaults included
     outside: frozenset[str] = frozenset()  # those that no caller computes: the project's users give them
-    asked: frozenset[tuple[str, ...]] = (
-        frozenset()
-    )  # the variables that are members or calls: `$x`, `size`, `0`
+    # The variables that are members or calls, with what they ask: `size`, `$x`, `0`.
+    asked: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    card: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # those that the card decides
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,6 +105,7 @@ class Run:
     seconds: float | None = None  # what the run used of `Launch.seconds`; never a kernel's timing
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # `__device__` ones, on the CPU
     watched: Mapping[Spot, Seen] = field(default_factory=dict)
+    sets_variables: bool = False
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ class Probe:
     watched: Mapping[Spot, Seen] = field(default_factory=dict)
     # Of a sample of blocks: for each buffer, the elements that were written, in order, and their values.
     stores: Mapping[str, tuple[NDArray[np.int64], NDArray[Any]]] = field(default_factory=dict)
+    sets_variables: bool = False
 
 
 class Backend(Protocol):

@@ -55,6 +55,7 @@ class Result:
     variables: Planes = field(default_factory=dict)  # by their names in the PTX
     watched: Mapping[Spot, Seen] = field(default_factory=dict)
     work: int | None = 0  # instructions
+    sets_variables: bool = False
 
 
 class Machine:
@@ -122,6 +123,7 @@ class Machine:
             seen.variables,
             seen.watched,
             seen.instructions,
+            seen.sets_variables,
         )
 
     def sample(

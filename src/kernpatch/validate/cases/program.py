@@ -41,6 +41,11 @@ class Program:
     def dynamic_shared(self) -> bool:
         return self.uses(r"\.extern\s+\.shared")
 
+    @property
+    def stores_nothing(self) -> bool:
+        """Whether all that it can do is wait, check or print."""
+        return not self.uses(r"\b(?:st|atom|red|sust|sured|cp|wmma\.store)\.(?!local|param|shared)")
+
     @lazy
     def takes_tickets(self) -> bool:
         """Whether it uses what an atomic counter returns, so that scheduling decides where results land."""

@@ -4,10 +4,14 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
+from kernpatch.analysis.host.pointers import Pointers
+from kernpatch.analysis.kernels import kernels_in
 from kernpatch.analysis.launches import Argument, Launch
+from kernpatch.syntax.project import Project
 from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.select.sites import Site, launcher
+from kernpatch.validate.cuda.types import KernelRef
+from kernpatch.validate.select.sites import Site, launcher, plain_name
 
 _ITEMS = 8  # of an array that the host is not seen to fill; enough for the sizes of a tensor
 
@@ -66,7 +70,7 @@ def new_names(
 
 
 def _as_passed(before: Program, after: Program, site: Site) -> dict[str, str]:
-    """Pair the slots that get the same from the host, then those that are called alike, then the rest in order."""
+    """Pair the slots that get the same from the host, then those that are called alike, then the rest by place."""
     old, new = ([it for it in program.slots.values() if not it.symbol] for program in (before, after))
     given = passed(site.before, before), passed(site.after, after)
 
@@ -76,6 +80,7 @@ def _as_passed(before: Program, after: Program, site: Site) -> dict[str, str]:
             return slot.name
         return argument.value.text if argument.value and not slot.is_buffer else argument.source
 
+    places = [{slot.name: place for place, slot in enumerate(side)} for side in (old, new)]
     permuted = sorted(value(it, 0) for it in old) == sorted(value(it, 1) for it in new)
     keys: list[Callable[[Slot, int], object]] = [
         lambda slot, side: (slot.name, value(slot, side)),
@@ -83,6 +88,9 @@ def _as_passed(before: Program, after: Program, site: Site) -> dict[str, str]:
         lambda slot, _: slot.name,
         lambda slot, side: value(slot, side),
         lambda slot, _: slot.name.rpartition(".")[2],
+        lambda slot, side: (
+            (places[side][slot.name], slot.type.element) if slot.is_buffer else (side, slot.name)
+        ),
     ]
     partners: dict[str, str] = {}
     for key in keys:
@@ -113,13 +121,33 @@ def unpaired(program: Program, other: Program) -> list[Slot]:
     return [slot for slot in alone if _is_read(program, slot)]
 
 
-def check_paired(before: Program, after: Program, sites: Sequence[Site], stated: Collection[str]) -> None:
-    """Raises `Unplannable` unless both versions can be given the same inputs."""
+def only_read(project: Project, path: str, ref: KernelRef, slot: Slot) -> bool:
+    """Whether the kernel is seen never to write through this pointer."""
+    if slot.type.const or slot.path:
+        return slot.type.const
+    uses = [
+        project.index(Pointers).of_parameter(node)
+        for kernel in kernels_in(project, path)
+        if kernel.name == plain_name(ref) and kernel.function
+        for node, parameter in zip(kernel.function.parameters, kernel.parameters, strict=False)
+        if parameter.name == slot.name
+    ]
+    return bool(uses) and all(use == "read" for use in uses)
+
+
+def check_paired(
+    before: Program,
+    after: Program,
+    sites: Sequence[Site],
+    stated: Collection[str],
+    is_input: Callable[[Slot], bool],
+) -> None:
+    """Raises `Unplannable` unless both versions can be given the same inputs, and the patch drops no output."""
     launched = comparable(sites, before, after)
     hosted = bool(launched) and all(_complete(it, before, after) for it in launched)
     for change, alone in (("adds", unpaired(after, before)), ("removes", unpaired(before, after))):
         for slot in (it for it in alone if it.owner not in stated):
-            if not hosted or (change == "removes" and slot.is_buffer and not slot.type.const):
+            if not hosted or (change == "removes" and slot.is_buffer and not is_input(slot)):
                 raise Unplannable(
                     f"its parameters cannot be paired: the patch {change} `{slot.name}`; a spec can give it"
                 )
@@ -154,6 +182,8 @@ def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str
         for name, argument in old.items():
             slot = before.slots[name]
             if (slot.is_buffer or slot.is_texture) and name in after.slots:
+                if not (_is_read(before, slot) or _is_read(after, after.slots[name])):
+                    continue
                 then, now = argument.source, new[name].source if name in new else ""
                 renamed = is_new(now, site.before) and is_new(then, site.after)
                 if then != now and not (renamed and then.isidentifier() and now.isidentifier()):

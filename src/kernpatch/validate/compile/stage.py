@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kernpatch.model.errors import Unavailable
 from kernpatch.recipe.spec import Entry, LaunchKeys
@@ -153,7 +154,10 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:
-        pairing.check_paired(first, second, target.sites if moved else (), stated)
+        is_input = partial(
+            pairing.only_read, target.change.before.project, target.reached.defined_in, target.before_ref
+        )
+        pairing.check_paired(first, second, target.sites if moved else (), stated, is_input)
     except Unplannable as problem:
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)

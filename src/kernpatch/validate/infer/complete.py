@@ -1,7 +1,7 @@
 """From no spec, or part of one, to an entry that states every case."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,8 @@ from kernpatch.validate.infer.space import Space
 from kernpatch.validate.select.sites import Site
 
 _MOST_SITES = 12
+# A guard may wait for larger data, or for equal ones.
+_DRAWS = Draw("positive"), Draw("large"), Draw("positive", values=(1.0, 2.0), share=1)
 GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"
 
 
@@ -75,18 +77,11 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
     notes: list[str] = []
     for case in cases_of(entry):
         said = {v: given(entry, case, program.slots, v == "before", known) for v, program in programs.items()}
-        prober = Prober(cpu, programs, said, request.folder, deadline)
-        search = Search(prober, edges=not (entry.reference or case.reference))
-        pinned = bool(entry.expect or case.expect)
-        try:
-            _explore(request, search, vary=not pinned, notes=notes)
-        except NotInferred:
-            if search.fault or prober.obstacle:
-                raise
-            # Nothing was written, so a guard may wait for larger data.
-            prober = Prober(cpu, programs, said, request.folder, deadline, Draw("large"))
-            search = Search(prober, search.edges)
-            _explore(request, search, vary=not pinned, notes=notes)
+        pinned, edges = bool(entry.expect or case.expect), not (entry.reference or case.reference)
+        probers = (Prober(cpu, programs, said, request.folder, deadline, draw) for draw in _DRAWS)
+        silent = request.new and request.after.stores_nothing
+        search = _first_that_writes(request, (Search(it, edges, silent) for it in probers), not pinned, notes)
+        prober = search.prober
         prober.deadline = math.inf  # from here on, the judge keeps the time
         space = Space(
             prober, [it.footprint for it in search.found], case.tolerance or entry.tolerance, pinned
@@ -129,6 +124,20 @@ def _merged(own: Any, inferred: Any) -> Any:
     if isinstance(own, dict) and isinstance(inferred, dict):
         return own | {key: _merged(own.get(key), value) for key, value in inferred.items()}
     return inferred
+
+
+def _first_that_writes(request: Request, searches: Iterable[Search], vary: bool, notes: list[str]) -> Search:
+    problems = []
+    for search in searches:
+        try:
+            _explore(request, search, vary, notes)
+        except NotInferred as problem:
+            problems.append(problem)
+            if search.fault or not search.idle:
+                break
+        else:
+            return search
+    raise problems[0]
 
 
 def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> None:
@@ -204,7 +213,7 @@ def _cause(search: Search) -> str:
         raise search.prober.unsupported[0]
     if search.fault:
         return f"it faults: {describe(search.fault)}"
-    return search.prober.obstacle or "it writes no output"
+    return (not search.idle and search.prober.obstacle) or "it writes no output"
 
 
 def _covered(found: Sequence[Found], request: Request) -> bool:

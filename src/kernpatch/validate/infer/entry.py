@@ -9,6 +9,7 @@ from kernpatch.recipe import expression
 from kernpatch.recipe.expression import ExpressionError
 from kernpatch.recipe.spec import RANDOM
 from kernpatch.validate.cases.plan import Given, Side, sized
+from kernpatch.validate.cases.program import Version
 from kernpatch.validate.infer.geometry import Formulas
 from kernpatch.validate.infer.probe import Footprint, Point, Prober
 
@@ -26,18 +27,21 @@ def case_keys(footprint: Footprint, new: Side, shapes: Mapping[str, Any], prober
     geometry = point.geometry
     said = prober.said["after"]
     keys = _launch(new, geometry.after, said)
-    for name, slot in prober.programs["after"].slots.items():
-        given = said.args.get(name, {})
+    earlier = _launch(old, geometry.before, prober.said["before"])
+    slots = prober.programs["after"].slots
+    for name, slot in {**prober.programs["before"].slots, **slots}.items():
+        version: Version = "after" if name in slots else "before"
+        given = prober.said[version].args.get(name, {})
         if not slot.is_buffer or given is None:
             continue
         buffer = point.keys(name)
         if not (slot.symbol or sized(given)):
             buffer = {"shape": shapes.get(name, 1), **buffer}
         if buffer:
-            keys["args"][name] = buffer if name in new.buffers else None
-    earlier = _launch(old, geometry.before, prober.said["before"])
+            launch, side = (keys, new) if name in slots else (earlier, old)
+            launch["args"][name] = buffer if name in side.buffers else None
     before = {key: value for key, value in earlier.items() if key != "args" and value != keys.get(key)}
-    if args := {name: value for name, value in earlier["args"].items() if value != keys["args"].get(name)}:
+    if args := {name: it for name, it in earlier["args"].items() if (name, it) not in keys["args"].items()}:
         before["args"] = args
     return {"sizes": _sizes(point, said), **keys, **({"before": before} if before else {})}
 

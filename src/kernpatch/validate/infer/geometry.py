@@ -11,6 +11,7 @@ from typing import Literal
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.arithmetic import Number
 from kernpatch.recipe.spec import RANDOM
+from kernpatch.validate.backends.launching import threads_for
 from kernpatch.validate.cases.layout import Slot, is_float, layout_of
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.infer.tensors import laid_out
@@ -206,6 +207,11 @@ def thread_limit(program: Program) -> int:
     """From `__launch_bounds__`."""
     found = re.search(r"\.(?:maxntid|reqntid)\s+(\d+(?:\s*,\s*\d+)*)", program.binary.ptx)
     return math.prod(int(count) for count in found[1].split(",")) if found else 1024
+
+
+def most_threads(program: Program) -> int:
+    """In a block, by its bounds and its registers."""
+    return min(thread_limit(program), threads_for(program.binary.registers or 1))
 
 
 def _blocks(program: Program) -> list[tuple[int, int, int]]:

@@ -1,7 +1,7 @@
 """The launch that a site makes, in both versions, as formulas over the host's variables."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernpatch.analysis.launches import Launch, evaluate
@@ -14,6 +14,7 @@ from kernpatch.validate.infer.geometry import (
     Geometry,
     Variable,
     any_grid,
+    most_threads,
     substituted,
     variable_for,
     variables_in,
@@ -23,6 +24,7 @@ from kernpatch.validate.infer.tensors import laid_out
 from kernpatch.validate.select.sites import Site, host_inputs
 
 _EQUALS = re.compile(r"(\w+) == (\d+)")
+_SIZE = re.compile(r"sizes?$|numel|len$|shape$|dims?$|strides?$|elem_count|num_elements")
 
 Templates = Mapping[Version, Mapping[str, str]]  # each version's template arguments, by the parameters' names
 
@@ -71,7 +73,7 @@ def _with_loose_axes(formulas: Formulas, program: Program) -> Formulas:
 
 
 def from_site(site: Site, before: Program, after: Program, templates: Templates) -> Geometry | None:
-    """None if the site's block, or the change made to the site, is not understood."""
+    """None if the site's block is not understood."""
     then, now = _formulas(site.before, before, site), _formulas(site.after, after, site)
     if then is None or now is None:
         return None
@@ -80,37 +82,69 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     # What both versions of the host function take was not renamed.
     inputs = host_inputs(site.before) & host_inputs(site.after)
     aliases, gone, come = _renamed(old, new, inputs)
-    if gone and come and len(gone) != len(come) and not reshaped:
-        return None
     variables = variables_of((old, new), after, site.after.hints.values, before)
+    card = _from_the_card(site, variables, min(map(most_threads, (before, after))))
+    variables |= card
+    aliases |= {a: b for a in come for b in gone if a in card and card[a] == card.get(b)}
+    gone, come = ([it for it in side if it not in card] for side in (gone, come))
     constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
     doubts = list(_strange_buffers(site, before, after))
+    picking = {*old_facts} ^ {*new_facts}
+    if site.retemplated or site.branched:
+        picked = "instantiation" if site.retemplated else "launch"
+        doubts += [f"the host picks the {picked} by `{it}`" for it in sorted(picking - {*conditions})]
     if site.retemplated:
-        picking = {*old_facts} ^ {*new_facts}
-        doubts += [f"the host picks the instantiation by `{it}`" for it in sorted(picking - {*conditions})]
         decided = {*constants, *variables_in(*picking.intersection(conditions))}
         gone, come = ([it for it in side if it not in decided] for side in (gone, come))
         constants |= _by_name(old, gone, templates["after"]) | _by_name(new, come, templates["before"])
         constants |= {it[1]: int(it[2]) for it in map(_EQUALS.fullmatch, conditions) if it}
     if len(gone) == len(come):
         aliases |= {a: b for a, b in zip(come, gone, strict=True) if not {a, b} <= inputs}
+    exchanged = bool(gone and come)
     for names, launch, other in ((gone, site.before, site.after), (come, site.after, site.before)):
-        for name in names if reshaped else ():
-            if name in launch.hints.closed and not (gone and come):
-                variables[name] = Variable("flag", launch.hints.values[name], attested=True)
-            elif (
-                site.retemplated
-                or (gone and come)
-                or not (name in launch.hints.outside and is_new(name, other))
-            ):
+        hints = launch.hints
+        for name in names if reshaped or len(gone) != len(come) else ():
+            own = name in host_inputs(launch) and (name not in inputs or site.moved)
+            if name in hints.closed and not exchanged and (reshaped or own):
+                values = hints.values[name]
+                variables[name] = Variable("flag" if values[1:] else "fixed", values, attested=True)
+                doubtful = site.moved and bool(values[1:])  # each caller may stand for another former site
+            elif reshaped or own:
+                doubtful = (
+                    site.retemplated or exchanged or not (name in hints.outside and is_new(name, other))
+                )
+            else:
+                doubtful = exchanged or _asks_again(name, launch, other)
+            if doubtful:
                 doubts.append(f"only one version is given `{name}`, which may depend on the other arguments")
     variables |= {name: Variable("fixed", (value,)) for name, value in constants.items() if name in variables}
     variables = {key: variable for key, variable in variables.items() if key not in aliases}
     exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
     doubt = next(iter(doubts), None)
     return Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
+
+
+def _from_the_card(site: Site, variables: Mapping[str, Variable], threads: int) -> dict[str, Variable]:
+    """They take what cards answer, as a block takes what the host's callers give. A loose axis stays loose."""
+    found = {}
+    for name, values in {**site.before.hints.card, **site.after.hints.card}.items():
+        if name in variables and variables[name].role != "grid":
+            is_block = any(it.text == name for it in (*(site.before.block or ()), *(site.after.block or ())))
+            fitting = tuple(it for it in values if it <= threads) if is_block and values[1:] else values
+            found[name] = Variable("block", fitting or (threads,), attested=True)
+    return found
+
+
+def _asks_again(name: str, launch: Launch, other: Launch) -> bool:
+    """Whether it is a size of something that the other version asks for its sizes too, so that they are related."""
+
+    def measured(question: Sequence[str]) -> set[str]:
+        return {it for it in question if it.startswith("$")} if any(map(_SIZE.match, question)) else set()
+
+    own = measured(launch.hints.asked.get(name, ()))
+    return any(own & measured(it) for it in other.hints.asked.values())
 
 
 def _template_constants(site: Site, templates: Templates) -> dict[str, int]:

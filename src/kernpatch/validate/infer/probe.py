@@ -14,7 +14,6 @@ from kernpatch.analysis.launches import evaluate
 from kernpatch.model.arithmetic import Number
 from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.cpu.backend import CpuBackend
-from kernpatch.validate.backends.launching import threads_for
 from kernpatch.validate.backends.protocol import SHARED_BY_DEFAULT, Dim3, Fault, Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw, make_inputs
 from kernpatch.validate.cases.layout import Array, is_float, layout_of
@@ -22,7 +21,7 @@ from kernpatch.validate.cases.machine import real_faults
 from kernpatch.validate.cases.measure import differs, wide
 from kernpatch.validate.cases.plan import PATTERN, Given, Side, layouts_of, make_side, sized
 from kernpatch.validate.cases.program import Program, Version
-from kernpatch.validate.infer.geometry import Formulas, Geometry, Variable, thread_limit, variables_in
+from kernpatch.validate.infer.geometry import Formulas, Geometry, Variable, most_threads, variables_in
 
 TOP = "TOP"  # in a fill: the smallest size, so that what is below it can index anything
 SORTED = re.compile(r"(?i)indptr|(row|col)_?ptr|cu_seq|^ptr(_|$)")  # where each row begins: these never fall
@@ -78,6 +77,11 @@ class Footprint:
     executed: frozenset[Line]
     faults: tuple[Fault, ...]
     work: int
+    sets_variables: bool = False
+
+    @property
+    def writes(self) -> bool:
+        return self.sets_variables or any(self.written.values())
 
     @property
     def stopped(self) -> bool:
@@ -107,12 +111,11 @@ class Prober:
         self.said = said
         self.folder = folder
         self.deadline = deadline
-        self._most_threads = min(
-            min(thread_limit(it), threads_for(it.binary.registers or 1)) for it in programs.values()
-        )
+        self._most_threads = min(map(most_threads, programs.values()))
         self.obstacle = ""  # why the first point that failed did
         self.last_problem = ""
         self.costly = 0  # how many points were
+        self.endless = 0  # at how many it did not end
         self.unsupported: list[Unsupported] = []
         self._patterns: dict[object, Any] = {}
         self._unguarded: dict[tuple[object, ...], bool] = {}
@@ -275,9 +278,12 @@ class Prober:
             self._too_costly()
             return None
         if any(fault.kind == "hang" for fault in faults):
+            self.endless += 1
             self._blocked("it does not end at the sizes tried")
             return None
-        return Footprint(point, side, extents, written, seen.executed, faults, seen.instructions)
+        return Footprint(
+            point, side, extents, written, seen.executed, faults, seen.instructions, seen.sets_variables
+        )
 
     def _inputs(self, side: Side, layouts: Any) -> Any:
         constant = all(contents.free for contents in side.buffers.values())
@@ -292,7 +298,8 @@ class Prober:
         inputs = make_inputs(side, layouts_of((program.slots, side)), self._draw)
         run = self.cpu.run(program.launch(side, inputs, GENEROUS.seconds))
         planes = program.outputs(side, run)
-        values = np.concatenate([wide(data[differs(data, inputs[name])]) for name, data in planes.items()])
+        changed = [wide(data[differs(data, inputs[name])]) for name, data in planes.items()]
+        values = np.concatenate(changed or [np.empty(0)])
         faults = [fault for fault in real_faults(run) if not (fault.lockstep or fault.fatal)]
         return faults, values
 

@@ -22,6 +22,7 @@ FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
 _APART = "i * 8 + 8"  # as a prefix sum, which gives each thread some places of its own
 _WIDE = "(i * 7919 + 13) % 101"
 _MOST_GROWN = 6
+_MOST_ENDLESS = 4
 _SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
 
 
@@ -32,9 +33,11 @@ class Found:
 
 
 class Search:
-    def __init__(self, prober: Prober, edges: bool) -> None:
+    def __init__(self, prober: Prober, edges: bool, silent: bool = False) -> None:
         self.prober = prober
         self.edges = edges  # whether sizes of zero may be tried
+        self.silent = silent  # whether a launch will do that writes nothing
+        self.idle = False  # whether one ran to its end and wrote nothing
         self.found: list[Found] = []
         self.faulty: dict[str, Footprint] = {}  # cases on which the original faults
         self.fault: Fault | None = None  # the first seen while looking for a start
@@ -51,15 +54,18 @@ class Search:
         for rung in zip(*(self._ladder(geometry, pinned) for geometry in geometries), strict=False):
             for point in filter(None, rung):
                 for candidate in self._with_fills(point):
+                    endless = self.prober.endless
                     footprint = self.prober.probe(candidate)
                     if footprint is None:
+                        if endless < self.prober.endless <= _MOST_ENDLESS:
+                            continue  # it may wait for a value, or follow links that these indices make a ring
                         break
                     if self._good_start(footprint):
                         faults, values = self.prober.rehearse(footprint)
                         if faults:  # a probe sees no race in global memory
                             racing += 1
                             self._good_start(replace(footprint, faults=tuple(faults)))
-                        elif values.any() and np.isfinite(values).mean() > 0.9:
+                        elif self.silent or (values.any() and np.isfinite(values).mean() > 0.9):
                             return self._finished(self._distinct(footprint))
                         else:
                             dull.append(footprint)
@@ -83,7 +89,8 @@ class Search:
         return self.prober.with_block_counts(self._free_data(start))
 
     def _good_start(self, footprint: Footprint) -> bool:
-        writes = any(footprint.written.values())
+        writes = self.silent or footprint.writes
+        self.idle |= not (writes or footprint.faults)
         self.fault = self.fault or next(iter(footprint.faults), None)
         if writes and not footprint.faults and self.prober.fits(footprint):
             return True
@@ -106,7 +113,7 @@ class Search:
         if any(fault.kind == "trap" for fault in footprint.faults):
             return None
         patched = self.prober.probe(footprint.point, "after")
-        return patched if patched and not patched.faults and any(patched.written.values()) else None
+        return patched if patched and not patched.faults and patched.writes else None
 
     def _ladder(self, geometry: Geometry, pinned: bool) -> Iterator[Point | None]:
         """Ever rounder sizes. Every geometry has as many rungs, so all are tried at small sizes first."""

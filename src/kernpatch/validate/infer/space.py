@@ -206,7 +206,7 @@ class Space:
         for most in (2, math.inf):
             moved = repaired(point.where({name: min(start.values[name], most) for name in sizes}))
             found = self.prober.probe(moved)
-            if found and not found.faults and any(found.written.values()):
+            if found and not found.faults and found.writes:
                 break
         return settled(moved.where(keep), *list(keep)[:1])
 

@@ -49,6 +49,10 @@ class Cases:
         return next(filter(None, (it.doubt for it in geometries)), None)
 
     @property
+    def is_new(self) -> bool:
+        return _is_new(self.compiled)
+
+    @property
     def new_outputs(self) -> list[str]:
         """The buffers that the patch adds and writes."""
         added = [it.name for it in unpaired(self.compiled.after, self.compiled.before) if it.is_buffer]
@@ -56,6 +60,10 @@ class Cases:
             it.space.prober.probe(it.point, "after") for it in self.scenes if added and it.space and it.point
         ]
         return [name for name in added if any(it and it.written.get(name) for it in probes)]
+
+
+def _is_new(compiled: Compiled) -> bool:
+    return compiled.alone is not None and compiled.alone.kind == "new" and not compiled.target.audited
 
 
 def _turns_axes(reached: Reached) -> bool:
@@ -82,7 +90,7 @@ def infer(compiled: Compiled, machine: Machine, settings: Settings) -> Cases | N
     if compiled.alone:
         sites = [Site(site.after, site.after) for site in sites]
     source = target.change.after.source(target.ref, target.options)
-    new = compiled.alone is not None and compiled.alone.kind == "new" and not target.audited
+    new = _is_new(compiled)
     templates = {it: target.template_values("after" if compiled.alone else it) for it in VERSIONS}
     request = Request(entry, target.folder, compiled.before, compiled.after, source, sites, templates, new)
     try:

@@ -215,7 +215,9 @@ def wrote(trial: Trial) -> bool:
     planes = trial.after.planes
     changed = [name for name in planes if not measure.same(planes[name], trial.inputs[name])]
     if not changed:
-        return trial.after.stored and bool(trial.plan.expect or trial.plan.reference)
+        return trial.after.sets_variables or (
+            trial.after.stored and bool(trial.plan.expect or trial.plan.reference)
+        )
     return trial.huge or any(
         np.isfinite(planes[name][measure.differs(planes[name], trial.inputs[name])]).any() for name in changed
     )

@@ -215,7 +215,10 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     reasons = []
     if any(not scene.plan.inferred for scene in cases.scenes[len(runs) :]):
         reasons.append("a case did not end, so that others were not run")
-    if not (hunt.wrote or any(run.wrote for run in runs)) and (compiled.alone or not compiled.unchanged):
+    must_write = (
+        not compiled.after.stores_nothing if cases.is_new else compiled.alone or not compiled.unchanged
+    )
+    if must_write and not (hunt.wrote or any(run.wrote for run in runs)):
         reason = (
             "neither version writes a finite output; a spec must state `args` and a launch that make it work"
         )

@@ -3,18 +3,18 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Argument, Launch, Value, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda.types import KernelRef
+from kernpatch.validate.cuda.types import KernelRef, Parameter
+from kernpatch.validate.select.arms import arms_around, spelt, stand_for
 
 _NOT_EMPTY = re.compile(r"\(?(?:[\w.]+(?:\(\))?(?:>0|!=0|>=1)(?:&&)?)+\)?")
-_DIVIDED = re.compile(r"(.+) // (\d+)")
+_FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
@@ -25,6 +25,7 @@ class Site:
     before: Launch
     after: Launch
     retemplated: bool = False  # the kernel gained or lost template parameters
+    branched: bool = False  # one of the two is an arm of a choice that stands for the other
 
     @property
     def place(self) -> str:
@@ -41,28 +42,42 @@ class Site:
         old, new = (
             {
                 tuple(word if word in kept or not word.startswith("$") else "" for word in it)
-                for it in launch.hints.asked
+                for it in launch.hints.asked.values()
             }
             for launch in (self.before, self.after)
         )
-        return bool(old - new and new - old) and _caller(self.before) == _caller(self.after)
+        gone, come = (
+            [it for it in own if not any(_same_question(it, other) for other in others)]
+            for own, others in ((old, new), (new, old))
+        )
+        return bool(gone and come) and not self.moved
 
     @property
-    def whole(self) -> list[Value]:
-        """`n % 4 == 0`, where the original passes `n / 4` and the patch passes `n`."""
-        old, new = (
-            [it.value for it in side.arguments or () if it.value] for side in (self.before, self.after)
-        )
-        undivided = {text for it in new for text in (it.text, f"({it.text})")}
-        found = ((it, _DIVIDED.fullmatch(it.text)) for it in old if it not in new)
-        return [Value(f"({m[1]}) % {m[2]} == 0", it.variables) for it, m in found if m and m[1] in undivided]
+    def moved(self) -> bool:
+        """Whether another host function makes it now."""
+        return _caller(self.before) != _caller(self.after)
 
     @property
     def guarded_otherwise(self) -> bool:
         """Whether the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         kept = [it for it in new if it in old or not (it[1] and _NOT_EMPTY.fullmatch(it[0]))]
-        return _caller(self.before) == _caller(self.after) and old != kept
+        return not (self.moved or self.branched) and old != kept
+
+
+@dataclass(frozen=True)
+class Callee:
+    """One version of a kernel."""
+
+    project: Project
+    path: str  # the file that defines it
+    ref: KernelRef
+    parameters: Callable[[], Sequence[Parameter] | None]  # as compiled; only overloads are asked for them
+
+
+def _same_question(one: Sequence[str], other: Sequence[str]) -> bool:
+    """A type that became a template parameter can still be what it was."""
+    return len(one) == len(other) and all(a == b or "?" in (a, b) for a, b in zip(one, other, strict=True))
 
 
 def launcher(launch: Launch) -> Function | None:
@@ -85,13 +100,10 @@ def _caller(launch: Launch) -> tuple[str, str | None]:
 def _guards(launch: Launch, dispatching: bool) -> list[tuple[str, bool]]:
     """Each condition around it, and whether it must hold. With `dispatching`, none that picks an instantiation."""
     name = re.compile(rf"\b{re.escape(launch.kernel or '').rpartition('::')[2]}\b")
-    path = [launch.node, *launch.node.ancestors()]
     return [
-        ("".join(condition.text.split()), inner.role != "alternative")
-        for inner, outer in pairwise(path)
-        if outer.kind in ("if_statement", "if_expression") and (condition := outer.field("condition"))
-        if inner.role != "condition"
-        for arms in [(outer.field("consequence"), outer.field("alternative"))]
+        spelt((test, holds))
+        for test, holds in arms_around(launch.node)
+        for arms in [(test.field("consequence"), test.field("alternative"))]
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
     ]
 
@@ -141,10 +153,15 @@ def plain_name(ref: KernelRef) -> str:
     return ref.base.partition("#")[0].rpartition("::")[2]
 
 
-def _launches(project: Project, path: str, ref: KernelRef) -> list[Launch]:
+def _launches(callee: Callee) -> list[Launch]:
+    project, path, ref = callee.project, callee.path, callee.ref
     name = plain_name(ref)
-    kernel = next((kernel for kernel in kernels_in(project, path) if kernel.name == name), None)
+    kernels = [kernel for kernel in kernels_in(project, path) if kernel.name == name]
+    kernel = next(iter(kernels), None)
     found = launches_of(project, kernel or name)
+    if kernels[1:] and (parameters := callee.parameters()):
+        defaults = any(it.default for each in kernels for it in each.parameters)
+        found = [launch for launch in found if _may_call(launch, parameters, defaults)] or found
     # Samples and benchmarks define one name in many files; a file's own launches are then the ones meant.
     own = [launch for launch in found if launch.document.path in (path, ref.path)]
     if kernel is None and own:
@@ -157,6 +174,21 @@ def _launches(project: Project, path: str, ref: KernelRef) -> list[Launch]:
         if (member := argument.rpartition("::")[2]) in named.values():
             fitting = [it for it in fitting if named[it] in (None, member)]
     return sorted(fitting, key=lambda launch: (launch not in own, not launch.certain))
+
+
+def _may_call(launch: Launch, parameters: Sequence[Parameter], defaults: bool) -> bool:
+    """Whether overload resolution can take it there, by the number of arguments and their kinds of float."""
+    arguments = launch.arguments
+    if arguments is None or not launch.is_checked:
+        return True
+    if len(arguments) > len(parameters) or (len(arguments) < len(parameters) and not defaults):
+        return False
+    for argument, parameter in zip(arguments, parameters, strict=False):
+        given = _FLOATS.get(argument.type.scalar or "") if argument.type and argument.type.pointer else None
+        taken = parameter.type.element.dtype if parameter.type.element else None
+        if given and taken and given != taken:
+            return False
+    return True
 
 
 def _member(launch: Launch, place: int) -> str | None:
@@ -172,11 +204,22 @@ def _excludes(written: str, wanted: str) -> bool:
     return written != wanted and {written, wanted} <= {"float", "double", "int"}
 
 
+def _branched(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
+    """Where a function's one launch became the arms of a choice, or the reverse, each arm is paired with it."""
+    for caller in dict.fromkeys(map(_caller, new)):
+        then, now = ([it for it in side if _caller(it) == caller] for side in (old, new))
+        few, several = sorted((then, now), key=len)
+        if len(few) == 1 < len(several) and stand_for(several, few[0]):
+            yield from (Site(before, after, branched=True) for before in then for after in now)
+
+
 def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
     """A site is another function's only if its own is new, as when it moved into a helper."""
-    unmatched, callers = list(old), set(map(_caller, old))
+    yield from (branched := list(_branched(old, new)))
+    taken = {launch for site in branched for launch in (site.before, site.after)}
+    unmatched, callers = [it for it in old if it not in taken], set(map(_caller, old))
     changed = []
-    for launch in new:
+    for launch in (it for it in new if it not in taken):
         near = (it for it in unmatched if _caller(it) == _caller(launch) or _caller(launch) not in callers)
         twin = next((other for other in near if _signature(other) == _signature(launch)), None)
         if twin is None:
@@ -195,28 +238,22 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
         yield Site(earlier, launch)
 
 
-def sites_of(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> list[Site]:
-    """The changed ones come first. `path` is the file that defines the kernel."""
+def sites_of(old: Callee, new: Callee) -> list[Site]:
+    """The changed ones come first."""
     with _INDEX:
-        pairs = _pair(_launches(before, path, old), _launches(after, path, new))
-        sites = [replace(site, retemplated=is_retemplated(old, new)) for site in pairs]
+        pairs = _pair(_launches(old), _launches(new))
+        sites = [replace(site, retemplated=is_retemplated(old.ref, new.ref)) for site in pairs]
         return sorted(sites, key=lambda site: not site.changed)
 
 
-def recounted(before: Project, after: Project, path: str, old: KernelRef, new: KernelRef) -> str | None:
+def recounted(old: Callee, new: Callee) -> str | None:
     """A host function that still launches the kernel, but at more or fewer places."""
     with _INDEX:
-        then, now = (
-            Counter(map(_caller, _launches(*it))) for it in ((before, path, old), (after, path, new))
-        )
-    return next(
-        (
-            f"`{it[1]}` launches it at {now[it]} places, not {then[it]}"
-            for it in now
-            if then[it] not in (0, now[it])
-        ),
-        None,
-    )
+        before, after = _launches(old), _launches(new)
+        branched = {_caller(site.after) for site in _branched(before, after)}
+        then, now = (Counter(map(_caller, it)) for it in (before, after))
+    counted = (it for it in now if then[it] not in (0, now[it]) and it not in branched)
+    return next((f"`{it[1]}` launches it at {now[it]} places, not {then[it]}" for it in counted), None)
 
 
 def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:
@@ -224,10 +261,11 @@ def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterato
     for path in paths:
         source = after.snapshot.source(path)
         if source and source.language != "cuda" and before.snapshot.read(path) is not None:
-            old = {
-                (launch.kernel, _signature(launch), launch.hints.asked)
-                for launch in launches_in(before, path)
-            }
+            old = set(map(_identity, launches_in(before, path)))
             for launch in launches_in(after, path):
-                if (launch.kernel, _signature(launch), launch.hints.asked) not in old:
+                if _identity(launch) not in old:
                     yield from kernels_of(after, launch)
+
+
+def _identity(launch: Launch) -> object:
+    return launch.kernel, _signature(launch), frozenset(launch.hints.asked.values())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kernpatch.analysis.launches import launches_of
+from kernpatch.analysis.launches import Value, launches_of
 from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
 from kernpatch.model.source import encode
 from kernpatch.preprocess.includes import includers
@@ -26,6 +26,7 @@ from kernpatch.validate.cuda import (
 from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
+from kernpatch.validate.cuda.types import Parameter
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import Result, attempt, changes
 from kernpatch.validate.select.foreign import foreign
@@ -33,6 +34,7 @@ from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 from kernpatch.validate.select.retouched import retouched
 from kernpatch.validate.select.sites import (
+    Callee,
     Site,
     is_retemplated,
     launcher,
@@ -77,7 +79,7 @@ class Target:
     audited: bool = False  # it is measured, not judged
     bare: bool = False  # the spec gives only how to compile it and what to allow
     candidate: Candidate | None = None  # `known` is then what is known before it is compiled
-    whole: bool = False  # it gets only the sizes of which the original's launches drop no rest
+    whole: Sequence[Sequence[Value]] = ()  # for each site, the sizes that are taken to have no rest
 
     @lazy
     def reached(self) -> Reached:
@@ -100,14 +102,20 @@ class Target:
 
     @lazy
     def sites(self) -> list[Site]:
-        after = self.change.after.project
-        before = self.change.before.project if self.host_changed else after
-        sites = sites_of(before, after, self.reached.defined_in, self.before_ref, self.ref)
-        if self.whole:
-            return [
-                replace(it, before=replace(it.before, facts=(*it.before.facts, *it.whole))) for it in sites
-            ]
+        sites = sites_of(self._callee("before" if self.host_changed else "after"), self._callee("after"))
+        for index, facts in enumerate(self.whole):
+            before = sites[index].before
+            sites[index] = replace(sites[index], before=replace(before, facts=(*before.facts, *facts)))
         return sites
+
+    def _callee(self, version: Version) -> Callee:
+        builder, ref = self.version(version)
+
+        def parameters() -> Sequence[Parameter] | None:
+            binary = attempt(builder.build, ref, self.options)
+            return binary.parameters if binary else None
+
+        return Callee(builder.project, self.reached.defined_in, ref, parameters)
 
     @property
     def folder(self) -> Path:
@@ -146,10 +154,7 @@ class Target:
             return f"the launch at {site.place} is made under another condition, which no run can judge"
         if site := next((it for it in self.sites if it.asks_otherwise), None):
             return f"the launch at {site.place} reads a value from another place, which no run can judge"
-        projects = self.change.before.project, self.change.after.project
-        if self.host_changed and (
-            count := recounted(*projects, self.reached.defined_in, self.before_ref, self.ref)
-        ):
+        if self.host_changed and (count := recounted(self._callee("before"), self._callee("after"))):
             return f"{count}, which no run can judge"
         for site in self.sites if self.reached.refed else ():
             old, new = (

@@ -75,6 +75,7 @@ class CpuBackend:
             attempt.job.spent / 1e9,
             attempt.variables(),
             attempt.watched(),
+            attempt.sets_variables(),
         )
 
     def _shows_undefined(self, attempt: Attempt, contents: dict[str, NDArray[Any]]) -> bool:
@@ -106,6 +107,7 @@ class CpuBackend:
             *attempt.coverage(),
             attempt.watched(),
             attempt.stores(),
+            attempt.sets_variables(),
         )
 
     def _refusal(self, launch: Launch) -> Fault | None:

@@ -91,12 +91,14 @@ class Attempt:
         given = {
             find_symbol(name, program.layout.module.variables): data for name, data in launch.symbols.items()
         }
+        self._first: dict[str, bytes] = {}
         for i, (variable, contents) in enumerate(
             zip(program.layout.variables, program.contents, strict=True)
         ):
             data = given.get(variable.name, b"")[: variable.size]
             state = State.CONSTANT if variable.space == "const" else State.FRESH
-            self._add(FIRST_VARIABLE + i, variable.size, state, data + contents[len(data) :])
+            self._first[variable.name] = data + contents[len(data) :]
+            self._add(FIRST_VARIABLE + i, variable.size, state, self._first[variable.name])
 
     def _add_buffers(self) -> None:
         for index, buffer in enumerate(self.buffers.values(), self.first_buffer):
@@ -244,6 +246,11 @@ class Attempt:
                 shape = (variable.size // dtype.itemsize,)
                 found[variable.name] = self._arena.read(self.regions[index].start, dtype, shape)
         return found
+
+    def sets_variables(self) -> bool:
+        """Whether it left a global variable other than it found it."""
+        ends = self.variables().items()
+        return any(data.tobytes().rstrip(b"\0") != self._first[name].rstrip(b"\0") for name, data in ends)
 
     def written(self) -> dict[str, NDArray[np.bool_]]:
         found = {}
