@@ -31,6 +31,16 @@ def test_configuration_in_rust():
     assert launch.stream.text == "stream"
 
 
+@pytest.mark.parametrize("given", ["128", "THREADS", "{ 2 * 64 }"])
+def test_a_constant_generic_argument(given):
+    top = """const THREADS: u32 = 128;
+        fn config<'a, E: Copy, const N: u32>(n: u32) -> LaunchConfig {
+            LaunchConfig { grid_dim: (n.div_ceil(N), 1, 1), block_dim: (N, 1, 1), shared_mem_bytes: 0 } }"""
+    body = f'let f = module.load_function("k")?; let cfg = config::<f32, {given}>(n as u32);'
+    (launch,) = launches("a.rs", rust(body + LAUNCH, top))
+    assert (launch.grid[0].text, launch.block[0].text) == ("ceil_div(n, 128)", "128")
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -166,6 +166,13 @@ def test_each_use_of_a_macro_names_a_kernel():
     assert [it.kernel for it in launches("a.rs", code)] == ["a", "b"]
 
 
+def test_a_macro_whose_type_stands_in_angle_brackets():
+    code = """macro_rules! make { ($Op:tt<$T:ty>, $name:tt) => { impl $Op for $T { fn run(cfg: LaunchConfig) {
+        unsafe { dev.get_func("m", $name).unwrap().launch(cfg, (1,)) }; } } }; }
+        make!(Pool<f32>, "a"); make!(Pool<Wide<f64> >, "b");"""
+    assert [it.kernel for it in launches("a.rs", code)] == ["a", "b"]
+
+
 def test_a_loader_of_several_names_is_not_guessed_at():
     wrapper = loader(
         'self.put(self.module.load_function("scale")?, self.module.load_function("b")?); self.last()'

@@ -11,6 +11,7 @@ _ANSWERS = (
     (r"maxthreadspermultiprocessor$", (1536, 2048, 1024)),
     (r"warpsize$", (32,)),
 )
+_AXES = {"maxGridSize": (2**31 - 1, 65535, 65535), "maxThreadsDim": (1024, 1024, 64)}
 _BLOCKS = (256, 1024, 128)
 _RESIDENT = (2, 1, 8)  # blocks on one multiprocessor
 
@@ -20,6 +21,9 @@ def answers(term: Term) -> tuple[int, ...]:
     inner = bare(term)
     if inner.op == "field" and re.search(r"[a-z][A-Z]", str(inner.data)):  # as `cudaDeviceProp` spells them
         return _named(inner.data)
+    if inner.op == "index" and (limits := _AXES.get(str(bare(inner.args[0]).data))):
+        axis = bare(inner.args[1])
+        return limits[axis.data : axis.data + 1] if axis.op == "number" and isinstance(axis.data, int) else ()
     if inner.op in ("call", "method"):
         return _named(str(inner.args[0].data if inner.op == "call" else inner.data))
     listed = inner.node.parent if inner.op == "unknown" and inner.node else None

@@ -31,6 +31,20 @@ _ASSERT = re.compile(
 )
 _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
+_LIMIT = re.compile(r"\(?(?:\w*::)*numeric_limits<([\w: ]+)>::max\)?")
+_LIMITS = {
+    "INT_MAX": "int",
+    "INT32_MAX": "int",
+    "UINT_MAX": "unsigned",
+    "UINT32_MAX": "unsigned",
+    "USHRT_MAX": "uint16_t",
+}
+
+
+def _largest(spelling: str, node: Node) -> Term | None:
+    kind = c_type(spelling)
+    found = re.fullmatch(r"([iu])(\d+)", kind.scalar or "") if kind else None
+    return number(2 ** (int(found[2]) - (found[1] == "i")) - 1, node, found[0]) if found else None
 
 
 def c_class(spelling: str) -> str:
@@ -74,6 +88,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return self.variables[text]
         if text in self.unit.macros and text in self._launching:
             return self._expand(node, text, [])
+        if text in _LIMITS and (most := _largest(_LIMITS[text], node)):
+            return most
         return Term("type" if c_type(text) else "name", text, (), node)
 
     on_type_identifier = on_identifier
@@ -183,6 +199,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return self._cast(spelling, arguments[0], node)
         if arguments and base in ("std::forward", "std::move"):
             return arguments[0]
+        if not arguments and (limit := _LIMIT.fullmatch(name)) and (most := _largest(limit[1], node)):
+            return most
         if base == "dim3":
             return dim3(arguments, node)
         if arguments and _ASSERT.fullmatch(base):

@@ -53,6 +53,17 @@ class RustNames(Names):
 
     def summarize(self, function: Function) -> Summary:
         flow = RustFlow(function, self.project)
+        generics = function.node.field("type_parameters")
+        for node in (it for it in (generics.children if generics else ()) if "lifetime" not in it.kind):
+            name, declared = node.field("name") or node, node.field("type")
+            constant = (
+                _typed("parameter", name.text, declared)
+                if declared and node.kind == "const_parameter"
+                else None
+            )
+            flow.summary.template.append(constant or Term("parameter", name.text, (), node))
+            if constant:
+                flow.variables.declare(name.text, constant)
         for node in function.parameters:
             pattern, declared = node.field("pattern"), node.field("type")
             if node.kind == "self_parameter":

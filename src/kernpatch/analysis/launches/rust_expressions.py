@@ -163,10 +163,21 @@ class RustExpressions(RustBuilders):
                 return Term("concat", None, (arguments[0], Term("text", "_"), suffix), node)
             if name in ("from", "try_from", "from_f32", "from_f64") and scope:
                 return Term("cast", None, (arguments[0],), node, rust.data_type(scope), scope)
-        target = self.variables.get(path) or Term("name", path, types, function)
+        target = self.variables.get(path) or Term("name", path, tuple(map(self._generic, types)), function)
         call = Term("call", None, (target, *arguments), node)
         self.take_back(call, builders)
         return self.called(name, call)
+
+    def _generic(self, given: Term) -> Term:
+        """A constant among generic arguments. The grammar takes a constant's name for a type."""
+        node = given.node
+        if node and node.kind == "type_identifier" and node.text.isupper():
+            return self.on_identifier(node)
+        return (
+            self.read(node)
+            if node and node.kind in ("integer_literal", "boolean_literal", "block")
+            else given
+        )
 
     def _configured(
         self, node: Node, name: str, nodes: Sequence[Node], values: Sequence[Term]
