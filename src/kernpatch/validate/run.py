@@ -9,7 +9,7 @@ from posixpath import basename
 
 from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
-from kernpatch.model.verdict import UNPROVEN, Interrupted, KernelResult, Measures
+from kernpatch.model.verdict import Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
 from kernpatch.validate.backends.protocol import Fault, Unsupported
@@ -295,7 +295,7 @@ def _with_whole_sizes(
     if not (facts := dict.fromkeys(fact.text for site in whole for fact in site)):
         return None
     head, second = _observed(head, replace(compiled, target=replace(target, whole=whole)), machine, settings)
-    if decide(second.observations)[0] in UNPROVEN:
+    if not second.cases:
         return None
     reason = f"unless {' and '.join(facts)}, which the original's launch counts on too, {fault.reason}"
     unusual = Observation("unusual", reason)

@@ -20,6 +20,8 @@ from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.target import Target
 
+_REMOVED = re.compile(r'"(multi_grid_group|this_multi_grid)"')  # from CUDA 13
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -80,6 +82,10 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         if target.guessed_elements and "half" in target.ref.name.partition("<")[2]:
             return Observation(
                 "unrunnable", f"its type is a guess, and the patch does not compile with it: {new}"
+            )
+        if removed := _REMOVED.search(new.message.partition("\n")[0]):
+            return Observation(
+                "unrunnable", f"the patch needs an older CUDA, which has `{removed[1]}`: {new}"
             )
         if new.kind == "headers" and not _names_what_was_there(target, new):
             return Observation("unrunnable", f"the patch may need a header that is not here: {new}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ from kernpatch.validate.select.sites import Site
 
 _MOST_SITES = 12
 # A guard may wait for larger data, or for equal ones.
-_DRAWS = Draw("positive"), Draw("large"), Draw("positive", values=(1.0, 2.0), share=1)
+_DRAWS = Draw("positive"), Draw("large"), Draw("positive", values=(1.0,), share=1)
 GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"
 
 
@@ -80,7 +81,9 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
         pinned, edges = bool(entry.expect or case.expect), not (entry.reference or case.reference)
         probers = (Prober(cpu, programs, said, request.folder, deadline, draw) for draw in _DRAWS)
         silent = request.new and request.after.stores_nothing
-        search = _first_that_writes(request, (Search(it, edges, silent) for it in probers), not pinned, notes)
+        plainly, large, tied = (Search(it, edges, silent) for it in probers)
+        searches = [tied, plainly] if _waits_for_ties(request, plainly, tied) else [plainly, large]
+        search = _first_that_writes(request, searches, not pinned, notes)
         prober = search.prober
         prober.deadline = math.inf  # from here on, the judge keeps the time
         space = Space(
@@ -126,6 +129,19 @@ def _merged(own: Any, inferred: Any) -> Any:
     return inferred
 
 
+def _waits_for_ties(request: Request, plainly: Search, tied: Search) -> bool:
+    """Told at the first sizes, since a search in which nothing is ever written takes long."""
+    if any(it.args or it.sizes for it in plainly.prober.said.values()):
+        return False
+    found = (from_site(it, request.before, request.after, request.templates) for it in request.sites)
+    geometry = next(chain(filter(None, found), guessed(request.before)), None)
+    first = plainly.glance(geometry) if geometry else None
+    if not (geometry and first) or first.writes or first.faults:
+        return False
+    second = tied.glance(geometry)
+    return second is not None and second.writes
+
+
 def _first_that_writes(request: Request, searches: Iterable[Search], vary: bool, notes: list[str]) -> Search:
     problems = []
     for search in searches:
@@ -157,7 +173,10 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
-        if geometry and all((it.before, it.after) != (geometry.before, geometry.after) for it in understood):
+        if geometry and (
+            site.branched
+            or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)
+        ):
             understood.append(geometry)
     for geometry in _in_order(understood):
         assert geometry.site is not None

@@ -80,6 +80,10 @@ class Search:
             dull += [footprint] if footprint and self._good_start(footprint) else []
         return self._finished(max(dull, key=lambda it: len(it.executed))) if dull else None
 
+    def glance(self, geometry: Geometry) -> Footprint | None:
+        """At the first point that `start` would try."""
+        return self.prober.probe(next(self._with_fills(next(filter(None, self._ladder(geometry, False))))))
+
     def fallback(self) -> Footprint | None:
         """A start at which the original faults, or overruns the shapes given: the patch may mend that."""
         found = self.mended or self._racy

@@ -50,7 +50,10 @@ class Site:
             [it for it in own if not any(_same_question(it, other) for other in others)]
             for own, others in ((old, new), (new, old))
         )
-        return bool(gone and come) and not self.moved
+        first, second = self.before.hints, self.after.hints
+        shared = {*first.card, *first.asked} & {*second.card, *second.asked}
+        requeried = any(first.card.get(name) != second.card.get(name) for name in shared)
+        return (bool(gone and come) or requeried) and not self.moved
 
     @property
     def moved(self) -> bool:
