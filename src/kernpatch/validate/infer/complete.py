@@ -1,7 +1,8 @@
 """From no spec, or part of one, to an entry that states every case."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -81,9 +82,7 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
         pinned, edges = bool(entry.expect or case.expect), not (entry.reference or case.reference)
         probers = (Prober(cpu, programs, said, request.folder, deadline, draw) for draw in _DRAWS)
         silent = request.new and request.after.stores_nothing
-        plainly, large, tied = (Search(it, edges, silent) for it in probers)
-        searches = [tied, plainly] if _waits_for_ties(request, plainly, tied) else [plainly, large]
-        search = _first_that_writes(request, searches, not pinned, notes)
+        search = _explored(request, [Search(it, edges, silent) for it in probers], not pinned, notes)
         prober = search.prober
         prober.deadline = math.inf  # from here on, the judge keeps the time
         space = Space(
@@ -142,18 +141,21 @@ def _waits_for_ties(request: Request, plainly: Search, tied: Search) -> bool:
     return second is not None and second.writes
 
 
-def _first_that_writes(request: Request, searches: Iterable[Search], vary: bool, notes: list[str]) -> Search:
-    problems = []
-    for search in searches:
-        try:
-            _explore(request, search, vary, notes)
-        except NotInferred as problem:
-            problems.append(problem)
-            if search.fault or not search.idle:
-                break
-        else:
-            return search
-    raise problems[0]
+def _explored(request: Request, searches: Sequence[Search], vary: bool, notes: list[str]) -> Search:
+    """The search whose data make the original write."""
+    plainly, large, tied = searches
+    if _waits_for_ties(request, plainly, tied):
+        with suppress(NotInferred):  # a race among ties that we made is not the kernel's fault
+            _explore(request, tied, vary, notes)
+            return tied
+    try:
+        _explore(request, plainly, vary, notes)
+    except NotInferred:
+        if plainly.fault or plainly.prober.expired or not plainly.idle:
+            raise
+        _explore(request, large, vary, notes)
+        return large
+    return plainly
 
 
 def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> None:

@@ -116,7 +116,12 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
                     site.retemplated or exchanged or not (name in hints.outside and is_new(name, other))
                 )
             else:
-                doubtful = exchanged or _asks_again(name, launch, other)
+                # A grid that is computed out of sight is most likely computed from the arguments.
+                hidden = name not in (
+                    *host_inputs(launch),
+                    *variables_in(*old.scalars.values(), *new.scalars.values()),
+                )
+                doubtful = exchanged or hidden or _asks_again(name, launch, other)
             if doubtful:
                 doubts.append(f"only one version is given `{name}`, which may depend on the other arguments")
     variables |= {name: Variable("fixed", (value,)) for name, value in constants.items() if name in variables}
