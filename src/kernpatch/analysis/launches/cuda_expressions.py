@@ -31,6 +31,20 @@ _ASSERT = re.compile(
 )
 _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
+_LIMIT = re.compile(r"\(?(?:\w*::)*numeric_limits<([\w: ]+)>::max\)?")
+_LIMITS = {
+    "INT_MAX": "int",
+    "INT32_MAX": "int",
+    "UINT_MAX": "unsigned",
+    "UINT32_MAX": "unsigned",
+    "USHRT_MAX": "uint16_t",
+}
+
+
+def _largest(spelling: str, node: Node) -> Term | None:
+    kind = c_type(spelling)
+    found = re.fullmatch(r"([iu])(\d+)", kind.scalar or "") if kind else None
+    return number(2 ** (int(found[2]) - (found[1] == "i")) - 1, node, found[0]) if found else None
 
 
 def c_class(spelling: str) -> str:
@@ -49,6 +63,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         super().__init__(function)
         self.unit = unit
         self._macro_arguments: dict[str, str] = {}  # as text, inside a macro that launches
+        self.members: dict[str, str] = {}  # in a constructor, the variable that stands for each
 
     def text(self, node: Node) -> str:
         """With the arguments of the enclosing macro put in, and `##` done."""
@@ -73,6 +88,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return self.variables[text]
         if text in self.unit.macros and text in self._launching:
             return self._expand(node, text, [])
+        if text in _LIMITS and (most := _largest(_LIMITS[text], node)):
+            return most
         return Term("type" if c_type(text) else "name", text, (), node)
 
     on_type_identifier = on_identifier
@@ -127,7 +144,14 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         test, then, otherwise = (self.part(node, f) for f in self.IF)
         return choice(test, then, otherwise, node)
 
+    def member(self, node: Node) -> str | None:
+        """The variable for `this->n`."""
+        own = self.members and node.kind == "field_expression" and node.children[0].text == "this"
+        return self.members.get(node.children[-1].text) if own else None
+
     def on_field_expression(self, node: Node) -> Term:
+        if member := self.member(node):
+            return self.variables[member]
         return Term("field", node.children[-1].text, (self.part(node, "argument"),), node)
 
     def on_subscript_expression(self, node: Node) -> Term:
@@ -175,6 +199,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return self._cast(spelling, arguments[0], node)
         if arguments and base in ("std::forward", "std::move"):
             return arguments[0]
+        if not arguments and (limit := _LIMIT.fullmatch(name)) and (most := _largest(limit[1], node)):
+            return most
         if base == "dim3":
             return dim3(arguments, node)
         if arguments and _ASSERT.fullmatch(base):
@@ -209,7 +235,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         """A callee may change what it gets by address or by reference."""
         for position, node in enumerate(nodes):
             if node.kind == "pointer_expression" and node.parts[0].kind == "&":
-                self.forget(node.children[0].text, node)
+                self.forget(self.member(node.children[0]) or node.children[0].text, node)
             elif node.kind == "identifier" and node.text in self.variables and self._by_reference(name):
                 self.assign(node.text, Term("after", position, (call, self.variables[node.text]), node), node)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kernpatch.model.errors import Unavailable
 from kernpatch.recipe.spec import Entry, LaunchKeys
@@ -18,6 +19,8 @@ from kernpatch.validate.cuda import Binary, BuildError, same_code
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.target import Target
+
+_REMOVED = re.compile(r'"(multi_grid_group|this_multi_grid)"')  # from CUDA 13
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,10 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         if target.guessed_elements and "half" in target.ref.name.partition("<")[2]:
             return Observation(
                 "unrunnable", f"its type is a guess, and the patch does not compile with it: {new}"
+            )
+        if removed := _REMOVED.search(new.message.partition("\n")[0]):
+            return Observation(
+                "unrunnable", f"the patch needs an older CUDA, which has `{removed[1]}`: {new}"
             )
         if new.kind == "headers" and not _names_what_was_there(target, new):
             return Observation("unrunnable", f"the patch may need a header that is not here: {new}")
@@ -160,7 +167,10 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:
-        pairing.check_paired(first, second, target.sites if moved else (), stated)
+        is_input = partial(
+            pairing.only_read, target.change.before.project, target.reached.defined_in, target.before_ref
+        )
+        pairing.check_paired(first, second, target.sites if moved else (), stated, is_input)
     except Unplannable as problem:
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)

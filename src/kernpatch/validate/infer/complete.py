@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,8 @@ from kernpatch.validate.infer.space import Space
 from kernpatch.validate.select.sites import Site
 
 _MOST_SITES = 12
+# A guard may wait for larger data, or for equal ones.
+_DRAWS = Draw("positive"), Draw("large"), Draw("positive", values=(1.0,), share=1)
 GUESSED = "no launch site gave a usable launch, so it is guessed from the kernel's code"
 
 
@@ -75,18 +79,11 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
     notes: list[str] = []
     for case in cases_of(entry):
         said = {v: given(entry, case, program.slots, v == "before", known) for v, program in programs.items()}
-        prober = Prober(cpu, programs, said, request.folder, deadline)
-        search = Search(prober, edges=not (entry.reference or case.reference))
-        pinned = bool(entry.expect or case.expect)
-        try:
-            _explore(request, search, vary=not pinned, notes=notes)
-        except NotInferred:
-            if search.fault or prober.obstacle:
-                raise
-            # Nothing was written, so a guard may wait for larger data.
-            prober = Prober(cpu, programs, said, request.folder, deadline, Draw("large"))
-            search = Search(prober, search.edges)
-            _explore(request, search, vary=not pinned, notes=notes)
+        pinned, edges = bool(entry.expect or case.expect), not (entry.reference or case.reference)
+        probers = (Prober(cpu, programs, said, request.folder, deadline, draw) for draw in _DRAWS)
+        silent = request.new and request.after.stores_nothing
+        search = _explored(request, [Search(it, edges, silent) for it in probers], not pinned, notes)
+        prober = search.prober
         prober.deadline = math.inf  # from here on, the judge keeps the time
         space = Space(
             prober, [it.footprint for it in search.found], case.tolerance or entry.tolerance, pinned
@@ -131,6 +128,36 @@ def _merged(own: Any, inferred: Any) -> Any:
     return inferred
 
 
+def _waits_for_ties(request: Request, plainly: Search, tied: Search) -> bool:
+    """Told at the first sizes, since a search in which nothing is ever written takes long."""
+    if any(it.args or it.sizes for it in plainly.prober.said.values()):
+        return False
+    found = (from_site(it, request.before, request.after, request.templates) for it in request.sites)
+    geometry = next(chain(filter(None, found), guessed(request.before)), None)
+    first = plainly.glance(geometry) if geometry else None
+    if not (geometry and first) or first.writes or first.faults:
+        return False
+    second = tied.glance(geometry)
+    return second is not None and second.writes
+
+
+def _explored(request: Request, searches: Sequence[Search], vary: bool, notes: list[str]) -> Search:
+    """The search whose data make the original write."""
+    plainly, large, tied = searches
+    if _waits_for_ties(request, plainly, tied):
+        with suppress(NotInferred):  # a race among ties that we made is not the kernel's fault
+            _explore(request, tied, vary, notes)
+            return tied
+    try:
+        _explore(request, plainly, vary, notes)
+    except NotInferred:
+        if plainly.fault or plainly.prober.expired or not plainly.idle:
+            raise
+        _explore(request, large, vary, notes)
+        return large
+    return plainly
+
+
 def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> None:
     prober, said = search.prober, search.prober.said["before"]
     stated = bool(said.sizes or said.args or said.grid)
@@ -148,7 +175,10 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
-        if geometry and all((it.before, it.after) != (geometry.before, geometry.after) for it in understood):
+        if geometry and (
+            site.branched
+            or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)
+        ):
             understood.append(geometry)
     for geometry in _in_order(understood):
         assert geometry.site is not None
@@ -204,7 +234,7 @@ def _cause(search: Search) -> str:
         raise search.prober.unsupported[0]
     if search.fault:
         return f"it faults: {describe(search.fault)}"
-    return search.prober.obstacle or "it writes no output"
+    return (not search.idle and search.prober.obstacle) or "it writes no output"
 
 
 def _covered(found: Sequence[Found], request: Request) -> bool:
