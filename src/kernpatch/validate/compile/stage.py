@@ -83,6 +83,10 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         if new.kind == "headers" and not _names_what_was_there(target, new):
             return Observation("unrunnable", f"the patch may need a header that is not here: {new}")
         return Observation("fault", f"the patched kernel does not compile: {new}")
+    if not isinstance(old, BuildError) and (names := _dropped(target, "after") - _dropped(target, "before")):
+        return Observation(
+            "fault", f"the patched kernel starts to call `{min(names)}`, which CUDA 12 dropped"
+        )
     try:
         compiled = _paired(target, old, new)
     except Unplannable as problem:
@@ -96,6 +100,11 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
     edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
     before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
     return replace(compiled, before=before, after=after, edit=edit)
+
+
+def _dropped(target: Target, version: Version) -> set[str]:
+    builder, ref = target.version(version)
+    return builder.compiled(ref, target.options)[1].dropped
 
 
 def _names_what_was_there(target: Target, error: BuildError) -> bool:

@@ -14,6 +14,9 @@ _FOR_CUDA = re.compile(r"(\w+_)?(WITH|USE|HAVE|HAS|ENABLE)_(CUDA|GPU)")
 _FOLDERS = re.compile(
     r"include_directories\(([^)]*)|include_(?:dirs|paths)\s*\+?=\s*\[([^]]*)|\s-I\s?(\S+)|[\"']-I([^\"']+)"
 )
+_INCLUDE_LIST = re.compile(r"include\w*(?:\([^)]*\))?[^][=()]*?(?:=|return)\s*\[([^]]*)")
+_QUOTED = re.compile(r"""["'](?:-I)?([\w./+-]+)["']""")
+_CXX20 = re.compile(r"std[=:](?:c|gnu)\+\+2\w|(?:CUDA|CXX)_STANDARD\s+2\d|(?:cuda|cxx)_std_2\d")
 _JOINED = re.compile(r"""["']\s*/\s*["']""")
 _JOIN = re.compile(r"join\(([^()]*)\)")
 _VARIABLE = re.compile(r"\$?[{(]\w+[})]/?")
@@ -44,16 +47,45 @@ def cuda_switches(project: Project) -> list[str]:
     return [name for name in project.index(defines) if _FOR_CUDA.fullmatch(name)]
 
 
+def standard(project: Project, path: str) -> list[str]:
+    """The flag for C++20, if a build file above `path` asks for that or a later one."""
+    return ["-std=c++20"] * any(map(path.startswith, project.index(_homes_of_cxx20)))
+
+
+def _homes_of_cxx20(project: Project) -> list[str]:
+    return [path[: path.rfind("/") + 1] for path, text in _texts(project) if _CXX20.search(text)]
+
+
 def include_dirs(project: Project, path: str) -> list[str]:
-    """The folders that the build files above `path` name, those of the nearest first."""
+    """The folders that the build files name: first those that list `path`, then those above it, from the nearest."""
     named = project.index(_folders)
     above = sorted((home for home in named if path.startswith(home)), key=len, reverse=True)
-    return list(dict.fromkeys(folder for home in above for folder in named[home]))
+    listing = project.index(_folders_by_source).get(path, ())
+    return list(dict.fromkeys((*listing, *(folder for home in above for folder in named[home]))))
+
+
+def _existing(project: Project) -> set[str]:
+    return {path[: at.start()] for path in project.snapshot.paths for at in re.finditer("/", path)}
+
+
+def _folders_by_source(project: Project) -> Mapping[str, Sequence[str]]:
+    """For each source in a Python build script, the folders in that script's lists of includes."""
+    existing = project.index(_existing)
+    found: dict[str, list[str]] = {}
+    for path, text in (it for it in _texts(project) if it[0].endswith(".py")):
+        bases = (path[: path.rfind("/") + 1], "")
+        named = (it for listed in _INCLUDE_LIST.findall(text) for it in _QUOTED.findall(listed))
+        folders = [
+            it for word in named for base in bases if (it := posixpath.normpath(base + word)) in existing
+        ]
+        for source in (base + it for it in _QUOTED.findall(text) if it.endswith(".cu") for base in bases):
+            found.setdefault(posixpath.normpath(source), []).extend(folders)
+    return found
 
 
 def _folders(project: Project) -> Mapping[str, Sequence[str]]:
     """By the build file's folder, with its slash. A variable in a path is taken for that folder or the root."""
-    existing = {path[: at.start()] for path in project.snapshot.paths for at in re.finditer("/", path)}
+    existing = project.index(_existing)
     found: dict[str, list[str]] = {}
     for path, text in _texts(project):
         home = path[: path.rfind("/") + 1]

@@ -18,7 +18,11 @@ _HOST_ONLY = re.compile(r"-O\d|-g|-c|--?(expt-.*|extended-lambda|lineinfo|genera
 def complete(project: Project, path: str, options: BuildOptions) -> BuildOptions:
     """The options with those of the file's build. The given ones win. The last flag is the architecture."""
     recorded, given = command_for(project, path), sort_out(options.flags, "")
-    flags = (*recorded.flags, *(flag for flag in given.flags if not _HOST_ONLY.fullmatch(flag)))
+    flags = (
+        *buildfiles.standard(project, path),
+        *recorded.flags,
+        *(flag for flag in given.flags if not _HOST_ONLY.fullmatch(flag)),
+    )
     built_for = [it for it in recorded.architectures if _number(it) >= toolchain().oldest_arch]
     arch = _nearest(given.architectures or built_for, options.arch)
     return replace(

@@ -1,7 +1,7 @@
 """Template arguments for a kernel: those that the file itself uses, else likely ones."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, pairwise, product
@@ -12,22 +12,23 @@ from kernpatch.preprocess.tokens import (
     closing,
     is_name,
     lex,
-    opening,
     outermost,
     spell,
     split,
     text_at,
     words,
 )
+from kernpatch.validate.cuda.source.blocks import enclosing, guards, is_local, local_definition
+from kernpatch.validate.cuda.source.constants import SIZES, value
 from kernpatch.validate.cuda.source.declarations import TYPE_WORDS, Declaration
 from kernpatch.validate.cuda.source.deduction import (
     Parameter,
     element_type,
     given_arguments,
-    local_definition,
     stars,
     template_parameters,
 )
+from kernpatch.validate.cuda.source.generic import Call, lambda_calls
 from kernpatch.validate.cuda.source.unit import Unit
 
 MOST = 512  # sets of arguments that are followed for one template
@@ -40,14 +41,19 @@ _KNOWN = re.compile(
 _INDEX_TYPE = re.compile(r"(?i).*(index|idx|offset|size|count).*|I|Int")
 _GUESSES = {
     "^n?dims?$|axis|mode|rank": "1",
+    "head_?(dim|size)": "128",
     "warp": "32",
     "block|thread|^nt$|^bs$": "128",
     "vec|unroll|ilp|pack|item|per_|stage": "4",
     "": "32",
 }
-_SIZES = {"float": 4, "double": 8, "int": 4, "half": 2, "__half": 2, "__nv_bfloat16": 2, "nv_bfloat16": 2}
-_SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(_SIZES)}) ?\)")
+_SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(SIZES)}) ?\)")
 _INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
+# A lambda's `integral_constant` is bound to its value.
+_UNWRAPPED = re.compile(
+    r"decltype ?\( ?([\w:]+) ?\) ?:: ?value\b|\b(\d\w*|true|false) ?(?:(?:::|\.) ?value\b|\( ?\))"
+)
+_EXTREME = re.compile(r"\b(std ?:: ?(?:max|min)) ?\(")
 
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
@@ -71,6 +77,9 @@ class Instances:
         met: set[tuple[int, str]] = set()
         while rest and len(chosen) < (MOST if self.seen else _MOST_GUESSES):
             best = max(rest, key=lambda found: len(set(enumerate(found)) - met)) if chosen else rest[0]
+            if chosen and met.issuperset(enumerate(best)):  # no other brings anything new
+                chosen += rest[: (MOST if self.seen else _MOST_GUESSES) - len(chosen)]
+                break
             rest.remove(best)
             chosen.append(best)
             met.update(enumerate(best))
@@ -78,13 +87,27 @@ class Instances:
 
 
 def instances(unit: Unit, kernel: Declaration) -> Instances:
-    search = _Search(unit)
+    search = _Search(unit, "float")
     parameters = template_parameters(kernel)
+    if _is_refused(kernel, search) and not _is_refused(kernel, narrow := _Search(unit, "__half")):
+        search = narrow
     seen = [tuple(binding.values()) for binding in search.bindings(kernel, 0)]
     guessed = [tuple(binding.values()) for binding in search.complete(parameters, {})]
     if takes_only_elements(kernel):
         guessed.append(("__half",) * len(parameters))
-    return Instances(list(dict.fromkeys(seen)), guessed)
+    return Instances(list(dict.fromkeys(seen)), list(dict.fromkeys(guessed)))
+
+
+def _is_refused(kernel: Declaration, search: "_Search") -> bool:
+    """Whether the `static_assert`s at the top of its body rule out all the arguments that were found."""
+    tokens = kernel.tokens
+    starts = (at for at in outermost(tokens, (kernel.body_at or 0) + 1) if tokens[at].text == "static_assert")
+    conditions = [it for at in starts for it in split(tokens[at + 2 : closing(tokens, at + 1)])[:1]]
+    found = search.bindings(kernel, 0) or search.complete(template_parameters(kernel), {})
+    return bool(conditions) and all(
+        any(value(it, search.unit.index.get, given) == 0 for it in conditions)
+        for given in ({name: lex(text) for name, text in binding.items()} for binding in found)
+    )
 
 
 def takes_only_elements(kernel: Declaration) -> bool:
@@ -143,13 +166,18 @@ def _aliased(then: Binding, now: Binding) -> bool:
 
 
 class _Search:
-    def __init__(self, unit: Unit) -> None:
-        self._unit = unit
+    def __init__(self, unit: Unit, element: str) -> None:
+        """`element` is the guess for a type."""
+        self.unit, self._element = unit, element
+        self._names: dict[tuple[int, int, int], set[str]] = {}
+        self._values: dict[str, int | None] = {}
         self._found: dict[Declaration, list[Binding]] = {}
         self._locals: dict[tuple[int, int, str], tuple[Tokens, tuple[int, Tokens] | None]] = {}
 
     def _local(self, scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | None:
         """Remembered: nested dispatch macros ask again for every combination of their arguments."""
+        if not is_local(scope, name):
+            return None
         if (key := (id(scope), at, name)) not in self._locals:
             self._locals[key] = (
                 scope,
@@ -162,10 +190,11 @@ class _Search:
         if template not in self._found and depth < _DEEPEST:
             self._found[template] = []
             distinct: dict[tuple[str, ...], Binding] = {}
-            for user in self._unit.users(template.name):
-                for binding in self._given_by(user, template, depth):
-                    if len(distinct) < MOST:
-                        distinct[tuple(binding.values())] = binding
+            users = self.unit.users(template.name)
+            for binding in (it for user in users for it in self._given_by(user, template, depth)):
+                distinct[tuple(binding.values())] = binding
+                if len(distinct) == MOST:
+                    break
             self._found[template] = list(distinct.values())
         return self._found.get(template, [])
 
@@ -176,7 +205,7 @@ class _Search:
             if token.text != template.name or user is template or (at == user.name_at and not explicit):
                 continue
             given = given_arguments(
-                user.tokens, at, template, parameters, at == user.name_at, self._unit.index.get
+                user.tokens, at, template, parameters, at == user.name_at, self.unit.index.get
             )
             given = {name: it for name, it in given.items() if not self._names_function(it, parameters, name)}
             if not given:
@@ -184,18 +213,58 @@ class _Search:
             outers: Sequence[Binding] = [{}]
             if user.template:
                 outers = self.bindings(user, depth + 1) or list(self.complete(template_parameters(user), {}))
+            for calls in lambda_calls(user.tokens, at, self.unit.index.get):
+                inner = (
+                    it for outer in outers for call in calls for it in self._inside(user.tokens, call, outer)
+                )
+                outers = list(islice(inner, MOST))
+            around = guards(user.tokens, at)
+            conditions = [(self._resolver(it, user.tokens, place), wanted) for place, it, wanted in around]
+            arguments = {name: self._resolver(tokens, user.tokens, at) for name, tokens in given.items()}
             for outer in outers:
-                choices = {
-                    name: self._resolve(tokens, user.tokens, at, outer) for name, tokens in given.items()
-                }
+                if any(self._truths(resolve(outer)) == {not wanted} for resolve, wanted in conditions):
+                    continue  # an `if constexpr` discards this use
+                choices = {name: resolve(outer) for name, resolve in arguments.items()}
                 known = {name: texts for name, texts in choices.items() if texts}
                 for values in islice(product(*known.values()), MOST):
                     yield from self.complete(parameters, dict(zip(known, values, strict=True)))
 
+    def _inside(self, scope: Tokens, call: Call, outer: Binding) -> Iterator[Binding]:
+        """`outer`, with what this call of a lambda gives that lambda's parameters."""
+        choices = {name: self._resolve(it, scope, call[0], outer) for name, it in call[1].items()}
+        known = {name: texts for name, texts in choices.items() if texts}
+        return ({**outer, **dict(zip(known, values, strict=True))} for values in product(*known.values()))
+
+    def _resolver(self, tokens: Tokens, scope: Tokens, at: int) -> Callable[[Binding], list[str]]:
+        """`_resolve`, done once for outer arguments that differ only where these tokens do not look."""
+        names = self._reached(tokens, scope, at, 0)
+        found: dict[tuple[tuple[str, str], ...], list[str]] = {}
+
+        def resolve(outer: Binding) -> list[str]:
+            key = tuple((name, outer[name]) for name in names if name in outer)
+            if key not in found:
+                found[key] = self._resolve(tokens, scope, at, outer)
+            return found[key]
+
+        return resolve
+
+    def _reached(self, tokens: Tokens, scope: Tokens, at: int, depth: int) -> set[str]:
+        names = set(filter(is_name, words(tokens)))
+        for place, meant in filter(None, [self._local(scope, at, it) for it in names if depth < _DEEPEST]):
+            if (key := (id(scope), place, depth)) not in self._names:
+                self._names[key] = self._reached(meant, scope, place, depth + 1)
+            names |= self._names[key]
+        return names
+
+    def _truths(self, texts: Sequence[str]) -> set[bool | None]:
+        for text in set(texts) - self._values.keys():
+            self._values[text] = value(lex(text), self.unit.index.get)
+        return {None if (it := self._values[text]) is None else bool(it) for text in texts}
+
     def _names_function(self, argument: Tokens, parameters: Sequence[Parameter], name: str) -> bool:
         """Whether a call was taken for a temporary, and its function for a type."""
         head = [argument[at].text for at in outermost(argument) if is_name(argument[at].text)]
-        kinds = {it.kind for it in self._unit.index.get(head[-1])} if head else set()
+        kinds = {it.kind for it in self.unit.index.get(head[-1])} if head else set()
         return kinds == {"function"} and any(it.name == name and not it.type for it in parameters)
 
     def complete(self, parameters: Sequence[Parameter], given: Binding) -> Iterator[Binding]:
@@ -215,12 +284,12 @@ class _Search:
         if parameter.pack:
             return [""]
         if not parameter.type:
-            return ["int"] if _INDEX_TYPE.fullmatch(parameter.name) else ["float"]
+            return ["int"] if _INDEX_TYPE.fullmatch(parameter.name) else [self._element]
         if "(" in parameter.type:  # a function: nothing is likely
             return ["nullptr"]
         if parameter.type == "bool":
             return ["false", "true"]
-        for found in self._unit.index.get(parameter.type.split()[-1]):
+        for found in self.unit.index.get(parameter.type.split()[-1]):
             if "enum" in found.head and found.body_at is not None:
                 inside = found.tokens[found.body_at + 1 : closing(found.tokens, found.body_at)]
                 return [f"{found.qualified}::{part[0].text}" for part in split(inside) if part]
@@ -241,11 +310,11 @@ class _Search:
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:
                     values = [f"({value})" if re.search(r"[-+*/?]", value) else value for value in values]
-            elif named := [d for d in self._unit.index.get(text) if d.on_device]:
+            elif named := [d for d in self.unit.index.get(text) if d.on_device]:
                 values = [
                     named[0].qualified if named[0].name == text else "::".join((*named[0].namespaces, text))
                 ]
-            elif _KNOWN.fullmatch(text) or text in self._unit.namespaces:
+            elif _KNOWN.fullmatch(text) or text in self.unit.namespaces or _unwraps(tokens, place, outer):
                 values = [text]
             else:
                 values = _dispatched(scope, at) if text == "scalar_t" else []
@@ -253,15 +322,22 @@ class _Search:
         return [_simplified("".join(choice)) for choice in islice(product(*parts), MOST)]
 
 
+def _unwraps(tokens: Tokens, at: int, outer: Binding) -> bool:
+    name = text_at(tokens, at + 2)
+    return name in outer and words(tokens[at : at + 6]) == ("decltype", "(", name, ")", "::", "value")
+
+
 @lru_cache(maxsize=4096)
 def _simplified(text: str) -> str:
     """A number where it can be worked out: apart from its declaration, `std::max(a, b)` may not compile."""
-    tokens = lex(text)
-    folded, count = _SIZEOF.sub(lambda found: str(_SIZES[found[1]]), spell(tokens)), 1
+    tokens = lex(_UNWRAPPED.sub(lambda found: found[1] or found[2], text))
+    folded, count = _SIZEOF.sub(lambda found: str(SIZES[found[1]]), spell(tokens)), 1
     while count:
         folded, count = _INNERMOST.subn(_fold, folded, count=1)
-    value = evaluate(words(lex(folded))) if len(tokens) > 1 else None
-    return spell(tokens).replace(" ,", ",") if value is None else str(value)
+    number = evaluate(words(lex(folded))) if len(tokens) > 1 else None
+    if number is not None:
+        return str(number)
+    return _EXTREME.sub(r"\1<long>(", spell(tokens).replace(" ,", ","))  # a folded operand has lost its type
 
 
 def _fold(call: re.Match[str]) -> str:
@@ -272,9 +348,9 @@ def _fold(call: re.Match[str]) -> str:
 
 def _dispatched(scope: Tokens, at: int) -> list[str]:
     """The types that PyTorch's `AT_DISPATCH_*` around `at` gives `scalar_t`."""
-    while (at := opening(scope, at)) > 0:
-        if scope[at - 1].text.startswith("AT_DISPATCH"):
-            head = " ".join(words(scope[at - 1 : at + 16])).lower()
+    for start in enclosing(scope, at, "("):
+        if text_at(scope, start - 1).startswith("AT_DISPATCH"):
+            head = " ".join(words(scope[start - 1 : start + 16])).lower()
             if "integral" in head:
                 return _INTEGRAL
             named = [f"at::{name}" for name in ("Half", "BFloat16") if name.lower() in head]

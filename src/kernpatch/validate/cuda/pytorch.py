@@ -4,12 +4,14 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from kernpatch.preprocess.includes import mentions
+from kernpatch.preprocess.tokens import logical_lines
+from kernpatch.validate.cuda.source.declarations import declarations
 
 HEADER = re.compile(r"(torch|ATen|c10|THC|pybind11)/.*")
 _ALWAYS = ("c10/util/Half.h", "c10/util/BFloat16.h")
@@ -57,15 +59,27 @@ def _installed(root: Path) -> Iterator[Path]:
         yield prefix / "include"  # conda keeps them here
 
 
-def includes(folder: Path, names: frozenset[str], included: Iterable[str]) -> list[str]:
-    """The directives for code that uses `names`, in a file that includes the headers `included`."""
+def includes(folder: Path, names: frozenset[str], own: Collection[str], included: Iterable[str]) -> list[str]:
+    """The directives for code that uses `names`, in a file that includes the headers `included`.
+
+    `own` are the names that it declares outside any namespace. Projects copy such code from PyTorch.
+    """
     headers = [*_ALWAYS]
-    headers += [it for it, pattern in _BY_NAME.items() if any(map(re.compile(pattern).fullmatch, names))]
+    asked = (it for it, pattern in _BY_NAME.items() if any(map(re.compile(pattern).fullmatch, names)))
+    headers += [it for it in asked if _global_names(folder, it).isdisjoint(own)]
     headers += [it for name in included if HEADER.fullmatch(name) for it in _for_the_device(folder, name)]
     lines = ["#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # a build for the CPU lacks that file
     lines.append("#define protected public")  # an accessor's fields are part of the kernel's signature
     lines += [f"#include <{it}>" for it in dict.fromkeys(headers) if (folder / it).is_file()]
     return [*lines, "#undef protected", "namespace at {} namespace torch { using namespace at; }"]
+
+
+@cache
+def _global_names(folder: Path, header: str) -> frozenset[str]:
+    """What the header declares outside any namespace, as far as that shows without its macros."""
+    data = (folder / header).read_bytes() if (folder / header).is_file() else b""
+    code = [token for line in logical_lines(header, data) if line[0].text != "#" for token in line]
+    return frozenset(it.name for it in declarations(code) if it.body_at and not it.namespaces) - {"operator"}
 
 
 def defines(names: frozenset[str]) -> list[str]:

@@ -10,13 +10,14 @@ from kernpatch.model.source import encode
 from kernpatch.model.workers import cores
 from kernpatch.preprocess.tokens import Line, words
 from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef, ptx
-from kernpatch.validate.cuda.files import compiled_with
+from kernpatch.validate.cuda.files import compiled_with, is_unit
 from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.source.callers import Caller
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.unit import Unit
 from kernpatch.validate.select.compare import Comparison, Pair, Result, attempt, lines_of
 from kernpatch.validate.select.conclude import conclude
+from kernpatch.validate.select.diff import holds
 from kernpatch.validate.select.launch import Feed, launch_text
 from kernpatch.validate.select.moved import likeness
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
@@ -54,8 +55,31 @@ def called(
     inner = frozenset[Line]().union(*(it.helpers for it in calls))
     outer = (it.result for it in calls if (it.result.reached.defined_in, it.result.reached.line) not in inner)
     results = dict(enumerate(outer))
-    kept, left = conclude(results, lines)
+    rest = {line: reason for line, reason in lines.items() if not _runs_on_the_host(after, line, options)}
+    kept, left = conclude(results, rest)
     return Reach([replace(results[key].reached, uncompiled=it) for key, it in kept.items()], left)
+
+
+def _runs_on_the_host(builder: Builder, line: Line, options: BuildOptions) -> bool:
+    """Whether the line is in a `__host__ __device__` function that only the host code of its own unit calls."""
+    project, path = builder.project, line[0]
+    for unit in builder.readable_units(path, options) if is_unit(path) else ():
+        for it in unit.index.all:
+            if it.kind == "function" and len(it.names) == 1 and "__host__" in it.head and holds(it, line):
+                users = [user for user in unit.users(it.name) if user.name != it.name]
+                arms = (row for arm in unit.preprocessed.arms.values() for row in arm)
+                return (
+                    bool(users)
+                    and all(_is_host_function(user) for user in users)
+                    and not any(it.name in words(row) for row in arms)
+                    and all(source.path == path for source in project.sources(it.name))
+                )
+    return False
+
+
+def _is_host_function(declaration: Declaration) -> bool:
+    plain = declaration.kind == "function" and len(declaration.names) == 1 and not declaration.on_device
+    return plain and declaration.uses.isdisjoint(("__device__", "GPU_LAMBDA", "thrust"))
 
 
 def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
-from kernpatch.preprocess.tokens import Line, Tokens, words
+from kernpatch.preprocess.tokens import Line, Tokens
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import own_code
 from kernpatch.validate.cuda.ptx import same_code
@@ -37,7 +37,7 @@ class Pair:
         return [found.line for side, found, cut in cuts if cut and found.concerns(side.unit, cut)]
 
     def touches(self, before: Cut, after: Cut) -> bool:
-        code = [[words(declaration.tokens) for declaration in cut.own] for cut in (before, after)]
+        code = [[declaration.words for declaration in cut.own] for cut in (before, after)]
         return code[0] != code[1] or bool(self.skipped_in(before, after))
 
 

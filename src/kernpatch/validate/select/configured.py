@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import Line, words
 from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, buildfiles
 from kernpatch.validate.cuda.configurations import Configuration, compiling
 from kernpatch.validate.cuda.files import compiled_with, own_code
 from kernpatch.validate.select.conclude import reach
-from kernpatch.validate.select.diff import changed_lines
+from kernpatch.validate.select.diff import changed_lines, holds
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _MOST = 4  # configurations beside the default one
@@ -42,7 +43,7 @@ def in_other_builds(
             tried.append(configuration)
             other = builds.reach(configuration, paths)
             found = _merged(found, other, changed, builds)
-    return found
+    return replace(found, kernels=list(map(builds.without_new_arms, found.kernels)))
 
 
 class _Builds:
@@ -73,6 +74,21 @@ class _Builds:
                         break
                     arm.add(row[0].place)
                 yield arm
+
+    def without_new_arms(self, kernel: Reached) -> Reached:
+        """A new kernel is compared with nothing, so an arm that no build takes matters only in code that was there."""
+        if kernel.status != "new" or not kernel.uncompiled:
+            return kernel
+        options = kernel.configuration.applied(self._options)
+        units = self._after.readable_units(kernel.ref.path, options)
+
+        def is_new(line: Line) -> bool:
+            holders = [it for unit in units for it in unit.index.all if holds(it, line)]
+            earlier = self._before.project.snapshot.read(line[0])
+            named = (re.search(rb"\b%s\b" % re.escape(encode(it.name)), earlier or b"") for it in holders)
+            return earlier is None or (bool(holders) and not any(named))
+
+        return replace(kernel, uncompiled=tuple(it for it in kernel.uncompiled if not is_new(it)))
 
     def reach(self, configuration: Configuration, paths: Sequence[str]) -> Reach:
         found = reach(self._before, self._after, paths, configuration.applied(self._options))

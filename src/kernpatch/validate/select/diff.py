@@ -91,8 +91,8 @@ class Side:
     @cached_property
     def differing(self) -> dict[int, Declaration]:
         """The declarations that the other version does not have, by where they start."""
-        there = {(d.scope, words(d.tokens)) for d in self.other.index.all} if self.other else set()
-        return {d.start: d for d in self.unit.index.all if (d.scope, words(d.tokens)) not in there}
+        there = {(d.scope, d.words) for d in self.other.index.all} if self.other else set()
+        return {d.start: d for d in self.unit.index.all if (d.scope, d.words) not in there}
 
     def changed(self, declaration: Declaration, opposite: "Side | None", whole: bool = False) -> set[int]:
         """The positions in a declaration, as it is cut or `whole`, that this side answers for."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 from kernpatch.preprocess.includes import includers
@@ -21,6 +22,7 @@ from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.moved import renamed_kernels
 from kernpatch.validate.select.reached import Reached
 
+_NAME = re.compile(r"[\w$]+")
 _DEVICE = frozenset(("__device__", "__global__", "__constant__"))
 # What marks a function for the GPU, where the header that defines it is missing: CUTLASS_DEVICE, say.
 _MARK = re.compile(r"(?:[A-Z0-9]+_)+(?:HOST)?(?:DEVICE|KERNEL|GLOBAL)(?:_[A-Z]*INLINE|_FUNC[A-Z]*)?")
@@ -250,8 +252,17 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
     names = refed(launch_text(before.unit, old), launch_text(after.unit, new))
     moved = names is not None
 
+    @cache
+    def touched_with(names: frozenset[str]) -> bool:
+        tokens = lex(", ".join(names))
+        return pair.touches(before.unit.cut(old, tokens), after.unit.cut(new, tokens))
+
     def touched(arguments: str) -> bool:
-        return pair.touches(before.unit.cut(old, lex(arguments)), after.unit.cut(new, lex(arguments)))
+        """Only the names in the arguments add to a cut, and of those only the project's own."""
+        names = set(_NAME.findall(arguments))
+        return touched_with(
+            frozenset(it for it in names if before.unit.index.get(it) or after.unit.index.get(it))
+        )
 
     reached = replace(
         located(ref, after.unit, new),

@@ -10,6 +10,12 @@
 #define __extension__
 #define __typeof__ decltype
 #define _Static_assert static_assert
+#define __builtin_ctz(x) kp_trailing_zeros((unsigned)(x))
+#define __builtin_ctzll(x) kp_trailing_zeros((unsigned long long)(x))
+#define __builtin_clz(x) kp_leading_zeros((unsigned)(x))
+#define __builtin_clzll(x) kp_leading_zeros((unsigned long long)(x))
+#define __builtin_popcount(x) kp_ones((unsigned)(x))
+#define __builtin_popcountll(x) kp_ones((unsigned long long)(x))
 
 #define INFINITY ((float)_kp::infinity())
 #define NAN ((float)_kp::nan())

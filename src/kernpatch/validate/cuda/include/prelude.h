@@ -45,7 +45,7 @@ template <int N> __device__ bool mark() {  // shows in the PTX if the statement 
 
 template <class T, bool = integral<T>> struct limits {};
 template <class T> struct limits<T, true> {
-  static constexpr bool is_integer = true, is_signed = T(-1) < T(0), has_infinity = false;
+  static constexpr bool is_integer = true, is_signed = T(-1) < T(0), has_infinity = false, is_iec559 = false;
   static constexpr int digits = 8 * sizeof(T) - is_signed;
   static KP_FN T max() { return T(~0ULL >> (64 - digits)); }
   static KP_FN T min() { return is_signed ? T(-max() - 1) : T(0); }
@@ -55,7 +55,7 @@ template <class T> struct limits<T, true> {
 };
 #define KP_LIMITS(T, bits, largest, smallest) \
   template <> struct limits<T, false> { \
-    static constexpr bool is_integer = false, is_signed = true, has_infinity = true; \
+    static constexpr bool is_integer = false, is_signed = true, has_infinity = true, is_iec559 = true; \
     static constexpr int digits = bits; \
     template <class U = T> static KP_FN U max() { return U(largest); } \
     template <class U = T> static KP_FN U min() { return U(smallest); } \

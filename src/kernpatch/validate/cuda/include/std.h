@@ -19,6 +19,19 @@ typedef float cufftReal;
 typedef float2 cufftComplex;
 typedef double2 cufftDoubleComplex;
 
+// GNU's bit counts, which code uses in constants.
+template <class T> __host__ __device__ constexpr int kp_ones(T x) {
+  int count = 0;
+  for (; x; x &= x - 1) ++count;
+  return count;
+}
+template <class T> __host__ __device__ constexpr int kp_trailing_zeros(T x) { return kp_ones(T(~x & (x - 1))); }
+template <class T> __host__ __device__ constexpr int kp_leading_zeros(T x) {
+  int count = 8 * sizeof(T);
+  for (; x; x >>= 1) --count;
+  return count;
+}
+
 namespace std {
 using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::intptr_t; using ::ptrdiff_t;
 using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t; using ::uintptr_t; using ::size_t;
@@ -103,6 +116,15 @@ template <class T> constexpr const T& clamp(const T& v, const T& low, const T& h
   return v < low ? low : high < v ? high : v;
 }
 template <class T> constexpr void swap(T& a, T& b) { T t = a; a = b; b = t; }
+#define FUNCTOR(name, Result, op) \
+  template <class T = void> struct name { \
+    constexpr Result operator()(const T& a, const T& b) const { return a op b; } \
+  }; \
+  template <> struct name<void> { \
+    template <class A, class B> constexpr auto operator()(const A& a, const B& b) const { return a op b; } \
+  };
+FUNCTOR(plus, T, +) FUNCTOR(minus, T, -) FUNCTOR(multiplies, T, *) FUNCTOR(divides, T, /) FUNCTOR(modulus, T, %)
+FUNCTOR(less, bool, <) FUNCTOR(greater, bool, >) FUNCTOR(equal_to, bool, ==)
 template <class A, class B> struct pair { A first; B second; };
 template <class A, class B> constexpr pair<A, B> make_pair(A a, B b) { return {a, b}; }
 template <class T, size_t N> struct array {

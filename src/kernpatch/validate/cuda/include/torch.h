@@ -4,7 +4,7 @@
 namespace c10 {
 #define HALF(Name, Native, narrow, widen) \
   struct Name { \
-    Native native; \
+    union { Native native; unsigned short x; }; \
     Name() = default; \
     __device__ Name(float value) : native(narrow(value)) {} \
     __device__ Name(const Native& value) : native(value) {} \

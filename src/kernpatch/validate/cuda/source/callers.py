@@ -1,17 +1,32 @@
 """A kernel that does nothing but call a device function or a functor, for code that no kernel of the project uses."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernpatch.preprocess.tokens import Token, Tokens, inside_angles, lex, outermost, spell, split, words
+from kernpatch.preprocess.tokens import (
+    Token,
+    Tokens,
+    closing,
+    closing_angle,
+    inside_angles,
+    lex,
+    outermost,
+    spell,
+    split,
+    statements,
+    text_at,
+    words,
+)
 from kernpatch.validate.cuda.source.declarations import SPECIFIERS, Declaration, declared_name
-from kernpatch.validate.cuda.source.deduction import element_type, stars, template_parameters
+from kernpatch.validate.cuda.source.deduction import element_type, stars, template_parameters, type_of
 from kernpatch.validate.cuda.source.headers import STAND_IN
 
 PREFIX = "call::"  # of such a kernel's name
 _PLACE = Token("", f"{STAND_IN}/caller", 1)
 _ITEM = "kp_i"
+_ITERATOR = re.compile(r"(?:thrust::)?(device_ptr|device_vector|co(?:unting|nstant)_iterator)<(const )?(.+)>")
 
 
 @dataclass(frozen=True)
@@ -26,11 +41,11 @@ class Caller:
         return tuple(words(it.tokens) for it in (self.kernel, *members))
 
 
-def callers(found: Iterable[Declaration]) -> Iterator[tuple[str, Caller]]:
+def callers(found: Sequence[Declaration]) -> Iterator[tuple[str, Caller]]:
     """By name. The second overload of `scale` is `call::scale#2`."""
     counts: Counter[str] = Counter()
     for callee in found:
-        if text := _source(callee):
+        if text := _source(callee, found):
             scope = (*(it for it in callee.scope if "namespace " in it), "namespace kp_call")
             counts[callee.name] += 1
             number = f"#{counts[callee.name]}" * (counts[callee.name] > 1)
@@ -51,13 +66,56 @@ def _function(callee: Declaration) -> Declaration | None:
         for it in callee.members()
         if it.kind == "function" and words(it.tokens[it.name_at : it.name_at + 2]) == ("operator", "(")
     ]
-    return calls[0] if len(calls) == 1 and calls[0].on_device and calls[0].template is None else None
+    return calls[0] if len(calls) == 1 and calls[0].on_device else None
 
 
-def _source(callee: Declaration) -> str | None:
+def _zipped(callee: Declaration, function: Declaration, found: Sequence[Declaration]) -> Declaration | None:
+    """An `operator()(Tuple t)` with the tuple that Thrust gives it, if every use zips the same iterators."""
+    uses = (
+        (user, start, end)
+        for user in found
+        if user.kind == "function" and user.body_at is not None and callee.name in user.uses
+        for start, end in statements(user.tokens, user.body_at + 1)
+        if callee.name in user.words[start:end]
+    )
+    types = {_zip_type(user.tokens, start, end) for user, start, end in uses}
+    generic = template_parameters(function)
+    if len(types) != 1 or not (type_ := types.pop()) or len(generic) != 1 or len(function.parameters) != 1:
+        return None
+    head = function.tokens[(closing_angle(function.tokens, 1) or 0) + 1 : function.parameters_at]
+    return function.rewritten([*head, *lex(f"({type_} item)"), *function.tokens[function.body_at :]])
+
+
+def _zip_type(scope: Tokens, start: int, end: int) -> str:
+    """Of the first iterators that the statement zips. Empty if they cannot be told."""
+    calls = [at + 1 for at in range(start, end) if scope[at].text in ("make_zip_iterator", "make_tuple")][:2]
+    if not calls:
+        return ""
+    nested = len(calls) == 2 and calls[1] < closing(scope, calls[0])
+    at = calls[nested]
+    items = [_element(scope, start, it) for it in split(scope[at + 1 : closing(scope, at)]) if it]
+    return f"thrust::tuple<{', '.join(items)}>" if all(items) else ""
+
+
+def _element(scope: Tokens, at: int, iterator: Tokens) -> str:
+    type_ = type_of(scope, at, iterator[:1] if text_at(iterator, 2) in ("begin", "data") else iterator)
+    if stars(type_) == 1:
+        return spell(element_type(type_)) + "&" * ("const" not in words(type_))
+    found = _ITERATOR.fullmatch(spell(element_type(type_))) if type_ else None
+    if found is None:
+        return ""
+    return found[3] + "&" * (found[1] in ("device_ptr", "device_vector") and not found[2])
+
+
+def _source(callee: Declaration, found: Sequence[Declaration]) -> str | None:
     """Each thread makes one call, with its own item of each buffer. Code that takes pointers gets them as they are."""
     function = _function(callee)
-    if function is None or any("..." in words(it) for it in (*function.parameters, *(callee.template or ()))):
+    if function and function is not callee and function.template and "get" in function.uses:
+        function = _zipped(callee, function, found)
+    if function is None:
+        return None
+    generic = [*(callee.template or ()), *(function.template or () if function is not callee else ())]
+    if any("..." in words(it) for it in (*function.parameters, *generic)):
         return None
     target = _named(callee)
     whole = any(stars(it) or "[" in words(it) for it in function.parameters)
@@ -79,7 +137,7 @@ def _source(callee: Declaration) -> str | None:
     if not whole:
         parameters.append("int calls")
         body = f"const int {_ITEM} = blockIdx.x * blockDim.x + threadIdx.x; if ({_ITEM} < calls) {call};"
-    template = f"template <{', '.join(map(spell, callee.template))}>" if callee.template else ""
+    template = f"template <{', '.join(map(spell, generic))}>" if generic else ""
     name = "kp_operator" if callee.name == "operator" else callee.name
     return f"{template} __global__ void {name}({', '.join(parameters)}) {{ {body} }}"
 

@@ -4,8 +4,8 @@ Tokens are enough for this, and unlike a parser they cope with types that nobody
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from kernpatch.preprocess.tokens import (
@@ -19,8 +19,10 @@ from kernpatch.preprocess.tokens import (
     outermost,
     split,
     text_at,
+    words,
 )
 from kernpatch.syntax.tokens import word_set
+from kernpatch.validate.cuda.source.expansions import LONGEST_KEPT
 
 Kind = Literal["function", "type", "variable", "alias", "using", "pragma", "instantiation", "other"]
 
@@ -37,6 +39,7 @@ QUALIFIERS = word_set(
 )
 SPECIFIERS = word_set("static inline constexpr __device__ __host__ __inline__ __forceinline__ __noinline__")
 _AFTER_PARAMETERS = word_set("const volatile noexcept override final throw try requires __attribute__")
+_ALIKE_KEPT = 16
 _STARTERS = word_set("template namespace typedef using struct class static extern __global__ __device__")
 
 
@@ -50,6 +53,8 @@ class Declaration:
     name_at: int = 0  # these three are positions in `tokens`
     parameters_at: int = 0
     body_at: int | None = None
+    # The same tokens as they were first met, perhaps in another unit. What is worked out for one serves all.
+    _first: "Declaration | None" = field(default=None, init=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -70,6 +75,8 @@ class Declaration:
     @cached_property
     def head(self) -> frozenset[str]:
         """The words before the name."""
+        if self._first:
+            return self._first.head
         return frozenset(token.text for token in self.tokens[: self.name_at])
 
     @property
@@ -88,12 +95,22 @@ class Declaration:
 
     @cached_property
     def uses(self) -> frozenset[str]:
-        return names_used(self.tokens)
+        return self._first.uses if self._first else names_used(self.tokens)
+
+    @cached_property
+    def words(self) -> tuple[str, ...]:
+        return self._first.words if self._first else words(self.tokens)
 
     @cached_property
     def parameters(self) -> Sequence[Tokens]:
         inside = self.tokens[self.parameters_at + 1 : closing(self.tokens, self.parameters_at)]
         return [] if [token.text for token in inside] == ["void"] else split(inside)
+
+    @cached_property
+    def parameter_uses(self) -> frozenset[str]:
+        if self._first:
+            return self._first.parameter_uses
+        return names_used([token for parameter in self.parameters for token in parameter])
 
     @cached_property
     def template(self) -> Sequence[Tokens] | None:
@@ -103,6 +120,12 @@ class Declaration:
             return None
         end = closing_angle(self.tokens, at + 1)
         return None if end is None else split(inside_angles(self.tokens, at + 1, end))
+
+    def placed(self, scope: tuple[str, ...], start: int) -> "Declaration":
+        places = self.name_at, self.parameters_at, self.body_at
+        found = Declaration(self.tokens, self.kind, self.names, scope, start, *places)
+        object.__setattr__(found, "_first", self)
+        return found
 
     def rewritten(self, tokens: Tokens) -> "Declaration":
         return replace(_describe(tokens), scope=self.scope, start=self.start)
@@ -175,10 +198,30 @@ def declarations(tokens: Tokens) -> Iterator[Declaration]:
             depths.append(len(scope))
             scope, at = scope + opened[0], opened[1]
         elif text not in (";", "}"):
-            end = _end(tokens, at)
-            yield replace(_describe(tokens[at : end + 1]), scope=scope, start=at)
-            at = end
+            found = _starting(tokens, at)
+            yield found.placed(scope, at)
+            at += len(found.tokens) - 1
         at += 1
+
+
+def _starting(tokens: Tokens, at: int) -> Declaration:
+    """Read once, for a header's declarations are the same in most of the units that include it."""
+    known = _met(tokens[at])
+    for found, following in tuple(known):
+        end = at + len(found.tokens)
+        if tokens[at:end] == found.tokens and text_at(tokens, end) == following:
+            return found
+    end = _end(tokens, at) + 1
+    found = _describe(tokens[at:end])
+    if end - at <= LONGEST_KEPT:
+        known[:] = [(found, text_at(tokens, end)), *known[: _ALIKE_KEPT - 1]]
+    return found
+
+
+@lru_cache(maxsize=30_000)
+def _met(first: Token) -> list[tuple[Declaration, str]]:
+    """The declarations that start with this token, each with the word after it. A macro may make many."""
+    return []
 
 
 def _scope(tokens: Tokens, at: int) -> tuple[tuple[str, ...], int] | None:

@@ -1,7 +1,7 @@
 """C++'s deduction of template arguments, as far as tokens show the types."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernpatch.preprocess.tokens import (
@@ -18,6 +18,7 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
+from kernpatch.validate.cuda.source.blocks import statement_start, visible
 from kernpatch.validate.cuda.source.declarations import (
     QUALIFIERS,
     SPECIFIERS,
@@ -55,35 +56,6 @@ def template_parameters(template: Declaration) -> list[Parameter]:
     return [Parameter.parse(tokens, place) for place, tokens in enumerate(template.template or ())]
 
 
-def _visible(scope: Tokens, at: int, name: str) -> Iterator[int]:
-    """The earlier places of `name`, nearest first, outside the blocks that have closed."""
-    while at > 0:
-        at -= 1
-        if scope[at].text == "}":
-            at = opening(scope, at)
-        elif scope[at].text == name:
-            yield at
-
-
-def _statement_start(scope: Tokens, at: int, stops: tuple[str, ...]) -> int:
-    while at > 0 and scope[at - 1].text not in stops:
-        at -= 1
-    return at
-
-
-def local_definition(scope: Tokens, at: int, name: str) -> tuple[int, Tokens] | None:
-    """Where the local constant or alias `name` is defined, and as what."""
-    for place in _visible(scope, at, name):
-        start = _statement_start(scope, place, (";", "{", "}"))
-        head = words(scope[start:place])
-        if head[:1] == ("typedef",) and text_at(scope, place + 1) == ";":
-            return start, scope[start + 1 : place]
-        if text_at(scope, place + 1) == "=" and not {"using", "const", "constexpr"}.isdisjoint(head):
-            end = next((i for i in range(place, len(scope)) if scope[i].text == ";"), place)
-            return place, (split(scope[place + 2 : end]) or [[]])[0]
-    return None
-
-
 def given_arguments(
     tokens: Tokens,
     at: int,
@@ -91,8 +63,13 @@ def given_arguments(
     parameters: Sequence[Parameter],
     declared: bool,
     named: Named,
+    within: tuple[Tokens, int] | None = None,
 ) -> dict[str, Tokens]:
-    """The template arguments at the use `tokens[at]`: written out, or deduced from a call's arguments."""
+    """The template arguments at the use `tokens[at]`: written out, or deduced from a call's arguments.
+
+    `within` is the function and the place of `tokens`, if they are only a part of it.
+    """
+    scope, site = within or (tokens, at)
     given: dict[str, Tokens] = {}
     end = at
     if text_at(tokens, at + 1) == "<" and (close := closing_angle(tokens, at + 1)):
@@ -117,7 +94,7 @@ def given_arguments(
             if name in open_types and name not in given:
                 arguments = passed[place : None if "..." in words(wanted) else place + 1]
                 types = [
-                    deduced(wanted, _declared_type(it) if declared else _passed_type(tokens, at, it, named))
+                    deduced(wanted, _declared_type(it) if declared else _passed_type(scope, site, it, named))
                     for it in arguments
                     if it
                 ]
@@ -141,8 +118,8 @@ def _passed_type(scope: Tokens, at: int, argument: Tokens, named: Named) -> Toke
     function = next((it for it in overloads if len(it.parameters) >= count), None)
     if function is None:
         return type_of(scope, at, argument)
-    parameters, call = template_parameters(function), [*scope[:at], *argument]
-    given = given_arguments(call, at + lead[-1], function, parameters, False, named)
+    parameters = template_parameters(function)
+    given = given_arguments(argument, lead[-1], function, parameters, False, named, (scope, at))
     start = (closing_angle(function.tokens, 1) or 0) + 1 if function.template is not None else 0
     result = [it for it in function.tokens[start : function.name_at] if it.text not in SPECIFIERS]
     unknown = {"auto", "decltype", *(it.name for it in parameters)} - given.keys()
@@ -199,8 +176,8 @@ def type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
             return [*inside_angles(argument, place + 1, close), *lex("" if "_cast" in texts[place] else "*")]
     if any(texts[place] in (".", "->") for place in outermost(argument)):
         return lex("int64_t") if text_at(argument, 2) in _COUNTS else []
-    for place in _visible(scope, at, texts[0]):
-        start = _statement_start(scope, place, (";", "{", "}", "("))
+    for place in visible(scope, at, texts[0]):
+        start = statement_start(scope, place, (";", "{", "}", "("))
         parts = split(scope[start : place + 1])
         for part in (parts[-1], parts[0]):  # a parameter, or the second name in `float *a, *b`
             if declared_name(part) is not None and all(t.text not in ("=", ".", "<<<", ")") for t in part):

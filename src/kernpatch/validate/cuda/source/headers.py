@@ -32,6 +32,11 @@ def _announced(header: Path) -> list[str]:
     return guards[:1] + re.findall(r"#\s*define\s+((?:CUB|THRUST)_VERSION \d+)", text)
 
 
+@cache
+def _of_cuda(folders: tuple[Path, ...], name: str) -> Path | None:
+    return next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
+
+
 class Headers(Includes):
     def __init__(
         self, project: Project, folders: Sequence[str], cuda: Sequence[Path], implied: Sequence[str] = ()
@@ -39,10 +44,10 @@ class Headers(Includes):
         """`implied` are the folders that build files name. They never replace a header of CUDA or C."""
         super().__init__(project, folders)
         self._implied = implied
-        self._cuda = cuda
+        self._cuda = tuple(cuda)
 
     def for_compiler(self, name: str, includer: str, quoted: bool) -> File | Outside:
-        of_cuda = next((folder / name for folder in self._cuda if os.path.isfile(folder / name)), None)
+        of_cuda = _of_cuda(self._cuda, name)
         folders = self.folders(includer, quoted)
         if of_cuda or pytorch.HEADER.fullmatch(name):  # ours replace the copies that the build has installed
             folders = [folder for folder in folders if not os.path.isabs(folder)]

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from kernpatch.preprocess.tokens import Token, Tokens, closing, is_name, lex, spell, text_at, words
+from kernpatch.validate.cuda.source.blocks import local_definition
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
-from kernpatch.validate.cuda.source.deduction import deduced, local_definition, template_parameters, type_of
+from kernpatch.validate.cuda.source.deduction import deduced, template_parameters, type_of
 
 _SPACES = ("__device__", "__host__")
 
@@ -21,7 +22,7 @@ def with_functors(found: Iterable[Declaration]) -> Iterator[Declaration]:
             if tokens[at].text == "[" and (body := _body(tokens, at)):
                 name = f"{declaration.name}_lambda{len(functors) + 1}"
                 struct, made = _functor(declaration, name, tokens, at, body)
-                tokens[at : closing(tokens, body) + 1] = made
+                tokens = [*tokens[:at], *made, *tokens[closing(tokens, body) + 1 :]]  # a scope never changes
                 functors.append(declaration.rewritten(struct))
         yield declaration.rewritten(tokens) if functors else declaration
         yield from functors

@@ -18,9 +18,11 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
+from kernpatch.validate.cuda.source import expansions
 from kernpatch.validate.cuda.source.headers import Headers, Outside
 
 _DEEPEST = 60
+_MOST_TOKENS = 8_000_000  # of a unit
 _PRAGMAS = ("unroll", "nv_unroll", "pack")  # the others change no code
 
 
@@ -49,7 +51,7 @@ class _Conditional:
 
 def preprocess(files: Iterable[File], headers: Headers, defines: Iterable[str]) -> Preprocessed:
     reader = _Reader(headers)
-    reader.result.macros.update((it.name.text, it) for it in map(Macro.defined, defines) if it)
+    reader.result.macros.update((it.name.text, it) for it in map(expansions.passed, defines) if it)
     for file in files:
         reader.read(file, 0)
     return reader.result
@@ -99,8 +101,14 @@ class _Reader:
         self._flush()
 
     def _flush(self) -> None:
-        text, self._text = self._text, []
-        self.result.made += self._expander.expand(text, self.result.tokens, self.result.used)
+        if self._text:
+            result, start = self.result, len(self.result.tokens)
+            found, self._text = expansions.expansion(self._text, result.macros), []
+            result.tokens += found.tokens
+            if found.made and len(result.tokens) > _MOST_TOKENS:
+                raise PreprocessError(use := found.made[-1][2], f"`{use.text}` expands to too much code")
+            result.used += [(start + at, macro) for at, macro in found.used]
+            result.made += [(start + first, start + end, use) for first, end, use in found.made]
 
     def _directive(self, line: Tokens, file: File, depth: int) -> None:
         kind, first = line[1].text, line[2]
@@ -112,7 +120,7 @@ class _Reader:
             return
         self._flush()
         if kind == "define":
-            self.result.macros[first.text] = Macro.parse(line[2:])
+            self.result.macros[first.text] = expansions.parsed(tuple(line[2:]))
         elif kind == "undef":
             self.result.macros.pop(first.text, None)
         elif kind == "error":
@@ -122,7 +130,7 @@ class _Reader:
             if not isinstance(found, File):
                 self.result.outside.setdefault(name, found)
                 for tokens in map(lex, self._headers.announced(name) if found == "cuda" else ()):
-                    self.result.macros.setdefault(tokens[0].text, Macro.parse(tokens))
+                    self.result.macros.setdefault(tokens[0].text, expansions.parsed(tuple(tokens)))
             elif depth > _DEEPEST:
                 raise PreprocessError(first, f"`{name}` includes itself without end")
             elif found.path not in self._once:
@@ -141,7 +149,7 @@ class _Reader:
         own = None if kind.endswith("def") else "__has_include"  # which `defined` may ask about
         if own:
             # Twice, because a macro may itself expand to `__has_include(...)`.
-            tokens = self._queries(self._expander.expanded(self._queries(tokens, file)), file)
+            tokens = self._queries(expansions.expansion(self._queries(tokens, file), macros).tokens, file)
         answer = holds(kind, words(tokens), lambda name: 0 if name in macros or name == own else "undefined")
         if answer is None:
             raise PreprocessError(line[0], f"cannot evaluate `{spell(line)}`")

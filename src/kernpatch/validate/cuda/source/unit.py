@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.preprocess.macros import Macro
-from kernpatch.preprocess.tokens import Line, Token, Tokens, lex, text_at, words
+from kernpatch.preprocess.tokens import Line, Token, Tokens, is_name, lex, outermost, split, text_at, words
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.source.callers import PREFIX, Caller, callers
 from kernpatch.validate.cuda.source.declarations import (
@@ -33,6 +33,13 @@ _LIBRARY_NAMES = {
     "wmma": re.compile(r"fragment"),
     "cub": re.compile(r"(Block|Warp)[A-Z]\w+"),
 }
+# Only the host can use these, and their headers are not read.
+_HOST_TYPE = re.compile(
+    r"(at|torch|c10|ffi)::(Tensor(List|Options|View|Base)?|IValue|Device|Generator|Scalar|Stream|Storage|DataPtr"
+    r"|CustomClassHolder|intrusive_ptr(_target)?|\w*ArrayRef)|CUDA(Stream|Event)|py(bind11)?::\w+"
+    r"|cu(blas|dnn|sparse|solver)\w*(Handle|Descriptor)_t|curandGenerator_t|ncclComm_t"
+)
+_DROPPED = f"{STAND_IN}/dropped.h"
 _BUILT_INTO_NVRTC = ("move", "forward")
 
 
@@ -54,7 +61,8 @@ class Index:
 @cache
 def _stand_ins() -> Index:
     headers = Headers(Project(Snapshot.of({})), (), ())
-    return Index(declarations(preprocess([bundled("std.h"), bundled("torch.h")], headers, ()).tokens))
+    files = map(bundled, ("std.h", "torch.h", "dropped.h"))
+    return Index(declarations(preprocess(files, headers, ()).tokens))
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,11 @@ class Cut:
         """The declarations that are no stand-ins."""
         return [found for found in self.declarations if not found.at.path.startswith(STAND_IN)]
 
+    @property
+    def dropped(self) -> set[str]:
+        """The functions that it calls and only older toolkits have."""
+        return {it.name for it in self.declarations if it.at.path == _DROPPED}
+
 
 class Unit:
     def __init__(self, path: str, preprocessed: Preprocessed, all_on_device: bool) -> None:
@@ -79,6 +92,7 @@ class Unit:
         self.preprocessed = preprocessed
         self.index = Index(with_functors(declarations(preprocessed.tokens)))
         self._all_on_device = all_on_device  # NVRTC's `-default-device`
+        self._operands: dict[Declaration, list[str]] = {}  # the classes that each operator takes
         self._cut_forms: dict[Declaration, Declaration] = {}
 
     @cached_property
@@ -209,20 +223,24 @@ class Unit:
             if pattern := _LIBRARY_NAMES.get(declaration.name):
                 return declaration.name in self.namespaces or any(map(pattern.fullmatch, needed))
             return declaration.name in self.namespaces or declaration.name in ("std", "at", "c10", "torch")
-        operands = names_used([token for parameter in declaration.parameters for token in parameter])
-        types = [name for name in operands if any(d.kind == "type" for d in self.index.get(name))]
-        return self.usable(declaration) and needed.issuperset(types)
+        if declaration not in self._operands:
+            names = declaration.parameter_uses
+            self._operands[declaration] = [
+                it for it in names if any(d.kind == "type" for d in self.index.get(it))
+            ]
+        return self.usable(declaration) and needed.issuperset(self._operands[declaration])
 
     def cut_form(self, declaration: Declaration) -> Declaration:
-        """A class without its host methods, and with its fields open to the description of parameters."""
+        """A class without what only the host uses, and with its fields open to the description of parameters."""
         if declaration not in self._cut_forms and (members := declaration.members()):
             kept = [
                 self.cut_form(member)
                 for member in members
                 if member.tokens[0].text not in ACCESS
                 if member.kind != "function" or self.usable(member) or _shapes_the_class(member)
+                if member.kind == "type" or not self._is_the_hosts(member.tokens[: member.body_at])
             ]
-            opened = declaration.with_members(kept)
+            opened = self._without_host_bases(declaration.with_members(kept))
             key = next(
                 at for at in range(declaration.name_at, -1, -1) if opened.tokens[at].text in CLASS_KEYS
             )
@@ -235,6 +253,19 @@ class Unit:
             plain = declaration.rewritten([t for t in declaration.tokens if t.text != "__host__"])
             self._cut_forms.setdefault(declaration, plain)
         return self._cut_forms.get(declaration, declaration)
+
+    def _is_the_hosts(self, tokens: Tokens) -> bool:
+        found = filter(_HOST_TYPE.fullmatch, names_used(tokens))
+        return any(not self.index.get(name.rpartition("::")[2]) for name in found)
+
+    def _without_host_bases(self, type_: Declaration) -> Declaration:
+        tokens, body = type_.tokens, type_.body_at or 0
+        colon = next((at for at in outermost(tokens, type_.name_at, body) if tokens[at].text == ":"), body)
+        if not self._is_the_hosts(tokens[colon:body]):
+            return type_
+        bases = (it for it in split(tokens[colon + 1 : body]) if not self._is_the_hosts(it))
+        kept = [token for at, it in enumerate(bases) for token in (it[0].but("," if at else ":"), *it)]
+        return type_.rewritten([*tokens[:colon], *kept, *tokens[body:]])
 
 
 def _shapes_the_class(method: Declaration) -> bool:
@@ -254,6 +285,7 @@ def with_stand_ins(cut: Cut) -> Cut:
     primary = (d for d in cut.declarations if d.kind != "using" and text_at(d.tokens, d.name_at + 1) != "<")
     own = {(*d.namespaces[-1:], name) for d in primary for name in d.names}
     declared = {key[-1] for key in own}
+    declared.update(name for name in cut.uses if _is_dropped(name) and not _is_builtin_call(name, cut))
     opened = {d.name for d in cut.declarations if d.kind == "using"}
     opened.update(name for d in cut.declarations for name in (*d.namespaces, *_opened_within(d)))
     waiting = []
@@ -271,6 +303,20 @@ def with_stand_ins(cut: Cut) -> Cut:
             kept.add(found)
             waiting += [d for name in found.uses for d in index.get(name) if _may_use(found, d)]
     return replace(cut, declarations=[*sorted(kept, key=lambda found: found.start), *cut.declarations])
+
+
+def _is_dropped(name: str) -> bool:
+    return any(it.at.path == _DROPPED for it in _stand_ins().get(name))
+
+
+def _is_builtin_call(name: str, cut: Cut) -> bool:
+    """Whether the name is only ever called: no variable or method has it, and nothing qualifies it."""
+    texts = [word for it in cut.declarations for word in it.words]
+    around = ((texts[at - 1], texts[at + 1]) for at, word in enumerate(texts) if word == name)
+    return all(
+        after == "(" and before not in ("::", ".", "->") and (before == "return" or not is_name(before))
+        for before, after in around
+    )
 
 
 def _may_use(user: Declaration, other: Declaration) -> bool:

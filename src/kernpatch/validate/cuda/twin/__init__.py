@@ -1,6 +1,7 @@
 """The high-precision twin: the same kernel with every floating type widened to double."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kernpatch.preprocess.tokens import Token, words
@@ -14,13 +15,14 @@ from kernpatch.validate.cuda.twin.functions import TYPES, definitions
 from kernpatch.validate.cuda.twin.memory import Memory
 from kernpatch.validate.cuda.twin.numbers import REFUSAL, plain_forms, refusal, widen
 from kernpatch.validate.cuda.twin.overloads import merge
-from kernpatch.validate.cuda.twin.unions import is_packed_block, mixed_union
+from kernpatch.validate.cuda.twin.unions import holding_unions, is_packed_block, mixed_union, without_bits
 from kernpatch.validate.cuda.types import Binary, BuildError, CType
 
 _UNWIDENED = {
     r"\b(w?mma|wgmma)\.": "it uses tensor cores, whose types are fixed",
     r"\b(tex|tld4|suld|sust)\.": "it uses textures or surfaces, whose types are fixed",
 }
+_UNION = "it has a union of floating-point and other data"
 _NARROW = re.compile(r"\.(f32|b?f16(x2)?)\b")
 _CUDA_TYPE = re.compile(
     r"u?(int|char|short|long|longlong|double)\d+(_t)?|uint|\w+_t|dim3|__nv_\w+|__half2?_raw"
@@ -91,14 +93,18 @@ def _widened(cut: Cut, original: Binary, scale: int, double: int, untyped: bool)
 
     absent = {2: "double", 1: "float"}.get(double)
     plain = plain_forms(cut)
-    merged = merge(cut.declarations, ptx.places(original))
+    unpacked = [without_bits(it) if it.at.path.startswith(STAND_IN) else it for it in cut.declarations]
+    merged = merge(unpacked, ptx.places(original))
+    unions = holding_unions([it for it in merged if not (untyped and is_packed_block(it))])
+    if named := sorted(names_used(cut.expression) & unions.keys()):
+        raise BuildError("twin", f"{_UNION} ({unions[named[0]].path}:{unions[named[0]].line})")
     memory = Memory(merged, scale, is_type)
     found = []
     for declaration in merged:
         if untyped and is_packed_block(declaration):  # it lies over raw bytes, which both are given alike
             found.append(_stored_narrow(declaration, cut))
             continue
-        tokens = _guarded(declaration, memory.rewrite(declaration))
+        tokens = _guarded(declaration, memory.rewrite(declaration), unions)
         found.append(declaration.rewritten(widen(tokens, absent, plain)))
     return Cut(cut.kernel, widen(cut.expression, None, {}), found)
 
@@ -126,13 +132,15 @@ def _type_names(declaration: Declaration) -> list[str]:
     return names
 
 
-def _guarded(declaration: Declaration, tokens: list[Token]) -> list[Token]:
+def _guarded(declaration: Declaration, tokens: list[Token], unions: Mapping[str, Token]) -> list[Token]:
     """The tokens, with a refusal in a function that does what no twin can follow."""
     if declaration.at.path.startswith(STAND_IN):
         return tokens
-    union = mixed_union(declaration.tokens)
-    if union:
-        at, reason = union, "it has a union of floating-point and other data"
+    runs = declaration.kind == "function" and declaration.body_at is not None
+    named = (unions[name] for name in sorted(declaration.uses & unions.keys()))
+    # A header may have such a type for code that this kernel never calls.
+    if runs and (union := mixed_union(declaration.tokens) or next(named, None)):
+        at, reason = union, _UNION
     elif not declaration.uses.isdisjoint(("memcpy_async", "malloc", "alloca")):
         at, reason = declaration.at, "it moves memory by its size in bytes"
     else:
