@@ -6,7 +6,7 @@ import pytest
 
 from kernpatch.model.source import EXTENSIONS
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import BuildError, BuildOptions, flags
+from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef, flags
 from kernpatch.workspace.discover import disk_snapshot
 from support.building import build, builder
 
@@ -95,3 +95,25 @@ def test_a_submodule_that_is_not_checked_out_is_named():
     code = '#include "vendor/algebra/vec.h"\n__global__ void k(algebra::vec* x) {}'
     with pytest.raises(BuildError, match="git submodule update --init src/vendor/algebra"):
         build({"k.cu": code, ".gitmodules": '[submodule "a"]\n\tpath = src/vendor/algebra\n'})
+
+
+@pytest.mark.parametrize(
+    "folders",
+    ["def include_paths(self):\n  return ['inc']", "includes = ['inc']", "include_dirs += ['-Iinc']"],
+)
+def test_a_script_that_lists_the_file_gives_its_folders(folders):
+    files = {"src/k.cu": '#include "tile.h"', "src/other/tile.h": "", "inc/tile.h": ""}
+    files["builders/a.py"] = "sources = ['src/other/j.cu']\nincludes = ['src/other']"
+    files["builders/b.py"] = f"sources = ['src/k.cu']\n{folders}"
+    (unit,) = builder(files).units("src/k.cu", BuildOptions())
+    assert "inc/tile.h" in unit.preprocessed.files
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [("setup.py", "nvcc = ['-std=c++20']"), ("CMakeLists.txt", "set(CMAKE_CUDA_STANDARD 20)")],
+)
+def test_the_build_files_can_ask_for_cxx20(path, text):
+    code = "template <class T> struct A { using B = T::type; }; struct C { using type = int; };"
+    code += "__global__ void k(A<C>::B* x) { *x = 1; }"
+    assert builder({"k.cu": code, path: text}).build(KernelRef("k.cu", "k"), BuildOptions()).ptx

@@ -308,3 +308,55 @@ def test_a_broken_specialisation_is_not_passed_over_for_the_primary():
         __global__ void k(int* x) { *x = Step<int>::of(*x); }
         """
     assert failure(code).message.startswith('k.cu:3: identifier "tpyo"')
+
+
+def test_a_class_loses_the_fields_and_bases_that_only_the_host_can_use():
+    binary = build("""
+        #include <torch/extension.h>
+        struct Sized { int size; };
+        struct Model : public torch::CustomClassHolder, public Sized {
+          static constexpr int ORDER = 5;
+          at::Tensor weights;
+          std::vector<torch::Tensor> more;
+          cublasHandle_t handle;
+          float* data;
+        };
+        __global__ void k(int* x, Model model) { *x = Model::ORDER; }
+        """)
+    assert stored(binary) == [5]
+    assert [field.name for field in binary.parameters[1].type.fields] == ["size", "data"]
+
+
+def test_gnus_bit_counts_are_constants():
+    value = "__builtin_ctz(8) + 10 * __builtin_popcountll(7ull << 40) + 100 * __builtin_clz(4)"
+    assert stored(build(f"__global__ void k(int* x) {{ constexpr int n = {value}; *x = n; }}")) == [2933]
+
+
+def test_the_bits_of_pytorchs_half_can_be_read_but_not_in_a_twin():
+    code = """
+        __device__ int bits(at::Half v) { return v.x; }
+        __device__ int bits(int v) { return v; }
+        template <class T> __global__ void k(at::Half* x, T* y) { x[0] = x[1] * bits(*y); }
+        """
+    assert build(code, "k<int>", twin=True).ptx and build(code, "k<at::Half>").ptx
+    assert failure(code, "k<at::Half>", twin=True).kind == "twin"
+
+
+def test_a_header_is_read_anew_under_other_macros():
+    files = {f"{n}.cu": f'#define INNER {n}\n#include "k.h"' for n in (1, 2)}
+    made = builder(files | {"k.h": "#define OUTER INNER\n__global__ void k(int* x) { *x = OUTER; }"})
+    assert [stored(made.build(KernelRef(path, "k"), OPTIONS)) for path in files] == [[1], [2]]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not toolchain.toolchain().has("curand_kernel.h"), reason="needs cuRAND's headers")
+def test_curand_beside_fixed_width_integers_needs_no_nvcc():
+    made = builder("""
+        #include <curand_kernel.h>
+        __global__ void k(float* x, uint64_t seed) {
+          curandStatePhilox4_32_10_t state;
+          curand_init(seed, 0, 0, &state);
+          *x = curand_uniform(&state);
+        }
+        """)
+    assert made.compiled(KernelRef("k.cu", "k"), OPTIONS)[0].name == "nvrtc"

@@ -1,6 +1,6 @@
 import pytest
 
-from kernpatch.validate.cuda import BuildOptions
+from kernpatch.validate.cuda import BuildOptions, KernelRef
 from support.building import builder
 
 KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ x) {}\n"
@@ -82,3 +82,76 @@ def test_a_function_as_an_argument_is_followed():
         """)
     (ref,) = made.kernels("k.cu", BuildOptions())
     assert ref.name == "k<negate>" and "neg.f64" in made.build(ref, BuildOptions(), twin=True).ptx
+
+
+def arguments(code):
+    made = builder(code)
+    refs = made.instances(KernelRef("k.cu", "k"), BuildOptions())
+    return made, sorted(ref.name[2:-1] for ref in refs)
+
+
+GUARDED = """
+    enum class Mode { fast = 2, exact };
+    constexpr int LIMIT = 2 * 4;
+    template <class T> constexpr bool too_big(int n) {
+      const int bytes = n * sizeof(T);
+      if (bytes > 16) { return true; } else if (n == 0) return true;
+      return false;
+    }
+    constexpr float ratio = 8;
+    bool ask();
+    template <int N> __global__ void k() {}
+    template <class T, int N, Mode M> void launch() { %s }
+    void run() { launch<float, 4, Mode::fast>(); launch<double, 8, Mode::exact>(); launch<half, 16, Mode::exact>(); }
+    """
+
+
+@pytest.mark.parametrize(
+    ("host", "expected"),
+    [
+        ("if constexpr (N <= LIMIT) { @ }", "4 8"),
+        ("if constexpr (too_big<T>(N)) { throw 1; } else { @ }", "4"),
+        ("if constexpr (N == 4) { } else if (ask()) { if constexpr (M == Mode::exact) { @ } }", "16 8"),
+        ("if constexpr (N == 4) { } else if constexpr (N == 8) { } else { @ }", "16"),
+        ("if constexpr (!std::is_same<T, __half>::value && std::max(N, 6) < 7) { @ }", "4"),
+        ("constexpr bool wide = std::is_same_v<T, double>; if constexpr (wide) { @ }", "8"),
+        ("if (N == 4) { @ }", "16 4 8"),
+        ("if constexpr (N == 4) { } { @ }", "16 4 8"),
+        ("if constexpr (unknown<T>(N)) { @ }", "16 4 8"),
+        ("if constexpr (N / ratio > 0) { @ }", "16 4 8"),
+    ],
+)
+def test_a_launch_that_the_host_discards_is_no_instantiation(host, expected):
+    assert arguments(GUARDED % host.replace("@", "k<N><<<1, 1>>>();"))[1] == expected.split()
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        "auto go = [&]<int A>() { k<A * 2><<<1, 1>>>(); }; go.template operator()<2>(); go.operator()<4>();",
+        "auto go = [&](int, auto a) { k<decltype(a)::value><<<1, 1>>>(); };"
+        "go(0, std::integral_constant<int, 4>{}); go(1, Int<8>());",
+        "auto go = [&](auto a) { constexpr int n = a.value ? 4 : 8; k<n><<<1, 1>>>(); };"
+        "if (size) go(std::true_type{}); else go(std::false_type());",
+        "auto go = [&]<class A, class B>() { k<A::value * B::value><<<1, 1>>>(); };"
+        "const bool done = pick(Sizes{size}, OneOf<2>{2}, std::move(go));",
+    ],
+    ids=["written", "deduced", "truth", "dispatcher"],
+)
+def test_a_generic_lambda_is_followed_to_its_calls(host):
+    code = f"using Sizes = OneOf<2, 4>; template <int N> __global__ void k() {{}} void run(int size) {{ {host} }}"
+    assert arguments(code)[1] == ["4", "8"]
+
+
+def test_a_guess_heeds_the_kernels_assertions_and_keeps_its_values():
+    made, (found,) = arguments("""
+        #include <algorithm>
+        constexpr unsigned least() { return 1; }
+        template <class T, unsigned N> __global__ void k(T* x) { static_assert(sizeof(T) == 2 && N == 10, ""); }
+        template <class T, unsigned M> void inner(T* x) { k<T, M * 2><<<1, 1>>>(x); }
+        template <class T> void outer(T* x) {
+          constexpr unsigned four = 8u / 2;
+          inner<T, least() + std::max(least(), four)>(x);
+        }
+        """)
+    assert found.startswith("__half,") and made.build(KernelRef("k.cu", f"k<{found}>"), BuildOptions()).ptx

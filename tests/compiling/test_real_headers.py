@@ -117,3 +117,13 @@ def test_the_reason_names_what_to_install(tmp_path):
     )
     assert 'k.cu:2: namespace "at" has no member "_isnan"' in done.stderr
     assert "pip install 'kernpatch[nvcc]'" in done.stderr or os.path.exists("/usr/local/cuda/bin/nvcc")
+
+
+@pytest.mark.toolchain
+def test_a_project_may_have_its_own_copy_of_pytorchs_code(torch):
+    code = """
+        #include <torch/extension.h>
+        template <class T, size_t n> struct AtomicAddIntegerImpl { __device__ void add(T* x) { atomicAdd(x, 1); } };
+        __global__ void k(int* x, c10::complex<float>* y) { AtomicAddIntegerImpl<int, 4>().add(x); }
+        """
+    assert "atom" in build(code).ptx

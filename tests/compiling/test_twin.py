@@ -221,3 +221,18 @@ def test_structs_and_symbols_are_widened_but_packed_blocks_are_not():
 
 def test_a_files_name_is_no_instruction():
     assert ".f64" in build({"mma.cu": kernel("y[t] = x[t] / 3;")}, path="mma.cu", twin=True).ptx
+
+
+UNION = """
+    union Bits { float f; int i; };
+    struct Holder { Bits bits; };
+    __device__ float step(float v, int ulps) { Holder h; h.bits.f = v; h.bits.i += ulps; return h.bits.f; }
+    __device__ float step(float v) { return v + 0.1f; }
+    __global__ void k(float* x) { *x = step(%s); }
+    """
+
+
+def test_a_union_matters_only_where_the_kernel_uses_it():
+    assert "add.f64" in build(UNION % "*x", twin=True).ptx
+    with pytest.raises(BuildError, match="union"):
+        build(UNION % "*x, 1", twin=True)

@@ -105,3 +105,37 @@ def test_a_spec_can_name_a_call():
     spec += " args: {n: 7, out: {shape: 7}}, expect: {out: 2 * i}}"
     (row,) = judge_all(POINTERS, edited(POINTERS, "] = i;", "] = 2 * i;"), spec)
     assert row.verdict == "fixed"
+
+
+GENERIC = """
+struct largest { template <class T> __device__ T operator()(T a, T b) const { return a > b ? a : b; } };
+"""
+ANY_TUPLE = """
+#include <thrust/tuple.h>
+struct add { template <class Tuple> __device__ void operator()(Tuple t) { thrust::get<1>(t) += thrust::get<0>(t); } };
+void run(const int* x, thrust::device_vector<int>& y) {
+  thrust::for_each_n(thrust::make_zip_iterator(thrust::make_tuple(x, y.begin())), y.size(), add());
+}
+"""
+
+
+def test_a_call_operator_that_is_a_template():
+    wanted = {"call::largest<float>": "different", "call::largest<__half>": "different"}
+    assert verdicts(GENERIC, edited(GENERIC, "a > b", "a < b")) == wanted
+
+
+@pytest.mark.slow
+def test_a_tuple_is_that_of_the_zipped_iterators():
+    assert verdicts(ANY_TUPLE, edited(ANY_TUPLE, "+=", "-=")) == {"call::add": "different"}
+
+
+@pytest.mark.parametrize(
+    ("user", "wanted"),
+    [
+        ("int check() { return area(1); }", set()),
+        ("__device__ int spare() { return area(1); }", {"inconclusive"}),
+    ],
+)
+def test_a_function_that_only_the_host_calls_is_host_code(user, wanted):
+    code = f"__host__ __device__ int area(int v) {{ return elsewhere(v) + 3; }}\n{user}\n"
+    assert set(verdicts(code, edited(code, "+ 3", "+ 4")).values()) == wanted

@@ -53,6 +53,7 @@ _INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
 _UNWRAPPED = re.compile(
     r"decltype ?\( ?([\w:]+) ?\) ?:: ?value\b|\b(\d\w*|true|false) ?(?:(?:::|\.) ?value\b|\( ?\))"
 )
+_SUM = re.compile(r"^[^<]*[\w)] ?[-+*/?] ?(?!const)[\w(]")  # or any value that needs parentheses in another
 _EXTREME = re.compile(r"\b(std ?:: ?(?:max|min)) ?\(")
 
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
@@ -305,7 +306,7 @@ class _Search:
             if not is_name(text) or text in TYPE_WORDS or text_at(tokens, place - 1) in ("::", "."):
                 values = [text]
             elif text in outer:
-                values = [outer[text]]
+                values = [f"({outer[text]})" if len(tokens) > 1 and _SUM.search(outer[text]) else outer[text]]
             elif depth < _DEEPEST and (local := self._local(scope, at, text)):
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:

@@ -134,4 +134,5 @@ def _uses_libcudacxx(cut: Cut) -> bool:
 
 
 def has_cccl(directives: str) -> bool:
-    return re.search(r"<(cuda|cub|thrust)/", directives) is not None
+    """cuRAND's header includes some of it."""
+    return re.search(r"<((cuda|cub|thrust)/|curand_kernel\.h)", directives) is not None

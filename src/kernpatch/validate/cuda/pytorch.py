@@ -10,7 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from kernpatch.preprocess.includes import mentions
-from kernpatch.preprocess.tokens import logical_lines
+from kernpatch.preprocess.macros import Expander, Macro
+from kernpatch.preprocess.tokens import logical_lines, words
 from kernpatch.validate.cuda.source.declarations import declarations
 
 HEADER = re.compile(r"(torch|ATen|c10|THC|pybind11)/.*")
@@ -76,9 +77,11 @@ def includes(folder: Path, names: frozenset[str], own: Collection[str], included
 
 @cache
 def _global_names(folder: Path, header: str) -> frozenset[str]:
-    """What the header declares outside any namespace, as far as that shows without its macros."""
+    """What the header declares outside any namespace, in any `#if` arm."""
     data = (folder / header).read_bytes() if (folder / header).is_file() else b""
-    code = [token for line in logical_lines(header, data) if line[0].text != "#" for token in line]
+    lines = logical_lines(header, data)
+    macros = {it[2].text: Macro.parse(it[2:]) for it in lines if words(it[:2]) == ("#", "define")}
+    code = Expander(macros.get).expanded([token for line in lines if line[0].text != "#" for token in line])
     return frozenset(it.name for it in declarations(code) if it.body_at and not it.namespaces) - {"operator"}
 
 

@@ -233,12 +233,15 @@ class Unit:
     def cut_form(self, declaration: Declaration) -> Declaration:
         """A class without what only the host uses, and with its fields open to the description of parameters."""
         if declaration not in self._cut_forms and (members := declaration.members()):
+            mixed = any(map(_HOST_TYPE.fullmatch, declaration.uses))
             kept = [
                 self.cut_form(member)
                 for member in members
                 if member.tokens[0].text not in ACCESS
                 if member.kind != "function" or self.usable(member) or _shapes_the_class(member)
-                if member.kind == "type" or not self._is_the_hosts(member.tokens[: member.body_at])
+                if not (
+                    mixed and member.kind != "type" and self._is_the_hosts(member.tokens[: member.body_at])
+                )
             ]
             opened = self._without_host_bases(declaration.with_members(kept))
             key = next(
