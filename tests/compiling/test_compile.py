@@ -349,7 +349,7 @@ def test_a_header_is_read_anew_under_other_macros():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not toolchain.toolchain().has("curand_kernel.h"), reason="needs cuRAND's headers")
+@pytest.mark.skipif(not toolchain().has("curand_kernel.h"), reason="needs cuRAND's headers")
 def test_curand_beside_fixed_width_integers_needs_no_nvcc():
     made = builder("""
         #include <curand_kernel.h>

@@ -139,3 +139,16 @@ def test_a_tuple_is_that_of_the_zipped_iterators():
 def test_a_function_that_only_the_host_calls_is_host_code(user, wanted):
     code = f"__host__ __device__ int area(int v) {{ return elsewhere(v) + 3; }}\n{user}\n"
     assert set(verdicts(code, edited(code, "+ 3", "+ 4")).values()) == wanted
+
+
+TRAITS = """
+template <class T> struct Traits;
+template <> struct Traits<short> {
+  static __device__ int up(int v) { return v + 1; }
+  static __device__ int down(int v) { return v - 1; }
+};
+"""
+
+
+def test_a_static_method_of_a_specialisation():
+    assert verdicts(TRAITS, edited(TRAITS, "v - 1", "v - 2")) == {"call::down": "different"}

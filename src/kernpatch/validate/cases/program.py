@@ -56,7 +56,11 @@ class Program:
 
     def renamed(self, names: Mapping[str, str]) -> "Program":
         parameters = tuple(replace(p, name=names.get(p.name, p.name)) for p in self.binary.parameters)
-        return replace(self, binary=replace(self.binary, parameters=parameters), field_names=names)
+        own = {name: names[name] for name in names.keys() - {p.name for p in self.binary.parameters}}
+        symbols = tuple(replace(s, name=own.get(s.name, s.name)) for s in self.binary.symbols)
+        return replace(
+            self, binary=replace(self.binary, parameters=parameters, symbols=symbols), field_names=names
+        )
 
     def launch(self, side: Side, inputs: Planes, seconds: float) -> Launch:
         binary = self.binary

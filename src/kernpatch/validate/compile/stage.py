@@ -14,7 +14,10 @@ from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import Edit, edit_of
 from kernpatch.validate.compile.opting import shared_limit
+from kernpatch.validate.compile.symbols import renamed_symbols
 from kernpatch.validate.cuda import Binary, BuildError, same_code
+from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.target import Target
@@ -103,8 +106,12 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
 
 
 def _dropped(target: Target, version: Version) -> set[str]:
+    return _source(target, version)[1].dropped
+
+
+def _source(target: Target, version: Version) -> tuple[Compiler, Cut]:
     builder, ref = target.version(version)
-    return builder.compiled(ref, target.options)[1].dropped
+    return builder.compiled(ref, target.options)[:2]
 
 
 def _names_what_was_there(target: Target, error: BuildError) -> bool:
@@ -152,8 +159,9 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
     moved = relaunched or list(before.slots) != list(after.slots)
+    symbols = renamed_symbols(before, after, *(_source(target, it)[0].unit for it in VERSIONS))
     names, by_site = (
-        pairing.new_names(before, after, target.sites if moved else (), it) for it in (stated, ())
+        pairing.new_names(before, after, target.sites if moved else (), it) | symbols for it in (stated, ())
     )
     renames: dict[Version, Mapping[str, str]] = {"after": names}
     if stated & names.keys():

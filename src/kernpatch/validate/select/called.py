@@ -94,7 +94,8 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     compiler, cut, binary = built
     callee, compiled = compiler.unit.callers[reached.ref.base].callee, ptx.places(binary)
     # The cut goes by names, so it has overloads that are not called.
-    used = [it for it in cut.own if it.start != callee.start and lines_of([it]) & compiled]
+    others = (it for it in cut.own if it.start != callee.start and not holds(it, callee.at.place))
+    used = [it for it in others if lines_of([it]) & compiled]
     if new and pair.before:  # it is compared with nothing, so it answers only for what is new too
         used = [it for it in used if not pair.before.unit.index.get(it.name)]
     result = comparison.examine(reached, pair)

@@ -44,13 +44,25 @@ class Caller:
 def callers(found: Sequence[Declaration]) -> Iterator[tuple[str, Caller]]:
     """By name. The second overload of `scale` is `call::scale#2`."""
     counts: Counter[str] = Counter()
-    for callee in found:
-        if text := _source(callee, found):
+    for callee, owner in (*((it, "") for it in found), *_static_methods(found)):
+        if text := _source(callee, owner, found):
             scope = (*(it for it in callee.scope if "namespace " in it), "namespace kp_call")
             counts[callee.name] += 1
             number = f"#{counts[callee.name]}" * (counts[callee.name] > 1)
             kernel = replace(callee.rewritten(lex(text, _PLACE)), scope=scope)
             yield f"{PREFIX}{callee.name}{number}", Caller(kernel, callee)
+
+
+def _static_methods(found: Sequence[Declaration]) -> Iterator[tuple[Declaration, str]]:
+    """Each with the name of its class, which is no template or one's full specialisation."""
+    for type_ in (it for it in found if not it.template and "static" in it.uses and it.name):
+        end = type_.name_at
+        if text_at(type_.tokens, end + 1) == "<":
+            end = closing_angle(type_.tokens, end + 1) or end
+        for member in type_.members():
+            if member.kind == "function" and "static" in member.head:
+                start = type_.start + (type_.body_at or 0) + 1 + member.start
+                yield member.placed(type_.scope, start), spell(type_.tokens[type_.name_at : end + 1])
 
 
 def _function(callee: Declaration) -> Declaration | None:
@@ -107,7 +119,7 @@ def _element(scope: Tokens, at: int, iterator: Tokens) -> str:
     return found[3] + "&" * (found[1] in ("device_ptr", "device_vector") and not found[2])
 
 
-def _source(callee: Declaration, found: Sequence[Declaration]) -> str | None:
+def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> str | None:
     """Each thread makes one call, with its own item of each buffer. Code that takes pointers gets them as they are."""
     function = _function(callee)
     if function and function is not callee and function.template and "get" in function.uses:
@@ -117,7 +129,7 @@ def _source(callee: Declaration, found: Sequence[Declaration]) -> str | None:
     generic = [*(callee.template or ()), *(function.template or () if function is not callee else ())]
     if any("..." in words(it) for it in (*function.parameters, *generic)):
         return None
-    target = _named(callee)
+    target = _named(callee, owner)
     whole = any(stars(it) or "[" in words(it) for it in function.parameters)
     # A functor that holds its buffers is given the index, as by `for_each` over a counting iterator.
     indexed = any(it.kind == "variable" and stars(it.tokens) for it in callee.members())
@@ -142,10 +154,11 @@ def _source(callee: Declaration, found: Sequence[Declaration]) -> str | None:
     return f"{template} __global__ void {name}({', '.join(parameters)}) {{ {body} }}"
 
 
-def _named(callee: Declaration) -> str:
+def _named(callee: Declaration, owner: str) -> str:
     """With its template arguments, or its operator's sign."""
     end = callee.parameters_at if callee.kind == "function" else callee.name_at + 1
-    name = f"::{callee.qualified}{spell(callee.tokens[callee.name_at + 1 : end])}"
+    qualified = "::".join(filter(None, (*callee.namespaces, owner, callee.name)))
+    name = f"::{qualified}{spell(callee.tokens[callee.name_at + 1 : end])}"
     if callee.template == [] and end == callee.name_at + 1:  # a specialisation that only its type picks
         result = spell([it for it in callee.tokens[3 : callee.name_at] if it.text not in SPECIFIERS])
         parameters = ", ".join(map(spell, callee.parameters))
