@@ -65,10 +65,11 @@ Binding = Mapping[str, str]  # template parameter -> argument
 class Instances:
     seen: Sequence[tuple[str, ...]]
     guessed: Sequence[tuple[str, ...]]
+    truncated: bool = False  # there were too many on the way to these
 
     @property
     def partial(self) -> bool:
-        return len(self.seen) >= MOST
+        return self.truncated or len(self.seen) >= MOST
 
     @property
     def ordered(self) -> list[str]:
@@ -78,7 +79,7 @@ class Instances:
         met: set[tuple[int, str]] = set()
         while rest and len(chosen) < (MOST if self.seen else _MOST_GUESSES):
             best = max(rest, key=lambda found: len(set(enumerate(found)) - met)) if chosen else rest[0]
-            if chosen and met.issuperset(enumerate(best)):  # no other brings anything new
+            if chosen and met.issuperset(enumerate(best)):  # none is unlike the others any more
                 chosen += rest[: (MOST if self.seen else _MOST_GUESSES) - len(chosen)]
                 break
             rest.remove(best)
@@ -96,7 +97,7 @@ def instances(unit: Unit, kernel: Declaration) -> Instances:
     guessed = [tuple(binding.values()) for binding in search.complete(parameters, {})]
     if takes_only_elements(kernel):
         guessed.append(("__half",) * len(parameters))
-    return Instances(list(dict.fromkeys(seen)), list(dict.fromkeys(guessed)))
+    return Instances(list(dict.fromkeys(seen)), list(dict.fromkeys(guessed)), search.truncated)
 
 
 def _is_refused(kernel: Declaration, search: "_Search") -> bool:
@@ -170,6 +171,7 @@ class _Search:
     def __init__(self, unit: Unit, element: str) -> None:
         """`element` is the guess for a type."""
         self.unit, self._element = unit, element
+        self.truncated = False
         self._names: dict[tuple[int, int, int], set[str]] = {}
         self._values: dict[str, int | None] = {}
         self._found: dict[Declaration, list[Binding]] = {}
@@ -219,11 +221,13 @@ class _Search:
                     it for outer in outers for call in calls for it in self._inside(user.tokens, call, outer)
                 )
                 outers = list(islice(inner, MOST))
+                self.truncated |= len(outers) == MOST
             around = guards(user.tokens, at)
             conditions = [(self._resolver(it, user.tokens, place), wanted) for place, it, wanted in around]
             arguments = {name: self._resolver(tokens, user.tokens, at) for name, tokens in given.items()}
             for outer in outers:
                 if any(self._truths(resolve(outer)) == {not wanted} for resolve, wanted in conditions):
+                    self.truncated |= len(outers) == MOST
                     continue  # an `if constexpr` discards this use
                 choices = {name: resolve(outer) for name, resolve in arguments.items()}
                 known = {name: texts for name, texts in choices.items() if texts}

@@ -2,7 +2,13 @@
 
 import re
 from collections.abc import Collection
+from functools import cache
+from pathlib import Path
 
+from kernpatch.preprocess.macros import Expander, Macro
+from kernpatch.preprocess.tokens import logical_lines, words
+from kernpatch.validate.cuda import pytorch
+from kernpatch.validate.cuda.source.declarations import declarations
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 
@@ -101,6 +107,22 @@ def includes(cut: Cut, included: Collection[str]) -> str:
         ]
     lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
     return "\n".join(lines)
+
+
+def of_pytorch(folder: Path, cut: Cut, included: Collection[str]) -> list[str]:
+    """Projects copy code from PyTorch, so a header that the file does not include must not declare its names again."""
+    own = {it.name for it in cut.own if not it.namespaces}
+    return pytorch.includes(folder, cut.uses, included, lambda it: not _global_names(it).isdisjoint(own))
+
+
+@cache
+def _global_names(header: Path) -> frozenset[str]:
+    """What the header declares outside any namespace, in any `#if` arm."""
+    data = header.read_bytes() if header.is_file() else b""
+    lines = logical_lines(header.name, data)
+    macros = {it[2].text: Macro.parse(it[2:]) for it in lines if words(it[:2]) == ("#", "define")}
+    code = Expander(macros.get).expanded([token for line in lines if line[0].text != "#" for token in line])
+    return frozenset(it.name for it in declarations(code) if it.body_at and not it.namespaces) - {"operator"}
 
 
 def dropped(cut: Cut) -> list[str]:

@@ -59,8 +59,7 @@ class Program:
             )
             for header in dict.fromkeys((*_STANDARD, *needed)):
                 head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
-            own = {d.name for d in cut.own if not d.namespaces}
-            head += pytorch.includes(torch, cut.uses, own, outside) if torch else []
+            head += libraries.of_pytorch(torch, cut, outside) if torch else []
         elif libraries.has_cccl(of_cuda):  # under NVRTC it declares the integers itself, as other types
             of_cuda += "\n#include <cuda/std/cstdint>\n" + precompiled.END
             declarations = [d for d in declarations if not _plays_integer(d)]

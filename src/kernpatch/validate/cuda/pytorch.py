@@ -4,15 +4,12 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from kernpatch.preprocess.includes import mentions
-from kernpatch.preprocess.macros import Expander, Macro
-from kernpatch.preprocess.tokens import logical_lines, words
-from kernpatch.validate.cuda.source.declarations import declarations
 
 HEADER = re.compile(r"(torch|ATen|c10|THC|pybind11)/.*")
 _ALWAYS = ("c10/util/Half.h", "c10/util/BFloat16.h")
@@ -60,29 +57,18 @@ def _installed(root: Path) -> Iterator[Path]:
         yield prefix / "include"  # conda keeps them here
 
 
-def includes(folder: Path, names: frozenset[str], own: Collection[str], included: Iterable[str]) -> list[str]:
-    """The directives for code that uses `names`, in a file that includes the headers `included`.
-
-    `own` are the names that it declares outside any namespace. Projects copy such code from PyTorch.
-    """
+def includes(
+    folder: Path, names: frozenset[str], included: Iterable[str], clashes: Callable[[Path], bool]
+) -> list[str]:
+    """The directives for code that uses `names`, in a file that includes the headers `included`."""
     headers = [*_ALWAYS]
     asked = (it for it, pattern in _BY_NAME.items() if any(map(re.compile(pattern).fullmatch, names)))
-    headers += [it for it in asked if _global_names(folder, it).isdisjoint(own)]
+    headers += [it for it in asked if not clashes(folder / it)]
     headers += [it for name in included if HEADER.fullmatch(name) for it in _for_the_device(folder, name)]
     lines = ["#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # a build for the CPU lacks that file
     lines.append("#define protected public")  # an accessor's fields are part of the kernel's signature
     lines += [f"#include <{it}>" for it in dict.fromkeys(headers) if (folder / it).is_file()]
     return [*lines, "#undef protected", "namespace at {} namespace torch { using namespace at; }"]
-
-
-@cache
-def _global_names(folder: Path, header: str) -> frozenset[str]:
-    """What the header declares outside any namespace, in any `#if` arm."""
-    data = (folder / header).read_bytes() if (folder / header).is_file() else b""
-    lines = logical_lines(header, data)
-    macros = {it[2].text: Macro.parse(it[2:]) for it in lines if words(it[:2]) == ("#", "define")}
-    code = Expander(macros.get).expanded([token for line in lines if line[0].text != "#" for token in line])
-    return frozenset(it.name for it in declarations(code) if it.body_at and not it.namespaces) - {"operator"}
 
 
 def defines(names: frozenset[str]) -> list[str]:
