@@ -360,3 +360,10 @@ def test_curand_beside_fixed_width_integers_needs_no_nvcc():
         }
         """)
     assert made.compiled(KernelRef("k.cu", "k"), OPTIONS)[0].name == "nvrtc"
+
+
+def test_pytorchs_half_has_limits_without_pytorch():
+    made = builder("__global__ void k(at::Half* x) { *x = *x < std::numeric_limits<at::Half>::max(); }")
+    compiler, _, binary = made.compiled(KernelRef("k.cu", "k"), OPTIONS)
+    assert compiler.name == "nvrtc" and "40EFFC0000000000" in binary.ptx  # 65504
+    assert made.build(KernelRef("k.cu", "k"), OPTIONS, twin=True).ptx

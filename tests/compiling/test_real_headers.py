@@ -127,3 +127,12 @@ def test_a_project_may_have_its_own_copy_of_pytorchs_code(torch):
         __global__ void k(int* x, c10::complex<float>* y) { AtomicAddIntegerImpl<int, 4>().add(x); }
         """
     assert "atom" in build(code).ptx
+
+
+@pytest.mark.toolchain
+def test_code_that_names_cudas_half_may_lack_its_operators(torch):
+    code = """
+        #include <torch/extension.h>
+        __global__ void k(at::Half* x, __half* y, c10::complex<float>*) { if (x[0] < x[1]) *y = (__half)x[0]; }
+        """
+    assert "setp" in build(code).ptx

@@ -41,7 +41,7 @@ class Fallback:
             raise BuildError("headers", f"{_not_checked_out(named[0])}\n{_first(last.error)}")
         if tools.nvcc and last.compiler.name != "nvcc" and _first(last.error) not in self._confirmed:
             try:
-                return compiler, last.cut, compiler.binary(last.cut)
+                return _with_real_headers(compiler, last.cut)
             except BuildError as second:
                 if _first(second) == _first(last.error):
                     self._confirmed.add(_first(second))
@@ -69,6 +69,18 @@ class Fallback:
         folders = {part for header in missing for part in header.split("/")[:-1]}
         named = (it for it in re.findall(r"path\s*=\s*(\S+)", listed) if it.rpartition("/")[2] in folders)
         return [it for it in named if not any(p.startswith(f"{it}/") for p in self._snapshot.paths)]
+
+
+def _with_real_headers(compiler: Compiler, cut: Cut) -> tuple[Compiler, Cut, Binary]:
+    """Code that names CUDA's half types may still be built without their operators, as PyTorch does by default."""
+    try:
+        return compiler, cut, compiler.binary(cut)
+    except BuildError as error:
+        if not (compiler.torch and "more than one" in _first(error)):
+            raise
+    options = compiler.options
+    strict = replace(compiler, options=replace(options, flags=(*pytorch.NO_OPERATORS, *options.flags)))
+    return strict, cut, strict.binary(cut)
 
 
 def _not_checked_out(submodule: str) -> str:

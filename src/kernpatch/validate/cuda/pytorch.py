@@ -35,7 +35,10 @@ _BY_NAME = {
 _FOR_THE_HOST = re.compile(r"ATen/(ATen|Functions|cuda/CUDAContext\w*)\.h|(torch/(?!headeronly)|pybind11/).*")
 _DEVICE_CODE = re.compile(rb"__device__|HOST_DEVICE|C10_DEVICE")
 # PyTorch builds extensions with these. Without them, `a < b` is ambiguous for its half types.
-_NO_OPERATORS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+NO_OPERATORS = [
+    f"-D__CUDA_NO_{it}__"
+    for it in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+]
 _NATIVE_HALF = re.compile(r"(__)?(half|nv_bfloat16)2?")
 
 
@@ -73,7 +76,7 @@ def includes(
 
 def defines(names: frozenset[str]) -> list[str]:
     """None for code that computes with CUDA's half types: its build must have taken them back."""
-    return [] if any(map(_NATIVE_HALF.fullmatch, names)) else [f"-D__CUDA_NO_{it}__" for it in _NO_OPERATORS]
+    return [] if any(map(_NATIVE_HALF.fullmatch, names)) else NO_OPERATORS
 
 
 @cache

@@ -141,5 +141,11 @@ template <class T, size_t N> struct array {
   constexpr const T* end() const { return items + N; }
 };
 
-template <class T> struct numeric_limits : _kp::limits<_kp::plain<T>> {};
+template <class T, class = void> struct kp_limits : _kp::limits<T> {};
+// PyTorch's half types have the limits of CUDA's, which they hold.
+#define LIMIT(name) static __device__ T name() { return T(_kp::limits<decltype(T::native)>::name()); }
+template <class T> struct kp_limits<T, void_t<decltype(T::native)>> : _kp::limits<decltype(T::native)> {
+  LIMIT(max) LIMIT(min) LIMIT(lowest) LIMIT(epsilon) LIMIT(infinity) LIMIT(quiet_NaN)
+};
+template <class T> struct numeric_limits : kp_limits<_kp::plain<T>> {};
 }  // namespace std
