@@ -15,7 +15,10 @@ from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import Edit, edit_of
 from kernpatch.validate.compile.opting import shared_limit
+from kernpatch.validate.compile.symbols import renamed_symbols
 from kernpatch.validate.cuda import Binary, BuildError, same_code
+from kernpatch.validate.cuda.compile import Compiler
+from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.target import Target
@@ -97,6 +100,10 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         if new.kind == "headers" and not _names_what_was_there(target, new):
             return Observation("unrunnable", f"the patch may need a header that is not here: {new}")
         return Observation("fault", f"the patched kernel does not compile: {new}")
+    if not isinstance(old, BuildError) and (names := _dropped(target, "after") - _dropped(target, "before")):
+        return Observation(
+            "fault", f"the patched kernel starts to call `{min(names)}`, which CUDA 12 dropped"
+        )
     try:
         compiled = _paired(target, old, new)
     except Unplannable as problem:
@@ -110,6 +117,15 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
     edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
     before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
     return replace(compiled, before=before, after=after, edit=edit)
+
+
+def _dropped(target: Target, version: Version) -> set[str]:
+    return _source(target, version)[1].dropped
+
+
+def _source(target: Target, version: Version) -> tuple[Compiler, Cut]:
+    builder, ref = target.version(version)
+    return builder.compiled(ref, target.options)[:2]
 
 
 def _names_what_was_there(target: Target, error: BuildError) -> bool:
@@ -157,8 +173,9 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
     moved = relaunched or list(before.slots) != list(after.slots)
+    symbols = renamed_symbols(before, after, *(_source(target, it)[0].unit for it in VERSIONS))
     names, by_site = (
-        pairing.new_names(before, after, target.sites if moved else (), it) for it in (stated, ())
+        pairing.new_names(before, after, target.sites if moved else (), it) | symbols for it in (stated, ())
     )
     renames: dict[Version, Mapping[str, str]] = {"after": names}
     if stated & names.keys():

@@ -138,7 +138,7 @@ def directives(unit: Unit, cut: Cut, real_headers: bool, torch: Path | None) -> 
         needed = (it for it in outside if libraries.is_needed(it, cut) and not pytorch.HEADER.fullmatch(it))
         for header in dict.fromkeys((*_STANDARD, *needed)):
             head += [f"#if __has_include(<{header}>)", f"#include <{header}>", "#endif"]
-        head += pytorch.includes(torch, cut.uses, outside) if torch else []
+        head += libraries.of_pytorch(torch, cut, outside) if torch else []
     elif libraries.has_cccl(of_cuda[0]):  # under NVRTC it declares the integers itself, as other types
         of_cuda += ["#include <cuda/std/cstdint>", precompiled.END]
     return [*head, *of_cuda, *libraries.dropped(cut)]

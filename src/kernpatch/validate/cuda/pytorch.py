@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,7 +35,10 @@ _BY_NAME = {
 _FOR_THE_HOST = re.compile(r"ATen/(ATen|Functions|cuda/CUDAContext\w*)\.h|(torch/(?!headeronly)|pybind11/).*")
 _DEVICE_CODE = re.compile(rb"__device__|HOST_DEVICE|C10_DEVICE")
 # PyTorch builds extensions with these. Without them, `a < b` is ambiguous for its half types.
-_NO_OPERATORS = ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+NO_OPERATORS = [
+    f"-D__CUDA_NO_{it}__"
+    for it in ("HALF_OPERATORS", "HALF_CONVERSIONS", "HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")
+]
 _NATIVE_HALF = re.compile(r"(__)?(half|nv_bfloat16)2?")
 
 
@@ -57,10 +60,13 @@ def _installed(root: Path) -> Iterator[Path]:
         yield prefix / "include"  # conda keeps them here
 
 
-def includes(folder: Path, names: frozenset[str], included: Iterable[str]) -> list[str]:
+def includes(
+    folder: Path, names: frozenset[str], included: Iterable[str], clashes: Callable[[Path], bool]
+) -> list[str]:
     """The directives for code that uses `names`, in a file that includes the headers `included`."""
     headers = [*_ALWAYS]
-    headers += [it for it, pattern in _BY_NAME.items() if any(map(re.compile(pattern).fullmatch, names))]
+    asked = (it for it, pattern in _BY_NAME.items() if any(map(re.compile(pattern).fullmatch, names)))
+    headers += [it for it in asked if not clashes(folder / it)]
     headers += [it for name in included if HEADER.fullmatch(name) for it in _for_the_device(folder, name)]
     lines = ["#define C10_CUDA_NO_CMAKE_CONFIGURE_FILE"]  # a build for the CPU lacks that file
     lines.append("#define protected public")  # an accessor's fields are part of the kernel's signature
@@ -70,7 +76,7 @@ def includes(folder: Path, names: frozenset[str], included: Iterable[str]) -> li
 
 def defines(names: frozenset[str]) -> list[str]:
     """None for code that computes with CUDA's half types: its build must have taken them back."""
-    return [] if any(map(_NATIVE_HALF.fullmatch, names)) else [f"-D__CUDA_NO_{it}__" for it in _NO_OPERATORS]
+    return [] if any(map(_NATIVE_HALF.fullmatch, names)) else NO_OPERATORS
 
 
 @cache
