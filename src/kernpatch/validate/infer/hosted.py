@@ -86,7 +86,9 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     card = _from_the_card(site, variables, min(map(most_threads, (before, after))))
     variables |= card
     aliases |= {a: b for a in come for b in gone if a in card and card[a] == card.get(b)}
-    gone, come = ([it for it in side if it not in card] for side in (gone, come))
+    # A kernel that turns to another variable in device memory finds other values there.
+    stored = {variable_for(it) for program in (before, after) for it in program.slots.values() if it.symbol}
+    gone, come = ([it for it in side if it not in card and it not in stored] for side in (gone, come))
     constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
