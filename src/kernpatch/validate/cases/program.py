@@ -30,7 +30,10 @@ class Program:
     @lazy
     def slots(self) -> Mapping[str, Slot]:
         own = slots_of(self.binary.parameters, self.binary.symbols).values()
-        named = (replace(it, name=self.field_names.get(it.name, it.name)) if it.path else it for it in own)
+        named = (
+            it if it.name == it.owner else replace(it, name=self.field_names.get(it.name, it.name))
+            for it in own
+        )
         return {slot.name: slot for slot in named}
 
     def uses(self, pattern: str) -> bool:

@@ -28,6 +28,10 @@ BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per
 _RANK = re.compile(r"(?i)(^|_)n(um)?_?dims?$|^dims$|(^|tensor_?|shape_?)rank$")
 _SHAPES = re.compile(r"(?i)info|dim|stride|shape|size|extent|perm|layout")
 _STRIDE = re.compile(r"(?i)stride|pitch|^ld[a-z]?$")
+_STEP = re.compile(r"(?i)([hwdxyz]_)?stride(_?([hwdxyz\d]|height|width|depth))?")
+_WINDOW = re.compile(
+    r"(?i)dilat|(^|[._])pad|(kernel|filter|window|pool)_?([hwdxy]\b|size|height|width)|\b[hw]_k\b"
+)
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
 _TESTED = re.compile(r"\bif (not )?\w+ else\b")
 _REALS = (
@@ -67,6 +71,11 @@ class Formulas:
     @property
     def texts(self) -> list[str]:
         return [*self.scalars.values(), *self.grid, *self.block, self.shared or "0"]
+
+    @property
+    def capped(self) -> bool:
+        """Whether the grid may stop growing with the sizes."""
+        return any("min(" in text or " if " in text for text in self.grid)
 
     def substituted(self, formulas: Mapping[str, str]) -> "Formulas":
         x, y, z, *block = (substituted(text, formulas) for text in (*self.grid, *self.block))
@@ -294,11 +303,16 @@ def variables_of(
             variables[name] = Variable("flag", (0, 1))
         elif any(map(_RANK.search, called)) and _takes_shapes(program):
             variables[name] = Variable("rank", (1, 2))
-        elif any(map(_STRIDE.search, called)) and name not in launching:
+        elif any(map(_STRIDE.search, called)) and name not in launching and not _is_step(called, program):
             variables[name] = Variable("stride")
         else:
             variables[name] = Variable("size", tuple(value for value in passed if isinstance(value, int)))
     return variables
+
+
+def _is_step(names: Sequence[str], program: Program) -> bool:
+    """Whether a "stride" is that of a convolution's or a pool's window, and not one between rows in memory."""
+    return any(map(_STEP.fullmatch, names)) and any(map(_WINDOW.search, program.slots))
 
 
 def _takes_shapes(program: Program) -> bool:

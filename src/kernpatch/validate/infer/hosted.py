@@ -87,7 +87,8 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     variables |= card
     aliases |= {a: b for a in come for b in gone if a in card and card[a] == card.get(b)}
     # A kernel that turns to another variable in device memory finds other values there.
-    stored = {variable_for(it) for program in (before, after) for it in program.slots.values() if it.symbol}
+    slots = ((it, other) for one, other in ((before, after), (after, before)) for it in one.slots.values())
+    stored = {variable_for(it) for it, other in slots if it.symbol and it.name not in other.slots}
     gone, come = ([it for it in side if it not in card and it not in stored] for side in (gone, come))
     constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))

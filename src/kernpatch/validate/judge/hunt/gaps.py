@@ -69,6 +69,8 @@ def _settled(code: Condition | Piece, geometries: Sequence[Geometry], ledger: Le
             return False
         if not geometry.exact or (geometry.before.loose and any("ctaid" in name for name in code.inputs)):
             return False
+        if geometry.before.capped and any("nctaid" in name for name in code.inputs):
+            return False  # that grid does not cover every size
         texts = [text for name, text in geometry.before.scalars.items() if name in code.inputs]
         free = {name for name in variables_in(*texts) if geometry.variables[name].role != "fixed"}
         if any(geometry.variables[name].role in ("real", "rank") for name in free):

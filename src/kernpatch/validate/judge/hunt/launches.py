@@ -13,7 +13,7 @@ from kernpatch.validate.cases.plan import can_share
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.edit import Edit
 from kernpatch.validate.compile.flow import Inputs
-from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, variables_in
+from kernpatch.validate.infer.geometry import LAYOUT, LAYOUTS, Formulas, variables_in
 from kernpatch.validate.infer.limits import LARGEST_SIZE, first_refused
 from kernpatch.validate.infer.probe import LARGE, TOP, Point
 from kernpatch.validate.infer.search import FILLS
@@ -143,6 +143,12 @@ def layouts(point: Point) -> Iterator[Point]:
         yield point.where({LAYOUT: layout})
 
 
+def steps(point: Point, edit: Edit) -> Iterator[Point]:
+    """Each stride at a few elements. It may be the step of a window, and then a large one leaves little to do."""
+    for name in variables(point, edit.inputs, "stride"):
+        yield from (point.where({name: value}) for value in (2, 1, 3))
+
+
 def rounded(point: Point) -> Point:
     """With sizes at which a kernel takes its path for whole vectors."""
     sizes = point.geometry.named("size")
@@ -204,14 +210,24 @@ def blocks(space: Space, point: Point) -> Iterator[Point]:
                 yield from (replace(it, budget=LARGE) for it in islice(enough, 1))
 
 
+def wraps(space: Space, point: Point) -> Iterator[Point]:
+    """The least sizes at which a capped grid has to go round again, which are cheap enough to run whole."""
+    for version in VERSIONS:
+        formulas: Formulas = getattr(point.geometry, version)
+        sizes = (it for it in variables_in(*formulas.grid) if it in point.geometry.named("size"))
+        for name in islice(sizes, 3 * formulas.capped):
+            points = [space.least(point, {name: 3 << bits}) for bits in range(23)]
+            grids = [(side := space.prober.side(it, version)) and side.grid for it in points]
+            if grids[-1] and grids[0] != grids[-1] == grids[-2]:
+                yield replace(points[grids.index(grids[-1]) + 1], budget=LARGE)
+
+
 def long(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
     """Past 16 bits; and for the sizes that make the grid, past where a host would cap it."""
     geometry = point.geometry
     in_grid = variables_in(*geometry.before.grid, *geometry.after.grid)
+    capped = geometry.before.capped or geometry.after.capped
     for name in _ranked(point, edit):
-        capped = any(
-            "min(" in text or " if " in text for text in (*geometry.before.grid, *geometry.after.grid)
-        )
         odd = space.prober.probe(space.least(point, {name: 259}))
         for value in _LONG[: None if edit.narrowed or (capped and name in in_grid) else 1]:
             yield space.least(point, {name: value if odd and not odd.faults else -(-value // 1024) * 1024})

@@ -160,7 +160,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
     _each(hunt, space, launches.refused(space, point), large=True)
     if edit.only_arithmetic and not (relaunched or hunt.unreached):
         return
-    for other in () if hunt.over else launches.blocks(space, point):
+    for other in () if hunt.over else chain(launches.blocks(space, point), launches.wraps(space, point)):
         hunt.run(space.whole(other), Draw())
     _each(hunt, space, launches.signed(space, point, edit))
     _each(
@@ -170,6 +170,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
             launches.pointers(space, point, edit),
             launches.indices(space, point, edit),
             launches.layouts(point),
+            launches.steps(point, edit),
             launches.layouts(launches.rounded(point)),
         ),
     )
