@@ -94,6 +94,8 @@ def _moved(space: Space, point: Point, edit: Edit, rng: random.Random) -> Point:
             values |= {name: rng.choice(variable.choices)} if rng.random() < 0.5 else {}
     if geometry.named("stride") and rng.random() < 0.5:
         values[LAYOUT] = rng.randrange(LAYOUTS)
+    if afresh and rng.random() < 0.3:  # whatever its name says, a stride may be the step of a window
+        values |= {name: rng.randint(1, 4) for name in variables(point, edit.inputs, "stride")}
     fills = {name: rng.choice(FILLS) if rng.random() < 0.3 else it for name, it in point.fills.items()}
     flipped = {name for name in tested_pointers(space, edit) if rng.random() < 0.2}
     return settled(replace(point.where(values), fills=fills, nulls=point.nulls ^ flipped))
