@@ -85,7 +85,7 @@ class Attempt:
         addresses = {name: self.first_buffer + i << REGION_SHIFT for i, name in enumerate(self.buffers)}
         parameters = b""
         for offset, arg in zip(program.offsets, launch.args, strict=True):
-            parameters = parameters.ljust(offset, b"\0") + argument_bytes(arg, addresses)
+            parameters = parameters.ljust(offset, b"\x5a") + argument_bytes(arg, addresses)
         self._add(PARAM_REGION, len(parameters), State.CONSTANT, parameters)
         self._add(GRID_REGION, 64, State.UNTRACKED, b"")
         given = {

@@ -13,6 +13,7 @@ FUNCTION_REGION = 0xFFF0
 WINDOW_SHIFT = 22
 WINDOW_MIDDLE = 1 << 21
 DYNAMIC_WINDOW = 1
+PARAM_GAP = 16  # bytes of filler after each parameter, so that a read past one changes a result
 MAX_ARRAYS = 510
 MAX_VARIABLES = 30_000
 MAX_VARIABLE_BYTES = 1 << 32

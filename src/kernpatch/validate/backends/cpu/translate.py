@@ -3,6 +3,7 @@
 from kernpatch.validate.backends.cpu.function import FunctionTranslator, c_name, signature
 from kernpatch.validate.backends.cpu.layout import (
     DYNAMIC_WINDOW,
+    PARAM_GAP,
     WINDOW_MIDDLE,
     WINDOW_SHIFT,
     Layout,
@@ -26,7 +27,7 @@ def translate(ptx: str, entry: str, instruments: Instruments | None = None) -> P
         if parameter.space != "param":
             raise PtxError(f"`{parameter.name}` is not a parameter")
         program.offsets.append(align_up(end, parameter.align))
-        end = program.offsets[-1] + parameter.size
+        end = program.offsets[-1] + parameter.size + PARAM_GAP
     bodies = [FunctionTranslator(program, program.entry).translate()]
     prototypes, cases = [], []
     done = 0
