@@ -62,6 +62,16 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Term:
+    """A changed product or quotient of sizes. While it is zero, a wrong factor or divisor does not show."""
+
+    version: Version
+    line: Line
+    spots: frozenset[Spot]
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
 class Edit:
     conditions: tuple[Condition, ...]
     pieces: tuple[Piece, ...]
@@ -80,6 +90,7 @@ class Edit:
     signature: int | None = None  # equal where other instantiations compute the same other values
     integral: bool = False  # the original has no floating arithmetic, so that its results are exact
     alignment: Inputs = frozenset()  # the pointers whose low bits a version tests, at or around the change
+    terms: tuple[Term, ...] = ()
 
     def of_precision(self) -> "Edit":
         """For a change of floating types alone, which leaves every condition as it was and deletes nothing."""
@@ -146,6 +157,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         _signature(sides),
         not any(map(is_floating, old.flow.graph.ops)),
         low_bits_tested(near),
+        tuple(term for side in sides for term in _terms(side)),
     )
 
 
@@ -253,6 +265,20 @@ def _pieces(side: Changed) -> Iterator[Piece]:
             values,
             side.is_default(ops[0]),
         )
+
+
+def _terms(side: Changed) -> Iterator[Term]:
+    """Not those of one size, of data or of a block's other axes, which a launch may well keep at zero."""
+    copies: dict[tuple[Line, bool, Inputs], list[Op]] = defaultdict(list)
+    for op in side.changed:
+        whole = op.form.name in ("mul", "mad", "div") and not is_floating(op) and "hi" not in op.form
+        if whole and op not in side.flow.internal and (line := side.line(op)):
+            inputs = side.flow.inputs_of(op.operands[-3:-1] if op.form.name == "mad" else op.operands[-2:])
+            copies[line, op.form.name == "div", inputs].append(op)
+    for (line, _, inputs), ops in copies.items():
+        sizes = [name for name in inputs if name[0] != "%"]
+        if sizes[1:] and not any(name[0] == "*" or name.endswith((".y", ".z")) for name in inputs):
+            yield Term(side.version, line, frozenset(op.spot for op in ops), inputs)
 
 
 def _with_copies(ops: list[Op], flow: Flow) -> list[Op]:

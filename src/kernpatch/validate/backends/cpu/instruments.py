@@ -22,6 +22,10 @@ def watch(
         value = decode(form, form.type, names.read(operands[1], form.type, hides_nan=True))
         value = f"((f64){value} + {0.5 * (mode == 'rni')})"
         return f"WATCH({slot}, {value}, __builtin_rint({value}))", ""
+    if form.name in ("mul", "mad", "div") and form.type[0] in "su":  # whether the term is zero
+        first, second = (f"(f64){names.read(it, form.type)}" for it in operands[1:3])
+        quotient = f"__builtin_fabs({first}) >= __builtin_fabs({second})"
+        return f"WATCH({slot}, {quotient if form.name == 'div' else f'{first} * {second}'}, 0)", ""
     if form.name not in (*_SIGNS, *_PAIRS):
         return "", ""
     inputs = [names.read(it, form.type, hides_nan=True) for it in operands[1 : 2 + (form.name in _PAIRS)]]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 
 from kernpatch.validate.backends.protocol import EQUAL, GREATER, LESS, UNORDERED
-from kernpatch.validate.compile.edit import Condition, Piece
+from kernpatch.validate.compile.edit import Condition, Piece, Term
 from kernpatch.validate.infer.geometry import Geometry, variables_in
 from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.judge.hunt.ledger import Ledger, demand_of, on_launch
@@ -18,7 +18,7 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
     geometries = [scene.point.geometry for scene in scenes if scene.point]
     stated = len(geometries) < len(scenes)
 
-    def gap(code: Condition | Piece, text: str) -> Observation:
+    def gap(code: Condition | Piece | Term, text: str) -> Observation:
         where = f"{code.line[0]}:{code.line[1]}" + " of the original" * (code.version == "before")
         return Observation("gap", text.format(where), demand=demand_of(code))
 
@@ -40,6 +40,17 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
             yield gap(
                 piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
             )
+    for term in ledger.always_zero():
+        if geometries and all(_is_free(term, it) for it in geometries):
+            yield gap(
+                term, "a changed term of an index was always zero: {}; a spec needs a case in which it is not"
+            )
+
+
+def _is_free(term: Term, geometry: Geometry) -> bool:
+    """Whether the host leaves all of its scalars open. A constant among them may keep it at zero."""
+    texts = [text for name, text in geometry.before.scalars.items() if name in term.inputs]
+    return all(any(geometry.variables[it].role != "fixed" for it in variables_in(text)) for text in texts)
 
 
 def ruled_out(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> bool:
@@ -53,8 +64,10 @@ def ruled_out(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> bool:
 
 def met(ledger: Ledger) -> set[Hashable]:
     """The demands that this instantiation answers for all others."""
-    lacking: list[Condition | Piece] = [*ledger.unreached(), *ledger.one_way(), *ledger.unshown()]
-    seen: list[Condition | Piece] = [*ledger.ran, *(it for it in ledger.seen if it.changed)]
+    lacking: list[Condition | Piece | Term] = [*ledger.unreached(), *ledger.one_way(), *ledger.unshown()]
+    lacking += ledger.always_zero()
+    seen: list[Condition | Piece | Term] = [*ledger.ran, *(it for it in ledger.seen if it.changed)]
+    seen += ledger.terms
     return set(map(demand_of, seen)) - set(map(demand_of, lacking))
 
 

@@ -7,7 +7,7 @@ from kernpatch.validate.backends.protocol import EQUAL, Seen
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.machine import Result
 from kernpatch.validate.cases.program import Version
-from kernpatch.validate.compile.edit import Condition, Edit, Piece
+from kernpatch.validate.compile.edit import Condition, Edit, Piece, Term
 from kernpatch.validate.infer.space import Scene
 
 
@@ -41,6 +41,7 @@ class Ledger:
         self.largest: dict[str, float] = {}  # of each of the host's variables
         self.computed: set[Piece] = set()  # a value of theirs was, and not just a condition
         self.shown: set[Piece] = set()  # their values reach an output
+        self.terms: dict[Term, bool] = {}  # of those that ran: whether it was ever other than zero
 
     def add(self, version: Version, result: Result, attempt: Attempt) -> bool:
         """Whether the run showed something new of the change."""
@@ -63,6 +64,10 @@ class Ledger:
                 self.ran.setdefault(piece, []).append(attempt)
                 if not piece.values.isdisjoint(result.watched):
                     self.computed.add(piece)
+        for term in (it for it in self.edit.terms if it.version == version and not self.terms.get(it)):
+            if outcomes := [result.watched[spot].outcomes for spot in term.spots & result.watched.keys()]:
+                self.terms[term] = any(it & ~EQUAL for it in outcomes)
+                fresh |= self.terms[term]
         return fresh
 
     def sides(self, condition: Condition) -> int:
@@ -86,6 +91,9 @@ class Ledger:
                 loops = (loop for loop in looped if (loop.version, loop.line) == (it.version, it.line))
                 if it.floating or not any(data <= loop.inputs for loop in loops):
                     yield it
+
+    def always_zero(self) -> list[Term]:
+        return [term for term, more in self.terms.items() if not more]
 
     def unreached(self) -> list[Piece]:
         return [piece for piece in self.edit.pieces if piece not in self.ran]
@@ -115,5 +123,5 @@ def on_launch(code: Condition | Piece) -> bool:
     return all(name[0] != "*" for name in code.inputs)
 
 
-def demand_of(code: Condition | Piece) -> Hashable:
+def demand_of(code: Condition | Piece | Term) -> Hashable:
     return type(code).__name__, code.version, code.line

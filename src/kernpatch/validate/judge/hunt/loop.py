@@ -77,7 +77,7 @@ class Hunt:
 
     @property
     def lacking(self) -> bool:
-        return self.unreached or not self.wrote or bool(self.ledger.unshown())
+        return self.unreached or not self.wrote or bool(self.ledger.unshown() or self.ledger.always_zero())
 
     def run(
         self,
