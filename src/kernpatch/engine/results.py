@@ -121,7 +121,8 @@ def _listing(tree: Snapshot) -> bytes:
 def _code() -> bytes:
     """Stands for all the code that a scan runs. A version number would miss a checkout's edits."""
     specs = filter(None, map(find_spec, _PACKAGES))
-    folders = [Path(folder) for spec in specs for folder in spec.submodule_search_locations or ()]
-    files = sorted(str(file) for folder in folders for file in folder.rglob("*.py"))
-    versions = repr((sys.version, *map(version, _PARSERS))).encode()
-    return digest(b"\0".join([versions, *(Path(file).read_bytes() for file in files)]))
+    folders = [folder for spec in specs for folder in spec.submodule_search_locations or ()]
+    files = (f"{home}/{name}" for it in folders for home, _, names in os.walk(it) for name in names)
+    stats = ((file, os.stat(file)) for file in files if file.endswith(".py"))
+    stamps = sorted((file, it.st_mtime_ns, it.st_size) for file, it in stats)
+    return digest(ascii((sys.version, *map(version, _PARSERS), stamps)).encode())

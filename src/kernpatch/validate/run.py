@@ -114,7 +114,6 @@ def _judge_all(
 
         def judge_these(order: Mapping[int, Hashable], processes: int) -> None:
             schedule = Schedule(order)
-            step()
             with closing(share_out(work, schedule, processes)) as coming:
                 reports = (report for _, heard in coming for report in heard)
                 for report, rows in chain.from_iterable(map(schedule.hear, reports)):
@@ -127,6 +126,8 @@ def _judge_all(
         def judge_from(first: int) -> None:
             order = families(targets, range(first, len(targets)))
             left.update({index: targets[index].ref.name for index in order})
+            if left:
+                step()
             # Those of specs have work under way in this process.
             others = {index: family for index, family in order.items() if index >= len(begun)}
             if processes := processes_for(len(others), machine):
