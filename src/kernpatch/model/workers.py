@@ -10,12 +10,13 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import AbstractContextManager
 from itertools import islice
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kernpatch.model.errors import KernpatchError
 
 T = TypeVar("T")
 K = TypeVar("K")
+_LIVES = 3  # of a pool. NVRTC crashes now and then on code that does not compile
 _inherited: Callable[[Any], Any]  # in a worker process: its job
 
 
@@ -33,20 +34,23 @@ def in_processes(
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    others = multiprocessing.active_children()
-    pool = ProcessPoolExecutor(
-        count, multiprocessing.get_context("fork"), _inherit, (job, start, os.getpid())
-    )
-    try:
-        yield from _submitted(pool, _work, tasks, count)
-    except BrokenExecutor:
-        raise KernpatchError("a worker process died, most likely for lack of memory") from None
-    except BaseException:  # also a signal that was sent to this process alone
-        for worker in set(multiprocessing.active_children()).difference(others):
-            worker.kill()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    others, queue = multiprocessing.active_children(), _Queue(tasks, count)
+    for _ in range(_LIVES):
+        pool = ProcessPoolExecutor(
+            count, multiprocessing.get_context("fork"), _inherit, (job, start, os.getpid())
+        )
+        try:
+            yield from queue.results(pool, _work)
+            return
+        except BrokenExecutor:
+            continue
+        except BaseException:  # also a signal that was sent to this process alone
+            for worker in set(multiprocessing.active_children()).difference(others):
+                worker.kill()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+    raise KernpatchError("worker processes died again and again, most likely for lack of memory")
 
 
 def in_threads(
@@ -59,7 +63,7 @@ def in_threads(
 
     pool = ThreadPoolExecutor(cores())
     try:
-        yield from _submitted(pool, job, tasks, cores())
+        yield from _Queue(tasks, cores()).results(pool, job)
     except (KeyboardInterrupt, GeneratorExit):
         with interrupting():
             pool.shutdown(cancel_futures=True)
@@ -68,24 +72,32 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _submitted(
-    pool: Executor, job: Callable[[K], T], tasks: Iterable[K], count: int
-) -> Iterator[tuple[K, T]]:
-    room = len(tasks) if isinstance(tasks, Sized) else count  # with all of them queued, no worker waits
-    waiting = iter(tasks)
-    futures: dict[Future[T], K] = {}
-    finished: SimpleQueue[Future[T]] = SimpleQueue()
-    while True:
-        for task in islice(waiting, room - len(futures)):
-            # A fork warns of idle threads.
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                future = pool.submit(job, task)
-            futures[future] = task
-            future.add_done_callback(finished.put)
-        if not futures:
-            return
-        future = finished.get()
-        yield futures.pop(future), future.result()
+class _Queue(Generic[K]):
+    """Tasks for one pool after another. Those that a broken pool had go to the next."""
+
+    def __init__(self, tasks: Iterable[K], count: int) -> None:
+        self._room = len(tasks) if isinstance(tasks, Sized) else count  # with all queued, no worker waits
+        self._waiting = iter(tasks)
+        self._taken: dict[object, K] = {}
+
+    def results(self, pool: Executor, job: Callable[[K], T]) -> Iterator[tuple[K, T]]:
+        futures: dict[Future[T], object] = {}
+        finished: SimpleQueue[Future[T]] = SimpleQueue()
+        fresh = dict(self._taken)
+        while True:
+            fresh |= {object(): task for task in islice(self._waiting, self._room - len(self._taken))}
+            self._taken |= fresh
+            for key, task in fresh.items():
+                # A fork warns of idle threads.
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    future = pool.submit(job, task)
+                futures[future] = key
+                future.add_done_callback(finished.put)
+            if not futures:
+                return
+            future, fresh = finished.get(), {}
+            result = future.result()
+            yield self._taken.pop(futures.pop(future)), result
 
 
 def _inherit(job: Callable[[Any], Any], start: Callable[[], object], parent: int) -> None:

@@ -109,6 +109,8 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     for names, launch, other in ((gone, site.before, site.after), (come, site.after, site.before)):
         hints = launch.hints
         for name in names if reshaped or len(gone) != len(come) else ():
+            if variables[name].role == "fixed":  # such as `sizeof(T)`
+                continue
             own = name in host_inputs(launch) and (name not in inputs or site.moved)
             if name in hints.closed and not exchanged and (reshaped or own):
                 values = hints.values[name]

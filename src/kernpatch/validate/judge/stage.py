@@ -8,14 +8,17 @@ import numpy as np
 from msgspec.structs import replace as replace_fields
 
 from kernpatch.model.verdict import CaseResult, Measures, Witness
-from kernpatch.validate.backends.protocol import Line, Unsupported
+from kernpatch.validate.backends.protocol import Fault, Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.machine import Machine, describe
+from kernpatch.validate.cases.plan import sized
 from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import no_edit
 from kernpatch.validate.compile.stage import Compiled
-from kernpatch.validate.infer.probe import GENEROUS
+from kernpatch.validate.infer.geometry import variables_in
+from kernpatch.validate.infer.probe import GENEROUS, Point
+from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge import texels
 from kernpatch.validate.judge.case import CaseRun, Finding, run_case
@@ -161,9 +164,16 @@ def _alone(cases: Cases, findings: Sequence[Finding]) -> list[Finding]:
         if fault is None:
             kept.append(finding)
         elif point is None or not (
-            point.geometry.guessed or finding.draw != Draw() or (point.fills and clean)
+            point.geometry.guessed
+            or finding.draw != Draw()
+            or (point.fills and clean)
+            or _is_past_an_estimate(finding.scene, fault)
         ):
-            kept.append(replace(finding, sight=Sight("fault", describe(fault), fault=fault)))
+            sight = Sight("fault", describe(fault), fault=fault)
+            if point and _may_need_related_sizes(point, fault):
+                reason = f"{sight.reason}; but its sizes may have to fit each other, as a spec would say"
+                sight = Sight("gap", reason)
+            kept.append(replace(finding, sight=sight))
         elif not clean:
             kept.append(
                 replace(
@@ -171,6 +181,21 @@ def _alone(cases: Cases, findings: Sequence[Finding]) -> list[Finding]:
                 )
             )
     return kept
+
+
+def _is_past_an_estimate(scene: Scene, fault: Fault) -> bool:
+    """A new kernel's buffers are as long as a probe saw it go. Other data may take it further."""
+    said = scene.space.prober.said["after"].args if scene.space else {}
+    past_the_end = (
+        fault.kind == "bounds" and fault.buffer in scene.plan.after.buffers and (fault.offset or 0) >= 0
+    )
+    return past_the_end and not sized(said.get(fault.buffer or "") or {})
+
+
+def _may_need_related_sizes(point: Point, fault: Fault) -> bool:
+    """Threads meet in a buffer when, say, a width is larger than the pitch, and no assertion need rule that out."""
+    free = set(point.geometry.named("size", "stride")) - set(variables_in(*point.geometry.conditions))
+    return fault.kind == "race" and fault.buffer not in (None, "shared") and len(free) > 2
 
 
 def _observation(finding: Finding, hunted: bool) -> Observation:
