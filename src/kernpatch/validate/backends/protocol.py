@@ -94,6 +94,11 @@ class Fault:
     fatal: bool = True  # False if the kernel ran to its end all the same, as after a race
     lockstep: bool = False  # a race between lanes that a shuffle separates, which cards forgive today
 
+    @property
+    def past_the_end(self) -> bool:
+        """Whether it overruns a buffer, whose length may have been a guess."""
+        return self.kind == "bounds" and self.buffer not in (None, "shared") and (self.offset or 0) >= 0
+
 
 @dataclass(frozen=True)
 class Run:

@@ -131,10 +131,9 @@ def _faults(trial: Trial) -> Sight:
 
 def _ruled_out(trial: Trial, fault: Fault) -> bool:
     """Whether the fault says only that the input is none for the original: data can lead past an inferred length."""
-    past_the_end = (
-        fault.kind == "bounds" and fault.buffer not in (None, "shared") and (fault.offset or 0) >= 0
+    return fault.kind == "trap" or (
+        fault.past_the_end and (trial.draw.stress or trial.draw.family != "normal")
     )
-    return fault.kind == "trap" or (past_the_end and (trial.draw.stress or trial.draw.family != "normal"))
 
 
 def _not_finite(trial: Trial, twins: References | None, unordered: set[str]) -> Sight | None:

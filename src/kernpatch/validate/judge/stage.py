@@ -186,10 +186,7 @@ def _alone(cases: Cases, findings: Sequence[Finding]) -> list[Finding]:
 def _is_past_an_estimate(scene: Scene, fault: Fault) -> bool:
     """A new kernel's buffers are as long as a probe saw it go. Other data may take it further."""
     said = scene.space.prober.said["after"].args if scene.space else {}
-    past_the_end = (
-        fault.kind == "bounds" and fault.buffer in scene.plan.after.buffers and (fault.offset or 0) >= 0
-    )
-    return past_the_end and not sized(said.get(fault.buffer or "") or {})
+    return fault.past_the_end and not sized(said.get(fault.buffer or "") or {})
 
 
 def _may_need_related_sizes(point: Point, fault: Fault) -> bool:

@@ -212,7 +212,7 @@ def blocks(space: Space, point: Point) -> Iterator[Point]:
 
 def wraps(space: Space, point: Point) -> Iterator[Point]:
     """The least sizes at which a capped grid has to go round again, which are cheap enough to run whole."""
-    for version in VERSIONS:
+    for version in VERSIONS[: 1 + (point.geometry.before.grid != point.geometry.after.grid)]:
         formulas: Formulas = getattr(point.geometry, version)
         sizes = (it for it in variables_in(*formulas.grid) if it in point.geometry.named("size"))
         for name in islice(sizes, 3 * formulas.capped):
