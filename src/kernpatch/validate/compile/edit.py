@@ -91,6 +91,7 @@ class Edit:
     integral: bool = False  # the original has no floating arithmetic, so that its results are exact
     alignment: Inputs = frozenset()  # the pointers whose low bits a version tests, at or around the change
     terms: tuple[Term, ...] = ()
+    in_32_bits: bool = False  # all that the original's source indexes with
 
     def of_precision(self) -> "Edit":
         """For a change of floating types alone, which leaves every condition as it was and deletes nothing."""

@@ -1,5 +1,6 @@
 """Integer arithmetic that a patch makes narrower. It goes wrong only at sizes far past those of most cases."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from kernpatch.validate.compile.flow import Flow, Inputs, bits, is_floating
 
 _ARITHMETIC = ("add", "sub", "mul", "mad", "shl", "div", "rem")
 _SCALING = 64  # a constant factor up to this is an element's size
+_WIDE = re.compile(r"\b(?:long|unsigned|\w*(?:size|diff|int\d*|ptr|index|idx)_t|sizeof|\d+[uUlL]+)\b")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,21 @@ class Narrowing:
     what: str
     inputs: Inputs
     by_sign: bool = False  # it has as many bits as before
+
+
+def indexes_in_32_bits(source: str, program: Program) -> bool:
+    """Whether no defined run gets 2^31 elements into a buffer: it has only `int`, and never moves a pointer."""
+    slots = program.slots.values()
+    if (
+        _WIDE.search(source)
+        or _inputs_of(program, "int64", "uint64", "uint32")
+        or any(it.path for it in slots)
+    ):
+        return False
+    body = source[source.find("{") :]
+    return not any(
+        re.search(rf"&\s*{it.name}\b|\b{it.name}\b(?!\s*\[)", body) for it in slots if it.is_buffer
+    )
 
 
 def narrowing(

@@ -14,6 +14,7 @@ from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import Edit, edit_of
+from kernpatch.validate.compile.narrowing import indexes_in_32_bits
 from kernpatch.validate.compile.opting import shared_limit
 from kernpatch.validate.compile.symbols import renamed_symbols
 from kernpatch.validate.cuda import Binary, BuildError, same_code
@@ -115,8 +116,14 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         return compiled
     programs: dict[Version, Program] = {"before": compiled.before, "after": compiled.after}
     edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
+    edit = replace(edit, in_32_bits=indexes_in_32_bits(_own_source(target), compiled.before))
     before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
     return replace(compiled, before=before, after=after, edit=edit)
+
+
+def _own_source(target: Target) -> str:
+    builder, ref = target.version("before")
+    return builder.source(ref, target.options)
 
 
 def _dropped(target: Target, version: Version) -> set[str]:

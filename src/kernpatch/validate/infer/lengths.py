@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 from kernpatch.recipe import expression
+from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.probe import Footprint, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
@@ -71,7 +72,8 @@ def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | Non
     """The true length, where the original runs on to the end of a block or a tile and the patch stops.
 
     With the original's own extent, a guard that the patch adds would look like a dropped tail.
-    At round sizes the two must agree: a halo that the patch drops is missing there too.
+    At round sizes the two must agree: a halo that the patch drops is missing there too. Those sizes differ from
+    each other and from the strides, or else a patch that takes one for another would agree as well.
     """
     extents = []
     for footprint in group if prober.programs["before"] is not prober.programs["after"] else ():
@@ -81,11 +83,11 @@ def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | Non
         extents.append(patched.extents.get(name, 0))
     if not (formula := _product(group, extents) if extents else None):
         return None
-    point = group[0].point
-    for unit in (1024, 256, 64, 32, 16):
-        found = prober.probe(
-            point.where(dict.fromkeys(expression.names(formula) & point.values.keys(), unit))
-        )
+    point, named = group[0].point, expression.names(formula)
+    sizes = sorted(named & point.values.keys())
+    padded = {} if named.intersection(point.geometry.named("stride")) else {LAYOUT: 1}
+    for unit, order in product((1024, 256, 64, 32, 16), (sizes, sizes[::-1])):
+        found = prober.probe(point.where({it: unit * at for at, it in enumerate(order, 1)} | padded))
         if found and found.extents.get(name) == expression.integer(formula, found.side.sizes):
             return formula
     return None

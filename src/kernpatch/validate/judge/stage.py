@@ -268,6 +268,8 @@ def _gaps(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> It
     yield from (Observation("gap", reason) for reason in reasons)
     if not (hunt.ledger.ran or hunt.basis.exact) and any(run.work is None for run in runs):
         return  # the CPU cannot run it; the changed bits show that the change ran, though not that all of it did
+    if "better" in hunt.findings or any(run.saw("better") for run in runs):
+        hunt.ledger.credit_guards()
     dead = gaps.ruled_out(hunt.ledger, cases.scenes, searched=not hunt.over)
     for version, line in (it for it in hunt.lines(ran=False) if not (dead and it[0] == "before")):
         reason = (

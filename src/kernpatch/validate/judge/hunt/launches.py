@@ -28,6 +28,8 @@ _LONG = (_PAST_SHORTS, 2**22 + 2**19 + 3, 2**26 + 2**23 + 5)
 # Elements: past a signed 32-bit index, past an unsigned one, and past one that counts rows of a few.
 _HUGE = (3 * 2**30, 5 * 2**30 + 2**28, 10 * 2**30 + 2**28)
 _SCATTERED = f"(i * 7919 + i // 3 + 13) % {TOP}"
+# As lengths or as a prefix sum: enough for a warp or a block to go round an unrolled loop.
+_LONG_ROWS = ("i * 41", "i * 151 + i // 2 * 70", "i * 1201 + i // 2 * 300")
 
 
 def variables(point: Point, inputs: Inputs, *roles: str, most: int = _MOST_VARIABLES) -> list[str]:
@@ -119,13 +121,15 @@ def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
     """Colliding and scattered ones, and those that the changed code compares with."""
     slots = space.prober.programs["before"].slots
     compared = frozenset[str]().union(*(it.inputs for it in edit.conditions if it.changed or it.guards))
+    loops = (it for it in edit.conditions if it.repeats and (it.changed or it.guards))
+    counted = frozenset[str]().union(*(it.inputs for it in loops))
     for name in point.fills:
         fills: list[str | int] = [*FILLS, _SCATTERED, f"i // 4 % {TOP}", "i * 37 // 8"]
         if f"*{name}" in compared:
             scalars = [
                 text
                 for it, text in point.geometry.before.scalars.items()
-                if it in compared and text.isidentifier()
+                if it in compared and (text.isidentifier() or text.lstrip("-").isdigit())
             ]
             constants = [*dict.fromkeys(it + step for it in (*edit.integers[:3], 0) for step in (0, -1, 1))]
             unsigned = layout_of(slots[name]).planes[0].dtype.kind == "u"
@@ -135,6 +139,7 @@ def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
                 *(f"{it} - 1" for it in scalars),
             ]
             fills += [f"where(i % 3 == 1, {mark}, {FILLS[0]})" for mark in marks]
+        fills += _LONG_ROWS * (f"*{name}" in counted)
         yield from (replace(point, fills={**point.fills, name: fill}) for fill in fills)
 
 

@@ -92,6 +92,11 @@ class Ledger:
                 if it.floating or not any(data <= loop.inputs for loop in loops):
                     yield it
 
+    def credit_guards(self) -> None:
+        """For a patch that is seen to do better. What a new guard puts in place of `1 / 0` may only multiply a zero."""
+        guarded = {it.line for it in self.seen if it.rewritten and it.guards and self.sides(it) == 2}
+        self.shown.update(it for it in self.computed if it.default and it.line in guarded)
+
     def always_zero(self) -> list[Term]:
         return [term for term, more in self.terms.items() if not more]
 

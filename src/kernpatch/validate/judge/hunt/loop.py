@@ -149,6 +149,9 @@ class Hunt:
             return None  # the original's integers wrapped round
         if sight.kind in WRONG and not self.edit.narrowed and _past_the_original(trial, sight):
             return None
+        reach = trial.reach("before") if isinstance(trial, SampledTrial) else 0
+        if sight.kind in WRONG and self.edit.in_32_bits and not self.edit.narrowed and reach >= 1 << 31:
+            return None  # an index overflowed, and only the way that the compiler steps a pointer hid that
         if sight.kind in ("differs", "spoiled") and isinstance(trial, SampledTrial):
             return self._whole(finding, trial)
         return self._pooled(finding) or finding if sight.kind in ("rounding", "better") else finding
