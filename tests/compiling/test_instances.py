@@ -50,6 +50,15 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
             "void f() { constexpr size_t d = 64, n = std::max(16 / sizeof(half), d / 32); k<int, n><<<1, 1>>>(0); }",
             ["int, 8"],
         ),
+        ("void f() { constexpr int n = 1 << 2, m = -1; k<int, n + 1-m><<<1, 1>>>(0); }", ["int, 6"]),
+        ("void f() { constexpr int n = 2; k<int, (n - 3)><<<1, 1>>>(0); }", ["int, -1"]),
+        ("void f() { k<int, static_cast<int>(sizeof(at::Half))><<<1, 1>>>(0); }", ["int, 2"]),
+        (
+            "constexpr int W = 1;\nvoid f() { const int n = W << 2; k<int, n + 1><<<1, 1>>>(0); }",
+            ["int, (W << 2) + 1"],
+        ),
+        ("void f() { using P = float*; k<P const><<<1, 1>>>(0); }", ["float* const, 2"]),
+        ("void f() { k<std::is_same<int, int>><<<1, 1>>>(0); }", ["std::is_same<int, int>, 2"]),
         ("namespace n { struct S {}; void f() { k<S><<<1, 1>>>(0); } }", ["n::S, 2"]),
     ],
 )

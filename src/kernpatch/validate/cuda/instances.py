@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, pairwise, product
 
-from kernpatch.preprocess.conditions import evaluate
 from kernpatch.preprocess.tokens import (
     Tokens,
     closing,
@@ -19,7 +18,7 @@ from kernpatch.preprocess.tokens import (
     words,
 )
 from kernpatch.validate.cuda.source.blocks import enclosing, guards, is_local, local_definition
-from kernpatch.validate.cuda.source.constants import SIZES, value
+from kernpatch.validate.cuda.source.constants import grouped, literal_value, value
 from kernpatch.validate.cuda.source.declarations import TYPE_WORDS, Declaration
 from kernpatch.validate.cuda.source.deduction import (
     Parameter,
@@ -47,13 +46,10 @@ _GUESSES = {
     "vec|unroll|ilp|pack|item|per_|stage": "4",
     "": "32",
 }
-_SIZEOF = re.compile(rf"sizeof ?\( ?({'|'.join(SIZES)}) ?\)")
-_INNERMOST = re.compile(r"(?:(?:std ?:: ?)?\b(max|min) ?)?\(([^()]*)\)")
 # A lambda's `integral_constant` is bound to its value.
 _UNWRAPPED = re.compile(
     r"decltype ?\( ?([\w:]+) ?\) ?:: ?value\b|\b(\d\w*|true|false) ?(?:(?:::|\.) ?value\b|\( ?\))"
 )
-_SUM = re.compile(r"^[^<]*[\w)] ?[-+*/?] ?(?!const)[\w(]")  # or any value that needs parentheses in another
 _EXTREME = re.compile(r"\b(std ?:: ?(?:max|min)) ?\(")
 
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
@@ -310,11 +306,11 @@ class _Search:
             if not is_name(text) or text in TYPE_WORDS or text_at(tokens, place - 1) in ("::", "."):
                 values = [text]
             elif text in outer:
-                values = [f"({outer[text]})" if len(tokens) > 1 and _SUM.search(outer[text]) else outer[text]]
+                values = [grouped(outer[text]) if len(tokens) > 1 else outer[text]]
             elif depth < _DEEPEST and (local := self._local(scope, at, text)):
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:
-                    values = [f"({value})" if re.search(r"[-+*/?]", value) else value for value in values]
+                    values = list(map(grouped, values))
             elif named := [d for d in self.unit.index.get(text) if d.on_device]:
                 values = [
                     named[0].qualified if named[0].name == text else "::".join((*named[0].namespaces, text))
@@ -336,19 +332,9 @@ def _unwraps(tokens: Tokens, at: int, outer: Binding) -> bool:
 def _simplified(text: str) -> str:
     """A number where it can be worked out: apart from its declaration, `std::max(a, b)` may not compile."""
     tokens = lex(_UNWRAPPED.sub(lambda found: found[1] or found[2], text))
-    folded, count = _SIZEOF.sub(lambda found: str(SIZES[found[1]]), spell(tokens)), 1
-    while count:
-        folded, count = _INNERMOST.subn(_fold, folded, count=1)
-    number = evaluate(words(lex(folded))) if len(tokens) > 1 else None
-    if number is not None:
+    if len(tokens) > 1 and (number := literal_value(tokens)) is not None:
         return str(number)
     return _EXTREME.sub(r"\1<long>(", spell(tokens).replace(" ,", ","))  # a folded operand has lost its type
-
-
-def _fold(call: re.Match[str]) -> str:
-    values = [evaluate(words(lex(part))) for part in call[2].split(",")]
-    known = [value for value in values if value is not None]
-    return " ? " if len(known) < len(values) else f" {(min if call[1] == 'min' else max)(known)} "
 
 
 def _dispatched(scope: Tokens, at: int) -> list[str]:

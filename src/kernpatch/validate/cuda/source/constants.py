@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from kernpatch.preprocess.conditions import evaluate
 from kernpatch.preprocess.tokens import (
@@ -16,6 +17,7 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda.source.declarations import Declaration, declared_name
 from kernpatch.validate.cuda.source.deduction import Named, template_parameters
 
@@ -31,9 +33,10 @@ _SCALARS = {
     for spellings in map(str.split, listed.split(","))
     for spelling in spellings
 }
-SIZES = {spelling: size for spelling, (_, size) in _SCALARS.items()}
 _INTEGER = re.compile(r"int|long|unsigned|size_t|u?int(32|64)_t")
 _DEEPEST = 8
+_OPERATORS = word_set("+ - * / % ? << >> & | ^ && || == != <= >= >")
+_AFTER_TYPE = word_set("* & && const volatile __restrict __restrict__")
 
 Given = Mapping[str, Tokens]
 
@@ -50,13 +53,36 @@ def value(tokens: Tokens, named: Named, given: Given | None = None) -> int | Non
         return None
 
 
+def literal_value(tokens: Tokens) -> int | None:
+    """The value of an expression that names nothing of the unit's. It may be negative."""
+    try:
+        return _Reader(lambda name: [], 0).signed(tokens)
+    except _Unknown:
+        return None
+
+
+@lru_cache(maxsize=4096)
+def grouped(text: str) -> str:
+    """A value or a type, as it has to be written in the place of a name."""
+    return f"({text})" if _needs_parentheses(lex(text)) else text
+
+
+def _needs_parentheses(tokens: Tokens) -> bool:
+    outer = list(outermost(tokens))
+    while outer and tokens[outer[-1]].text in _AFTER_TYPE:
+        outer.pop()
+    return any(
+        tokens[at].text in _OPERATORS or (tokens[at].text == "<" and closing_angle(tokens, at) is None)
+        for at in outer
+    )
+
+
 def _with(tokens: Tokens, given: Given) -> Tokens:
     def part(at: int) -> Tokens:
         meant = given.get(tokens[at].text) if text_at(tokens, at - 1) not in ("::", ".") else None
         if meant is None:
             return [tokens[at]]
-        plain = all(is_name(it) or it == "::" for it in words(meant))
-        return meant if plain else [*lex("("), *meant, *lex(")")]
+        return [*lex("("), *meant, *lex(")")] if _needs_parentheses(meant) else meant
 
     return [token for at in range(len(tokens)) for token in part(at)]
 
@@ -75,12 +101,17 @@ class _Reader:
         self._named, self._depth = named, depth
 
     def number(self, tokens: Tokens) -> int:
+        # Signs and widths are not followed, and a negative number is where they matter.
+        if (found := self.signed(tokens)) < 0:
+            raise _Unknown
+        return found
+
+    def signed(self, tokens: Tokens) -> int:
         texts, at = [], 0
         while at < len(tokens):
             text, at = self._term(tokens, at) if is_name(tokens[at].text) else (tokens[at].text, at + 1)
             texts.append(text)
-        # Signs and widths are not followed, and a negative number is where they matter.
-        if (found := evaluate(texts)) is None or found < 0:
+        if (found := evaluate(texts)) is None:
             raise _Unknown
         return found
 
@@ -97,9 +128,9 @@ class _Reader:
         templated = not found or found[0].template
         if templated and text_at(tokens, at) == "<" and (end := closing_angle(tokens, at)):
             written, at = split(inside_angles(tokens, at, end)), end + 1
-        if name in ("is_same", "is_same_v") and len(written) == 2:
-            at += 2 * (words(tokens[at : at + 2]) == ("::", "value"))
-            return str(int(_scalar(written[0]) == _scalar(written[1]))), at
+        member = name == "is_same" and words(tokens[at : at + 2]) == ("::", "value")  # else it is a type
+        if (member or name == "is_same_v") and len(written) == 2:
+            return str(int(_scalar(written[0]) == _scalar(written[1]))), at + 2 * member
         if text_at(tokens, at) != "(":
             return str(self._constant(name, owner, found)), at
         end = closing(tokens, at)
