@@ -1,5 +1,6 @@
 from kernpatch import Source, parse
-from kernpatch.analysis.scopes import Scopes
+from kernpatch.analysis.scopes import Scopes, is_captured
+from kernpatch.analysis.text import body_code
 
 
 def scopes_of(body):
@@ -39,3 +40,15 @@ def test_declarations_in_different_arms_share_their_uses():
 def test_escapes():
     scopes = scopes_of("float a[2]; g(&a[0]); g(a); float& r = a[1]; g(a[0]); n = sizeof(a); a[0] = 1;")
     assert [use.place.text for use in scopes.escapes(named(scopes, "a")[0])] == ["a[0]", "a", "a[1]"]
+
+
+def test_a_lambda_lets_in_what_it_lists_or_takes_by_default():
+    scopes = scopes_of("[&] { g(); }; [n] { g(); }; [p] { [=] { g(); }; };")
+    places, n = list(scopes.function.body.find("call_expression")), named(scopes, "n")[0]
+    assert [is_captured(place, n) for place in places] == [True, True, False]
+    assert [is_captured(place) for place in places] == [True, False, False]
+
+
+def test_a_quote_in_a_character_starts_no_string():
+    code = body_code(scopes_of("""g('"', p, "text"); // more \\\n of the comment""").function)
+    assert "".join(code.split()) == """{g('"',p,);}"""

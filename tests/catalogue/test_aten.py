@@ -113,6 +113,20 @@ def test_stream_refusals(body, parameters, reason):
     assert_unchanged("torch-streams", entry(body, parameters), refused=reason)
 
 
+@pytest.mark.parametrize(
+    "head", ["for (cudaStream_t s : pool) use(s);", "if (cudaStream_t s = pool[0]) use(s);"]
+)
+def test_a_stream_of_a_finished_statement_is_out_of_scope(head):
+    before, after = (f"  {head}\n  k<<<1, 1{more}>>>(y);" for more in ("", f", 0, {CURRENT}"))
+    assert_rewrites("torch-streams", entry(before, "float* y"), entry(after, "float* y"))
+
+
+def test_a_member_of_a_class_template_may_be_the_stream():
+    code = TORCH + "template <class T> struct Op { cudaStream_t stream_; void run(T* y); };\n"
+    code += "template <class T> void Op<T>::run(T* y) { k<<<1, 1>>>(y); }\n"
+    assert_unchanged("torch-streams", code, refused="the member `stream_`")
+
+
 def test_a_function_that_sets_its_device_gets_no_guard():
     assert_unchanged(
         "torch-streams", entry("  c10::cuda::CUDAGuard g(x.device());\n  k<<<1, 1, 0, s>>>(x.data_ptr());")

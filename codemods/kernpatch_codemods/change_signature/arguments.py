@@ -6,6 +6,7 @@ from typing import Any
 
 from kernpatch import Edit, Node, Project, insert_before
 from kernpatch.analysis.declarations import Use
+from kernpatch.analysis.expressions import argument_position
 from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.kernels import Kernel, KernelParameter
 from kernpatch.analysis.launches import Argument, Launch, launches_in
@@ -231,14 +232,14 @@ class Passing:
 
 def _may_change(types: Types, use: Use, item: Node) -> bool:
     """Through a pointer or a reference that is kept, or that a call gets after the array's `item`."""
-    later, listing = use.node.start > item.end, use.place.parent
+    later = use.node.start > item.end
     if use in types.scopes.escapes(use.variable):
         holder = use.node.enclosing("initializer_list", "argument_list")
         return holder is None or (later and holder.kind == "argument_list")
-    if not (later and listing and listing.parent and listing.kind == "argument_list"):
+    if not (later and (passed := argument_position(use.place))):
         return False
-    at = listing.children.index(use.place)
-    taken = (it for callee in types.symbols.callees(listing.parent) for it in callee.parameters[at : at + 1])
+    call, at = passed
+    taken = (it for callee in types.symbols.callees(call) for it in callee.parameters[at : at + 1])
     return any(it.is_mutable_reference for it in taken)
 
 

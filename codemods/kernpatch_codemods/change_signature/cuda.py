@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernpatch import CannotEdit, Edit, Node, Project, Site
+from kernpatch.analysis.declarations import without_void
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import (
@@ -16,9 +17,11 @@ from kernpatch.analysis.launches import (
     launches_of,
     untraced_uses,
 )
+from kernpatch.analysis.messages import where
+from kernpatch.analysis.overloads import family
 from kernpatch_codemods.change_signature import declarations
 from kernpatch_codemods.change_signature.arguments import Edits, Passing
-from kernpatch_codemods.change_signature.namesakes import family, placed, prototypes, require_distinct, takes
+from kernpatch_codemods.change_signature.namesakes import placed, prototypes, require_distinct, takes
 from kernpatch_codemods.change_signature.request import Blocked, Change, site
 
 _POINTER_TYPE = re.compile(r"\(\s*\*\s*(?:const\s+)?\w*\s*(?:\[\w*\]\s*)?\)\s*\((?![^()]*\.\.\.)")
@@ -65,9 +68,9 @@ class CudaPlan:
         if kernel.macros:
             self.sites.append(site(listing, f"the parameters of `{function.name}` in this macro follow"))
         for found in prototypes(project, kernel) if members[0] is kernel else ():
-            if found.listing is None or len(declarations.items_of(found.listing)) != len(kernel.parameters):
-                line = found.document.source.line(found.offset)
-                raise CannotEdit(f"{found.document.path}:{line}: this declaration could not be matched to it")
+            if found.listing is None or len(without_void(found.listing.children)) != len(kernel.parameters):
+                place = found.document.where(found.offset)
+                raise CannotEdit(f"{place}: this declaration could not be matched to it")
             names = declarations.template_names(kernel, found) if not kernel.macros else {}
             if edits := declarations.in_list(project, found.listing, change, change.name, names):
                 self.edits += edits
@@ -91,7 +94,7 @@ class CudaPlan:
     def _launches(self, kernel: Kernel, change: Change) -> None:
         project = self.project
         if untraced := untraced_uses(project, kernel):
-            places = [f"{it.path}:{_line(project, it)}: {it.message}" for it in untraced]
+            places = [f"{where(project, it)}: {it.message}" for it in untraced]
             raise CannotEdit("; ".join(places))
         for launch in launches_of(project, kernel):
             meant = _meant(project, launch)
@@ -148,11 +151,6 @@ def _users(project: Project, name: str) -> set[str]:
     units = (unit_of(project, document) for document in project.documents("cuda", name))
     names = {name}.union(*(unit.macros_with(name) for unit in units))
     return {source.path for source in project.sources(*names)}
-
-
-def _line(project: Project, place: Site) -> int:
-    source = project.snapshot.source(place.path)
-    return source.line(place.offset) if source else 1
 
 
 def _places(launch: Launch) -> list[Node]:

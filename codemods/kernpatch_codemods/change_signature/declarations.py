@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import takewhile
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project, delete
-from kernpatch.analysis.declarations import declared
+from kernpatch.analysis.control import macro_words
+from kernpatch.analysis.declarations import declared, without_void
 from kernpatch.analysis.expressions import arguments, callee, operator
 from kernpatch.analysis.facts import facts
 from kernpatch.analysis.kernels import Kernel, KernelParameter
@@ -26,10 +27,6 @@ def new_parameter(kernel: Kernel, change: Change) -> KernelParameter:
     return KernelParameter(change.name, spelling, kinds.pop() if len(kinds) == 1 else None)
 
 
-def items_of(listing: Node) -> list[Node]:
-    return [item for item in listing.children if item.text != "void"]
-
-
 def listing_of(kernel: Kernel) -> tuple[Function, Node]:
     function = kernel.function
     declarator = next(function.node.find("function_declarator"), None) if function else None
@@ -37,7 +34,7 @@ def listing_of(kernel: Kernel) -> tuple[Function, Node]:
     listing = listing or (declarator.field("parameters") if declarator else None)
     if function is None or listing is None or listing.damaged:
         raise CannotEdit("its definition could not be parsed")
-    names = [_name(item) for item in items_of(listing)]
+    names = [_name(item) for item in without_void(listing.children)]
     if not kernel.exact or [it.text if it else "" for it in names] != [it.name for it in kernel.parameters]:
         raise Blocked(listing, "its parameters depend on `#if`, a macro or a pack")
     return function, listing
@@ -48,7 +45,7 @@ def _name(item: Node) -> Node | None:
 
 
 def is_retyped(kernel: Kernel, change: Change, project: Project) -> bool:
-    item = items_of(listing_of(kernel)[1])[change.position]
+    item = without_void(listing_of(kernel)[1].children)[change.position]
     return type_of(item).split() == _retyped(item, spelled(project, item, change.text, {})).split()
 
 
@@ -56,7 +53,7 @@ def in_list(
     project: Project, listing: Node, change: Change, old_name: str, names: Mapping[str, str]
 ) -> list[Edit]:
     """`names` has what this list writes for each of the kernel's template parameters."""
-    document, items = listing.document, items_of(listing)
+    document, items = listing.document, without_void(listing.children)
     if change.action == "order":
         return [edit for at, old in enumerate(change.order) for edit in lists.move(items[old], items[at])]
     include = int64_include(project, listing) if re.search(r"\bu?int\d+_t\b", change.text) else []
@@ -109,7 +106,7 @@ def template_names(kernel: Kernel, declaration: Declaration) -> dict[str, str]:
     """What a declaration writes for each template parameter; empty where that is not known."""
     own = [parameter.name for parameter in kernel.template]
     names = dict.fromkeys(own, "")
-    items = items_of(declaration.listing) if declaration.listing else []
+    items = without_void(declaration.listing.children) if declaration.listing else []
     for parameter, item in zip(kernel.parameters, items, strict=False):  # deduced
         if c_base(parameter.spelling) in own and parameter.spelling.count("*") == type_of(item).count("*"):
             names[c_base(parameter.spelling)] = c_base(type_of(item))
@@ -124,7 +121,7 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
         if (
             new in taken
             or new in kernel.unit.macros
-            or _in_macros(kernel, function, new)
+            or _in_macros(project, kernel, function, new)
             or _made_with(kernel, new)
         ):
             raise Blocked(listing, f"`{new}` means something else in it")
@@ -132,12 +129,12 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
             raise Blocked(clash, f"`{new}` means something else here")
     if change.action in ("add", "order") or not change.name:  # a specialization may leave it unnamed
         return []
-    scopes, name = facts(project, function).scopes, _name(items_of(listing)[change.position])
+    scopes, name = facts(project, function).scopes, _name(without_void(listing.children)[change.position])
     own = scopes.variable(name) if name else None
     uses = [it for it in _mentions(function, change.name) if scopes.variable(it) in (own, None)]
     if change.action == "retype":
         return list(_conversions(project, function, uses, kernel, change))
-    if macro := _in_macros(kernel, function, change.name):
+    if macro := _in_macros(project, kernel, function, change.name):
         raise Blocked(listing, f"the macro `{macro}` uses `{change.name}`")
     if _made_with(kernel, change.name) > len(uses) and kernel.body is not None:
         return _in_macro_use(kernel, change) + _edited(uses, change)
@@ -164,29 +161,15 @@ def _mentions(function: Function, name: str) -> Iterator[Node]:
         if node is None or "string" in node.kind or node.kind in ("field_identifier", "char_literal"):
             continue
         if node.text != name:
-            raise CannotEdit(
-                f"{document.path}:{document.source.line(at)}: `{name}` stands in code that is not parsed"
-            )
+            raise CannotEdit(f"{document.where(at)}: `{name}` stands in code that is not parsed")
         if not (node.parent and node.parent.kind == "qualified_identifier"):
             yield node
 
 
-def _in_macros(kernel: Kernel, function: Function, name: str) -> str | None:
+def _in_macros(project: Project, kernel: Kernel, function: Function, name: str) -> str | None:
     """A macro of the body that uses `name` without being given it."""
-    pending: list[str] = list(dict.fromkeys(re.findall(r"\w+", function.body.text)))
-    unit, seen = kernel.unit, set()
-    while pending:
-        word = pending.pop()
-        for define in unit.macros.get(word, ()) if word not in seen else ():
-            free = define.words.difference(define.parameters or ())
-            body = [token.text for token in define.tokens]
-            if name in free and any(
-                it == name and body[at - 1] not in (".", "->") for at, it in enumerate(body)
-            ):
-                return word
-            pending += sorted(free)
-        seen.add(word)
-    return None
+    used = (it for it in dict.fromkeys(re.findall(r"\w+", function.body.text)) if it in kernel.unit.macros)
+    return next((it for it in used if name in macro_words(project, kernel.document, it)), None)
 
 
 def _made_with(kernel: Kernel, name: str) -> int:
@@ -203,7 +186,7 @@ def _in_macro_use(kernel: Kernel, change: Change) -> list[Edit]:
     passed_on = any(change.name in it.words and "__global__" not in it.words for it in kernel.expanded)
     several = sum([token.text for token in it.tokens].count("__global__") for it in kernel.expanded) > 1
     if passed_on or (words and (several or change.action == "remove")) or (use is None or use.damaged):
-        where = f"{document.path}:{document.source.line(kernel.offset)}"
+        where = document.where(kernel.offset)
         raise CannotEdit(f"{where}: the macro that makes it is given code that uses `{change.name}`")
     words = [at for at in words if not document.text(at - 2, at).endswith((".", "->", "::"))]
     return [document.edit(at, at + len(change.name), change.text) for at in words]

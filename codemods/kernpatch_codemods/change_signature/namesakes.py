@@ -1,11 +1,18 @@
 """What the change comes to for one CUDA kernel, given its prototypes, specializations and overloads."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kernpatch import CannotEdit, Project
-from kernpatch.analysis.kernels import Kernel, find_kernels
+from kernpatch.analysis.declarations import without_void
+from kernpatch.analysis.kernels import Kernel
+from kernpatch.analysis.overloads import (
+    family,
+    is_specialization,
+    namesakes,
+    overload_types,
+    plain_type,
+)
 from kernpatch.analysis.scalars import c_base
 from kernpatch.analysis.signatures import Declaration, declarations_of
 from kernpatch_codemods.change_signature import declarations
@@ -31,42 +38,9 @@ def placed(project: Project, kernel: Kernel, asked: Change) -> Change | None:
 
 def _defaults(project: Project, kernel: Kernel) -> list[bool]:
     """Which parameters have one, in the definition or in a prototype."""
-    listed = (declarations.items_of(it.listing) for it in prototypes(project, kernel) if it.listing)
+    listed = (without_void(it.listing.children) for it in prototypes(project, kernel) if it.listing)
     given = {at for items in listed for at, item in enumerate(items) if item.field("default_value")}
     return [it.default is not None or at in given for at, it in enumerate(kernel.parameters)]
-
-
-def _namesakes(project: Project, kernel: Kernel) -> list[Kernel]:
-    return [it for it in find_kernels(project, kernel.name) if it.qualified == kernel.qualified]
-
-
-def _meet(one: Kernel, other: Kernel) -> bool:
-    return one.unit in other.unit.visible or other.unit in one.unit.visible
-
-
-def _is_specialization(kernel: Kernel) -> bool:
-    function = None if kernel.template else kernel.function
-    holder = function.node.parent if function else None
-    return holder is not None and re.match(r"template\s*<\s*>", holder.text) is not None
-
-
-def family(project: Project, kernel: Kernel) -> list[Kernel]:
-    """The definitions of one kernel: the one that names its parameters, then those in other `#if` arms, then its
-    explicit specializations."""
-    alike = [it for it in _namesakes(project, kernel) if len(it.parameters) == len(kernel.parameters)]
-    if len(alike) < 2 or kernel.macros:
-        return [kernel]
-    special = list(filter(_is_specialization, alike))
-    arms: dict[object, list[Kernel]] = {}
-    for it in sorted(alike, key=lambda it: sum(not parameter.name for parameter in it.parameters)):
-        if it not in special and not it.macros:
-            arms.setdefault((it.document, len(it.template), *_types(it, None)), []).append(it)
-    templates = [members for members in arms.values() if members[0].template]
-    for it in special:
-        near = [members for members in templates if _meet(members[0], it)] or templates
-        if len(near) == 1:
-            near[0].append(it)
-    return next((members for members in arms.values() if kernel in members), [kernel])
 
 
 def prototypes(project: Project, kernel: Kernel) -> Iterator[Declaration]:
@@ -74,16 +48,16 @@ def prototypes(project: Project, kernel: Kernel) -> Iterator[Declaration]:
     own = family(project, kernel)
     rivals = [
         it
-        for it in _namesakes(project, kernel)
-        if it not in own and len(it.parameters) == len(kernel.parameters) and _meet(it, kernel)
+        for it in namesakes(project, kernel)
+        if it not in own and len(it.parameters) == len(kernel.parameters) and it.unit.meets(kernel.unit)
     ]
     names = {tuple(parameter.name for parameter in it.parameters) for it in (kernel, *rivals)}
     for found in declarations_of(project, kernel):
-        items = declarations.items_of(found.listing) if found.listing else []
-        written = [_plain(declarations.type_of(item)) for item in items]
-        if found.listing is None or len(names) == 1 or written == _types(kernel, None):
+        items = without_void(found.listing.children) if found.listing else []
+        written = [plain_type(declarations.type_of(item)) for item in items]
+        if found.listing is None or len(names) == 1 or written == overload_types(kernel):
             yield found
-        elif all(written != _types(it, None) for it in rivals):
+        elif all(written != overload_types(it) for it in rivals):
             raise Blocked(found.listing, "which of its overloads this declares is not known")
 
 
@@ -119,13 +93,13 @@ def require_distinct(
     def after(it: Kernel) -> list[str]:
         return _types(it, placed(project, it, asked) if selects(it) else None)
 
-    for other in _namesakes(project, kernel):
-        rival = _meet(kernel, other) and _types(other, None) != _types(kernel, None)
-        if rival and len(other.template) == len(kernel.template) and not _is_specialization(other):
+    for other in namesakes(project, kernel):
+        rival = kernel.unit.meets(other.unit) and overload_types(other) != overload_types(kernel)
+        if rival and len(other.template) == len(kernel.template) and not is_specialization(other):
             try:
                 theirs = after(other)
             except CannotEdit:
-                theirs = _types(other, None)
+                theirs = overload_types(other)
             if after(kernel) == theirs:
                 raise Blocked(declarations.listing_of(other)[1], "it would have this overload's parameters")
 
@@ -138,8 +112,4 @@ def _types(kernel: Kernel, change: Change | None) -> list[str]:
     elif change and change.action != "rename":
         new = [] if change.action == "remove" else [change.type or change.text]
         found[change.position : change.position + (change.action != "add")] = new
-    return list(map(_plain, found))
-
-
-def _plain(spelling: str) -> str:
-    return "const " * ("const" in spelling.rpartition("*")[0]) + c_base(spelling) + "*" * spelling.count("*")
+    return list(map(plain_type, found))

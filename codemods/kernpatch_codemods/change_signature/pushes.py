@@ -100,8 +100,10 @@ def insert(launch: Launch, place: Node, after: bool, value: str, name: str, is_b
 
 def _is_reference(value: str, place: Node) -> bool:
     variable = rust.locals_at(place).named(value, place)
-    written = variable and (variable.written("type") or variable.written("value"))
-    return (written.text if written else value).startswith("&")
+    written = (variable.written("type") or variable.written("value")) if variable else None
+    if written is None:
+        return value.startswith("&")
+    return written.text.startswith("&") or bool(rust.is_reference(written))
 
 
 def _bound(launch: Launch, push: Push, value: str, name: str) -> tuple[list[Edit], str]:

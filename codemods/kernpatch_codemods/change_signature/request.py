@@ -20,7 +20,7 @@ class Blocked(CannotEdit):
     """A reason that lies at some place, which it names."""
 
     def __init__(self, place: Node, reason: str) -> None:
-        super().__init__(f"{place.document.path}:{place.line}: {reason}")
+        super().__init__(f"{place.where}: {reason}")
 
 
 @dataclass(frozen=True)

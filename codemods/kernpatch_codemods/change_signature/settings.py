@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kernpatch import Edit, Function, Node, Project
+from kernpatch.analysis.host.imports import assignments
 from kernpatch_codemods.change_signature import lists
 from kernpatch_codemods.change_signature.request import Blocked, Change
 
@@ -52,7 +53,7 @@ def _regions(project: Project, settings: Sequence[Node]) -> dict[Node, str]:
         for name in region.find("Name"):
             if name.role in ("keyword", "target", "name") or not _may_hold_names(name):
                 continue
-            for definition in _definitions(project, name):
+            for definition in assignments(project, name):
                 if definition not in regions:
                     regions[definition] = name.text
                     pending.append(definition)
@@ -66,39 +67,6 @@ def _may_hold_names(name: Node) -> bool:
         call.kind == "BinaryOperation" and name.role != "func" and "[" not in call.text
     )
     return not (in_sum and not re.search(r"(?i)config|key", name.text))
-
-
-def _definitions(project: Project, name: Node) -> Iterator[Node]:
-    """The statements that give a name its value or add to it, in its function, its file, or an imported one."""
-    document, word = name.document, name.text
-    whole = name.parent if name.role == "attr" and name.parent else name
-    module, _, imported = (document.qualified_name(whole) or "").rpartition(".")
-    homes = [document] if name.role != "attr" else []
-    if module and not module.startswith(("triton", "torch")):
-        tail, word = module.rpartition(".")[2], imported
-        homes = [it for it in project.documents("python", word) if tail in re.split(r"[/.]", it.path)]
-    for home in homes:
-        for node in filter(None, map(home.node_at, home.find_words(word))):
-            holder = (
-                node.parent
-                if node.role == "name"
-                else node.enclosing("Assign", "AnnAssign", "AugAssign", "Expr")
-            )
-            if (
-                holder is None
-                or node.text != word
-                or holder.kind in ("Param", "ImportAlias", "ClassDef", "AsName")
-            ):
-                continue
-            gives = node.role in ("name", "target") or re.match(
-                rf"{word}\.(?:append|extend|update)\(", holder.text
-            )
-            scope = holder.enclosing("FunctionDef")
-            is_kernel = holder.kind == "FunctionDef" and any(
-                "jit" in it.text for it in holder.fields("decorators")
-            )
-            if gives and not is_kernel and (scope is None or (home is document and scope.contains(name))):
-                yield holder
 
 
 def _require_own(kernel: Function, regions: dict[Node, str], found: Sequence[Node]) -> None:

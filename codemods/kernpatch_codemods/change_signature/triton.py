@@ -59,7 +59,7 @@ class TritonPlan:
     def _kernel(self, kernel: Function, uses: TritonUses, change: Change | None) -> None:
         if change:
             if uses.untraced and change.action != "retype":
-                places = (f"{it.document.path}:{it.line}" for it in uses.untraced)
+                places = (it.where for it in uses.untraced)
                 raise CannotEdit(f"{', '.join(places)}: it is named here, but no launch could be traced")
             if unread := unread_uses(self.project, kernel.name):
                 raise CannotEdit("; ".join(f"{it.path}: {it.message}" for it in unread))

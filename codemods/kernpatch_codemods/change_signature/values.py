@@ -7,8 +7,8 @@ from typing import Any
 
 from kernpatch import Node, Project, has_side_effects
 from kernpatch.analysis import rust
-from kernpatch.analysis.facts import facts_at, unit_of
 from kernpatch.analysis.kernels import KernelParameter
+from kernpatch.analysis.known import is_known
 from kernpatch.analysis.messages import shown
 from kernpatch.retyping.arguments import array_library, describe, rust_cast, rust_type
 from kernpatch_codemods.change_signature.request import Blocked
@@ -95,43 +95,8 @@ def require_known(project: Project, value: str, place: Node, uses: Sequence[Node
     """Each variable in `value` must exist at `place`, or at one of the `uses` of the macro that holds it."""
     for name in _VARIABLE.findall(re.sub(r"\"[^\"]*\"|'[^']*'", "", value)):
         places = [place, *uses] if place.document.macro_at(place.start) else [place]
-        if not _WORDS.fullmatch(name) and not any(_is_known(project, name, it) for it in places):
+        if not _WORDS.fullmatch(name) and not any(is_known(project, name, it) for it in places):
             raise Blocked(places[-1], f"`{name}` is not known at this launch")
-
-
-def _is_known(project: Project, name: str, place: Node) -> bool:
-    document = place.document
-    if document.language == "rust":
-        return name == "self" or rust.locals_at(place).named(name, place) is not None
-    if document.language == "python":
-        holders = ((at, document.function_at(at)) for at in document.find_words(name))
-        return any(
-            (function is None or (function.node.contains(place) and at < place.start))
-            and (node := document.node_at(at)) is not None
-            and node.kind == "Name"
-            and node.role not in ("keyword", "attr")
-            for at, function in holders
-        )
-    macro, types = document.macro_at(place.start), facts_at(project, place)
-    if macro and any(macro.span[0] <= at < place.start for at in document.find_words(name)):
-        return True
-    for variable in types.scopes.variables if types else ():
-        block = variable.node.enclosing("compound_statement", "for_statement", "lambda_expression")
-        if (
-            variable.name == name
-            and variable.node.start < place.start
-            and (not block or block.contains(place))
-        ):
-            return True
-    outside = (
-        unit.document.node_at(at)
-        for unit in unit_of(project, document).visible
-        for at in unit.document.find_words(name)
-        if not unit.document.surely_local(at) and not unit.document.comments_in(at, at)
-    )
-    return name in unit_of(project, document).macros or any(
-        node and not node.enclosing("parameter_list", "compound_statement", "macro_body") for node in outside
-    )
 
 
 def _acts(argument: Node) -> bool:

@@ -31,7 +31,7 @@ from kernpatch.analysis.macros import Define
 from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.symbols import Symbols, owner
 from kernpatch.analysis.text import code_of, define_code
-from kernpatch.analysis.visibility import has_aten, is_declared, is_implied
+from kernpatch.analysis.visibility import has_aten, is_declared, is_implied, undefined_at
 from kernpatch_codemods.check_launches.headers import addable
 
 _PARENTHESES = r"\((?:[^();]|\((?:[^();]|\([^();]*\))*\))*\)"
@@ -256,10 +256,7 @@ class Checks:
         known = self._macros(name) or self.symbols.lookup(document, plain).functions
         earlier = (call.start for call in calls(document, plain) if not known or call.start < at)
         shown = [start for start in earlier if not document.macro_at(start) or not known]
-        return not self._is_undefined(name, at) and is_implied(self.project, document, at, shown)
-
-    def _is_undefined(self, name: str, offset: int) -> bool:
-        return re.search(rf"#\s*undef\s+{re.escape(name)}\b", self.document.text(0, offset)) is not None
+        return not undefined_at(document, at, name) and is_implied(self.project, document, at, shown)
 
     def _has_its_variables(self, check: Check, place: Node) -> bool:
         """A macro may name a variable that its users declare, such as a context to report to."""

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 from kernpatch import Edit, Node
 from kernpatch.analysis.launches import Launch, kernels_of, launches_in
-from kernpatch.analysis.rust import MethodCall, declaration, locals_at, method_call, next_call
+from kernpatch.analysis.rust import MethodCall, declaration, is_reference, locals_at, method_call, next_call
 from kernpatch_codemods.cudarc_upgrade.syntax import File, Unsupported, borrow
 
 LAUNCHES = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3}
-_VALUES = ("type_cast_expression", "binary_expression", "struct_expression", "unary_expression")
 _WIDTH = 100  # rustfmt's
 Text = Callable[[Node], str]
 
@@ -98,7 +97,7 @@ def _arguments(call: MethodCall, given: Node, text_of: Text) -> tuple[list[Node]
 
 def _push(file: File, call: MethodCall, position: int, item: Node, text: str) -> str:
     """Buffers were passed by reference and stay so. Numbers were passed by value and are now borrowed."""
-    reference = _is_reference(item)
+    reference = is_reference(item)
     if reference is None:
         launches = traced(file, call)
         kinds = {launch.arguments[position].type for launch in launches if launch.arguments}
@@ -112,19 +111,6 @@ def _push(file: File, call: MethodCall, position: int, item: Node, text: str) ->
         else:
             raise Unsupported(f"it is not known whether `{item.text}` is a value or a reference")
     return text if reference else f"&{text}" if re.fullmatch(r"\w+\.\d+", text) else borrow(item, text)
-
-
-def _is_reference(node: Node) -> bool | None:
-    for _ in range(20):
-        if node.kind == "reference_expression":
-            return True
-        if node.kind in _VALUES or node.kind.endswith("_literal"):
-            return False
-        declared, value = declaration(node)
-        if declared or value is None:
-            return declared.startswith("&") if declared else None
-        node = value
-    return None
 
 
 def _result_is_dropped(node: Node) -> bool:

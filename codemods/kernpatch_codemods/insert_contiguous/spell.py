@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from kernpatch import CannotEdit, Document, Edit, Node, add_import, insert_after, insert_before
+from kernpatch.analysis.arms import is_conditional_within
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.host.python import is_never_none, is_starred
 from kernpatch.analysis.rust import is_result, returns
+from kernpatch.analysis.scopes import is_captured
 from kernpatch.analysis.tensors import Graph, Need, Value, bound_to, downstream, members, reads_of, upstream
 
 Edits = list[Edit] | None
@@ -315,11 +317,9 @@ class AtenSpeller(Speller):
         reads = list({user.node: user for user in users if any(v.needs for v in downstream(user))})
         reads = reads or [user.node for user in users if user.node.role != "argument" and not _checked(user)]
         first = body.part_at(min(read.start for read in reads)) if reads else None
-        if first is None or any(_is_uncaptured(read) for read in reads):
+        if first is None or not all(map(is_captured, reads)):
             return None
-        if any(
-            c.span[0] < first.start < c.span[1] and body.start < c.span[0] for c in self.document.conditionals
-        ):
+        if is_conditional_within(body, first):
             first = body.children[0]
         name = self.fresh_name(value)
         copy = f"auto {name} = {value.name}.contiguous();"
@@ -342,9 +342,3 @@ class AtenSpeller(Speller):
 def _checked(read: Value) -> bool:
     call = read.node.enclosing("call_expression")
     return call is not None and "CHECK" in call.children[0].text
-
-
-def _is_uncaptured(read: Node) -> bool:
-    """In a lambda that lists its captures, where a new name would be unknown."""
-    lambdas = (node for node in read.ancestors() if node.kind == "lambda_expression")
-    return any(not re.match(r"\[\s*[&=]\s*[\],]", node.text) for node in lambdas)

@@ -14,10 +14,10 @@ from kernpatch.analysis.launches import (
     launches_without_shared,
 )
 from kernpatch.analysis.macros import Units
+from kernpatch.analysis.shared_need import needs_shared
 from kernpatch.retyping.arguments import conversion, describe
 from kernpatch_codemods.launch_contract.arguments import Mismatch, compare
 from kernpatch_codemods.launch_contract.loading import Loading, builds_source
-from kernpatch_codemods.launch_contract.shared import needs_shared
 
 _SCALE = """\
 import cupy as cp
@@ -224,7 +224,7 @@ def _report(
     message = (
         f"`{kernel.name}` takes `{declared}` and gets {describe(argument.type, language)}: {mismatch.effect}"
     )
-    place = f"{kernel.document.path}:{kernel.document.source.line(kernel.offset)}"
+    place = kernel.document.where(kernel.offset)
     if mismatch.grade == "harmless":
         if language != "python":  # every plain Python integer is this wide
             yield Remark(node.document.site(node, f"{message} ({place})"))

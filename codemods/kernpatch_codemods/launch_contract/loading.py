@@ -66,8 +66,7 @@ class Loading:
             return None
         kernel = kernels[0]
         if len(kernels) == 1 and (start := self._plain_start(kernel)) is not None:
-            where = f"{load.node.document.path}:{load.node.line}"
-            site = kernel.site(f'made `{kernel.name}` `extern "C"`, since {where} loads it by name')
+            site = kernel.site(f'made `{kernel.name}` `extern "C"`, since {load.node.where} loads it by name')
             return Fix((kernel.document.insert(start, 'extern "C" '),), (site,))
         message = f'`{load.kernel}` cannot be loaded by name: it is not `extern "C"`'
         return Finding(_site(load, message), (kernel.site("its name is mangled"),))

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project
 from kernpatch.analysis.calls import is_plain, launch_calls
-from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, callee, full_name, last_name
 from kernpatch.analysis.facts import facts, remembered
 from kernpatch.analysis.mentions import callers_of, definitions, is_test
+from kernpatch.analysis.scopes import is_captured, is_in_scope
 from kernpatch.analysis.streams import DEFAULT_OF_TORCH, STREAM_AT, is_default, on_default_stream, streams_of
-from kernpatch.analysis.symbols import owner
+from kernpatch.analysis.symbols import class_of, owner
 from kernpatch.analysis.text import body_code
 from kernpatch.analysis.visibility import has_aten
 
@@ -24,7 +24,9 @@ _LEVELS = 2  # of callers, and of callees, whose work may rely on the order of t
 def choose(project: Project, place: Node, *, torch: bool) -> str | None:
     """The stream for work at `place`. None where nothing shows that the default stream is wrong."""
     function = place.document.function_at(place.start)
-    streams = [v for v in streams_of(project, function) if _in_scope(v, place)] if function else []
+    streams = [v for v in streams_of(project, function) if is_in_scope(v, place)] if function else []
+    if hidden := next((v for v in streams if not is_captured(place, v)), None):
+        raise CannotEdit(f"the lambda around it does not capture `{hidden.name}`")
     starts = function is not None and function.name == "main"  # its current stream is the default one
     if (starts or not torch) and not any(variable.is_parameter for variable in streams):
         return None
@@ -47,7 +49,7 @@ def check_no_other_stream(project: Project, function: Function) -> None:
     for variable in types.scopes.variables:
         if variable.is_parameter and re.fullmatch(r"(?i)\w*stream(_ptr|_)?", variable.name):
             raise CannotEdit(f"`{variable.name}` may be the stream to use, but is no `cudaStream_t`")
-    home = owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2]
+    home = class_of(function)
     for name in ("stream", "stream_", "_stream", "m_stream") if home else ():
         if any(owner(v.node) == home for v in types.symbols.lookup(function.node.document, name).variables):
             raise CannotEdit(f"the member `{name}` may be the stream to use")
@@ -144,15 +146,3 @@ def _can_move(call: Node) -> bool:
     on_device = name == "cudaMemcpy" and arguments(call)[-1].text == "cudaMemcpyDeviceToDevice"
     short = len(arguments(call)) < STREAM_AT.get(name, 0)  # a copy's direction may be left out, too
     return (name in STREAM_AT or name == "cudaMemset" or on_device) and not short
-
-
-def _in_scope(variable: Variable, place: Node) -> bool:
-    scope = variable.node.enclosing("compound_statement", "lambda_expression", "function_definition")
-    if variable.node.start > place.start or scope is None or not scope.contains(place):
-        return False
-    lambdas = (
-        n for n in place.ancestors() if n.kind == "lambda_expression" and not n.contains(variable.node)
-    )
-    if not all(re.match(rf"\[\s*([&=]\s*[,\]]|[^\]]*\b{variable.name}\b)", outer.text) for outer in lambdas):
-        raise CannotEdit(f"the lambda around it does not capture `{variable.name}`")
-    return True

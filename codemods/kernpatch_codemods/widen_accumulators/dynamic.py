@@ -9,6 +9,7 @@ from kernpatch.analysis.ctype import DOUBLE, CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import ElementSize, Launch, evaluate, launches_of, untraced_uses
+from kernpatch.analysis.messages import where
 from kernpatch.analysis.static_shared import LIMIT, MAX_THREADS, static_bytes
 from kernpatch.analysis.types import Types
 
@@ -44,16 +45,15 @@ def resize(array: Variable, chosen: Mapping[Variable, CType], types: Types, proj
         if len(kernel.dynamic_shared) > 1:
             return Resize("another `extern __shared__` declaration names the same memory")
         if untraced := untraced_uses(project, kernel):
-            source = project.snapshot.source(untraced[0].path)
-            line = source.line(untraced[0].offset) if source else 1
-            return Resize(f"the launch at {untraced[0].path}:{line} is not understood: {untraced[0].message}")
+            first = untraced[0]
+            return Resize(f"the launch at {where(project, first)} is not understood: {first.message}")
         if not launches:
             return Resize(f"no launch of `{kernel.name}` was found, so its shared size cannot be changed")
         for launch in launches:
             if problem := _problem(launch, old, room, project):
-                return Resize(f"the launch at {_where(launch.node)} cannot follow: {problem}")
+                return Resize(f"the launch at {launch.node.where} cannot follow: {problem}")
             edits += [_grown(element, to) for element in launch.shared_size.elements]
-            places += [_where(element.node) for element in launch.shared_size.elements]
+            places += [element.node.where for element in launch.shared_size.elements]
     names = tuple(kernel.name for kernel in kernels)
     name = _free_name(array, to, types)
     return Resize(None, tuple(dict.fromkeys(edits)), names, tuple(dict.fromkeys(places)), name)
@@ -64,10 +64,6 @@ def _is(kernel: Kernel, definition: Node) -> bool:
     return function is not None and function.node.start == definition.start
 
 
-def _where(node: Node) -> str:
-    return f"{node.document.path}:{node.line}"
-
-
 def _problem(launch: Launch, old: CType, room: int, project: Project) -> str | None:
     size = launch.shared_size
     if size.problem or not size.elements:
@@ -75,7 +71,7 @@ def _problem(launch: Launch, old: CType, room: int, project: Project) -> str | N
     if other := next((element for element in size.elements if element.bytes != old.bits // 8), None):
         return f"`{other.node.text}` is not known to be the size of a {old.name}"
     for name, mention in _other_uses(launch, project):
-        return f"`{name}` carries the size and is also used at {_where(mention)}"
+        return f"`{name}` carries the size and is also used at {mention.where}"
     most = _most_bytes(launch)
     if most is None:
         return "its shared size has no known bound, so it may pass the limit of 48 KiB"

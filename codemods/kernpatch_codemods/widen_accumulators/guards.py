@@ -48,7 +48,7 @@ class Guards:
         if element.kind == "generic" and not element.choices:
             for name in self._parameters_of(element.name):
                 if found := self.project.index(Instances).not_floating(name, variable.node):
-                    where = f"{found[1].document.path}:{found[1].line}"
+                    where = found[1].where
                     return f"`{name}` is also `{found[0].name}` ({where}), which double cannot stand in for"
             if not self._is_scalar(variable, element.name):
                 return f"`{element.name}` is not shown to be a floating scalar"

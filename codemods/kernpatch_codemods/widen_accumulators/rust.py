@@ -2,23 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from kernpatch import Fix, Function, Node, Outcome, Present, Refusal
-from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.rust import ASSIGNMENTS, Binding, MethodCall, elements, method_call, returns
+from kernpatch.analysis.rust import ASSIGNMENTS, Binding, MethodCall, method_call, returns
 from kernpatch.analysis.rust_floats import (
     Floats,
-    inputs,
-    is_arithmetic,
-    repeated,
     suffix,
-    taker,
     terms,
 )
+from kernpatch.analysis.rust_sums import Sum, is_target, subscripted, sum_in
 from kernpatch_codemods.widen_accumulators.rust_casts import Casts
 
-_LOOPS = ("for_expression", "while_expression", "loop_expression", "closure_expression")
 _SAME_TYPE = ("binary_expression", *ASSIGNMENTS)
 _MOVES = ("block", "return_expression", "arguments", "tuple_expression")
 _READING_MACRO = re.compile(r"(e?print(ln)?|write(ln)?|format|dbg|vec|panic|(debug_)?assert\w*)!")
@@ -26,19 +20,10 @@ _ITERATES = re.compile(r"iter(_mut)?\(|\.\.|\.(chunks|windows|values|zip)")
 _INFERRED = re.compile(r"\b(into|try_into|parse|default|zero|one|collect|gen|random|sum|product)\(\)")
 
 
-@dataclass(frozen=True)
-class Sum:
-    binding: Binding
-    start: Node | None  # its first value, or that of each element
-    updates: tuple[Node, ...]  # assignments; for a fold, the closure's body
-    fold: Node | None = None  # the call
-    depth: int = 0  # of an array
-
-
 def widen_rust(function: Function, variables: tuple[str, ...], counting: bool) -> Iterator[Outcome]:
     document, floats = function.node.document, Floats(function.node)
     casts, chosen, sites = Casts(document, floats), [], []
-    for found in filter(None, (_sum(binding, floats) for binding in floats.bindings)):
+    for found in filter(None, (sum_in(binding, floats) for binding in floats.bindings)):
         name, place = found.binding.node.text, found.binding.node
         if variables and name not in variables:
             continue
@@ -109,80 +94,13 @@ def _returned_as(node: Node, function: Function) -> str | None:
     return returns(function.node) if returned and inner is function.node else None
 
 
-def _place(use: Node) -> tuple[Node, int]:
-    """The name with its subscripts, and their number."""
-    depth = 0
-    while use.parent and use.parent.kind == "index_expression" and use.parent.children[0] is use:
-        if use.parent.children[1].kind == "range_expression":
-            break
-        use, depth = use.parent, depth + 1
-    return use, depth
-
-
-def _is_target(place: Node) -> bool:
-    return place.role == "left" and place.parent is not None and place.parent.kind in ASSIGNMENTS
-
-
-def _sum(binding: Binding, floats: Floats) -> Sum | None:
-    if fold := _fold(binding):
-        return fold
-    holder, value = binding.holder, binding.written("value")
-    places = [_place(use) for use in binding.uses]
-    updates = [(p.parent, depth) for p, depth in places if p.parent and _is_target(p)]
-    for update, depth in updates:
-        start = repeated(value) if depth else value
-        if depth and start is None:
-            continue  # memory that comes from elsewhere
-        loops = [a for a in update.ancestors() if a.kind in _LOOPS and not a.contains(holder)]
-        if any(_feeds_itself(update, binding, loop, floats) for loop in loops):
-            return Sum(binding, start, tuple(node for node, _ in updates), depth=depth)
-    start = repeated(value)
-    in_place = start and any(_adds_in_place(use, holder) for use in binding.uses)
-    return Sum(binding, start, (), depth=1) if in_place else None
-
-
-def _feeds_itself(update: Node, binding: Binding, loop: Node, floats: Floats) -> bool:
-    adds = operator(update) in ("+=", "-=", "*=", "/=")
-    adds = adds or _adds_to(update.children[-1], binding, loop, floats)
-    return adds and _carries(loop, update, binding, floats)
-
-
-def _adds_to(value: Node, binding: Binding, loop: Node, floats: Floats) -> bool:
-    """Whether arithmetic on `binding`, not a mere maximum, reaches `value`, also through `let`s."""
-    stack, seen = [(value, False)], set()
-    while stack:
-        node, added = stack.pop()
-        read = floats.resolved.get(node)
-        if below := inputs(node):
-            added |= is_arithmetic(node) or node.children[0].text.endswith("mul_add")
-            stack += [(operand, added) for operand in below]
-        elif read and read.holder.kind == "let_declaration" and loop.contains(read.node):
-            if (read, added) not in seen and (source := read.written("value")):
-                seen.add((read, added))
-                stack.append((source, added))
-        elif any(node.contains(use) for use in binding.uses) and (added or _adds(node)):
-            return True
-    return False
-
-
-def _adds_in_place(use: Node, holder: Node) -> bool:
-    """The `sums` of `for (s, v) in sums.iter_mut().zip(row) { *s += v }`, in a loop over the rows."""
-    inner = use.enclosing("for_expression")
-    outer = inner.enclosing(*_LOOPS) if inner else None
-    if inner is None or outer is None or outer.contains(holder):
-        return False
-    if not getattr(use.parent, "text", "").endswith(".iter_mut"):
-        return False
-    return any(a.text.startswith("*") and operator(a) == "+=" for a in inner.find("compound_assignment_expr"))
-
-
 def _between(chosen: list[Sum], floats: Floats, function: Function) -> list[Sum]:
     """The `let`s that are computed from a sum and feed back into one, as in a Kahan sum."""
     wide = {found.binding for found in chosen if not found.depth}
     computed: dict[Binding, Node] = {}
     for binding in floats.bindings:
         value = binding.written("value")
-        if value is None or binding in wide or any(map(_is_target, binding.uses)):
+        if value is None or binding in wide or any(map(is_target, binding.uses)):
             continue
         reads = any(floats.resolved.get(term) in wide for term in terms(value))
         if reads and not _obstacle(Sum(binding, value, ()), function):
@@ -196,37 +114,6 @@ def _between(chosen: list[Sum], floats: Floats, function: Function) -> list[Sum]
                 found.append(Sum(read, computed[read], ()))
                 values.append(computed.pop(read))
     return found
-
-
-def _adds(value: Node) -> bool:
-    return any(is_arithmetic(node) or node.text == "mul_add" for node in value.walk())
-
-
-def _carries(loop: Node, update: Node, binding: Binding, floats: Floats) -> bool:
-    condition, pattern = loop.field("condition"), loop.field("pattern")
-    if condition is not None and any(condition.contains(use) for use in binding.uses):
-        read = filter(None, map(floats.resolved.get, update.find("identifier")))
-        loads = any(update.find("index_expression", "call_expression"))
-        return loads or any(loop.contains(other.node) for other in read)  # else a counter
-    places, seen = [update.children[0]], {binding}
-    for place in places:  # the subscripts, and the `let`s in the loop that they are computed by
-        for index in filter(None, map(floats.resolved.get, place.find("identifier"))):
-            if pattern is not None and pattern.contains(index.node):
-                return False
-            if index not in seen and loop.contains(index.node):
-                seen.add(index)
-                places += index.holder.fields("value")
-    return True
-
-
-def _fold(binding: Binding) -> Sum | None:
-    called = taker(binding)
-    if called is None or called.name.text != "fold" or len(called.arguments) != 2 or not binding.is_whole:
-        return None
-    start, closure = called.arguments
-    listed, body = closure.field("parameters"), closure.parts[-1]
-    first = listed is not None and any(part.contains(binding.node) for part in elements(listed)[:1])
-    return Sum(binding, start, (body,), fold=called.node) if first and _adds(body) and binding.uses else None
 
 
 def _scalar(found: Sum, floats: Floats, function: Function) -> str | None:
@@ -262,7 +149,7 @@ def _obstacle(found: Sum, function: Function) -> str | None:
     if found.fold and not _is_plain(found):
         return "its closure is not a plain expression"
     for use in found.binding.uses:
-        place, depth = _place(use)
+        place, depth = subscripted(use)
         parent = place.parent
         if parent is None:
             continue
@@ -295,17 +182,17 @@ def _is_plain(fold: Sum) -> bool:
     body = fold.updates[0]
     last = body.children[-1] if body.kind == "block" else body
     typed = body.parent is not None and body.parent.field("return_type") is not None
-    changed = any(map(_is_target, fold.binding.uses))
+    changed = any(map(is_target, fold.binding.uses))
     return not (typed or changed or any(body.find("return_expression")) or last.kind.endswith("_statement"))
 
 
 def _rewrite(chosen: list[Sum], casts: Casts) -> None:
     for found in chosen:
         for use in found.binding.uses:
-            place, depth = _place(use)
+            place, depth = subscripted(use)
             if depth < found.depth and _is_result(use, found):
                 casts.collection(use, vector=bool(found.start and found.start.enclosing("macro_invocation")))
-            elif depth == found.depth and not _is_target(place):
+            elif depth == found.depth and not is_target(place):
                 casts.results.add(place)
         if found.fold:
             casts.results.add(found.fold)

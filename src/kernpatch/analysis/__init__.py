@@ -1,9 +1,9 @@
-"""Facts about code that codemods and the validator share. A codemod may use these names.
+"""Facts about code that codemods and the validator share. A codemod may use these modules, whose main names follow.
 
 facts        facts, facts_at, unit_of, remembered
-scopes       Scopes, Definition; declarations: Variable, Use, declared
+scopes       Scopes, Definition, is_in_scope, is_captured; declarations: Variable, Use, declared, without_void
 types        Types, template_parameters, macro_expression; ctype: CType; constants: constant; mathlib
-symbols      Symbols, Callee, Meanings, owner, qualifier; macros: Unit, Define
+symbols      Symbols, Callee, Meanings, owner, class_of, qualifier; macros: Unit, Define
 expressions  arguments, argument_position, callee, operator, bare, last_name, cast_operand, in_macro_argument,
              full_name, factors, terms, float_literal; scalars: magnitude, as_float
 destinations destination, Destination
@@ -18,22 +18,23 @@ integers     sources, producer, type_of; indices: is_index, rejoined; limits: re
 ranges       estimate, bound, is_large, is_risky_product, is_large_product, macro_factors
 doubles      double_operation
 triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
-global_memory is_global, offsets; static_shared: static_bytes, static_excess
+global_memory is_global, offsets; static_shared: static_bytes, static_excess; shared_need: needs_shared
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of
 mentions     mentions, callers_of, entries, definitions, holder_of, is_test
-visibility   is_declared, is_implied, has_aten, possible_definitions
+visibility   is_declared, is_implied, undefined_at, has_aten, possible_definitions; known: is_known
 streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
-arms         arms_around, conditions_of
+arms         arms_around, is_conditional_within, conditions_of; targets: Target
 text         code_of, body_code, macro_code, define_code
-messages     shown, refusal, unseen
+messages     shown, where, refusal, unseen
 aten         uses_torch, Tensors
-rust         locals_at, declaration, resolve, item, method_call, data_type; rust_floats: Floats
-kernels      Kernel, find_kernels, kernels_in; dynamic_shared: DynamicShared
+rust         locals_at, declaration, resolve, item, method_call, data_type, is_reference;
+             rust_floats: Floats; rust_sums: sum_in
+kernels      Kernel, find_kernels, kernels_in; overloads: family, namesakes; dynamic_shared: DynamicShared
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
              launches_without_shared, launch_bounds, triton_uses; signatures: declarations_of
 tensors      tensors_in, Given, Graph, Value, Need, Layout, upstream, downstream, views_of, bound_to, writer_of
-host         cuda, rust, python: the parts of calls and statements; imports: imported, module_paths;
+host         cuda, rust, python: the parts of calls and statements; imports: imported, assignments, module_paths;
              pointers: Pointers, outlives; cupy: raw_call, accesses; triton: is_kernel, TritonKernels
 """

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kernpatch.syntax.document import Arm, Conditional, Document
+from kernpatch.syntax.node import Node
 
 
 def arms_around(document: Document, offset: int) -> Iterator[tuple[Conditional, Arm]]:
@@ -10,6 +11,11 @@ def arms_around(document: Document, offset: int) -> Iterator[tuple[Conditional, 
     for conditional in document.conditionals:
         if conditional.span[0] <= offset < conditional.span[1]:
             yield from ((conditional, a) for a in conditional.arms if a.body[0] <= offset < a.body[1])
+
+
+def is_conditional_within(outer: Node, node: Node) -> bool:
+    """Whether `node` stands under an `#if` that opens inside `outer`."""
+    return any(whole.span[0] > outer.start for whole, _ in arms_around(node.document, node.start))
 
 
 def conditions_of(conditional: Conditional) -> str:

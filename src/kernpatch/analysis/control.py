@@ -24,7 +24,7 @@ _SEQUENCES = ("compound_statement", "case_statement", "macro_body", "labeled_sta
 _BRANCHES = ("if_statement", "switch_statement", "conditional_expression")
 _JUMPS = ("return_statement", "break_statement", "continue_statement", "goto_statement")
 _JUMP = re.compile(rb"return|break|continue|goto")
-_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_WORD = re.compile(r"(?<![\w.])(?<!->)[A-Za-z_]\w*")
 _INDEX = re.compile(r"\bfor\s*\([^;=]*?(\w+)\s*(?:=|:\s)")
 _COMPLETE = re.compile(r"(?:[;}]|\}\s*while\s*\([^()]*\))\Z")
 # A call that starts a statement and is followed by a block or a name instead of a semicolon.

@@ -1,5 +1,6 @@
 """What a C++ declaration declares."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -83,6 +84,11 @@ def declared(declaration: Node) -> list[Variable]:
     if len(found) == 1 and found[0].value is None:
         found[0].value = declaration.field("default_value") or declaration.field("value")
     return found
+
+
+def without_void(parameters: Iterable[Node]) -> list[Node]:
+    """`f(void)` has none."""
+    return [parameter for parameter in parameters if parameter.text != "void"]
 
 
 def _unwrap(declaration: Node, declarator: Node) -> list[Variable]:

@@ -97,6 +97,10 @@ class Unit:
         forced = (unit.document.path for unit in self.forced)
         return [self, *self._units(self._includes.reachable(self.text.file, forced))]
 
+    def meets(self, other: "Unit") -> bool:
+        """Whether one of the two includes the other, or is it."""
+        return other in self.visible or self in other.visible
+
     @cached_property
     def forced(self) -> list["Unit"]:
         """The headers that its command line includes."""

@@ -8,9 +8,10 @@ import re
 from collections.abc import Sequence
 
 from kernpatch.analysis.calls import call_of, documents_with, expansions, names_in, users
+from kernpatch.analysis.declarations import without_void
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts_at, remembered
-from kernpatch.analysis.symbols import Symbols, owner, qualifier
+from kernpatch.analysis.symbols import Symbols, class_of, owner, qualifier
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -109,12 +110,6 @@ def _is_use(name: Node) -> bool:
     return runs and name.role != "declarator" and declarator is None and name.kind != "type_identifier"
 
 
-def _class_of(function: Function) -> str:
-    return (
-        owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2].partition("<")[0]
-    )
-
-
 def _meanings(project: Project, name: Node, function: Function) -> Sequence[Function]:
     """The functions that `name` may stand for, as far as that bears on `function`."""
     symbols, call = project.index(Symbols), call_of(name)
@@ -122,13 +117,13 @@ def _meanings(project: Project, name: Node, function: Function) -> Sequence[Func
     if (types and types.scopes.variable(name)) or (call is None and name.kind == "field_identifier"):
         return []
     found = symbols.callees(call) if call else symbols.lookup(name.document, name.text).functions
-    scope = _class_of(function)
+    scope = class_of(function)
     found = [f for f in found if (owner(f.declarator.node) or scope) == scope]
     if qualifier(name) not in (None, scope) and owner(function.node):
         return []
     if any(f.function is function for f in found):
         return [function]
-    arity = len([parameter for parameter in function.parameters if parameter.text != "void"])
+    arity = len(without_void(function.parameters))
     prototypes = [f for f in found if f.function is None and len(f.parameters) == arity]
     if not prototypes or any(
         f.function and len(f.parameters) == arity and not f.function.template for f in found

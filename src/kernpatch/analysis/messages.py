@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 
-from kernpatch.model.outcome import Refusal
+from kernpatch.model.outcome import Refusal, Site
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 
 def shown(node: Node) -> str:
     """Its text on one short line."""
     text = " ".join(node.text.replace("\\", " ").split())
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def where(project: Project, site: Site) -> str:
+    """`path:line`, also of a file that cannot be parsed."""
+    source = project.snapshot.source(site.path)
+    return f"{site.path}:{source.line(site.offset) if source else 1}"
 
 
 def refusal(place: Node, error: Exception) -> Refusal:

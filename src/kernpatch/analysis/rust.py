@@ -21,6 +21,7 @@ _TESTS = ("match_pattern", "or_pattern", "let_condition")  # where a capitalised
 _SCOPES = ("block", "declaration_list", "source_file")
 _APART = ("_item", "scoped_identifier", "use_declaration", "label", "lifetime")  # they use no variables
 _TYPES = ("struct_item", "enum_item")
+_VALUES = ("type_cast_expression", "binary_expression", "struct_expression", "unary_expression")
 _BORROWS = re.compile(r"&(?:'\w+)?|\bmut\b|\s")
 _BUFFER = re.compile(r"(?:\w+::)*(?:CudaSlice|CudaView|CudaViewMut|UnifiedSlice)<(?:'\w+,)?([^<>]*)>")
 _ITEMS = [re.compile(rb"%s (?<!\w%s )\w+" % (word, word)) for word in (b"fn", b"const", b"struct")]
@@ -139,6 +140,20 @@ def declaration(name: Node) -> tuple[str | None, Node | None]:
     found = locals_at(name, name.text).resolved.get(name) if name.kind == "identifier" else None
     declared = found.written("type") if found else None
     return declared.text if declared else None, found.written("value") if found else None
+
+
+def is_reference(node: Node) -> bool | None:
+    """By its form, or by how its variable is declared. None if neither shows it."""
+    for _ in range(20):
+        if node.kind == "reference_expression":
+            return True
+        if node.kind in _VALUES or node.kind.endswith("_literal"):
+            return False
+        declared, value = declaration(node)
+        if declared or value is None:
+            return declared.startswith("&") if declared else None
+        node = value
+    return None
 
 
 def is_variable(name: Node) -> bool:

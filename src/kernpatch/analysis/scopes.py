@@ -1,5 +1,6 @@
 """The variables of one C++ function, and which of them each name refers to."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -180,6 +181,22 @@ class Scopes:
             self._changed.add(variable)
         self._variables[name] = variable
         self._uses[name] = use
+
+
+def is_in_scope(variable: Variable, place: Node) -> bool:
+    """Whether `place` comes after its declaration, in the block or the statement that it belongs to."""
+    scope = variable.node.enclosing(*_SCOPES, "function_definition")
+    return variable.node.start < place.start and (scope is None or scope.contains(place))
+
+
+def is_captured(place: Node, variable: Variable | None = None) -> bool:
+    """Whether the lambdas around `place` let it use `variable`, or else a new one from outside them all."""
+    listed = rf"|[^\]]*\b{variable.name}\b" if variable else ""
+    return all(
+        re.match(rf"\[\s*([&=]\s*[,\]]{listed})", outer.text)
+        for outer in place.ancestors()
+        if outer.kind == "lambda_expression" and not (variable and outer.contains(variable.node))
+    )
 
 
 def _in_prototype(node: Node) -> bool:

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from kernpatch import Function, Node, Project
-from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.arms import is_conditional_within
 from kernpatch.analysis.control import Exit, Guard, exits, guards
 from kernpatch.analysis.dynamic_shared import DynamicShared
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.kernels import Kernel
 from kernpatch.analysis.macros import Unit
+from kernpatch.syntax.document import Function
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
 _MAX_CALLS = 4
 _NAMES = ("identifier", "type_identifier")
@@ -121,7 +123,7 @@ def _guarded(project: Project, function: Function, node: Node) -> bool:
     return (
         any(_is_option(project, function, guard) for guard in guards(project, node))
         or any(early.skips(node) for early in _other_ways(project, function))
-        or any(whole.span[0] > function.node.start for whole, _ in arms_around(node.document, node.start))
+        or is_conditional_within(function.node, node)
     )
 
 

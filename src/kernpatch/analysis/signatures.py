@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernpatch.analysis.declarations import without_void
 from kernpatch.analysis.kernels import Kernel, find_kernels
 from kernpatch.analysis.macros import Units
 from kernpatch.syntax.document import Document
@@ -32,9 +33,7 @@ def declarations_of(project: Project, kernel: Kernel) -> Iterator[Declaration]:
         (document, at)
         for document in project.documents("cuda", kernel.name)
         for unit in [units.of(document)]
-        if kernel.unit in unit.visible
-        or unit in kernel.unit.visible
-        or not any(it.unit in unit.visible or unit in it.unit.visible for it in namesakes)
+        if unit.meets(kernel.unit) or not any(unit.meets(it.unit) for it in namesakes)
         for at in document.find_words(kernel.name)
     ]
     if function and (macro := function.node.document.macro_at(function.node.start)):
@@ -63,7 +62,7 @@ def declarations_of(project: Project, kernel: Kernel) -> Iterator[Declaration]:
             yield Declaration(document, at, None)
             continue
         defines = declarator.parent is not None and declarator.parent.kind == "function_definition"
-        count = sum(item.text != "void" for item in listing.children)
+        count = len(without_void(listing.children))
         other = qualified != kernel.qualified and any(qualified == it.qualified for it in namesakes)
         overload = count != len(kernel.parameters) and any(count == len(it.parameters) for it in namesakes)
         statement = declarator.parent.text if declarator.parent else ""

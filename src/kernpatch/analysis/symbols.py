@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kernpatch.analysis.declarations import PARAMETERS, Variable, declared
+from kernpatch.analysis.declarations import PARAMETERS, Variable, declared, without_void
 from kernpatch.analysis.expressions import arguments, callee, last_name
 from kernpatch.analysis.macros import Units
 from kernpatch.syntax.document import Document, Function, Macro
@@ -33,7 +33,7 @@ class Callee:
         """One for each position. A parameter without a name has the name ""."""
         signature = self.declarator.signature
         nodes = [node for node in signature.children if node.kind in PARAMETERS] if signature else []
-        return [next(iter(declared(node)), None) or _unnamed(node) for node in nodes if node.text != "void"]
+        return [next(iter(declared(node)), None) or _unnamed(node) for node in without_void(nodes)]
 
     @cached_property
     def function(self) -> Function | None:
@@ -80,6 +80,13 @@ def owner(node: Node) -> str | None:
     if name is None and record.parent and record.parent.kind == "type_definition":
         name = record.parent.field("declarator")
     return name.text if name else ""
+
+
+def class_of(function: Function) -> str:
+    """The class that holds its definition, else the last qualifier of its name."""
+    return (
+        owner(function.node) or function.qualified.rpartition("::")[0].rpartition("::")[2].partition("<")[0]
+    )
 
 
 def _collect(document: Document, name: str) -> Meanings:

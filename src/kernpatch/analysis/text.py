@@ -2,14 +2,16 @@
 
 import re
 
+from kernpatch.analysis.file_text import NOT_CODE
 from kernpatch.analysis.macros import Define
+from kernpatch.model.source import decode, encode
 from kernpatch.syntax.document import Document, Function, Macro
 
-_NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|\\\r?\n', re.DOTALL)
+_CONTINUATION = re.compile(r"\\\r?\n")
 
 
 def code_of(document: Document, start: int, end: int) -> str:
-    return _code_in(document.text(start, end))
+    return _code_in(encode(document.text(start, end)))
 
 
 def body_code(function: Function) -> str:
@@ -21,8 +23,9 @@ def macro_code(macro: Macro) -> str:
 
 
 def define_code(define: Define) -> str:
-    return _code_in(define.unit.data[define.start : define.end].decode(errors="replace")).strip()
+    return _code_in(define.unit.data[define.start : define.end]).strip()
 
 
-def _code_in(text: str) -> str:
-    return _NOT_CODE.sub(" ", text).replace("<< <", "<<<")  # some formatters split it
+def _code_in(data: bytes) -> str:
+    code = decode(NOT_CODE.sub(lambda found: found[0] if found[0].startswith(b"'") else b" ", data))
+    return _CONTINUATION.sub(" ", code).replace("<< <", "<<<")  # some formatters split it

@@ -26,10 +26,15 @@ _Places = Mapping[Unit, Sequence[int]]
 
 def is_declared(project: Project, document: Document, offset: int, name: str) -> bool:
     """Whether the macro or function `name` exists at `offset` in each build with CUDA that compiles it."""
-    undefined = re.compile(rb"#[ \t]*undef[ \t]+%b\b" % re.escape(name.encode()))
-    since = max((found.end() for found in undefined.finditer(document.source.data, 0, offset)), default=0)
+    since = undefined_at(document, offset, name) or 0
     ways = (way for at, way in _ways_to_name(project, document, name) if since <= at < offset)
     return _always(project, document, offset, list(ways))
+
+
+def undefined_at(document: Document, offset: int, name: str) -> int | None:
+    """Where the file's last `#undef` of `name` before `offset` ends."""
+    undefined = re.compile(rb"#[ \t]*undef[ \t]+%b\b" % re.escape(name.encode()))
+    return max((found.end() for found in undefined.finditer(document.source.data, 0, offset)), default=None)
 
 
 def is_implied(project: Project, document: Document, offset: int, others: Iterable[int]) -> bool:

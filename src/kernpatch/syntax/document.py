@@ -317,6 +317,10 @@ class Document(ABC):
     def insert(self, offset: int, text: str) -> Edit:
         return self.edit(offset, offset, text)
 
+    def where(self, offset: int) -> str:
+        """`path:line`, for a message."""
+        return f"{self.path}:{self.source.line(offset)}"
+
     def site(self, place: Node | int, message: str) -> Site:
         return Site(self.path, place if isinstance(place, int) else place.start, message)
 

@@ -87,6 +87,10 @@ class Node:
     def line(self) -> int:
         return self.document.source.line(self.start)
 
+    @property
+    def where(self) -> str:
+        return self.document.where(self.start)
+
     def field(self, name: str) -> "Node | None":
         for part in self.members:
             if part.role == name:
@@ -136,7 +140,7 @@ class Node:
         return self.start <= other.start and other.end <= self.end
 
     def __repr__(self) -> str:
-        return f"<{self.kind} {self.document.path}:{self.line} {self.text[:40]!r}>"
+        return f"<{self.kind} {self.where} {self.text[:40]!r}>"
 
 
 class Built(Node):

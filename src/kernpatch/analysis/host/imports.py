@@ -1,6 +1,7 @@
-"""What a name that Python code does not define stands for, and where a module comes from."""
+"""What a name in Python code stands for across files, and where a module comes from."""
 
 import re
+from collections.abc import Iterator
 
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.bindings import python_files
@@ -42,6 +43,39 @@ def _import_lines(document: Document) -> str | None:
     if not document.find_words("import"):
         return None
     return "\n".join(re.findall(r"(?m)^\s*import .*", document.code()))
+
+
+def assignments(project: Project, name: Node) -> Iterator[Node]:
+    """The statements that give a name its value or add to it, in its function, its file, or an imported one."""
+    document, word = name.document, name.text
+    whole = name.parent if name.role == "attr" and name.parent else name
+    module, _, imported = (document.qualified_name(whole) or "").rpartition(".")
+    homes = [document] if name.role != "attr" else []
+    if module and not module.startswith(("triton", "torch")):
+        tail, word = module.rpartition(".")[2], imported
+        homes = [it for it in project.documents("python", word) if tail in re.split(r"[/.]", it.path)]
+    for home in homes:
+        for node in filter(None, map(home.node_at, home.find_words(word))):
+            holder = (
+                node.parent
+                if node.role == "name"
+                else node.enclosing("Assign", "AnnAssign", "AugAssign", "Expr")
+            )
+            if (
+                holder is None
+                or node.text != word
+                or holder.kind in ("Param", "ImportAlias", "ClassDef", "AsName")
+            ):
+                continue
+            gives = node.role in ("name", "target") or re.match(
+                rf"{word}\.(?:append|extend|update)\(", holder.text
+            )
+            scope = holder.enclosing("FunctionDef")
+            is_kernel = holder.kind == "FunctionDef" and any(
+                "jit" in it.text for it in holder.fields("decorators")
+            )
+            if gives and not is_kernel and (scope is None or (home is document and scope.contains(name))):
+                yield holder
 
 
 def module_paths(project: Project, module: str) -> list[str]:

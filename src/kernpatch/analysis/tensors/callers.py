@@ -47,10 +47,6 @@ def _first(origins: Iterable[Origin]) -> Origin:
     return Origin(untraced=untraced)
 
 
-def _place(node: Node) -> str:
-    return f"{node.document.path}:{node.line}"
-
-
 @remembered
 def _walked(project: Project, function: Function) -> Walker:
     """On its own, with parameters of unknown layout."""
@@ -117,7 +113,7 @@ def _of_argument(project: Project, node: Node, position: int, keyword: str, dept
     found = _first(
         _of_value(project, walker, value, depth) if value else _UNTRACED for value in values or [None]
     )
-    return Origin(f"{found.path} -> {_place(node)}") if found.path else found
+    return Origin(f"{found.path} -> {node.where}") if found.path else found
 
 
 def _argument(call: Call, position: int, keyword: str) -> Value | None:
@@ -136,7 +132,7 @@ def _of_value(project: Project, walker: Walker, value: Value, depth: int) -> Ori
         made = graph.producer(value)
         if in_python and made.label.startswith(GRADIENT):
             return Origin()  # `backward` is where that copy goes
-        return Origin(f"{made.label or 'a view'} at {_place(made.node)}")
+        return Origin(f"{made.label or 'a view'} at {made.node.where}")
     origins = _of_python_variable if in_python else _of_cpp_variable
     roots = (root for root in graph.unknown_roots(value) if not root.facts.literal)
     return _first(origins(project, walker, root, depth + 1) if root.name else _UNTRACED for root in roots)
