@@ -72,6 +72,7 @@ class Inputs(Strict, frozen=True):
 class Case(LaunchKeys, frozen=True):
     name: str | None = None
     before: LaunchKeys | None = None
+    constexprs: dict[str, Any] = {}  # of a Triton kernel, with `num_warps` and `num_stages`
     expect: dict[str, Any] = {}
     reference: str | None = None
     tolerance: Tolerance | None = None
@@ -134,6 +135,7 @@ def check_entry(entry: Entry, folder: Path) -> None:
             layers.append(((*key, "before"), case.before))
         _check_claims(case, folder, key)
     known = {name for _, layer in layers for name in (*layer.sizes, *layer.args)}
+    known.update(name for case in (entry, *entry.cases) for name in case.constexprs)
     for key, layer in layers:
         _check_launch(layer, known, folder, key)
     for key, case in [((), entry), *cases]:

@@ -8,7 +8,6 @@ from functools import partial
 
 from kernpatch.preprocess.tokens import Line
 from kernpatch.validate.cases.program import VERSIONS
-from kernpatch.validate.compile.stage import build
 from kernpatch.validate.cuda import Binary, BuildError
 from kernpatch.validate.cuda.batch import together
 from kernpatch.validate.cuda.postponed import Answers
@@ -46,7 +45,7 @@ def examine(targets: Sequence[Target], known: frozenset[Site], pool: Executor) -
     """`known` is the changed code that a sibling compiles."""
     builds = _built(targets, pool)
     for at, target in enumerate(targets if len(targets) > 1 else ()):
-        old, new = (build(target, version) for version in VERSIONS)
+        old, new = (target.build(version) for version in VERSIONS)
         # What else is in a job can move the instructions of a library function, and that is no change.
         if isinstance(old, Binary) and isinstance(new, Binary) and is_reordered(old, new):
             for builder, ref in map(target.version, VERSIONS):
@@ -57,7 +56,7 @@ def examine(targets: Sequence[Target], known: frozenset[Site], pool: Executor) -
 
 
 def _built(targets: Sequence[Target], pool: Executor) -> list[Answers]:
-    found = together([partial(build, target, version) for target in targets for version in VERSIONS], pool)
+    found = together([partial(target.build, version) for target in targets for version in VERSIONS], pool)
     return [old | new for (_, old), (_, new) in zip(found[::2], found[1::2], strict=True)]
 
 
@@ -73,14 +72,14 @@ def twins(targets: Sequence[Target], on_gpu: bool, pool: Executor) -> list[Answe
 
     def both(target: Target) -> None:
         for version in VERSIONS if _compiler(target) == "nvcc" else ():
-            build(target, version, twin=True, machine_code=on_gpu)
+            target.build(version, twin=True, machine_code=on_gpu)
 
     return [made for _, made in together([partial(both, target) for target in targets], pool)]
 
 
 def company(target: Target) -> int:
     """How many kernels like this one to compile in one job."""
-    binary = build(target, "after")
+    binary = target.build("after")
     if isinstance(binary, BuildError):
         return _MOST
     if re.search(r"^(\.weak |\.visible )?\.func ", binary.ptx, re.MULTILINE):

@@ -8,55 +8,48 @@ from functools import partial
 from itertools import chain
 from posixpath import basename
 
-from kernpatch.analysis.launches import evaluate
-from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import Interrupted, KernelResult, Measures
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
-from kernpatch.validate.cases.machine import Machine, describe
-from kernpatch.validate.cases.plan import Side
+from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.program import VERSIONS
-from kernpatch.validate.compile.stage import Compiled, build, compare_versions, compile_kernel, has_claims
+from kernpatch.validate.compile.stage import Compiled, compare_versions, compile_kernel
 from kernpatch.validate.cuda import BuildError, BuildOptions
-from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.examine import company, examine, twins
-from kernpatch.validate.infer.stage import Cases, NoCases, hides_launch, infer, stated_plans
-from kernpatch.validate.infer.whole import regrouped, undivided
-from kernpatch.validate.judge.look import WRONG
+from kernpatch.validate.infer.stage import hides_launch, stated_plans
 from kernpatch.validate.judge.result import Row
-from kernpatch.validate.judge.rules import decide
-from kernpatch.validate.judge.stage import Observed, judge
+from kernpatch.validate.judge.stage import Observed
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.replay import replayed
+from kernpatch.validate.rows import SAME, row_of
 from kernpatch.validate.schedule import Examine, Report, Run, Schedule
 from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.conclude import conclude
 from kernpatch.validate.select.configured import in_other_builds
+from kernpatch.validate.select.jitted import Jitted, with_triton
 from kernpatch.validate.select.reached import Reach
+from kernpatch.validate.select.subject import Change, blaming
 from kernpatch.validate.select.target import (
-    Change,
     Selection,
     Target,
-    blaming,
     in_another_build,
     select,
     unnamed,
 )
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.siblings import families, kinship
+from kernpatch.validate.specialise import check_stated, judge_jitted
+from kernpatch.validate.specialise import waiting as waiting_jitted
 from kernpatch.validate.supervise import OutOfTime, supervised
-from kernpatch.validate.tally import Agenda, News, Outcome, Revision, Step, Tally
+from kernpatch.validate.tally import Agenda, JitOutcome, News, Outcome, Revision, Step, Tally
 from kernpatch.validate.workers import processes_for, share_out
 
 _COMPILES = 4  # of one kernel at a time: two versions and their twins
 _CHECKED_ELEMENTS = 1 << 24
-_SAME = Observed([Observation("same")])
 
 
 def validate(
@@ -89,13 +82,16 @@ def _judge_all(
 ) -> None:
     with closing(Machine(settings)) as machine, ThreadPoolExecutor(_COMPILES) as pool:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
+        jitted, specs = with_triton(change, specs)
         selection = select(change, specs, options, lambda *step: tell(Step(*step)))
         targets = [*selection.stated, *selection.others]
         waiting = [_waiting(target, settings) for target in targets]
-        tell(Agenda(waiting, selection.device_lines, selection.foreign, selection.named))
+        in_triton = [waiting_jitted(it, settings) for it in jitted]
+        tell(Agenda(waiting, selection.device_lines, selection.foreign, selection.named, in_triton))
         begun = [compile_kernel(target, machine, pool) for target in selection.stated]
         for compiled in begun:
             check_spec(compiled, machine, settings)
+        _judge_triton(jitted, machine, settings, tell)
         for target in selection.others[1:2]:  # read the host code once, not once in each process
             _ = replace(target, candidate=None).sites
         # A removed kernel leaves nothing to judge, unless something launches it or a new one stands in its place.
@@ -139,6 +135,24 @@ def _judge_all(
         tell(revision)
         targets += more
         judge_from(len(targets) - len(more))
+
+
+def _judge_triton(
+    kernels: Sequence[Jitted], machine: Machine, settings: Settings, tell: Callable[[News], None]
+) -> None:
+    def work(index: int) -> list[Row]:
+        with ThreadPoolExecutor(_COMPILES) as own:
+            return judge_jitted(kernels[index], machine, settings, own)
+
+    for kernel in kernels:
+        check_stated(kernel)
+    left = {index: it.name for index, it in enumerate(kernels)}
+    with closing(share_out(work, list(left), processes_for(len(left), machine))) as coming:
+        while left:
+            tell(Step(len(kernels) - len(left), len(kernels), next(iter(left.values()))))
+            index, rows = next(coming)
+            del left[index]
+            tell(JitOutcome(index, rows))
 
 
 def _revised(
@@ -221,7 +235,7 @@ class _Worker:
     ) -> list[Row]:
         """Nothing is `compiled` for a kernel that the change turns out not to reach."""
         if compiled is None:
-            return [replace(_waiting(target, self.settings), head=_head(target), observed=_SAME)]
+            return [replace(_waiting(target, self.settings), head=_head(target), observed=SAME)]
         rows = _rows(target, compiled, self.machine, self.settings, self.pool, lead)
         if target.reached.status == "removed" and not (
             target.still_launched or target.gave_way_to(self.added)
@@ -247,7 +261,7 @@ def _head(target: Target) -> KernelResult:
         Measures()
         if isinstance(it, BuildError)
         else Measures(registers=it.registers, spill_bytes=it.spill_bytes)
-        for it in (build(target, version) for version in VERSIONS)
+        for it in (target.build(version) for version in VERSIONS)
     )
     return KernelResult(
         reached.defined_in,
@@ -268,21 +282,11 @@ def _rows(
     pool: Executor,
     lead: KernelResult | None = None,
 ) -> Iterator[Row]:
-    head = _head(target)
-    try:
-        with blaming(target.spec):
-            found = replayed(head, compiled, lead, machine, settings) if lead else None
-            head, observed = found or _observed(head, compiled, machine, settings)
-    except (Unsupported, Unplannable, OptionError) as problem:
-        observed = Observed([Observation("unrunnable", str(problem))])
-    if isinstance(compiled, Observation) and target.reached.retouched:
-        observed = _SAME  # the same tokens, whether or not they compile here
-    observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
-    if configuration := str(target.reached.configuration):
-        observed = replace(observed, notes=(f"compiled with {configuration}", *observed.notes))
-    observed = replace(observed, notes=(*observed.notes, *_notes(target, observed)))
-    yield Row(head, observed, (*settings.allow, *target.entry.allow))
-    if isinstance(compiled, Compiled) and hides_launch(compiled, settings):
+    row = row_of(target, _head(target), compiled, machine, settings, lead)
+    configuration = str(target.reached.configuration)
+    notes = (*[f"compiled with {configuration}"] * bool(configuration), *row.observed.notes)
+    yield replace(row, observed=replace(row.observed, notes=(*notes, *_notes(target, row.observed))))
+    if isinstance(compiled, Compiled) and not target.bare and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):
             yield replace(row, head=replace(row.head, spec=None))
@@ -295,89 +299,3 @@ def _notes(target: Target, observed: Observed) -> Iterator[str]:
         yield "nothing instantiates this template, so its type is a guess"
     elif target.is_dead:
         yield "no build holds this template, since nothing names it, so its arguments are a guess"
-
-
-def _observed(
-    head: KernelResult, compiled: Compiled | Observation, machine: Machine, settings: Settings
-) -> tuple[KernelResult, Observed]:
-    if isinstance(compiled, Observation):
-        return head, Observed([compiled])
-    target, alone = compiled.target, compiled.alone
-    if alone and alone.kind != "new" and not has_claims(target.entry):
-        return head, Observed([alone])
-    if refused := _refused_site(compiled):
-        return head, Observed([Observation("fault", refused)])
-    if compiled.unchanged and not (alone or has_claims(target.entry)):
-        return head, _SAME
-    cases = infer(compiled, machine, settings)
-    if isinstance(cases, NoCases):
-        if alone and cases.fault and target.sites and cases.fault.kind != "trap":
-            return head, Observed(
-                [Observation("fault", f"it faults in every launch tried: {describe(cases.fault)}"), alone]
-            )
-        return head, Observed(
-            [Observation("gap", cases.reason.replace("the original", "it") if alone else cases.reason)]
-        )
-    backend = machine.backend
-    head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
-    observed = _weighed(judge(cases, machine, settings), cases)
-    return _with_whole_sizes(head, observed, compiled, machine, settings) or (head, observed)
-
-
-def _with_whole_sizes(
-    head: KernelResult, first: Observed, compiled: Compiled, machine: Machine, settings: Settings
-) -> tuple[KernelResult, Observed] | None:
-    """A failure may need a size that the host never gets: one of which the original's launch drops the rest."""
-    target, (verdict, fault) = compiled.target, decide(first.observations)
-    if verdict not in ("fault", "different") or target.whole or target.spec or not compiled.relaunched:
-        return None
-    # A patch that is given the rest may put it to use, which is a difference.
-    whole = [
-        (*regrouped(site, compiled.before), *(undivided(site) if verdict == "fault" else ()))
-        for site in target.sites
-    ]
-    if not (facts := dict.fromkeys(fact.text for site in whole for fact in site)):
-        return None
-    head, second = _observed(head, replace(compiled, target=replace(target, whole=whole)), machine, settings)
-    if not second.cases:
-        return None
-    reason = f"unless {' and '.join(facts)}, which the original's launch counts on too, {fault.reason}"
-    unusual = Observation("unusual", reason)
-    return head, replace(second, observations=[*second.observations, unusual])
-
-
-def _weighed(observed: Observed, cases: Cases) -> Observed:
-    """With what inference knows of the limits of its cases."""
-    deciding = decide(observed.observations)[1]
-    if cases.doubt and deciding.kind in (*WRONG, "mended"):
-        reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
-        return replace(observed, observations=[Observation("gap", reason)], witness=None)
-    added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
-    return replace(observed, observations=[*observed.observations, *added])
-
-
-def _refused_site(compiled: Compiled) -> str | None:
-    """A launch that the change adds, with a constant block that no card starts."""
-    target = compiled.target
-    for site in target.sites if target.host_changed else ():
-        block = site.after.block
-        if site.before is site.after and block and not any(it.variables for it in block):
-            x, y, z = (int(evaluate(it.text, {})) for it in block)
-            if reason := compiled.after.refusal(Side((1, 1, 1), (x, y, z), 0, {}, {})):
-                return f"the new launch at {site.place} is refused: {reason}"
-    return None
-
-
-def _unselected(target: Target, observed: Observed) -> Iterator[Observation]:
-    """What the instantiations and launches that were found leave out."""
-    reached = target.reached
-    unsure = reached.guessed and not (target.guessed_elements or target.is_dead)
-    if unsure and decide(observed.observations)[0] == "identical":
-        yield Observation(
-            "gap", "nothing instantiates this template; a spec would have to name it with its arguments"
-        )
-    stated = any(case.before for case in (target.entry, *target.entry.cases))
-    if not stated and (obscure := target.obscure_launch) and (target.sites or not observed.cases):
-        yield Observation("gap", f"{obscure}; a spec would have to state it, with `before`")
-    if reached.partial:
-        yield Observation("gap", f"only the first {MOST} instantiations of this template were found")

@@ -32,6 +32,7 @@ class Agenda:
     device_lines: Mapping[Line, str] = field(default_factory=dict)
     foreign: Sequence[Unreached] = ()
     named: Sequence[Result] = ()  # of the candidates that a spec answers for
+    jitted: Sequence[Row] = ()  # for each Triton kernel
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class JitOutcome:
+    index: int
+    rows: Sequence[Row]
+
+
+@dataclass(frozen=True)
 class Revision:
     """What is left to the default build, once others were sought for the code that it leaves out."""
 
@@ -53,7 +60,7 @@ class Revision:
     waiting: Sequence[Row]  # for the further targets
 
 
-News = Step | Agenda | Outcome | Revision
+News = Step | Agenda | Outcome | JitOutcome | Revision
 
 
 class Tally:
@@ -62,11 +69,12 @@ class Tally:
         self._project, self._settings = project, settings
         self._agenda = Agenda(waiting)
         self._outcomes: dict[int, Outcome] = {}
+        self._jitted: dict[int, Sequence[Row]] = {}
         self._step: Step | None = None
         self._revision: Revision | None = None
 
     def hear(self, news: News | None) -> None:
-        progress, on_row = self._settings.progress, self._settings.on_row
+        progress = self._settings.progress
         if isinstance(news, Agenda):
             self._agenda = news
         elif isinstance(news, Revision):
@@ -74,12 +82,23 @@ class Tally:
             self._agenda = replace(self._agenda, waiting=[*self._agenda.waiting, *news.waiting])
         elif isinstance(news, Outcome):
             self._outcomes[news.index] = news
-            if on_row and (news.result is None or news.result.matters):
-                for row in self._results([_with_gap(row, news.uncompiled) for row in news.rows]):
-                    on_row(row, len(self._outcomes), len(self._agenda.waiting))
+            if news.result is None or news.result.matters:
+                self._show([_with_gap(row, news.uncompiled) for row in news.rows])
+        elif isinstance(news, JitOutcome):
+            self._jitted[news.index] = news.rows
+            self._show(news.rows)
         elif progress and (step := news or self._step):
             self._step = step
             progress(step.done, step.total, step.label)
+
+    def _show(self, rows: Sequence[Row]) -> None:
+        done, total = (
+            len(self._outcomes) + len(self._jitted),
+            len(self._agenda.waiting) + len(self._agenda.jitted),
+        )
+        if on_row := self._settings.on_row:
+            for row in self._results(rows):
+                on_row(row, done, total)
 
     def results(self, cause: str) -> list[KernelResult]:
         """`cause` is why the rest was not judged."""
@@ -97,6 +116,10 @@ class Tally:
                 unread.update((waiting.head.path, *(path for path, _ in waiting.head.edited)))
             elif outcome.result is None or index in kept:
                 rows += [_with_gap(row, kept.get(index, outcome.uncompiled)) for row in outcome.rows]
+        for index, waiting in enumerate(agenda.jitted):
+            rows += self._jitted.get(index) or [
+                replace(waiting, observed=Observed([Observation("unrunnable", cause)]))
+            ]
         left = [*(it for it in unreached if it.path not in unread), *agenda.foreign]
         return self._results([*rows, *map(self._unreached, left)])
 
@@ -118,7 +141,7 @@ class Tally:
         gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
         return Row(
             KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
-            Observed([Observation("unrunnable", code.reason) if code.skipped else gap]),
+            Observed([gap]),
             self._settings.allow,
         )
 

@@ -10,7 +10,7 @@ from kernpatch.analysis.scalars import DataType
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 
-Api = Literal["chevrons", "runtime", "driver", "cudarc-tuple", "cudarc-builder", "cupy"]
+Api = Literal["chevrons", "runtime", "driver", "cudarc-tuple", "cudarc-builder", "cupy", "triton"]
 
 
 @dataclass(frozen=True)

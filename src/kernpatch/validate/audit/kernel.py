@@ -16,7 +16,7 @@ from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable, is_float
 from kernpatch.validate.cases.machine import Machine, describe
 from kernpatch.validate.cases.program import VERSIONS
-from kernpatch.validate.compile.stage import build, compile_kernel
+from kernpatch.validate.compile.stage import compile_kernel
 from kernpatch.validate.cuda import BuildError
 from kernpatch.validate.infer.geometry import variables_in
 from kernpatch.validate.infer.limits import first_refused
@@ -27,14 +27,15 @@ from kernpatch.validate.judge import compare
 from kernpatch.validate.judge.accuracy import MAX_ULP
 from kernpatch.validate.judge.trial import SYNTHETIC, Bench, Trial
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.select.target import Change, Target, blaming
+from kernpatch.validate.select.subject import Change, blaming
+from kernpatch.validate.select.target import Target
 from kernpatch.validate.settings import Settings
 
 
 def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:
     """`target.change` is the widening."""
     row = AuditedKernel(target.reached.defined_in, target.ref.name, target.reached.line)
-    original, widened = (build(target, version) for version in VERSIONS)
+    original, widened = (target.build(version) for version in VERSIONS)
     if isinstance(original, BuildError):
         return replace(
             row,

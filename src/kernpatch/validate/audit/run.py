@@ -18,7 +18,8 @@ from kernpatch.validate.cuda.files import kernel_files
 from kernpatch.validate.run import check_spec
 from kernpatch.validate.select.compare import located
 from kernpatch.validate.select.reached import Reached
-from kernpatch.validate.select.target import Change, Target, named
+from kernpatch.validate.select.subject import Change
+from kernpatch.validate.select.target import Target, named
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.workers import processes_for, share_out
 

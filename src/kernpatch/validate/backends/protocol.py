@@ -77,6 +77,7 @@ class Launch:
     watch: bool = False
     poke: int = 0  # the group of instructions whose results are falsified, counted from 1
     thorough: bool = True  # find out, by a second run, whether an undefined value reaches an output
+    tiled: bool = False  # a compiler spread tiles over the threads: it owns shared memory, and may load twice
 
 
 FaultKind = Literal["bounds", "misaligned", "unwritten", "race", "barrier", "hang", "trap", "crash", "launch"]

@@ -107,7 +107,7 @@ class Program:
             binary.entry,
             side.grid,
             side.block,
-            side.shared * binary.shared_scale,
+            binary.tiling.shared if binary.tiling else side.shared * binary.shared_scale,
             args,
             binary.cubin,
             {symbol.label: bytes(symbols[symbol.name]) for symbol in binary.symbols},
@@ -115,6 +115,7 @@ class Program:
             self.shared_limit,
             binary.registers,
             self.instruments,
+            tiled=binary.tiling is not None,
         )
 
     def refusal(self, side: Side) -> str | None:

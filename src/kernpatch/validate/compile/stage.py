@@ -6,10 +6,9 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from kernpatch.model.errors import Unavailable
 from kernpatch.recipe.spec import Entry, LaunchKeys
 from kernpatch.validate.backends.protocol import MAX_SHARED
-from kernpatch.validate.cases.layout import Unplannable
+from kernpatch.validate.cases.layout import Slot, Unplannable
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
@@ -22,7 +21,10 @@ from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.observation import Observation
 from kernpatch.validate.select.sites import plain_name
+from kernpatch.validate.select.specialised import Specialised
+from kernpatch.validate.select.subject import Subject
 from kernpatch.validate.select.target import Target
+from kernpatch.validate.triton.uses import Uses
 
 _REMOVED = re.compile(r'"(multi_grid_group|this_multi_grid)"')  # from CUDA 13
 
@@ -31,7 +33,7 @@ _REMOVED = re.compile(r'"(multi_grid_group|this_multi_grid)"')  # from CUDA 13
 class Compiled:
     """With no original to compare with, or with the same code, `before` is `after`."""
 
-    target: Target
+    target: Subject
     before: Program
     after: Program
     renames: Mapping[Version, Mapping[str, str]]  # of each version's parameters
@@ -67,7 +69,7 @@ def layers(entry: Entry) -> Sequence[LaunchKeys]:
     return [*cases, *(case.before for case in cases if case.before)]
 
 
-def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled | Observation:
+def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compiled | Observation:
     """An observation if there is nothing to run. The twins and the CPU's code are begun in `pool`."""
     compiled = compare_versions(target, pool)
     if isinstance(compiled, Observation):
@@ -83,23 +85,15 @@ def compile_kernel(target: Target, machine: Machine, pool: Executor) -> Compiled
     return replace(compiled, twins={"before": twins["after"], **twins})
 
 
-def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
-    old, new = pool.map(lambda version: build(target, version), VERSIONS)
+def compare_versions(target: Subject, pool: Executor) -> Compiled | Observation:
+    old, new = pool.map(target.build, VERSIONS)
     if isinstance(new, BuildError):
         if new.kind == "missing":
             return Observation("unrunnable", f"the patch removes it: {new}")
         if isinstance(old, BuildError):
             return Observation("unrunnable", f"it does not compile here: {new}")
-        if target.guessed_elements and "half" in target.ref.name.partition("<")[2]:
-            return Observation(
-                "unrunnable", f"its type is a guess, and the patch does not compile with it: {new}"
-            )
-        if removed := _REMOVED.search(new.message.partition("\n")[0]):
-            return Observation(
-                "unrunnable", f"the patch needs an older CUDA, which has `{removed[1]}`: {new}"
-            )
-        if new.kind == "headers" and not _names_what_was_there(target, new):
-            return Observation("unrunnable", f"the patch may need a header that is not here: {new}")
+        if excuse := _excuse(target, new):
+            return Observation("unrunnable", f"{excuse}: {new}")
         return Observation("fault", f"the patched kernel does not compile: {new}")
     if not isinstance(old, BuildError) and (names := _dropped(target, "after") - _dropped(target, "before")):
         return Observation(
@@ -116,18 +110,27 @@ def compare_versions(target: Target, pool: Executor) -> Compiled | Observation:
         return compiled
     programs: dict[Version, Program] = {"before": compiled.before, "after": compiled.after}
     edit = edit_of(programs, {"before": target.reached.edited_before, "after": target.reached.edited_after})
-    edit = replace(edit, in_32_bits=indexes_in_32_bits(_own_source(target), compiled.before))
+    if isinstance(target, Target):
+        edit = replace(edit, in_32_bits=indexes_in_32_bits(target.source("before"), compiled.before))
     before, after = (replace(programs[it], instruments=edit.instruments[it]) for it in VERSIONS)
     return replace(compiled, before=before, after=after, edit=edit)
 
 
-def _own_source(target: Target) -> str:
-    builder, ref = target.version("before")
-    return builder.source(ref, target.options)
+def _excuse(target: Subject, error: BuildError) -> str | None:
+    """Why the patch may not be to blame for an error that the original does not have."""
+    if not isinstance(target, Target):
+        return "the patched kernel cannot be built here" if error.kind == "headers" else None
+    if target.guessed_elements and "half" in target.ref.name.partition("<")[2]:
+        return "its type is a guess, and the patch does not compile with it"
+    if removed := _REMOVED.search(error.message.partition("\n")[0]):
+        return f"the patch needs an older CUDA, which has `{removed[1]}`"
+    if error.kind == "headers" and not _names_what_was_there(target, error):
+        return "the patch may need a header that is not here"
+    return None
 
 
-def _dropped(target: Target, version: Version) -> set[str]:
-    return _source(target, version)[1].dropped
+def _dropped(target: Subject, version: Version) -> set[str]:
+    return _source(target, version)[1].dropped if isinstance(target, Target) else set()
 
 
 def _source(target: Target, version: Version) -> tuple[Compiler, Cut]:
@@ -142,32 +145,18 @@ def _names_what_was_there(target: Target, error: BuildError) -> bool:
     return bool(names) and names[-1] in builder.cut(ref, target.options)[1].uses
 
 
-def _relaunched(target: Target) -> bool:
+def _relaunched(target: Subject) -> bool:
     return target.host_changed and any(site.changed for site in target.sites)
 
 
-def build(
-    target: Target, version: Version, twin: bool = False, machine_code: bool = True
-) -> Binary | BuildError:
-    builder, ref = target.version(version)
-    if version == "before" and target.known and target.known.status == "new":
-        return BuildError("missing", f"the original has no `{ref.name}`")
-    try:
-        return builder.build(ref, target.options, twin=twin, machine_code=machine_code)
-    except BuildError as error:
-        if error.kind == "toolchain":
-            raise Unavailable(error.message) from None
-        return error
-
-
-def _twin(target: Target, version: Version, on_gpu: bool, names: Mapping[str, str]) -> Program | BuildError:
-    built = build(target, version, twin=True, machine_code=on_gpu)
+def _twin(target: Subject, version: Version, on_gpu: bool, names: Mapping[str, str]) -> Program | BuildError:
+    built = target.build(version, twin=True, machine_code=on_gpu)
     if isinstance(built, BuildError) and on_gpu:  # its shared arrays may fit only the CPU
-        built = build(target, version, twin=True, machine_code=False)
+        built = target.build(version, twin=True, machine_code=False)
     return built if isinstance(built, BuildError) else Program(built).renamed(names)
 
 
-def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
+def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     after = _program(target, "after", new)
     if isinstance(old, BuildError):
         missing = old.kind == "missing"
@@ -180,7 +169,9 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
     moved = relaunched or list(before.slots) != list(after.slots)
-    symbols = renamed_symbols(before, after, *(_source(target, it)[0].unit for it in VERSIONS))
+    symbols: Mapping[str, str] = {}
+    if isinstance(target, Target):
+        symbols = renamed_symbols(before, after, *(_source(target, it)[0].unit for it in VERSIONS))
     names, by_site = (
         pairing.new_names(before, after, target.sites if moved else (), it) | symbols for it in (stated, ())
     )
@@ -191,19 +182,24 @@ def _paired(target: Target, old: Binary | BuildError, new: Binary) -> Compiled:
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:
-        is_input = partial(
-            pairing.only_read, target.change.before.project, target.reached.defined_in, target.before_ref
-        )
-        pairing.check_paired(first, second, target.sites if moved else (), stated, is_input)
+        pairing.check_paired(first, second, target.sites if moved else (), stated, partial(_is_input, target))
     except Unplannable as problem:
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)
 
 
-def _program(target: Target, version: Version, binary: Binary) -> Program:
+def _is_input(target: Subject, slot: Slot) -> bool:
+    if not isinstance(target, Target):
+        return (
+            isinstance(target, Specialised) and slot.name not in Uses(target.kernel.version("before")).written
+        )
+    return pairing.only_read(target.change.before.project, target.reached.defined_in, target.before_ref, slot)
+
+
+def _program(target: Subject, version: Version, binary: Binary) -> Program:
     program = Program(binary)
     _ = program.slots  # raises `Unplannable`
-    if not program.dynamic_shared:
+    if not (program.dynamic_shared and isinstance(target, Target)):
         return program
     builder, ref = target.version(version)
     launchers = {site.after.document.path for site in target.sites}

@@ -63,6 +63,15 @@ class Symbol:
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """What Triton's compiler decides, and a CUDA kernel leaves to its launch."""
+
+    threads: int
+    shared: int  # bytes
+    marks: frozenset[tuple[str, int, int]]  # where the blocks and arms start that the constexprs leave in
+
+
+@dataclass(frozen=True)
 class Binary:
     """One compiled kernel. Its PTX has line information that names the snapshot's paths and lines."""
 
@@ -76,6 +85,7 @@ class Binary:
     spill_bytes: int | None = None
     symbols: tuple[Symbol, ...] = ()
     synthetic: bool = False  # it computes the texels that the source fetches
+    tiling: Tiling | None = None
 
 
 class BuildError(Exception):

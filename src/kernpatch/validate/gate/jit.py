@@ -1,13 +1,15 @@
 """The Triton kernels of one file, before and after. This runs in a process of its own."""
 
-import ast
 from collections.abc import Collection, Iterator
 
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.validate.gate.guesses import GUESSES, Guess, guessed
 from kernpatch.validate.gate.spots import Answer, Error
-from kernpatch.validate.triton.compile import Rejected, compile_kernel
-from kernpatch.validate.triton.load import Module, Modules, Unloadable
-from kernpatch.validate.triton.signature import GUESSES, Guess, guessed
+from kernpatch.validate.triton.compile import compile_kernel
+from kernpatch.validate.triton.load import Loader
+from kernpatch.validate.triton.modules import Jit, Module, Modules, Unloadable, names_in
+from kernpatch.validate.triton.places import statements
+from kernpatch.validate.triton.types import Rejected
 
 
 def compare(before: Snapshot, after: Snapshot, path: str, edited: Collection[str]) -> Answer:
@@ -22,72 +24,66 @@ def compare(before: Snapshot, after: Snapshot, path: str, edited: Collection[str
         return Answer([], set(), [path], str(error))
     for kernel in _reaching(new, edited):
         try:
-            for outcome in _builds(old, new, kernel):
+            for outcome in _builds(old, kernel):
                 if isinstance(outcome, Error):
                     errors.append(outcome)
                     break
                 compiled |= outcome
         except (Rejected, Unloadable) as error:
-            problem = f"`{kernel.name}` does not compile with guessed arguments, as it was: {error}"
+            problem = f"`{kernel.node.name}` does not compile with guessed arguments, as it was: {error}"
     return Answer(errors, compiled, modules.paths, problem)
 
 
-def _reaching(module: Module, edited: Collection[str]) -> list[ast.FunctionDef]:
+def _reaching(module: Module, edited: Collection[str]) -> list[Jit]:
     """A helper is compiled through its callers. Its own arguments may be tensors, which no guess gives."""
-    named = {it: {name.id for name in ast.walk(it) if isinstance(name, ast.Name)} for it in module.functions}
-    found = [it for it in named if it.name in edited]
+    named = {it: names_in(it.node) for it in module.jits}
+    found = [it for it in named if it.node.name in edited]
     for function in found:
-        found += [it for it, names in named.items() if function.name in names and it not in found]
+        found += [it for it, names in named.items() if function.node.name in names and it not in found]
     return [
-        it for it in found if not any(it.name in names for other, names in named.items() if other is not it)
+        it for it in found if not any(it.node.name in names for other, names in named.items() if other != it)
     ]
 
 
-def _builds(old: Module, new: Module, kernel: ast.FunctionDef) -> Iterator[set[int] | Error]:
+def _builds(old: Module, kernel: Jit) -> Iterator[set[int] | Error]:
     """With its switches on and off, for the first type of element that works. Raises if none ever did."""
-    index = [it for it in new.functions if it.name == kernel.name].index(kernel)
-    earlier = [it for it in old.functions if it.name == kernel.name][index : index + 1]
+    new, name = kernel.module, kernel.node.name
+    index = [it for it in new.jits if it.node.name == name].index(kernel)
+    earlier = [it for it in old.jits if it.node.name == name][index : index + 1]
     failure: Rejected | None = None
     element, tried = None, []
     for guess in GUESSES:
-        signature = guessed(new, kernel, guess)
+        signature = guessed(Loader(), kernel, guess)
         if element not in (None, guess.element) or signature in tried:
             continue
         tried.append(signature)
         try:
-            lines = compile_kernel(new, kernel, signature).lines
+            marks = compile_kernel(kernel, signature).marks
         except Rejected as error:
             failure = failure or error
-            if earlier and _compiled_alike(old, earlier[0], signature.types, guess):
-                yield Error(f"`{kernel.name}`: {error}", ((new.path, error.line or kernel.lineno),))
+            if earlier and _compiled_alike(earlier[0], kernel, guess):
+                yield Error(f"`{name}`: {error}", ((new.path, error.line or kernel.node.lineno),))
                 return
         else:
             element = guess.element
-            numbers = {number for path, number in lines if path == new.path}
-            yield {number for it in new.functions for number in _covered(it, numbers)}
+            yield {line for it in new.jits for line in _covered(it, marks)}
     if failure and not element:
         raise failure
 
 
-def _compiled_alike(module: Module, kernel: ast.FunctionDef, types: dict[str, str], guess: Guess) -> bool:
+def _compiled_alike(earlier: Jit, kernel: Jit, guess: Guess) -> bool:
     """Whether the earlier version compiles. If the change adds a parameter, the guess at it may be at fault."""
-    signature = guessed(module, kernel, guess)
-    if not types.keys() <= signature.types.keys():
+    if not {it.arg for it in kernel.parameters} <= {it.arg for it in earlier.parameters}:
         return False
     try:
-        compile_kernel(module, kernel, signature)
+        compile_kernel(earlier, guessed(Loader(), earlier, guess))
     except (Rejected, Unloadable):
         return False
     return True
 
 
-def _covered(node: ast.AST, gave_code: set[int]) -> Iterator[int]:
-    """The lines of each block that gave any code: a constant or an unused value gives none itself."""
-    for block in (getattr(node, name, []) for name in ("body", "orelse")):
-        if block and not gave_code.isdisjoint(range(block[0].lineno, block[-1].end_lineno + 1)):
-            yield from range(node.lineno, block[0].lineno) if isinstance(node, ast.FunctionDef) else ()
-            for statement in block:
-                inner = getattr(statement, "body", None)
-                last = max(inner[0].lineno - 1, statement.lineno) if inner else statement.end_lineno
-                yield from range(statement.lineno, last + 1)
-                yield from _covered(statement, gave_code)
+def _covered(function: Jit, marks: Collection[tuple[str, int, int]]) -> Iterator[int]:
+    listed = statements(function)
+    if listed[0].block in marks:
+        yield from range(function.node.lineno, listed[0].lines[0])
+    yield from (line for it in listed if it.block in marks for line in it.lines)

@@ -1,13 +1,10 @@
 """Builds each edited file: through which units, under which defines, and with which compiler."""
 
-import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
-from importlib.util import find_spec
 
 from kernpatch.engine.changeset import ChangeSet, Line
 from kernpatch.model.errors import KernpatchError
@@ -33,7 +30,8 @@ from kernpatch.validate.gate.spots import (
     spots_in,
 )
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.supervise import OutOfTime, supervised
+from kernpatch.validate.supervise import OutOfTime
+from kernpatch.validate.triton.builder import apart, missing_triton
 
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _MOST_UNITS = 3  # of one kind, for a header
@@ -151,8 +149,8 @@ class Survey:
                 yield configuration
 
     def _jit(self, after: Project, path: str, spots: Sequence[Spot]) -> Attempt:
-        if not find_spec("triton"):
-            return Attempt(problem=f"Triton is not installed: {install_command('triton')}")
+        if reason := missing_triton():
+            return Attempt(problem=reason)
         ask = partial(self._answer, path, frozenset(it.name for it in spots))
         try:
             answer = ask(after)
@@ -164,21 +162,17 @@ class Survey:
         return Attempt(frozenset(compiled), problem=answer.problem)
 
     def _jit_answer(self, path: str, edited: frozenset[str], after: Project) -> Answer:
-        def work(tell: "Callable[[Answer], None]") -> None:
-            if sys.platform == "linux":  # where it is forked; Triton prints a failed pass with all its input
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        def work() -> Answer:
             from kernpatch.validate.gate.jit import compare  # it needs Triton
 
-            tell(compare(self._before.snapshot, after.snapshot, path, edited))
+            return compare(self._before.snapshot, after.snapshot, path, edited)
 
-        heard: list[Answer | None] = []
         try:
-            supervised(work, heard.append, min(_JIT_SECONDS, self.deadline - time.monotonic()))
+            return apart(work, min(_JIT_SECONDS, self.deadline - time.monotonic()))
         except OutOfTime:
             raise Unanswered(OUT_OF_TIME) from None
         except (KernpatchError, ImportError) as error:
             raise Unanswered(f"Triton did not finish: {error}") from None
-        return next(filter(None, heard))
 
 
 def _units(changes: ChangeSet, path: str, spots: Sequence[Spot]) -> list[list[str]]:

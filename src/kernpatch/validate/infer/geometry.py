@@ -201,13 +201,14 @@ def any_grid(formulas: Formulas, program: Program) -> Formulas:
 
 def guessed(program: Program) -> Iterator[Geometry]:
     """One geometry for each likely block. The probe tells which of them the kernel runs in."""
+    shared = program.binary.tiling and str(program.binary.tiling.shared)
     for x, y, z in _blocks(program):
         scalars = {
             name: str(x) if BLOCK.match(name) else variable_for(slot)
             for name, slot in program.slots.items()
             if slot.is_inferred_scalar
         }
-        formulas = any_grid(Formulas(("1", "1", "1"), (str(x), str(y), str(z)), None, scalars), program)
+        formulas = any_grid(Formulas(("1", "1", "1"), (str(x), str(y), str(z)), shared, scalars), program)
         formulas = formulas.substituted(laid_out(program, scalars, None, None))
         yield Geometry(formulas, formulas, variables_of((formulas,), program, {}))
 
@@ -225,6 +226,8 @@ def most_threads(program: Program) -> int:
 
 def _blocks(program: Program) -> list[tuple[int, int, int]]:
     limit = thread_limit(program)
+    if program.binary.tiling:
+        return [(limit, 1, 1)]
     if not program.uses(r"%tid\.|%laneid"):
         return [(1, 1, 1)]
     if program.uses(r"%tid\.z"):

@@ -22,6 +22,9 @@ from kernpatch.validate.infer.geometry import (
 )
 from kernpatch.validate.infer.tensors import laid_out
 from kernpatch.validate.select.sites import Site, host_inputs
+from kernpatch.validate.select.specialised import JitSite
+from kernpatch.validate.triton.host.path import ANY_REAL
+from kernpatch.validate.triton.variant import Form
 
 _EQUALS = re.compile(r"(\w+) == (\d+)")
 _SIZE = re.compile(r"sizes?$|numel|len$|shape$|dims?$|strides?$|elem_count|num_elements")
@@ -74,6 +77,8 @@ def _with_loose_axes(formulas: Formulas, program: Program) -> Formulas:
 
 def from_site(site: Site, before: Program, after: Program, templates: Templates) -> Geometry | None:
     """None if the site's block is not understood."""
+    if isinstance(site, JitSite):
+        return _worked_out(site, before, after)
     then, now = _formulas(site.before, before, site), _formulas(site.after, after, site)
     if then is None or now is None:
         return None
@@ -134,6 +139,37 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
     doubt = next(iter(doubts), None)
     return Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
+
+
+def _worked_out(site: JitSite, before: Program, after: Program) -> Geometry:
+    variant = site.variant
+
+    def formulas(form: Form, program: Program) -> Formulas:
+        tiling, names = program.binary.tiling, (it.name for it in program.binary.parameters)
+        assert tiling
+        # The program's parameters may have the other version's names.
+        scalars = {
+            name: form.scalars[it.name]
+            for name, it in zip(names, form.signature.arguments, strict=True)
+            if not it.pointer
+        }
+        made = Formulas(
+            form.grid or ("1", "1", "1"), (str(tiling.threads), "1", "1"), str(tiling.shared), scalars
+        )
+        return made if form.grid else any_grid(made, program)
+
+    new = formulas(variant.after, after)
+    old = formulas(variant.before, before) if site.before is not site.after else new
+    variables = variables_of((old, new), after, {}, before)
+    for name, (kind, example) in variant.variables.items():
+        if kind == "real" and variables.get(name, Variable("size")).role == "real" and example == ANY_REAL:
+            continue
+        choices = (int(example), int(not example)) if kind == "flag" else (example,)
+        variables[name] = Variable(
+            "flag" if kind == "flag" else "real" if kind == "real" else "size", choices
+        )
+    exact = bool(variant.before.grid and variant.after.grid)
+    return Geometry(old, new, variables, tuple(variant.conditions), site, exact, doubt=variant.doubt)
 
 
 def _from_the_card(site: Site, variables: Mapping[str, Variable], threads: int) -> dict[str, Variable]:

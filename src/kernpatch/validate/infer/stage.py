@@ -22,7 +22,7 @@ from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, com
 from kernpatch.validate.infer.probe import Footprint
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.select.reached import Reached
-from kernpatch.validate.select.sites import Site, plain_name
+from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.settings import Settings
 
 _FEW = 4  # elements
@@ -88,8 +88,8 @@ def infer(compiled: Compiled, machine: Machine, settings: Settings) -> Cases | N
     entry = msgspec.structs.replace(target.entry, kernel=target.ref.name, file=target.ref.path)
     sites = comparable(target.sites, compiled.before, compiled.after)
     if compiled.alone:
-        sites = [Site(site.after, site.after) for site in sites]
-    source = target.change.after.source(target.ref, target.options)
+        sites = [replace(site, before=site.after, retemplated=False, branched=False) for site in sites]
+    source = target.source("after")
     new = _is_new(compiled)
     templates = {it: target.template_values("after" if compiled.alone else it) for it in VERSIONS}
     request = Request(entry, target.folder, compiled.before, compiled.after, source, sites, templates, new)
@@ -128,7 +128,7 @@ def _is_complete(compiled: Compiled) -> bool:
 def hides_launch(compiled: Compiled, settings: Settings) -> bool:
     """A spec says nothing of a changed launch site, unless it has `before` or the patch scaled its bytes."""
     target = compiled.target
-    if not (target.spec and compiled.relaunched) or target.bare or _shared_factor(compiled, settings) != 1:
+    if not (target.spec and compiled.relaunched) or _shared_factor(compiled, settings) != 1:
         return False
     stated = any(case.before for case in (target.entry, *target.entry.cases))
     return not stated and (_is_complete(compiled) or not compiled.paired_by_site)

@@ -50,7 +50,6 @@ class Unreached:
     lines: tuple[int, ...]
     reason: str
     name: str | None = None  # if not that of the function around it
-    skipped: bool = False  # it is a whole kernel, in a language that is not validated
 
 
 @dataclass(frozen=True)

@@ -132,6 +132,8 @@ def _given(argument: Argument) -> object:
 
 def spelled(launch: Launch, index: int) -> str:
     """An argument as the host writes it."""
+    if launch.api == "triton" and launch.arguments:
+        return launch.arguments[index].source
     node = launch.arguments[index].node if launch.arguments else None
     return "".join(node.text.split()) if node else ""
 

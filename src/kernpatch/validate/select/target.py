@@ -1,23 +1,18 @@
 """Which kernels a validation is about: those that specs name, and those that the change reaches."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
 
 from kernpatch.analysis.launches import Value, launches_of
-from kernpatch.model.errors import OptionError, RecipeError, did_you_mean
+from kernpatch.model.errors import OptionError, Unavailable, did_you_mean
 from kernpatch.model.source import encode
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line
-from kernpatch.recipe.expression import ExpressionError
-from kernpatch.recipe.scope import shown
 from kernpatch.recipe.spec import Entry, Spec, architecture
-from kernpatch.syntax.project import Project
 from kernpatch.validate.cases.program import Version
 from kernpatch.validate.cuda import (
+    Binary,
     Builder,
     BuildError,
     BuildOptions,
@@ -43,40 +38,14 @@ from kernpatch.validate.select.sites import (
     relaunched,
     sites_of,
 )
-from kernpatch.validate.settings import Settings
-
-
-class _Builder(Builder):
-    """Every kernel's registers are reported, so its first compile goes on to machine code."""
-
-    def compiled(self, ref: KernelRef, options: BuildOptions, *, machine_code: bool = True) -> Any:
-        return super().compiled(ref, options, machine_code=True)
+from kernpatch.validate.select.subject import Change, Subject, blaming
 
 
 @dataclass(frozen=True)
-class Change:
-    """Two versions of a repository."""
+class Target(Subject):
+    """One CUDA kernel, or one instantiation of a template: one row of the report."""
 
-    before: Builder
-    after: Builder
-    paths: Sequence[str]
-
-    @classmethod
-    def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
-        new = _Builder(after, settings.cache)
-        return cls(_Builder(before, settings.cache) if paths else new, new, paths)
-
-
-@dataclass(frozen=True)
-class Target:
-    """One kernel, or one instantiation of a template: one row of the report."""
-
-    change: Change
-    ref: KernelRef
-    options: BuildOptions
-    spec: Spec | None = None
     known: Reached | None = None
-    audited: bool = False  # it is measured, not judged
     bare: bool = False  # the spec gives only how to compile it and what to allow
     candidate: Candidate | None = None  # `known` is then what is known before it is compiled
     whole: Sequence[Sequence[Value]] = ()  # for each site, the sizes that are taken to have no rest
@@ -100,7 +69,6 @@ class Target:
 
     @property
     def host_changed(self) -> bool:
-        """Whether the change may have touched a launch site."""
         sources = (self.change.after.project.snapshot.source(path) for path in self.change.paths)
         moved = self.reached.launch_changed or self.before_ref != self.ref
         return moved or any(source and source.language != "cuda" for source in sources)
@@ -122,16 +90,25 @@ class Target:
 
         return Callee(builder.project, self.reached.defined_in, ref, parameters)
 
-    @property
-    def folder(self) -> Path:
-        """Of the spec's data files and oracles."""
-        return self.spec.file.parent if self.spec else Path()
-
     def version(self, version: Version) -> tuple[Builder, KernelRef]:
         return (self.change.before, self.before_ref) if version == "before" else (self.change.after, self.ref)
 
+    def build(self, version: Version, twin: bool = False, machine_code: bool = True) -> Binary | BuildError:
+        builder, ref = self.version(version)
+        if version == "before" and self.known and self.known.status == "new":
+            return BuildError("missing", f"the original has no `{ref.name}`")
+        try:
+            return builder.build(ref, self.options, twin=twin, machine_code=machine_code)
+        except BuildError as error:
+            if error.kind == "toolchain":
+                raise Unavailable(error.message) from None
+            return error
+
+    def source(self, version: Version) -> str:
+        builder, ref = self.version(version)
+        return builder.source(ref, self.options)
+
     def template_values(self, version: Version) -> Mapping[str, str]:
-        """Its template arguments, by the parameters' names."""
         builder, ref = self.version(version)
         return bound(builder.cut(ref, self.options)[1].kernel, ref.name.removeprefix(ref.base))
 
@@ -152,7 +129,6 @@ class Target:
 
     @property
     def obscure_launch(self) -> str | None:
-        """Why a change to its launch cannot be followed."""
         if self.reached.launch_changed and not self.sites:
             return "its launch changed in a way that is not understood"
         if site := next((it for it in self.sites if it.guarded_otherwise), None):
@@ -215,17 +191,6 @@ def select(change: Change, specs: Sequence[Spec], options: BuildOptions, progres
     """The kernels that `specs` name, and all others that the change reaches."""
     stated = [target for spec in specs for target in named(change, spec, options)]
     return with_unnamed(change, options, stated, progress) if change.paths else Selection(stated)
-
-
-@contextmanager
-def blaming(spec: Spec | None) -> Iterator[None]:
-    """Give a fault in a spec the place where the spec stands."""
-    try:
-        yield
-    except (OptionError, ExpressionError) as error:
-        if spec is None:
-            raise
-        raise RecipeError(shown(spec.file), spec.line, f"{spec.entry.kernel}: {error}") from None
 
 
 def named(change: Change, spec: Spec, options: BuildOptions) -> list[Target]:

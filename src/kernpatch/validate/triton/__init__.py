@@ -1,1 +1,1 @@
-"""Triton kernels, from their syntax trees to PTX. Importing a module of this package imports Triton."""
+"""The Triton front end: from a kernel's syntax tree and its wrapper's to PTX and a launch. No module is imported."""

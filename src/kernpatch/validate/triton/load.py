@@ -5,21 +5,24 @@ Only what a kernel names is made: other jit functions, constants, and the parts 
 
 import ast
 import linecache
-import posixpath
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from importlib import import_module
-from importlib.util import decode_source
 from types import ModuleType
 from typing import Any
 
 import triton
 from triton.language.extra.cuda import libdevice
 
-from kernpatch.model.snapshot import Snapshot
+from kernpatch.validate.triton import blocks
+from kernpatch.validate.triton.marks import MARK, Marked
+from kernpatch.validate.triton.modules import Jit, Module, Unloadable, joined, split
+from kernpatch.validate.triton.places import Place
 
+FILE = "kernpatch:"  # with a number and a colon, before the path in line information
 _BUILTINS = {it.__name__: it for it in (bool, float, int, str, min, max, len, range)}
 _LIBRARIES = ("triton", "math")
 _STAND_IN = "stand_in"
@@ -49,10 +52,6 @@ _CONSTANT = (
 )
 
 
-class Unloadable(Exception):
-    """It cannot be made without running the project's code."""
-
-
 def _stand_in(member: Callable[[str], Any]) -> ModuleType:
     """A module whose members are made as they are asked for. Triton takes no subclass."""
 
@@ -66,67 +65,33 @@ def _stand_in(member: Callable[[str], Any]) -> ModuleType:
     return module
 
 
-def _is_jit(node: ast.expr) -> bool:
-    return ast.unparse(node.func if isinstance(node, ast.Call) else node) in ("jit", "triton.jit")
+class Loader:
+    def __init__(self) -> None:
+        self._namespaces: dict[Module, Namespace] = {}
+        self.marks: set[Place] = set()  # the blocks and arms that the compiler came to
+
+    def of(self, module: Module) -> "Namespace":
+        if module not in self._namespaces:
+            self._namespaces[module] = Namespace(self, module)
+        return self._namespaces[module]
+
+    def jit(self, function: Jit) -> Any:
+        """The function for Triton's compiler, without `autotune` and its like. Raises `Unloadable`."""
+        return self.of(function.module).jit(function.node)
 
 
-class Modules:
-    """The Python files of one version of a repository."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._modules: dict[str, Module] = {}
-        self.origins: dict[int, tuple[Module, ast.FunctionDef]] = {}  # of the named jit functions, by `id`
-
-    def at(self, path: str) -> "Module":
-        if path not in self._modules:
-            self._modules[path] = Module(self, path, self._snapshot.read(path) or b"")
-        return self._modules[path]
-
-    @property
-    def paths(self) -> list[str]:
-        """Those that were read so far."""
-        return list(self._modules)
-
-    def imported(self, importer: str, name: str, level: int) -> "Module":
-        stem = name.replace(".", "/").strip("/")
-        if level:
-            stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
-        wanted = (f"/{stem}.py", f"/{stem}/__init__.py")
-        found = [it for it in self._snapshot.paths if f"/{it}".endswith(wanted)]
-        if not found:
-            raise Unloadable(f"`{name}` is no module of the repository")
-        return self.at(max(found, key=lambda it: (len(posixpath.commonpath([it, importer])), -len(it))))
-
-
-class Module:
-    def __init__(self, modules: Modules, path: str, data: bytes) -> None:
-        self.path = path
-        self._modules = modules
-        try:
-            text = decode_source(data)
-            self.tree = ast.parse(text)
-        except (SyntaxError, ValueError) as error:
-            raise Unloadable(f"{path} does not parse: {error}") from None
+class Namespace:
+    def __init__(self, loader: Loader, module: Module) -> None:
+        self._loader, self._module = loader, module
         # Triton reads a function's source through `inspect`. The name is no file's, so the disk stays out of it.
-        self.filename = f"{id(self)}:{path}"
-        lines = [f"{line}\n" for line in text.split("\n")]
-        linecache.cache[self.filename] = (len(text), None, lines, self.filename)
+        self.filename = f"{FILE}{id(self)}:{module.path}"
+        lines = [f"{line}\n" for line in module.text.split("\n")]
+        linecache.cache[self.filename] = (len(module.text), None, lines, self.filename)
         self._names: dict[str, Any] = {"__builtins__": _BUILTINS, "__name__": "kernel"}
+        self._names[MARK] = Marked.recorder(module.path, loader.marks)
         self._asked: set[str] = set()
 
-    @cached_property
-    def functions(self) -> list[ast.FunctionDef]:
-        """Its jit functions, wherever they stand: the decorated ones, and `f` in `triton.jit(f)`."""
-        nodes = list(ast.walk(self.tree))
-        wrapped = {
-            ast.unparse(it.args[0]) for it in nodes if isinstance(it, ast.Call) and it.args and _is_jit(it)
-        }
-        functions = (it for it in nodes if isinstance(it, ast.FunctionDef))
-        return [it for it in functions if it.name in wrapped or any(map(_is_jit, it.decorator_list))]
-
     def jit(self, node: ast.FunctionDef) -> Any:
-        """The function for Triton's compiler, without `autotune` and its like. Raises `Unloadable`."""
         arguments = node.args
         annotations = (it.annotation for it in ast.walk(arguments) if isinstance(it, ast.arg))
         for part in filter(None, (*arguments.defaults, *arguments.kw_defaults, *annotations)):
@@ -140,14 +105,7 @@ class Module:
         bare.decorator_list, bare.returns = [], None
         made: dict[str, Any] = {}
         exec(compile(ast.Module([bare], []), self.filename, "exec", dont_inherit=True), self._names, made)
-        return triton.jit(made[node.name])
-
-    def callee(self, call: ast.Call) -> "tuple[Module, ast.FunctionDef] | None":
-        """The jit function of the project that it calls."""
-        if isinstance(call.func, ast.Name | ast.Attribute):
-            with suppress(Unloadable):
-                return self._modules.origins.get(id(self.constant(call.func)))
-        return None
+        return Marked(made[node.name], node)
 
     def constant(self, node: ast.expr) -> Any:
         """The value of an expression over literals, Triton and `math`. Raises `Unloadable`."""
@@ -163,50 +121,40 @@ class Module:
         """Of several definitions, as under `if` and `try`, the first that can be made."""
         if name not in self._asked:
             self._asked.add(name)
-            for statement in _top_level(self.tree):
+            module = self._module
+            origins = [*module.imports.get(name, ()), *(joined(it, name) for it in module.stars)]
+            makers = [partial(self._defined, it) for it in module.defined.get(name, ())]
+            imports = [partial(self._imported, it) for it in origins]
+            for make in (*imports, *makers) if name in module.imports else (*makers, *imports):
                 with suppress(Unloadable):
-                    self._names[name] = self._defined(statement, name)
+                    self._names[name] = make()
                     break
         if name not in self._names:
             raise Unloadable(f"`{name}` is not known")
         return self._names[name]
 
-    def _defined(self, statement: ast.stmt, name: str) -> Any:
+    def _defined(self, statement: ast.stmt) -> Any:
         match statement:
-            case ast.FunctionDef() if statement.name == name and statement in self.functions:
-                function = self.jit(statement)
-                self._modules.origins[id(function)] = self, statement
-                return function
-            case ast.Assign([ast.Name(target)], value) | ast.AnnAssign(
-                ast.Name(target), _, ast.expr() as value
-            ):
-                if target == name:
-                    made = self.constant(value)
-                    # A variable holds it in place of whichever math library the platform has.
-                    return _stand_in(_math_function) if made is triton.language.math else made
-            case ast.Import(aliases):
-                for alias in aliases:
-                    bound = alias.name if alias.asname else alias.name.partition(".")[0]
-                    if (alias.asname or bound) == name:
-                        is_library = bound.partition(".")[0] in _LIBRARIES
-                        return _library(bound) if is_library else self._submodule(bound, 0)
-            case ast.ImportFrom(module, aliases, level):
-                for alias in (it for it in aliases if (it.asname or it.name) in (name, "*")):
-                    member = name if alias.name == "*" else alias.name
-                    if not level and module and module.partition(".")[0] in _LIBRARIES:
-                        return _library(f"{module}.{member}")
-                    return self._member(module or "", level, member)
-        raise Unloadable(name)
+            case ast.FunctionDef() if Jit(self._module, statement) in self._module.jits:
+                return self.jit(statement)
+            case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
+                made = self.constant(value)
+                # A variable holds it in place of whichever math library the platform has.
+                return _stand_in(_math_function) if made is triton.language.math else made
+        raise Unloadable("it is no constant")
 
-    def _member(self, module: str, level: int, name: str) -> Any:
-        """What a module of the project defines, or else a module within it."""
+    def _imported(self, dotted: str) -> Any:
+        """A part of Triton, what a module of the project defines, or else a module within it."""
+        if dotted.partition(".")[0] in _LIBRARIES:
+            lowered = blocks.DROPPED and re.search("boundary_check|make_block_ptr", self._module.text)
+            return _stand_in(_with_blocks) if lowered and dotted == "triton.language" else _library(dotted)
+        modules, (package, name) = self._module.modules, split(dotted)
         with suppress(Unloadable):
-            return self._modules.imported(self.path, module, level).named(name)
-        return self._submodule(f"{module}.{name}", level)
-
-    def _submodule(self, module: str, level: int) -> ModuleType:
-        self._modules.imported(self.path, module, level)
-        return _stand_in(partial(self._member, module, level))
+            if package and (home := modules.imported(self._module.path, package)):
+                return self._loader.of(home).named(name)
+        if not modules.imported(self._module.path, dotted):
+            raise Unloadable(f"`{dotted}` is no module of the repository")
+        return _stand_in(lambda member: self._imported(joined(dotted, member)))
 
     def _is_module(self, node: ast.expr) -> bool:
         first, *rest = ast.unparse(node).split(".")
@@ -244,14 +192,6 @@ class Module:
                         raise Unloadable(f"it uses the module `{ast.unparse(node)}` as a value")
 
 
-def _top_level(node: ast.AST) -> Iterator[ast.stmt]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.If | ast.Try | ast.ExceptHandler):
-            yield from _top_level(child)
-        elif isinstance(child, ast.stmt):
-            yield child
-
-
 def _is_language(module: str) -> bool:
     return module in ("math", "triton") or f"{module}.".startswith("triton.language.")
 
@@ -259,13 +199,17 @@ def _is_language(module: str) -> bool:
 def _member(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
     home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "math")
-    own = _is_language(home) or home in (_STAND_IN, triton.JITFunction.__module__)
+    own = _is_language(home) or home in (_STAND_IN, blocks.__name__, triton.JITFunction.__module__)
     data = not (callable(value) or isinstance(value, ModuleType))
     if not (own or data or isinstance(value, triton.JITFunction)) or (
         owner is triton and name not in _OF_TRITON
     ):
         raise Unloadable(f"`{name}` is no part of Triton's language")
     return value
+
+
+def _with_blocks(name: str) -> Any:
+    return blocks.MEMBERS.get(name) or _member(triton.language, name)
 
 
 def _math_function(name: str) -> Any:

@@ -48,6 +48,10 @@ def poke(group: int, site: int, form: Form, results: list[Register]) -> str:
         value = register.c
         if register.type[0] == "f":
             code += f"{value} = {value} - {value} == 0 ? {value} * 1.5f + {amount} : {amount};"
+        elif form.types[:1] in (("f32",), ("f64",)):  # LLVM keeps every float in a register of bits
+            kind, bits = form.types[0], f"u{form.types[0][1:]}"
+            number = f"CAST({bits}, {kind}, {value})"
+            code += f"{value} = CAST({kind}, {bits}, {number} - {number} == 0 ? {number} * 1.5f + {amount} : {amount});"
         elif any("f" in type_ for type_ in form.types[:1]):  # a half, held as its bits
             code += f"{value} ^= 0x4100 + {amount};"
         elif register.type != "u8":

@@ -142,6 +142,7 @@ class Attempt:
             hits=arena.allocate(8 * len(program.blocks)),
             hit_count=len(program.blocks),
             site_count=len(program.sites),
+            tiled=launch.tiled,
             watching=launch.watch,
             poke=launch.poke,
             poison=self.mode.poison,

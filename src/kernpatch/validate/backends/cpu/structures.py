@@ -49,7 +49,9 @@ class Job(ctypes.Structure):
         *_words("dynamic_shared workers stack nanoseconds patience together has_fence has_swap polls"),
         *_words("shared_grain global_grain parked_bytes"),
         *_words("regions region_count arrays array_count shared_bytes hits hit_count site_count"),
-        *_words("zeroed_start zeroed_size watching poke poison seen seen_count sample stores store_room"),
+        *_words(
+            "zeroed_start zeroed_size tiled watching poke poison seen seen_count sample stores store_room"
+        ),
         *_words("store_count undefined retrack finished spent dynamic_high report_count"),
         ("reports", Report * 64),
     ]

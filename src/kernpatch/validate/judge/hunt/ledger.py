@@ -86,11 +86,17 @@ class Ledger:
         conditions = self.edit.conditions
         looped = self._looped
         for it in conditions:
-            if it.changed and self.sides(it) == 1:
+            if it.changed and (self.sides(it) == 1 or (it.repeats and self._is_bypassed(it))):
                 data = {name for name in it.inputs if name[0] == "*"}
                 loops = (loop for loop in looped if (loop.version, loop.line) == (it.version, it.line))
                 if it.floating or not any(data <= loop.inputs for loop in loops):
                     yield it
+
+    def _is_bypassed(self, loop: Condition) -> bool:
+        """An unrolled loop that never ran, though its copy for the rest did."""
+        return loop not in self.seen and any(
+            (it.version, it.line) == (loop.version, loop.line) for it in self.seen
+        )
 
     def credit_guards(self) -> None:
         """For a patch that is seen to do better. What a new guard puts in place of `1 / 0` may only multiply a zero."""

@@ -6,6 +6,7 @@ Machine kp;
 typedef struct {
     u8 *data;
     Stamp *writes, *reads;
+    u32 *read_sites; /* in a tiled kernel */
     u8 *is_filled; /* by chunk */
     u64 filled;    /* all bytes before this one */
     int was_read;
@@ -23,6 +24,7 @@ static void allow_fast_reads(u64 index, u64 size) {
 static void start_tracking(u64 index) {
     u64 bytes = ((regions[index].size >> job->global_grain) + 1) * sizeof(Stamp);
     shadows[index].writes = reserve(bytes), shadows[index].reads = reserve(bytes);
+    if (job->tiled) shadows[index].read_sites = reserve(bytes / 2);
 }
 
 static void allow_single_writes(u64 index) {
@@ -104,12 +106,20 @@ static __attribute__((noinline)) void global_conflict(Lane *lane, Stamp s, int w
                   .other_site = NO_SITE, .other_block = s.origin, .other_thread = s.thread, .other_wrote = wrote});
 }
 
+/* Where a tile is smaller than its block, spare threads load what another does, and never store. */
+INLINE int is_spare(Lane *lane, Shadow *shadow, u64 i, u32 access) {
+    Stamp read = shadow->reads[i];
+    return read.time && read.origin == (lane->worker->block & NO_SITE) && shadow->read_sites[i] == SITE(access) &&
+           !ordered(lane, read);
+}
+
 INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 access, u32 how, int same) {
     u32 kind = same ? SAME_VALUE : how == UPDATE ? ATOMIC : access & VOLATILE ? IN_LOCKSTEP : PLAIN;
     Stamp mine = stamp(lane, kind, lane->worker->block);
     u64 last = (offset + SIZE(access) - 1) >> job->global_grain;
     if (how == READ && !shadow->was_read) shadow->was_read = 1;
     for (u64 i = offset >> job->global_grain; i <= last; i++) {
+        if (UNLIKELY(job->tiled) && how == READ && is_spare(lane, shadow, i, access)) continue;
         Stamp write = shadow->writes[i]; /* a stamp is one word, so other workers never see half of one */
         /* A plain write still races with the updates of other threads, after one of its own. */
         if (how == WRITE || (how == UPDATE && !(write.time && write.kind == PLAIN))) shadow->writes[i] = mine;
@@ -118,7 +128,10 @@ INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 acces
         if (!shadow->was_read) continue;
         Stamp read = shadow->reads[i];
         if (how != READ && read.time) global_conflict(lane, read, 0, address, access, how);
-        if (how == READ && (!read.time || (read.origin == mine.origin && ordered(lane, read)))) shadow->reads[i] = mine;
+        if (how == READ && (!read.time || (read.origin == mine.origin && ordered(lane, read)))) {
+            shadow->reads[i] = mine;
+            if (UNLIKELY(job->tiled)) shadow->read_sites[i] = SITE(access);
+        }
     }
 }
 

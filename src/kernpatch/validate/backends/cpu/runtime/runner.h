@@ -63,6 +63,7 @@ typedef struct {
     u64 parked_bytes;               /* for each thread, if the kernel sweeps its block */
     u64 regions, region_count, arrays, array_count, shared_bytes, hits, hit_count, site_count;
     u64 zeroed_start, zeroed_size; /* the shared memory that the driver reserves */
+    u64 tiled; /* a compiler spread tiles over the threads: it owns shared memory, and may load twice */
     u64 watching, poke, poison, seen, seen_count;
     u64 sample, stores, store_room; /* only this many blocks run, evenly spread, and their stores are logged */
     u64 store_count, undefined;     /* one more than the instruction that first gave an undefined value */

@@ -75,6 +75,7 @@ INLINE const u8 *settled(Thread *t, u32 address, u32 count, u32 stride, u32 size
     Array *array = &arrays[address >> WINDOW_SHIFT];
     if ((u32)(offset - array->start) + (u64)(count - 1) * stride + size > array->reached || address & (size - 1))
         return 0;
+    if (job->tiled) return w->shared + offset;
     u64 for_all = SETTLED_FOR_ALL(w), for_warp = SETTLED_FOR_WARP(w, t);
     if (stride == size) size *= count, count = 1;
     for (u32 at = offset; count--; at += stride)
@@ -87,7 +88,10 @@ const u8 *kp_settled(Thread *t, u32 address, u32 count, u32 stride, u32 size) {
     return settled(t, address, count, stride, size);
 }
 
+/* In a tiled kernel no line of the source touches shared memory, and lanes may store sums that round differently to
+   one place. So only its bounds are checked. */
 const void *kp_load_shared(Thread *t, u32 address, u32 access) {
+    if (job->tiled) return ((Lane *)t)->worker->shared + shared_offset((Lane *)t, address, access, READ);
     const u8 *p = access & VOLATILE ? 0 : settled(t, address, 1, 0, SIZE(access));
     return p ? p : load_with_care((Lane *)t, address, access);
 }
@@ -104,6 +108,7 @@ void kp_store_shared(Thread *t, u32 address, u64 low, u64 high, u32 access) {
     Lane *lane = (Lane *)t;
     Worker *w = lane->worker;
     u32 offset = shared_offset(lane, address, access, WRITE);
+    if (job->tiled) return put(w->shared + offset, low, high, access);
     if (UNLIKELY(access & VOLATILE)) kp_pause(t, SITE(access), 0);
     int same = holds(w->shared + offset, low, high, access);
     EACH_CELL(cell, w, offset, access) {
@@ -120,6 +125,7 @@ void kp_store_shared(Thread *t, u32 address, u64 low, u64 high, u32 access) {
 static void *update_shared(Lane *lane, u32 address, u32 access) {
     Worker *w = lane->worker;
     u32 offset = shared_offset(lane, address, access, UPDATE);
+    if (job->tiled) return w->shared + offset;
     acquire(lane, access);
     EACH_CELL(cell, w, offset, access) {
         if (cell->write.time < w->block_start) unwritten(lane, address, access, UPDATE);

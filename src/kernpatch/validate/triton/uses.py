@@ -1,110 +1,49 @@
-"""Types and constexpr values for a kernel's parameters. Triton's source states neither, so they are guesses."""
+"""What a kernel does with each parameter. Triton's source states no types, so this is all there is to go by."""
 
 import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-import triton.language as tl
-
-from kernpatch.validate.triton.load import Module, Unloadable
+from kernpatch.validate.triton.modules import Jit
 
 _ACCESS = re.compile(r"load|store|atomic_\w+|make_block_ptr|make_tensor_descriptor")
 _POINTER = re.compile(r"(?i).*ptrs?|p_.*")
-_INDICES = re.compile(r"(?i).*(idx|index|indices|ids|label|target|offset|lens|table|seed|count).*")
-_REAL = re.compile(
-    r"(?i)(.*_)?(eps|epsilon|scale|scaling|alpha|beta\d?|gamma|lr|p|prob|softcap|temperature)(_.*)?"
+INDICES = re.compile(
+    r"(?i)(?!.*(logit|prob|scale|weight)).*(idx|index|indices|ids|label|lens|seq_?len|table|seed|count).*"
 )
-_FLAG = re.compile(r"(?i)(is|has|use|do|with|store|save|return|apply|need|even)_.*")
-_BLOCK = 32  # large enough for `tl.dot`
+REAL = re.compile(
+    r"(?i)(.*_)?(eps|epsilon|scale|scaling|alpha|beta\d?|gamma|lr|p|prob|softcap|softcapping|temperature)(_.*)?"
+)
+FLAG = re.compile(r"(?i)(is|has|use|do|with|store|save|return|apply|need|even)_.*")
+COUNT = re.compile(
+    r"(?i)[a-z]|n(um)?_.*|.*(size|len|length|num|count|dim|index|idx|id|seed|offset|stride|numel|elements|cols|rows)(_.*|\d)?"
+)
 
 
-class Guess(NamedTuple):
-    flags: bool  # what each switch is set to
-    element: str  # of the buffers that hold no indices
-
-
-GUESSES = tuple(Guess(flags, element) for element in ("fp32", "fp16", "i32", "i8") for flags in (True, False))
-
-
-class Signature(NamedTuple):
-    types: dict[str, str]  # as Triton spells them: `*fp32`, `i32`, `constexpr`
-    constexprs: dict[str, Any]
-
-
-def guessed(module: Module, kernel: ast.FunctionDef, guess: Guess) -> Signature:
-    uses, stated = _Uses(module, kernel), _stated(module, kernel)
-    found = Signature({}, {})
-    for parameter in _parameters(kernel):
-        name = parameter.arg
-        if parameter.annotation and "constexpr" in ast.unparse(parameter.annotation):
-            found.types[name] = "constexpr"
-            found.constexprs[name] = _constexpr(name, stated.get(name), uses, guess)
-        elif name in uses.pointers or _POINTER.fullmatch(name):
-            found.types[name] = f"*{_element(name, uses, guess)}"
-        else:
-            found.types[name] = "fp32" if _REAL.fullmatch(name) and "stride" not in name else "i32"
-    return found
-
-
-def _element(name: str, uses: "_Uses", guess: Guess) -> str:
-    if name in uses.address_buffers:
-        return "i64"
-    if name in uses.index_buffers or _INDICES.fullmatch(name):
-        return "i32"
-    return "fp32" if "scale" in name.lower() else guess.element
-
-
-def _constexpr(name: str, stated: Any, uses: "_Uses", guess: Guess) -> Any:
-    if isinstance(stated, bool) or (stated is None and (name in uses.switches or _FLAG.fullmatch(name))):
-        return guess.flags
-    if stated is not None:
-        return stated
-    if name in uses.types or name.lower().endswith("dtype"):
-        return tl.dtype(guess.element.replace("i", "int"))
-    choices = uses.choices[name]
-    if choices and (guess.flags or len(set(choices)) > 1 or isinstance(choices[0], str)):
-        return choices[0 if guess.flags else -1]
-    few = "stages" in name.lower() or (name in uses.divisors and not re.search(r"(?i)block|tile|^B.$", name))
-    return 2 if few else _BLOCK
-
-
-def _stated(module: Module, kernel: ast.FunctionDef) -> dict[str, Any]:
-    """The defaults, and the first values in `autotune`'s configurations."""
-    positional = [*kernel.args.posonlyargs, *kernel.args.args]
-    pairs = [(it.arg, value) for it, value in zip(positional[::-1], kernel.args.defaults[::-1], strict=False)]
-    for table in (it for top in kernel.decorator_list for it in ast.walk(top) if isinstance(it, ast.Dict)):
-        pairs += [
-            (str(key.value), value)
-            for key, value in zip(table.keys, table.values, strict=True)
-            if isinstance(key, ast.Constant)
-        ]
-    found: dict[str, Any] = {}
-    for name, value in pairs:
-        with suppress(Unloadable):
-            found.setdefault(name, module.constant(value))
-    return found
-
-
-class _Uses:
+class Uses:
     """What the body, and the helpers that it calls, do with each name."""
 
-    def __init__(
-        self, module: Module, kernel: ast.FunctionDef, callers: tuple[ast.FunctionDef, ...] = ()
-    ) -> None:
-        self.parameters = [it.arg for it in _parameters(kernel)]
+    def __init__(self, kernel: Jit, callers: tuple[Jit, ...] = ()) -> None:
+        self.parameters = [it.arg for it in kernel.parameters]
         self._values: dict[str, list[ast.expr]] = defaultdict(list)
         self._steps: dict[str, list[ast.expr]] = defaultdict(list)
         self.switches: set[str] = set()
         self.types: set[str] = set()
+        self.numbers = {
+            it.id
+            for node in ast.walk(kernel.node)
+            if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr)
+            for it in (node.left, node.right)
+            if isinstance(it, ast.Name)
+        }
         self.divisors: set[str] = set()  # of another parameter
         self.choices: dict[str, list[Any]] = defaultdict(list)  # the literals that it is compared with
         addresses: list[ast.expr] = []
         integers: list[ast.expr] = []
         wide: list[ast.expr] = []
-        for node in ast.walk(kernel):
+        for node in ast.walk(kernel.node):
             match node:
                 case ast.Assign([ast.Name(name)], value):
                     self._values[name].append(value)
@@ -128,14 +67,32 @@ class _Uses:
                     self.types.add(name)
                 case ast.Call(ast.Attribute(value, "to"), [dtype]) if "pointer_type" in ast.unparse(dtype):
                     wide.append(value)
-                case ast.Call() if (helper := module.callee(node)) and helper[1] not in (*callers, kernel):
-                    addresses += self._handed(node, _Uses(*helper, (*callers, kernel)), integers)
+                case ast.Call() if (helper := kernel.module.callee(node.func)) and helper not in (
+                    *callers,
+                    kernel,
+                ):
+                    addresses += self._handed(node, Uses(helper, (*callers, kernel)), integers)
             addresses += _address(node)
         self.pointers = {name for address in addresses for name in self._bases(address, set())}
+        loaded = {it for node in ast.walk(kernel.node) if _is_load(node) for it in _address(node)}
+        self.written = {
+            name for it in addresses if it not in loaded for name in self._bases(it, set())
+        }  # or may be
         self.index_buffers = self._buffers([*addresses, *integers])
         self.address_buffers = self._buffers(wide)
 
-    def _handed(self, call: ast.Call, helper: "_Uses", integers: list[ast.expr]) -> Iterator[ast.expr]:
+    def is_pointer(self, name: str) -> bool:
+        return name in self.pointers or bool(_POINTER.fullmatch(name))
+
+    def element(self, name: str) -> str | None:
+        """What a buffer must hold. None for data, which may be of any type."""
+        if name in self.address_buffers:
+            return "int64"
+        if name in self.index_buffers or INDICES.fullmatch(name):
+            return "int32"
+        return "float32" if "scale" in name.lower() else None
+
+    def _handed(self, call: ast.Call, helper: "Uses", integers: list[ast.expr]) -> Iterator[ast.expr]:
         """Takes over what a helper does with its arguments, and gives those that are addresses."""
         given = [
             *zip(helper.parameters, call.args, strict=False),
@@ -191,8 +148,8 @@ class _Uses:
                     yield from self._loads(part, seen)
 
 
-def _parameters(kernel: ast.FunctionDef) -> list[ast.arg]:
-    return [*kernel.args.posonlyargs, *kernel.args.args, *kernel.args.kwonlyargs]
+def _is_load(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load"
 
 
 def _address(node: ast.AST) -> list[ast.expr]:

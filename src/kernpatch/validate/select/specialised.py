@@ -1,0 +1,141 @@
+"""A Triton kernel under one choice of types and constexprs, as the later stages take it."""
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kernpatch.analysis.launches import Argument, Launch, Value
+from kernpatch.recipe.spec import Entry
+from kernpatch.validate.cases.program import VERSIONS, Version
+from kernpatch.validate.cuda import Binary, BuildError
+from kernpatch.validate.lazy import lazy
+from kernpatch.validate.select.jitted import Jitted
+from kernpatch.validate.select.reached import ChangedLine, Reached
+from kernpatch.validate.select.sites import Site
+from kernpatch.validate.select.subject import Subject
+from kernpatch.validate.triton import builder
+from kernpatch.validate.triton.places import Statement
+from kernpatch.validate.triton.variant import Form, Variant
+
+
+@dataclass(frozen=True, kw_only=True)
+class JitSite(Site):
+    """Its formulas are worked out already."""
+
+    variant: Variant
+
+    @property
+    def changed(self) -> bool:
+        return self.variant.before.launch != self.variant.after.launch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Specialised(Subject):
+    kernel: Jitted
+    variant: Variant
+    stated: Entry  # the part of the spec that is left to say, once the kernel is compiled
+    built: dict[object, Binary | BuildError] = field(default_factory=dict)
+
+    def form(self, version: Version) -> Form:
+        return self.variant.before if version == "before" else self.variant.after
+
+    def build(self, version: Version, twin: bool = False, machine_code: bool = True) -> Binary | BuildError:
+        if version == "before" and not self.kernel.before:
+            return BuildError("missing", f"the original has no `{self.ref.name}`")
+        signature = self.form(version).signature
+        key = (
+            "after" if self.kernel.same_code and not self.kernel.edited[version] else version,
+            repr(signature),
+            twin,
+        )
+        if key not in self.built:
+            self.built[key] = builder.build(self.kernel.version(key[0]), signature, twin)  # type: ignore[arg-type]
+        return self.built[key]
+
+    def holds(self, version: Version, statement: Statement) -> bool:
+        """Whether these constexprs leave it in."""
+        binary = self.build(version)
+        return (
+            isinstance(binary, Binary)
+            and binary.tiling is not None
+            and statement.block in binary.tiling.marks
+        )
+
+    def with_code(self, version: Version, statement: Statement) -> frozenset[tuple[str, int]]:
+        binary = self.build(version)
+        numbers = binary.lines.get(statement.path, ()) if isinstance(binary, Binary) else ()
+        return frozenset((statement.path, it) for it in statement.lines if it in numbers)
+
+    @lazy
+    def reached(self) -> Reached:
+        edited = self.kernel.edited if self.kernel.before else dict.fromkeys(VERSIONS, [])
+        before, after = (
+            tuple(
+                ChangedLine((it.path, it.lines[0]), self.with_code(own, it))
+                for it in edited[own]
+                if self.holds(own, it)
+            )
+            for own in VERSIONS
+        )
+        old, new = (_words(edited[it]) for it in VERSIONS)
+        status = "changed" if self.kernel.before else "new"
+        line = self.kernel.latest.node.lineno
+        return Reached(
+            self.ref,
+            self.ref.path,
+            line,
+            status,
+            after=after,
+            before=before,
+            edited_before=old,
+            edited_after=new,
+        )  # type: ignore[arg-type]
+
+    @property
+    def entry(self) -> Entry:
+        return self.stated
+
+    @lazy
+    def sites(self) -> list[Site]:
+        if not isinstance(self.variant.after.sighting.node, ast.Call):
+            return []
+        return [JitSite(*map(self._launch, VERSIONS), variant=self.variant)]
+
+    def _launch(self, version: Version) -> Launch:
+        form = self.form(version)
+        call, document = form.sighting.node, self.kernel.project(version).document(form.sighting.module.path)
+        assert document and isinstance(call, ast.Call)
+        starts = document.source.line_starts  # a caller of ours stands past the file's end
+        node = (
+            document.node_at(starts[call.lineno - 1] + call.col_offset)
+            if call.lineno <= len(starts)
+            else None
+        )
+        arguments = tuple(
+            Argument(None, source=form.tensors[it.name].name)
+            if it.pointer
+            else Argument(None, value=Value(form.scalars[it.name]))
+            for it in form.signature.arguments
+        )
+        return Launch(node or document.roots[0], "triton", self.ref.name, arguments=arguments)
+
+    @property
+    def host_changed(self) -> bool:
+        return self.variant.before.launch != self.variant.after.launch
+
+    @property
+    def obscure_launch(self) -> str | None:
+        return (
+            self.variant.obscure
+            and f"the host function of {self.sites[0].place} {self.variant.obscure}, which no run can judge"
+        )
+
+    def source(self, version: Version) -> str:
+        """With C's way to divide integers, which inference looks for."""
+        return "\n".join(ast.unparse(it.node) for it in self.kernel.functions[version]).replace("//", "/")
+
+
+def _words(edited: list[Statement]) -> Mapping[tuple[str, int], tuple[str, ...]]:
+    words = ((it, tuple(re.findall(r"\w+|\S", it.text))) for it in edited)
+    return {(it.path, line): own if line == it.lines[0] else () for it, own in words for line in it.lines}

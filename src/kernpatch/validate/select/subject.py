@@ -1,0 +1,101 @@
+"""What the later stages ask about a kernel, whichever front end compiles it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernpatch.model.errors import OptionError, RecipeError
+from kernpatch.recipe.expression import ExpressionError
+from kernpatch.recipe.scope import shown
+from kernpatch.recipe.spec import Entry, Spec
+from kernpatch.syntax.project import Project
+from kernpatch.validate.cases.program import Version
+from kernpatch.validate.cuda import Binary, Builder, BuildError, BuildOptions, KernelRef
+from kernpatch.validate.select.reached import Reached
+from kernpatch.validate.select.sites import Site
+from kernpatch.validate.settings import Settings
+
+
+class _Builder(Builder):
+    """Every kernel's registers are reported, so its first compile goes on to machine code."""
+
+    def compiled(self, ref: KernelRef, options: BuildOptions, *, machine_code: bool = True) -> Any:
+        return super().compiled(ref, options, machine_code=True)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Two versions of a repository."""
+
+    before: Builder
+    after: Builder
+    paths: Sequence[str]
+
+    @classmethod
+    def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
+        new = _Builder(after, settings.cache)
+        return cls(_Builder(before, settings.cache) if paths else new, new, paths)
+
+
+@dataclass(frozen=True)
+class Subject(ABC):
+    """One compiled form of a kernel, in both versions."""
+
+    change: Change
+    ref: KernelRef
+    options: BuildOptions
+    spec: Spec | None = None
+    audited: bool = False  # it is measured, not judged
+
+    @property
+    @abstractmethod
+    def reached(self) -> Reached: ...
+
+    @property
+    @abstractmethod
+    def entry(self) -> Entry: ...
+
+    @property
+    @abstractmethod
+    def sites(self) -> list[Site]: ...
+
+    @property
+    @abstractmethod
+    def host_changed(self) -> bool:
+        """Whether the change may have touched a launch site."""
+
+    @property
+    @abstractmethod
+    def obscure_launch(self) -> str | None:
+        """Why a change to its launch cannot be followed."""
+
+    @abstractmethod
+    def build(self, version: Version, twin: bool = False, machine_code: bool = True) -> Binary | BuildError:
+        """Raises `Unavailable` if there is no compiler."""
+
+    @abstractmethod
+    def source(self, version: Version) -> str:
+        """Of the kernel and what it calls."""
+
+    def template_values(self, version: Version) -> Mapping[str, str]:
+        """Its template arguments, by the parameters' names."""
+        return {}
+
+    @property
+    def folder(self) -> Path:
+        """Of the spec's data files and oracles."""
+        return self.spec.file.parent if self.spec else Path()
+
+
+@contextmanager
+def blaming(spec: Spec | None) -> Iterator[None]:
+    """Give a fault in a spec the place where the spec stands."""
+    try:
+        yield
+    except (OptionError, ExpressionError) as error:
+        if spec is None:
+            raise
+        raise RecipeError(shown(spec.file), spec.line, f"{spec.entry.kernel}: {error}") from None

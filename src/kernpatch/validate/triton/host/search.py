@@ -1,0 +1,176 @@
+"""Choices under which a wrapper gets to its launch: first any, then those that take other ways there."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kernpatch.model.arithmetic import evaluate
+from kernpatch.validate.triton.host.path import Choices, Path, Size, variables_of
+from kernpatch.validate.triton.host.values import MOST_AXES
+from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Outcome, Sighting, Wrapper
+
+_TRIES = 60  # runs, to get to a launch
+_EXPLORED = 250  # runs, for other ways
+_RECENT = 8  # decisions before a dead end, of which one is taken to be its cause
+# Those that leave part of a tile empty come first.
+_SIZES = (37, 38, 40, 48, 32, 16, 64, 67, 131, 128, 301, 304, 256, 512, 1099, 1104, 1024, 2051, 4099, 4096)
+_OTHERS = {
+    "size": (2, 3, 4, 8, 1, 0, -1),
+    "real": (0.25, 0.0, 1.0, 1.5, -1.0),
+    "flag": (0, 1),
+    "layout": (0, 1),
+    "rank": range(1, MOST_AXES + 1),
+}
+
+
+class Way(NamedTuple):
+    """A launch, with what must stay so for it to be this one."""
+
+    sighting: Sighting
+    kept: tuple[str, ...] = ()  # conditions, and the keys of choices
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return self.sighting.path.choices
+
+
+def holds(condition: str, choices: Choices) -> bool:
+    try:
+        return bool(evaluate(condition, choices))
+    except ValueError:
+        return False
+
+
+def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17) -> Choices | None:
+    """One variable's new value under which it holds. Of the rest, as much as can be stays as it is."""
+    names = [it for it in variables_of(condition) if it in path.kinds]
+    numbers = [int(it) for it in re.findall(r"(?<![\w.])\d+(?![\w.])", condition) if int(it) > 1]
+    others = [int(path.choices[it]) for it in names if path.kinds[it] == "size"]
+    related = [times * it for it in (*others, *numbers) for times in (3, 2, 1) if "%" in condition]
+    near = [it for number in numbers for it in (number, number + 3, number - 1, 2 * number + 3, number + 1)]
+    sizes = [it for it in (*related, *others, *_SIZES, *near) if it <= most]
+    hard = [it for it in kept if holds(it, path.choices) or variables_of(it) and "==" in it]
+    soft = [it.holds for it in path.decisions.values() if it.holds]
+
+    def broken(move: Choices) -> tuple[int, ...]:
+        moved = {**path.choices, **move}
+        is_degenerate = any(path.kinds[name] == "size" and value < 2 for name, value in move.items())
+        return (
+            sum(not holds(it, moved) for it in hard),
+            is_degenerate,
+            sum(not holds(it, moved) for it in soft),
+        )
+
+    moves = (
+        {name: value}
+        for name in names
+        for kind in [path.kinds[name]]
+        for value in dict.fromkeys((*sizes * (kind == "size"), *_OTHERS[kind]))
+        if holds(condition, {**path.choices, name: value})
+    )
+    return min(moves, key=broken, default=None)
+
+
+def _turned(
+    path: Path, otherwise: str | Choices, kept: tuple[str, ...]
+) -> tuple[Choices, tuple[str, ...]] | None:
+    if not isinstance(otherwise, str):
+        return None if set(otherwise) & set(kept) else ({**path.choices, **otherwise}, (*kept, *otherwise))
+    if any(otherwise == it.otherwise and it.holds in kept for it in path.decisions.values()):
+        return None  # it was turned the other way on purpose
+    move = solved(otherwise, path, kept)
+    return move and ({**path.choices, **move}, (*kept, otherwise))
+
+
+class Search:
+    def __init__(self, wrapper: Wrapper) -> None:
+        self.wrapper = wrapper
+        self.outcomes: list[Outcome] = []
+
+    def reach(self, choices: Choices, kept: tuple[str, ...] = (), tries: int = _TRIES) -> list[Way]:
+        """The launches under the nearest choices that lead to any. From a dead end, the last decision is turned."""
+        pending: list[tuple[Path, str | Choices, tuple[str, ...]]] = []
+        for _ in range(tries):
+            self.outcomes.append(outcome := self.wrapper.follow(choices))
+            if outcome.sightings:
+                return [Way(it, kept) for it in outcome.sightings]
+            path = outcome.path
+            turns = [it.otherwise for it in path.decisions.values() if it.otherwise][-_RECENT:]
+            pending += [(path, it, kept) for it in (*turns[:-2], *path.last_resorts[::-1], *turns[-2:])]
+            while pending and not (found := _turned(*pending.pop())):
+                pass
+            if not (pending or turns) or not found:
+                break
+            choices, kept = found
+        return []
+
+    def again(self, way: Way, changes: Choices, kept: Sequence[str] = ()) -> Way | None:
+        """The same launch under other choices."""
+        found = self.reach({**way.choices, **changes}, (*way.kept, *kept), tries=10)
+        return next((it for it in found if it.sighting.node is way.sighting.node), None)
+
+    def granted(self, way: Way, more: Mapping[str, int] = {}, most: int = 5000) -> Way:
+        """With sizes that suit the kernel, as far as they go into its constexprs. Others are inference's to choose."""
+        tried: set[str] = set()
+        while True:
+            sighting = way.sighting
+            wishes = {**sighting.wishes, **more}
+            fixed = compiled_in(sighting)
+            open_ = (it for it in wishes if it not in tried and not holds(it, way.choices))
+            wish = max(
+                (
+                    it
+                    for it in open_
+                    if it in more or wishes[it] == STATED_URGENCY or fixed & {*variables_of(it)}
+                ),
+                key=wishes.__getitem__,
+                default=None,
+            )
+            if wish is None:
+                return way
+            tried.add(wish)
+            met = [it for it in wishes if wishes[it] >= wishes[wish] and holds(it, way.choices)]
+            needed = [*met, *(it for it in way.kept if holds(it, way.choices))]
+            move = solved(wish, sighting.path, needed, most)
+            moved = move and self.again(way, move, [wish, *met])
+            if moved and all(holds(it, moved.choices) for it in (wish, *needed)):
+                way = moved._replace(kept=way.kept)
+
+    def explore(self, start: Choices) -> Iterator[Way]:
+        """Each decision is turned once, alone. Then all turns that the kernel's code tells apart are made together."""
+        ways = [self.granted(it) for it in self.reach(start)]
+        yield from ways
+        paths = [*(it.sighting.path for it in ways), *(it.path for it in self.outcomes)]
+        known = {
+            outcome for it in ways for outcomes in it.sighting.footing.tests.values() for outcome in outcomes
+        }
+        seen: set[str] = set()
+        telling: list[str | Choices] = []
+        for path in paths:
+            for decision in list(path.decisions.values()):
+                if (
+                    len(self.outcomes) > _EXPLORED
+                    or not decision.otherwise
+                    or repr(decision.otherwise) in seen
+                ):
+                    continue
+                seen |= {repr(decision.otherwise), repr(decision.holds)}
+                turned = _turned(path, decision.otherwise, ())
+                for way in self.reach(*turned, tries=10) if turned else ():
+                    yield way
+                    paths += [way.sighting.path] * (way.sighting.path not in paths)
+                    outcomes = {it for own in way.sighting.footing.tests.values() for it in own}
+                    telling += [decision.otherwise] * (not outcomes <= known)
+                    known |= outcomes
+        for way in ways[:1] if telling[1:] else ():
+            for otherwise in telling:
+                turned = _turned(way.sighting.path, otherwise, way.kept)
+                way = (turned and self.again(way._replace(kept=turned[1]), turned[0])) or way
+            yield way
+
+
+def compiled_in(sighting: Sighting) -> set[str]:
+    """The variables on which the compiled kernel depends."""
+    given = (sighting.arguments[it] for it in sighting.constexprs)
+    sizes = (it for it in (*given, *sighting.options.values()) if isinstance(it, Size))
+    return {name for it in sizes for name in variables_of(it.text)}
