@@ -22,7 +22,8 @@ from kernpatch.validate.select.subject import blaming
 from kernpatch.validate.select.variants import Route, Routes, Wanted, best
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.triton.builder import missing_triton
-from kernpatch.validate.triton.callers import with_caller
+from kernpatch.validate.triton.callers import CALLED, with_caller
+from kernpatch.validate.triton.host.values import FLOATS
 from kernpatch.validate.triton.variant import Variant
 
 _MOST = 10  # variants
@@ -97,6 +98,21 @@ def specialised(
         stated=entry,
         built=built,
     )
+
+
+def in_each_type(kernel: Jitted) -> Iterator[Specialised]:
+    """Its plainest launch, named as a template's instantiation is."""
+    kernel, seen = called(kernel), set()
+    with blaming(kernel.spec):
+        cases = list(cases_for(kernel))
+    for case in cases:
+        routes = Routes(kernel, case.values)
+        for element in FLOATS[: 1 if case.is_typed or has_claims(case.entry) else None] * bool(routes.all):
+            variant = routes.variant(best(routes.all, []), Wanted(element))
+            if variant and (key := repr((variant.before.launch, case.entry))) not in seen:
+                seen.add(key)
+                target = specialised(kernel, variant, case, {})
+                yield replace(target, ref=replace(target.ref, name=f"{kernel.name}<{variant.element}>"))
 
 
 def _only(row: Row, kind: str, reason: str) -> Row:
@@ -229,6 +245,12 @@ class _Judging:
                     f"with {label}, {'it needs too much shared memory' if too_large else binary}"
                 )
                 return False
+        passed = [
+            it
+            for it in self.tried
+            if it.row.observed.cases and it.route.needed >= route.needed and not self._has_gap
+        ]
+        target = replace(target, follows=bool(passed) and not (wanted.long or wanted.config))
         row = row_of(
             target,
             self.blank.head,
@@ -260,6 +282,9 @@ class _Judging:
         notes += [
             f"not run: {it.row.observed.observations[0].reason}" for it in self.tried if it not in kept
         ][:1]
+        notes += [
+            "nothing is seen to launch it, so it was called by itself"
+        ] * self.kernel.latest.node.name.endswith(CALLED)
         gaps = [Observation("gap", it) for it in dict.fromkeys((*self._uncompiled(kept), *self.gaps))]
         rows = [it.row for it in kept]
         rest = replace(SAME, observations=gaps or SAME.observations, notes=tuple(notes))
@@ -277,7 +302,10 @@ class _Judging:
                 if not marks >= {it.block, *(place for arm, place in it.arms.items() if arm not in known)}:
                     lines.add((it.path, it.lines[0]))
         if lines and not self.has_failed:
-            yield f"changed lines were never compiled: {spell_lines(lines)}; a spec would have to state `constexprs` that select them"
+            yield (
+                f"changed lines were never compiled: {spell_lines(lines)}; "
+                "a spec would have to state `constexprs` that select them"
+            )
 
 
 def _labelled(row: Row, label: str, variant: Variant) -> Row:
@@ -287,9 +315,9 @@ def _labelled(row: Row, label: str, variant: Variant) -> Row:
     def named(case: str) -> str:
         return label if case == "default" else f"{label}: {case}"
 
-    witness = observed.witness and replace(
-        observed.witness, spec=with_signature(observed.witness.spec, signature)
-    )
+    witness = observed.witness
+    if witness and witness.spec:
+        witness = replace(witness, spec=with_signature(witness.spec, signature))
     observations = [
         replace(it, case=named(it.case))
         if it.case

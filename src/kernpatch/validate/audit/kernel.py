@@ -27,12 +27,11 @@ from kernpatch.validate.judge import compare
 from kernpatch.validate.judge.accuracy import MAX_ULP
 from kernpatch.validate.judge.trial import SYNTHETIC, Bench, Trial
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.select.subject import Change, blaming
-from kernpatch.validate.select.target import Target
+from kernpatch.validate.select.subject import Subject, blaming
 from kernpatch.validate.settings import Settings
 
 
-def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:
+def audit_kernel(target: Subject, machine: Machine, settings: Settings, pool: Executor) -> AuditedKernel:
     """`target.change` is the widening."""
     row = AuditedKernel(target.reached.defined_in, target.ref.name, target.reached.line)
     original, widened = (target.build(version) for version in VERSIONS)
@@ -46,7 +45,7 @@ def audit_kernel(target: Target, machine: Machine, settings: Settings, pool: Exe
     notes = []
     if isinstance(widened, BuildError):
         notes.append(f"the widened kernel does not compile: {widened}")
-        target = replace(target, change=Change(target.change.before, target.change.before, ()))
+        target = target.unpatched()
     compiled = compile_kernel(target, machine, pool)
     if isinstance(compiled, Observation):
         return replace(row, reason=compiled.reason)

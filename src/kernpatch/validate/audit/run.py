@@ -17,10 +17,14 @@ from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.cuda.files import kernel_files
 from kernpatch.validate.run import check_spec
 from kernpatch.validate.select.compare import located
+from kernpatch.validate.select.jitted import Jits
 from kernpatch.validate.select.reached import Reached
-from kernpatch.validate.select.subject import Change
+from kernpatch.validate.select.specialised import Specialised
+from kernpatch.validate.select.subject import Change, Subject
 from kernpatch.validate.select.target import Target, named
 from kernpatch.validate.settings import Settings
+from kernpatch.validate.specialise import in_each_type
+from kernpatch.validate.triton.builder import missing_triton
 from kernpatch.validate.workers import processes_for, share_out
 
 
@@ -32,9 +36,10 @@ def audit(
     machine = Machine(settings)
     try:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
-        found = _stated(change, specs, options, paths) if specs else _defined(change, options, paths)
-        items = list(found)
-        targets = [replace(item, audited=True) for item in items if isinstance(item, Target)]
+        items = [*_in_triton(change, specs, paths)]
+        others = [it for it in specs if not Jits(change).named(it)]
+        items += _stated(change, others, options, paths) if specs else _defined(change, options, paths)
+        targets = [replace(item, audited=True) for item in items if isinstance(item, Subject)]
         with ThreadPoolExecutor(4) as compiles:
             for target in targets if specs else ():
                 check_spec(compile_kernel(target, machine, compiles), machine, settings)
@@ -51,18 +56,42 @@ def audit(
                     current = next(it for index, it in enumerate(targets) if index not in done)
                     settings.progress(len(done), len(targets), current.ref.name)
                 done.update([next(coming)])
-        rows = [done[index] for index in sorted(done)]
+        # A Triton kernel need not take every type that its wrapper lets in.
+        taken = {(it.path, it.line) for it in done.values() if it.backend}
+        refused = (
+            it for index, it in done.items() if isinstance(targets[index], Specialised) and not it.backend
+        )
+        needless = [it for it in refused if (it.path, it.line) in taken]
+        rows = [done[index] for index in sorted(done) if done[index] not in needless]
     finally:
         machine.close()
     rows += [item for item in items if isinstance(item, AuditedKernel)]
     return sorted(rows, key=lambda row: (row.now.ulp is None, -(row.now.ulp or 0), row.path, row.line))
 
 
-def _functions(widening: ChangeSet, target: Target, files: Sequence[str]) -> tuple[str, ...]:
+def _functions(widening: ChangeSet, target: Subject, files: Sequence[str]) -> tuple[str, ...]:
     """The widened functions that the kernel is or calls."""
-    words = set(re.findall(r"\w+", target.change.before.source(target.ref, target.options))) if files else ()
+    words = set(re.findall(r"\w+", target.source("before"))) if files else ()
     names = {note.function for note in widening.changes if note.function and note.path in files}
     return tuple(sorted(name for name in names if name.rpartition("::")[2] in words))
+
+
+def _in_triton(
+    change: Change, specs: Sequence[Spec], paths: Sequence[str]
+) -> Iterator[Subject | AuditedKernel]:
+    jits = Jits(change)
+    defined = (it for path in paths if path.endswith(".py") for it in jits.defined_in(path))
+    for kernel in filter(None, map(jits.named, specs)) if specs else defined:
+        path, line = kernel.latest.module.path, kernel.latest.node.lineno
+        if path in paths:
+            yield from (found := [] if missing_triton() else list(in_each_type(kernel)))
+            if not found:
+                yield AuditedKernel(
+                    path,
+                    kernel.name,
+                    line,
+                    reason=missing_triton() or "no arguments were found that it takes",
+                )
 
 
 def _stated(

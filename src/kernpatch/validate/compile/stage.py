@@ -169,7 +169,7 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
     # Sites are read only where they can matter: they cost more than a compile.
     moved = relaunched or list(before.slots) != list(after.slots)
-    symbols: Mapping[str, str] = {}
+    symbols: dict[str, str] = {}
     if isinstance(target, Target):
         symbols = renamed_symbols(before, after, *(_source(target, it)[0].unit for it in VERSIONS))
     names, by_site = (

@@ -201,7 +201,7 @@ def any_grid(formulas: Formulas, program: Program) -> Formulas:
 
 def guessed(program: Program) -> Iterator[Geometry]:
     """One geometry for each likely block. The probe tells which of them the kernel runs in."""
-    shared = program.binary.tiling and str(program.binary.tiling.shared)
+    shared = str(program.binary.tiling.shared) if program.binary.tiling else None
     for x, y, z in _blocks(program):
         scalars = {
             name: str(x) if BLOCK.match(name) else variable_for(slot)

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from kernpatch.model.errors import OptionError
 from kernpatch.recipe.spec import Spec
@@ -15,7 +14,7 @@ from kernpatch.validate.triton.callers import CALLED
 from kernpatch.validate.triton.host.wrapper import Host
 from kernpatch.validate.triton.hosts import hosts_in, hosts_of, is_called, jits_named
 from kernpatch.validate.triton.modules import Jit, Module, Modules, closure, fingerprint, names_in, touched
-from kernpatch.validate.triton.places import Statement, differing, statements
+from kernpatch.validate.triton.places import Statement, differing, matcher, statements
 
 _ALIKE = 0.6  # of the statements of a kernel that is taken to have been renamed
 
@@ -176,8 +175,7 @@ class Jits:
         ]
 
         def likeness(other: Jit) -> float:
-            texts = ([it.text for it in statements(side)] for side in (own, other))
-            return (other.node.name == name) + SequenceMatcher(None, *texts, autojunk=False).ratio()
+            return (other.node.name == name) + matcher(statements(own), statements(other)).ratio()
 
         return max((it for it in alone if likeness(it) >= _ALIKE), key=likeness, default=None)
 

@@ -3,7 +3,8 @@
 import ast
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from kernpatch.analysis.launches import Argument, Launch, Value
 from kernpatch.recipe.spec import Entry
@@ -44,14 +45,17 @@ class Specialised(Subject):
         if version == "before" and not self.kernel.before:
             return BuildError("missing", f"the original has no `{self.ref.name}`")
         signature = self.form(version).signature
-        key = (
-            "after" if self.kernel.same_code and not self.kernel.edited[version] else version,
-            repr(signature),
-            twin,
-        )
+        own: Version = "after" if self.kernel.same_code and not self.kernel.edited[version] else version
+        key = own, repr(signature), twin
         if key not in self.built:
-            self.built[key] = builder.build(self.kernel.version(key[0]), signature, twin)  # type: ignore[arg-type]
+            self.built[key] = builder.build(self.kernel.version(own), signature, twin)
         return self.built[key]
+
+    def unpatched(self) -> Self:
+        kernel = replace(self.kernel, change=super().unpatched().change, after=self.kernel.before)
+        return replace(
+            self, kernel=kernel, variant=replace(self.variant, after=self.variant.before), built={}
+        )
 
     def holds(self, version: Version, statement: Statement) -> bool:
         """Whether these constexprs leave it in."""
@@ -69,7 +73,7 @@ class Specialised(Subject):
 
     @lazy
     def reached(self) -> Reached:
-        edited = self.kernel.edited if self.kernel.before else dict.fromkeys(VERSIONS, [])
+        edited, line = self.kernel.edited, self.kernel.latest.node.lineno
         before, after = (
             tuple(
                 ChangedLine((it.path, it.lines[0]), self.with_code(own, it))
@@ -78,19 +82,15 @@ class Specialised(Subject):
             )
             for own in VERSIONS
         )
-        old, new = (_words(edited[it]) for it in VERSIONS)
-        status = "changed" if self.kernel.before else "new"
-        line = self.kernel.latest.node.lineno
-        return Reached(
+        known = Reached(
             self.ref,
             self.ref.path,
             line,
-            status,
+            "changed" if self.kernel.before else "new",
             after=after,
             before=before,
-            edited_before=old,
-            edited_after=new,
-        )  # type: ignore[arg-type]
+        )
+        return replace(known, edited_before=_words(edited["before"]), edited_after=_words(edited["after"]))
 
     @property
     def entry(self) -> Entry:
@@ -100,18 +100,15 @@ class Specialised(Subject):
     def sites(self) -> list[Site]:
         if not isinstance(self.variant.after.sighting.node, ast.Call):
             return []
-        return [JitSite(*map(self._launch, VERSIONS), variant=self.variant)]
+        return [JitSite(self._launch("before"), self._launch("after"), variant=self.variant)]
 
     def _launch(self, version: Version) -> Launch:
         form = self.form(version)
         call, document = form.sighting.node, self.kernel.project(version).document(form.sighting.module.path)
         assert document and isinstance(call, ast.Call)
         starts = document.source.line_starts  # a caller of ours stands past the file's end
-        node = (
-            document.node_at(starts[call.lineno - 1] + call.col_offset)
-            if call.lineno <= len(starts)
-            else None
-        )
+        place = self.kernel.functions[version][1].node if call.lineno > len(starts) else call
+        node = document.node_at(starts[place.lineno - 1] + place.col_offset)
         arguments = tuple(
             Argument(None, source=form.tensors[it.name].name)
             if it.pointer

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from kernpatch.model.errors import OptionError, RecipeError
 from kernpatch.recipe.expression import ExpressionError
@@ -49,6 +49,7 @@ class Subject(ABC):
     options: BuildOptions
     spec: Spec | None = None
     audited: bool = False  # it is measured, not judged
+    follows: bool = False  # the same change has passed in another type, so that a shorter search will do
 
     @property
     @abstractmethod
@@ -79,6 +80,10 @@ class Subject(ABC):
     @abstractmethod
     def source(self, version: Version) -> str:
         """Of the kernel and what it calls."""
+
+    def unpatched(self) -> Self:
+        """With the original as both versions."""
+        return replace(self, change=Change(self.change.before, self.change.before, ()))
 
     def template_values(self, version: Version) -> Mapping[str, str]:
         """Its template arguments, by the parameters' names."""

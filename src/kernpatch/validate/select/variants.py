@@ -85,8 +85,9 @@ class Routes:
                 yield route
 
     def _unmatched(self, sighting: Sighting) -> None:
-        place = f"{sighting.module.path}:{getattr(sighting.node, 'lineno', 1)}"
-        self.obscure = f"the launch at {place} is made under another condition, which no run can judge"
+        self.obscure = (
+            f"the launch at {sighting.place} is made under another condition, which no run can judge"
+        )
 
     def _route(self, searches: tuple[Search, Search], way: Way, again: bool = True) -> Route | None:
         """None if the original's host does not get to its launch under these choices."""
@@ -103,9 +104,9 @@ class Routes:
             moved = searches[1].again(way, near[0].choices) if near else None
             return moved and self._route(searches, moved, again=False)
         if len(outcome.sightings) != new.among:
-            self.obscure = f"the host function of {new.module.path}:{getattr(new.node, 'lineno', 1)} launches it more or less often"
+            self.obscure = f"the host function of {new.place} launches it more or less often"
         old = outcome.sightings[min(new.number, len(outcome.sightings) - 1)]
-        needed: set[Hashable] = {("launch", moved)} if (moved := _moved(old, new)) else set()
+        needed: set[Hashable] = {("launch", parts)} if (parts := _moved(old, new)) else set()
         for version, sighting in zip(VERSIONS, (old, new), strict=True) if self._kernel.before else ():
             for it in self._kernel.edited[version]:
                 needed |= (

@@ -76,7 +76,6 @@ def _offset(value: Any, semantic: Any) -> Any:
     return _whole(value, semantic, tl.int32)
 
 
-@builtin
 def make_block_ptr(
     base: Any, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any, _semantic: Any = None
 ) -> _Pointer:
@@ -86,7 +85,6 @@ def make_block_ptr(
     return _Pointer(parts, tuple(_listed(block_shape)))
 
 
-@builtin
 def advance(base: _Pointer, offsets: Any, _semantic: Any = None) -> _Pointer:
     parts = list(base.parts)
     steps = zip(parts[3::3], _listed(offsets), strict=True)
@@ -94,7 +92,6 @@ def advance(base: _Pointer, offsets: Any, _semantic: Any = None) -> _Pointer:
     return _Pointer(parts, base.type.block_shape)
 
 
-@builtin
 def load(
     pointer: Any,
     *given: Any,
@@ -109,7 +106,6 @@ def load(
     return tl.load(pointer, *given, _semantic=_semantic, **named)
 
 
-@builtin
 def store(
     pointer: Any, value: Any, *given: Any, boundary_check: Any = (), _semantic: Any = None, **named: Any
 ) -> Any:
@@ -120,4 +116,4 @@ def store(
 
 
 DROPPED = "boundary_check" not in tl.load.__wrapped__.__code__.co_varnames
-MEMBERS = {"make_block_ptr": make_block_ptr, "advance": advance, "load": load, "store": store}
+MEMBERS = {it.__name__: builtin(it) for it in (make_block_ptr, advance, load, store)}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import triton
+import triton.compiler.code_generator  # or else each forked process would
 import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
@@ -43,7 +44,10 @@ def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Com
     names = [it.arg for it in kernel.parameters]
     # Newer cards get instructions that the CPU backend lacks. This is the first with all of the 8-bit floats.
     arch = 89 if "float8" in repr(signature.arguments) or "float8" in kernel.module.text else 80
-    options = {"num_warps": signature.num_warps, "num_stages": 1 if twin else signature.num_stages}
+    options: dict[str, Any] = {
+        "num_warps": signature.num_warps,
+        "num_stages": 1 if twin else signature.num_stages,
+    }
     options |= {"enable_fp_fusion": True, "ptx_options": "--opt-level=0"}  # its machine code is not used
     try:
         source = _Source(

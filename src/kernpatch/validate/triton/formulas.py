@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from functools import lru_cache
+from typing import Any
 
 from kernpatch.model.arithmetic import evaluate
 from kernpatch.validate.triton.host.path import atom, variables_of
@@ -45,7 +46,7 @@ def _opaque(node: ast.expr) -> str:
     if isinstance(node, ast.Name | ast.Constant):
         return ast.unparse(node)
 
-    def plain(part: object) -> object:
+    def plain(part: object) -> Any:
         if isinstance(part, ast.expr):
             return ast.parse(_text(_sum(part)), mode="eval").body
         return list(map(plain, part)) if isinstance(part, list) else part

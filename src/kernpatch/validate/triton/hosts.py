@@ -23,10 +23,9 @@ def hosts_in(module: Module) -> Iterator[tuple[Host, list[ast.AST]]]:
     for function in (None, *functions):
         if any(map(_is_launch, within(function or module.tree))):
             own = (it for it in module.tree.body if not isinstance(it, ast.FunctionDef | ast.ClassDef))
-            yield (
-                Host(module, function, owners.get(function or module.tree)),
-                [function] if function else [*own],
-            )
+            owner = owners.get(function or module.tree)
+            members = (it for it in (owner.body if owner else ()) if isinstance(it, ast.Assign))
+            yield Host(module, function, owner), [function, *members] if function else [*own]
 
 
 def _is_launch(node: ast.AST) -> bool:

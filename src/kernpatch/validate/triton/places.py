@@ -55,12 +55,15 @@ def statements(function: Jit) -> list[Statement]:
     return list(of(function.node.body, ""))
 
 
+def matcher(own: Sequence[Statement], others: Sequence[Statement]) -> SequenceMatcher[str]:
+    return SequenceMatcher(None, [it.text for it in own], [it.text for it in others], autojunk=False)
+
+
 def differing(
     own: Sequence[Statement], others: Sequence[Statement], constants: Collection[str]
 ) -> list[Statement]:
     """With those that name one of the `constants`, which have other values."""
-    texts = ([it.text for it in side] for side in (own, others))
-    blocks = SequenceMatcher(None, *texts, autojunk=False).get_matching_blocks()
+    blocks = matcher(own, others).get_matching_blocks()
     kept = {at for start, _, count in blocks for at in range(start, start + count)}
     return [
         it

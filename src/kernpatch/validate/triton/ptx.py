@@ -12,7 +12,8 @@ _DEBUG = re.compile(
 )
 _ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _PLACE = re.compile(r"^\s*\.loc\s.*", re.MULTILINE)
-_MOVE = re.compile(r"\b(mov|selp)\.b(32|64)(\s+)(%\w+), ([^;{}]*);")
+_WIDENING = re.compile(r"ld\.param\.([su])32\s+(%rd\d+), (\[\w+\]);")
+_MOVE = re.compile(r"\b(mov|selp)\.[bu](32|64)(\s+)(%\w+), ([^;{}]*);")
 
 
 def cleaned(text: str, name: str, arguments: int, prefix: str) -> str:
@@ -23,6 +24,10 @@ def cleaned(text: str, name: str, arguments: int, prefix: str) -> str:
     text = re.sub(rf'(\.file\s+\d+\s+")[^"]*?{prefix}\d+:', r"\1", text)
     text = re.sub(r'("[^"\n]*")|//.*', lambda it: it[1] or "", text)
     text = re.sub(rf"(?<=\.entry ){re.escape(name)}\b|\b{re.escape(name)}(?=_param_\d)", ENTRY, text)
+    text = re.sub(r"ld\.param\.b32(?=\s+%rd)", "ld.param.u32", text)
+    text = _WIDENING.sub(
+        r"{ .reg .b32 narrow; ld.param.b32 narrow, \3; cvt.\g<1>64.\g<1>32 \2, narrow; }", text
+    )
     return _typed(_without_scratch(text, arguments))
 
 

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 # By NumPy's names: how a signature spells each.
 ELEMENTS = {
     **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
-    **{"bfloat16": "bf16", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5", "bool": "u1"},
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+    "bool": "u1",
     **{f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 # How `triton.language` does.

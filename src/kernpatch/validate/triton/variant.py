@@ -14,7 +14,7 @@ from kernpatch.validate.triton.host.search import holds
 from kernpatch.validate.triton.host.tiles import Stride
 from kernpatch.validate.triton.host.values import ELEMENT, DType, Free, Tensor
 from kernpatch.validate.triton.host.wrapper import Sighting
-from kernpatch.validate.triton.modules import Unloadable, annotation
+from kernpatch.validate.triton.modules import Jit, Unloadable, annotation
 from kernpatch.validate.triton.types import ELEMENTS, Argument, Signature, TypeName
 
 STRIDED = "is_strided"  # the one variable that pads the rows of all inputs whose strides the kernel heeds
@@ -52,19 +52,21 @@ class Variant:
     doubt: str | None  # why a difference between the two launches shows nothing
     obscure: str | None  # what the host now does otherwise, which no run can judge
 
+    @property
+    def element(self) -> str:
+        """The type of its data."""
+        buffers = [it.dtype for it in self.after.signature.arguments if it.pointer]
+        chosen: str = self.after.sighting.path.choices[ELEMENT]
+        return chosen if chosen in buffers or not buffers else buffers[0]
+
     def label(self, earlier: Sequence["Variant"]) -> str:
-        """Its type of data, and the constexprs in which it differs from the first."""
-        signature = self.after.signature
-        buffers = [it.dtype for it in signature.arguments if it.pointer]
-        element = self.after.sighting.path.choices[ELEMENT]
+        """With some of the constexprs in which it differs from the first."""
         first = earlier[0].after.signature.constexprs if earlier else ()
         own = [
-            f"{name}={getattr(value, 'node', None) and value.node.name or value}"
-            for name, value in signature.constexprs
-            if (name, value) not in first
+            it for it in self.after.signature.constexprs if it not in first and "stride" not in it[0].lower()
         ]
-        own.sort(key=lambda it: "stride" in it.lower())
-        return ", ".join([element if element in buffers or not buffers else buffers[0], *own[:4]])
+        shown = (f"{name}={it.node.name if isinstance(it, Jit) else it}" for name, it in own[-4:])
+        return ", ".join([self.element, *shown])
 
 
 class _Settling:
@@ -157,8 +159,8 @@ class _Settling:
 
     def pin(self) -> None:
         """What is compiled in allows some variables a range, and others one value."""
-        for own in self.sightings:
-            for size in (*(own.arguments[it] for it in own.constexprs), *own.options.values()):
+        for seen in self.sightings:
+            for size in (*(seen.arguments[it] for it in seen.constexprs), *seen.options.values()):
                 for it in (part for part in _parts(size) if isinstance(part, Size)):
                     text = self.text(it)
                     self.conditions.append(f"({text}) == {evaluate(text, self.values) + 0!r}")

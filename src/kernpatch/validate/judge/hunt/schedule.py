@@ -40,6 +40,8 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
             hunt.run(scene.space.in_a_row(scene.point), Draw())
     for scene, work in stages:
         _data(hunt, scene, work, None if _on_data(hunt.edit) else _FEW_DRAWS)
+    if cases.compiled.target.follows and not (edit.widened or edit.narrowed or cases.compiled.relaunched):
+        return
     known = len(hunt.promising)
     scenes = [*(scene for scene, _ in stages), *(run.scene for run in runs)]
     places = {

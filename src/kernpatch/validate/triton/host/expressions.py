@@ -86,7 +86,7 @@ class Expressions(ABC):
             case ast.List(parts) | ast.Set(parts):
                 return list(self.listed(parts, scope))
             case ast.Dict(keys, values):
-                found = {}
+                found: dict[Any, Any] = {}
                 for key, part in zip(keys, values, strict=True):
                     found |= (
                         {self.value(key, scope): self.plain(part, scope)} if key else self.named(part, scope)
@@ -214,6 +214,8 @@ class Expressions(ABC):
                 if (found := _get(holder, index, UNSET)) is UNSET:
                     raise Stuck
                 return found
+            case dict() if isinstance(index, str) and index not in holder:
+                return free(self.path, index, computed=False)  # of settings that are not followed
             case dict() | list() | tuple() | str() | range():
                 return holder[index]
         raise TypeError("it has no items")

@@ -87,7 +87,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
 
 
 def _limits(dtype: Any) -> Record:
-    kind = dtype_of(dtype.name)
+    kind = dtype_of(tensors.as_dtype(dtype, DType("float32")).name)
     if not is_float(kind):
         return Record("iinfo", {name: int(getattr(np.iinfo(kind), name)) for name in ("min", "max", "bits")})
     members = {name: float(getattr(float_info(kind), name)) for name in ("min", "max", "eps", "tiny")}
@@ -140,7 +140,7 @@ BUILTINS: dict[str, Any] = {
     "reversed": lambda it: items(it)[::-1],
     "enumerate": lambda it, start=0: items(enumerate(it, start)),
     "zip": lambda *each, **_: items(zip(*each, strict=False)),
-    "map": lambda function, *each: items(map(function, *each)),
+    "map": lambda function, *each: Dims.of(items(map(function, *each)), *each),
     "filter": lambda function, it: items(filter(function, it)),
     "__name__": "__main__",
 }
@@ -153,7 +153,7 @@ METHODS: dict[type, tuple[str, ...]] = {
     str: ("lower", "upper", "startswith", "endswith", "strip", "split"),
     int: ("bit_length",),
 }
-_CARD = {
+_CARD: dict[str, Any] = {
     "major": 8,
     "minor": 0,
     "warp_size": 32,

@@ -1,7 +1,9 @@
 """Choices under which a wrapper gets to its launch: first any, then those that take other ways there."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kernpatch.model.arithmetic import evaluate
@@ -41,6 +43,19 @@ def holds(condition: str, choices: Choices) -> bool:
         return False
 
 
+def _sides(condition: str, choices: Choices) -> Iterator[int]:
+    """What the sides of its equations come to."""
+    for node in ast.walk(ast.parse(condition, mode="eval")):
+        for side in (
+            (node.left, *node.comparators)
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq)
+            else ()
+        ):
+            with suppress(ValueError):
+                if (value := evaluate(ast.unparse(side), choices)) > 0:
+                    yield int(value)
+
+
 def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17) -> Choices | None:
     """One variable's new value under which it holds. Of the rest, as much as can be stays as it is."""
     names = [it for it in variables_of(condition) if it in path.kinds]
@@ -48,15 +63,14 @@ def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17)
     others = [int(path.choices[it]) for it in names if path.kinds[it] == "size"]
     related = [times * it for it in (*others, *numbers) for times in (3, 2, 1) if "%" in condition]
     near = [it for number in numbers for it in (number, number + 3, number - 1, 2 * number + 3, number + 1)]
-    sizes = [it for it in (*related, *others, *_SIZES, *near) if it <= most]
-    hard = [it for it in kept if holds(it, path.choices) or variables_of(it) and "==" in it]
+    sizes = [it for it in (*related, *_sides(condition, path.choices), *_SIZES, *near) if it <= most]
     soft = [it.holds for it in path.decisions.values() if it.holds]
 
     def broken(move: Choices) -> tuple[int, ...]:
         moved = {**path.choices, **move}
         is_degenerate = any(path.kinds[name] == "size" and value < 2 for name, value in move.items())
         return (
-            sum(not holds(it, moved) for it in hard),
+            sum(not holds(it, moved) for it in kept),
             is_degenerate,
             sum(not holds(it, moved) for it in soft),
         )
@@ -78,8 +92,10 @@ def _turned(
         return None if set(otherwise) & set(kept) else ({**path.choices, **otherwise}, (*kept, *otherwise))
     if any(otherwise == it.otherwise and it.holds in kept for it in path.decisions.values()):
         return None  # it was turned the other way on purpose
+    if kept.count(otherwise) > 1:
+        return None  # it is at odds with another
     move = solved(otherwise, path, kept)
-    return move and ({**path.choices, **move}, (*kept, otherwise))
+    return ({**path.choices, **move}, (*kept, otherwise)) if move else None
 
 
 class Search:

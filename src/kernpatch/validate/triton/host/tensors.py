@@ -1,6 +1,7 @@
 """PyTorch's tensor methods and makers, as far as shapes, strides and types go."""
 
 import math
+import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
@@ -8,12 +9,18 @@ from functools import partial
 from typing import Any
 
 from kernpatch.validate.cases.layout import dtype_of
-from kernpatch.validate.triton.host.path import Size, call, text_of, value_of
+from kernpatch.validate.triton.host.path import Size, Stuck, call, text_of, value_of
 from kernpatch.validate.triton.host.values import Dims, DType, Free, Tensor, described, numeric, packed
 
 CASTS = {
-    **{"float": "float32", "half": "float16", "double": "float64", "bfloat16": "bfloat16"},
-    **{"int": "int32", "long": "int64", "short": "int16", "bool": "bool"},
+    "float": "float32",
+    "half": "float16",
+    "double": "float64",
+    "bfloat16": "bfloat16",
+    "int": "int32",
+    "long": "int64",
+    "short": "int16",
+    "bool": "bool",
 }
 _SAME = ("detach", "cuda", "cpu", "requires_grad_", "to_local", "resolve_conj", "resolve_neg")
 _ELEMENTWISE = ("abs", "exp", "log", "sqrt", "rsqrt", "neg", "clamp", "sigmoid", "tanh", "cumsum", "flip")
@@ -80,14 +87,22 @@ def _reshaped(tensor: Tensor, *sizes: Any) -> Tensor:
         for size in list(rest):  # so that `a * b // b` reads `a`
             if (same := next((it for it in left[::-1] if text_of(it) == text_of(size)), None)) is not None:
                 left, rest = [it for it in left if it is not same], [it for it in rest if it is not size]
-        shape[free] = math.prod(left) // math.prod(rest)
-        if rest and math.prod(left) % math.prod(rest) != 0:
-            raise ValueError("the sizes do not fit")
+        given = tensor.dtype.of
+        if rest and given and all(re.fullmatch(rf"{given.name}_dim\d", text_of(it)) for it in left):
+            shape[free] = given.path.variable(
+                f"{given.name}_rest", "size"
+            )  # the input's own axes play no part
+        else:
+            shape[free] = math.prod(left) // math.prod(rest)
+            if rest and math.prod(left) % math.prod(rest) != 0:
+                raise Stuck
     strides = list(packed(Dims(shape)))
-    if shape[1:] and tensor.shape[1:] and text_of(shape[-1]) == text_of(tensor.shape[-1]):
-        if text_of(tensor.strides[0]) == text_of(tensor.strides[-2] * math.prod(tensor.shape[1:-1][::-1])):
-            strides[-2:] = tensor.strides[-2:]  # padded rows stay so in a view
-            strides[:-2] = (strides[-2] * math.prod(shape[at + 1 : -1]) for at in range(len(shape) - 2))
+    in_rows = shape[1:] and tensor.shape[1:] and text_of(shape[-1]) == text_of(tensor.shape[-1])
+    if in_rows and value_of(tensor.strides[0]) == value_of(
+        tensor.strides[-2] * math.prod(tensor.shape[1:-1])
+    ):
+        strides[-2:] = tensor.strides[-2:]  # padded rows stay so in a view
+        strides[:-2] = (strides[-2] * math.prod(shape[at + 1 : -1]) for at in range(len(shape) - 2))
     return replace(tensor, shape=Dims.of(shape, whole), strides=Dims.of(strides, whole), copied=True)
 
 

@@ -241,7 +241,7 @@ class Tiles(Statements):
             found.addresses.append(address := tile(named.get("pointer", values[0])))
             found.integers |= address.inputs
             return Tile(inputs=frozenset([f"*{address.base}"]))
-        elif name == "static_assert" and not isinstance(values[0], Tile) and not values[0]:
+        if name == "static_assert" and not isinstance(values[0], Tile) and not values[0]:
             raise Stuck
         elif name in ("cdiv", "next_power_of_2", "min", "max") and static:
             return call({"cdiv": "ceil_div", "next_power_of_2": "next_power_of_two"}.get(name, name), *values)

@@ -60,11 +60,14 @@ class Dims(tuple[Any, ...]):
             if 0 < rank <= MOST_AXES:
                 raise Retry({self.rank.text: rank})
 
-    def axis(self, index: Any, extra: int = 0) -> int:
+    def axis(self, given: Any, extra: int = 0) -> int:
         """From the front. Code that counts from the back has more than one axis in mind."""
-        index = index.number("size", -1) if isinstance(index, Free) else index
-        index = int(index)
+        index = int(given.number("size", -1) if isinstance(given, Free) else given)
         self.need((index + 1 if index >= 0 else max(-index, 2)) - extra)
+        if self.rank is not None and index == len(self) - 1 > 0 and len(self) < MOST_AXES:
+            self.rank.path.last_resorts.append(
+                {self.rank.text: self.rank.value + 1}
+            )  # `[1]` need not be `[-1]`
         return range(len(self) + extra)[index]
 
     def __add__(self, other: Any) -> "Dims":
@@ -121,7 +124,7 @@ class Free(Numeric):
         if isinstance(self.default, int | float):
             example = self.default
             kind = "flag" if isinstance(example, bool) else "real" if isinstance(example, float) else "size"
-        elif REAL.fullmatch(self.name) and "stride" not in self.name:
+        elif REAL.fullmatch(self.name) and not re.search(r"stride|dim\d|size", self.name):
             kind, example = "real", 1e-5 if "eps" in self.name.lower() else None
         elif re.fullmatch(r"dim|axis", self.name):
             example = -1

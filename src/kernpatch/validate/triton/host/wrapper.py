@@ -66,6 +66,10 @@ class Sighting:
     all: Sequence["Sighting"]
 
     @property
+    def place(self) -> str:
+        return f"{self.module.path}:{getattr(self.node, 'lineno', 1)}"
+
+    @property
     def among(self) -> int:
         return len(self.all)
 
@@ -143,7 +147,7 @@ class Wrapper(Statements):
             names[it.arg] = value = free(
                 self.path, others[at] if renamed else it.arg, default, computed=False
             )
-            if isinstance(default, tuple | list | Function):
+            if isinstance(default, tuple | list) or callable(default):
                 names[it.arg] = default
             elif value is not None:
                 value.kind = _KINDS.get(re.sub(r"Optional\[|\]| \| None", "", annotation(it)))
@@ -209,7 +213,7 @@ class Wrapper(Statements):
             elif kind == "heuristics" and isinstance(table, dict):
                 for name, rule in table.items():
                     with suppress(*FAILURES):
-                        values[name] = rule(_Arguments(self.path, values))
+                        values[name] = rule(dict(values))
         for name in (it for it in parameters if it not in values):
             with suppress(*FAILURES):
                 default = self.value(defaults[name], function.scope)
@@ -269,7 +273,7 @@ class Wrapper(Statements):
 
     def _grid(self, grid: Any, values: dict[str, Any]) -> tuple[Any, ...] | None:
         with suppress(*FAILURES):
-            made = grid(_Arguments(self.path, values)) if callable(grid) else grid
+            made = grid(values) if callable(grid) else grid
             axes = tuple(map(numeric, made)) if isinstance(made, tuple | list) else ()
             if 0 < len(axes) <= 3 and all(isinstance(value_of(it), int) for it in axes):
                 return axes
@@ -349,14 +353,3 @@ class Wrapper(Statements):
         for count in (*footing.turns, *grid):
             wish(count > 1, 1)
             wish(count > 2, 0)
-
-
-class _Arguments(dict[str, Any]):
-    """What a grid or a heuristic is given. What is missing would have come from a configuration that is not known."""
-
-    def __init__(self, path: Path, values: dict[str, Any]) -> None:
-        super().__init__(values)
-        self._path = path
-
-    def __missing__(self, name: str) -> Any:
-        return free(self._path, name, computed=False)
