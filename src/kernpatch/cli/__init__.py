@@ -38,7 +38,8 @@ def main() -> None:
         say("out of memory" if isinstance(error, MemoryError) else f"{error!r}; {hint}", label="error")
         sys.exit(2)
     finally:
-        gc.freeze()  # or Python would free every syntax node, one by one, before it exits
+        if "triton" not in sys.modules:  # its library would report leaks
+            gc.freeze()  # or Python would free every syntax node, one by one, before it exits
 
 
 def _command_first(words: list[str]) -> list[str]:

@@ -70,8 +70,12 @@ def generated(before: Project, after: Project, paths: Sequence[str]) -> Iterator
     for path in (it for it in changed if re.search(rb"triton|numba|cupy", homes.get(it, b""))):
         if new.readable(path) is None:
             yield Unreached(path, (1,), "it has kernels, and cannot be parsed", posixpath.basename(path))
-    homes = {path: data for path, data in homes.items() if re.search(rb"gluon|numba|cupy", data)}
-    for path in touched(old, new, changed, homes) if homes else ():
+    library = rb"gluon|numba|cupy"
+    for path in (
+        touched(old, new, changed, after, library)
+        if any(re.search(library, it) for it in homes.values())
+        else ()
+    ):
         then, now = old.readable(path), new.readable(path)
         had, has = list(_uses(then)) if then and now else [], list(_uses(now)) if now else []
         known, kept = {it.code for it in had}, {it.name for it in has}

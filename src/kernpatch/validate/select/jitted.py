@@ -187,18 +187,18 @@ class Jits:
 
     def reached(self) -> Iterator[Jitted]:
         projects = (self._change.before.project, self._change.after.project) * bool(self._changed)
-        homes = {
-            it.path: it.data for own in projects for it in own.sources("triton") if it.language == "python"
-        }
+        if not any(it.language == "python" for own in projects for it in own.sources("triton")):
+            return
         found: dict[Jit, None] = {}
-        for path in touched(self.before, self.after, self._changed, homes) if homes else ():
+        for path in touched(self.before, self.after, self._changed, projects[1], b"triton"):
             if module := self.after.readable(path):
                 found |= dict.fromkeys(module.jits)
                 found |= dict.fromkeys(it for _, code in hosts_in(module) for it in jits_named(module, code))
                 gone = (it for it in self._jits(self.before, path) if not self._partner(it, self.after))
                 yield from (it for old in gone if not (it := Jitted(self._change, old, None)).is_helper)
         for it in map(self.paired, found):
-            if (not (it.before and it.same_code) or it.host_changed) and not it.is_helper:
+            is_same = it.before and it.before.node.name == it.name and it.same_code
+            if (not is_same or it.host_changed) and not it.is_helper:
                 yield it
 
     def named(self, spec: Spec) -> Jitted | None:

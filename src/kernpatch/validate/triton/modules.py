@@ -4,13 +4,14 @@ import ast
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
 from typing import NamedTuple
 
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.syntax.project import Project
 
 _JIT = re.compile(r"(?:\w+\.)*triton(?:\.runtime(?:\.jit)?)?\.jit|(?:\w+\.)*triton_jit")
 _IMPORTS_FOLLOWED = 5
@@ -226,39 +227,44 @@ def fingerprint(nodes: Iterable[ast.AST]) -> frozenset[str]:
     return frozenset(map(ast.dump, nodes))
 
 
-def touched(old: Modules, new: Modules, changed: Sequence[str], files: Mapping[str, bytes]) -> list[str]:
-    """The `changed` files, and those among `files` that use a name which now leads to other code."""
-    names: set[str] = set()
-    for path in changed:
-        then, now = (it.readable(path) for it in (old, new))
-        listed = (
-            {(name, str(own)) for name, own in it.imports.items()}
-            | {(name, ast.dump(node)) for name, nodes in it.defined.items() for node in nodes}
-            if it
-            else set()
-            for it in (then, now)
-        )
-        names |= {name for name, _ in set.symmetric_difference(*listed)}
-    found, fresh = dict.fromkeys(changed), names
+def touched(
+    old: Modules, new: Modules, changed: Sequence[str], project: Project, library: bytes
+) -> list[str]:
+    """The `changed` files, and those with a name that now leads to other code.
+
+    In a file that does not match `library`, only constants are followed.
+    """
+    fresh = {
+        name for path in changed for name, _ in _meanings(old.readable(path)) ^ _meanings(new.readable(path))
+    }
+    found, names = dict.fromkeys(changed), set[str]()
     while fresh:
-        words = re.compile(rb"\b(?:%s)\b" % b"|".join(re.escape(it.encode()) for it in fresh))
-        users = (new.readable(path) for path, data in files.items() if path in found or words.search(data))
-        fresh = set()
-        for module in filter(None, (*users, *map(new.readable, changed))):
-            named = {
-                name: {it for node in own for it in names_in(node)} for name, own in module.defined.items()
-            }
-            leads = {
-                it
-                for it in set().union(*named.values(), names_in(module.tree))
-                if it.rpartition(".")[2] in names
-                or module.imports.get(it, [""])[0].rpartition(".")[2] in names
-                if any(home.path in found for home, _ in module.definitions(it)) or module.path in changed
-            }
-            found |= {module.path: None} if leads else {}
-            fresh |= {name for name, own in named.items() if own & leads} - names
         names |= fresh
+        users = [it for it in project.sources(*fresh) if it.language == "python"]
+        fresh = set()
+        for source, module in ((it, new.readable(it.path)) for it in users):
+            if module and (
+                leads := {it for it in names_in(module.tree) if _leads_to(module, it, names, found)}
+            ):
+                found[module.path], all_kinds = None, re.search(library, source.data)
+                own = ((name, it) for name, nodes in module.defined.items() for it in nodes)
+                own = (it for it in own if all_kinds or isinstance(it[1], ast.Assign | ast.AnnAssign))
+                fresh |= {name for name, it in own if name not in names and leads & names_in(it)}
     return list(found)
+
+
+def _meanings(module: Module | None) -> set[tuple[str, str]]:
+    imported = {(name, str(own)) for name, own in module.imports.items()} if module else set()
+    return imported | {
+        (name, ast.dump(it)) for name, own in (module.defined.items() if module else ()) for it in own
+    }
+
+
+def _leads_to(module: Module, dotted: str, names: set[str], homes: Collection[str]) -> bool:
+    meant = {dotted.rpartition(".")[2], *(it.rpartition(".")[2] for it in module.imports.get(dotted, ()))}
+    return not meant.isdisjoint(names) and (
+        module.path in homes or any(home.path in homes for home, _ in module.definitions(dotted))
+    )
 
 
 def _stem(path: str) -> str:

@@ -343,4 +343,4 @@ def _is_constant(value: Any) -> bool:
             return _is_constant(value.layers)
         case Function():
             return value.scope.outer is None
-    return not isinstance(value, Free | Size | Tensor) and not (isinstance(value, DType) and value.of)
+    return not isinstance(value, Free | Size | Tensor) and not (isinstance(value, DType) and value.of is not None)

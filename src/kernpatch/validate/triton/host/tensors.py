@@ -68,7 +68,7 @@ def _strides(tensor: Tensor, dim: Any = None) -> Any:
 
 def _is_contiguous(tensor: Tensor, **_: Any) -> bool:
     pairs = list(zip(tensor.strides, packed(tensor.shape), strict=True))[::-1]
-    if (given := tensor.dtype.of) and tensor.name == given.name and not tensor.copied:
+    if (given := tensor.dtype.of) is not None and tensor.name == given.name and not tensor.copied:
         for kind in ("step", "padding")[: len(pairs)]:
             if given.path.variable(f"{given.name}_{kind}", "layout"):
                 return False
@@ -88,7 +88,7 @@ def _reshaped(tensor: Tensor, *sizes: Any) -> Tensor:
             if (same := next((it for it in left[::-1] if text_of(it) == text_of(size)), None)) is not None:
                 left, rest = [it for it in left if it is not same], [it for it in rest if it is not size]
         given = tensor.dtype.of
-        if rest and given and all(re.fullmatch(rf"{given.name}_dim\d", text_of(it)) for it in left):
+        if rest and given is not None and all(re.fullmatch(rf"{given.name}_dim\d", text_of(it)) for it in left):
             shape[free] = given.path.variable(
                 f"{given.name}_rest", "size"
             )  # the input's own axes play no part

@@ -27,7 +27,7 @@ class DType:
         if not isinstance(other, DType):
             return NotImplemented
         for one, wanted in ((other, self), (self, other)):
-            if one.of and one.name != wanted.name:
+            if one.of is not None and one.name != wanted.name:
                 path, key = one.of.path, f"{one.of.name} dtype"
                 path.decide(None, {key: wanted.name})
                 if key not in path.choices and {one.name, wanted.name} <= {*FLOATS}:
