@@ -7,8 +7,6 @@ A wrong edit may still happen to change nothing: read each survivor. No file of 
 """
 
 import argparse
-import difflib
-import hashlib
 import json
 import random
 import re
@@ -18,11 +16,11 @@ from itertools import chain, islice
 from pathlib import Path
 
 import tree_sitter_cuda
+from patches import Edit, Pools, Sample, Subject, in_turns, options, write
 from tree_sitter import Language, Node, Parser
 
 from mutation import CAUGHT, Record, deciding, validate
 
-Edit = tuple[str, str]  # its kind, and the new text
 PARSER = Parser(Language(tree_sitter_cuda.language()))
 WIDE = ("int64_t", "long long", "long", "ptrdiff_t", "size_t", "uint64_t", "unsigned long long")
 NUMBERS = ("int", "unsigned", *WIDE, "float", "double")  # of two operands, the later type is the result's
@@ -87,12 +85,10 @@ def assigned(node: Node) -> tuple[Node, Node] | None:
     return None
 
 
-class Kernel:
+class Kernel(Subject):
     def __init__(self, root: Path, path: str, source: bytes, function: Node) -> None:
-        self.root, self.path, self.source = root, path, source
         head, self.body = parts(function, "declarator body")
-        self.name = text(head.child_by_field_name("declarator"))
-        self.place = {"root": str(root), "path": path, "kernel": self.name}
+        super().__init__(root, path, source, text(head.child_by_field_name("declarator")))
         self.uses: dict[str, list[Node]] = defaultdict(list)
         self.declared: dict[str, Node] = {}
         self.types: dict[str, str] = {}  # empty where two declarations of a name disagree
@@ -187,18 +183,7 @@ class Kernel:
         return step or outer.type == "subscript_argument_list"
 
     def put(self, *changes: tuple[Node, str]) -> str:
-        source = self.source
-        for node, new in sorted(changes, key=lambda change: -change[0].start_byte):
-            new = re.sub(r"\r?\n", "\r\n", new) if b"\r\n" in self.source else new
-            source = source[: node.start_byte] + new.encode() + source[node.end_byte :]
-        return source.decode()
-
-    def diff(self, after: str) -> str:
-        old, new = (re.findall(r".*\n|.+", source) for source in (self.source.decode(), after))
-        lines = difflib.unified_diff(old, new, f"a/{self.path}", f"b/{self.path}")
-        return "".join(
-            line if line[-1] == "\n" else f"{line}\n\\ No newline at end of file\n" for line in lines
-        )
+        return self.spliced(*((node.start_byte, node.end_byte, new) for node, new in changes))
 
 
 def wrong(kernel: Kernel, node: Node) -> Iterator[Edit]:
@@ -450,35 +435,19 @@ def choose(arguments: argparse.Namespace, rng: random.Random) -> tuple[list[Kern
     return chosen, left_out
 
 
-def sample(chosen: list[Kernel], group: str, rng: random.Random) -> Iterator[tuple[Kernel, str, str]]:
-    """Edits of each kind in turn, each from the kernel that has had the fewest of that kind, then of all."""
-    pools: dict[str, dict[Kernel, list[str]]] = defaultdict(lambda: defaultdict(list))
+def sample(chosen: list[Kernel], group: str, rng: random.Random) -> Sample:
+    pools: Pools = defaultdict(lambda: defaultdict(list))
     for kernel in chosen:
         for node in islice(walk(kernel.body, kernel.live), 1, None):
             rule = wrong if group == "wrong" else rewritten
             edits = [(kind, kernel.put((node, new))) for kind, new in rule(kernel, node)]
             for kind, after in chain(edits, moved(kernel, node) if group == "harmless" else ()):
                 pools[kind][kernel].append(after)
-    counts: Counter[object] = Counter()
-    turn = 0
-    while any(pools.values()):
-        resting, turn = SAME_PTX if turn % 4 else (), turn + 1  # these seldom make the validator run
-        for kind, pool in sorted(item for item in pools.items() if item[1] and item[0] not in resting):
-            kernel = min(pool, key=lambda k: (counts[k, kind], counts[k], rng.random()))
-            after = pool[kernel].pop(rng.randrange(len(pool[kernel])))
-            if not pool[kernel]:
-                del pool[kernel]
-            if not counts[after] and after != kernel.source.decode():
-                counts.update([after, kernel, (kernel, kind)])
-                yield kernel, kind, after
+    return in_turns(pools, rng, dict.fromkeys(SAME_PTX, 4))  # these seldom make the validator run
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    for name, default in (("seed", 0), ("kernels", 60), ("wrong", 300), ("harmless", 100)):
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser = options(__doc__, kernels=60, wrong=300, harmless=100)
     parser.add_argument(
         "--skip", type=Path, action="append", default=[], help="leave out this index's kernels"
     )
@@ -489,26 +458,9 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     rng = random.Random(arguments.seed)
     chosen, left_out = choose(arguments, rng)
-    edits = []
-    for group in ("wrong", "harmless"):
-        for kernel, kind, after in islice(sample(chosen, group, rng), getattr(arguments, group)):
-            patch = kernel.diff(after)
-            digest = hashlib.sha256(patch.encode()).hexdigest()[:8]
-            name = re.sub(r"[^\w.-]+", "_", f"{group}-{kind}-{kernel.root.name}-{kernel.name}-{digest}")
-            (arguments.out / f"{name}.patch").write_bytes(patch.encode())
-            lines = patch.split("\n")[2:]
-            for marks in (("-", "+"), (("-", " "), ("+", " "))):  # with context, if it only adds or moves
-                old, new = ("\n".join(row[1:].strip() for row in lines if row.startswith(m)) for m in marks)
-                if old and new and old != new:
-                    break
-            pairs = zip(kernel.source.decode().split("\n"), after.split("\n"), strict=False)
-            line = next(number for number, (a, b) in enumerate(pairs, 1) if a != b)
-            facts = {"line": line, "group": group, "kind": kind, "old": old, "new": new}
-            edits.append({"id": name, **kernel.place, **facts, "patch": f"{name}.patch"})
-        print(group, dict(Counter(edit["kind"] for edit in edits if edit["group"] == group)))
     verdicts = dict(Counter(kernel["verdict"] for kernel in left_out))
-    index = {"seed": arguments.seed, "left_out_by_verdict": verdicts, "left_out": left_out, "edits": edits}
-    (arguments.out / "index.json").write_text(json.dumps(index, indent=1))
+    facts = {"left_out_by_verdict": verdicts, "left_out": left_out}
+    edits = write(arguments, lambda group: sample(chosen, group, rng), **facts)
     print(f"{len(edits)} edits of {len(chosen)} kernels; {len(left_out)} kernels left out {verdicts}")
 
 

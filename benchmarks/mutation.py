@@ -1,4 +1,4 @@
-"""What the validator says of the wrong and harmless edits that `mutants.py` wrote to DIR.
+"""What the validator says of the wrong and harmless edits that `mutants.py` or `triton_mutants.py` wrote to DIR.
 
     python benchmarks/mutation.py DIR --command kernpatch --out results.jsonl [--against other.jsonl]
 
