@@ -6,6 +6,7 @@ import kernpatch
 from kernpatch import Codemod, Context, Document, Example, Function, Outcome
 
 _REPEATS = ("for", "while", "[&", "[=")
+_TRITON_WORDS = ("zeros", "zeros_like", "full", "float16", "bfloat16")
 # These two spare the parsing of host code, so they must match whatever `on_device` accepts.
 _DEVICE_MARK = re.compile(
     rb"__global__|__device__|(?:GLOBAL|KERNEL)_*+[\s\\]++[\w/#]|KOKKOS_INLINE|INLINE_\w*D(?:EV)?(?![A-Z])"
@@ -39,6 +40,20 @@ fn total(x: &[f32]) -> f32 {
     sum%s
 }
 """
+_TRITON = """\
+import triton
+import triton.language as tl
+
+@triton.jit
+def scores(q_ptr, k_ptr, v_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
+    acc = tl.zeros((BLOCK, BLOCK), dtype=tl.%s)
+    for i in range(n):
+        q = tl.load(q_ptr + i * BLOCK * BLOCK + at)
+        k = tl.load(k_ptr + i * BLOCK * BLOCK + at)
+        acc += tl.dot(q, k, out_dtype=tl.%s)
+    tl.store(out_ptr + at, tl.dot(%s, tl.load(v_ptr + at)))
+"""
 
 
 class WidenAccumulators(Codemod):
@@ -51,7 +66,8 @@ class WidenAccumulators(Codemod):
     not compile, and where it is compared with a narrow result of the same sums.
 
     It works on device code, and on any function that the step's `function` names. In Rust it works only on
-    named functions, where `f32` sums become `f64`.
+    named functions, where `f32` sums become `f64`. In `@triton.jit` functions, an accumulator, a `tl.dot` or a
+    `tl.sum` in half becomes float32, and a float32 one stays.
 
     Options:
 
@@ -68,7 +84,7 @@ class WidenAccumulators(Codemod):
     """
 
     name = "widen-accumulators"
-    languages = ("cuda", "rust")
+    languages = ("cuda", "rust", "python")
     safety = "numerics"
     triggers = ("for", "while", "loop", "float", "double", "half", "template", "f32", "f64")
     examples = (
@@ -89,6 +105,12 @@ class WidenAccumulators(Codemod):
             set={"function": "total"},
             before=_RUST % ("f32", "", ""),
             after=_RUST % ("f64", " as f64", " as f32"),
+        ),
+        Example(
+            language="python",
+            note="Triton: it is a half again where another dot needs one",
+            before=_TRITON % ("float16", "float16", "acc"),
+            after=_TRITON % ("float32", "float32", "acc.to(tl.float16)"),
         ),
         Example(
             note="A loop counter, and a temporary that feeds nothing",
@@ -123,9 +145,11 @@ __global__ void total(const float* x, float* out, int n) {
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         from kernpatch.analysis.control import head_words
         from kernpatch.analysis.ctype import DOUBLE, FLOAT
+        from kernpatch.analysis.host.triton import is_kernel
         from kernpatch_codemods.widen_accumulators.choose import Settings
         from kernpatch_codemods.widen_accumulators.outcomes import unnamed_helpers, widen
         from kernpatch_codemods.widen_accumulators.rust import widen_rust
+        from kernpatch_codemods.widen_accumulators.triton import widen_triton
 
         to, names, named = self.options.to, self.options.variables, bool(context.functions)
         names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
@@ -133,6 +157,12 @@ __global__ void total(const float* x, float* out, int n) {
             for function in document.functions if named and to != "float" else ():
                 if context.selects(function):
                     yield from widen_rust(function, names, context.counting)
+            return
+        if document.language == "python":
+            marks = (*_TRITON_WORDS, "float32") if context.counting else _TRITON_WORDS
+            for function in document.functions_with(*marks) if b"triton" in document.source.data else ():
+                if is_kernel(function) and context.selects(function):
+                    yield from widen_triton(function, context, names, to not in (None, "float"))
             return
         if not named and not _DEVICE_MARK.search(document.source.data, *document.span):
             return
