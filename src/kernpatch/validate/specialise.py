@@ -258,6 +258,8 @@ class _Judging:
             self.machine,
             self.settings,
         )
+        if target.follows and all(it.kind == "same" for it in row.observed.observations):
+            row = replace(row, observed=replace(row.observed, notes=()))  # it needed no twin
         self.tried.append(
             _Tried(route, wanted, target, _labelled(replace(row, allow=self.blank.allow), label, variant))
         )

@@ -222,6 +222,10 @@ def _loops_carrying(side: Changed) -> Iterator[Op]:
     """
     graph = side.flow.graph
     jumps = [op for op in graph.ops if op.repeats]
+    read_by: dict[str, list[Op]] = defaultdict(list)
+    for op in graph.ops if jumps else ():
+        for name in op.reads:
+            read_by[name.text].append(op)
     for op in (it for it in side.changed if it not in side.flow.internal):
         later = (
             [op]
@@ -233,6 +237,7 @@ def _loops_carrying(side: Changed) -> Iterator[Op]:
                 if it.spot[0] == op.spot[0] and it.spot >= op.spot
             ]
         )
+        later += [op] * any(it.spot[0] == op.spot[0] and it.spot < op.spot for it in _readers(op, read_by))
         loops = (
             jump
             for jump in jumps
@@ -242,6 +247,14 @@ def _loops_carrying(side: Changed) -> Iterator[Op]:
         )
         if jump := next(loops, None):
             yield from side.flow.tests_behind(jump.guard)
+
+
+def _readers(op: Op, read_by: Mapping[str, list[Op]]) -> list[Op]:
+    """Of its floating results, also through moves."""
+    found = [it for name in op.results if is_floating(op) for it in read_by[name]]
+    for move in (it for it in found if it.form.name == "mov"):
+        found += [it for name in move.results for it in read_by[name] if it not in found]
+    return found
 
 
 def _pieces(side: Changed) -> Iterator[Piece]:

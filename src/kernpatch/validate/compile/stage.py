@@ -1,8 +1,8 @@
 """Build both versions of a kernel, pair their parameters, and find what differs."""
 
 import re
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -26,6 +26,7 @@ from kernpatch.validate.select.subject import Subject
 from kernpatch.validate.select.target import Target
 from kernpatch.validate.triton.uses import Uses
 
+_LARGE = 4000  # lines of PTX
 _REMOVED = re.compile(r'"(multi_grid_group|this_multi_grid)"')  # from CUDA 13
 
 
@@ -37,7 +38,7 @@ class Compiled:
     before: Program
     after: Program
     renames: Mapping[Version, Mapping[str, str]]  # of each version's parameters
-    twins: Mapping[Version, Future[Program | BuildError]] = field(
+    twins: Mapping[Version, Callable[[], Program | BuildError]] = field(
         default_factory=dict
     )  # built while the next stage works
     edit: Edit | None = None
@@ -79,8 +80,16 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
     for program in dict.fromkeys((compiled.before, compiled.after)):
         pool.submit(machine.prepare, program)
     wanted = VERSIONS[bool(compiled.alone) :]
+    if isinstance(target, Specialised) and compiled.after.binary.ptx.count("\n") > _LARGE:
+        # Such a twin takes longer than the runs, and adds little where the arithmetic has passed as it is.
+        spared = target.follows and compiled.edit and compiled.edit.same_arithmetic
+        later = {
+            it: partial(_twin, target, it, False, compiled.renames.get(it, {})) for it in wanted if not spared
+        }
+        return replace(compiled, twins={"before": later["after"], **later} if later else {})
     twins = {
-        it: pool.submit(_twin, target, it, machine.on_gpu, compiled.renames.get(it, {})) for it in wanted
+        it: pool.submit(_twin, target, it, machine.on_gpu, compiled.renames.get(it, {})).result
+        for it in wanted
     }
     return replace(compiled, twins={"before": twins["after"], **twins})
 

@@ -106,6 +106,7 @@ class Geometry:
     aliases: Mapping[str, str] = field(default_factory=dict)  # variables that the patch renamed
     wishes: tuple[str, ...] = ()  # conditions that the kernel probably counts on
 
+    fills: Mapping[str, str] = field(default_factory=dict)  # what buffers of integers are seen to hold
     blocks: frozenset[str] = frozenset()  # the sizes that only count blocks
     instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
     doubt: str | None = (

@@ -147,6 +147,8 @@ class Search:
         names = self.prober.steering()
         slots = self.prober.programs["before"].slots
         first = replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
+        if seen := {name: fill for name, fill in point.geometry.fills.items() if name in names}:
+            yield replace(point, fills={**first.fills, **seen})
         yield first
         for layout in (3, 2, 4) if point.geometry.named("stride") else ():
             yield first.where({LAYOUT: layout})

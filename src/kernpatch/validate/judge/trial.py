@@ -47,7 +47,7 @@ class Bench:
         entry, folder = compiled.target.entry, compiled.target.folder
         references = {case.reference for case in (entry, *entry.cases) if case.reference}
         oracles = {reference: Oracle(reference, folder, compiled.after.slots) for reference in references}
-        built = {version: future.result() for version, future in compiled.twins.items() if twins}
+        built = {version: twin() for version, twin in compiled.twins.items() if twins}
         programs = {version: twin for version, twin in built.items() if isinstance(twin, Program)}
         problem = next((str(it) for it in built.values() if not isinstance(it, Program)), cls.twin_problem)
         return cls(

@@ -15,6 +15,7 @@ from kernpatch.validate.triton.host.search import Search, Way
 from kernpatch.validate.triton.host.values import ELEMENT, FLOATS, described
 from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Host, Sighting, Wrapper
 from kernpatch.validate.triton.modules import Unloadable
+from kernpatch.validate.triton.places import users
 from kernpatch.validate.triton.variant import Variant, settled
 
 _MOST_HOSTS = 3
@@ -47,6 +48,7 @@ class Routes:
         self.obscure: str | None = None  # why a change to the host code cannot be judged
         self.problem: str | None = None  # why a variant could not be made
         self.all: list[Route] = []
+        self._users = {it: users(kernel.functions[it], kernel.edited[it]) for it in VERSIONS}
         for before, after, changed in kernel.hosts:
             if changed or len({it.searches for it in self.all}) < (1 if stated else _MOST_HOSTS):
                 self.all += (found := list(self._of(before, after, changed)))
@@ -119,6 +121,7 @@ class Routes:
                     for line in it.lines
                     for test in sighting.footing.tests.get((it.path, line), ())
                 }
+            needed |= self._users[version] & sighting.footing.lines
         features = {test for tests in new.footing.tests.values() for test in tests}
         return Route(searches, way, old, frozenset(needed), frozenset({*features, new.node}))
 

@@ -55,6 +55,16 @@ def statements(function: Jit) -> list[Statement]:
     return list(of(function.node.body, ""))
 
 
+def users(functions: Sequence[Jit], edited: Sequence[Statement]) -> set[tuple[str, int]]:
+    """The first lines of the statements that read what an edited one sets. Other constexprs may leave them out."""
+    found = set()
+    for listed in map(statements, functions):
+        nodes = (node for it in edited if it in listed for part in it.parts for node in ast.walk(part))
+        set_ = {it.id for it in nodes if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
+        found |= {(it.path, it.lines[0]) for it in listed if any(set_ & names_in(part) for part in it.parts)}
+    return found
+
+
 def matcher(own: Sequence[Statement], others: Sequence[Statement]) -> SequenceMatcher[str]:
     return SequenceMatcher(None, [it.text for it in own], [it.text for it in others], autojunk=False)
 

@@ -28,7 +28,7 @@ def cleaned(text: str, name: str, arguments: int, prefix: str) -> str:
     text = _WIDENING.sub(
         r"{ .reg .b32 narrow; ld.param.b32 narrow, \3; cvt.\g<1>64.\g<1>32 \2, narrow; }", text
     )
-    return _typed(_without_scratch(text, arguments))
+    return _typed(_wide_addresses(_without_scratch(text, arguments)))
 
 
 def _without_scratch(text: str, arguments: int) -> str:
@@ -39,6 +39,23 @@ def _without_scratch(text: str, arguments: int) -> str:
     if any(text.count(f"{ENTRY}_param_{at}]") for at in range(arguments, len(parameters))):
         raise Unloadable("it needs scratch memory from Triton's launcher")
     return text[: head.start(1)] + ",".join(parameters[:arguments]) + text[head.end(1) :]
+
+
+def _wide_addresses(text: str) -> str:
+    """LLVM chooses between two parameters by their addresses, in 32 bits. nvcc's have 64."""
+    short = set(re.findall(rf"mov\.b32\s+%r(\d+), {ENTRY}_param_", text))
+    moves = (
+        [(it[4], re.findall(r"%r(\d+)", it[5])) for it in _MOVE.finditer(text) if it[2] == "32"]
+        if short
+        else []
+    )
+    while more := {result[2:] for result, sources in moves if short.intersection(sources)} - short:
+        short |= more
+    if not short:
+        return text
+    text = re.sub(r"%r(\d+)\b", lambda it: f"%rp{it[1]}" if it[1] in short else it[0], text)
+    text = re.sub(r"\b(mov|selp)\.b32(?=\s+%rp)", r"\1.b64", text)
+    return re.sub(r"\.reg \.b32\s+%r<(\d+)>;", r"\g<0> .reg .b64 %rp<\1>;", text)
 
 
 def _typed(text: str) -> str:

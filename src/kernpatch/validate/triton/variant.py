@@ -11,6 +11,7 @@ from kernpatch.validate.triton.formulas import simplified
 from kernpatch.validate.triton.host.objects import Kernel
 from kernpatch.validate.triton.host.path import Kind, Size, substituted, text_of, value_of, variables_of
 from kernpatch.validate.triton.host.search import holds
+from kernpatch.validate.triton.host.statements import LENIENT
 from kernpatch.validate.triton.host.tiles import Stride
 from kernpatch.validate.triton.host.values import ELEMENT, DType, Free, Tensor
 from kernpatch.validate.triton.host.wrapper import Sighting
@@ -50,6 +51,7 @@ class Variant:
     variables: Mapping[str, tuple[Kind, Number]]  # each with an example
     conditions: Sequence[str]
     doubt: str | None  # why a difference between the two launches shows nothing
+    fills: Mapping[str, str]  # of the buffers of integers whose use says what they hold
     obscure: str | None  # what the host now does otherwise, which no run can judge
 
     @property
@@ -139,6 +141,7 @@ class _Settling:
                 bool(uses) and all(it.base == name and (name, axis) in it.steps for it in uses)
                 for axis in (-1, -2)
             ]
+            heeded = heeded[:: -1 if self.values.get(f"{name} is transposed") else 1]
             heeded[0] &= all(value_of(it.most) == 0 for it in uses)
             amounts = 1 + number % 2, 16 * (1 + number)  # whole vectors, as a slice of a wider tensor has
             for kind, is_heeded, amount in zip(("step", "padding"), heeded, amounts, strict=True):
@@ -264,12 +267,15 @@ def settled(before: Sighting, after: Sighting, strided: bool, plain: frozenset[s
         {it: (settling.kinds[it], settling.values[it]) for it in names},
         [it for it in conditions if not (set(variables_of(it)) & fixed.keys() or _ALWAYS.fullmatch(it))],
         _doubt(old, new),
+        {name: fill for name, it in old.tensors.items() if (fill := before.footing.fill(it.name))},
         _obscure(old, new),
     )
 
 
 def _doubt(old: Form, new: Form) -> str | None:
     """Two axes of one tensor are free of each other. Those of two tensors may well be equal."""
+    if old.sighting.path.choices.get(LENIENT):
+        return "no sizes were found that meet all of the host's asserts"
     for own, other in ((old, new), (new, old)):
         for name in sorted(own.variables - other.variables - {STRIDED}):
             tensor = re.fullmatch(r"(.*_dim)\d", name)

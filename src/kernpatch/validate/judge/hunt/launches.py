@@ -139,8 +139,9 @@ def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
                 *(f"{it} - 1" for it in scalars),
             ]
             fills += [f"where(i % 3 == 1, {mark}, {FILLS[0]})" for mark in marks]
-        fills += _LONG_ROWS * (f"*{name}" in counted)
         yield from (replace(point, fills={**point.fills, name: fill}) for fill in fills)
+        for fill in _LONG_ROWS if f"*{name}" in counted else ():
+            yield replace(space.least(point, {}), fills={**point.fills, name: fill}, budget=LARGE)
 
 
 def layouts(point: Point) -> Iterator[Point]:

@@ -65,7 +65,13 @@ def _int(value: Any) -> Any:
     value = numeric(value)
     if not isinstance(value, Size):
         return int(value)
-    return call("floor", value) if isinstance(value.value, float) else value + 0
+    return (
+        call("floor", value)
+        if isinstance(value.value, float)
+        else value + 0
+        if isinstance(value.value, bool)
+        else value
+    )
 
 
 def _float(value: Any) -> Any:

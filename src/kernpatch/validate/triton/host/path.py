@@ -13,7 +13,7 @@ Choices = Mapping[str, Any]  # the variables' values, and under keys with a spac
 Kind = Literal["size", "real", "flag", "rank", "layout"]
 
 ANY_REAL = 0.75  # the example where the host gives none
-_SIZES = (5, 7, 3, 11, 13, 9)
+_SIZES = (5, 7, 3, 2, 9)
 _LONGEST = 500  # characters of a formula
 _ATOM = re.compile(r"[\w.]+|\w+\([^()]*\)")
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
@@ -62,10 +62,19 @@ class Path:
     def variable(self, name: str, kind: Kind, example: Number | None = None) -> "Size":
         name = identifier(name)
         if example is None:
-            example = {"real": ANY_REAL, "size": _SIZES[len(self.choices) % len(_SIZES)]}.get(kind, 0)
+            example = {"real": ANY_REAL, "size": _SIZES[len(self.kinds) % len(_SIZES)]}.get(kind, 0)
         value = self.choices.setdefault(name, example)
         self.kinds.setdefault(name, "real" if isinstance(value, float) else kind)
         return Size(self, value, name)
+
+    def after(self, changes: Choices) -> dict[str, Any]:
+        """Its choices with these. A tensor's sizes start afresh when it gets another rank."""
+        stale = tuple(
+            f"{it.removesuffix('_rank')}_dim"
+            for it in changes
+            if it.endswith("_rank") and changes[it] != self.choices.get(it)
+        )
+        return {**{name: it for name, it in self.choices.items() if not name.startswith(stale)}, **changes}
 
     def decide(self, holds: str | None, otherwise: str | Choices | None = None) -> None:
         self.asked += 1

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kernpatch.model.arithmetic import evaluate
 from kernpatch.validate.triton.host.path import Choices, Path, Size, variables_of
+from kernpatch.validate.triton.host.statements import LENIENT
 from kernpatch.validate.triton.host.values import MOST_AXES
 from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Outcome, Sighting, Wrapper
 
@@ -81,6 +82,8 @@ def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17)
         for kind in [path.kinds[name]]
         for value in dict.fromkeys((*sizes * (kind == "size"), *_OTHERS[kind]))
         if holds(condition, {**path.choices, name: value})
+        # An axis of length 1 would meet a test of a stride, but a transposed tensor is what is meant.
+        if kind != "size" or value > 1 or not any(path.kinds[it] == "layout" for it in names)
     )
     return min(moves, key=broken, default=None)
 
@@ -89,13 +92,13 @@ def _turned(
     path: Path, otherwise: str | Choices, kept: tuple[str, ...]
 ) -> tuple[Choices, tuple[str, ...]] | None:
     if not isinstance(otherwise, str):
-        return None if set(otherwise) & set(kept) else ({**path.choices, **otherwise}, (*kept, *otherwise))
+        return None if set(otherwise) & set(kept) else (path.after(otherwise), (*kept, *otherwise))
     if any(otherwise == it.otherwise and it.holds in kept for it in path.decisions.values()):
         return None  # it was turned the other way on purpose
     if kept.count(otherwise) > 1:
         return None  # it is at odds with another
     move = solved(otherwise, path, kept)
-    return ({**path.choices, **move}, (*kept, otherwise)) if move else None
+    return (path.after(move), (*kept, otherwise)) if move else None
 
 
 class Search:
@@ -111,11 +114,12 @@ class Search:
             if outcome.sightings:
                 return [Way(it, kept) for it in outcome.sightings]
             path = outcome.path
+            if any(path.choices[it] != choices.get(it) for it, kind in path.kinds.items() if kind == "rank"):
+                kept = tuple(dict.fromkeys(kept))  # sizes started afresh, so that a condition may fail again
             turns = [it.otherwise for it in path.decisions.values() if it.otherwise][-_RECENT:]
-            pending += [(path, it, kept) for it in (*turns[:-2], *path.last_resorts[::-1], *turns[-2:])]
-            while pending and not (found := _turned(*pending.pop())):
-                pass
-            if not (pending or turns) or not found:
+            pending += [(path, it, kept) for it in (*turns[:-1], *path.last_resorts, *turns[-1:])]
+            turned = (_turned(*pending.pop()) for _ in range(len(pending)))
+            if (found := next(filter(None, turned), None)) is None:
                 break
             choices, kept = found
         return []
@@ -154,7 +158,7 @@ class Search:
 
     def explore(self, start: Choices) -> Iterator[Way]:
         """Each decision is turned once, alone. Then all turns that the kernel's code tells apart are made together."""
-        ways = [self.granted(it) for it in self.reach(start)]
+        ways = [self.granted(it) for it in self.reach(start) or self.reach({**start, LENIENT: True})]
         yield from ways
         paths = [*(it.sighting.path for it in ways), *(it.path for it in self.outcomes)]
         known = {

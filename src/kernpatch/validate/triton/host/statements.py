@@ -15,6 +15,7 @@ from kernpatch.validate.triton.host.tensors import Device
 from kernpatch.validate.triton.host.values import UNSET, Dims, DType, Free, Tensor, described, free
 from kernpatch.validate.triton.modules import Module, bound_by, imported_by, joined, split, within
 
+LENIENT = "asserts are left out"  # among the choices, where no sizes were found that meet them all
 _MOST_STEPS = 60_000
 _MOST_CALLS = 8  # within each other
 _MOST_TURNS = 64
@@ -163,7 +164,7 @@ class Statements(Expressions):
             case ast.For() | ast.While():
                 self._loop(node, scope)
             case ast.Assert(test):
-                if not self.truth(test, scope):
+                if not self.path.choices.get(LENIENT) and not self.truth(test, scope):
                     raise Stuck
             case ast.Raise():
                 raise Stuck
@@ -343,4 +344,6 @@ def _is_constant(value: Any) -> bool:
             return _is_constant(value.layers)
         case Function():
             return value.scope.outer is None
-    return not isinstance(value, Free | Size | Tensor) and not (isinstance(value, DType) and value.of is not None)
+    return not isinstance(value, Free | Size | Tensor) and not (
+        isinstance(value, DType) and value.of is not None
+    )

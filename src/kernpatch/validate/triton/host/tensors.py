@@ -58,6 +58,8 @@ def _strides(tensor: Tensor, dim: Any = None) -> Any:
     def marked(axis: int) -> Any:
         if not isinstance(stride := tensor.strides[axis], Size):
             return stride
+        if axis == len(tensor.strides) - 2:
+            stride.path.last_resorts.append({f"{tensor.name} is transposed": True})
         own = copy(stride)
         own.stride = tensor.name, axis - len(tensor.strides)
         return own
@@ -88,7 +90,11 @@ def _reshaped(tensor: Tensor, *sizes: Any) -> Tensor:
             if (same := next((it for it in left[::-1] if text_of(it) == text_of(size)), None)) is not None:
                 left, rest = [it for it in left if it is not same], [it for it in rest if it is not size]
         given = tensor.dtype.of
-        if rest and given is not None and all(re.fullmatch(rf"{given.name}_dim\d", text_of(it)) for it in left):
+        if (
+            rest
+            and given is not None
+            and all(re.fullmatch(rf"{given.name}_dim\d", text_of(it)) for it in left)
+        ):
             shape[free] = given.path.variable(
                 f"{given.name}_rest", "size"
             )  # the input's own axes play no part

@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
@@ -18,6 +18,13 @@ from kernpatch.validate.triton.modules import Module, bound_by
 Stride = tuple[str, int]  # a tensor and an axis, from the back
 Line = tuple[str, int]
 _PLACE = "#"  # among inputs: a program's or an element's number. `*x` stands for the data of a tensor
+# What loaded integers should be, by the first of these uses that they have.
+_FILLS = {
+    "taken from the next": "i * 3 + i // 2",
+    "taken from another": "i % 2",
+    "a length": "2 + (i * 7 + i // 5) % 3",
+    "where to store": "i * 8",
+}
 _LOADED = 15  # what an index from memory is taken to stay below
 _PASSING = word_set(
     """to cast multiple_of max_contiguous max_constancy broadcast_to expand_dims reshape view ravel trans permute
@@ -90,6 +97,16 @@ class Footing:
     tests: dict[Line, set[Hashable]] = field(
         default_factory=lambda: defaultdict(set)
     )  # that constexprs decide
+    roles: dict[str, set[str]] = field(
+        default_factory=lambda: defaultdict(set)
+    )  # of the inputs, among `_FILLS`
+
+    def fill(self, tensor: str) -> str | None:
+        return next((fill for role, fill in _FILLS.items() if role in self.roles[f"*{tensor}"]), None)
+
+    def note(self, role: str, inputs: Iterable[str]) -> None:
+        for name in inputs:
+            self.roles[name].add(role)
 
 
 class Tiles(Statements):
@@ -119,6 +136,17 @@ class Tiles(Statements):
         return outcome
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub):
+            left, right = self.plain(node.left, scope), self.plain(node.right, scope)
+            if (
+                isinstance(left, Tile)
+                and isinstance(right, Tile)
+                and _PLACE not in left.inputs | right.inputs
+            ):
+                loaded = any(it.startswith("*") for it in left.inputs)
+                self.found.note("taken from the next", left.inputs & right.inputs)
+                self.found.note("taken from another", right.inputs if loaded else ())
+            return combined(node.op, left, right)
         if not isinstance(node, ast.BoolOp | ast.IfExp | ast.Compare | ast.UnaryOp):
             return super().value(node, scope)
         if isinstance(node, ast.Compare):
@@ -129,6 +157,8 @@ class Tiles(Statements):
             ]
             inputs = frozenset[str]().union(*(it.inputs for it in sides))
             self.found.integers |= inputs if _PLACE in inputs else set()
+            if _PLACE in inputs and isinstance(node.ops[0], ast.Lt | ast.LtE):
+                self.found.note("a length", sides[-1].inputs)
         try:
             return super().value(node, scope)
         except TypeError:
@@ -176,6 +206,7 @@ class Tiles(Statements):
         """Once to add up its increments, and once more to see the addresses that they lead to."""
         start, stop, step = map(tile, bounds)
         self.found.integers |= start.inputs | stop.inputs | step.inputs
+        self.found.note("a length", stop.inputs)
         forward = value_of(step.most) > 0
         turns = call("ceil_div", stop.most, step.most) if forward and step.exact else _LOADED
         self.found.turns += [turns] * (stop.exact and step.exact)
@@ -240,6 +271,7 @@ class Tiles(Statements):
         if name in ("load", "store") or name.startswith("atomic_"):
             found.addresses.append(address := tile(named.get("pointer", values[0])))
             found.integers |= address.inputs
+            found.note("where to store", address.inputs if name == "store" else ())
             return Tile(inputs=frozenset([f"*{address.base}"]))
         if name == "static_assert" and not isinstance(values[0], Tile) and not values[0]:
             raise Stuck

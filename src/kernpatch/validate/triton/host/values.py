@@ -139,10 +139,12 @@ class Free(Numeric):
             shape = Dims(path.variable(f"{name}_dim{axis}", "size") for axis in range(int(rank.value)))
             shape.rank = rank
             path.computed |= {it.text for it in shape if self.computed}
+            order = [*shape[:-2], *shape[-2:][::-1]] if path.choices.get(f"{name} is transposed") else shape
             strides = [1 + path.variable(f"{name}_step", "layout")]
-            for axis, size in enumerate(reversed(shape[1:])):
+            for axis, size in enumerate(reversed(order[1:])):
                 padding = 0 if axis else path.variable(f"{name}_padding", "layout")
                 strides.insert(0, strides[0] * size + padding)
+            strides[-2:] = strides[-2:] if order is shape else strides[-2:][::-1]
             usual = "int32" if INDICES.fullmatch(name) else path.choices[ELEMENT]
             dtype = DType(path.choices.get(f"{name} dtype", usual), self)
             self._tensor = Tensor(name, shape, Dims.of(strides, shape), dtype)

@@ -105,7 +105,7 @@ class Wrapper(Statements):
                 self._call_host()
                 raised = False
             except Retry as retry:
-                choices = {**self.path.choices, **retry.choices}
+                choices = self.path.after(retry.choices)
                 continue
             except (_Done, Leave):
                 raised = False
