@@ -121,7 +121,8 @@ def test_a_wrong_edit_has_a_witness(validate, old, new, verdict):
         ("e / tl.sum(e, axis=0)", "e * (1.0 / tl.sum(e, axis=0))", "equivalent"),
         ("tl.program_id(0)", "tl.program_id(0).to(tl.int64)", "fixed"),
         ("next_power_of_2(n), log", "next_power_of_2(n), log, num_warps=2", "equivalent"),
-        (".to(tl.float32)", "", "fault"),
+        ("tl.max(values, axis=0)", "tl.maximal(values)", "fault"),
+        ("triton.next_power_of_2(n)", "min(triton.next_power_of_2(n), 4096)", "different"),
         ("empty_like(x)", "empty_like(x)\n    if n > 1000:\n        return x", "inconclusive"),
     ],
 )
@@ -145,7 +146,7 @@ def test_an_arm_that_no_launch_takes_is_not_passed(validate):
 @slow
 @pytest.mark.parametrize("new", ["values + values", "values * 2 + 0 * tl.sum(values * values)"])
 def test_spare_threads_and_shared_sums_are_no_race(validate, new):
-    row = validate(IN_PLACE, "values * 2", new + " + 1e-30 * n")
+    row = validate(IN_PLACE, "values * 2", new + " + n")
     assert "race" not in json.dumps(row) and "no barrier" not in json.dumps(row)
     assert row["verdict"] == "different" and row["witness"]
 
@@ -224,3 +225,14 @@ def test_the_fixture_is_improved(repo, backend):
     (row,) = done.json["validation"]
     assert (done.code, row["verdict"]) == (0, "improved") and "tl.float16" not in repo.read("ops/norm.py")
     assert (row["time_ms_after"] is not None) == (backend == "gpu")
+
+
+def test_without_triton_a_change_is_skipped(repo, tmp_path_factory):
+    hiding = tmp_path_factory.mktemp("site")
+    (hiding / "sitecustomize.py").write_text("import sys\nsys.modules['triton'] = None\n")
+    repo.write("k.py", SOFTMAX.encode())
+    repo.commit()
+    repo.write("k.py", SOFTMAX.replace("tl.log(", "tl.log2(").encode())
+    done = repo.run("validate", "--format", "json", env={"PYTHONPATH": str(hiding)})
+    (row,) = done.json["validation"]
+    assert (done.code, row["verdict"]) == (1, "skipped") and "kernpatch[triton]" in row["reason"]

@@ -1,5 +1,6 @@
 """Judge a Triton kernel: under one choice of types and constexprs after another, until all of the change has run."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -198,11 +199,7 @@ class _Judging:
                 break
             taken.append(route := best(others, taken))
             self._attempt(routes, route, usual, case)
-        loops = any(
-            it.text.lstrip("bo").startswith(("For", "While"))
-            for own in self.kernel.edited.values()
-            for it in own
-        )
+        loops = any(it.kind in (ast.For, ast.While) for own in self.kernel.edited.values() for it in own)
         if (loops or self._has_gap) and not self.has_failed:
             self._attempt(routes, best(routes.all, []), replace(usual, long=True), case)
 

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from msgspec import structs
+
 from kernpatch.analysis.launches import Argument, Launch, Value
-from kernpatch.recipe.spec import Entry
+from kernpatch.recipe.spec import Entry, LaunchKeys
 from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.cuda import Binary, BuildError
 from kernpatch.validate.lazy import lazy
@@ -92,9 +94,21 @@ class Specialised(Subject):
         )
         return replace(known, edited_before=_words(edited["before"]), edited_after=_words(edited["after"]))
 
+    @lazy
+    def _entry(self) -> Entry:
+        """A spec that gives the grid need not give what the compiler decides."""
+        stated, tilings = self.stated, [getattr(self.build(it), "tiling", None) for it in VERSIONS]
+        old, new = tilings[0] or tilings[1], tilings[1]
+        if not (old and new) or all(it.grid is None for it in (stated, *stated.cases)):
+            return stated
+        before = stated.before
+        if old.threads != new.threads:
+            before = structs.replace(before or LaunchKeys(), block=old.threads)
+        return structs.replace(stated, block=new.threads, shared=max(old.shared, new.shared), before=before)
+
     @property
     def entry(self) -> Entry:
-        return self.stated
+        return self._entry
 
     @lazy
     def sites(self) -> list[Site]:

@@ -10,7 +10,7 @@ from typing import Any
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.select.jitted import Jitted
 from kernpatch.validate.triton.host.library import Config
-from kernpatch.validate.triton.host.path import Choices, Size, value_of
+from kernpatch.validate.triton.host.path import Choices, Size, text_of, value_of
 from kernpatch.validate.triton.host.search import Search, Way
 from kernpatch.validate.triton.host.values import ELEMENT, FLOATS, described
 from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Host, Sighting, Wrapper
@@ -57,39 +57,26 @@ class Routes:
         self.all = self.all or list(self._of(Host(None), Host(None), False))
 
     def _of(self, before: Host, after: Host, changed: bool) -> Iterator[Route]:
-        kernel = self._kernel
-        names = (
-            [it.arg for it in ast.walk(after.function.args) if isinstance(it, ast.arg)]
-            if after.function
-            else []
+        kernel, listed = self._kernel, ast.walk(after.function.args) if after.function else ()
+        old = Search(
+            Wrapper(kernel.version("before"), before, [it.arg for it in listed if isinstance(it, ast.arg)])
         )
-        searches = (
-            Search(Wrapper(kernel.version("before"), before, names)),
-            Search(Wrapper(kernel.latest, after)),
-        )
-        start = {ELEMENT: FLOATS[0], STATED: self._stated}
-        ways = list(searches[1].explore(start))
-        decides = any(
-            isinstance(it, ast.IfExp) or own.text.lstrip("bo").startswith("If")
-            for own in kernel.edited["before"]
-            for part in own.parts
-            for it in ast.walk(part)
-        )
-        for earlier in (
-            searches[0].explore(ways[0].choices) if ways and kernel.before and (changed or decides) else ()
-        ):
-            outcome = searches[1].wrapper.follow(earlier.choices)
-            ways += [Way(it, earlier.kept) for it in outcome.sightings]
-            if changed and not (outcome.sightings or outcome.raised) and not _is_empty(earlier.sighting):
-                self._unmatched(earlier.sighting)
-        for way in ways:
-            if route := self._route(searches, way):
-                yield route
+        new = Search(Wrapper(kernel.latest, after))
+        ways = list(new.explore({ELEMENT: FLOATS[0], STATED: self._stated}))
+        if ways and kernel.before and (changed or any(it.decides for it in kernel.edited["before"])):
+            for earlier in old.explore(ways[0].choices):
+                ways += [Way(it, earlier.kept) for it in new.wrapper.follow(earlier.choices).sightings]
+        for own, other in ((old, new), (new, old)) * changed:
+            for outcome in [it for it in own.outcomes if not (it.sightings or it.raised)]:
+                for sighting in other.wrapper.follow(outcome.path.choices).sightings[:1]:
+                    self._unmatched(sighting)
+        yield from filter(None, (self._route((old, new), way) for way in ways))
 
     def _unmatched(self, sighting: Sighting) -> None:
-        self.obscure = (
-            f"the launch at {sighting.place} is made under another condition, which no run can judge"
-        )
+        if not _is_empty(sighting):
+            self.obscure = (
+                f"the launch at {sighting.place} is made under another condition, which no run can judge"
+            )
 
     def _route(self, searches: tuple[Search, Search], way: Way, again: bool = True) -> Route | None:
         """None if the original's host does not get to its launch under these choices."""
@@ -100,7 +87,7 @@ class Routes:
             if own in (listed := _listed(configs)) and listed != _listed(new.configs):
                 outcome = searches[0].wrapper.follow({**way.choices, CONFIG: listed.index(own)})
         if not outcome.sightings:
-            if not (outcome.raised or _is_empty(new)):
+            if not outcome.raised:
                 self._unmatched(new)
             near = searches[0].reach(way.choices, way.kept, tries=10) if again and outcome.raised else []
             moved = searches[1].again(way, near[0].choices) if near else None
@@ -148,7 +135,11 @@ class Routes:
         if len({it.text for it in footing.shapes}) == 1 and not (footing.multiplies or self._stated):
             more[(footing.shapes[0] >= _TILES[kind]).text] = 2
         more |= {(it > 2).text: 2 for it in footing.turns if wanted.long and isinstance(it, Size)}
-        way = search.granted(way, more, most=1 << 31 if self._stated else 1 << 18 if wanted.long else 5000)
+        apart = dict.fromkeys(_apart(route.before, route.way.sighting), 3)
+        more |= apart
+        way = search.granted(
+            way, more, most=1 << 31 if self._stated else 1 << 18 if wanted.long or apart else 5000
+        )
         found = self._route(route.searches, way) or route
         try:
             return settled(found.before, found.way.sighting, kind > 0, frozenset(self._stated))
@@ -190,6 +181,15 @@ def _moved(old: Sighting, new: Sighting) -> frozenset[str]:
         return {(name, described(value) + getattr(value, "contents", "")) for name, value in given.items()}
 
     return frozenset(name for name, _ in parts(old) ^ parts(new))
+
+
+def _apart(old: Sighting, new: Sighting) -> Iterator[str]:
+    """The conditions under which what is now computed in another way has another value."""
+    then, now = ({**it.arguments, **it.options, **dict(enumerate(it.grid or ()))} for it in (old, new))
+    for pair in ((then[name], now[name]) for name in now if name in then):
+        if any(isinstance(it, Size) for it in pair) and all(isinstance(value_of(it), int) for it in pair):
+            one, other = map(text_of, pair)
+            yield from [f"({one}) != ({other})"] * (one != other)
 
 
 def _is_empty(sighting: Sighting) -> bool:

@@ -31,6 +31,11 @@ class Statement:
     parts: tuple[ast.AST, ...]
     text: str  # with its depth, since moving it into a block is a change
     block: Place
+    kind: type[ast.stmt]
+
+    @property
+    def decides(self) -> bool:
+        return self.kind is ast.If or bool(self.arms)
 
     @property
     def arms(self) -> dict[str, Place]:
@@ -47,7 +52,7 @@ def statements(function: Jit) -> list[Statement]:
                 parts = (node.target, node.iter) if isinstance(node, ast.For) else (node.test,)
             lines = range(node.lineno, (getattr(parts[-1], "end_lineno", 0) or node.lineno) + 1)
             text = f"{depth}{type(node).__name__} {', '.join(map(ast.unparse, parts))}"
-            yield Statement(path, lines, parts, text, place_of(path, block[0]))
+            yield Statement(path, lines, parts, text, place_of(path, block[0]), type(node))
             for name in ("body", "orelse") if parts[0] is not node else ():
                 yield from of(getattr(node, name), depth + name[0])
 
