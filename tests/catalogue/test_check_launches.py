@@ -221,3 +221,49 @@ def test_the_check_is_found_through_the_flags_of_the_build(flags, include, heade
         header: MACRO,
     }
     assert_rewrites(STEP, files, {"app/k.cu": host(f"  k<<<1, n>>>(y);\n  {LAST}", include)})
+
+
+THROWS = "#define MUST(x) do { if ((x) != cudaSuccess) throw Error(); } while (0)\n"
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        ('extern "C" void f(float* y) { %s; }\n', 'is `extern "C"`'),
+        ('extern "C" {\nvoid f(float* y) { %s; }\n}\n', 'is `extern "C"`'),
+        ("cudaError_t f(float* y) { %s; return cudaSuccess; }\n", "returns a CUDA status"),
+    ],
+)
+def test_a_function_that_does_not_throw_does_not_start_to(function, reason):
+    assert_unchanged(STEP, THROWS + function % "cudaFree(y)", refused=reason)
+    code = THROWS + function % "MUST(cudaSetDevice(0)); %s"
+    assert_rewrites(STEP, code % "cudaFree(y)", code % "MUST(cudaFree(y))")
+
+
+def test_the_check_of_the_function_comes_before_that_of_the_file():
+    head = MACRO + THROWS + "void a() { CHECK(cudaFree(p)); CHECK(cudaFree(q)); }\n"
+    code = host("  MUST(cudaSetDevice(0));\n  %s;", head)
+    assert_rewrites(STEP, code % "cudaFree(y)", code % "MUST(cudaFree(y))")
+
+
+def test_of_two_checks_in_reach_the_one_of_the_folder_is_taken():
+    code = host("  %s;", '#include "both.h"\n')
+    files = {"both.h": MACRO + THROWS, "a.cu": code % "cudaFree(y)"}
+    assert_rewrites(STEP, files, {"a.cu": code % "MUST(cudaFree(y))"})
+    checked = code % "CHECK(cudaFree(y))"
+    assert_rewrites(STEP, files | {"b.cu": checked}, {"a.cu": checked})
+
+
+def test_asking_for_the_device_needs_a_check_only_if_none_follows():
+    assert_unchanged(STEP, host("  cudaGetDevice(&n);\n  CHECK(cudaDeviceGetAttribute(&n, a, n));"))
+    assert_rewrites(STEP, host("  cudaGetDevice(&n);"), host("  CHECK(cudaGetDevice(&n));"))
+
+
+@pytest.mark.parametrize(
+    ("first", "use", "stays"),
+    [("49152", "use(m);", True), ("0", "if (m <= 0) m = 8;", True), ("0", "if (m > 1024) use(m);", False)],
+)
+def test_a_query_with_a_value_to_fall_back_on_stays(first, use, stays):
+    code, query = host(f"  int m = {first};\n  %s;\n  {use}"), "cudaDeviceGetAttribute(&m, a, 0)"
+    result = assert_rewrites(STEP, code % query, code % (query if stays else f"CHECK({query})"))
+    assert bool(result.skipped) == stays

@@ -117,6 +117,26 @@ CASES = [
         "int parts = (many + m - 1) / m, part = blockIdx.x % parts; y[part * m] = 0;",
         "int parts = (many + m - 1) / m, part = blockIdx.x % parts; y[(int64_t)part * m] = 0;",
     ),
+    (
+        "int expert = blockIdx.x; y[expert * p.stride + blockIdx.y * n + threadIdx.x] = 0;",
+        "int expert = blockIdx.x; y[(int64_t)expert * p.stride + (int64_t)blockIdx.y * n + threadIdx.x] = 0;",
+    ),
+    (
+        "int head = blockIdx.y; y[blockIdx.x * n + head * p.stride + threadIdx.x] = 0;",
+        "int head = blockIdx.y; y[(int64_t)blockIdx.x * n + head * p.stride + threadIdx.x] = 0;",
+    ),
+    (
+        "int head = blockIdx.y; y += blockIdx.x * n + head * p.stride; *y = 0;",
+        "int head = blockIdx.y; y += (int64_t)blockIdx.x * n + (int64_t)head * p.stride; *y = 0;",
+    ),
+    (
+        "const int* row = ids + blockIdx.x * m; y[row[threadIdx.x] * n] = 0;",
+        "const int* row = ids + blockIdx.x * m; y[(int64_t)row[threadIdx.x] * n] = 0;",
+    ),
+    (
+        f"int i = {FLAT}; if (i >= many) return; int r = i / n; y[r] = 0;",
+        f"int64_t i = (int64_t){FLAT}; if (i >= many) return; int r = i / n; y[r] = 0;",
+    ),
     ("dim3 b = blockIdx; y[b.x * n] = 0;", "dim3 b = blockIdx; y[(int64_t)b.x * n] = 0;"),
     (
         "int batch = blockIdx.x, seq_len = m; y[(batch * seq_len + 1) * n] = 0;",
@@ -167,6 +187,9 @@ def test_the_results_compile(tmp_path):
         "y[(b * n + c) * m + t] = 0;",
         "KERNEL_LOOP(i, total) { int r = i / n, c = i - r * n; y[r * n + c] = 0; }",
         "y[blockIdx.x * 64 * many] = 0;",
+        "int head = blockIdx.y; y += blockIdx.x * many + head * p.stride; *y = 0;",
+        "const int* seq_lens = ids; int b = blockIdx.x, head = blockIdx.y; "
+        "y[b * p.stride + head * n + threadIdx.x] = seq_lens[b];",
         "int iy = blockIdx.y * blockDim.y + threadIdx.y, width = n; y[iy * width] = 0;",
         "y[blockIdx.x - high(blockIdx.x) * n] = 0;",
         "int at = threadIdx.x; for (int r = 0; r < 4; ++r) { y[at] = 0; at += n; }",
@@ -280,6 +303,54 @@ def test_a_templates_index_type_is_kept_and_its_first_product_cast():
     code = HEAD + "template <class index_t> __global__ void k(float* y, int n) {\n"
     code += "  index_t row = blockIdx.y * n;\n  y[row * n] = 0;\n}\n"
     assert_rewrites(STEP, code, code.replace("= blockIdx.y", "= (int64_t)blockIdx.y"))
+
+
+@pytest.mark.parametrize(("size", "cast"), [("m", ""), ("n", "(int64_t)")])
+def test_scales_are_smaller_than_their_data_unless_they_share_its_offset(size, cast):
+    code = HEAD + "__global__ void k(float* y, float* scales, int n, int m) {\n"
+    code += f"  y[%sblockIdx.x * n] = scales[%sblockIdx.x * {size}];\n}}\n"
+    assert_rewrites(STEP, code % ("", ""), code % ("(int64_t)", cast))
+
+
+ROWS = HEAD + "__global__ void k(float* y, int n) { y[%sblockIdx.x * n] = 0; }\n"
+HOST = "void run(float* y, int rows, int cols, int num_heads, bool few) { %s; }\n"
+
+
+@pytest.mark.parametrize(
+    ("launches", "cast"),
+    [
+        ("k<<<rows, 32>>>(y, 16)", ""),
+        ("k<<<rows, 32>>>(y, num_heads)", ""),
+        ("k<<<rows, 32>>>(y, (cols + 4095) / 4096)", ""),
+        ("k<<<min(rows, 128), 32>>>(y, cols)", ""),
+        ("k<<<rows, 32>>>(y, cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, 8192)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, rows / cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, rows % cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, few ? 16 : cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, rows != 7 ? 16 : cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, 16); k<<<rows, 32>>>(y, cols)", "(int64_t)"),
+        ("k<<<rows, 32>>>(y, 16); keep(k)", "(int64_t)"),
+    ],
+)
+def test_what_every_launch_keeps_small_stays(launches, cast):
+    assert_rewrites(STEP, ROWS % "" + HOST % launches, ROWS % cast + HOST % launches)
+
+
+def test_the_sizes_of_a_test_say_nothing_about_a_library():
+    files = {"k.cuh": ROWS % "", "tests/k.cu": '#include "../k.cuh"\n' + HOST % "k<<<4, 32>>>(y, 16)"}
+    assert_rewrites(STEP, files, {"k.cuh": ROWS % "(int64_t)"})
+
+
+@pytest.mark.parametrize(("kind", "cast"), [("int64_t", ""), ("int", "(int64_t)")])
+def test_a_field_has_the_type_that_a_header_beside_the_kernel_gives(kind, cast):
+    code = (
+        HEAD + "template <class P> __global__ void k(float* y, P p) { y[%sblockIdx.x * p.row_stride] = 0; }\n"
+    )
+    params = (
+        f"struct Base {{ using index_t = {kind}; }};\nstruct All : public Base {{ index_t row_stride; }};\n"
+    )
+    assert_rewrites(STEP, {"params.h": params, "k.cuh": code % ""}, {"k.cuh": code % cast})
 
 
 @pytest.mark.gpu

@@ -141,24 +141,90 @@ def own_kernel(parameters, body):
     return kernel(body).replace("table, n, m, num_heads", parameters)
 
 
+IDS = "a = L.program_id(0)%s\nb = L.program_id(1)%s\nd = L.arange(0, BLOCK)\n"
+WIDE = ".to(L.int64)"
+
+
+def assert_widens(parameters, body, casts, host=""):
+    before, after = (own_kernel(parameters, body % given) + host for given in (("",) * len(casts), casts))
+    assert_rewrites(STEP, before, after, language="python")
+
+
+def launcher(arguments, setup="pass", grid="n, m"):
+    return f"\ndef launch(t, ids, n, m):\n    {setup}\n    k[{grid}](t, {arguments}, BLOCK=8, FLAG=1)\n"
+
+
 @pytest.mark.parametrize(
-    ("strides", "wide"),
+    ("address", "casts"),
     [
-        ("stride_xt, stride_xh, stride_xd", ""),
-        ("x_token_stride, x_head_stride, x_dim_stride", ""),
-        ("stride_x_b, stride_x_h, stride_x_g, stride_x_d, stride_y_b", ""),
-        ("stride_xb, stride_xh, stride_xs, stride_xd", ".to(L.int64)"),
-        ("stride_x_bs, stride_x_h, stride_xs_bs", ""),
-        ("stride_xb, stride_xh, stride_yb", ".to(L.int64)"),
-        ("stride_n, stride_d, stride_h, stride_w", ".to(L.int64)"),
+        ("a * stride_0 + b * stride_1 + d * stride_2", (WIDE, "")),
+        ("b * stride_0 + a * stride_1 + d", ("", WIDE)),
+        ("a * stride_0 + b * stride_1 + (L.program_id(2) * BLOCK + d) * stride_2 + d", (WIDE, WIDE)),
+        ("a * stride_1 * stride_2 + b * stride_2 + d", (WIDE, "")),
     ],
 )
-def test_a_stride_within_a_token_is_short(strides, wide):
-    body = "a = L.program_id(0)%s\nb = L.program_id(1)%s\nL.load(x + a * {} + b * {})".format(
-        *strides.split(", ")
+def test_an_inner_axis_is_as_long_as_the_indices_within_it(address, casts):
+    assert_widens("stride_0, stride_1, stride_2", f"{IDS}L.load(x + {address})", casts)
+
+
+def test_a_block_pointer_has_axes_of_its_own():
+    assert_widens(
+        "n, stride_0, stride_1", IDS + BLOCK % ("x + a * stride_0 + b * stride_1", "0"), (WIDE, WIDE)
     )
-    before, after = (own_kernel(strides, body % casts) for casts in (("", ""), (".to(L.int64)", wide)))
-    assert_rewrites({"codemod": STEP, "expect": {"min": 1}}, before, after, language="python")
+
+
+@pytest.mark.parametrize(
+    ("host", "casts"),
+    [
+        (launcher("t.stride(0), t.stride(1)"), (WIDE, "")),
+        (launcher("t.stride(1), t.stride(0)"), ("", WIDE)),
+        (launcher("q=t.stride(0), p=last", "last = t.stride(-1)"), ("", WIDE)),
+        (launcher("t.stride(0), t.stride(1)", "t = t.transpose(0, 1)"), (WIDE, WIDE)),
+        (launcher("t.stride(0), t.stride(1)") + launcher("t.stride(1), t.stride(0)"), (WIDE, WIDE)),
+        (launcher("*t.stride()"), (WIDE, WIDE)),
+        (launcher("n, 4"), (WIDE, "")),
+        (launcher("n, 4") + "table = {'k': k}\n", (WIDE, WIDE)),
+        (launcher("n, m", "heads = m", "n, heads"), (WIDE, "")),
+    ],
+)
+def test_the_launch_shows_which_stride_is_the_long_one(host, casts):
+    assert_widens("p, q", IDS + "L.load(x + a * p + b * q)", casts, host)
+
+
+def test_a_vector_has_no_rows():
+    code = own_kernel("step", PID + "L.load(x + pid * step)") + launcher("t.stride(0)")
+    assert_unchanged(STEP, code, language="python")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body", "casts"),
+    [
+        ("table, n, m", PID + "page = L.load(table + pid * m)%s\nL.load(x + page * n)", (WIDE,)),
+        ("scales, n, m", IDS + "L.load(x + a * n)\nL.load(scales + b * m)", (WIDE, "")),
+        (
+            "seq_lens, stride_0, stride_1",
+            IDS + "head = b\nL.load(x + a * stride_0 + head * stride_1 + d, mask=d < L.load(seq_lens + a))",
+            ("", ""),
+        ),
+    ],
+)
+def test_tables_scales_and_one_token_for_each_sequence_are_small(parameters, body, casts):
+    assert_widens(parameters, body, casts)
+
+
+@pytest.mark.parametrize(("given", "cast"), [("ids.long()", ""), ("ids.int()", WIDE), ("ids", WIDE)])
+def test_an_index_that_the_launch_makes_64_bit_stays(given, cast):
+    body = PID + "page = L.load(table + pid)%s\nL.load(x + page * n)"
+    assert_widens("table, n", body, (cast,), launcher(f"{given}, n"))
+
+
+@pytest.mark.parametrize(
+    ("setup", "cast"),
+    [("n = t.shape[0]", ""), ("n = t.numel()", WIDE), ("t = t.flatten(); n = len(t)", WIDE)],
+)
+def test_one_axis_is_not_all_the_elements(setup, cast):
+    body = "at = L.program_id(0)%s * BLOCK + L.arange(0, BLOCK)\nL.load(x + at, mask=at < n)"
+    assert_widens("n", body, (cast,), launcher("n", setup))
 
 
 def test_only_the_row_of_a_table_is_far():

@@ -20,17 +20,21 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
 from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL, reads_last_error
+from kernpatch.analysis.constants import constant
 from kernpatch.analysis.control import following, guards
 from kernpatch.analysis.expressions import arguments, callee
+from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.last_error import Fate, fate, name_of, reader_after
 from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.messages import refusal, unseen
 from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.text import code_of
-from kernpatch_codemods.check_launches.macros import Check, Checks
+from kernpatch_codemods.check_launches.macros import Check, Checks, contract_of
 
 _CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
 _MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
+_QUERIES = ("cudaDeviceGetAttribute", "cudaOccupancyMaxActiveBlocksPerMultiprocessor")
+_KEPT = re.compile(rf"(?:\w\s*\(|=|\breturn)\s*{RUNTIME_CALL}\s*\(")
 _ROUTINE_ERRORS = (
     "cudaStreamQuery",
     "cudaEventQuery",
@@ -61,8 +65,9 @@ class CheckLaunches(Codemod):
     A launch that fails reports nothing by itself; the error surfaces at some later call, or never. This adds
     `MACRO(cudaGetLastError());` after a launch and wraps calls such as `cudaMemcpy(...);`.
 
-    It uses the check that the file uses most, else one that the file defines or includes, else PyTorch's
-    `C10_CUDA_CHECK` in a file written against ATen. Failing those, it includes a header of the project's that
+    It uses the check that the function uses, else the one that the file uses most, else one that the file defines
+    or includes (the commonest in its folder), else PyTorch's `C10_CUDA_CHECK` in a file written against ATen.
+    Failing those, it includes a header of the project's that
     has one, if that lies beside the file or its other headers, holds no kernel, needs no further library and
     redefines nothing. A file that reports by throwing gets no check that exits, unless it uses that one already.
     A macro made for launches is preferred after them. One that returns from its caller is used only in functions
@@ -72,7 +77,8 @@ class CheckLaunches(Codemod):
 
     An error stays until it is read, so one check serves all the launches before it. A launch is left as it is if the
     last error is read later in its function, or after each call of that function, in any file. A checked
-    synchronisation is not enough: it does not report a launch that never started.
+    synchronisation is not enough: it does not report a launch that never started. `cudaGetDevice` needs no check
+    if a checked call follows, since that fails too.
 
     ## Options
 
@@ -83,6 +89,9 @@ class CheckLaunches(Codemod):
     ## Refusals
 
     - No check is within reach. None is made up: whether to exit, throw or log is the project's decision.
+    - A function that is `extern "C"` or returns a `cudaError_t`, where the only check throws (or, for the second,
+      exits) and no such function of the file uses it.
+    - A query for an attribute whose variable has a default to fall back on.
     - A launch whose error one caller handles and another does not: a check would take it from the first.
     - Clean-up after a failure or at exit, where a second error would hide the first.
     - A call that names a variable of the macro's own, or that an `#if` splits.
@@ -196,10 +205,13 @@ class CheckLaunches(Codemod):
             return checks.named(self.options.macro, self.options.include)
         if check := checks.best(call, launch=launch):
             return check
-        idle = checks.idle
-        raise CannotEdit(
-            f"`{idle}` does nothing about a failure in some build, and {_NO_CHECK}" if idle else _NO_CHECK
-        )
+        if idle := checks.idle:
+            raise CannotEdit(f"`{idle}` does nothing about a failure in some build, and {_NO_CHECK}")
+        if foreign := checks.foreign(call):
+            raise CannotEdit(
+                f"its function {contract_of(call)}, which `{foreign}` does not suit; name a check with `macro`"
+            )
+        raise CannotEdit(_NO_CHECK)
 
 
 def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
@@ -230,12 +242,38 @@ def _is_lost(call: Node, checks: Checks) -> bool:
         tested = after if after.kind == "return_statement" and name == "cudaGetDeviceCount" else tested
         if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
             raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
+    if name == "cudaGetDevice" and _is_reported_later(call, checks):
+        return False
+    if name in _QUERIES and (preset := _falls_back(call, checks)):
+        raise CannotEdit(f"`{preset}` has a value to fall back on, which the code after it may count on")
     if not _GIVES.match(call.text):
         return reader_after(checks.project, call) is None
     head = after.field("condition") or after
     return not reads_last_error(
         checks.project, checks.document, code_of(call.document, head.start, head.end).partition("<<<")[0]
     )
+
+
+def _is_reported_later(call: Node, checks: Checks) -> bool:
+    """Asking for the device fails only if the runtime cannot start, and then so does each call that follows."""
+    document = call.document
+    codes = (code_of(document, it.start, it.end) for it in following(checks.project, call))
+    return any(_KEPT.search(code) or reads_last_error(checks.project, document, code) for code in codes)
+
+
+def _falls_back(call: Node, checks: Checks) -> str | None:
+    """The result of a query, if it starts as a default other than 0, or is then tested for still being 0."""
+    types, given = facts_at(checks.project, call), arguments(call)
+    name = given[0].children[0] if given and given[0].kind == "pointer_expression" else None
+    variable = types.scopes.variable(name) if types and name else None
+    if types is None or variable is None or (first := constant(variable.value, types)) is None:
+        return None
+    unset = re.compile(
+        rf"!\s*{variable.name}\b|\b{variable.name}\s*(?:[<=!]=|>)\s*0\b|\b{variable.name}\s*<\s*1\b"
+    )
+    after = next(following(checks.project, call), None)
+    test = after and (after.field("condition") or (after if "?" in after.text else None))
+    return variable.name if first > 0 or (test and unset.search(test.text)) else None
 
 
 def _is_last_resort(call: Node, checks: Checks) -> bool:

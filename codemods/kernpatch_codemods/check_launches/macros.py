@@ -1,5 +1,6 @@
 """Which of a project's checks to use at a place."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -40,6 +41,7 @@ _WITH_MESSAGE = re.compile(r'^[ \t]*(\w+)\s*\(\s*"[^"\n]*"\s*\)\s*;', re.MULTILI
 _CHECK_FUNCTION = re.compile(rb"\(\s*(?:const\s+)?cudaError(?:_t)?\s+\w+\s*(?:,[^(),=]*=[^(),]*)*\)\s*\{")
 _EXITS = frozenset({"exit", "abort", "terminate"})
 _STATUS_CODE = re.compile(r"-?\d|[A-Z][A-Z\d_]+|cuda(Success|Error\w+)|status|err(or)?|ret|rc")
+RETURNS_STATUS, C_LINKAGE = "returns a CUDA status", 'is `extern "C"`'
 _JUMPING = re.compile("RETURN|GOTO")
 _OTHER_LIBRARY = re.compile("(?i)blas|dnn|rand|nccl|fft|sparse|solver|nvrtc|npp|mpi|last|drv|driver")
 
@@ -68,6 +70,7 @@ class Checks:
         self.project = project
         self.symbols = project.index(Symbols)
         self._unit = unit_of(project, document)
+        self._used_in: dict[str, set[Node | None]] = {}
 
     def may_be_macro(self, name: str) -> bool:
         return name.isupper() or name in self._unit.macros
@@ -83,17 +86,43 @@ class Checks:
         return replace(self._described(name), include=include)
 
     def best(self, place: Node, *, launch: bool) -> Check | None:
-        """The check that this file uses most, else one that it sees, PyTorch's, or one from another header."""
-        for check in chain(self._for_launches if launch else (), self._for_statuses()):
+        """The check that this function or file uses, else one that it sees, PyTorch's, or one from another header."""
+        own = (check for check in self._used_checks if _callable(place) in self._users(check))
+        for check in chain(self._for_launches if launch else (), own, self._for_statuses()):
             fits = not (launch and check.reads_itself) and (not check.local or self._suits(check, place))
-            if fits and self._is_defined(check.name, place) and self._has_its_variables(check, place):
+            if (
+                fits
+                and not self._is_foreign(check, place)
+                and self._is_defined(check.name, place)
+                and self._has_its_variables(check, place)
+            ):
                 return check
         # A project that builds without PyTorch may keep its names, for checks that do nothing.
         if not self._macros(_TORCH.name) and has_aten(self.project, place):
             return _TORCH
         labelled = (c for c in self._labelled if launch and self._is_defined(c.name, place))
         others = (check for check in self._elsewhere if not (launch and check.reads_itself))
-        return next(labelled, None) or next(others, None)
+        return next(labelled, None) or next((c for c in others if not self._is_foreign(c, place)), None)
+
+    def foreign(self, place: Node) -> str | None:
+        """A check that is within reach, but is not the way in which this function fails."""
+        return next(
+            (c.name for c in chain(self._for_statuses(), self._elsewhere) if self._is_foreign(c, place)), None
+        )
+
+    def _is_foreign(self, check: Check, place: Node) -> bool:
+        """Whether it throws or exits where callers expect something else, and no such function here does."""
+        if check.local or (contract := contract_of(place)) is None:
+            return False
+        leaves = "throw" in check.reaches or (contract == RETURNS_STATUS and bool(check.reaches & _EXITS))
+        return leaves and contract not in map(
+            contract_of, calls(self.document, check.name.rpartition("::")[2])
+        )
+
+    def _users(self, check: Check) -> set[Node | None]:
+        if check.name not in self._used_in:
+            self._used_in[check.name] = {_callable(call) for call in calls(self.document, check.name)}
+        return self._used_in[check.name]
 
     @cached_property
     def idle(self) -> str | None:
@@ -132,7 +161,16 @@ class Checks:
         """What the file wraps around other calls comes first. A file that throws does not start to exit."""
         names = sorted(self._unused(), key=lambda name: ("check" not in name.lower(), len(name), name))
         known = [check for check in self._usable(names) if self._is_used(check) or self._is_in_style(check)]
-        return sorted(known, key=lambda check: (not self._is_used(check), "throw" not in check.reaches))
+        if len(known) < 2:
+            return known
+        return sorted(known, key=lambda c: (not self._is_used(c), -self._nearby(c), "throw" not in c.reaches))
+
+    def _nearby(self, check: Check) -> int:
+        """How many files of this folder wrap a call of the runtime in it."""
+        folder, use = posixpath.dirname(self.document.path), rf"\b{check.name}\s*\(\s*cuda[A-Z]".encode()
+        return sum(
+            posixpath.dirname(it.path) == folder for it in self.project.sources(check.name, matching=use)
+        )
 
     def _is_used(self, check: Check) -> bool:
         return re.search(rf"\b{re.escape(check.name)}\s*\(", self._code) is not None
@@ -237,8 +275,7 @@ class Checks:
 
     def _suits(self, check: Check, place: Node) -> bool:
         """Whether the function or lambda around `place` uses `check`, or returns what one of its users does."""
-        own = _callable(place)
-        users = {_callable(call) for call in calls(self.document, check.name)}
+        own, users = _callable(place), self._users(check)
         only_returns = ("return" in check.reaches or "RETURN" in check.name) and "goto" not in check.reaches
         results = {_result(user) for user in users} - {None} if only_returns else set()
         return own is not None and (own in users or (_result(own) in results and not _computes_number(own)))
@@ -276,6 +313,14 @@ def _free_words(macro: Define) -> set[str]:
     names = set(re.findall(r"(?<![\w.>:])[A-Za-z_]\w*+(?!\s*(?:\(|::))", code))
     declared = re.findall(r"[\w>][\s*&]+(\w+)\s*[=;({\[]", code)
     return names.difference(declared, macro.parameters or ())
+
+
+def contract_of(place: Node) -> str | None:
+    """What tells the callers of the function around `place` that it does not throw."""
+    function = place.enclosing("function_definition")
+    if re.fullmatch(r"cudaError(_t)?", _result(function) or ""):
+        return RETURNS_STATUS
+    return C_LINKAGE if function and function.enclosing("linkage_specification") else None
 
 
 def _callable(node: Node) -> Node | None:

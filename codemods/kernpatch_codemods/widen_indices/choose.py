@@ -1,7 +1,10 @@
 """Which variables, results and factors of one kernel's offsets become 64-bit."""
 
+from itertools import takewhile
+
 from kernpatch import Edit, Node, Project, Refusal, Site
 from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.estimates import estimate
 from kernpatch.analysis.expressions import arguments, factors, operator, terms
 from kernpatch.analysis.extents import LIMIT
 from kernpatch.analysis.integers import producer, sources
@@ -9,11 +12,12 @@ from kernpatch.analysis.limits import reach
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.ranges import (
     bound,
-    estimate,
     is_large,
     is_large_product,
     is_risky_product,
     macro_factors,
+    multiplies,
+    stays_large,
 )
 from kernpatch.analysis.values import Frame, Value
 from kernpatch.retyping.integers import Stuck, WiderIntegers
@@ -75,12 +79,13 @@ class Choice:
 
     def _widen(self, frame: Frame, node: Node, variable: Variable | None) -> list[Value]:
         """Gives the values to go on with."""
+        if variable and _stays_narrow(frame, variable):
+            return sources(frame, node)
         if variable:
             return sources(frame, node) if self._widen_variable(frame, variable) else []
         if node.kind == "binary_expression" and operator(node) in ("*", "+", "-"):
-            multiplies = operator(node) == "*"
-            (self._products if multiplies else self._sums).append((frame, node))
-            return [(frame, part) for part in (factors if multiplies else terms)(node)]
+            (self._products if multiplies(node) else self._sums).append((frame, node))
+            return [(frame, part) for part in (factors if multiplies(node) else terms)(node)]
         if macro_factors(frame, node):
             self._macros.append((frame, node))
             return [(frame, given) for given in arguments(node)]
@@ -104,3 +109,12 @@ class Choice:
 
     def _note(self, place: Node, message: str) -> None:
         self.sites[place.document.site(place, message)] = None
+
+
+def _stays_narrow(frame: Frame, variable: Variable) -> bool:
+    """A row or column that is taken out of a large index, unless widening it spares the casts of its products."""
+    node = variable.node
+    if not is_large(frame, node) or stays_large(frame, node) or bound(frame, node) > LIMIT:
+        return False
+    products = (it for use in variable.uses for it in takewhile(multiplies, use.node.ancestors()))
+    return not any(is_risky_product(frame, it) and frame.types.of(it).bits != 64 for it in products)

@@ -14,6 +14,7 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.global_memory import offsets
+from kernpatch.analysis.launch_sizes import launch_sizes
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.values import Frame
@@ -49,13 +50,20 @@ class WidenIndices(Codemod):
     like a count of heads, experts, warps or dimensions. So do `y * width` within one image, and the number of a
     token, such as `batch * seq_len`, until it is multiplied by the length of a row.
 
+    Launches count as evidence: a grid or an argument that each one keeps small, as `min(n, 128)` does, needs no
+    cast. Those in tests do not count. Nor does it widen a head's step within a token, a row or column that is
+    divided out of a wide index, or an offset into scales or into a table of rows or pages, which are far smaller
+    than their data.
+
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.
 
     In Triton kernels, a `tl.program_id` or a loaded index gets `.to(tl.int64)`. That includes `pid * BLOCK` in a
     kernel over all elements, since Triton passes a large count in 64 bits. Where another use may need the index in
-    32 bits, the factor is converted instead. Strides within a token, a table's columns and kernels over requests
-    stay 32-bit, and a kernel with a switch of its own for the width is refused.
+    32 bits, the factor is converted instead. Of a buffer's strides, the outermost is widened, and an inner one only
+    if the indices within it can pass 2^31 together. The launch shows the order, as in `x.stride(0)`; else strides
+    are taken to be listed from the outside in. Kernels over requests or over one axis stay 32-bit, and a kernel
+    with a switch of its own for the width is refused.
 
     ## Refusals
 
@@ -130,6 +138,16 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
         if node.kind == "binary_expression" and len(node.children) != 2:
             yield Refusal(node.document.site(node, "this arithmetic could not be parsed"))
             return
+    outcomes = list(_outcomes(frame))
+    # Finding the launches is costly, and they can only make an edit needless.
+    if frame.function.space == "kernel" and not all(isinstance(it, Present) for it in outcomes):
+        launched = Frame(frame.project, frame.function)
+        launched.launched = launch_sizes(frame)
+        outcomes = list(_outcomes(launched)) if launched.launched else outcomes
+    yield from outcomes
+
+
+def _outcomes(frame: Frame) -> Iterator[Outcome]:
     large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
     frozen: dict[object, Refusal] = {}
     while True:

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator, terms
+from kernpatch.analysis.extents import holds_scales
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.integers import fields, type_of
+from kernpatch.analysis.integers import fields, sources, type_of
 from kernpatch.analysis.values import Frame, Trail, Value
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
+_MAX_HOPS = 4
 _SHARED_NAME = re.compile(r"(?i)smem|shmem|sram|shared_?(mem|storage)")
 
 
@@ -22,9 +24,14 @@ def is_global(frame: Frame, pointer: Node) -> bool:
 
 
 def offsets(frame: Frame) -> Iterator[Value]:
-    """The offsets into global memory, here and in the device functions that this one calls."""
+    """The offsets into global memory, here and in the device functions that this one calls.
+
+    Those into scales, or a table of rows or pages, are left out: such a buffer is far smaller than its data.
+    """
     accesses, calls = _accesses(frame.project, frame.function)
-    yield from ((frame, offset) for pointer, offset in accesses if is_global(frame, pointer))
+    for pointer, offset in accesses:
+        if is_global(frame, pointer) and _base(frame, pointer) not in _lesser(frame.project, frame.function):
+            yield frame, offset
     for call in calls:
         function = call.field("function")
         receiver = function.children[:1] if function and function.kind == "field_expression" else []
@@ -66,6 +73,46 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
             elif operator(node) == "+" and _is_pointer(frame, right):
                 accesses.append((right, left))
     return accesses, calls
+
+
+@remembered
+def _lesser(project: Project, function: Function) -> set[str]:
+    """The tables, and the scales unless other data has the same offset and so is no larger."""
+    frame = Frame(project, function)
+    accesses = [(_base(frame, pointer), offset) for pointer, offset in _accesses(project, function)[0]]
+    scales = {base for base, _ in accesses if holds_scales(base)}
+    others = {offset.text for base, offset in accesses if base not in scales and "*" in offset.text}
+    return _tables(frame) | (scales - {base for base, offset in accesses if offset.text in others})
+
+
+def _tables(frame: Frame) -> set[str]:
+    """The buffers whose elements are multiplied into an offset."""
+    found = set()
+    pending = [(offset, False) for _, offset in _accesses(frame.project, frame.function)[0]]
+    seen = set(pending)
+    while pending:
+        node, scaled = pending.pop()
+        if node.kind == "subscript_expression" and scaled:
+            found.add(_base(frame, node.children[0]))
+        multiplies = node.kind == "binary_expression" and operator(node) == "*"
+        # A small literal picks a component, as in `xyz[3 * ids[i]]`, and the table is no shorter for that.
+        scaled |= multiplies and all(part.kind != "number_literal" for part in node.children)
+        fresh = {(source, scaled) for inner, source in sources(frame, node) if inner is frame} - seen
+        seen |= fresh
+        pending += fresh
+    return found
+
+
+def _base(frame: Frame, pointer: Node) -> str:
+    """The parameter or field that a local pointer starts from."""
+    scopes = frame.types.scopes
+    for _ in range(_MAX_HOPS):
+        pointer = bare(terms(bare(pointer))[0])
+        variable = scopes.variable(pointer)
+        if variable is None or variable.is_parameter or variable.value is None:
+            break
+        pointer = variable.value
+    return pointer.text
 
 
 def _is_pointer(frame: Frame, node: Node) -> bool:

@@ -6,6 +6,7 @@ from itertools import permutations
 
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.control import guards
+from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import (
     arguments,
     bare,
@@ -16,7 +17,7 @@ from kernpatch.analysis.expressions import (
     operator,
     terms,
 )
-from kernpatch.analysis.extents import TILE, is_tile
+from kernpatch.analysis.extents import TILE, holds_lengths, is_tile
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.global_memory import struct_offsets
 from kernpatch.analysis.integers import sources
@@ -58,6 +59,13 @@ def _origin(frame: Frame, node: Node) -> Value:
             break
         frame, node = given
     return frame, node
+
+
+def picks_a_length(variable: Variable) -> bool:
+    """Whether it numbers the sequences of a batch, as the `b` of `seq_lens[b]` does."""
+    lists = (use.node.parent for use in variable.uses if use.node.parent)
+    reads = (given.parent for given in lists if given.kind == "subscript_argument_list" and given.parent)
+    return any(holds_lengths(read.children[0].text) for read in reads)
 
 
 def divided(frame: Frame, product: Node) -> Value | None:

@@ -1,18 +1,20 @@
 """What the integer values of a device function are made from."""
 
+import posixpath
 import re
 
 from kernpatch.analysis.ctype import CType, either
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, cast_operand, last_name, operator
-from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.symbols import owner
+from kernpatch.analysis.facts import facts, remembered
+from kernpatch.analysis.symbols import Symbols, owner
 from kernpatch.analysis.values import Frame, Value
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 EXTREMES = ("min", "max", "MIN", "MAX")
+_HEADERS = (".h", ".cuh", ".hpp")
 _LANES = ("x", "y", "z", "w")  # too many structs have them for the name to say anything
 _WORD_SIZED = re.compile(r"\b(__u?mulhi|__u?mul24|__brev|__clz|__byte_perm|__funnelshift_\w+|asm)\b")
 
@@ -52,7 +54,26 @@ def type_of(frame: Frame, node: Node) -> CType:
     kind = frame.types.of(node)
     if kind.kind == "unknown" and (found := fields(frame, node)):
         return either(map(frame.types.of_variable, found))
+    if kind.kind == "unknown" and node.kind == "field_expression" and (name := last_name(node)):
+        return _of_distant_field(frame.project, posixpath.dirname(node.document.path), name.text) or kind
     return kind
+
+
+@remembered
+def _of_distant_field(project: Project, folder: str, name: str) -> CType | None:
+    """A kernel's header need not include the `Params` that it gets. Those in the headers beside it count."""
+    if "_" not in name and name.islower():
+        return None  # too many structs have such a name
+    declaration = rf"[\w,] +{name} *[;,={{]".encode()
+    kinds = []
+    for source in project.sources(name, matching=declaration, suffixes=_HEADERS):
+        home = project.document(source.path) if posixpath.dirname(source.path) == folder else None
+        for field in project.index(Symbols).lookup(home, name).variables if home else ():
+            if owner(field.node) is not None:
+                kinds.append(
+                    facts(project, Function("", "", field.declaration, field.declaration)).of_variable(field)
+                )
+    return either(kinds) if kinds and all(kind.is_integer for kind in kinds) else None
 
 
 def sources(frame: Frame, node: Node) -> list[Value]:

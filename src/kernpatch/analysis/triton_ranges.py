@@ -1,15 +1,28 @@
 """Which products in the addresses of a Triton function can pass 2^31."""
 
+import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.extents import EXTENT, LIMIT, LONG_ROW, TILE, by_name, is_tile
-from kernpatch.analysis.host.python import argument, called, parameters
+from kernpatch.analysis.extents import (
+    EXTENT,
+    LIMIT,
+    LONG_ROW,
+    SEQUENCES,
+    TILE,
+    by_name,
+    holds_lengths,
+    holds_scales,
+    is_tile,
+)
+from kernpatch.analysis.host.python import argument, called
 from kernpatch.analysis.messages import shown
+from kernpatch.analysis.triton_axes import Axes, factors, unwrapped
+from kernpatch.analysis.triton_launches import Launched
 from kernpatch.analysis.triton_values import (
     TritonValues,
     conversion,
@@ -20,9 +33,6 @@ from kernpatch.analysis.triton_values import (
 from kernpatch.syntax.node import Node
 
 _MAX_DEPTH = 60
-# The stride of one of the axes within a token, and what the tensor's other strides are named after.
-_WITHIN_TOKEN = re.compile(r"(.+?)(?:(heads?|hn?|groups?|g)|(?:head_?)?dim|head_?size|h?d)(?:_stride)?")
-_TOKEN = re.compile(r".*(bs|tokens?|seq)(_stride)?")
 _NOT_ELEMENTS = re.compile(
     r"(?i)(?!\w*(elem|numel))(\w*_)?(batch(es)?|bsz?|seqs|reqs|requests|tokens?|vocab|top_?k)(_\w*)?"
 )
@@ -42,12 +52,6 @@ class Product(NamedTuple):
     reason: str
 
 
-def unwrapped(node: Node) -> Node:
-    while node.kind == "Parenthesized":
-        node = node.children[0]
-    return node
-
-
 class TritonRanges:
     def __init__(self, values: TritonValues) -> None:
         self.values = values
@@ -59,7 +63,7 @@ class TritonRanges:
         integers = self._reached(self.values.addresses, late=False)
         nodes = [
             node
-            for node in self._reached(self.values.addresses, late=True)
+            for node in self._reached(self._data, late=True)
             if node.kind == "BinaryOperation" and operator(node) == "*"
             if node in integers or self._is_whole(node, integers)
         ]
@@ -108,51 +112,117 @@ class TritonRanges:
         )
 
     @cached_property
-    def _token_strides(self) -> set[str]:
-        """Those within one token: of `stride_t, stride_h, stride_d`, only the first spans the tensor."""
-        names = [name.text for _, name in parameters(self.values.function)]
-        names = [name if "stride" in name else "" for name in names]
-        found: set[str] = set()
-        for at in reversed(range(1, len(names))):
-            if axis := _WITHIN_TOKEN.fullmatch(names[at]):
-                before = [name for name in names[:at] if name.startswith(axis[1])]
-                after = [name for name in names[at + 1 : at + 2] if name.startswith(axis[1])]
-                inner = found.issuperset(after) and bool(
-                    after or not axis[2] or _TOKEN.fullmatch(names[at - 1])
-                )
-                # Where no outer stride is used, one index runs over the batch and the heads together.
-                if inner and names[at - 1] in before and any(map(self.values.mentions.get, before)):
-                    found.add(names[at])
-        return found
+    def _launched(self) -> Launched:
+        return Launched(self.values)
 
     @cached_property
-    def _column_strides(self) -> set[str]:
-        """The second of a table's two strides, where a loaded index picks the row."""
-        tensors = defaultdict(list)
-        for _, name in parameters(self.values.function):
-            if "stride" in (stem := name.text.rpartition("_")[0]):
-                tensors[stem].append(name.text)
+    def _axes(self) -> Axes:
+        return Axes(self.values, self._launched, self._count)
+
+    @cached_property
+    def _spans(self) -> dict[Node, float]:
+        """How far a product reaches, where the axes of its buffers show that. A part goes with its whole."""
+        spans, unplaced = dict[Node, float](), set[Node]()
+        for address in self._data:
+            placed = dict(self._axes.spans(address))
+            for term, span in placed.items():
+                own = set(factors(term))
+                for part in (it for it in term.find("BinaryOperation") if own.issuperset(factors(it))):
+                    spans[part] = max(spans.get(part, 0), span)
+            within = {part for term in placed for part in term.find("BinaryOperation")}
+            unplaced |= self._reached([address], late=True) - within
+        return {node: span for node, span in spans.items() if node not in unplaced}
+
+    @cached_property
+    def _data(self) -> list[Node]:
+        """The addresses, less those in scales and in tables of rows or pointers, all far smaller than their data."""
+        reached = self._reached(self.values.addresses, late=True)
+        scaled = (node for node in reached if node.kind == "BinaryOperation" and operator(node) == "*")
+        rows = (
+            factor
+            for node in scaled
+            if not self._is_innermost(node)
+            for factor in factors(node)
+            if any(self._count(other) is None for other in factors(node))
+        )
+        tables = {load for factor in rows for load in self.size(factor).indices}
+        tables |= {
+            unwrapped(converted[0])
+            for call in self.values.calls
+            if (converted := conversion(call)) and "pointer_type" in converted[1].text
+        }
+        kept = (it for it in self.values.addresses if it.enclosing("Call") not in tables)
+        return [it for it in kept if not any(map(holds_scales, self._axes.buffers(it)))]
+
+    def _is_innermost(self, product: Node) -> bool:
+        """The `index * stride` of a gather along a later axis, whose indices are as many as its results."""
+        return any((axis := self._launched.axis(part.text)) and axis.number for part in factors(product))
+
+    def _count(self, factor: Node) -> float | None:
+        """How far an index or a tile goes. None for a size."""
+        size, origin = self.size(factor), self._origin(factor)
+        counter = called(origin) == "range"
+        if not (size.indices or size.fixed or counter):
+            made = self._reached([factor], late=True)
+            return size.value if any(called(it) in ("arange", "range") for it in made) else None
+        if origin in self._tile_numbers or (counter and self._counts_tiles(origin)):
+            return min(size.value, EXTENT / TILE)
+        return size.value if size.value > LIMIT else min(size.value, EXTENT)
+
+    @cached_property
+    def _tile_numbers(self) -> set[Node]:
+        """The `i` of each `i * BLOCK` that is compared with a length."""
+        tests = self.values.function.body.find("Comparison")
         return {
-            strides[1]
-            for stem, strides in tensors.items()
-            if len(strides) == 2 and stem != "stride"
-            for use in self.values.mentions[strides[0]]
-            if use.parent and (indices := self.size(use.parent).indices) and indices.isdisjoint(self.ids)
+            self._origin(index)
+            for node in self._reached([test.children[0] for test in tests], late=True)
+            if node.kind == "BinaryOperation" and operator(node) == "*"
+            for index, tile in permutations(operands(node))
+            if tile.kind == "Name" and self._is_tile(tile)
         }
 
+    def _counts_tiles(self, loop: Node) -> bool:
+        """For `range(cdiv(n, BLOCK))`."""
+        ends = (self._origin(end) for end in operands(loop)[:2])
+        divisors = (operands(end)[-1] for end in ends if called(end) == "cdiv" or operator(end) == "//")
+        return any(self.size(divisor).fixed for divisor in divisors)
+
+    @cached_property
+    def _sequence_ids(self) -> set[Node]:
+        """The program ids that pick a length, as in `tl.load(seq_lens + pid)`."""
+        sums = (unwrapped(it) for it in self.values.addresses)
+        pairs = (operands(it) for it in sums if it.kind == "BinaryOperation" and operator(it) == "+")
+        return {self._origin(index) for table, index in pairs if holds_lengths(table.text)}
+
+    def _of_id(self, call: Node) -> float:
+        axis = getattr(argument(call, 0, "axis"), "text", "")
+        given = self._launched.grid(int(axis)) if axis.isdecimal() else []
+        most = max((by_name(it.text) if it.kind == "Name" else EXTENT for it in given), default=EXTENT)
+        return min(most, SEQUENCES if call in self._sequence_ids else EXTENT)
+
+    def _is_long(self, index: Node) -> bool:
+        """Whether it is loaded from a tensor that each launch makes 64-bit."""
+        load = self._origin(index)
+        while load.kind == "Subscript":
+            load = self._origin(load.children[0])
+        address = argument(load, 0, "pointer") if called(load) == "load" else None
+        plain = address is not None and not any(map(conversion, self._reached([index], late=False)))
+        return plain and address is not None and self._launched.holds_longs(next(address.find("Name")).text)
+
     def _counts_elements(self, index: Node) -> bool:
-        """Unless it is tested against a count of requests or tokens."""
+        """Unless it is tested against a count of requests or tokens, or the length of one axis."""
         for test in self.values.function.body.find("Comparison"):
             left, right = test.children[0], test.children[-1].children[-1]
-            if index in self.size(left).indices and _NOT_ELEMENTS.fullmatch(right.text):
+            few = _NOT_ELEMENTS.fullmatch(right.text) or self._launched.is_one_extent(right.text)
+            if few and index in self.size(left).indices:
                 return False
         return True
 
     def _reason(self, product: Node, *, flat: bool) -> str | None:
         index, other = sorted(operands(product), key=lambda side: not self.size(side).indices)
         indices = self.size(index).indices
-        short = unwrapped(other).text in self._token_strides | self._column_strides
-        if not indices or short or self._rejoins(index, other):
+        short = self._spans.get(product, math.inf) <= LIMIT
+        if not indices or short or self._rejoins(index, other) or self._is_long(index):
             return None
         if self.size(product).value > LIMIT:
             what = "a program id" if any(found in self.ids for found in indices) else "a loaded index"
@@ -194,7 +264,7 @@ class TritonRanges:
         if node.kind == "Integer":
             return Size(int(node.text, 0), fixed=True)
         if node in self.ids or (called(node) == "load" and language_of(node) is not None):
-            return Size(EXTENT, frozenset([node]))
+            return Size(self._of_id(node) if node in self.ids else EXTENT, frozenset([node]))
         if called(node) in ("arange", "static_range") or (node.kind == "Name" and self._is_tile(node)):
             return Size(TILE, fixed=True)
         converted = conversion(node)
@@ -202,7 +272,8 @@ class TritonRanges:
             self.size(part, depth) for part in (converted[:1] if converted else self.values.sources(node))
         ]
         if node.kind == "Name" and (not parts or any(b.value is None for b in self.values.reaching(node))):
-            parts.append(Size(by_name(node.text)))
+            given = self._launched.constant(node.text)
+            parts.append(Size(by_name(node.text)) if given is None else Size(given, fixed=True))
         if not parts or (called(node) == "cdiv" and max(part.value for part in parts) <= LIMIT):
             return Size(EXTENT)
         indices = frozenset().union(*(part.indices for part in parts))

@@ -64,6 +64,13 @@ _SHORT_NAMES = {
 _LOADS = ("__ldg", "__ldcs", "__ldca", "__ldcg", "__ldlu", "__ldcv")
 
 
+def _bases(node: Node) -> list[str]:
+    """The classes that the one around `node` derives from."""
+    record = node.enclosing("struct_specifier", "class_specifier")
+    clauses = (part for part in record.children if part.kind == "base_class_clause") if record else ()
+    return [base.text for clause in clauses for base in clause.children if base.kind == "type_identifier"]
+
+
 def template_parameters(node: Node) -> dict[str, Node]:
     """The parameters of the templates around `node`, by name, the innermost template's first."""
     found: dict[str, Node] = {}
@@ -187,6 +194,7 @@ class Types:
         meanings = self.lookup(name)
         local = self.scopes.aliases.get(text) if not scope and self.function.node.contains(name) else None
         aliases = local or [a for a in meanings.aliases if owner(a) == (scope or owner(name))]
+        aliases = aliases or [a for a in meanings.aliases if not scope and owner(a) in _bases(name)]
         aliases = aliases or [a for a in meanings.aliases if owner(a) is None]
         found = [
             self.named(alias.field("type")).deeper(sum(v.depth for v in declared(alias) if v.name == text))

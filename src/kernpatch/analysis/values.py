@@ -1,7 +1,7 @@
 """Where a value comes from: through a function's variables, and into and out of the functions that it calls."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments
@@ -15,6 +15,13 @@ Value = tuple["Frame", Node]
 Trail = Iterable[Value | Literal[True]]
 
 _MAX_CALL_DEPTH = 3
+
+
+class Bound(NamedTuple):
+    """The most that any launch gives."""
+
+    value: float
+    fixed: bool  # each launch gives a constant
 
 
 class Solver(Generic[K]):
@@ -81,6 +88,8 @@ class Frame:
     ) -> None:
         self.project, self.function, self.caller, self.call = project, function, caller, call
         self.types = facts(project, function)
+        # What `launch_sizes` found. Set it before any question about sizes.
+        self.launched: Mapping[str, Bound] = caller.launched if caller else {}
         self._entered: dict[Node, Frame | None] = {}
         self._chain: tuple[Function, ...] = (function, *(caller._chain if caller else ()))
         self._solvers: dict[object, Solver[Any]] = caller._solvers if caller else {}

@@ -12,6 +12,7 @@ from kernpatch.syntax.project import Project
 
 Line = tuple[str, int]
 FILES = "files read"
+GENERATED = "generated files read"
 
 
 class Note(Struct, frozen=True):

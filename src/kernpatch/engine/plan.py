@@ -5,8 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kernpatch.engine.changeset import FILES, ChangeSet, Coverage, Note, Tally
+from kernpatch.engine.changeset import FILES, GENERATED, ChangeSet, Coverage, Note, Tally
 from kernpatch.engine.expect import missed, missing_functions
+from kernpatch.engine.generated import Generated, spares_generated
 from kernpatch.engine.ignores import ignored_spans
 from kernpatch.engine.scan import Scan, damage, edits_of, sites_of
 from kernpatch.engine.scanner import Scanner
@@ -48,7 +49,9 @@ def plan(
 ) -> ChangeSet:
     """What `recipe` does to `project`. With `errors` in the result, none of it may be written."""
     scanner = Scanner(recipe.steps, contain=contain, cache=cache, progress=progress)
-    planner = _Planner(recipe, selection, ChangeSet(project, project), review, scanner)
+    planner = _Planner(
+        recipe, selection, ChangeSet(project, project), review, scanner, Generated(project.snapshot)
+    )
     for step in recipe.steps:
         if not planner.run(step):
             break
@@ -65,6 +68,7 @@ class _Planner(Struct):
     result: ChangeSet
     review: Review | None
     scanner: Scanner
+    generated: Generated
     tallies: dict[Step, Tally] = {}
     declined: bool = False  # after a "no" in review, counts no longer describe the code
     ignored: dict[str, list[Span]] = {}  # for the step under way
@@ -112,12 +116,25 @@ class _Planner(Struct):
                     unread.append(Note(path, 1, step.name, "the file could not be read"))
                 else:
                     files[path] = data
+        self.pass_over_generated(step, files)
         scans = self.scanner.scans(step, project, files, counting=counting)
         refused = [Note(it.path, 1, step.name, it.unread) for it in scans if it.unread]
         self.result.skipped += unread + refused
         self.result.crashes += [f"`{step.name}` crashed on {it.path}" for it in scans if it.failed]
         self.result.coverage.append(Coverage(step.name, FILES, len(files) - len(refused), unread + refused))
         return scans
+
+    def pass_over_generated(self, step: Step, files: dict[str, bytes]) -> None:
+        """A step that follows launches still reads them: a launch there may not fit its kernel."""
+        if not spares_generated(step) or step.codemod.follows_launches:
+            return
+        gaps = []
+        for path in list(files):
+            if (sign := self.generated.sign(path)) and step.codemod.wants(files[path]):
+                gaps.append(Note(path, 1, step.name, f"it is generated ({sign}): change what writes it"))
+                del files[path]
+        if gaps:
+            self.result.coverage.append(Coverage(step.name, GENERATED, 0, gaps))
 
     def count(self, step: Step, seen: Sequence[Covered]) -> None:
         for subject in dict.fromkeys(it.subject for it in seen):
@@ -248,6 +265,9 @@ class _Planner(Struct):
         for path in {edit.path for edit in fix.edits}.difference(self.functions):
             if any(globs.excludes(path) for globs in (self.selection.closed, *step.globs)):
                 return f"the fix would also have to edit {path}, which is excluded"
+        for path in sorted({edit.path for edit in fix.edits}) if spares_generated(step) else ():
+            if sign := self.generated.sign(path):
+                return f"the fix would have to edit {path}, which is generated ({sign})"
         return None
 
     def preview(self, fix: Fix) -> list[FileChange]:

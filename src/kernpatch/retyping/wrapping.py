@@ -4,9 +4,9 @@ import re
 from itertools import islice
 
 from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.estimates import scrambles
 from kernpatch.analysis.expressions import bare, factors, operator, terms
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.ranges import scrambles
 from kernpatch.analysis.types import COMPARISONS, Types
 from kernpatch.analysis.values import Frame
 from kernpatch.syntax.node import Node

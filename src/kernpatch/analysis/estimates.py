@@ -1,0 +1,335 @@
+"""How large an integer of device code gets in large but real work, and why."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import islice, permutations
+from typing import NamedTuple
+
+from kernpatch.analysis import extents
+from kernpatch.analysis.constants import constant
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
+from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
+from kernpatch.analysis.indices import (
+    divided,
+    is_index,
+    launch_variable,
+    modulus,
+    picks_a_length,
+    rejoined,
+    unpacked,
+)
+from kernpatch.analysis.integers import is_minimum, sources, type_of
+from kernpatch.analysis.limits import Limit, reach
+from kernpatch.analysis.mathlib import SHUFFLES
+from kernpatch.analysis.messages import shown
+from kernpatch.analysis.scopes import LOOPS
+from kernpatch.analysis.types import template_parameters
+from kernpatch.analysis.values import Frame
+from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
+
+_MAX_DEPTH = 40
+_SHORT_AXIS = 65535  # blocks along y and z
+_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|warpSize")
+_OF_A_GROUP = re.compile(r"thread_rank|meta_group_(rank|size)|num_threads|size")
+_GROUP = re.compile(r"(?i)block|warp|tile|group|cta|grid")
+
+
+class Estimate(NamedTuple):
+    """How large a value gets in large but real work. `extents` has the sizes that it starts from."""
+
+    value: float
+    sized: bool = False  # it depends on an argument or on memory, not only on the launch and on constants
+    blocks: int = 0  # the most that the hardware allows along the axes of the grid that it depends on
+    reason: str = ""  # why it can pass 2^31, if an index makes it do so
+    tiled: bool = False  # it has been multiplied by the size of a tile
+
+
+_SIZE = Estimate(EXTENT, sized=True)
+
+
+def scrambles(factor: Node) -> bool:
+    """A large odd literal: the multiplier of a hash, which is meant to wrap."""
+    digits = (
+        re.fullmatch(r"(0x[\da-f]+|[1-9]\d*)u?", bare(factor).text.lower())
+        if factor.end - factor.start < 20
+        else None
+    )
+    return digits is not None and (value := int(digits[1], 0)) > 2**20 and value % 2 == 1
+
+
+def estimate(frame: Frame, node: Node, depth: int = 0) -> Estimate:
+    node = bare(node)
+    if depth > _MAX_DEPTH:
+        return _SIZE
+    known, key = frame.project.index(_Estimates), (frame, frame.types.scopes.variable(node) or node)
+    if key not in known:
+        known[key] = _SIZE  # what a definition in terms of itself sees
+        known[key] = _estimate(frame, node, depth + 1)
+    return known[key]
+
+
+class _Estimates(dict[tuple[Frame, Node | Variable], Estimate]):
+    def __init__(self, project: Project) -> None:
+        super().__init__()
+
+
+def growth(frame: Frame, variable: Variable, depth: int) -> str:
+    """Why an index passes 2^31 without a product: by `i *= stride`, or by `i += stride` once for each row."""
+    steps = [d for d in frame.types.scopes.definitions(variable) if d.operator in ("*=", "+=")]
+    if not steps or variable.value is None or not frame.types.of_variable(variable).is_integer:
+        return ""
+    if not is_index(frame, variable.value):
+        return ""
+    scaled = estimate(frame, variable.value, depth).value
+    for step, value in ((step, step.value) for step in steps if step.value and not scrambles(step.value)):
+        size = estimate(frame, value, depth)
+        if step.operator == "*=":
+            scaled *= size.value
+        loop = step.node.enclosing(*LOOPS) if step.operator == "+=" and size.sized else None
+        test = loop.field("condition") if loop and not loop.contains(variable.node) else None
+        if test and operator(test) in ("<", "<=") and not any(_limits(frame, variable)):
+            scaled = max(scaled, size.value * estimate(frame, test.children[1], depth).value)
+        if scaled > LIMIT:
+            return f"`{shown(step.node)}` can pass 2^31"
+    return ""
+
+
+def _limits(frame: Frame, variable: Variable) -> Iterator[Limit]:
+    return (limit for use in variable.uses for limit in next(reach(frame, use.node))[0])
+
+
+def _largest(parts: list[Estimate]) -> Estimate:
+    most = max(parts, default=_SIZE)
+    sized, blocks = any(part.sized for part in parts), max((part.blocks for part in parts), default=0)
+    reason = most.reason or next((part.reason for part in parts if part.reason and part.value > LIMIT), "")
+    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled)
+
+
+def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
+    if variable := frame.types.scopes.variable(node):
+        found, named = _of_variable(frame, variable, depth), by_name(variable.name)
+        if named > SEQUENCES and found.value > SEQUENCES and picks_a_length(variable):
+            named = SEQUENCES
+        return (
+            found._replace(value=named)
+            if named < min(found.value, EXTENT) and found.value <= LIMIT
+            else found
+        )
+    if node.kind == "binary_expression":
+        return _of_operation(frame, node, depth)
+    if node.kind == "field_expression" and (owner := launch_variable(frame, node.children[0])):
+        if owner in ("blockIdx", "gridDim"):
+            given = frame.launched.get(f".{node.text[-1]}")
+            return Estimate(
+                given.value if given else EXTENT, blocks=LIMIT if node.text.endswith("x") else _SHORT_AXIS
+            )
+        return Estimate(TILE)
+    if _is_fixed(frame, node):
+        return _of_constant(frame, node)
+    if node.kind == "call_expression":
+        name, passed = callee(node), arguments(node)
+        if not passed and _OF_A_GROUP.fullmatch(name) and (name != "size" or _GROUP.search(node.text)):
+            return Estimate(EXTENT, blocks=LIMIT) if "grid" in node.text else Estimate(TILE)
+        if shuffled := passed[SHUFFLES.get(name, len(passed)) :]:
+            return estimate(frame, shuffled[0], depth)
+    if parts := [estimate(f, source, depth) for f, source in sources(frame, node)]:
+        return _largest(parts)._replace(value=min(parts).value) if is_minimum(node) else _largest(parts)
+    word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
+    size = by_name(word.text) if word else EXTENT
+    return Estimate(max(size, EXTENT) if node.field("indices") and size != FEW else size, sized=True)
+
+
+def _is_fixed(frame: Frame, node: Node) -> bool:
+    """Whether it is known while compiling."""
+    if node.kind != "identifier":
+        return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
+    if is_index(frame, node):
+        return False
+    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
+        return True  # which spares reading the headers
+    meanings = frame.types.lookup(node)
+    if meanings.variables:
+        return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
+    return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
+
+
+def _of_constant(frame: Frame, node: Node) -> Estimate:
+    """Finding the value of a name is costly, and is left to the few places where it decides something."""
+    if node.kind == "number_literal":
+        return Estimate(abs(constant(node, frame.types) or 0))
+    row = extents.is_row_length(node.text) and node.text in template_parameters(node)
+    return Estimate(LONG_ROW, sized=True) if row else Estimate(TILE)
+
+
+def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
+    if "constexpr" in variable.specifiers:
+        return Estimate(TILE)
+    clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
+    values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
+    if (
+        not values
+        and variable.is_parameter
+        and not frame.caller
+        and (given := frame.launched.get(variable.name))
+    ):
+        return Estimate(given.value, sized=not given.fixed or given.value >= LONG_ROW)
+    if not values:
+        return Estimate(by_name(variable.name), sized=True)
+    found = _largest([estimate(f, source, depth) for f, source in values])
+    if not _is_stepped(frame, variable):
+        return found
+    if reason := growth(frame, variable, depth):
+        return Estimate(EXTENT**2, True, found.blocks, reason)
+    loop = variable.declaration.parent
+    condition = loop.field("condition") if loop and loop.kind == "for_statement" else None
+    if condition and operator(condition) in ("<", "<=") and condition.children[0].text == variable.name:
+        end = estimate(frame, condition.children[1], depth)
+        return _largest([found, end])._replace(value=end.value)
+    return _largest([found, _SIZE])
+
+
+def _is_stepped(frame: Frame, variable: Variable) -> bool:
+    return any(d.operator != "=" for d in frame.types.scopes.definitions(variable))
+
+
+def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
+    op = operator(node)
+    if op == "*":
+        return _of_product(frame, node, depth)
+    parts = [estimate(frame, part, depth) for part in (terms(node) if op in ("+", "-") else node.children)]
+    found, left, right = _largest(parts), parts[0].value, parts[-1].value
+    if op in ("/", ">>"):
+        return found._replace(value=max(min(left, EXTENT), left / max(right, 1)))
+    if op in ("%", "&"):
+        right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
+        return found._replace(value=min(left, right), reason="")
+    if size := modulus(frame, node):
+        return found._replace(value=min(left, estimate(frame, size, depth).value), reason="")
+    if op == "<<":
+        return found._replace(value=left * 2 ** min(right, 20 if parts[-1].sized else 6))
+    return found
+
+
+def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
+    nodes = factors(node)
+    parts = [estimate(frame, part, depth) for part in nodes]
+    found = _largest(parts)
+    growing = [part.value for part in parts if part.sized or part.blocks]
+    fixed = {n: part.value for n, part in zip(nodes, parts, strict=True) if not (part.sized or part.blocks)}
+    scale = min(math.prod(fixed.values()), TILE)
+    if not growing:
+        return Estimate(scale)
+    if not found.sized and found.value <= LIMIT:
+        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth)
+    if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
+        scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
+    value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
+    if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
+        value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
+    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE)
+    if value <= LIMIT or not indexed or found.reason:
+        return found
+    if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
+        return found._replace(value=EXTENT)
+    sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
+    return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
+
+
+def _long_row(frame: Frame, fixed: list[Node]) -> int:
+    """The product of some constants if it is too large for a tile, else 0."""
+    named = (part for part in fixed if not extents.is_tile(part.text))
+    value = math.prod(abs(constant(part, frame.types) or 1) for part in named)
+    return value if value >= LONG_ROW else 0
+
+
+def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
+    """Whether it is no larger than a 32-bit count, or than a small index that it is a part of."""
+    whole = product.parent.children[:1] if product.parent and operator(product.parent) == "-" else []
+    if product not in whole and any(is_index(frame, index) for index in whole):
+        return estimate(frame, whole[0], depth).value <= LIMIT  # the remainder `i - row * cols`
+    parts = [bare(part).text for part in factors(product)]
+    if len(parts) == 2 and any(extents.numbers_tokens(*pair) for pair in permutations(parts)):
+        return True
+    if size := divided(frame, product):
+        return not _passes(Limit(*size, ()), depth)
+    counts = [limit for limit in _counts(frame, product) if _is_total(limit, factors(product), depth)]
+    if counts and not any(_passes(limit, depth) for limit in counts):
+        return True
+    whole = rejoined(frame, product)
+    return bool(whole) and not any(estimate(frame, index, depth).reason for index in whole)
+
+
+def _of_position(frame: Frame, node: Node, small: Estimate, fixed: list[Node], depth: int) -> Estimate:
+    """`blockIdx.x * blockDim.x` is a place along one extent. It is large only if the code says that this is."""
+    counts, why = _counts(frame, node), ""
+    if not counts and (scale := _long_row(frame, fixed)) * small.blocks > LIMIT:
+        why = f"from block {math.ceil(LIMIT / scale):,} on"
+    elif small.blocks < LIMIT:
+        return small
+    elif limit := next((limit for limit in counts if _passes(limit, depth)), None):
+        count = " * ".join(shown(part) for part in (limit.node, *(part for _, part in limit.divisors)))
+        why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
+    elif not counts:
+        why = _without_count(frame, node, depth)
+    return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
+
+
+def _without_count(frame: Frame, product: Node, depth: int) -> str:
+    """What else shows that a position is large."""
+    holders = [holder for _, found in islice(reach(frame, product), 2) for holder in found]
+    for _, variable, divisors in holders:
+        if _is_wide_position(frame, variable, product, depth):
+            return f"before it is kept in the 64-bit `{variable.name}`"
+        for inner, size in divisors:
+            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT:
+                return f"as it runs over rows of `{shown(size)}`"
+    struct = unpacked(frame, product)
+    return struct and f"as each `{struct}` becomes many elements"
+
+
+def _is_wide_position(frame: Frame, variable: Variable, product: Node, depth: int) -> bool:
+    """Whether it is 64-bit for the sake of this product, and not of a size that is added to it."""
+    if variable.value is None or not variable.value.contains(product):
+        return False
+    others = (term for term in terms(bare(variable.value)) if not term.contains(product))
+    return frame.types.of_variable(variable).bits == 64 and not any(
+        estimate(frame, term, depth).sized for term in others
+    )
+
+
+def _counts(frame: Frame, product: Node) -> list[Limit]:
+    """The nearest limits that are sizes of the work. Another index or a counter says nothing."""
+    for limits, _ in reach(frame, product):
+        if found := [limit for limit in limits if _is_count(limit)]:
+            return found
+    return []
+
+
+def _is_count(limit: Limit) -> bool:
+    frame, node = limit.frame, bare(limit.node)
+    if node.kind == "number_literal":
+        return (constant(node, frame.types) or 0) > TILE
+    variable = frame.types.scopes.variable(node)
+    return not (variable and _is_stepped(frame, variable)) and not is_index(frame, node)
+
+
+def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:
+    """Whether it can count all the work, which neither a constant nor a factor of the offset does."""
+    names = {name.text for name in limit.node.find("identifier", "field_identifier")}
+    return estimate(limit.frame, limit.node, depth).sized and not any(part.text in names for part in parts)
+
+
+def _passes(limit: Limit, depth: int) -> bool:
+    """Whether what stays below this limit can pass 2^31."""
+    count = estimate(limit.frame, limit.node, depth)
+    if count.sized and count.value >= EXTENT and _is_wide(limit):
+        return bool(limit.divisors) or not extents.counts_tokens(bare(limit.node).text)
+    return count.value * math.prod(estimate(f, part, depth).value for f, part in limit.divisors) > LIMIT
+
+
+def _is_wide(limit: Limit) -> bool:
+    kind = type_of(limit.frame, limit.node)
+    return not kind.depth and any(k.bits == 64 or k.kind == "generic" for k in kind.choices or (kind,))
