@@ -192,6 +192,7 @@ def test_the_results_compile(tmp_path):
         "y[b * p.stride + head * n + threadIdx.x] = seq_lens[b];",
         "int iy = blockIdx.y * blockDim.y + threadIdx.y, width = n; y[iy * width] = 0;",
         "y[blockIdx.x - high(blockIdx.x) * n] = 0;",
+        "y[blockIdx.x - (high(blockIdx.x) * n)] = 0;",
         "int at = threadIdx.x; for (int r = 0; r < 4; ++r) { y[at] = 0; at += n; }",
         "y[threadIdx.y * n] = y[blockIdx.x * num_heads];",
         "dim3 tid = threadIdx; y[(blockIdx.x * 4 + tid.y) * 64] = y[tid.y * n];",
@@ -335,6 +336,20 @@ HOST = "void run(float* y, int rows, int cols, int num_heads, bool few) { %s; }\
 )
 def test_what_every_launch_keeps_small_stays(launches, cast):
     assert_rewrites(STEP, ROWS % "" + HOST % launches, ROWS % cast + HOST % launches)
+
+
+@pytest.mark.parametrize(("kind", "cast"), [("int", ""), ("size_t", "(int64_t)")])
+def test_a_64_bit_count_is_no_larger_than_what_the_host_gives(kind, cast):
+    code = HEAD + f"__global__ void k(float* y, size_t n) {{ size_t i = %s{FLAT}; if (i < n) y[i] = 0; }}\n"
+    code += f"void run(float* y, {kind} n) {{ k<<<(n + 255) / 256, 256>>>(y, n); }}\n"
+    assert_rewrites(STEP, code % "", code % cast)
+
+
+def test_a_fields_alias_is_that_of_its_struct():
+    code = HEAD + "template <class P> __global__ void k(float* y, P p) {\n  using index_t = int;\n"
+    code += "  y[blockIdx.x * p.row_stride] = 0;\n}\n"
+    params = "struct All { using index_t = int64_t; index_t row_stride; };\n"
+    assert_unchanged(STEP, {"params.h": params, "k.cuh": '#include "params.h"\n' + code})
 
 
 def test_the_sizes_of_a_test_say_nothing_about_a_library():

@@ -247,8 +247,9 @@ def _long_row(frame: Frame, fixed: list[Node]) -> int:
 
 def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
     """Whether it is no larger than a 32-bit count, or than a small index that it is a part of."""
-    whole = product.parent.children[:1] if product.parent and operator(product.parent) == "-" else []
-    if product not in whole and any(is_index(frame, index) for index in whole):
+    outer = next((it for it in product.ancestors() if it.kind != "parenthesized_expression"), product)
+    whole = outer.children[:1] if operator(outer) == "-" else []
+    if product not in map(bare, whole) and any(is_index(frame, index) for index in whole):
         return estimate(frame, whole[0], depth).value <= LIMIT  # the remainder `i - row * cols`
     parts = [bare(part).text for part in factors(product)]
     if len(parts) == 2 and any(extents.numbers_tokens(*pair) for pair in permutations(parts)):

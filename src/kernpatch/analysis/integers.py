@@ -53,10 +53,16 @@ def type_of(frame: Frame, node: Node) -> CType:
     """A field of a template's `Params` has the type that every field of that name has."""
     kind = frame.types.of(node)
     if kind.kind == "unknown" and (found := fields(frame, node)):
-        return either(map(frame.types.of_variable, found))
+        return either(_of_field(frame.project, field) for field in found)
     if kind.kind == "unknown" and node.kind == "field_expression" and (name := last_name(node)):
         return _of_distant_field(frame.project, posixpath.dirname(node.document.path), name.text) or kind
     return kind
+
+
+@remembered
+def _of_field(project: Project, field: Variable) -> CType:
+    """As its struct sees it: a kernel may have an `index_t` of its own."""
+    return facts(project, Function("", "", field.declaration, field.declaration)).of_variable(field)
 
 
 @remembered
@@ -70,9 +76,7 @@ def _of_distant_field(project: Project, folder: str, name: str) -> CType | None:
         home = project.document(source.path) if posixpath.dirname(source.path) == folder else None
         for field in project.index(Symbols).lookup(home, name).variables if home else ():
             if owner(field.node) is not None:
-                kinds.append(
-                    facts(project, Function("", "", field.declaration, field.declaration)).of_variable(field)
-                )
+                kinds.append(_of_field(project, field))
     return either(kinds) if kinds and all(kind.is_integer for kind in kinds) else None
 
 

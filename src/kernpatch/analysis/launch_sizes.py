@@ -5,7 +5,7 @@ from itertools import product
 
 from kernpatch.analysis.extents import EXTENT, by_name
 from kernpatch.analysis.kernels import kernels_in
-from kernpatch.analysis.launches import Launch, Value, evaluate, launches_of, untraced_uses
+from kernpatch.analysis.launches import Argument, Launch, Value, evaluate, launches_of, untraced_uses
 from kernpatch.analysis.values import Bound, Frame
 
 _ANY = 2**40  # a count of elements
@@ -26,15 +26,20 @@ def launch_sizes(frame: Frame) -> dict[str, Bound]:
         f".{axis}": ([launch.grid[at] if launch.grid else None for launch in launches], _ANY)
         for at, axis in enumerate("xyz")
     }
+    widened = []  # 64-bit parameters that only ever get 32 bits, and so count no further
     for at, parameter in enumerate(function.parameters):
         if (variable := names.get(parameter)) and (kind := frame.types.of_variable(variable)).is_integer:
-            values = [_passed(launch, at, len(function.parameters)) for launch in launches]
+            passed = [_passed(launch, at, len(function.parameters)) for launch in launches]
+            values = [it.value if it else None for it in passed]
+            if kind.bits == 64 and all(it and it.type and it.type.scalar in ("i32", "u32") for it in passed):
+                widened.append(variable.name)
             given[variable.name] = values, _ANY if kind.bits == 64 else EXTENT
     found = {
         name: Bound(most, all(value and not value.variables for value in values))
         for name, (values, unknown) in given.items()
         if (most := max(_largest(value, unknown) for value in values)) < EXTENT
     }
+    found = {name: Bound(EXTENT - 1, False) for name in widened} | found
     return {} if found and any(untraced_uses(project, kernel) for kernel in kernels) else found
 
 
@@ -44,8 +49,8 @@ def _is_trial(launch: Launch, home: str) -> bool:
     return not _TRIAL.search(home) and any(map(_TRIAL.search, paths))
 
 
-def _passed(launch: Launch, position: int, count: int) -> Value | None:
-    return launch.arguments[position].value if launch.arguments and len(launch.arguments) == count else None
+def _passed(launch: Launch, position: int, count: int) -> Argument | None:
+    return launch.arguments[position] if launch.arguments and len(launch.arguments) == count else None
 
 
 def _largest(value: Value | None, unknown: int) -> float:
