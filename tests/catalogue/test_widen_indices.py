@@ -380,3 +380,8 @@ def test_a_loop_macro_gives_an_index_only_if_its_body_or_arguments_do():
     body = "SPAN(blockIdx.x, i) { y[%si * n] = 0; }"
     assert_rewrites(STEP, head + kernel(body % ""), head + kernel(body % "(int64_t)"))
     assert_unchanged(STEP, head + kernel("SPAN(0, i) { y[i * n] = 0; }"))
+
+
+def test_constants_that_many_structs_take_from_each_other_are_read_once():
+    tiles = "".join(f"template <class B> struct T{n} {{ enum {{ ROWS = B::ROWS }}; }};\n" for n in range(8))
+    assert_unchanged(STEP, HEAD + tiles + kernel("y[blockIdx.x * ROWS] = 0;"))
