@@ -97,7 +97,7 @@ class Launched:
         number = argument(stride, 0, "dim") if called(stride) == "stride" else None
         if number is None or not _INTEGER.fullmatch(number.text):
             return None
-        return Axis(stride.children[0].children[0].text, int(number.text) % LAST)
+        return Axis(stride.children[0].text.rpartition(".")[0], int(number.text) % LAST)
 
     def _value(self, node: Node) -> Node:
         """What a local name of the launcher stands for, if that is one thing."""

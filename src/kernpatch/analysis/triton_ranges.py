@@ -184,8 +184,8 @@ class TritonRanges:
     def _counts_tiles(self, loop: Node) -> bool:
         """For `range(cdiv(n, BLOCK))`."""
         ends = (self._origin(end) for end in operands(loop)[:2])
-        divisors = (operands(end)[-1] for end in ends if called(end) == "cdiv" or operator(end) == "//")
-        return any(self.size(divisor).fixed for divisor in divisors)
+        divisors = (operands(end)[1:] for end in ends if called(end) == "cdiv" or operator(end) == "//")
+        return any(self.size(divisor).fixed for given in divisors for divisor in given)
 
     @cached_property
     def _sequence_ids(self) -> set[Node]:
@@ -206,8 +206,9 @@ class TritonRanges:
         while load.kind == "Subscript":
             load = self._origin(load.children[0])
         address = argument(load, 0, "pointer") if called(load) == "load" else None
-        plain = address is not None and not any(map(conversion, self._reached([index], late=False)))
-        return plain and address is not None and self._launched.holds_longs(next(address.find("Name")).text)
+        if address is None or any(map(conversion, self._reached([index], late=False))):
+            return False
+        return any(map(self._launched.holds_longs, self._axes.buffers(address)))
 
     def _counts_elements(self, index: Node) -> bool:
         """Unless it is tested against a count of requests or tokens, or the length of one axis."""
