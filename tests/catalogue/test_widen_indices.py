@@ -187,6 +187,7 @@ def test_the_results_compile(tmp_path):
         "y[(b * n + c) * m + t] = 0;",
         "KERNEL_LOOP(i, total) { int r = i / n, c = i - r * n; y[r * n + c] = 0; }",
         "y[blockIdx.x * 64 * many] = 0;",
+        "int expert = blockIdx.x; y[expert * 6144] = 0;",
         "int head = blockIdx.y; y += blockIdx.x * many + head * p.stride; *y = 0;",
         "const int* seq_lens = ids; int b = blockIdx.x, head = blockIdx.y; "
         "y[b * p.stride + head * n + threadIdx.x] = seq_lens[b];",
@@ -350,6 +351,14 @@ def test_a_fields_alias_is_that_of_its_struct():
     code += "  y[blockIdx.x * p.row_stride] = 0;\n}\n"
     params = "struct All { using index_t = int64_t; index_t row_stride; };\n"
     assert_unchanged(STEP, {"params.h": params, "k.cuh": '#include "params.h"\n' + code})
+
+
+@pytest.mark.parametrize(("kind", "wide"), [("size_t", "size_t"), ("int", "int64_t")])
+def test_in_a_small_grid_only_the_counter_has_to_be_wide(kind, wide):
+    code = HEAD + "__global__ void k(float* y, size_t n) {\n"
+    code += f"  for (%s i = {FLAT}; i < n; i += blockDim.x * gridDim.x) y[i] = 0;\n}}\n"
+    code += "void run(float* y, size_t n) { k<<<256, 256>>>(y, n); }\n"
+    assert_rewrites(STEP, code % kind, code % wide)
 
 
 def test_the_sizes_of_a_test_say_nothing_about_a_library():

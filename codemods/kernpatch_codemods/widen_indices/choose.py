@@ -15,6 +15,7 @@ from kernpatch.analysis.ranges import (
     is_large,
     is_large_product,
     is_risky_product,
+    is_small_grid,
     macro_factors,
     multiplies,
     stays_large,
@@ -57,7 +58,7 @@ class Choice:
         for frame, product in sorted(self._products, key=lambda item: item[1].end - item[1].start):
             parts = factors(product)
             large = (frame, product) in self._counts or is_risky_product(frame, product)
-            if large and self._starts_narrow(frame, product):
+            if large and self._starts_narrow(frame, product) and not is_small_grid(frame, product):
                 wider.cast(frame, parts[0])
                 why = estimate(frame, product).reason
                 self._note(

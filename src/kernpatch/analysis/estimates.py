@@ -223,7 +223,7 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
     if not growing:
         return Estimate(scale)
     if not found.sized and found.value <= LIMIT:
-        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth)
+        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth, math.prod(growing))
     if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
         scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
     value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
@@ -263,10 +263,13 @@ def _is_capped(frame: Frame, product: Node, depth: int) -> bool:
     return bool(whole) and not any(estimate(frame, index, depth).reason for index in whole)
 
 
-def _of_position(frame: Frame, node: Node, small: Estimate, fixed: list[Node], depth: int) -> Estimate:
+def _of_position(
+    frame: Frame, node: Node, small: Estimate, fixed: list[Node], depth: int, steps: float
+) -> Estimate:
     """`blockIdx.x * blockDim.x` is a place along one extent. It is large only if the code says that this is."""
     counts, why = _counts(frame, node), ""
-    if not counts and (scale := _long_row(frame, fixed)) * small.blocks > LIMIT:
+    most = steps if steps < EXTENT else small.blocks  # its launches or its name may show that it is few
+    if not counts and (scale := _long_row(frame, fixed)) * most > LIMIT:
         why = f"from block {math.ceil(LIMIT / scale):,} on"
     elif small.blocks < LIMIT:
         return small

@@ -6,7 +6,7 @@ import re
 from kernpatch.analysis.estimates import estimate, growth, scrambles
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator, terms
 from kernpatch.analysis.extents import FEW, LIMIT, LONG_ROW, SEQUENCES, TILE
-from kernpatch.analysis.indices import is_index, modulus
+from kernpatch.analysis.indices import is_index, launch_variable, modulus
 from kernpatch.analysis.integers import sources, type_of
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import macro_expression
@@ -76,6 +76,19 @@ def _is_near(frame: Frame, product: Node) -> bool:
 def _steps(frame: Frame, term: Node) -> float:
     """How far the indices in a term of an offset count."""
     return math.prod(bound(frame, part) for part in factors(bare(term)) if is_index(frame, part))
+
+
+def is_small_grid(frame: Frame, product: Node) -> bool:
+    """Whether it is `blockIdx.x * blockDim.x` or its like, in a grid that every launch keeps small."""
+    parts = [bare(part) for part in factors(product)]
+    owners = {launch_variable(frame, it.children[0]): it for it in parts if it.kind == "field_expression"}
+    grid = owners.get("blockIdx") or owners.get("gridDim")
+    return (
+        len(parts) == 2
+        and "blockDim" in owners
+        and grid is not None
+        and f".{grid.text[-1]}" in frame.launched
+    )
 
 
 def is_large_product(frame: Frame, node: Node) -> bool:

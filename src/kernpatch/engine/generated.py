@@ -23,7 +23,7 @@ _MARK = re.compile(
     r"(?:auto(?:matically)?[- ]?|machine[- ])?generated\b"
     rf"|{_LINE_START}(?:auto(?:matically)?[- ]?|machine[- ])generated\b"
     # In lower case, it may go on with the sentence of the line before.
-    rf"|{_LINE_START}(?:(?:code|file) generated|(?-i:Generated|GENERATED)) (?:automatically|by|file|code)\b"
+    rf"|{_LINE_START}(?:(?:code|file) generated|(?-i:Generated|GENERATED)) (?:automatically|by|from|with|file|code)\b"
     r"|\bdo not (?:edit|modify)(?: (?:this file|it))?(?: (?:manually|directly|by hand))?[ \t\r]*(?:[.!;*)=-]|$)"
 )
 _ATTRIBUTE = re.compile(r"\s([-!]?)linguist-generated(?:=(\S*))?(?!\S)")
