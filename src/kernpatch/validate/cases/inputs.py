@@ -2,14 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, get_args
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.random import Generator
 
-from kernpatch.model.arithmetic import FUNCTIONS
+from kernpatch.model.arithmetic import FUNCTIONS, Number
 from kernpatch.model.errors import OptionError
 from kernpatch.recipe import expression
 from kernpatch.recipe.spec import RANDOM, Family, Inputs
@@ -19,6 +19,8 @@ from kernpatch.validate.cases.plan import Contents, Side
 FAMILIES: tuple[Family, ...] = ("normal", "positive", "cancelling", "constant", "large")
 LARGEST = 65504.0  # of an ordinary input
 CHUNK = 1 << 20  # long arrays are worked on in pieces, so that temporaries stay small
+_PERIOD = CHUNK - 3  # a prime: a longer buffer repeats these, since drawing them takes longer than a run
+_KEPT = 1 << 16  # values; a search asks for such short buffers again and again
 
 _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     **{
@@ -79,7 +81,7 @@ def is_random(side: Side) -> bool:
 
 def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Draw) -> dict[str, Array]:
     planes: dict[str, Array] = {}
-    pending = dict(side.buffers)
+    pending, bound = dict(side.buffers), _index_bound(side)
     while pending:
         ready = [name for name, it in pending.items() if not expression.names(it.fill or 0) & pending.keys()]
         if not ready:
@@ -91,10 +93,12 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
                 count, key = contents.count * plane.count, name + plane.suffix
                 if contents.free:
                     own = Draw(seed=draw.seed) if draw.only not in (None, name) else draw
-                    planes[key] = _choose(dtypes, count, _index_bound(side), own, own.generator(key))
+                    planes[key] = _drawn(key, dtypes, count, bound, own)
+                elif count <= _KEPT and _is_pattern(contents) and "i" not in side.buffers:
+                    planes[key] = _pattern(contents.fill, count, *dtypes)
                 else:
                     rng = Draw(seed=draw.seed).generator(key)  # a fill is the same in every family
-                    planes[key] = compute(contents, count, dtypes, side, planes, rng)
+                    planes[key] = compute(contents, count, dtypes, side.values, planes, rng)
     if draw.scaled:
         factor = draw.generator("").uniform(0.75, 1)
         for name in side.buffers:
@@ -104,8 +108,41 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
     return planes
 
 
+def _is_pattern(contents: Contents) -> bool:
+    return contents.data is None and contents.fill is not None and expression.names(contents.fill) <= {"i"}
+
+
+def _drawn(name: str, dtypes: list[DType], count: int, bound: int, draw: Draw) -> Array:
+    bound = 0 if all(map(is_float, dtypes)) else bound
+    if count <= _KEPT:
+        return _kept(name, count, bound, draw, repr(draw.values), *dtypes)
+    values = _choose(dtypes, min(count, _PERIOD), bound, draw, draw.generator(name))
+    return np.resize(values, count) if count > _PERIOD else values
+
+
+@lru_cache(maxsize=256)
+def _kept(name: str, count: int, bound: int, draw: Draw, _spelled: str, *dtypes: DType) -> Array:
+    """The spelling tells 1 from 1.0 and 0.0 from -0.0, which are equal as keys."""
+    return _frozen(_choose(list(dtypes), count, bound, draw, draw.generator(name)))
+
+
+@lru_cache(maxsize=64, typed=True)
+def _pattern(fill: Number | str, count: int, *dtypes: DType) -> Array:
+    return _frozen(compute(Contents((count,), fill), count, list(dtypes), {}, {}, Draw().generator("")))
+
+
+def _frozen(values: Array) -> Array:
+    values.flags.writeable = False
+    return values
+
+
 def compute(
-    contents: Contents, count: int, dtypes: list[DType], side: Side, earlier: Planes, rng: Generator
+    contents: Contents,
+    count: int,
+    dtypes: list[DType],
+    scalars: Mapping[str, Number],
+    earlier: Planes,
+    rng: Generator,
 ) -> Array:
     """The values that a spec gives."""
     if contents.data is not None:
@@ -113,10 +150,10 @@ def compute(
     fill = contents.fill
     assert fill is not None
     used = expression.names(fill)
-    expression.check(fill, (*side.values, *earlier, "i", *RANDOM))
+    expression.check(fill, (*scalars, *earlier, "i", *RANDOM))
 
     def piece(start: int, stop: int) -> Any:
-        values: dict[str, Any] = dict(side.values)
+        values: dict[str, Any] = dict(scalars)
         index = np.arange(start, stop if used else start)
         for name in sorted(used):
             if name in earlier:

@@ -17,7 +17,7 @@ from kernpatch.validate.cuda.program import Error, Program, directives
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Cut, Unit
-from kernpatch.validate.cuda.split import split
+from kernpatch.validate.cuda.split import alone, split
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Parameter, Symbol
 
@@ -106,7 +106,8 @@ class Compiler:
                     raise self._failure(used, "")
                 if tried.attempts > 1 and not used:  # else the errors may be those of one instantiation
                     self.memory.mended[key] = tried
-                texts = [whole] if len(kernels) == 1 else split(whole, output.labels[: len(kernels)])
+                labels = output.labels[: len(kernels)]
+                texts = split(whole, labels) if labels[1:] else [alone(whole, labels[0])]
                 return [
                     self._read(cut, kernels, number, text, output) if text and not _broken(text) else None
                     for number, text in enumerate(texts)

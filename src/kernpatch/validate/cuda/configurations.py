@@ -8,6 +8,7 @@ from itertools import islice, product
 from kernpatch.preprocess.conditions import holds
 from kernpatch.preprocess.macros import Expander, Macro
 from kernpatch.preprocess.tokens import Line, Tokens, is_name, logical_lines, text_at, words
+from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.cuda import buildfiles, flags
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import own_code
@@ -19,6 +20,10 @@ _OF_THE_CARD = "__CUDA_ARCH"
 # These tell the compiler or the platform, which no flag changes.
 _FIXED = re.compile(
     r"_.*|defined|true|false|and|or|not|(\w+_)?(HIP|ROCM|MUSA|MACA|AMD|WIN\d\d)\w*|CU\w*_VERSION"
+)
+# A condition of only these words tells the host's compile from the device's.
+_OF_THE_PASS = word_set(
+    "__CUDA_ARCH__ __CUDACC__ __NVCC__ __HIP_DEVICE_COMPILE__ __HIPCC__ defined ( ) ! && || and or not"
 )
 _MOST_CHOICES = 2000
 _MOST_TRIALS = 4
@@ -33,8 +38,11 @@ class Configuration:
 
     defines: tuple[str, ...] = ()
     arch: str | None = None
+    other_arguments: bool = False  # a template is given arguments that the project never gives it
 
     def __str__(self) -> str:
+        if self.other_arguments:
+            return "template arguments that the project does not use, to reach a changed branch"
         return " ".join(
             [*(f"-D{it}" for it in self.defines), *([flags.ARCH + self.arch] if self.arch else [])]
         )
@@ -51,6 +59,45 @@ def compiling(builder: Builder, path: str, line: Line, options: BuildOptions) ->
         if any(line[0] in it.files for it in read) and not any(line in it.inactive for it in read):
             return configuration
     return None
+
+
+def host_lines(builder: Builder, path: str) -> set[int]:
+    """Those in the arms that only the host's compile takes, such as that of `#ifndef __CUDA_ARCH__`."""
+    lines: set[int] = set()
+    open_: list[list[Tokens]] = []
+    for file in own_code(builder.project, path) or ():
+        hosted = False
+        for row in logical_lines(file.path, file.data) if b"__CUDA" in file.data else ():
+            if _follow(open_, row):
+                hosted = any(map(_is_the_hosts, open_))
+            elif hosted:
+                lines.add(row[0].line)
+    return lines
+
+
+def _is_the_hosts(arms: Sequence[Tokens]) -> bool:
+    """Whether the last of these arms is taken with no compiler for a device, and not with CUDA's."""
+
+    def taken(*defined: str) -> bool:
+        macros = {it.name.text: it for it in map(Macro.defined, defined) if it}
+        return _met([(row, row is arms[-1]) for row in arms], macros, Configuration())
+
+    plain = all(word in _OF_THE_PASS for row in arms for word in words(row[2:]))
+    return plain and taken() and not taken("__CUDA_ARCH__", "__CUDACC__", "__NVCC__")
+
+
+def _follow(open_: list[list[Tokens]], row: Tokens) -> bool:
+    """Keep the arms so far of each open `#if`. Gives whether the row is such a directive."""
+    directive = text_at(row, 1) if row[0].text == "#" else ""
+    if directive.startswith("if"):
+        open_.append([row])
+    elif open_ and directive.startswith("el"):
+        open_[-1].append(row)
+    elif open_ and directive == "endif":
+        open_.pop()
+    else:
+        return False
+    return True
 
 
 def _read(builder: Builder, path: str, options: BuildOptions) -> list[Preprocessed]:
@@ -79,13 +126,8 @@ def _conditions(builder: Builder, line: Line, outermost: int) -> list[Condition]
     files = own_code(builder.project, line[0]) or []
     open_: list[list[Tokens]] = []
     for row in (row for file in files for row in logical_lines(file.path, file.data)):
-        if outermost <= row[0].line < line[1] and row[0].text == "#":
-            if text_at(row, 1).startswith("if"):
-                open_.append([row])
-            elif open_ and text_at(row, 1).startswith("el"):
-                open_[-1].append(row)
-            elif open_ and text_at(row, 1) == "endif":
-                open_.pop()
+        if outermost <= row[0].line < line[1]:
+            _follow(open_, row)
     return [(row, row is arms[-1]) for arms in open_ for row in arms]
 
 

@@ -1,10 +1,11 @@
 """Template arguments for a kernel: those that the file itself uses, else likely ones."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice, pairwise, product
+from typing import NamedTuple
 
 from kernpatch.preprocess.tokens import (
     Tokens,
@@ -17,7 +18,7 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.cuda.source.blocks import enclosing, guards, is_local, local_definition
+from kernpatch.validate.cuda.source.blocks import enclosing, guards, is_local, local_definition, places_of
 from kernpatch.validate.cuda.source.constants import grouped, literal_value, value
 from kernpatch.validate.cuda.source.declarations import TYPE_WORDS, Declaration
 from kernpatch.validate.cuda.source.deduction import (
@@ -52,9 +53,12 @@ _UNWRAPPED = re.compile(
 )
 _EXTREME = re.compile(r"\b(std ?:: ?(?:max|min)) ?\(")
 
+_ELEMENTS = ("float", "double", "__half", "int")
+_COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
 _INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
 Binding = Mapping[str, str]  # template parameter -> argument
+_NO_OUTERS: Sequence[Binding] = ({},)
 
 
 @dataclass(frozen=True)
@@ -119,48 +123,32 @@ def takes_only_elements(kernel: Declaration) -> bool:
     )
 
 
+def alternatives(unit: Unit, kernel: Declaration) -> list[tuple[int, str]]:
+    """Other arguments that a template may take, each with its place. The likeliest to open a branch come first."""
+    search, texts = _Search(unit, "float"), words(kernel.tokens)
+    found = []
+    for place, parameter in enumerate(template_parameters(kernel)):
+        values = search.guess(parameter)
+        if not parameter.type:
+            values = [] if parameter.pack else list(_ELEMENTS)
+        elif values[0].isdigit():
+            tests = (texts[at + 1 : at + 3] for at, text in enumerate(texts) if text == parameter.name)
+            marks = (int(it[1]) for it in tests if it[0] in _COMPARISONS and it[1].isdecimal())
+            values = [*(str(max(mark + step, 0)) for mark in marks for step in (0, 1, -1)), *values, "2"]
+        found += [(not parameter.type, turn, place, it) for turn, it in enumerate(dict.fromkeys(values))]
+    return [(place, text) for _, _, place, text in sorted(found)]
+
+
 def bound(kernel: Declaration, arguments: str) -> dict[str, str]:
     """`arguments` is what follows the kernel's name: `<float, 4>`, or nothing."""
     parts = split(lex(arguments.strip()[1:-1]))
     return {it.name: spell(part) for it, part in zip(template_parameters(kernel), parts, strict=False)}
 
 
-def counterparts(
-    old: Declaration, new: Declaration, had: Sequence[str], has: Sequence[str]
-) -> list[tuple[str, str | None]]:
-    """Each instantiation with those that it replaces, or with None, if template parameters came or went."""
-    before, after = template_parameters(old), template_parameters(new)
-    if len(before) == len(after):
-        return []
-    shared = {it.name: it.name for it in after if any(it.name == other.name for other in before)}
-    renamed = ([it.name for it in side if not (it.type or it.name in shared)] for side in (after, before))
-    shared |= dict(zip(*renamed, strict=False))
-    earlier = {then: bound(old, then) for then in had}
-    added = [it.name for it in after if not (it.type or it.name in shared)]
-    pairs: list[tuple[str, str, bool]] = []
-    for now in has:
-        values = bound(new, now)
-        kept = {theirs: values.get(name, "") for name, theirs in shared.items()}
-        partners = [then for then, it in earlier.items() if kept.items() <= it.items()]
-        partners = partners or [then for then, it in earlier.items() if _aliased(it, kept)]
-        # A type that became a parameter was spelled out in the original.
-        spelled = all(_names(values.get(name, "?"))[-1] in words(old.tokens) for name in added)
-        pairs += [(now, then, spelled) for then in partners]
-    found = [
-        (now, then)
-        for now, then, spelled in pairs
-        if spelled or not any(it[1:] == (then, True) for it in pairs)
-    ]
-    return [*found, *((now, None) for now in has if all(now != it[0] for it in found))]
-
-
-def _names(argument: str) -> list[str]:
-    return re.findall(r"\w+", argument) or [argument]
-
-
-def _aliased(then: Binding, now: Binding) -> bool:
-    """Whether the same arguments may be spelled through an alias, as `Add<native<float>>` for `Add<float>`."""
-    return all({*_names(then.get(name, "?"))} <= {*_names(text)} for name, text in now.items())
+class _Argument(NamedTuple):
+    names: set[str]
+    meaning: Hashable
+    resolve: Callable[[Binding], list[str]]
 
 
 class _Search:
@@ -168,7 +156,8 @@ class _Search:
         """`element` is the guess for a type."""
         self.unit, self._element = unit, element
         self.truncated = False
-        self._names: dict[tuple[int, int, int], set[str]] = {}
+        self._names: dict[tuple[int, int, int], tuple[set[str], Hashable]] = {}
+        self._resolved: dict[Hashable, dict[Hashable, list[str]]] = {}
         self._values: dict[str, int | None] = {}
         self._found: dict[Declaration, list[Binding]] = {}
         self._locals: dict[tuple[int, int, str], tuple[Tokens, tuple[int, Tokens] | None]] = {}
@@ -200,8 +189,11 @@ class _Search:
     def _given_by(self, user: Declaration, template: Declaration, depth: int) -> Iterator[Binding]:
         parameters = template_parameters(template)
         explicit = user.kind == "instantiation" or user.template == []
-        for at, token in enumerate(user.tokens):
-            if token.text != template.name or user is template or (at == user.name_at and not explicit):
+        # Dispatch macros write a use thousands of times, and it reads few of the outer arguments.
+        distinct: dict[tuple[int, frozenset[str]], tuple[Sequence[Binding], list[Binding]]] = {}
+        met: set[tuple[str, ...]] = set()
+        for at in places_of(user.tokens, template.name):
+            if user is template or (at == user.name_at and not explicit):
                 continue
             given = given_arguments(
                 user.tokens, at, template, parameters, at == user.name_at, self.unit.index.get
@@ -209,7 +201,7 @@ class _Search:
             given = {name: it for name, it in given.items() if not self._names_function(it, parameters, name)}
             if not given:
                 continue
-            outers: Sequence[Binding] = [{}]
+            outers = _NO_OUTERS
             if user.template:
                 outers = self.bindings(user, depth + 1) or list(self.complete(template_parameters(user), {}))
             for calls in lambda_calls(user.tokens, at, self.unit.index.get):
@@ -221,14 +213,20 @@ class _Search:
             around = guards(user.tokens, at)
             conditions = [(self._resolver(it, user.tokens, place), wanted) for place, it, wanted in around]
             arguments = {name: self._resolver(tokens, user.tokens, at) for name, tokens in given.items()}
-            for outer in outers:
-                if any(self._truths(resolve(outer)) == {not wanted} for resolve, wanted in conditions):
+            parts = (*arguments.values(), *(it for it, _ in conditions))
+            read = frozenset[str]().union(*(it.names for it in parts))
+            if (key := (id(outers), read)) not in distinct:
+                distinct[key] = outers, _distinct(outers, read)
+            for outer in distinct[key][1]:
+                if any(self._truths(it.resolve(outer)) == {not wanted} for it, wanted in conditions):
                     self.truncated |= len(outers) == MOST
                     continue  # an `if constexpr` discards this use
-                choices = {name: resolve(outer) for name, resolve in arguments.items()}
+                choices = {name: it.resolve(outer) for name, it in arguments.items()}
                 known = {name: texts for name, texts in choices.items() if texts}
                 for values in islice(product(*known.values()), MOST):
-                    yield from self.complete(parameters, dict(zip(known, values, strict=True)))
+                    if (chosen := (*known, *values)) not in met:
+                        met.add(chosen)
+                        yield from self.complete(parameters, dict(zip(known, values, strict=True)))
 
     def _inside(self, scope: Tokens, call: Call, outer: Binding) -> Iterator[Binding]:
         """`outer`, with what this call of a lambda gives that lambda's parameters."""
@@ -236,26 +234,31 @@ class _Search:
         known = {name: texts for name, texts in choices.items() if texts}
         return ({**outer, **dict(zip(known, values, strict=True))} for values in product(*known.values()))
 
-    def _resolver(self, tokens: Tokens, scope: Tokens, at: int) -> Callable[[Binding], list[str]]:
-        """`_resolve`, done once for outer arguments that differ only where these tokens do not look."""
-        names = self._reached(tokens, scope, at, 0)
-        found: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    def _resolver(self, tokens: Tokens, scope: Tokens, at: int) -> _Argument:
+        """`_resolve`, done once for all that is written alike and has the same outer arguments where it looks."""
+        names, meaning = self._reached(tokens, scope, at, 0)
+        found = self._resolved.setdefault(meaning, {})
 
         def resolve(outer: Binding) -> list[str]:
-            key = tuple((name, outer[name]) for name in names if name in outer)
+            key = tuple(it for it in outer.items() if it[0] in names)
             if key not in found:
                 found[key] = self._resolve(tokens, scope, at, outer)
             return found[key]
 
-        return resolve
+        return _Argument(names, meaning, resolve)
 
-    def _reached(self, tokens: Tokens, scope: Tokens, at: int, depth: int) -> set[str]:
-        names = set(filter(is_name, words(tokens)))
-        for place, meant in filter(None, [self._local(scope, at, it) for it in names if depth < _DEEPEST]):
-            if (key := (id(scope), place, depth)) not in self._names:
-                self._names[key] = self._reached(meant, scope, place, depth + 1)
-            names |= self._names[key]
-        return names
+    def _reached(self, tokens: Tokens, scope: Tokens, at: int, depth: int) -> tuple[set[str], Hashable]:
+        """The names that it reads, also through local constants, and a key that is equal for equal meanings."""
+        texts = words(tokens)
+        names = set(filter(is_name, texts))
+        meaning: list[Hashable] = [texts, *(_dispatched(scope, at) if "scalar_t" in names else ())]
+        for name in sorted(names) if depth < _DEEPEST else ():
+            if local := self._local(scope, at, name):
+                if (key := (id(scope), local[0], depth)) not in self._names:
+                    self._names[key] = self._reached(local[1], scope, local[0], depth + 1)
+                names |= self._names[key][0]
+                meaning += name, self._names[key][1]
+        return names, tuple(meaning)
 
     def _truths(self, texts: Sequence[str]) -> set[bool | None]:
         for text in set(texts) - self._values.keys():
@@ -277,11 +280,11 @@ class _Search:
                 values = [given[parameter.name]] if parameter.name in given else []
                 if not values and parameter.default:
                     values = self._resolve(parameter.default, (), 0, binding)
-                longer += [{**binding, parameter.name: value} for value in values or self._guess(parameter)]
+                longer += [{**binding, parameter.name: value} for value in values or self.guess(parameter)]
             bindings = longer[:MOST]
         return iter(bindings)
 
-    def _guess(self, parameter: Parameter) -> list[str]:
+    def guess(self, parameter: Parameter) -> list[str]:
         if parameter.pack:
             return [""]
         if not parameter.type:
@@ -321,6 +324,11 @@ class _Search:
                 values = _dispatched(scope, at) if text == "scalar_t" else []
             parts.append([" " * token.space + value for value in values])
         return [_simplified("".join(choice)) for choice in islice(product(*parts), MOST)]
+
+
+def _distinct(bindings: Sequence[Binding], names: frozenset[str]) -> list[Binding]:
+    """One of those that differ only in other names."""
+    return list({tuple(it for it in each.items() if it[0] in names): each for each in bindings}.values())
 
 
 def _unwraps(tokens: Tokens, at: int, outer: Binding) -> bool:

@@ -56,6 +56,17 @@ def split(ptx: str, entries: Sequence[str]) -> list[str | None]:
     return [texts.get(entry) for entry in entries]
 
 
+def alone(ptx: str, entry: str) -> str:
+    """Without the other kernels: explicit specialisations are compiled even if nobody asks for them."""
+    if len(re.findall(r"^(?:\.\w+ )*\.entry\b", ptx, re.MULTILINE)) < 2:
+        return ptx
+    try:
+        module = _Module(ptx)
+    except ValueError:
+        return ptx
+    return module.text_of(module.reached(entry))
+
+
 class _Module:
     def __init__(self, ptx: str) -> None:
         """Raises `ValueError` for what cannot be taken apart, such as the sections of a debug build."""

@@ -101,7 +101,8 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
             )
             cases.append(
                 _merged(
-                    plain(case), {"name": name, **case_keys(footprint, new, space.lengths(footprint), prober)}
+                    plain(case),
+                    {"name": name, **case_keys(footprint, new, space.sufficient(footprint), prober)},
                 )
             )
             places.append((space, footprint.point))

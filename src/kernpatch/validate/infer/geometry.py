@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from keyword import iskeyword
 from typing import Literal
 
@@ -22,6 +22,8 @@ Triple = tuple[str, str, str]
 
 LAYOUT = "strides as"  # among a point's values: which of the `LAYOUTS` its strides follow
 LAYOUTS = 5
+PITCHED = (5, 6)  # two more, for strides in bytes: the outermost first, and the innermost first
+_PITCH = 512  # bytes, as cudaMallocPitch aligns rows
 
 _NAME = re.compile(r"\b(?!(?:if|else|and|or|not)\b)[A-Za-z_]\w*\b(?!\()")
 BLOCK = re.compile(r"(?i)^(block_?(size|dim)(_?x)?|n(um)?_?threads|threads(_?per_?block)?)$")
@@ -47,7 +49,12 @@ _BLOCKS_2D = ((32, 4), (16, 16), (1, 32), (32, 1), (32, 8), (32, 32), (8, 8), (3
 
 
 def variables_in(*texts: str | None) -> list[str]:
-    return list(dict.fromkeys(name for text in texts for name in _NAME.findall(text or "")))
+    return list(dict.fromkeys(name for text in texts for name in _names(text or "")))
+
+
+@lru_cache(maxsize=4096)
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_NAME.findall(text)))
 
 
 def substituted(text: str, formulas: Mapping[str, str]) -> str:
@@ -164,13 +171,14 @@ def _strides(sizes: Sequence[int], names: Sequence[str], layout: int) -> list[in
     """Ways to lay out tensors: by rows, by padded rows, apart whatever they step over, nested, and the reverse."""
     if layout < 2:
         return [max(sizes) + layout * (1 + 2 * index) for index in range(len(names))]
-    tensors = list(map(_tensor, names))
+    tensors, row = list(map(_tensor, names)), -(-16 * max(sizes) // _PITCH) * _PITCH
     strides = []
     for index, tensor in enumerate(tensors):
         outer, inner = tensors[:index].count(tensor), tensors[index + 1 :].count(tensor)
         lengths = ([max(sizes)] * len(names) + list(sizes))[-(outer + 1 + inner) :]
         nested = (sorted(sizes, reverse=True)[: inner + 1], lengths[outer + 1 :], lengths[:outer])
-        strides.append(math.prod(nested[layout - 2]))
+        pitched = ([row] + [max(sizes)] * inner, [row] + [max(sizes)] * outer)
+        strides.append(math.prod((*nested, *pitched)[layout - 2]))
     return strides
 
 
@@ -182,8 +190,15 @@ def _tensor(stride: str) -> str:
 
 
 def _holds(condition: str, values: Mapping[str, Number]) -> bool:
+    return _holds_for(condition, *map(values.get, _names(condition)))
+
+
+@lru_cache(maxsize=1 << 16, typed=True)
+def _holds_for(condition: str, *values: Number | None) -> bool:
+    """Remembered: a search moves one variable at a time, and most conditions do not read it."""
+    known = {name: it for name, it in zip(_names(condition), values, strict=True) if it is not None}
     try:
-        return bool(evaluate(condition, values))
+        return bool(evaluate(condition, known))
     except ValueError:
         return False
 

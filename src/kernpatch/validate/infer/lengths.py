@@ -10,6 +10,7 @@ from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.probe import Footprint, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
+_VECTOR = 32  # elements: no thread moves more at once
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Lengths:
             formula = _table(name, using, prober) or _product(using, [it.extents[name] for it in using])
             if formula is None and (formula := _guarded(name, using, prober)):
                 overrun.add(name)
+            formula = formula or _rounded_down(name, using, prober)
             if formula:
                 formulas[name] = formula
             elif not using:
@@ -91,6 +93,39 @@ def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | Non
         if found and found.extents.get(name) == expression.integer(formula, found.side.sizes):
             return formula
     return None
+
+
+def _rounded_down(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The true length, where the original goes through whole vectors and leaves the rest.
+
+    With the original's own extent, a patch that takes care of the rest would look like an overrun.
+    """
+    if not group or prober.programs["before"] is prober.programs["after"]:
+        return None
+    patched = (prober.probe(it.point, "after") for it in group)
+    further = (
+        it
+        for it, new in zip(group, patched, strict=True)
+        if new and new.extents.get(name, 0) > it.extents[name]
+    )
+    if not (first := next(further, None)):
+        return None
+    point, sizes = group[0].point, first.point.geometry.named("size")
+    moves = [{size: unit} for size in sizes for unit in (_VECTOR, 3 * _VECTOR)]
+    for base in (point.where(dict.fromkeys(sizes, it)) for it in (_VECTOR, 8, 4)):
+        probes = (prober.probe(base.where({**move, LAYOUT: 1})) for move in ({}, *moves))
+        whole = [it for it in probes if it and not it.faults]
+        if formula := _product(whole, [it.extents.get(name, 0) for it in whole]):
+            return formula if all(_leaves_a_rest(formula, it, name) for it in group) else None
+    return None
+
+
+def _leaves_a_rest(formula: str, footprint: Footprint, name: str) -> bool:
+    sizes = footprint.side.sizes
+    floors = {size: value // _VECTOR * _VECTOR for size, value in sizes.items()}
+    return (
+        expression.integer(formula, floors) <= footprint.extents[name] <= expression.integer(formula, sizes)
+    )
 
 
 def _table(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:

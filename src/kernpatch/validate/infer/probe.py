@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,12 @@ class Point:
 
     def where(self, values: Mapping[str, Number]) -> "Point":
         return replace(self, values={**self.values, **values})
+
+    @property
+    def key(self) -> Hashable:
+        """For as long as its geometry lives."""
+        choices = (tuple(it.items()) for it in (self.values, self.fills, self.offsets))
+        return id(self.geometry), *choices, self.nulls, self.budget
 
     def keys(self, buffer: str) -> dict[str, Any]:
         """What it says of a buffer, as a spec would."""
@@ -117,7 +123,6 @@ class Prober:
         self.costly = 0  # how many points were
         self.endless = 0  # at how many it did not end
         self.unsupported: list[Unsupported] = []
-        self._patterns: dict[object, Any] = {}
         self._unguarded: dict[tuple[object, ...], bool] = {}
         self._seen: dict[tuple[object, ...], Footprint | None] = {}
 
@@ -249,9 +254,10 @@ class Prober:
             self._blocked("its launch is empty or too large to try")
             return None
         layouts = layouts_of((program.slots, side))
+        inputs = make_inputs(side, layouts, self._draw)
         unknown_shared = point.geometry.before.shared is None and self.said[version].shared is None
         try:
-            seen = self.cpu.probe(program.launch(side, self._inputs(side, layouts), budget.seconds))
+            seen = self.cpu.probe(program.launch(side, inputs, budget.seconds))
         except Unsupported as problem:
             if "too slow" in str(problem):
                 self._too_costly()
@@ -285,13 +291,6 @@ class Prober:
             point, side, extents, written, seen.executed, faults, seen.instructions, seen.sets_variables
         )
 
-    def _inputs(self, side: Side, layouts: Any) -> Any:
-        constant = all(contents.free for contents in side.buffers.values())
-        key = tuple(side.buffers.items()), () if constant else tuple(side.values.items())
-        if key not in self._patterns:
-            self._patterns = {key: make_inputs(side, layouts, self._draw)}
-        return self._patterns[key]
-
     def rehearse(self, footprint: Footprint, version: Version = "before") -> tuple[list[Fault], Array]:
         """A real run: the faults that a probe cannot see, and the values that it wrote."""
         program, side = self.programs[version], footprint.side.with_lengths(footprint.extents)
@@ -302,6 +301,22 @@ class Prober:
         values = np.concatenate(changed or [np.empty(0)])
         faults = [fault for fault in real_faults(run) if not (fault.lockstep or fault.fatal)]
         return faults, values
+
+    def overrun(self, side: Side) -> tuple[str, int] | None:
+        """The buffer that the original runs past on ordinary data, and the elements that it needs at least."""
+        program = self.programs["before"]
+        layouts = layouts_of((program.slots, side))
+        if sum(it.count for it in side.buffers.values()) > SMALL.elements:
+            return None
+        launch = program.launch(side, make_inputs(side, layouts, Draw()), LARGE.seconds)
+        try:
+            faults = self.cpu.run(replace(launch, thorough=False)).faults
+        except Unsupported:
+            return None
+        for fault in (it for it in faults if it.past_the_end and it.buffer in layouts):
+            name = str(fault.buffer)
+            return name, max((fault.offset or 0) // layouts[name][0].size, side.buffers[name].count) + 1
+        return None
 
     def is_length(self, point: Point, name: str) -> bool:
         """Whether a variable says how much there is to do, as opposed to an offset, a mode or a shift."""

@@ -1,5 +1,6 @@
 """Find sizes at which the original works, then vary them into cases that test different things."""
 
+import math
 import random
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernpatch.model.arithmetic import Number
+from kernpatch.validate.backends.launching import MAX_THREADS
 from kernpatch.validate.backends.protocol import Fault
-from kernpatch.validate.infer.geometry import LAYOUT, Geometry, variables_in
+from kernpatch.validate.infer.geometry import LAYOUT, PITCHED, Geometry, variables_in
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, SORTED, TOP, Footprint, Point, Prober
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
@@ -21,6 +23,7 @@ _POSITIVE = "2 + (i * 7 + i // 5) % 3"
 FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
 _APART = "i * 8 + 8"  # as a prefix sum, which gives each thread some places of its own
 _WIDE = "(i * 7919 + 13) % 101"
+_START = re.compile(r"(?i)start|begin|first|offset|(^|_)lo(w|wer)?($|_)")  # past the end, nothing is done
 _MOST_GROWN = 6
 _MOST_ENDLESS = 4
 _SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
@@ -135,11 +138,13 @@ class Search:
         for index in (1, 2, 3):
             other = {name: geometry.variables[name].choices[: index + 1][-1] for name in blocks}
             rungs.insert(2 * index - 1, rungs[0 if index < 3 else 7] | other)
+        rungs.insert(2, rungs[0] | dict.fromkeys(filter(_START.search, sizes), 0))
         rng = random.Random(0)
         rungs += [_random_values(geometry, rng) for _ in range(12)]
         seen = []
         for rung in rungs:
-            point = repaired(Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL))
+            point = Point(geometry, rest | rung, budget=GENEROUS if pinned and not sizes else SMALL)
+            point = repaired(_with_a_legal_block(point))
             yield None if point.values in seen else point
             seen.append(point.values)
 
@@ -148,7 +153,7 @@ class Search:
         slots = self.prober.programs["before"].slots
         first = replace(point, fills={name: _first_fill(name, slots[name].type.const) for name in names})
         yield first
-        for layout in (3, 2, 4) if point.geometry.named("stride") else ():
+        for layout in (3, 2, 4, *PITCHED) if point.geometry.named("stride") else ():
             yield first.where({LAYOUT: layout})
         for fill in (0, 1, "i", _POSITIVE, _APART) if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
@@ -303,6 +308,16 @@ class Search:
         if footprint.faults and all(fault.kind == "race" for fault in footprint.faults):
             return self._patched(footprint) is not None and self.prober.fits(footprint)
         return not footprint.faults and self.prober.fits(footprint)
+
+
+def _with_a_legal_block(point: Point) -> Point:
+    """A size may be the side of a square block, as the size of a tile is."""
+    geometry = point.geometry
+    sides = [name for name in geometry.before.block if name in geometry.named("size")]
+    while sides[1:] and math.prod(point.values[name] for name in sides) > MAX_THREADS:
+        longest = max(sides, key=lambda name: point.values[name])
+        point = point.where({longest: point.values[longest] // 2})
+    return point
 
 
 def _random_values(geometry: Geometry, rng: random.Random) -> dict[str, Number]:

@@ -1,7 +1,7 @@
 """All the launches that a kernel's host permits, for a search to move in."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,11 +14,12 @@ from kernpatch.validate.cases.plan import Plan, Side, layouts_of, sized
 from kernpatch.validate.cases.program import Version
 from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.lengths import Lengths
-from kernpatch.validate.infer.probe import Footprint, Point, Prober
+from kernpatch.validate.infer.probe import GENEROUS, Footprint, Point, Prober
 from kernpatch.validate.infer.search import repaired
 
 SAMPLE = 6  # blocks, of a launch that is too large to run whole
 _SAMPLE_WORK = 8_000_000  # instructions
+_MOST_GROWTHS = 12
 _MEASURED = 1031  # the size at which the growth of a grid is measured
 
 
@@ -61,6 +62,7 @@ class Space:
             groups.setdefault(id(footprint.point.geometry), []).append(footprint)
         self._starts = {key: group[0].point for key, group in groups.items()}
         self._lengths = {key: Lengths.learn(group, prober) for key, group in groups.items()}
+        self._small: dict[Hashable, Point] = {}
 
     def start(self, point: Point) -> Point:
         """Where the search in that point's geometry began."""
@@ -69,6 +71,26 @@ class Space:
     def lengths(self, footprint: Footprint) -> dict[str, int | str]:
         learnt = self._lengths.get(id(footprint.point.geometry)) or Lengths({}, frozenset(), frozenset())
         return learnt.of(footprint, self.prober)
+
+    def sufficient(self, footprint: Footprint) -> dict[str, int | str]:
+        """Its lengths, grown where the data of a real run take the original further than those of a probe did."""
+        lengths, args = self.lengths(footprint), self.prober.said["before"].args
+        learnt = self._lengths[id(footprint.point.geometry)]
+        counts = {name: max(expression.integer(it, footprint.side.sizes), 0) for name, it in lengths.items()}
+        counts = {name: it for name, it in counts.items() if not sized(args.get(name) or {})}
+        grown: dict[str, int | str] = {}
+        for _ in range(0 if footprint.faults else _MOST_GROWTHS):
+            if not (short := self.prober.overrun(footprint.side.with_lengths(counts))):
+                return lengths | grown
+            name, needed = short
+            if name not in counts or name in learnt.overrun:
+                break
+            # Buffers tend to be as long as each other.
+            count = min((it for it in counts.values() if needed <= it), default=2 * needed)
+            if count > footprint.point.budget.elements:
+                break
+            grown[name] = counts[name] = count
+        return lengths
 
     def patched_side(self, point: Point, old: Side) -> Side | None:
         """What probing learnt of the original's launch holds for the patched one too."""
@@ -169,6 +191,17 @@ class Space:
         """Whole if that is cheap."""
         return self.whole(point) if self.prober.probe(point) else self.part(point)
 
+    def at_the_site(self, point: Point) -> Scene | None:
+        """With the constants of the site, where the point has other values in their place."""
+        geometry = point.geometry.instead_of or point.geometry
+        values = {
+            name: point.values.get(name, (*it.choices, 2)[0])
+            for name, it in geometry.variables.items()
+            if it.role != "stride"
+        }
+        real = replace(point, geometry=geometry, values=values, budget=GENEROUS)
+        return self.whole(real) or self.part(real)
+
     def _scene(self, point: Point, old: Side, lengths: Mapping[str, int]) -> Scene | None:
         new = self.patched_side(point, old)
         if new is None or (point.geometry.guessed and self.prober.too_many_threads(new)):
@@ -203,12 +236,15 @@ class Space:
     def least(self, point: Point, keep: Mapping[str, Number]) -> Point:
         """With every other size as small as the original allows."""
         start, sizes = self.start(point), point.geometry.named("size")
-        for most in (2, math.inf):
-            moved = repaired(point.where({name: min(start.values[name], most) for name in sizes}))
-            found = self.prober.probe(moved)
-            if found and not found.faults and found.writes:
-                break
-        return settled(moved.where(keep), *list(keep)[:1])
+        point = point.where({name: start.values[name] for name in sizes})
+        if (key := point.key) not in self._small:
+            for most in (2, math.inf):
+                moved = repaired(point.where({name: min(start.values[name], most) for name in sizes}))
+                found = self.prober.probe(moved)
+                if found and not found.faults and found.writes:
+                    break
+            self._small[key] = moved
+        return settled(self._small[key].where(keep), *list(keep)[:1])
 
     def _covering(self, point: Point, grid: Dim3, loose: frozenset[int]) -> Dim3:
         """A grid that no site gives, scaled up from the one that covers a smaller launch."""

@@ -8,19 +8,16 @@ import numpy as np
 from msgspec.structs import replace as replace_fields
 
 from kernpatch.model.verdict import CaseResult, Measures, Witness
-from kernpatch.validate.backends.protocol import Fault, Line, Unsupported
+from kernpatch.validate.backends.protocol import Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.machine import Machine, describe
-from kernpatch.validate.cases.plan import sized
 from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile import pairing
 from kernpatch.validate.compile.edit import no_edit
 from kernpatch.validate.compile.stage import Compiled
-from kernpatch.validate.infer.geometry import variables_in
-from kernpatch.validate.infer.probe import GENEROUS, Point
-from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge import texels
+from kernpatch.validate.judge.alone import alone
 from kernpatch.validate.judge.case import CaseRun, Finding, run_case
 from kernpatch.validate.judge.hunt import gaps
 from kernpatch.validate.judge.hunt.loop import Hunt
@@ -75,7 +72,7 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
             reason = f"only the host's constant sizes keep the versions alike; with others {seen[0].reason}"
             findings = [Finding(Sight("gap", reason), seen[0].scene, Draw())]
         if compiled.alone:
-            findings = _alone(cases, findings)
+            findings = alone(bench, cases, findings)
         sources = {_observation(finding, finding in hunt.findings.values()): finding for finding in findings}
         observations = [*sources, *([compiled.alone] if compiled.alone else ())]
         if decide(observations)[1].kind not in WRONG:
@@ -121,19 +118,13 @@ def _basis(runs: Sequence[CaseRun]) -> Basis:
 def _at_the_site(bench: Bench, basis: Basis, finding: Finding) -> Finding | None:
     """A scalar that the host gives as a constant keeps that value, so what other values showed is tried with it."""
     space, point = finding.scene.space, finding.scene.point
-    if not (space and point and (geometry := point.geometry.instead_of)) or finding.sight.kind not in (
+    if not (space and point and point.geometry.instead_of) or finding.sight.kind not in (
         *WRONG,
         "unusual",
     ):
         return finding
-    values = {
-        name: point.values.get(name, (*it.choices, 2)[0])
-        for name, it in geometry.variables.items()
-        if it.role != "stride"
-    }
-    real = replace(point, geometry=geometry, values=values, budget=GENEROUS)
     try:
-        if scene := space.whole(real) or space.part(real):
+        if scene := space.at_the_site(point):
             sight = look(bench.trial(scene.plan, finding.draw), basis)
             if sight.kind == "unclear" and sight.fault and sight.fault.kind == "bounds":
                 scene = scene.roomier(sight.fault.buffer)
@@ -148,51 +139,6 @@ def _at_the_site(bench: Bench, basis: Basis, finding: Finding) -> Finding | None
         pass
     reason = f"the host's constant sizes cannot be run here, and with others {finding.reason}"
     return None if finding.unusual else Finding(Sight("gap", reason), finding.scene, Draw())
-
-
-def _alone(cases: Cases, findings: Sequence[Finding]) -> list[Finding]:
-    """With no original, any fault is the kernel's own, unless a guessed launch may have caused it."""
-    racing = [
-        Finding(Sight("unclear", fault=footprint.faults[0]), scene, Draw())
-        for _, space, footprint in cases.faulty
-        if not footprint.stopped and (scene := space.whole(footprint.point))
-    ]
-    clean = any(it.sight.kind == "same" for it in findings)
-    kept = []
-    for finding in (*findings, *racing):
-        fault, point = finding.sight.fault, finding.scene.point
-        if fault is None:
-            kept.append(finding)
-        elif point is None or not (
-            point.geometry.guessed
-            or finding.draw != Draw()
-            or (point.fills and clean)
-            or _is_past_an_estimate(finding.scene, fault)
-        ):
-            sight = Sight("fault", describe(fault), fault=fault)
-            if point and _may_need_related_sizes(point, fault):
-                reason = f"{sight.reason}; but its sizes may have to fit each other, as a spec would say"
-                sight = Sight("gap", reason)
-            kept.append(replace(finding, sight=sight))
-        elif not clean:
-            kept.append(
-                replace(
-                    finding, sight=Sight("gap", f"it faults on a launch that is a guess: {describe(fault)}")
-                )
-            )
-    return kept
-
-
-def _is_past_an_estimate(scene: Scene, fault: Fault) -> bool:
-    """A new kernel's buffers are as long as a probe saw it go. Other data may take it further."""
-    said = scene.space.prober.said["after"].args if scene.space else {}
-    return fault.past_the_end and not sized(said.get(fault.buffer or "") or {})
-
-
-def _may_need_related_sizes(point: Point, fault: Fault) -> bool:
-    """Threads meet in a buffer when, say, a width is larger than the pitch, and no assertion need rule that out."""
-    free = set(point.geometry.named("size", "stride")) - set(variables_in(*point.geometry.conditions))
-    return fault.kind == "race" and fault.buffer not in (None, "shared") and len(free) > 2
 
 
 def _observation(finding: Finding, hunted: bool) -> Observation:

@@ -194,7 +194,7 @@ class Trial:
                 raise Unplannable(f"`expect` cannot describe `{name}`, whose structs mix types")
             data = self.inputs[name]
             planes[name] = compute(
-                contents, data.size, [data.dtype], side, self.inputs, self.draw.generator(name)
+                contents, data.size, [data.dtype], side.values, self.inputs, self.draw.generator(name)
             )
         return planes
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from kernpatch.preprocess.tokens import Line, Tokens
 from kernpatch.validate.cuda.builder import Builder
+from kernpatch.validate.cuda.configurations import host_lines
 from kernpatch.validate.cuda.files import own_code
 from kernpatch.validate.cuda.ptx import same_code
 from kernpatch.validate.cuda.source.declarations import Declaration
@@ -67,6 +68,7 @@ class Comparison:
         self._earlier = {it: self.moved.get(it, it) for it in paths if it not in self.moved.values()}
         self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
         self._written: dict[str, set[Line]] = {}
+        self._host_lines = cache(host_lines)
         self._changed = cache(lambda side, it, opposite: frozenset(side.changed(it, opposite)))
 
     def differs(self, path: str) -> bool:
@@ -100,6 +102,8 @@ class Comparison:
             for path, earlier in self._earlier.items()
             if (path if side.is_after else earlier) in files
             for found in skipped(side.unit, self._changed_lines(path)[side.is_after])
+            if found.line[1]
+            not in self._host_lines(self.after if side.is_after else self.before, found.line[0])
         ]
         return Pair(before, after, left_out)
 

@@ -11,7 +11,8 @@ from kernpatch.validate.cuda.configurations import Configuration, compiling
 from kernpatch.validate.cuda.files import compiled_with, own_code
 from kernpatch.validate.select.conclude import reach
 from kernpatch.validate.select.diff import changed_lines, holds
-from kernpatch.validate.select.reached import Reach, Reached, Unreached
+from kernpatch.validate.select.discarded import with_other_arguments
+from kernpatch.validate.select.reached import Reach, Reached, without
 
 _MOST = 4  # configurations beside the default one
 _MOST_SOUGHT = 24  # arms that a configuration is sought for
@@ -43,7 +44,8 @@ def in_other_builds(
             tried.append(configuration)
             other = builds.reach(configuration, paths)
             found = _merged(found, other, changed, builds)
-    return replace(found, kernels=list(map(builds.without_new_arms, found.kernels)))
+    found = replace(found, kernels=list(map(builds.without_new_arms, found.kernels)))
+    return with_other_arguments(found, before, after, paths, options)
 
 
 class _Builds:
@@ -115,7 +117,7 @@ class _Builds:
         other = self.reach(configuration, paths)
         better = {it.ref: it for it in other.kernels if it.ref in failing and not self.error(it)}
         settled = self.settled(found, other, list(better.values())) if len(better) == len(failing) else set()
-        return Reach([better.get(it.ref, it) for it in found.kernels], _without(found.unreached, settled))
+        return Reach([better.get(it.ref, it) for it in found.kernels], without(found.unreached, settled))
 
     def settled(self, found: Reach, other: Reach, kernels: Sequence[Reached]) -> set[Line]:
         """The lines that only `found` leaves open, in the files that `kernels` of the other build read."""
@@ -170,12 +172,7 @@ def _merged(found: Reach, other: Reach, changed: set[Line], builds: _Builds) -> 
     ]
     if len(added) < len(concerned):  # the lines may be in one of those that did not compile
         return Reach(kernels, found.unreached)
-    return Reach(kernels, _without(found.unreached, settled))
-
-
-def _without(unreached: Sequence[Unreached], lines: set[Line]) -> list[Unreached]:
-    left = (replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in lines)) for it in unreached)
-    return [it for it in left if it.lines]
+    return Reach(kernels, without(found.unreached, settled))
 
 
 def _changes_here(kernel: Reached) -> bool:

@@ -116,13 +116,15 @@ class Evidence:
         wanted = {found for _, _, site in sites for s in site for found in (s, s.part.entry)}
         doubtful = {s for s in wanted if same_code or not self._plainly_compiled(s)}
         live = wanted - doubtful | self._kept(wanted, doubtful, same_code)
+        kernels = [it for it in self._cut.own if it.is_kernel and it.body_at is not None]
+        sole = kernels if len(kernels) == 1 else ()  # else each specialisation answers for itself
         findings = []
         for top, key, site in sites:
             places = (self._near(s) or self._through_callers(s.part) for s in site & live)
             shown = frozenset[Line]().union(*places)
             # Where the code did change, a declaration that nothing is seen to use may still be the cause.
             compiled = bool(site & live) or not (site or same_code)
-            unused = not compiled and live.isdisjoint(s.part.entry for s in site) and not top.is_kernel
+            unused = not compiled and live.isdisjoint(s.part.entry for s in site) and top not in sole
             findings.append(Finding(key, (frozenset(key[:1]) & shown or shown) if compiled else None, unused))
         return findings
 

@@ -9,8 +9,9 @@ from itertools import pairwise
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, is_name, lex, words
 from kernpatch.validate.cuda.builder import Builder
+from kernpatch.validate.cuda.counterparts import counterparts, respelled
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
-from kernpatch.validate.cuda.instances import counterparts, instances
+from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Unit
@@ -227,14 +228,24 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
     projects = comparison.before.project, comparison.after.project
     for then, now in renamed_kernels(*projects, removed, added) if removed and added else ():
         old, new = kernels[then], kernels[now]
-        had = {it.ref.name.partition("<")[2]: it.ref for it, _ in old.instances}
-        for at, (reached, pair) in enumerate(new.instances):
-            if before_ref := had.get(reached.ref.name.partition("<")[2]):
-                units = tuple(
-                    side.unit if side else None for side in (old.instances[0][1].before, pair.after)
-                )
-                pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
-                new.instances[at] = replace(reached, status="changed", before_ref=before_ref), pairs[units]
+        had, has = (
+            {it.ref.name.removeprefix(it.ref.base): (it, pair) for it, pair in k.instances}
+            for k in (old, new)
+        )
+        earlier, later = old.instances[0][1].before, new.instances[0][1].after
+        assert earlier and later
+        partners = counterparts(old.declaration, new.declaration, [*had], [*has])
+        if not partners:
+            same = respelled([*had], [*has], earlier.unit, later.unit)
+            partners = [(it, same.get(it)) for it in has]
+        new.instances = []
+        for text, former in partners:
+            reached, pair = has[text]
+            if former is not None:
+                units = earlier.unit, pair.after.unit if pair.after else None
+                pair = pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
+                reached = replace(reached, status="changed", before_ref=had[former][0].ref)
+            new.instances.append((reached, pair))
         old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
     for at in removed:
         del kernels[at].instances[1:]  # one row says that a template is gone
@@ -288,9 +299,10 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
         ]
         return _Kernel(new, [(it, pair) for it in found], guessed)
     fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
-    found = [instance(now, then) for now, then in zip(fresh, stale, strict=False)]
+    replaced = respelled(stale, fresh, before.unit, after.unit, alike=True)
+    found = [instance(now, then) for now, then in replaced.items()]
     if moved or touched(" ".join(has)):
-        rest = [text for text in has if text not in fresh[: len(stale)]]
+        rest = [text for text in has if text not in replaced]
         whichever = len(has) == 1 or touched("")
         wanted = [text for text in rest if whichever or touched(text)] or rest * moved
         found += [instance(text, text) for text in wanted]

@@ -1,7 +1,7 @@
 """What a change means for one kernel."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kernpatch.preprocess.tokens import Line
@@ -57,3 +57,8 @@ class Unreached:
 class Reach:
     kernels: list[Reached]
     unreached: list[Unreached]
+
+
+def without(unreached: Sequence[Unreached], lines: set[Line]) -> list[Unreached]:
+    left = (replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in lines)) for it in unreached)
+    return [it for it in left if it.lines]

@@ -75,7 +75,9 @@ class Callee:
     project: Project
     path: str  # the file that defines it
     ref: KernelRef
-    parameters: Callable[[], Sequence[Parameter] | None]  # as compiled; only overloads are asked for them
+    parameters: Callable[
+        [], Sequence[Parameter] | None
+    ]  # as compiled; they tell overloads and deduced types apart
 
 
 def _same_question(one: Sequence[str], other: Sequence[str]) -> bool:
@@ -162,7 +164,7 @@ def _launches(callee: Callee) -> list[Launch]:
     kernels = [kernel for kernel in kernels_in(project, path) if kernel.name == name]
     kernel = next(iter(kernels), None)
     found = launches_of(project, kernel or name)
-    if kernels[1:] and (parameters := callee.parameters()):
+    if (kernels[1:] or ("<" in ref.name and found[1:])) and (parameters := callee.parameters()):
         defaults = any(it.default for each in kernels for it in each.parameters)
         found = [launch for launch in found if _may_call(launch, parameters, defaults)] or found
     # Samples and benchmarks define one name in many files; a file's own launches are then the ones meant.
@@ -254,9 +256,20 @@ def recounted(old: Callee, new: Callee) -> str | None:
     with _INDEX:
         before, after = _launches(old), _launches(new)
         branched = {_caller(site.after) for site in _branched(before, after)}
-        then, now = (Counter(map(_caller, it)) for it in (before, after))
-    counted = (it for it in now if then[it] not in (0, now[it]) and it not in branched)
-    return next((f"`{it[1]}` launches it at {now[it]} places, not {then[it]}" for it in counted), None)
+        then, now = map(_counts, (before, after))
+    # A new overload of the function has launches of its own.
+    for it in (it for it in now if it not in branched and Counter(then.get(it, ())) - Counter(now[it])):
+        return f"`{it[1]}` launches it at {sum(now[it])} places, not {sum(then[it])}"
+    return None
+
+
+def _counts(launches: Sequence[Launch]) -> dict[tuple[str, str | None], list[int]]:
+    """For each name of a host function, how many of them each of its overloads makes."""
+    found: dict[tuple[str, str | None], list[int]] = {}
+    places = Counter((_caller(it), (function := launcher(it)) and function.node.start) for it in launches)
+    for (caller, _), count in places.items():
+        found.setdefault(caller, []).append(count)
+    return found
 
 
 def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:

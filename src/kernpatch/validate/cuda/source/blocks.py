@@ -59,6 +59,10 @@ def enclosing(scope: Tokens, at: int, bracket: str) -> Iterator[int]:
         yield at
 
 
+def places_of(scope: Tokens, word: str) -> list[int]:
+    return _layout(_Same(scope)).places.get(word, [])
+
+
 def guards(scope: Tokens, at: int) -> Iterator[tuple[int, Tokens, bool]]:
     """Each `if constexpr` that decides whether `at` is compiled: its place, its condition, and what that must be."""
     layout = _layout(_Same(scope))
@@ -78,8 +82,7 @@ def guards(scope: Tokens, at: int) -> Iterator[tuple[int, Tokens, bool]]:
 
 def visible(scope: Tokens, at: int, name: str) -> Iterator[int]:
     """The earlier places of `name`, nearest first, outside the blocks that have closed."""
-    layout = _layout(_Same(scope))
-    places = layout.places.get(name, [])
+    layout, places = _layout(_Same(scope)), places_of(scope, name)
     count = bisect_left(places, at)
     while count:
         place = places[count - 1]

@@ -1,0 +1,77 @@
+"""Changed code in a branch that every instantiation discards is judged with template arguments that keep it."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernpatch.preprocess.tokens import Line
+from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef
+from kernpatch.validate.cuda.configurations import Configuration
+from kernpatch.validate.cuda.instances import alternatives
+from kernpatch.validate.select.compare import attempt, changes
+from kernpatch.validate.select.reached import Reach, Reached, without
+from kernpatch.validate.select.sites import template_arguments
+
+_MOST_TRIALS = 16  # for one template
+_MOST_TEMPLATES = 6
+_BASES = 6  # of its instantiations, which come as unlike as can be
+
+
+def with_other_arguments(
+    found: Reach, before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions
+) -> Reach:
+    families: dict[tuple[str, str], list[Reached]] = defaultdict(list)
+    for it in found.kernels:
+        if it.uncompiled and "<" in it.ref.name and it.status == "changed" and not it.before_ref:
+            families[it.defined_in, it.ref.base] += [it] * (it.configuration == Configuration())
+    for kernels in list(filter(None, families.values()))[:_MOST_TEMPLATES]:
+        units = [it for side in (before, after) for it in side.readable_units(kernels[0].ref.path, options)]
+        waiting = {
+            it for it in _open(found, kernels) if not any(it in u.preprocessed.inactive for u in units)
+        }
+        for other, lines in _keeping(waiting, kernels[0].ref, before, after, paths, options):
+            rest = (replace(it, uncompiled=tuple(sorted({*it.uncompiled} - lines))) for it in found.kernels)
+            found = Reach([*rest, other], without(found.unreached, lines))
+    return found
+
+
+def _open(found: Reach, kernels: Sequence[Reached]) -> set[Line]:
+    """Theirs that no earlier template has settled."""
+    return {*kernels[0].uncompiled} & {line for it in found.kernels for line in it.uncompiled}
+
+
+def _keeping(
+    waiting: set[Line],
+    first: KernelRef,
+    before: Builder,
+    after: Builder,
+    paths: Sequence[str],
+    options: BuildOptions,
+) -> Iterator[tuple[Reached, set[Line]]]:
+    """Instantiations that differ little from a real one, each with the changed lines that it compiles."""
+    if not (waiting and (cut := attempt(after.cut, first, options))):
+        return
+    real = after.instances(replace(first, name=first.base), options)
+    moves = alternatives(cut[0], cut[1].kernel)
+    trials = deque((first, move) for move in moves)
+    tried = {tuple(template_arguments(it.name)) for it in real}
+    most = len(tried) + _MOST_TRIALS
+    while waiting and trials and len(tried) < most:
+        base, (place, text) = trials.popleft()
+        arguments = template_arguments(base.name)
+        arguments[place : place + 1] = [text]
+        if tuple(arguments) in tried:
+            continue
+        tried.add(tuple(arguments))
+        ref = replace(base, name=f"{base.base}<{', '.join(arguments)}>")
+        if not all(attempt(it.compiled, ref, options) for it in (before, after)):
+            continue
+        other = changes(before, after, ref, options, paths)
+        lines = {it.line for it in (*other.after, *other.before)} - {*other.uncompiled}
+        if lines & waiting:
+            waiting = waiting - lines
+            # What is left may need this argument together with another.
+            further = [*((it, (place, text)) for it in real[:_BASES]), *((ref, move) for move in moves)]
+            trials.extendleft(reversed(further))
+            plain = replace(other, uncompiled=(), launch_changed=False, refed=frozenset())
+            yield replace(plain, configuration=Configuration(other_arguments=True)), lines
