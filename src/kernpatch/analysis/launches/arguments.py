@@ -100,8 +100,10 @@ def _set_in(term: Term) -> tuple[str | int, ...]:
 def _source(term: Term, depth: int = 0) -> str:
     """Casts, copies and the ways to get at a tensor's memory do not show in it."""
     name = None
-    while inner := term.args[0] if term.op in ("local", "cast") else memory_of(term):
+    while inner := term.args[0] if term.op in ("local", "cast") or _unwraps(term) else memory_of(term):
         name, term = term.data or name if term.op == "local" else name, inner
+    if term.op == "if" and (optional := _if_present(term, depth)):
+        return optional
     if term.op in ("parameter", "name") or (term.op == "number" and not name):
         return str(term.data)
     if term.op in ("operator", "if", "field", "index", "address") and depth < 4:
@@ -110,3 +112,20 @@ def _source(term: Term, depth: int = 0) -> str:
             return f"{parts[0]}.{term.data}"
         return f"({f' {term.data or term.op} '.join(parts)})"
     return name or ("".join(term.node.text.split()) if term.node else "")
+
+
+def _unwraps(term: Term) -> bool:
+    """`bias.value()` and `*bias`, of an optional parameter."""
+    takes = (term.op, term.data) == ("method", "value") or term.op == "index"
+    return (
+        takes and bare(term.args[0]).op == "parameter" and "optional" in (bare(term.args[0]).spelling or "")
+    )
+
+
+def _if_present(choice: Term, depth: int) -> str | None:
+    """The `bias` of `bias.has_value() ? bias->data_ptr() : nullptr`."""
+    test, then, otherwise = map(bare, choice.args)
+    if test.op == "method" and test.data in ("has_value", "defined"):
+        test = bare(test.args[0])
+    null = (otherwise.op, otherwise.data) in (("number", 0), ("name", "NULL"))
+    return test.data if null and test.op == "parameter" and _source(then, depth + 1) == test.data else None

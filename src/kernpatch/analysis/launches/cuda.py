@@ -144,6 +144,8 @@ class CudaFlow(CudaExpressions):
             return items[0]
         if given is None:
             return unknown(name, name.text)
+        if c_class(spelling) == "cudaLaunchConfig_t" and re.fullmatch(r"\{\s*0?\s*\}", given.text):
+            return Term("with", "dynamicSmemBytes", (unknown(name, name.text), number(0)), given)
         return Term("call", None, (Term("name", c_class(spelling), (), name), *items), given)
 
     def on_enum_specifier(self, node: Node) -> Term:

@@ -18,7 +18,7 @@ from kernpatch.preprocess.tokens import (
     text_at,
     words,
 )
-from kernpatch.validate.cuda.source.blocks import enclosing, guards, is_local, local_definition, places_of
+from kernpatch.validate.cuda.source.blocks import guards, is_local, local_definition, places_of
 from kernpatch.validate.cuda.source.constants import grouped, literal_value, value
 from kernpatch.validate.cuda.source.declarations import TYPE_WORDS, Declaration
 from kernpatch.validate.cuda.source.deduction import (
@@ -28,6 +28,7 @@ from kernpatch.validate.cuda.source.deduction import (
     stars,
     template_parameters,
 )
+from kernpatch.validate.cuda.source.dispatch import dispatched
 from kernpatch.validate.cuda.source.generic import Call, lambda_calls
 from kernpatch.validate.cuda.source.unit import Unit
 
@@ -55,7 +56,6 @@ _EXTREME = re.compile(r"\b(std ?:: ?(?:max|min)) ?\(")
 
 _ELEMENTS = ("float", "double", "__half", "int")
 _COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
-_INTEGRAL = ["int", "long", "short", "signed char", "unsigned char"]
 
 Binding = Mapping[str, str]  # template parameter -> argument
 _NO_OUTERS: Sequence[Binding] = ({},)
@@ -251,7 +251,7 @@ class _Search:
         """The names that it reads, also through local constants, and a key that is equal for equal meanings."""
         texts = words(tokens)
         names = set(filter(is_name, texts))
-        meaning: list[Hashable] = [texts, *(_dispatched(scope, at) if "scalar_t" in names else ())]
+        meaning: list[Hashable] = [texts, *(tuple(dispatched(scope, at, it)) for it in texts)]
         for name in sorted(names) if depth < _DEEPEST else ():
             if local := self._local(scope, at, name):
                 if (key := (id(scope), local[0], depth)) not in self._names:
@@ -321,7 +321,7 @@ class _Search:
             elif _KNOWN.fullmatch(text) or text in self.unit.namespaces or _unwraps(tokens, place, outer):
                 values = [text]
             else:
-                values = _dispatched(scope, at) if text == "scalar_t" else []
+                values = dispatched(scope, at, text)
             parts.append([" " * token.space + value for value in values])
         return [_simplified("".join(choice)) for choice in islice(product(*parts), MOST)]
 
@@ -343,15 +343,3 @@ def _simplified(text: str) -> str:
     if len(tokens) > 1 and (number := literal_value(tokens)) is not None:
         return str(number)
     return _EXTREME.sub(r"\1<long>(", spell(tokens).replace(" ,", ","))  # a folded operand has lost its type
-
-
-def _dispatched(scope: Tokens, at: int) -> list[str]:
-    """The types that PyTorch's `AT_DISPATCH_*` around `at` gives `scalar_t`."""
-    for start in enclosing(scope, at, "("):
-        if text_at(scope, start - 1).startswith("AT_DISPATCH"):
-            head = " ".join(words(scope[start - 1 : start + 16])).lower()
-            if "integral" in head:
-                return _INTEGRAL
-            named = [f"at::{name}" for name in ("Half", "BFloat16") if name.lower() in head]
-            return ["float", "double", *named, *(_INTEGRAL if "all_types" in head else ())]
-    return []

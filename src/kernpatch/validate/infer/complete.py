@@ -1,6 +1,7 @@
 """From no spec, or part of one, to an entry that states every case."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from kernpatch.validate.compile.pairing import unpaired
 from kernpatch.validate.infer.asserts import asserted
 from kernpatch.validate.infer.entry import Keys, case_keys, hoist
 from kernpatch.validate.infer.geometry import (
+    Formulas,
     Geometry,
     Variable,
     any_grid,
@@ -176,6 +178,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
+        if geometry and site.asks_otherwise and not geometry.doubt and _differs_beyond_names(geometry):
+            geometry = replace(geometry, doubt="the host now computes the launch from other values")
         if geometry and (
             site.branched
             or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)
@@ -218,6 +222,17 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
                 search.fault,
             )
         search.take(start, vary)
+
+
+def _differs_beyond_names(geometry: Geometry) -> bool:
+    """Then it is only a guess which of the host's values stands for which."""
+    return bool(geometry.aliases) and _plain(geometry.after.substituted(geometry.aliases)) != _plain(
+        geometry.before
+    )
+
+
+def _plain(formulas: Formulas) -> list[str]:
+    return sorted(re.sub(r"\((\w+)\)", r"\1", text) for text in formulas.texts)
 
 
 def _in_order(geometries: Sequence[Geometry]) -> list[Geometry]:

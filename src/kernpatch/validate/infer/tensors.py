@@ -70,7 +70,10 @@ def _tensor(
 ) -> dict[str, str]:
     data = _asked(whole, "data")
     name = data.source if data and data.source.isidentifier() else name
-    contiguous = site and any(_is_contiguous(name, it) for it in (site.before, site.after))
+    contiguous = site and any(
+        _is_contiguous(name, it) or (site.changed and _goes_without_strides(name, it))
+        for it in (site.before, site.after)
+    )
     gap = "" if contiguous else f" + is_strided_{name}"
     free = rank is not None and not rank.isdigit()
     axes = min(_AXES if free else int(rank or len(sizes)), len(sizes))
@@ -119,6 +122,13 @@ def _tables(arrays: Mapping[str, list[str]]) -> dict[str, str]:
                 found[item] = items[index % 2]
         picking &= bool(_LENGTHS.search(name)) or len(items) <= _LONG
     return {item: formula for item, formula in found.items() if item.isidentifier()}
+
+
+def _goes_without_strides(tensor: str, launch: Launch) -> bool:
+    """Whether the launch passes its bare pointer, and so counts on its being contiguous."""
+    function = launcher(launch)
+    pointed = any(it.source == tensor and it.value is None for it in launch.arguments or ())
+    return pointed and function is not None and "stride" not in function.body.text
 
 
 def _is_contiguous(tensor: str, launch: Launch) -> bool:

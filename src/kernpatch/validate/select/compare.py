@@ -125,6 +125,8 @@ class Comparison:
             attempt(partial(builder.compiled, machine_code=True), ref, self.options)
             for builder, ref in versions
         )
+        if reached.added and new and not old:
+            return Result(replace(reached, status="new"), covers=lines_of(new[1].own))
         same = bool(old and new and same_code(old[2], new[2]))
         if reached.launch_changed or not (old and new and old[2].parameters == new[2].parameters):
             known = frozenset()  # it may have to run, and then its own changed lines must

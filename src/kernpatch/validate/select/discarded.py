@@ -12,9 +12,9 @@ from kernpatch.validate.select.compare import attempt, changes
 from kernpatch.validate.select.reached import Reach, Reached, without
 from kernpatch.validate.select.sites import template_arguments
 
-_MOST_TRIALS = 16  # for one template
+_MOST_TRIALS = 20  # for one template
 _MOST_TEMPLATES = 6
-_BASES = 6  # of its instantiations, which come as unlike as can be
+_BASES = 4  # of its instantiations, which come as unlike as can be
 
 
 def with_other_arguments(
@@ -53,7 +53,8 @@ def _keeping(
         return
     real = after.instances(replace(first, name=first.base), options)
     moves = alternatives(cut[0], cut[1].kernel)
-    trials = deque((first, move) for move in moves)
+    bases = dict.fromkeys((first, *real[:_BASES]))
+    trials = deque((base, move) for move in moves for base in bases)
     tried = {tuple(template_arguments(it.name)) for it in real}
     most = len(tried) + _MOST_TRIALS
     while waiting and trials and len(tried) < most:
@@ -71,7 +72,6 @@ def _keeping(
         if lines & waiting:
             waiting = waiting - lines
             # What is left may need this argument together with another.
-            further = [*((it, (place, text)) for it in real[:_BASES]), *((ref, move) for move in moves)]
-            trials.extendleft(reversed(further))
+            trials.extend((ref, move) for move in moves)
             plain = replace(other, uncompiled=(), launch_changed=False, refed=frozenset())
             yield replace(plain, configuration=Configuration(other_arguments=True)), lines

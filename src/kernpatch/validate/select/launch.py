@@ -38,7 +38,14 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
             target = target + 2 if statement[target + 1].text == "." else closing(statement, target + 1)
         built = at + 1 == first and at and is_name(statement[at - 1].text) and not controls
         if token.text in names and (text_at(statement, target + 1) in _SETTING or built):
-            yield token.text, words(statement[0 if controls else at :])
+            commas = (it for it in outermost(statement, at) if statement[it].text == ",")
+            # The next declarator is another name's. A comma may also stand between template arguments.
+            ends = (
+                it
+                for it in commas
+                if is_name(text_at(statement, it + 1)) and text_at(statement, it + 2) == "="
+            )
+            yield token.text, words(statement if controls else statement[at : next(ends, len(statement) - 1)])
 
 
 def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> Iterator[tuple[str, ...]]:

@@ -80,6 +80,9 @@ def renamed_kernels(
     # One launch that became two says nothing of which is which.
     yield from take([it for it in placed if sum(it[0] == old or it[1] == new for old, new in placed) == 1])
     yield from take(alike(same_name=False))
+    # Several kernels may have become the instantiations of one template.
+    templates = [(old, new) for old, new in placed if old in gone and added[new].template]
+    yield from (it for it in templates if sum(it[0] == old for old, _ in templates) == 1)
 
 
 def likeness(old: Sequence[str], new: Sequence[str]) -> float:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line, is_name, lex, words
 from kernpatch.validate.cuda.builder import Builder
-from kernpatch.validate.cuda.counterparts import counterparts, respelled
+from kernpatch.validate.cuda.counterparts import counterparts, replacements, respelled
 from kernpatch.validate.cuda.files import compiled_with, kernel_files
 from kernpatch.validate.cuda.instances import instances
 from kernpatch.validate.cuda.source.declarations import Declaration
@@ -225,31 +225,34 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
         for status in ("removed", "new")
     )
     pairs: dict[tuple[Unit | None, ...], Pair] = {}
+    successors: dict[int, list[tuple[Reached, Pair]]] = {}
     projects = comparison.before.project, comparison.after.project
     for then, now in renamed_kernels(*projects, removed, added) if removed and added else ():
-        old, new = kernels[then], kernels[now]
-        had, has = (
-            {it.ref.name.removeprefix(it.ref.base): (it, pair) for it, pair in k.instances}
-            for k in (old, new)
-        )
-        earlier, later = old.instances[0][1].before, new.instances[0][1].after
-        assert earlier and later
-        partners = counterparts(old.declaration, new.declaration, [*had], [*has])
-        if not partners:
-            same = respelled([*had], [*has], earlier.unit, later.unit)
-            partners = [(it, same.get(it)) for it in has]
-        new.instances = []
-        for text, former in partners:
-            reached, pair = has[text]
-            if former is not None:
-                units = earlier.unit, pair.after.unit if pair.after else None
-                pair = pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
-                reached = replace(reached, status="changed", before_ref=had[former][0].ref)
-            new.instances.append((reached, pair))
-        old.instances = [] if any(it.before_ref for it, _ in new.instances) else old.instances
+        old = kernels[then]
+        for reached, pair, before_ref in list(_successors(old, kernels[now])):
+            units = tuple(side.unit if side else None for side in (old.instances[0][1].before, pair.after))
+            pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)
+            changed = replace(reached, status="changed", before_ref=before_ref)
+            successors.setdefault(now, []).append((changed, pairs[units]))
+            kernels[then] = replace(old, instances=[])
+    for now, found in successors.items():
+        taken = {it.ref for it, _ in found}
+        kernels[now].instances = [*found, *(it for it in kernels[now].instances if it[0].ref not in taken)]
     for at in removed:
         del kernels[at].instances[1:]  # one row says that a template is gone
     return [it for it in kernels if it.instances]
+
+
+def _successors(old: _Kernel, new: _Kernel) -> Iterator[tuple[Reached, Pair, KernelRef]]:
+    """The instantiations of `new` that stand for one of `old`, each with that one."""
+    had = {it.ref.name.removeprefix(it.ref.base): it.ref for it, _ in old.instances}
+    has = {it.ref.name.removeprefix(it.ref.base): (it, pair) for it, pair in new.instances}
+    before, after = old.instances[0][1].before, new.instances[0][1].after
+    assert before and after
+    partners = counterparts(old.declaration, new.declaration, [*had], [*has], (before.unit, after.unit))
+    for now, then in partners or respelled([*had], [*has], before.unit, after.unit).items():
+        if then is not None:
+            yield *has[now], had[then]
 
 
 def _arguments(unit: Unit, kernel: Declaration) -> tuple[list[str], bool, bool]:
@@ -264,7 +267,7 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
     if not (before.differing or after.differing or pair.skipped):
         return None
     old, new = before.unit.kernels[ref.name], after.unit.kernels[ref.name]
-    had, (has, guessed, partial) = _arguments(before.unit, old)[0], _arguments(after.unit, new)
+    (had, *unsure), (has, guessed, partial) = _arguments(before.unit, old), _arguments(after.unit, new)
     names = refed(launch_text(before.unit, old), launch_text(after.unit, new))
     moved = names is not None
 
@@ -290,20 +293,23 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
 
     def instance(now: str, then: str) -> Reached:
         current, earlier = KernelRef(ref.path, ref.name + now), KernelRef(before.unit.path, ref.name + then)
-        return replace(reached, ref=current, before_ref=earlier if earlier != current else None)
+        added = then not in had and not (guessed or any(unsure))
+        return replace(reached, ref=current, before_ref=earlier if earlier != current else None, added=added)
 
-    if pairs := counterparts(old, new, had, has):
+    if pairs := counterparts(old, new, had, has, (before.unit, after.unit)):
         found = [
             replace(instance(now, now), status="new") if then is None else instance(now, then)
             for now, then in pairs
         ]
         return _Kernel(new, [(it, pair) for it in found], guessed)
-    fresh, stale = [text for text in has if text not in had], [text for text in had if text not in has]
-    replaced = respelled(stale, fresh, before.unit, after.unit, alike=True)
+    replaced = replacements(new, had, has, before.unit, after.unit)
     found = [instance(now, then) for now, then in replaced.items()]
     if moved or touched(" ".join(has)):
         rest = [text for text in has if text not in replaced]
         whichever = len(has) == 1 or touched("")
         wanted = [text for text in rest if whichever or touched(text)] or rest * moved
         found += [instance(text, text) for text in wanted]
+    elif reached.defined_in == ref.path:  # in a header, another file may have had them
+        others = (instance(text, text) for text in has if text not in replaced)
+        found += [replace(it, status="new") for it in others if it.added]
     return _Kernel(new, [(it, pair) for it in found], guessed) if found else None

@@ -35,6 +35,7 @@ class Reached:
     guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
+    added: bool = False  # the template was there, but nothing gave it these arguments
     retouched: bool = False  # only comments and layout changed
     configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.

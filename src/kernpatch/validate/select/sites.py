@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef, Parameter
@@ -178,6 +179,11 @@ def _launches(callee: Callee) -> list[Launch]:
         named = {it: _member(it, place) for it in fitting}
         if (member := argument.rpartition("::")[2]) in named.values():
             fitting = [it for it in fitting if named[it] in (None, member)]
+        # So is each that names a functor.
+        classes = {it: _head(it.template_arguments[place]) for it in fitting if it.template_arguments[place:]}
+        if _head(argument) in classes.values():
+            others = {it for it in {*classes.values()} - {_head(argument)} if _is_class(project, it)}
+            fitting = [it for it in fitting if classes.get(it) not in others]
     return sorted(fitting, key=lambda launch: (launch not in own, not launch.certain))
 
 
@@ -194,6 +200,15 @@ def _may_call(launch: Launch, parameters: Sequence[Parameter], defaults: bool) -
         if given and taken and given != taken:
             return False
     return True
+
+
+def _head(type_: str) -> str:
+    return type_.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _is_class(project: Project, name: str) -> bool:
+    defined = re.compile(rb"\b(?:struct|class)\s+%s\s*[{:]" % re.escape(encode(name)))
+    return name.isidentifier() and any(defined.search(it.data) for it in project.sources(name))
 
 
 def _member(launch: Launch, place: int) -> str | None:
@@ -232,7 +247,7 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
         else:
             unmatched.remove(twin)
             yield Site(twin, launch)
-    for launch in changed:
+    for launch in sorted(changed, key=lambda it: _caller(it) not in callers):
         earlier = min(
             unmatched,
             key=lambda it: (_caller(it) != _caller(launch), it.document.path != launch.document.path),

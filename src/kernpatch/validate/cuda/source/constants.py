@@ -87,6 +87,14 @@ def _with(tokens: Tokens, given: Given) -> Tokens:
     return [token for at in range(len(tokens)) for token in part(at)]
 
 
+def canonical(argument: Tokens, named: Named) -> int | str:
+    """Equal for template arguments that are the same number or the same scalar type."""
+    try:
+        return _scalar(argument)[0]
+    except _Unknown:
+        return " ".join(words(argument)) if (number := value(argument, named)) is None else number
+
+
 def _scalar(type_: Tokens) -> tuple[str, int]:
     texts = words(type_)
     if not texts or texts[-1] not in _SCALARS or texts[-2:-1] not in ((), ("::",)):

@@ -149,6 +149,8 @@ class Hunt:
             return None  # the original's integers wrapped round
         if sight.kind in WRONG and not self.edit.narrowed and _past_the_original(trial, sight):
             return None
+        if sight.kind == "mended" and _overflows_too(trial, sight):
+            return None
         reach = trial.reach("before") if isinstance(trial, SampledTrial) else 0
         if sight.kind in WRONG and self.edit.in_32_bits and not self.edit.narrowed and reach >= 1 << 31:
             return None  # an index overflowed, and only the way that the compiler steps a pointer hid that
@@ -286,6 +288,14 @@ def _past_the_original(trial: Trial, sight: Sight) -> bool:
         trial.reach("before"), trial.reach("after"), abs((sight.fault and sight.fault.offset) or 0) // 4
     )
     return far >= 1 << 28 and trial.reach("before") < 1 << 31 and trial.plan.before == trial.plan.after
+
+
+def _overflows_too(trial: Trial, sight: Sight) -> bool:
+    """Whether the original's index wrapped round, and the patched version only stopped short of it."""
+    wrapped = (
+        sight.fault is not None and (sight.fault.offset or 0) < 0 and trial.plan.before.threads >= 1 << 30
+    )
+    return wrapped and isinstance(trial, SampledTrial) and trial.reach("after") < 1 << 28
 
 
 def _may_overflow(trial: Trial) -> bool:
