@@ -31,6 +31,7 @@ def dtype_of(name: str) -> DType:
     return np.dtype(getattr(ml_dtypes, name, name))
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 

@@ -262,7 +262,8 @@ def make_side(said: Given, slots: Slots, others: Slots, folder: Path) -> Side:
     for name in dict.fromkeys((*said.args, *slots)):
         if not slots[name].is_buffer and (name in said.args or name in sizes):
             value = said.args.get(name, name)
-            scalars[name] = _scalar(slots[name], others.get(name), value, {**scalars, **sizes})
+            known = {**scalars, **sizes} if isinstance(value, str) else {}
+            scalars[name] = _scalar(slots[name], others.get(name), value, known)
     values = {**scalars, **sizes}
     owners = {
         name: it["same_as"]

@@ -190,17 +190,21 @@ def _tensor(stride: str) -> str:
 
 
 def _holds(condition: str, values: Mapping[str, Number]) -> bool:
-    return _holds_for(condition, *map(values.get, _names(condition)))
+    try:
+        return bool(value_of(condition, values))
+    except ValueError:
+        return False
+
+
+def value_of(formula: str, values: Mapping[str, Number]) -> Number:
+    """`evaluate`, remembered: a search moves one variable at a time, and most formulas do not read it."""
+    return _value_for(formula, *map(values.get, _names(formula)))
 
 
 @lru_cache(maxsize=1 << 16, typed=True)
-def _holds_for(condition: str, *values: Number | None) -> bool:
-    """Remembered: a search moves one variable at a time, and most conditions do not read it."""
-    known = {name: it for name, it in zip(_names(condition), values, strict=True) if it is not None}
-    try:
-        return bool(evaluate(condition, known))
-    except ValueError:
-        return False
+def _value_for(formula: str, *values: Number | None) -> Number:
+    named = zip(_names(formula), values, strict=True)
+    return evaluate(formula, {name: it for name, it in named if it is not None})
 
 
 def variable_for(slot: Slot) -> str:

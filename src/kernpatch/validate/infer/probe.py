@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from kernpatch.analysis.launches import evaluate
 from kernpatch.model.arithmetic import Number
 from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.cpu.backend import CpuBackend
@@ -21,7 +20,14 @@ from kernpatch.validate.cases.machine import real_faults
 from kernpatch.validate.cases.measure import differs, wide
 from kernpatch.validate.cases.plan import PATTERN, Given, Side, layouts_of, make_side, sized
 from kernpatch.validate.cases.program import Program, Version
-from kernpatch.validate.infer.geometry import Formulas, Geometry, Variable, most_threads, variables_in
+from kernpatch.validate.infer.geometry import (
+    Formulas,
+    Geometry,
+    Variable,
+    most_threads,
+    value_of,
+    variables_in,
+)
 
 TOP = "TOP"  # in a fill: the smallest size, so that what is below it can index anything
 SORTED = re.compile(r"(?i)indptr|(row|col)_?ptr|cu_seq|^ptr(_|$)")  # where each row begins: these never fall
@@ -142,7 +148,7 @@ class Prober:
                     args |= {name: said.args[name]} if name in said.args else {}
                     continue
                 if not slot.is_buffer:
-                    value = evaluate(formulas.scalars.get(name, "0"), values)  # else it is not read
+                    value = value_of(formulas.scalars.get(name, "0"), values)  # else it is not read
                     args[name] = value if is_float(slot.dtype) else int(value)
                     if slot.dtype.kind in "iu" and slot.dtype.itemsize == 1:
                         args[name] = min(args[name], 127)
@@ -159,7 +165,7 @@ class Prober:
                 {**values, **said.sizes},
                 said.grid if said.grid is not None else list(grid or _numbers(formulas.grid, values)),
                 said.block if said.block is not None else list(_numbers(formulas.block, values)),
-                said.shared if said.shared is not None else int(evaluate(formulas.shared or "0", values)),
+                said.shared if said.shared is not None else int(value_of(formulas.shared or "0", values)),
                 args,
             )
             other = self.programs["after" if version == "before" else "before"]
@@ -367,5 +373,5 @@ def _axis(geometry: Geometry, axis: int) -> tuple[object, ...]:
 
 
 def _numbers(texts: Any, values: Mapping[str, Number]) -> Dim3:
-    x, y, z = (int(evaluate(text, values)) for text in texts)
+    x, y, z = (int(value_of(text, values)) for text in texts)
     return x, y, z

@@ -1,13 +1,26 @@
 """The `if`s around launches, and whether several launches are the arms of one choice."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kernpatch.analysis.launches import Launch
 from kernpatch.syntax.node import Node
 
 Arm = tuple[Node, bool]  # an `if`, and whether its condition holds
+Test = tuple[str, bool]  # a condition's text, and whether it holds
+SOME = "some "  # before a size, for the test that it is not 0
+# Each as `==` or `<`, with whether its sides are swapped, and whether it is negated.
+_COMPARISONS = {
+    "==": ("==", False, False),
+    "!=": ("==", False, True),
+    "<": ("<", False, False),
+    ">": ("<", True, False),
+    ">=": ("<", False, True),
+    "<=": ("<", True, True),
+}
+_SIZE = r"([\w.]+(?:\(\d*\))?)"
+_EMPTY = {True: re.compile(f"0<{_SIZE}"), False: re.compile(f"0=={_SIZE}|{_SIZE}<1")}
 _RETURNS = re.compile(r"\breturn\b[^;{}]*;\s*\}?\s*$")
 
 
@@ -23,6 +36,48 @@ def arms_around(node: Node) -> list[Arm]:
 
 def spelt(arm: Arm) -> tuple[str, bool]:
     return "".join(arm[0].fields("condition")[0].text.split()), arm[1]
+
+
+def tests(condition: Node, holds: bool) -> Iterator[Test]:
+    """What must all be so, in one spelling: `!(a >= b || c)` gives what `!c && b > a` does."""
+    parts, sign = (
+        condition.children,
+        "".join(it.kind for it in condition.parts if it not in condition.children),
+    )
+    if condition.kind in ("condition_clause", "parenthesized_expression") and len(parts) == 1:
+        yield from tests(parts[0], holds)
+    elif sign == "!" and len(parts) == 1:
+        yield from tests(parts[0], not holds)
+    elif sign == ("&&" if holds else "||"):
+        for part in parts:
+            yield from tests(part, holds)
+    elif sign in _COMPARISONS and len(parts) == 2:
+        plain, mirrored, negated = _COMPARISONS[sign]
+        sides = ["".join(it.text.split()) for it in parts]
+        left, right = sorted(sides) if plain == "==" else sides[:: -1 if mirrored else 1]
+        text, holds = f"{left}{plain}{right}", holds != negated
+        empty = _EMPTY[holds].fullmatch(text)
+        yield (SOME + empty[empty.lastindex or 0], True) if empty else (text, holds)
+    else:
+        yield "".join(condition.text.split()), holds
+
+
+def passed_returns(node: Node) -> set[Test]:
+    """What is so at the node, since an earlier `if` did not return."""
+    earlier = (
+        it
+        for inner, outer in pairwise([node, *node.ancestors()])
+        for it in outer.children
+        if it.start < inner.start and it.kind == "if_statement" and not it.field("alternative")
+    )
+    leaving = (it.field("condition") for it in earlier if _ends_in_return(it.field("consequence")))
+    return {test for it in leaving if it for test in tests(it, False)}
+
+
+def _ends_in_return(statement: Node | None) -> bool:
+    while statement and statement.kind == "compound_statement":
+        statement = next(reversed(statement.children), None)
+    return statement is not None and statement.kind == "return_statement"
 
 
 def stand_for(several: Sequence[Launch], one: Launch) -> bool:

@@ -12,9 +12,8 @@ from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef, Parameter
-from kernpatch.validate.select.arms import arms_around, spelt, stand_for
+from kernpatch.validate.select.arms import SOME, Test, arms_around, passed_returns, stand_for, tests
 
-_NOT_EMPTY = re.compile(r"\(?(?:[\w.]+(?:\(\))?(?:>0|!=0|>=1)(?:&&)?)+\)?")
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
@@ -65,8 +64,9 @@ class Site:
     def guarded_otherwise(self) -> bool:
         """Whether the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
-        kept = [it for it in new if it in old or not (it[1] and _NOT_EMPTY.fullmatch(it[0]))]
-        return not (self.moved or self.branched) and old != kept
+        come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
+        gone = old - new - passed_returns(self.after.node)
+        return not (self.moved or self.branched) and bool(gone or come)
 
 
 @dataclass(frozen=True)
@@ -103,15 +103,16 @@ def _caller(launch: Launch) -> tuple[str, str | None]:
     return (launch.node, *launch.via)[-1].document.path, function.name if function else None
 
 
-def _guards(launch: Launch, dispatching: bool) -> list[tuple[str, bool]]:
+def _guards(launch: Launch, dispatching: bool) -> set[Test]:
     """Each condition around it, and whether it must hold. With `dispatching`, none that picks an instantiation."""
     name = re.compile(rf"\b{re.escape(launch.kernel or '').rpartition('::')[2]}\b")
-    return [
-        spelt((test, holds))
+    return {
+        found
         for test, holds in arms_around(launch.node)
         for arms in [(test.field("consequence"), test.field("alternative"))]
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
-    ]
+        for found in tests(test.fields("condition")[0], holds)
+    }
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:
