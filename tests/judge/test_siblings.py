@@ -78,6 +78,13 @@ def test_a_kernel_of_a_macro_fails_only_on_a_run_of_its_own():
     assert rows[6].witness.spec["kernel"] == "k6"
 
 
+def test_a_witness_serves_a_sibling_that_needs_longer_buffers():
+    code = template("y[i] = x[i * (N + 1)] * x[i] + N;")
+    rows = judge_all(code, edited(code, "* x[i] +", "* x[i] * (N + 2) +"))
+    assert [row.verdict for row in rows] == ["different"] * 8
+    assert noted(rows, "only on the witness of") == ["k<6>", "k<7>"]
+
+
 def test_a_witness_that_shows_nothing_of_a_sibling_leaves_it_to_the_search():
     code = template("y[i] = N + (N == 7 ? x[i] / 3 : N * x[i] + x[i] * x[i]);")
     rows = judge_all(code, edited(code, "/ 3", "* (1.0f / 3)", "+ x[i] *", "- x[i] *"))

@@ -178,8 +178,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
-        if geometry and site.asks_otherwise and not geometry.doubt and _differs_beyond_names(geometry):
-            geometry = replace(geometry, doubt="the host now computes the launch from other values")
+        if geometry and not geometry.doubt:
+            geometry = replace(geometry, doubt=_doubt(geometry, site, request.templates))
         if geometry and (
             site.branched
             or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)
@@ -224,11 +224,17 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
         search.take(start, vary)
 
 
-def _differs_beyond_names(geometry: Geometry) -> bool:
-    """Then it is only a guess which of the host's values stands for which."""
-    return bool(geometry.aliases) and _plain(geometry.after.substituted(geometry.aliases)) != _plain(
-        geometry.before
-    )
+def _doubt(geometry: Geometry, site: Site, templates: Templates) -> str | None:
+    """Why the two launches may not stand for one call."""
+    old, new = geometry.before, geometry.after.substituted(geometry.aliases)
+    if site.asks_otherwise and geometry.aliases and _plain(old) != _plain(new):
+        return "the host now computes the launch from other values"  # which stands for which is a guess
+    modes = (it for name, it in templates["after"].items() if templates["before"].get(name, it) != it)
+    added = (it for it in variables_in(*new.texts) if it not in variables_in(*old.texts))
+    constants = [it for it in added if it in geometry.variables and geometry.variables[it].attested]
+    if constants and any("::" in it for it in modes):
+        return f"the callers that give `{constants[0]}` may ask for another instantiation"
+    return None
 
 
 def _plain(formulas: Formulas) -> list[str]:
