@@ -103,14 +103,10 @@ def _rounded_down(name: str, group: Sequence[Footprint], prober: Prober) -> str 
     if not group or prober.programs["before"] is prober.programs["after"]:
         return None
     patched = (prober.probe(it.point, "after") for it in group)
-    further = (
-        it
-        for it, new in zip(group, patched, strict=True)
-        if new and new.extents.get(name, 0) > it.extents[name]
-    )
-    if not (first := next(further, None)):
+    pairs = zip(group, patched, strict=True)
+    if not any(new and new.extents.get(name, 0) > old.extents[name] for old, new in pairs):
         return None
-    point, sizes = group[0].point, first.point.geometry.named("size")
+    point, sizes = group[0].point, group[0].point.geometry.named("size")
     moves = [{size: unit} for size in sizes for unit in (_VECTOR, 3 * _VECTOR)]
     for base in (point.where(dict.fromkeys(sizes, it)) for it in (_VECTOR, 8, 4)):
         probes = (prober.probe(base.where({**move, LAYOUT: 1})) for move in ({}, *moves))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 from typing import TypeVar
 
+from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
 from kernpatch.preprocess.tokens import Line, Tokens
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.configurations import host_lines
@@ -14,7 +15,7 @@ from kernpatch.validate.cuda.ptx import same_code
 from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 from kernpatch.validate.cuda.types import BuildError, BuildOptions, KernelRef
-from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, hollowed, skipped
+from kernpatch.validate.select.diff import Side, Skipped, changed_lines, edited, holds, hollowed, skipped
 from kernpatch.validate.select.evidence import Evidence, Finding, Site
 from kernpatch.validate.select.launch import launch_text, refed
 from kernpatch.validate.select.moved import moved_files
@@ -102,10 +103,19 @@ class Comparison:
             for path, earlier in self._earlier.items()
             if (path if side.is_after else earlier) in files
             for found in skipped(side.unit, self._changed_lines(path)[side.is_after])
-            if found.line[1]
-            not in self._host_lines(self.after if side.is_after else self.before, found.line[0])
+            if not self._is_the_hosts(side, found)
         ]
         return Pair(before, after, left_out)
+
+    def _is_the_hosts(self, side: Side, found: Skipped) -> bool:
+        """Whether only the host's compile has the line, and no launch can depend on it."""
+        if found.line[1] not in self._host_lines(self.after if side.is_after else self.before, found.line[0]):
+            return False
+        unit = side.unit
+        names = found.names.union(*(it.names for it in unit.index.all if holds(it, found.line)))
+        users = (user for name in names for user in unit.users(name))
+        launching = any(word in LAUNCH_WORDS for user in users for word in user.words)
+        return not launching and names.isdisjoint(unit.preprocessed.macros)
 
     def examine(self, reached: Reached, pair: Pair, known: Set[Site] = frozenset()) -> Result:
         """Compile both versions, and find out what became of the changed lines. Others compile the `known`."""
