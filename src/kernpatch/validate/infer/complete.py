@@ -1,6 +1,7 @@
 """From no spec, or part of one, to an entry that states every case."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from kernpatch.validate.compile.pairing import unpaired
 from kernpatch.validate.infer.asserts import asserted
 from kernpatch.validate.infer.entry import Keys, case_keys, hoist
 from kernpatch.validate.infer.geometry import (
+    Formulas,
     Geometry,
     Variable,
     any_grid,
@@ -101,7 +103,8 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
             )
             cases.append(
                 _merged(
-                    plain(case), {"name": name, **case_keys(footprint, new, space.lengths(footprint), prober)}
+                    plain(case),
+                    {"name": name, **case_keys(footprint, new, space.sufficient(footprint), prober)},
                 )
             )
             places.append((space, footprint.point))
@@ -175,6 +178,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
+        if geometry and not geometry.doubt:
+            geometry = replace(geometry, doubt=_doubt(geometry, site, request.templates))
         if geometry and (
             site.branched
             or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)
@@ -217,6 +222,23 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
                 search.fault,
             )
         search.take(start, vary)
+
+
+def _doubt(geometry: Geometry, site: Site, templates: Templates) -> str | None:
+    """Why the two launches may not stand for one call."""
+    old, new = geometry.before, geometry.after.substituted(geometry.aliases)
+    if site.asks_otherwise and geometry.aliases and _plain(old) != _plain(new):
+        return "the host now computes the launch from other values"  # which stands for which is a guess
+    modes = (it for name, it in templates["after"].items() if templates["before"].get(name, it) != it)
+    added = (it for it in variables_in(*new.texts) if it not in variables_in(*old.texts))
+    constants = [it for it in added if it in geometry.variables and geometry.variables[it].attested]
+    if constants and any("::" in it for it in modes):
+        return f"the callers that give `{constants[0]}` may ask for another instantiation"
+    return None
+
+
+def _plain(formulas: Formulas) -> list[str]:
+    return sorted(re.sub(r"\((\w+)\)", r"\1", text) for text in formulas.texts)
 
 
 def _in_order(geometries: Sequence[Geometry]) -> list[Geometry]:

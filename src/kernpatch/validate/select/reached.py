@@ -1,7 +1,7 @@
 """What a change means for one kernel."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from kernpatch.preprocess.tokens import Line
@@ -35,6 +35,7 @@ class Reached:
     guessed: bool = False  # nothing instantiates the template, so its arguments are a guess
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
+    added: bool = False  # the template was there, but nothing gave it these arguments
     retouched: bool = False  # only comments and layout changed
     configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.
@@ -56,3 +57,8 @@ class Unreached:
 class Reach:
     kernels: list[Reached]
     unreached: list[Unreached]
+
+
+def without(unreached: Sequence[Unreached], lines: set[Line]) -> list[Unreached]:
+    left = (replace(it, lines=tuple(n for n in it.lines if (it.path, n) not in lines)) for it in unreached)
+    return [it for it in left if it.lines]

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef, Parameter
-from kernpatch.validate.select.arms import arms_around, spelt, stand_for
+from kernpatch.validate.select.arms import SOME, Test, arms_around, passed_returns, stand_for, tests
 
-_NOT_EMPTY = re.compile(r"\(?(?:[\w.]+(?:\(\))?(?:>0|!=0|>=1)(?:&&)?)+\)?")
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
@@ -64,8 +64,9 @@ class Site:
     def guarded_otherwise(self) -> bool:
         """Whether the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
-        kept = [it for it in new if it in old or not (it[1] and _NOT_EMPTY.fullmatch(it[0]))]
-        return not (self.moved or self.branched) and old != kept
+        come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
+        gone = old - new - passed_returns(self.after.node)
+        return not (self.moved or self.branched) and bool(gone or come)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Callee:
     project: Project
     path: str  # the file that defines it
     ref: KernelRef
-    parameters: Callable[[], Sequence[Parameter] | None]  # as compiled; only overloads are asked for them
+    parameters: Callable[
+        [], Sequence[Parameter] | None
+    ]  # as compiled; they tell overloads and deduced types apart
 
 
 def _same_question(one: Sequence[str], other: Sequence[str]) -> bool:
@@ -100,15 +103,16 @@ def _caller(launch: Launch) -> tuple[str, str | None]:
     return (launch.node, *launch.via)[-1].document.path, function.name if function else None
 
 
-def _guards(launch: Launch, dispatching: bool) -> list[tuple[str, bool]]:
+def _guards(launch: Launch, dispatching: bool) -> set[Test]:
     """Each condition around it, and whether it must hold. With `dispatching`, none that picks an instantiation."""
     name = re.compile(rf"\b{re.escape(launch.kernel or '').rpartition('::')[2]}\b")
-    return [
-        spelt((test, holds))
+    return {
+        found
         for test, holds in arms_around(launch.node)
         for arms in [(test.field("consequence"), test.field("alternative"))]
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
-    ]
+        for found in tests(test.fields("condition")[0], holds)
+    }
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:
@@ -164,7 +168,7 @@ def _launches(callee: Callee) -> list[Launch]:
     kernels = [kernel for kernel in kernels_in(project, path) if kernel.name == name]
     kernel = next(iter(kernels), None)
     found = launches_of(project, kernel or name)
-    if kernels[1:] and (parameters := callee.parameters()):
+    if (kernels[1:] or ("<" in ref.name and found[1:])) and (parameters := callee.parameters()):
         defaults = any(it.default for each in kernels for it in each.parameters)
         found = [launch for launch in found if _may_call(launch, parameters, defaults)] or found
     # Samples and benchmarks define one name in many files; a file's own launches are then the ones meant.
@@ -178,6 +182,11 @@ def _launches(callee: Callee) -> list[Launch]:
         named = {it: _member(it, place) for it in fitting}
         if (member := argument.rpartition("::")[2]) in named.values():
             fitting = [it for it in fitting if named[it] in (None, member)]
+        # So is each that names a functor.
+        classes = {it: _head(it.template_arguments[place]) for it in fitting if it.template_arguments[place:]}
+        if _head(argument) in classes.values():
+            others = {it for it in {*classes.values()} - {_head(argument)} if _is_class(project, it)}
+            fitting = [it for it in fitting if classes.get(it) not in others]
     return sorted(fitting, key=lambda launch: (launch not in own, not launch.certain))
 
 
@@ -194,6 +203,15 @@ def _may_call(launch: Launch, parameters: Sequence[Parameter], defaults: bool) -
         if given and taken and given != taken:
             return False
     return True
+
+
+def _head(type_: str) -> str:
+    return type_.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _is_class(project: Project, name: str) -> bool:
+    defined = re.compile(rb"\b(?:struct|class)\s+%s\s*[{:]" % re.escape(encode(name)))
+    return name.isidentifier() and any(defined.search(it.data) for it in project.sources(name))
 
 
 def _member(launch: Launch, place: int) -> str | None:
@@ -232,7 +250,7 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
         else:
             unmatched.remove(twin)
             yield Site(twin, launch)
-    for launch in changed:
+    for launch in sorted(changed, key=lambda it: _caller(it) not in callers):
         earlier = min(
             unmatched,
             key=lambda it: (_caller(it) != _caller(launch), it.document.path != launch.document.path),
@@ -256,9 +274,20 @@ def recounted(old: Callee, new: Callee) -> str | None:
     with _INDEX:
         before, after = _launches(old), _launches(new)
         branched = {_caller(site.after) for site in _branched(before, after)}
-        then, now = (Counter(map(_caller, it)) for it in (before, after))
-    counted = (it for it in now if then[it] not in (0, now[it]) and it not in branched)
-    return next((f"`{it[1]}` launches it at {now[it]} places, not {then[it]}" for it in counted), None)
+        then, now = map(_counts, (before, after))
+    # A new overload of the function has launches of its own.
+    for it in (it for it in now if it not in branched and Counter(then.get(it, ())) - Counter(now[it])):
+        return f"`{it[1]}` launches it at {sum(now[it])} places, not {sum(then[it])}"
+    return None
+
+
+def _counts(launches: Sequence[Launch]) -> dict[tuple[str, str | None], list[int]]:
+    """For each name of a host function, how many of them each of its overloads makes."""
+    found: dict[tuple[str, str | None], list[int]] = {}
+    places = Counter((_caller(it), (function := launcher(it)) and function.node.start) for it in launches)
+    for (caller, _), count in places.items():
+        found.setdefault(caller, []).append(count)
+    return found
 
 
 def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:
