@@ -21,9 +21,9 @@ void tally(int* y, int n) { count<<<1, 1>>>(y, n); }
 """
 
 
-def test_the_same_ptx_needs_no_arguments():
+def test_a_table_of_pointers():
     assert judge(TABLE, edited(TABLE, "float v", "float w", "= v", "= w")).verdict == "identical"
-    assert judge(TABLE, edited(TABLE, "= v", "= -v")).verdict == "skipped"
+    assert judge(TABLE, edited(TABLE, "= v", "= -v")).verdict == "different"
 
 
 def test_parameters_by_reference():

@@ -13,6 +13,7 @@ from kernpatch.validate.backends.protocol import (
     Dim3,
     Fault,
     Launch,
+    Table,
     Value,
 )
 from kernpatch.validate.backends.ptx.model import Variable
@@ -31,7 +32,17 @@ def buffers_of(args: Sequence[Buffer | Value]) -> dict[str, Buffer]:
     for arg in args:
         for buffer in [arg] if isinstance(arg, Buffer) else arg.pointers.values():
             found.setdefault(buffer.name, buffer)
+    for table in tables_of(args).values():
+        found |= {it.name: it for it in table.entries if it and it.name not in found}
     return found
+
+
+def tables_of(args: Sequence[Buffer | Value]) -> dict[str, Table]:
+    return {it.name: it for arg in args if isinstance(arg, Value) for it in arg.tables.values()}
+
+
+def table_bytes(table: Table, addresses: Mapping[str, int]) -> bytes:
+    return b"".join(argument_bytes(it, addresses) if it else bytes(8) for it in table.entries)
 
 
 def argument_bytes(arg: Buffer | Value, addresses: Mapping[str, int]) -> bytes:
@@ -40,6 +51,8 @@ def argument_bytes(arg: Buffer | Value, addresses: Mapping[str, int]) -> bytes:
     data = bytearray(arg.data)
     for offset, buffer in arg.pointers.items():
         struct.pack_into("<Q", data, offset, addresses[buffer.name] + buffer.skip)
+    for offset, table in arg.tables.items():
+        struct.pack_into("<Q", data, offset, addresses[table.name])
     return bytes(data)
 
 

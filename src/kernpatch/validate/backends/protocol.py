@@ -31,11 +31,20 @@ class Buffer:
 
 
 @dataclass(frozen=True)
+class Table:
+    """Device memory that holds a pointer to each of these, or a null one. A kernel may only read it."""
+
+    name: str
+    entries: Sequence[Buffer | None]
+
+
+@dataclass(frozen=True)
 class Value:
     """A parameter passed by value: a scalar, a null pointer or a struct, as its bytes."""
 
     data: bytes
     pointers: Mapping[int, Buffer] = field(default_factory=dict)  # a struct's pointers, by byte offset
+    tables: Mapping[int, Table] = field(default_factory=dict)  # its pointers to pointers, likewise
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 # Buffer contents as flat arrays: `x` for a buffer of one scalar type, else `x.field` for each field.
 Planes = Mapping[str, Array]
+ENTRIES = 8  # of a table of pointers in device memory
 
 
 class Unplannable(Exception):
@@ -54,6 +55,7 @@ class Slot:
     offset: int
     symbol: bool = False
     path: tuple[str | int, ...] = ()  # the fields and items that lead from the owner to it
+    table: str | None = None  # the `T**` that it is an entry of; `offset` is then that pointer's
 
     @property
     def is_buffer(self) -> bool:
@@ -81,7 +83,14 @@ def slots_of(parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()) ->
             name = parameter.name + suffix
             if leaf.kind == "opaque":
                 raise Unplannable(f"no value can be made for `{name}`, a `{leaf.spelling}`")
-            found[name] = Slot(name, leaf, parameter.name, offset, path=_path(suffix))
+            if leaf.kind == "pointer" and (entry := leaf.element) and entry.kind == "pointer":
+                for at in range(ENTRIES):
+                    path = (*_path(suffix), at)
+                    found[f"{name}[{at}]"] = Slot(
+                        f"{name}[{at}]", entry, parameter.name, offset, path=path, table=name
+                    )
+            else:
+                found[name] = Slot(name, leaf, parameter.name, offset, path=_path(suffix))
     for symbol in symbols:
         if symbol.type.kind == "array":
             found.setdefault(symbol.name, Slot(symbol.name, symbol.type, symbol.name, 0, symbol=True))

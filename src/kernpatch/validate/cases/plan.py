@@ -193,6 +193,8 @@ def _flatten(prefix: str, values: Mapping[str, Any], slots: Slots) -> Iterator[t
             listed = f"; it has {', '.join(dict.fromkeys(slot.owner for slot in slots.values()))}"
             hint = did_you_mean(name, choices) or listed
             raise OptionError(f"the kernel has no parameter `{name}`{hint}", "args", name)
+        elif slots[inside[0]].table == name and not isinstance(value, list):
+            yield from ((entry, value) for entry in inside)
         elif isinstance(value, dict):
             yield from _flatten(f"{name}.", value, slots)
         elif isinstance(value, list) and len(value) <= len(inside):

@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from kernpatch.validate.backends.launching import bad_shape, past_limits
-from kernpatch.validate.backends.protocol import MAX_SHARED, Buffer, Instruments, Launch, Run, Value
-from kernpatch.validate.cases.layout import Array, Planes, Slot, layout_of, slots_of
+from kernpatch.validate.backends.protocol import MAX_SHARED, Buffer, Instruments, Launch, Run, Table, Value
+from kernpatch.validate.cases.layout import ENTRIES, Array, Planes, Slot, layout_of, slots_of
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cuda import same_code
 from kernpatch.validate.cuda.types import Binary
@@ -75,6 +75,8 @@ class Program:
         data = {p.name: bytearray(p.type.size) for p in binary.parameters}
         symbols = {s.name: bytearray(s.type.size) for s in binary.symbols}
         pointers: dict[str, dict[int, Buffer]] = {name: {} for name in data}
+        tables: dict[str, dict[int, Table]] = {name: {} for name in data}
+        entries: dict[str, list[Buffer | None]] = {}
         for slot in self.slots.values():
             if slot.name in side.buffers:
                 name = side.buffers[slot.name].same_as or slot.name
@@ -86,7 +88,12 @@ class Program:
                         if skip
                         else array
                     )
-                    pointers[slot.owner][slot.offset] = Buffer(name, array, skip)
+                    if slot.table:
+                        own = entries.setdefault(slot.table, [None] * ENTRIES)
+                        own[int(slot.path[-1])] = Buffer(name, array, skip)
+                        tables[slot.owner][slot.offset] = Table(slot.table, own)
+                    else:
+                        pointers[slot.owner][slot.offset] = Buffer(name, array, skip)
                     continue
                 raw = array.tobytes()[: slot.type.size]
             elif slot.name in side.scalars:
@@ -99,7 +106,7 @@ class Program:
         args = [
             pointers[p.name][0]
             if p.type.kind == "pointer" and pointers[p.name]
-            else Value(bytes(data[p.name]), pointers[p.name])
+            else Value(bytes(data[p.name]), pointers[p.name], tables[p.name])
             for p in binary.parameters
         ]
         return Launch(

@@ -15,7 +15,7 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import SHARED_BY_DEFAULT, Dim3, Fault, Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw, make_inputs
-from kernpatch.validate.cases.layout import Array, is_float, layout_of
+from kernpatch.validate.cases.layout import ENTRIES, Array, is_float, layout_of
 from kernpatch.validate.cases.machine import real_faults
 from kernpatch.validate.cases.measure import differs, wide
 from kernpatch.validate.cases.plan import PATTERN, Given, Side, layouts_of, make_side, sized
@@ -269,6 +269,10 @@ class Prober:
                 self._too_costly()
             else:
                 self.unsupported.append(problem)  # another path may do without that instruction
+            return None
+        tables = {it.table for it in program.slots.values() if it.table}
+        if any(fault.buffer in tables for fault in seen.faults):
+            self._blocked(f"it writes to a table of pointers, or reads more than {ENTRIES} entries of it")
             return None
         written = {name: len(extent.written) for name, extent in seen.extents.items()}
         extents = {

@@ -108,6 +108,8 @@ def _faults(trial: Trial) -> Sight:
     # A fault that stopped the original may hide any other, so only one that ran to its end clears it.
     finished = not any(fault.fatal for fault in old)
     added = [fault for fault in new if finished and fault.kind not in {other.kind for other in old}]
+    if added and trial.plan.inferred and _in_a_table(trial, added[0]):
+        return Sight("gap", f"it writes to a table of pointers, or needs a longer one: {describe(added[0])}")
     if added and not (old and trial.how.search):
         return Sight("fault", describe(added[0]), fault=added[0])
     if added and added[0].kind == "bounds" and not trial.draw.stress:
@@ -131,9 +133,14 @@ def _faults(trial: Trial) -> Sight:
 
 def _ruled_out(trial: Trial, fault: Fault) -> bool:
     """Whether the fault says only that the input is none for the original: data can lead past an inferred length."""
-    return fault.kind == "trap" or (
-        fault.past_the_end and (trial.draw.stress or trial.draw.family != "normal")
-    )
+    data_led = fault.past_the_end and (trial.draw.stress or trial.draw.family != "normal")
+    return fault.kind == "trap" or data_led or _in_a_table(trial, fault)
+
+
+def _in_a_table(trial: Trial, fault: Fault) -> bool:
+    """A table of pointers is as long as we made it, and read-only since its addresses cannot be compared."""
+    slots = (it for version in VERSIONS for it in trial.bench.program(version).slots.values())
+    return fault.buffer is not None and any(it.table == fault.buffer for it in slots)
 
 
 def _not_finite(trial: Trial, twins: References | None, unordered: set[str]) -> Sight | None:

@@ -162,7 +162,7 @@ def _place(attempt: Attempt, address: int) -> _Place:
         variable = placed.variables[index - layout.FIRST_VARIABLE]
         return _within(f"`{plain_name(variable.name)}`", offset, variable.size, None)
     if attempt.first_buffer <= index < len(attempt.regions):
-        name = list(attempt.buffers)[index - attempt.first_buffer]
+        name = [*attempt.buffers, *attempt.tables][index - attempt.first_buffer]
         return _within(f"`{name}`", offset, attempt.regions[index].size, name)
     return _Place(
         "through a null pointer" if 0 <= address < 1 << 24 else f"through the wild pointer {address:#x}"

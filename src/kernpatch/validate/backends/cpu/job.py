@@ -22,7 +22,13 @@ from kernpatch.validate.backends.cpu.layout import (
 from kernpatch.validate.backends.cpu.program import Program
 from kernpatch.validate.backends.cpu.runners import Runners
 from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, SEEN, STORE, Job, Region, Report, State
-from kernpatch.validate.backends.launching import argument_bytes, buffers_of, find_symbol
+from kernpatch.validate.backends.launching import (
+    argument_bytes,
+    buffers_of,
+    find_symbol,
+    table_bytes,
+    tables_of,
+)
 from kernpatch.validate.backends.protocol import (
     GREATER,
     LESS,
@@ -56,7 +62,7 @@ class Mode:
 class Attempt:
     def __init__(self, program: Program, launch: Launch, mode: Mode) -> None:
         self.program, self.launch, self.mode = program, launch, mode
-        self.buffers = buffers_of(launch.args)
+        self.buffers, self.tables = buffers_of(launch.args), tables_of(launch.args)
         self.first_buffer = FIRST_VARIABLE + len(program.layout.variables)
         self.dynamic_shared = max(
             launch.shared, MAX_SHARED if mode.probe and program.layout.has_dynamic else 0
@@ -65,7 +71,7 @@ class Attempt:
         self._arena = arena = Arena()
         self._contents: list[tuple[int, NDArray[Any] | bytes]] = []
         arena.allocate(ctypes.sizeof(Job))
-        self.regions = (Region * (self.first_buffer + len(self.buffers)))()
+        self.regions = (Region * (self.first_buffer + len(self.buffers) + len(self.tables)))()
         self._add_variables()
         self._add_buffers()
         self.job = self._describe()
@@ -82,7 +88,10 @@ class Attempt:
 
     def _add_variables(self) -> None:
         program, launch = self.program, self.launch
-        addresses = {name: self.first_buffer + i << REGION_SHIFT for i, name in enumerate(self.buffers)}
+        indices = {name: i for i, name in enumerate((*self.buffers, *self.tables), self.first_buffer)}
+        addresses = {name: index << REGION_SHIFT for name, index in indices.items()}
+        for name, table in self.tables.items():
+            self._add(indices[name], 8 * len(table.entries), State.CONSTANT, table_bytes(table, addresses))
         parameters = b""
         for offset, arg in zip(program.offsets, launch.args, strict=True):
             parameters = parameters.ljust(offset, b"\x5a") + argument_bytes(arg, addresses)

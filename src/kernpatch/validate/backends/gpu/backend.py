@@ -19,7 +19,7 @@ from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.arena import Arena
 from kernpatch.validate.backends.driver import gpu_info, gpu_missing
 from kernpatch.validate.backends.gpu.requests import Contract, Work, receive, send
-from kernpatch.validate.backends.launching import buffers_of, find_symbol, refusal
+from kernpatch.validate.backends.launching import buffers_of, find_symbol, refusal, tables_of
 from kernpatch.validate.backends.protocol import Buffer, Fault, Launch, Run, Unsupported, Value
 from kernpatch.validate.backends.ptx.parser import parse_module
 
@@ -72,11 +72,13 @@ def _named_variables(ptx: str) -> dict[str, int]:
 
 
 def _hollow(arg: Buffer | Value) -> Buffer | Value:
+    def empty(buffer: Buffer) -> Buffer:
+        return replace(buffer, data=np.empty(0))
+
     if isinstance(arg, Buffer):
-        return replace(arg, data=np.empty(0))
-    return Value(
-        arg.data, {offset: replace(buffer, data=np.empty(0)) for offset, buffer in arg.pointers.items()}
-    )
+        return empty(arg)
+    tables = {at: replace(it, entries=[e and empty(e) for e in it.entries]) for at, it in arg.tables.items()}
+    return Value(arg.data, {offset: empty(buffer) for offset, buffer in arg.pointers.items()}, tables)
 
 
 class _Staged:
@@ -89,6 +91,8 @@ class _Staged:
             name: self.arena.allocate(buffer.data.nbytes + 2 * GUARD_BYTES) + GUARD_BYTES
             for name, buffer in self.buffers.items()
         }
+        for name, table in tables_of(launch.args).items():  # the worker fills them in
+            self.starts[name] = self.arena.allocate(8 * len(table.entries))
         self.arena.allocate(1)  # a kernel may have no buffer
 
     def _guards(self) -> Iterator[tuple[str, int, bytes]]:
