@@ -192,7 +192,8 @@ validate:
   - kernel: softmax
     constexprs: {{LOG: false}}
     grid: 2
-    args: {{x: {{shape: [2, 4], fill: 0, dtype: float16}}, out: {{shape: [2, 4]}}, x_stride: 4, out_stride: 4, n: 4, BLOCK: 8}}
+    args: {{x: {{shape: [2, 4], fill: 0, dtype: float16}}, out: {{shape: [2, 4]}},
+           x_stride: 4, out_stride: 4, n: 4, BLOCK: 8}}
     expect: {{out: {value}}}
 """
     repo.write("spec.yaml", spec.encode())
@@ -236,3 +237,28 @@ def test_without_triton_a_change_is_skipped(repo, tmp_path_factory):
     done = repo.run("validate", "--format", "json", env={"PYTHONPATH": str(hiding)})
     (row,) = done.json["validation"]
     assert (done.code, row["verdict"]) == (1, "skipped") and "kernpatch[triton]" in row["reason"]
+
+
+SCALED = IN_PLACE.replace("values * 2", "values * C").replace("\n\n\n@", "\nimport torch\n{}\n\n@", 1)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"), [("3.0", "4.0", "different"), ("2.0", "4.0", "inconclusive")]
+)
+def test_of_two_definitions_the_one_that_holds_is_compiled(validate, old, new, verdict):
+    both = "if torch.version.hip:\n    C = tl.constexpr(2.0)\nelse:\n    C = tl.constexpr(3.0)"
+    assert validate(SCALED.format(both), old, new)["verdict"] == verdict
+
+
+@slow
+def test_a_constant_that_only_python_can_compute_is_no_fault(validate):
+    row = validate(SCALED.format("C = tl.constexpr(2.0)"), "(2.0)", "(torch.tensor(2.0).item())")
+    assert row["verdict"] == "skipped" and "`C` cannot be made without running" in row["reason"]
+
+
+@slow
+@pytest.mark.parametrize("path", ["tl.extra.modules", "tl.extra.spec", "tl.random.jit", "tl.core.builtins"])
+def test_what_triton_itself_imports_is_out_of_reach(validate, path):
+    row = validate(IN_PLACE, "    tl.store", f"    held = {path}\n    tl.store")
+    assert row["verdict"] == "skipped" and "no part of Triton's language" in row["reason"]

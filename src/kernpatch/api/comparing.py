@@ -75,7 +75,12 @@ def validate_change(
     report.validation = [*report.validation, *_not_judged(after, unjudged, report.validation, allow)]
     if not report.validation:
         same = "its device code is compiled as it was, to the same PTX"
-        report.remarks = [Note(path, 1, "validate", same) for path in changed if _has_kernels(after, path)]
+        read = "its Triton kernels and their launches read as they did"
+        report.remarks = [
+            Note(path, 1, "validate", read if after.language(path) == "python" else same)
+            for path in changed
+            if _has_kernels(after, path)
+        ]
     report.skipped = [Note(path, 1, "validate", reason) for path, reason in unjudged.items()]
     report.coverage = kernel_coverage(report.validation)
     report.reject(failures(report.validation, strict))

@@ -81,7 +81,8 @@ def _tools() -> list[Tool]:
             "C++ compiler", _version(shutil.which("g++")), "optional: for nvcc", _compiler_command(cpp=True)
         ),
         Tool("C compiler", _version(compiler), "runs kernels on the CPU", _compiler_command()),
-        Tool("CuPy", _cupy(), "runs kernels on a GPU", cuda),
+        Tool("Triton", _package("triton"), "optional: compiles Triton kernels", install_command("triton")),
+        Tool("CuPy", _package("cupy-cuda13x", "cupy-cuda12x", "cupy"), "runs kernels on a GPU", cuda),
         Tool(
             "cargo",
             _version(shutil.which("cargo")),
@@ -114,8 +115,8 @@ def _version(program: object, word: str = "") -> str | None:
     return next((line.strip() for line in done.stdout.splitlines() if word in line), str(program))
 
 
-def _cupy() -> str | None:
-    for name in ("cupy-cuda13x", "cupy-cuda12x", "cupy"):
+def _package(*names: str) -> str | None:
+    for name in names:
         try:
             return f"{name} {metadata.version(name)}"
         except metadata.PackageNotFoundError:

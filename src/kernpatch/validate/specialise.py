@@ -1,7 +1,7 @@
 """Judge a Triton kernel: under one choice of types and constexprs after another, until all of the change has run."""
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
@@ -144,8 +144,10 @@ class _Judging:
         self.tried: list[_Tried] = []
         self.left_out: list[str] = []  # why variants were
         self.gaps: list[str] = []
+        self.broken: str | None = None
         self._built: dict[object, Binary | BuildError] = {}
         self._seen: set[str] = set()
+        self._needed: set[Hashable] = set()
 
     @property
     def verdict(self) -> KernelResult | None:
@@ -157,7 +159,8 @@ class _Judging:
 
     def judge(self, case: Stated) -> None:
         routes = Routes(self.kernel, case.values)
-        if not routes.all or self.has_failed:
+        self.broken = self.broken or routes.broken
+        if not routes.all or self.has_failed or self.broken:
             self.left_out += [] if routes.all else ["no arguments were found that it takes"]
             return
         wanted, first = routes.wanted(), len(self.tried)
@@ -181,6 +184,7 @@ class _Judging:
                 break
         usual = next((it.wanted for it in self.tried[first:] if not it.is_stuck), None)
         if usual and not single:
+            self._needed.update(*(it.needed for it in routes.all))
             self._go_on(routes, taken, replace(usual, config=0), case)
         self.left_out += filter(None, [routes.problem])
         self.gaps += filter(None, [routes.obscure])
@@ -263,6 +267,8 @@ class _Judging:
         return not self.tried[-1].is_stuck
 
     def concluded(self) -> list[Row]:
+        if self.broken:
+            return [_only(self.blank, "fault", self.broken)]
         if not self.tried:
             return [
                 _only(self.blank, "unrunnable", f"it does not compile here: {self.left_out[0]}; {_RECORD}")
@@ -284,6 +290,8 @@ class _Judging:
         notes += [
             "nothing is seen to launch it, so it was called by itself"
         ] * self.kernel.latest.node.name.endswith(CALLED)
+        if any(it[0] == "launch" for it in self._needed - needed):  # type: ignore[index]
+            self.gaps += ["one of the changed launches could not be run"] * (not self.has_failed)
         gaps = [Observation("gap", it) for it in dict.fromkeys((*self._uncompiled(kept), *self.gaps))]
         rows = [it.row for it in kept]
         rest = replace(SAME, observations=gaps or SAME.observations, notes=tuple(notes))
@@ -296,9 +304,9 @@ class _Judging:
             marks = {
                 mark for it in binaries if isinstance(it, Binary) and it.tiling for mark in it.tiling.marks
             }
-            known = {arm for it in edited[other] for arm in it.arms}
+            lines |= {it[:2] for it in self.kernel.alternatives - marks if version == "after"}
             for it in edited[version]:
-                if not marks >= {it.block, *(place for arm, place in it.arms.items() if arm not in known)}:
+                if not marks >= {it.block, *it.new_arms(edited[other])}:
                     lines.add((it.path, it.lines[0]))
         if lines and not self.has_failed:
             yield (

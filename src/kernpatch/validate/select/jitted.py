@@ -14,7 +14,7 @@ from kernpatch.validate.triton.callers import CALLED
 from kernpatch.validate.triton.host.wrapper import Host
 from kernpatch.validate.triton.hosts import hosts_in, hosts_of, is_called, jits_named
 from kernpatch.validate.triton.modules import Jit, Module, Modules, closure, fingerprint, names_in, touched
-from kernpatch.validate.triton.places import Statement, differing, matcher, statements
+from kernpatch.validate.triton.places import Place, Statement, differing, matcher, place_of, statements
 
 _ALIKE = 0.6  # of the statements of a kernel that is taken to have been renamed
 
@@ -101,6 +101,31 @@ class Jitted:
         return sorted(pairs, key=lambda it: not it[2])
 
     @lazy
+    def lost(self) -> list[Host]:
+        """The wrappers that are still there, and launch it no more."""
+        paired = {earlier for earlier, _, _ in self.hosts}
+        old = hosts_of(self.project("before"), self.before) if self.before and self.after else {}
+        gone = (it for it in old if it not in paired and it.module and it.function)
+        modules = self.latest.module.modules
+        return [
+            it
+            for it in gone
+            if (now := modules.readable(it.key[0]))
+            and any(getattr(node, "name", None) == it.key[1] for node in ast.walk(now.tree))
+        ]
+
+    @lazy
+    def alternatives(self) -> set[Place]:
+        """The changed definitions of the constants that have several."""
+        known = fingerprint(self.uses["before"])
+        return {
+            place_of(home.path, node)
+            for node, home in self.uses["after"].items()
+            if isinstance(node, ast.Assign | ast.AnnAssign) and ast.dump(node) not in known
+            if any(node in it and it[1:] for it in home.defined.values())
+        }
+
+    @lazy
     def same_settings(self) -> bool:
         """Its decorators, and the statements that wrap it."""
 
@@ -114,14 +139,16 @@ class Jitted:
 
     @property
     def host_changed(self) -> bool:
-        return not self.same_settings or any(changed for _, _, changed in self.hosts)
+        return bool(self.lost) or not self.same_settings or any(changed for _, _, changed in self.hosts)
 
     @property
     def is_helper(self) -> bool:
         """Its callers answer for it."""
         version: Version = "after" if self.after else "before"
-        return is_called(self.project(version), self.latest) and not hosts_of(
-            self.project(version), self.latest
+        return (
+            not self.lost
+            and is_called(self.project(version), self.latest)
+            and not hosts_of(self.project(version), self.latest)
         )
 
 
@@ -144,8 +171,14 @@ def _constants(function: Jit, known: frozenset[str]) -> set[str]:
 
 def _host_code(host: Host, code: list[ast.AST]) -> frozenset[str]:
     assert host.module
-    forward = (it for it in (host.owner.body if host.owner else ()) if getattr(it, "name", "") == "forward")
-    return fingerprint(closure(host.module, [*code, *forward], jits=False, classes=False))
+    methods = {
+        it.name: it for it in (host.owner.body if host.owner else ()) if isinstance(it, ast.FunctionDef)
+    }
+    roots = [*code, *filter(None, [methods.pop("forward", None)])]
+    for node in roots:
+        named = [it.attr for it in ast.walk(node) if isinstance(it, ast.Attribute)]
+        roots += [methods.pop(name) for name in named if name in methods]
+    return fingerprint(closure(host.module, roots, jits=False, classes=False))
 
 
 class Jits:
@@ -194,6 +227,9 @@ class Jits:
             if module := self.after.readable(path):
                 found |= dict.fromkeys(module.jits)
                 found |= dict.fromkeys(it for _, code in hosts_in(module) for it in jits_named(module, code))
+                if path in self._changed and (earlier := self.before.readable(path)):
+                    launched = (it for _, code in hosts_in(earlier) for it in jits_named(earlier, code))
+                    found |= dict.fromkeys(filter(None, (self._partner(it, self.after) for it in launched)))
                 gone = (it for it in self._jits(self.before, path) if not self._partner(it, self.after))
                 yield from (it for old in gone if not (it := Jitted(self._change, old, None)).is_helper)
         for it in map(self.paired, found):

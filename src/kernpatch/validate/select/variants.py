@@ -14,7 +14,7 @@ from kernpatch.validate.triton.host.path import Choices, Size, text_of, value_of
 from kernpatch.validate.triton.host.search import Search, Way
 from kernpatch.validate.triton.host.values import ELEMENT, FLOATS, described
 from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Host, Sighting, Wrapper
-from kernpatch.validate.triton.modules import Unloadable
+from kernpatch.validate.triton.modules import Unloadable, names_in
 from kernpatch.validate.triton.places import users
 from kernpatch.validate.triton.variant import Variant, settled
 
@@ -46,6 +46,7 @@ class Routes:
         """`stated` is what a spec gives the kernel's parameters."""
         self._kernel, self._stated = kernel, stated
         self.obscure: str | None = None  # why a change to the host code cannot be judged
+        self.broken: str | None = None  # why a launch now raises
         self.problem: str | None = None  # why a variant could not be made
         self.all: list[Route] = []
         self._users = {it: users(kernel.functions[it], kernel.edited[it]) for it in VERSIONS}
@@ -54,6 +55,8 @@ class Routes:
                 self.all += (found := list(self._of(before, after, changed)))
                 if changed and not found and after.function:
                     self.obscure = f"`{after.function.name}` changed, and its launch is not understood"
+        for host in kernel.lost:
+            self.obscure = f"`{host.key[1] or host.key[0]}` no longer launches it, which no run can judge"
         self.all = self.all or list(self._of(Host(None), Host(None), False))
 
     def _of(self, before: Host, after: Host, changed: bool) -> Iterator[Route]:
@@ -95,6 +98,11 @@ class Routes:
         if len(outcome.sightings) != new.among:
             self.obscure = f"the host function of {new.place} launches it more or less often"
         old = outcome.sightings[min(new.number, len(outcome.sightings) - 1)]
+        for misfit, is_sure in new.misfits.items() if self._kernel.before else ():
+            if is_sure and not old.misfits:
+                self.broken = f"the launch at {new.place} raises TypeError: the kernel {misfit}"
+            elif misfit not in old.misfits and len(new.misfits) > len(old.misfits):
+                self.obscure = f"at {new.place}, the kernel is not seen to get the arguments that it takes"
         needed: set[Hashable] = {("launch", parts)} if (parts := _moved(old, new)) else set()
         for version, sighting in zip(VERSIONS, (old, new), strict=True) if self._kernel.before else ():
             for it in self._kernel.edited[version]:
@@ -122,7 +130,24 @@ class Routes:
         if touched[_MOST_TOUCHED:]:
             self.obscure = f"only {_MOST_TOUCHED} of its {len(touched)} other new configurations are judged"
         found = [Wanted(FLOATS[0]), Wanted(FLOATS[1], largest), Wanted(FLOATS[2])]
-        return [*found, *(Wanted(FLOATS[1], it) for it in touched[:_MOST_TOUCHED])]
+        touched = [*touched[:_MOST_TOUCHED], *self._telling(new, (0, largest, *touched))]
+        return [*found, *(Wanted(FLOATS[1], it) for it in touched)]
+
+    def _telling(self, configs: Sequence[Config], taken: Sequence[int]) -> list[int]:
+        """The smallest in which two constexprs of the edited lines differ, or one is not 1, if in no other."""
+        parts = (part for own in self._kernel.edited.values() for it in own for part in it.parts)
+        named = {name for it in parts for name in names_in(it)}
+
+        def apart(config: Config) -> set[tuple[str, str]]:
+            values = {"": "1"} | {name: described(it) for name, it in config.values.items() if name in named}
+            return {(a, b) for a in values for b in values if values[a] != values[b]}
+
+        shown, found = set().union(*(apart(it) for at, it in enumerate(configs) if at in taken)), []
+        for at in sorted(range(len(configs)), key=lambda at: _volume(configs[at])):
+            if not apart(configs[at]) <= shown:
+                shown |= apart(configs[at])
+                found.append(at)
+        return found
 
     def variant(self, route: Route, wanted: Wanted) -> Variant | None:
         search = route.searches[1]
@@ -178,9 +203,12 @@ def _moved(old: Sighting, new: Sighting) -> frozenset[str]:
 
     def parts(it: Sighting) -> set[tuple[str, str]]:
         given = {**it.arguments, **it.options, "grid": it.grid}
-        return {(name, described(value) + getattr(value, "contents", "")) for name, value in given.items()}
+        return {(name, described(value) + getattr(value, "name", "")) for name, value in given.items()}
 
-    return frozenset(name for name, _ in parts(old) ^ parts(new))
+    unread = old.unread != new.unread or any(
+        it != old.defaults.get(name, it) for name, it in new.defaults.items()
+    )
+    return frozenset([*(name for name, _ in parts(old) ^ parts(new)), *["the host"] * unread])
 
 
 def _apart(old: Sighting, new: Sighting) -> Iterator[str]:

@@ -1,13 +1,13 @@
 """From a kernel's syntax tree to PTX, with no GPU. Triton may abort, so call it in a process of its own."""
 
 import io
+import re
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import triton
 import triton.compiler.code_generator  # or else each forked process would
 import triton.language as tl
 from triton._C.libtriton import ir
@@ -15,6 +15,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.semantic import TritonSemantic
 
+import triton
 from kernpatch.validate.triton import ptx, ttir
 from kernpatch.validate.triton.load import FILE, Loader
 from kernpatch.validate.triton.modules import Jit, Unloadable
@@ -65,6 +66,9 @@ def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Com
     except (Unloadable, OSError, MemoryError) as error:
         raise Unloadable(str(error)) from None
     except Exception as error:  # its passes raise anything
+        for name, why in loader.missing.items():
+            if re.search(rf"(?:NameError|AttributeError).*\b{name}\b", _cause(error)):
+                raise Unloadable(f"`{name}` cannot be made without running its module: {why}") from None
         line = getattr(getattr(error, "node", None), "lineno", None)
         raise Rejected(_cause(error), line and kernel.node.lineno + line - 1) from None
     cleaned = ptx.cleaned(text, made.metadata.name, len(signature.arguments), FILE)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from kernpatch.model.arithmetic import evaluate
-from kernpatch.validate.triton.host.path import atom, variables_of
+from kernpatch.validate.triton.host.path import atom, literal, variables_of
 
 _Sum = Counter[tuple[str, ...]]  # each product with its factor
 _MOST_TERMS = 16
@@ -38,7 +38,9 @@ def _sum(node: ast.expr) -> _Sum:
                     )
     text = _opaque(node)
     value = None if variables_of(text) else evaluate(text, {}) + 0
-    return Counter({(): value} if isinstance(value, int) else {(text if value is None else repr(value),): 1})
+    return Counter(
+        {(): value} if isinstance(value, int) else {(text if value is None else literal(value),): 1}
+    )
 
 
 def _opaque(node: ast.expr) -> str:

@@ -21,7 +21,7 @@ def hosts_in(module: Module) -> Iterator[tuple[Host, list[ast.AST]]]:
     owners = {it: owner for holder, owner in holders for it in within(holder)}
     functions = (it for it in ast.walk(module.tree) if isinstance(it, ast.FunctionDef) and it not in jitted)
     for function in (None, *functions):
-        if any(map(_is_launch, within(function or module.tree))):
+        if any(_is_launch(it) or _hands_on(module, it) for it in within(function or module.tree)):
             own = (it for it in module.tree.body if not isinstance(it, ast.FunctionDef | ast.ClassDef))
             owner = owners.get(function or module.tree)
             members = (it for it in (owner.body if owner else ()) if isinstance(it, ast.Assign))
@@ -33,10 +33,21 @@ def _is_launch(node: ast.AST) -> bool:
     return isinstance(called, ast.Subscript) or (isinstance(called, ast.Attribute) and called.attr == "run")
 
 
+def _hands_on(module: Module, node: ast.AST) -> bool:
+    """Whether it gives a kernel to a function that launches."""
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
+        return False
+    given = (it for it in (*node.args, *(it.value for it in node.keywords)) if isinstance(it, ast.Name))
+    return any(
+        module.callee(it) for it in given if it.id in module.defined or it.id in module.imports
+    ) and any(_is_launch(it) for _, own in module.definitions(ast.unparse(node.func)) for it in within(own))
+
+
 def jits_named(module: Module, nodes: list[ast.AST], depth: int = 2) -> Iterator[Jit]:
     """Also through a name such as `tuned = triton.autotune(...)(kernel)`."""
     names = sorted({name for node in nodes for name in names_in(node)})
-    yield from (it for it in module.jits if it.node.name in names and it.node.name not in module.defined)
+    last = {it.rpartition(".")[2] for it in names}  # a class holds it, or a function
+    yield from (it for it in module.jits if it.node.name in last and it.node.name not in module.defined)
     for home, statement in (it for name in names for it in module.definitions(name)):
         yield from (it for it in home.jits if it.node is statement)
         if depth and isinstance(statement, ast.Assign):

@@ -11,22 +11,30 @@ from contextlib import suppress
 from copy import copy
 from functools import partial, reduce
 from importlib import import_module
+from inspect import isroutine
 from types import ModuleType
 from typing import Any
 
-import triton
+import triton.language as tl
 from triton.language.extra.cuda import libdevice
 
+import triton
 from kernpatch.validate.triton import blocks
+from kernpatch.validate.triton.host.statements import last_definition
 from kernpatch.validate.triton.marks import MARK, Marked
 from kernpatch.validate.triton.modules import Jit, Module, Unloadable, joined, split
-from kernpatch.validate.triton.places import Place
+from kernpatch.validate.triton.places import Place, place_of
 
 FILE = "kernpatch:"  # with a number and a colon, before the path in line information
 _BUILTINS = {it.__name__: it for it in (bool, float, int, str, min, max, len, range)}
 _LIBRARIES = ("triton", "math")
 _STAND_IN = "stand_in"
 _OF_TRITON = ("language", "cdiv", "next_power_of_2")
+_CLASSES = {
+    *("constexpr", "const", "tensor", "tuple", "tensor_descriptor", "dtype", "pointer_type", "block_type"),
+    *("range", "static_range", "condition", "PROPAGATE_NAN"),
+}
+_Jitted = triton.JITFunction.__mro__[1]  # what it shares with constexpr functions
 # What a kernel may ask of a value. Other names lead from a function to its globals, and from there anywhere.
 _OF_VALUES = {
     *(
@@ -68,7 +76,8 @@ def _stand_in(member: Callable[[str], Any]) -> ModuleType:
 class Loader:
     def __init__(self) -> None:
         self._namespaces: dict[Module, Namespace] = {}
-        self.marks: set[Place] = set()  # the blocks and arms that the compiler came to
+        self.marks: set[Place] = set()  # the blocks, arms and constants that the compiler came to
+        self.missing: dict[str, str] = {}  # the project's globals that could not be made, each with why
 
     def of(self, module: Module) -> "Namespace":
         if module not in self._namespaces:
@@ -118,17 +127,22 @@ class Namespace:
             raise Unloadable(f"`{ast.unparse(node)[:60]}` is no constant: {error}") from None
 
     def named(self, name: str) -> Any:
-        """Of several definitions, as under `if` and `try`, the first that can be made."""
+        """Of several definitions, as under `if` and `try`, the one that Python would keep, or else any."""
         if name not in self._asked:
             self._asked.add(name)
             module = self._module
             origins = [*module.imports.get(name, ()), *(joined(it, name) for it in module.stars)]
-            makers = [partial(self._defined, it) for it in module.defined.get(name, ())]
+            own = module.defined.get(name, [])
+            last = last_definition(module, name) if own[1:] else None
+            makers = [partial(self._defined, it) for it in sorted(own, key=lambda it: it is not last)]
             imports = [partial(self._imported, it) for it in origins]
             for make in (*imports, *makers) if name in module.imports else (*makers, *imports):
-                with suppress(Unloadable):
+                try:
                     self._names[name] = make()
                     break
+                except Unloadable as problem:
+                    if own or name in module.imports:
+                        self._loader.missing.setdefault(name, str(problem))
         if name not in self._names:
             raise Unloadable(f"`{name}` is not known")
         return self._names[name]
@@ -139,6 +153,7 @@ class Namespace:
                 return self.jit(statement)
             case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
                 made = self.constant(value)
+                self._loader.marks.add(place_of(self._module.path, statement))
                 # A variable holds it in place of whichever math library the platform has.
                 return _stand_in(_math_function) if made is triton.language.math else made
         raise Unloadable("it is no constant")
@@ -198,14 +213,24 @@ def _is_language(module: str) -> bool:
 
 def _member(owner: Any, name: str) -> Any:
     value = getattr(owner, name)
-    home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "math")
-    own = _is_language(home) or home in (_STAND_IN, blocks.__name__, triton.JITFunction.__module__)
-    data = not (callable(value) or isinstance(value, ModuleType))
-    if not (own or data or isinstance(value, triton.JITFunction)) or (
-        owner is triton and name not in _OF_TRITON
-    ):
+    if not _is_harmless(value) or (owner is triton and name not in _OF_TRITON):
         raise Unloadable(f"`{name}` is no part of Triton's language")
     return value
+
+
+def _is_harmless(value: Any) -> bool:
+    """Triton's modules also hold what they import, such as `sys.modules`. So only what is listed passes."""
+    if isinstance(value, ModuleType):
+        return _is_language(value.__name__) or value.__name__ == _STAND_IN
+    if isinstance(value, type):
+        return value.__name__ in _CLASSES
+    home = getattr(value, "__module__", None) or ""
+    return (
+        isinstance(value, int | float | str | tl.dtype | tl.constexpr | tl.PropagateNan | _Jitted)
+        or tl.core.is_builtin(value)
+        or value in (triton.cdiv, triton.next_power_of_2)
+        or (isroutine(value) and (home in ("math", blocks.__name__) or home.endswith(".libdevice")))
+    )
 
 
 def _with_blocks(name: str) -> Any:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.project import Project
 
-_JIT = re.compile(r"(?:\w+\.)*triton(?:\.runtime(?:\.jit)?)?\.jit|(?:\w+\.)*triton_jit")
+_JIT = re.compile(r"(?:\w*\.)*(?:triton(?:\.runtime(?:\.jit)?)?\.jit|triton_jit)")
 _IMPORTS_FOLLOWED = 5
 
 
@@ -79,7 +79,8 @@ class Modules:
         stem, level = name.replace(".", "/"), len(dotted) - len(name)
         if level:
             stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
-            found = [it for it in (f"{stem}.py", f"{stem}/__init__.py") if self.snapshot.read(it) is not None]
+            inside = () if stem.startswith("..") else (f"{stem}.py", f"{stem}/__init__.py")
+            found = [it for it in inside if self.snapshot.read(it) is not None]
         else:
             named = self._by_name.get(posixpath.basename(stem), ())
             found = [it for it in named if f"/{_stem(it)}".endswith(f"/{stem}") and self._is_root(it, stem)]
@@ -112,7 +113,7 @@ class Module:
             for name, dotted in imported_by(node):
                 (self.stars if name == "*" else self.imports[name]).append(dotted)
         for statement in (it for it in within(self.tree) if isinstance(it, ast.stmt)):
-            for name in bound_by(statement):
+            for name in dict.fromkeys((*bound_by(statement), *filled_by(statement))):
                 self.defined[name].append(statement)
 
     def dotted(self, node: ast.expr) -> str:
@@ -122,7 +123,15 @@ class Module:
 
     def is_jit(self, node: ast.expr) -> bool:
         called = node.func if isinstance(node, ast.Call) else node
-        return isinstance(called, ast.Name | ast.Attribute) and bool(_JIT.fullmatch(self.dotted(called)))
+        if not isinstance(called, ast.Name | ast.Attribute):
+            return False
+        dotted, module = self.dotted(called), self
+        for _ in range(_IMPORTS_FOLLOWED * dotted.endswith(".jit")):  # a module of the project may hand it on
+            package, name = split(dotted)
+            if _JIT.fullmatch(dotted) or not (home := module.modules.imported(module.path, package)):
+                break
+            dotted, module = home.dotted(ast.Name(name)), home
+        return bool(_JIT.fullmatch(dotted))
 
     @cached_property
     def jits(self) -> list[Jit]:
@@ -177,10 +186,11 @@ def split(dotted: str) -> tuple[str, str]:
 
 def within(scope: ast.AST) -> Iterator[ast.AST]:
     """Its nodes, but for those inside its functions and classes."""
-    for node in ast.iter_child_nodes(scope):
-        yield node
+    pending = list(ast.iter_child_nodes(scope))[::-1]
+    while pending:
+        yield (node := pending.pop())
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield from within(node)
+            pending += list(ast.iter_child_nodes(node))[::-1]
 
 
 def bound_by(node: ast.AST) -> Iterator[str]:
@@ -189,6 +199,15 @@ def bound_by(node: ast.AST) -> Iterator[str]:
     elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         yield from (it.id for target in targets for it in ast.walk(target) if isinstance(it, ast.Name))
+
+
+def filled_by(node: ast.AST) -> Iterator[str]:
+    """The list or dictionary that a statement adds to, or a loop."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "update"))):
+            yield name
+        case ast.For():
+            yield from (name for it in within(node) if isinstance(it, ast.Expr) for name in filled_by(it))
 
 
 def names_in(node: ast.AST) -> set[str]:

@@ -43,6 +43,23 @@ class Statement:
         arms = ((name, it, getattr(it, name)) for it in choices for name in ("body", "orelse"))
         return {f"{name} {ast.dump(arm)}": place_of(self.path, arm) for name, _, arm in arms}
 
+    def new_arms(self, others: Sequence["Statement"]) -> set[Place]:
+        """But for those that one of `others` has too, and those with which it is one of them."""
+        known = {arm for it in others for arm in it.arms}
+        texts, own = {_dumped(it.parts) for it in others}, _dumped(self.parts)
+        choices = (it for part in self.parts for it in ast.walk(part) if isinstance(it, ast.IfExp))
+        same = {
+            place_of(self.path, arm)
+            for it in choices
+            for arm in (it.body, it.orelse)
+            if own.replace(ast.dump(it), ast.dump(arm)) in texts
+        }
+        return {place for arm, place in self.arms.items() if arm not in known} - same
+
+
+def _dumped(parts: Sequence[ast.AST]) -> str:
+    return " ".join(map(ast.dump, parts))
+
 
 def statements(function: Jit) -> list[Statement]:
     def of(block: Sequence[ast.stmt], depth: str) -> Iterator[Statement]:

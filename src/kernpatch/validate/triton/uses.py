@@ -25,7 +25,10 @@ COUNT = re.compile(
 class Uses:
     """What the body, and the helpers that it calls, do with each name."""
 
-    def __init__(self, kernel: Jit, callers: tuple[Jit, ...] = ()) -> None:
+    def __init__(self, kernel: Jit, known: "dict[Jit, Uses | None] | None" = None) -> None:
+        """`known` has the helpers that were read, and None for those that are being read."""
+        known = {} if known is None else known
+        known[kernel] = None
         self.parameters = [it.arg for it in kernel.parameters]
         self._values: dict[str, list[ast.expr]] = defaultdict(list)
         self._steps: dict[str, list[ast.expr]] = defaultdict(list)
@@ -67,19 +70,18 @@ class Uses:
                     self.types.add(name)
                 case ast.Call(ast.Attribute(value, "to"), [dtype]) if "pointer_type" in ast.unparse(dtype):
                     wide.append(value)
-                case ast.Call() if (helper := kernel.module.callee(node.func)) and helper not in (
-                    *callers,
-                    kernel,
-                ):
-                    addresses += self._handed(node, Uses(helper, (*callers, kernel)), integers)
+                case ast.Call() if helper := kernel.module.callee(node.func):
+                    if inner := known[helper] if helper in known else Uses(helper, known):
+                        addresses += self._handed(node, inner, integers)
             addresses += _address(node)
-        self.pointers = {name for address in addresses for name in self._bases(address, set())}
+        self.pointers = {name for address in addresses for name in self._bases(address, {})}
         loaded = {it for node in ast.walk(kernel.node) if _is_load(node) for it in _address(node)}
         self.written = {
-            name for it in addresses if it not in loaded for name in self._bases(it, set())
+            name for it in addresses if it not in loaded for name in self._bases(it, {})
         }  # or may be
         self.index_buffers = self._buffers([*addresses, *integers])
         self.address_buffers = self._buffers(wide)
+        known[kernel] = self
 
     def is_pointer(self, name: str) -> bool:
         return name in self.pointers or bool(_POINTER.fullmatch(name))
@@ -111,9 +113,9 @@ class Uses:
     def _buffers(self, values: list[ast.expr]) -> set[str]:
         """Those from which something is loaded that goes into these values."""
         loads = (load for value in values for load in self._loads(value, set()))
-        return {name for address in loads for name in self._bases(address, set())}
+        return {name for address in loads for name in self._bases(address, {})}
 
-    def _bases(self, node: ast.expr, seen: set[str]) -> set[str]:
+    def _bases(self, node: ast.expr, seen: dict[str, set[str]]) -> set[str]:
         """The parameters that an address starts from: by custom, the leftmost of a sum that can."""
         match node:
             case ast.BinOp(left, ast.Add() | ast.Sub(), right):
@@ -126,9 +128,11 @@ class Uses:
                 return self._bases(value, seen)
             case ast.Call(ast.Attribute(value, "to"), [dtype]) if "pointer_type" in ast.unparse(dtype):
                 return {""} | self._bases(value, seen)  # a pointer, even if it is no parameter
-            case ast.Name(name) if name not in seen:
-                own = {name} if name in self.parameters else set()
-                return own.union(*(self._bases(value, seen | {name}) for value in self._values[name]))
+            case ast.Name(name):
+                if name not in seen:
+                    seen[name], own = set(), {name} if name in self.parameters else set()
+                    seen[name] = own.union(*(self._bases(value, seen) for value in self._values[name]))
+                return seen[name]
         return set()
 
     def _loads(self, top: ast.expr, seen: set[str]) -> Iterator[ast.expr]:

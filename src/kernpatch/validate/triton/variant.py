@@ -292,11 +292,8 @@ def _doubt(old: Form, new: Form) -> str | None:
 def _obscure(old: Form, new: Form) -> str | None:
     for name, then in old.tensors.items():
         now = new.tensors.get(name, then)
-        if (
-            now.contents != then.contents
-            and then.contents != "empty"
-            and not (now.copied and then.contents == "given")
-        ):
+        is_fresh = then.contents == "empty" and " from " not in now.contents
+        if now.contents not in (then.contents, f"a copy of {then}") and not is_fresh:
             return f"fills `{name}` in another way"
         strided = any(
             isinstance(it, Size) and it.stride and it.stride[0] == now.name
@@ -304,4 +301,9 @@ def _obscure(old: Form, new: Form) -> str | None:
         )
         if then.copied and not (now.copied or strided):
             return f"no longer makes `{name}` contiguous"
-    return None
+        if then.view != now.view and (now.copied or not strided):
+            return f"lays out `{name}` in another way"
+    given, others = (it.sighting.defaults for it in (old, new))
+    changed = (name for name in given if given[name] != others.get(name, given[name]))
+    unread = (kind for kind, _ in sorted(old.sighting.unread ^ new.sighting.unread))
+    return next((f"has another default for `{it}`" for it in changed), None) or next(unread, None)

@@ -2,11 +2,13 @@
 
 import ast
 import operator
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from kernpatch.model.arithmetic import SYMBOLS, binary
@@ -19,6 +21,7 @@ from kernpatch.validate.triton.host.values import UNSET, Dims, DType, Free, Tens
 
 # What Python itself raises on values that it cannot combine. The statement's result is then unknown.
 FAILURES = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, StopIteration)
+IN_PLACE = "changes a tensor in place in another way"
 _OF_TENSORS = {*tensors.ATTRIBUTES, *tensors.METHODS} - {"data", "type", "size"}
 
 
@@ -150,6 +153,8 @@ class Expressions(ABC):
                 if isinstance(member, Function) and member.is_marked("classmethod"):
                     return partial(member, holder)
                 return free(self.path, name) if member is UNSET else member
+            case Free() | Tensor() if re.fullmatch(r"[a-z]\w*_", name) and name not in tensors.METHODS:
+                return partial(self._in_place, holder, name)
             case Free():
                 return self._of_unknown(holder, name)
             case Tensor() if name in tensors.ATTRIBUTES:
@@ -171,10 +176,14 @@ class Expressions(ABC):
             case _ if holder is tensors.Device:
                 return {"type": "cuda", "index": 0}[name]
         if any(isinstance(holder, kind) and name in names for kind, names in library.METHODS.items()):
-            return partial(_get, holder) if name == "get" else getattr(holder, name)
+            return partial(_GUARDED[name], holder) if name in _GUARDED else getattr(holder, name)
         if holder is None:
             raise Stuck
         return free(self.path, f"{described(holder)} {name}")
+
+    def _in_place(self, holder: Any, name: str, /, *given: Any, **named: Any) -> Any:
+        self.path.unread.add((IN_PLACE, described([holder, name, given, named])))
+        return holder
 
     def _of_unknown(self, holder: Free, name: str) -> Any:
         member = self.member_of(holder.owner, name) if holder.owner else UNSET
@@ -228,6 +237,10 @@ def _get(mapping: dict[Any, Any], key: Any, default: Any = None) -> Any:
     return next(iter([value for own, value in mapping.items() if key == own]), default)
 
 
+def _extend(listed: list[Any], more: Any) -> None:
+    listed[:] = items(chain(listed, more))
+
+
 def combined(op: ast.operator, left: Any, right: Any) -> Any:
     symbol = SYMBOLS[type(op).__name__]
     for sequence, count in ((left, right), (right, left)):
@@ -265,4 +278,5 @@ def compared(op: ast.cmpop, left: Any, right: Any) -> Any:
     return test(left, right)
 
 
+_GUARDED: dict[str, Callable[..., Any]] = {"get": _get, "extend": _extend}
 _TESTS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kernpatch.model.arithmetic import binary
 from kernpatch.validate.cases.layout import dtype_of, float_info, is_float
 from kernpatch.validate.triton.host import tensors
 from kernpatch.validate.triton.host.path import Size, call, value_of
@@ -106,6 +107,7 @@ def _arange(*bounds: Any, dtype: Any = None, **_: Any) -> Tensor:
 
 
 def _config(kwargs: dict[str, Any], num_warps: Any = 4, num_stages: Any = 3, *_: Any, **__: Any) -> Config:
+    kwargs = {name: it for name, it in kwargs.items() if isinstance(name, str)}
     return Config({**kwargs, "num_warps": num_warps, "num_stages": num_stages})
 
 
@@ -130,7 +132,7 @@ BUILTINS: dict[str, Any] = {
     "bool": lambda it: bool(it),
     "str": lambda it: it.label if isinstance(it, Free) and it.label is not UNSET else str(it),
     "round": _fixed(round),
-    "pow": operator.pow,
+    "pow": partial(binary, "**"),
     "divmod": lambda a, b: (a // b, a % b),
     "isinstance": _isinstance,
     "tuple": lambda it=(): it if isinstance(it, Dims) else tuple(items(it)),

@@ -66,6 +66,7 @@ class Kernel:
     jit: Jit
     layers: tuple[tuple[str, Any], ...] = ()  # "configs" or "heuristics" with their values, outermost first
     grid: Any = None
+    hooks: tuple[str, ...] = ()  # what a tuner does to the arguments between its trials
 
     @property
     def name(self) -> str:

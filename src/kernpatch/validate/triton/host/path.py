@@ -57,6 +57,9 @@ class Path:
     known: dict[str, Any] = field(default_factory=dict)  # the unknown things met so far, by name
     computed: set[str] = field(default_factory=set)  # the variables that come of code which was not followed
     last_resorts: list[Choices] = field(default_factory=list)  # for getting past where it is stuck
+    unread: set[tuple[str, str]] = field(
+        default_factory=set
+    )  # what was done that no run shows: a kind, a text
     asked: int = 0  # how many decisions were made, with the repeated ones
 
     def variable(self, name: str, kind: Kind, example: Number | None = None) -> "Size":
@@ -192,11 +195,20 @@ def value_of(number: Any) -> Any:
 
 
 def text_of(number: Any) -> str:
-    return number.text if isinstance(number, Size) else repr(number + 0)
+    return number.text if isinstance(number, Size) else literal(number + 0)
+
+
+def literal(number: Number) -> str:
+    """`inf` and `nan` would read as variables."""
+    return repr(number).replace("inf", "1e999").replace("nan", "(1e999 - 1e999)")
 
 
 def call(function: str, *numbers: Any) -> Any:
     """One of the functions that formulas have."""
+    if function in ("min", "max"):
+        neutral = math.inf if function == "min" else -math.inf
+        numbers = tuple(it for it in numbers if value_of(it) != neutral) or numbers
+        numbers *= 1 if numbers[1:] else 2
     value = FUNCTIONS[function](*map(value_of, numbers))
     size = next((it for it in numbers if isinstance(it, Size)), None)
     if size is None:

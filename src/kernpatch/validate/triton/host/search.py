@@ -4,12 +4,14 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import product
 from typing import Any, NamedTuple
 
 from kernpatch.model.arithmetic import evaluate
-from kernpatch.validate.triton.host.path import Choices, Path, Size, variables_of
+from kernpatch.validate.triton.formulas import simplified
+from kernpatch.validate.triton.host.path import Choices, Path, Size, text_of, value_of, variables_of
 from kernpatch.validate.triton.host.statements import LENIENT
-from kernpatch.validate.triton.host.values import MOST_AXES
+from kernpatch.validate.triton.host.values import AXIS, MOST_AXES
 from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Outcome, Sighting, Wrapper
 
 _TRIES = 60  # runs, to get to a launch
@@ -156,9 +158,23 @@ class Search:
             if moved and all(holds(it, moved.choices) for it in (wish, *needed)):
                 way = moved._replace(kept=way.kept)
 
+    def _fuller(self, way: Way) -> Way:
+        """With more axes, if that leaves fewer sizes at 1, such as the product of the axes before or after one."""
+        kinds, best = way.sighting.path.kinds, way
+        ranks = [it for it in kinds if kinds[it] == "rank" and it.endswith("_rank")][:2]
+        middle = {it: 1 for it in kinds if re.fullmatch(AXIS, it)}
+        for rank, more, axes in product(ranks, (1, 2), ({}, middle)[: 1 + bool(middle)]):
+            if _ones(best.sighting):
+                choices = way.sighting.path.after({rank: way.choices[rank] + more, **axes})
+                found = self.reach(choices, way.kept, tries=4)
+                alike = (it for it in found if it.sighting.node is way.sighting.node)
+                best = min((best, *alike), key=lambda it: _ones(it.sighting))
+        return best
+
     def explore(self, start: Choices) -> Iterator[Way]:
         """Each decision is turned once, alone. Then all turns that the kernel's code tells apart are made together."""
-        ways = [self.granted(it) for it in self.reach(start) or self.reach({**start, LENIENT: True})]
+        ways = self.reach(start) or self.reach({**start, LENIENT: True})
+        ways = [self.granted(self._fuller(it)) for it in ways]
         yield from ways
         paths = [*(it.sighting.path for it in ways), *(it.path for it in self.outcomes)]
         known = {
@@ -187,6 +203,14 @@ class Search:
                 turned = _turned(way.sighting.path, otherwise, way.kept)
                 way = (turned and self.again(way._replace(kept=turned[1]), turned[0])) or way
             yield way
+
+
+def _ones(sighting: Sighting) -> int:
+    numbers = (it for name, it in sighting.arguments.items() if "stride" not in name.lower())
+    return sum(
+        type(value_of(it)) is int and not getattr(it, "stride", None) and simplified(text_of(it)) == "1"
+        for it in numbers
+    )
 
 
 def compiled_in(sighting: Sighting) -> set[str]:

@@ -2,20 +2,22 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
 from kernpatch.validate.triton.host import library
-from kernpatch.validate.triton.host.expressions import FAILURES, Expressions, combined
+from kernpatch.validate.triton.host.expressions import FAILURES, IN_PLACE, Expressions, combined
 from kernpatch.validate.triton.host.library import Config, items
 from kernpatch.validate.triton.host.objects import Class, Function, Kernel, Library, Package, Scope
-from kernpatch.validate.triton.host.path import Path, Size, Stuck
+from kernpatch.validate.triton.host.path import Path, Retry, Size, Stuck
 from kernpatch.validate.triton.host.tensors import Device
 from kernpatch.validate.triton.host.values import UNSET, Dims, DType, Free, Tensor, described, free
-from kernpatch.validate.triton.modules import Module, bound_by, imported_by, joined, split, within
+from kernpatch.validate.triton.modules import Module, bound_by, filled_by, imported_by, joined, split, within
 
 LENIENT = "asserts are left out"  # among the choices, where no sizes were found that meet them all
+_LIBRARIES = ("torch", "triton", "triton.language")
 _MOST_STEPS = 60_000
 _MOST_CALLS = 8  # within each other
 _MOST_TURNS = 64
@@ -41,6 +43,7 @@ class Statements(Expressions):
         self.path = path
         self._globals = dict(self._constants)
         self._steps = self._calls = 0
+        self.loops: list[str] = []  # what those that are running go through
 
     def spend(self) -> None:
         self._steps += 1
@@ -61,6 +64,8 @@ class Statements(Expressions):
         return found
 
     def global_of(self, module: Module, name: str) -> Any:
+        if library_name := next((it for it in module.imports.get(name, ()) if it in _LIBRARIES), None):
+            return Library(library_name)  # whatever stands in for it where it is missing
         key = module, name
         if key not in self._globals:
             self._globals[key], asked = UNSET, self.path.asked
@@ -192,6 +197,13 @@ class Statements(Expressions):
 
     def _loop(self, node: ast.For | ast.While, scope: Scope) -> None:
         values = items(self.value(node.iter, scope)) if isinstance(node, ast.For) else [None] * _MOST_TURNS
+        self.loops.append(described(values) if isinstance(node, ast.For) else ast.unparse(node.test))
+        try:
+            self._turn(node, values, scope)
+        finally:
+            self.loops.pop()
+
+    def _turn(self, node: ast.For | ast.While, values: list[Any], scope: Scope) -> None:
         for value in values:
             if isinstance(node, ast.For):
                 self.bind(node.target, value, scope)
@@ -239,9 +251,14 @@ class Statements(Expressions):
             made.owner, made.members = callee, dict(named)
             if isinstance(start := self.member_of(callee, "__init__"), Function):
                 start(made, *given, **named)
+            else:
+                fields = (it for it in callee.node.body if isinstance(it, ast.AnnAssign))
+                made.members |= zip((ast.unparse(it.target) for it in fields), given, strict=False)
             return made
         if callable(callee) and callee is not Device:
             return callee(*given, **named)
+        if getattr(callee, "name", "").endswith("_") or "out" in named:  # PyTorch's ways to write in place
+            self.path.unread.add((IN_PLACE, described([callee, given, named])))
         return free(self.path, described([callee, given, named]))
 
     def launch(self, kernel: Kernel, node: ast.Call, scope: Scope) -> Any:
@@ -307,7 +324,25 @@ class Statements(Expressions):
             value = table and self.value(table, scope)
         except (*FAILURES, Stuck):
             value = None
+        for key in named.keys() & {"reset_to_zero", "restore_value", "pre_hook", "post_hook"}:
+            kernel = replace(kernel, hooks=(*kernel.hooks, f"{key} {ast.unparse(named[key])}"))
+        if table is None and not scope.module.is_jit(decorator) and "tune" in name.lower():
+            return replace(kernel, layers=(("configs", None), *kernel.layers))
         return kernel if table is None else replace(kernel, layers=((kind, value), *kernel.layers))
+
+
+def last_definition(module: Module, name: str) -> ast.stmt | None:
+    """The one that holds once the module has run."""
+    ran: list[ast.stmt] = []
+
+    class Watching(Statements):
+        def statement(self, node: ast.stmt, scope: Scope) -> None:
+            ran.extend([node] * (node in module.defined[name]))
+            super().statement(node, scope)
+
+    with suppress(Retry, TooLong):
+        Watching().global_of(module, name)
+    return ran[-1] if ran else None
 
 
 def _concerning(body: Sequence[ast.stmt], name: str) -> Iterator[ast.stmt]:
@@ -324,12 +359,8 @@ def _concerning(body: Sequence[ast.stmt], name: str) -> Iterator[ast.stmt]:
             own = copy(node)
             own.names = [it for it in node.names if (it.asname or it.name.partition(".")[0]) == name]
             yield from [own] * bool(own.names)
-        elif name in bound_by(node):
+        elif name in (*bound_by(node), *filled_by(node)):
             yield node
-        else:
-            match node:
-                case ast.Expr(ast.Call(ast.Attribute(ast.Name(filled), "append" | "extend" | "update"))):
-                    yield from [node] * (filled == name)
 
 
 def _is_constant(value: Any) -> bool:

@@ -122,7 +122,7 @@ def _permuted(tensor: Tensor, *axes: Any) -> Tensor:
     tensor.shape.need(len(listed := shape_of(axes)), exactly=True)
     order = [tensor.shape.axis(it) for it in listed]
     shape, strides = (Dims.of((it[axis] for axis in order), it) for it in (tensor.shape, tensor.strides))
-    return replace(tensor, shape=shape, strides=strides)
+    return replace(tensor, shape=shape, strides=strides, view=f"{tensor.view} in the order {order}")
 
 
 def _transposed(tensor: Tensor, dim0: Any = -2, dim1: Any = -1) -> Tensor:
@@ -158,6 +158,7 @@ def indexed(tensor: Tensor, index: Any) -> Tensor:
     tensor.shape.need(taking)
     at = next((at for at, it in enumerate(parts) if it is ...), len(parts))
     parts[at : at + 1] = [slice(None)] * (len(tensor.shape) - taking)
+    steps = [it.step for it in parts if isinstance(it, slice) and it.step is not None]
     axes, kept, starts = iter(zip(tensor.shape, tensor.strides, strict=True)), [], []
     for part in parts:
         size, stride = (1, 1) if part is None else next(axes)
@@ -175,13 +176,16 @@ def indexed(tensor: Tensor, index: Any) -> Tensor:
         else:
             starts += [part] * (text_of(numeric(part)) != "0")
     shape, strides = (Dims.of((it[side] for it in kept), tensor.shape) for side in (0, 1))
+    view = tensor.view + f" by {steps}" * bool(steps)
     contents = tensor.contents + f" from {described(starts)}" * bool(starts)
-    return replace(tensor, shape=shape, strides=strides, contents=contents)
+    return replace(tensor, shape=shape, strides=strides, contents=contents, view=view)
 
 
 def _converted(tensor: Tensor, *given: Any, dtype: Any = None, **_: Any) -> Tensor:
     wanted = (it.dtype if isinstance(it, Tensor) else it for it in (dtype, *given))
-    return replace(tensor, dtype=next((it for it in wanted if isinstance(it, DType)), tensor.dtype))
+    own = next((it for it in wanted if isinstance(it, DType)), tensor.dtype)
+    rounded = tensor.dtype.of is None and tensor.dtype.name not in (own.name, "float32", "float64", "int64")
+    return replace(tensor, dtype=own, contents=tensor.contents + f" through {tensor.dtype}" * rounded)
 
 
 def _filled(how: str, tensor: Tensor, *values: Any, **_: Any) -> Tensor:

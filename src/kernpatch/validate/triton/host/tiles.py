@@ -275,12 +275,12 @@ class Tiles(Statements):
             return Tile(inputs=frozenset([f"*{address.base}"]))
         if name == "static_assert" and not isinstance(values[0], Tile) and not values[0]:
             raise Stuck
-        elif name in ("cdiv", "next_power_of_2", "min", "max") and static:
+        if name in ("cdiv", "next_power_of_2", "min", "max") and static:
             return call({"cdiv": "ceil_div", "next_power_of_2": "next_power_of_two"}.get(name, name), *values)
-        elif name == "cdiv":
+        if name == "cdiv":
             found.integers |= tile(values[0]).inputs
             return (tile(values[0]) + values[1] - 1) // values[1]
-        elif name in ("min", "max", "minimum", "maximum", "where") and (name[3:] or given[1:]):
+        if name in ("min", "max", "minimum", "maximum", "where") and (name[3:] or given[1:]):
             tiles = list(map(tile, given[-2:]))
             chosen = reduce(
                 lambda a, b: a if (value_of(a.most) < value_of(b.most)) == ("min" in name) else b, tiles
@@ -288,7 +288,7 @@ class Tiles(Statements):
             return replace(
                 chosen, inputs=tiles[0].inputs | tiles[-1].inputs, exact=all(it.exact for it in tiles)
             )
-        elif name in _PASSING:
+        if name in _PASSING:
             return tile(values[0])
         found.multiplies |= name == "dot"
         return Tile()

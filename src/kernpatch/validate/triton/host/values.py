@@ -13,6 +13,7 @@ from kernpatch.validate.triton.uses import INDICES, REAL
 ELEMENT = "element type"  # among the choices: of the tensors whose type nothing decides
 FLOATS = ("float32", "float16", "bfloat16")
 MOST_AXES = 6
+AXIS = r"dim|axis"  # the name of a parameter that picks one
 UNSET: Any = object()
 
 
@@ -90,6 +91,7 @@ class Tensor(Numeric):
     contents: str = "given"  # how it was filled
     copied: bool = False  # it is an input that the host made contiguous
     members: dict[str, Any] = field(default_factory=dict)
+    view: str = ""  # how its axes were reordered or thinned out
 
     def combine(self, symbol: str, other: Any, reflected: bool) -> Any:
         dtype = DType("bool") if symbol in ("==", "!=", "<", "<=", ">", ">=") else self.dtype
@@ -100,7 +102,9 @@ class Tensor(Numeric):
         raise TypeError("its truth depends on its data")
 
     def __repr__(self) -> str:
-        return self.name or self.contents
+        """Whatever variable holds it."""
+        text = self.contents.replace("given", self.name, self.contents.startswith("given")) + self.view
+        return text if len(text) < 200 else f"{zlib.crc32(text.encode()):x}"
 
 
 class Free(Numeric):
@@ -126,7 +130,7 @@ class Free(Numeric):
             kind = "flag" if isinstance(example, bool) else "real" if isinstance(example, float) else "size"
         elif REAL.fullmatch(self.name) and not re.search(r"stride|dim\d|size", self.name):
             kind, example = "real", 1e-5 if "eps" in self.name.lower() else None
-        elif re.fullmatch(r"dim|axis", self.name):
+        elif re.fullmatch(AXIS, self.name):
             example = -1
         size = self.path.variable(self.name, self.kind or kind or "size", example)
         self.path.computed |= {size.text} if self.computed else set()
@@ -148,6 +152,7 @@ class Free(Numeric):
             usual = "int32" if INDICES.fullmatch(name) else path.choices[ELEMENT]
             dtype = DType(path.choices.get(f"{name} dtype", usual), self)
             self._tensor = Tensor(name, shape, Dims.of(strides, shape), dtype)
+            self._tensor.contents += f" as {name}" * self.computed
         return self._tensor
 
     @property
@@ -203,7 +208,8 @@ class Free(Numeric):
 
 def free(path: Path, name: str, default: Any = UNSET, computed: bool = True) -> Any:
     """The one of that name, or None if it is taken to be that."""
-    name = identifier(name if len(name) <= 40 else f"{name[:32]} {zlib.crc32(name.encode()) % 4096:x}")
+    is_plain = re.fullmatch(r"[\w ]{0,40}", name)  # or else its signs would be lost
+    name = identifier(name if is_plain else f"{name[:32]} {zlib.crc32(name.encode()) % 4096:x}")
     made = path.known.setdefault(name, Free(path, name, default, computed))
     if path.choices.get(f"{name} is", default) is None:
         path.decide(None, {f"{name} is": UNSET})

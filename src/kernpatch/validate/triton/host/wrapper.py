@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,14 +26,29 @@ from kernpatch.validate.triton.host.path import (
 )
 from kernpatch.validate.triton.host.statements import Leave, Statements, TooLong
 from kernpatch.validate.triton.host.tiles import Footing, Tiles, tile
-from kernpatch.validate.triton.host.values import ELEMENT, UNSET, Dims, DType, Free, Tensor, free, numeric
-from kernpatch.validate.triton.modules import Jit, Module, annotation
+from kernpatch.validate.triton.host.values import (
+    ELEMENT,
+    UNSET,
+    Dims,
+    DType,
+    Free,
+    Tensor,
+    described,
+    free,
+    numeric,
+)
+from kernpatch.validate.triton.modules import Jit, Module, annotation, fingerprint
 from kernpatch.validate.triton.uses import COUNT, FLAG, Uses
 
 CONFIG = "autotune's configuration"  # among the choices: its index
 STATED = "what a spec states"  # by parameter: a number, a constant, or a buffer's `DType` or else `...`
+_LOOP = "loops over its launch in another way"
 _MOST_RETRIES = 40
 STATED_URGENCY = 9
+_OPTIONS = re.compile(  # what a launch takes beside the kernel's parameters
+    r"num_\w+|enable_\w+|maxnreg|debug|stream|warmup|cluster_dims|launch_\w+|waves_per_eu|matrix_instr_nonkdim|kpack"
+    r"|extern_libs|ptx_\w+|sanitize_overflow|reg_\w+|arch|ir_override|\w*allow\w+|default_dot_input_precision"
+)
 _KINDS = {"float": "real", "bool": "flag", "int": "size"}
 
 
@@ -62,6 +77,9 @@ class Sighting:
     wishes: dict[str, int]
     footing: Footing
     path: Path
+    defaults: Mapping[str, str]  # of the host's parameters
+    unread: set[tuple[str, str]]  # what led up to it, and its next turn in a loop
+    misfits: Mapping[str, bool]  # why Python would refuse the call, each with whether that is sure
     number: int  # among the launches on this way
     all: Sequence["Sighting"]
 
@@ -95,12 +113,13 @@ class Wrapper(Statements):
         self.kernel, self.host, self._names = kernel, host, names
         self.uses = Uses(kernel)
         self._sightings: list[Sighting] | None = None
+        self._defaults: dict[str, str] = {}
 
     def follow(self, choices: Choices) -> Outcome:
         raised = True
         for _ in range(_MOST_RETRIES):
             self.begin(Path(dict(choices)))
-            self._sightings = None
+            self._sightings, self._defaults = None, {}
             try:
                 self._call_host()
                 raised = False
@@ -127,7 +146,11 @@ class Wrapper(Statements):
         else:
             function = self.function(node, Scope(module))
             names = self._inputs(function, self._names)
-            if owner and names and (first := next(iter(names))) in ("self", "cls"):
+            for it in (it.func if isinstance(it, ast.Call) else it for it in node.decorator_list):
+                defined = [definition for _, definition in module.definitions(ast.unparse(it))]
+                self.path.unread |= {("has other decorators", text) for text in fingerprint(defined)}
+            first = next(iter(names), "")
+            if owner and first in ("self", "cls") and isinstance(names[first], Free):
                 names[first].owner = Class(module, owner)
             if owner and names and node.name == "backward":
                 self._after_forward(Class(module, owner), names)
@@ -143,6 +166,7 @@ class Wrapper(Statements):
             default = UNSET
             with suppress(*FAILURES, Stuck):
                 default = self.value(defaults[it.arg], function.scope)
+                self._defaults[it.arg] = described(default)
             renamed = len(others) == len(own) and it.arg not in others and others[at] not in own
             names[it.arg] = value = free(
                 self.path, others[at] if renamed else it.arg, default, computed=False
@@ -171,24 +195,30 @@ class Wrapper(Statements):
     def launch(self, kernel: Kernel, node: ast.Call, scope: Scope) -> Any:
         if kernel.jit != self.kernel or self._sightings is None:
             return None
-        if any(it.node is node for it in self._sightings):  # in a loop
-            raise _Done
         given: list[Any] = []
+        is_whole = True  # all that it passes is known by its place or name
         for part in node.args:
             try:
                 values = self.listed([part], scope)
             except FAILURES:
                 values = (free(self.path, ast.unparse(part)),)
+            is_whole &= not isinstance(part, ast.Starred)
             if isinstance(values, Dims):
                 values.need(self._alike(len(given)), exactly=True)
             given += values
         named: dict[str, Any] = {}
         for it in node.keywords:
+            is_whole &= bool(it.arg)
             try:
                 named |= {it.arg: self.value(it.value, scope)} if it.arg else self.named(it.value, scope)
             except FAILURES:
                 named |= {it.arg: free(self.path, ast.unparse(it.value))} if it.arg else {}
-        self._sight(replace(kernel, grid=named.pop("grid", kernel.grid)), given, named, node, scope.module)
+        kernel = replace(kernel, grid=named.pop("grid", kernel.grid))
+        if first := next((it for it in self._sightings if it.node is node), None):
+            grid = kernel.grid if isinstance(kernel.grid, tuple | list) else ()
+            first.unread.add((_LOOP, described([*map(value_of, (*grid, *given, *named.values()))])))
+            raise _Done
+        self._sight(kernel, given, named, node, scope.module, is_whole)
         return None
 
     def _alike(self, first: int) -> int:
@@ -199,7 +229,13 @@ class Wrapper(Statements):
         return next((count for count in runs if count > 1), 1) if names else 0
 
     def _sight(
-        self, kernel: Kernel, given: list[Any], named: dict[str, Any], node: ast.AST, module: Module
+        self,
+        kernel: Kernel,
+        given: list[Any],
+        named: dict[str, Any],
+        node: ast.AST,
+        module: Module,
+        is_whole: bool = False,
     ) -> None:
         assert self._sightings is not None
         function = self.function(self.kernel.node, Scope(self.kernel.module))
@@ -212,8 +248,19 @@ class Wrapper(Statements):
                     values |= configs[min(self.path.choices.get(CONFIG, 0), len(configs) - 1)].values
             elif kind == "heuristics" and isinstance(table, dict):
                 for name, rule in table.items():
-                    with suppress(*FAILURES):
+                    try:
                         values[name] = rule(dict(values))
+                    except FAILURES:
+                        values[name] = free(self.path, name, computed=False)
+        misfits = {
+            f"has no parameter `{it}`": True
+            for it in named
+            if not (it in parameters or _OPTIONS.fullmatch(it))
+        }
+        misfits |= {f"gets `{it}` twice": is_whole for it in parameters[: len(given)] if it in named}
+        misfits |= {"gets too many arguments": is_whole} if given[len(parameters) :] else {}
+        is_whole &= all(table and isinstance(table, list | tuple | dict) for _, table in kernel.layers)
+        misfits |= {f"gets no `{it}`": is_whole for it in parameters if not (it in values or it in defaults)}
         for name in (it for it in parameters if it not in values):
             with suppress(*FAILURES):
                 default = self.value(defaults[name], function.scope)
@@ -237,11 +284,16 @@ class Wrapper(Statements):
         self._check_ranks(tiles.found)
         self._wish(tiles.found, grid or (), options)
         path = self.path
+        unread = path.unread | {(_LOOP, it) for it in self.loops}
+        unread |= {("gives its tuner other hooks", it) for it in kernel.hooks}
         seen = (
             list(path.decisions.values()),
             dict(path.wishes),
             tiles.found,
             path,
+            self._defaults,
+            unread,
+            misfits if self.host.module else {},
             len(self._sightings),
             self._sightings,
         )
