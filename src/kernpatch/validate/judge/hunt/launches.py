@@ -139,6 +139,7 @@ def indices(space: Space, point: Point, edit: Edit) -> Iterator[Point]:
                 *(f"{it} - 1" for it in scalars),
             ]
             fills += [f"where(i % 3 == 1, {mark}, {FILLS[0]})" for mark in marks]
+            fills += ["where(i % 3 == 1, -1, i)"] * (-1 in marks)  # where equal places would race
         yield from (replace(point, fills={**point.fills, name: fill}) for fill in fills)
         for fill in _LONG_ROWS if f"*{name}" in counted else ():
             yield replace(space.least(point, {}), fills={**point.fills, name: fill}, budget=LARGE)

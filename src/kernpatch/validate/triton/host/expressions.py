@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, permutations
 from typing import Any
 
 from kernpatch.model.arithmetic import SYMBOLS, binary
@@ -266,7 +266,7 @@ def compared(op: ast.cmpop, left: Any, right: Any) -> Any:
             found = either([left == it for it in items(right)])
         return found if isinstance(op, ast.In) else not found
     if isinstance(left, tuple | list) and isinstance(right, tuple | list):
-        for one, other in ((right, left), (left, right)):
+        for one, other in permutations(sorted((right, left), key=len)):  # the shorter grows, if it can
             if isinstance(one, Dims):
                 one.need(len(other), exactly=True)
         left, right = tuple(left), tuple(right)
