@@ -163,3 +163,14 @@ def test_a_configuration_that_tells_two_constexprs_apart_is_wanted(judged):
     tuned = f"@triton.autotune([{configs}], key=[])" + KERNEL + "def run(x, n):\n  scale[(n,)](x, x, n)"
     routes, _ = judged(tuned, tuned.replace("(0) * BLOCK", "(0) * s"))
     assert 1 in {it.config for it in routes.wanted()}
+
+
+def test_a_counter_that_the_host_zeroes_starts_at_zero(judged):
+    counting = SCALE.replace("    at =", "    tl.atomic_add(x, 1)\n    at =")
+    counting = counting.replace("pass", "x = torch.zeros(n, dtype=torch.int32)")
+    assert judged(counting, counting.replace("* s", "+ s"))[1].counters == {"x"}
+
+
+def test_a_tensor_that_defaults_to_none_is_given_if_the_kernel_needs_it(judged):
+    host = "def run(y, n, x=None):\n    scale[(1,)](x, y, n, 1.0, 64)"
+    assert "x" in judged(KERNEL + host, KERNEL.replace("* s", "+ s") + host)[1].after.tensors

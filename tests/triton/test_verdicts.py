@@ -254,11 +254,21 @@ def test_of_two_definitions_the_one_that_holds_is_compiled(validate, old, new, v
 @slow
 def test_a_constant_that_only_python_can_compute_is_no_fault(validate):
     row = validate(SCALED.format("C = tl.constexpr(2.0)"), "(2.0)", "(torch.tensor(2.0).item())")
-    assert row["verdict"] == "skipped" and "`C` cannot be made without running" in row["reason"]
+    assert row["verdict"] == "inconclusive" and "`C` cannot be made without running" in row["reason"]
 
 
 @slow
 @pytest.mark.parametrize("path", ["tl.extra.modules", "tl.extra.spec", "tl.random.jit", "tl.core.builtins"])
 def test_what_triton_itself_imports_is_out_of_reach(validate, path):
     row = validate(IN_PLACE, "    tl.store", f"    held = {path}\n    tl.store")
-    assert row["verdict"] == "skipped" and "no part of Triton's language" in row["reason"]
+    assert row["verdict"] == "inconclusive" and "no part of Triton's language" in row["reason"]
+
+
+@slow
+def test_a_constexpr_function_and_a_cache_policy(validate):
+    chooser = (
+        "@tl.constexpr\ndef wide(t):\n    if t.is_fp16():\n        return tl.float32\n    return t\n\n@triton"
+    )
+    source = IN_PLACE.replace("@triton", chooser).replace("to(tl.float32)", "to(wide(x.dtype.element_ty))")
+    source = source.replace("other=0.0", "other=0.0, eviction_policy='evict_first'")
+    assert validate(source, "values * 2", "values * 3")["verdict"] == "different"

@@ -11,6 +11,7 @@ from kernpatch.analysis.expressions import arguments, last_name, template_argume
 from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.analysis.symbols import Callee
 from kernpatch.analysis.types import Types, template_parameters
+from kernpatch.preprocess.tokens import listed
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -101,7 +102,8 @@ class Instances:
 
     def _written(self, document: Document, node: Node, end: int, opening: str, index: int) -> Instance:
         """The type written as argument `index` in the brackets that open at `end`."""
-        texts = _split(document.source.data[end : end + _MAX_ARGUMENTS].decode(errors="replace"), opening)
+        rest = document.source.data[end : end + _MAX_ARGUMENTS].decode(errors="replace")
+        texts = listed(rest) if rest.lstrip().startswith(opening) else []
         text = texts[index].removeprefix("const ") if index < len(texts) else ""
         if known := builtin(text):
             return known, node
@@ -126,19 +128,3 @@ class Instances:
 @remembered
 def _outside_functions(project: Project, declaration: Node) -> Types:
     return facts(project, Function("", "", declaration, declaration))
-
-
-def _split(text: str, opening: str) -> list[str]:
-    """The arguments in the brackets that `text` starts with."""
-    text = text.lstrip()
-    if not text.startswith(opening) or text.startswith("<<"):
-        return []
-    found, depth, start = [], 0, 1
-    for mark in re.finditer(r"[(<,>)]" if opening == "<" else r"[(,)]", text):
-        depth += (mark[0] in "(<") - (mark[0] in ")>")
-        if depth == 0 or (depth == 1 and mark[0] == ","):
-            found.append(text[start : mark.start()].strip(" \t\r\n\\"))
-            start = mark.end()
-        if depth == 0:
-            break
-    return found

@@ -208,6 +208,14 @@ def split(tokens: Tokens, separator: str = ",") -> list[Tokens]:
     return [tokens[start + 1 : end] for start, end in bounds] if tokens else []
 
 
+def listed(text: str) -> list[str]:
+    """The arguments in the `(` or `<` that a text starts with."""
+    tokens = lex(text)
+    if text_at(tokens, 0) == "<" and (end := closing_angle(tokens, 0)):
+        return [spell(it) for it in split(inside_angles(tokens, 0, end))]
+    return [spell(it) for it in split(tokens[1 : closing(tokens, 0)])] if text_at(tokens, 0) == "(" else []
+
+
 def statements(tokens: Tokens, start: int = 0) -> Iterator[tuple[int, int]]:
     """The spans between `;`, `{` and `}` from `start` on, each with the token that ends it.
 

@@ -191,6 +191,10 @@ class _Judging:
 
     def _go_on(self, routes: Routes, taken: list[Route], usual: Wanted, case: Stated) -> None:
         """With the ways that hold the rest of the change, and with other features while something is missing."""
+        for it in self.tried:  # more variants would not lift a doubt of the launch
+            doubt = it.target.variant.doubt
+            if doubt and any(doubt in (seen.reason or "") for seen in it.row.observed.observations):
+                return
         while not self.has_failed:
             needed, features = (
                 frozenset().union(*(getattr(it, key) for it in taken)) for key in ("needed", "features")
@@ -292,6 +296,10 @@ class _Judging:
         ] * self.kernel.latest.node.name.endswith(CALLED)
         if any(it[0] == "launch" for it in self._needed - needed):  # type: ignore[index]
             self.gaps += ["one of the changed launches could not be run"] * (not self.has_failed)
+        for it in ran:
+            errors = [case.before.ulp for case in it.row.observed.cases]
+            if it.route.way.sighting.footing.multiplies and errors and all(error == 0 for error in errors):
+                self.gaps.append(f"with {it.wanted.element}, its products were exact, as if of zeros alone")
         gaps = [Observation("gap", it) for it in dict.fromkeys((*self._uncompiled(kept), *self.gaps))]
         rows = [it.row for it in kept]
         rest = replace(SAME, observations=gaps or SAME.observations, notes=tuple(notes))

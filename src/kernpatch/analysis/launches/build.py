@@ -30,6 +30,7 @@ from kernpatch.analysis.launches.terms import (
     unknown,
 )
 from kernpatch.analysis.launches.types import Hints, Launch, Value
+from kernpatch.preprocess.tokens import listed
 from kernpatch.syntax.node import Node
 
 _MAX_VARIANTS = 200
@@ -224,7 +225,8 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
     arguments = Arguments(resolver, renderer)
     launch = replace(
         launch,
-        template_arguments=tuple(_template_argument(it, renderer) for it in name.template) or _split(written),
+        template_arguments=tuple(_template_argument(it, renderer) for it in name.template)
+        or tuple(listed(f"<{written}")),
         grid=_axes(resolver, renderer, grid),
         block=_axes(resolver, renderer, block),
         shared=renderer.value(shared) if shared else None,
@@ -299,11 +301,6 @@ def _axes(resolver: Resolver, renderer: Renderer, term: Term | None) -> tuple[Va
 def module_name(term: Term | None) -> str | None:
     inner = bare(term) if term else None
     return inner.data.rpartition("::")[2] if inner and inner.op in ("text", "name") else None
-
-
-def _split(written: str) -> tuple[str, ...]:
-    """The arguments in a name such as `scale<float, 4>`, after its `<`."""
-    return tuple(part.strip() for part in re.findall(r"(?:[^,<]|<[^>]*>)+", written.rpartition(">")[0]))
 
 
 def _named(term: Term) -> Term:

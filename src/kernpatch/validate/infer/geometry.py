@@ -114,6 +114,7 @@ class Geometry:
     wishes: tuple[str, ...] = ()  # conditions that the kernel probably counts on
 
     fills: Mapping[str, str] = field(default_factory=dict)  # what buffers of integers are seen to hold
+    zeroed: frozenset[str] = frozenset()  # the buffers that may hold nothing else
     blocks: frozenset[str] = frozenset()  # the sizes that only count blocks
     instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
     doubt: str | None = (

@@ -169,9 +169,8 @@ def _worked_out(site: JitSite, before: Program, after: Program) -> Geometry:
             "flag" if kind == "flag" else "real" if kind == "real" else "size", choices
         )
     exact = bool(variant.before.grid and variant.after.grid)
-    return Geometry(
-        old, new, variables, tuple(variant.conditions), site, exact, fills=variant.fills, doubt=variant.doubt
-    )
+    made = Geometry(old, new, variables, tuple(variant.conditions), site, exact, doubt=variant.doubt)
+    return replace(made, fills=variant.fills, zeroed=variant.counters)
 
 
 def _from_the_card(site: Site, variables: Mapping[str, Variable], threads: int) -> dict[str, Variable]:

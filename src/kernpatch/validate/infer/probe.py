@@ -70,7 +70,7 @@ class Point:
     def keys(self, buffer: str) -> dict[str, Any]:
         """What it says of a buffer, as a spec would."""
         keys: dict[str, Any] = {"offset": self.offsets[buffer]} if buffer in self.offsets else {}
-        fill = self.fills.get(buffer)
+        fill = 0 if buffer in self.geometry.zeroed else self.fills.get(buffer)
         if isinstance(fill, str) and "%" in fill and SORTED.search(buffer):
             fill = _WITH_EMPTY_ROWS
         if isinstance(fill, str):

@@ -58,6 +58,17 @@ _CONSTANT = (
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp),
     *(ast.operator, ast.unaryop, ast.boolop, ast.cmpop),
 )
+_CHOOSING = (ast.If, ast.Return, ast.Assign, ast.Store, ast.Assert, ast.Pass)
+
+
+def _while_compiling(function: Callable[..., Any]) -> Any:
+    """A constexpr function: it only chooses among constants."""
+
+    def called(*given: Any, _semantic: Any = None, **named: Any) -> Any:
+        plain = tl.core._unwrap_if_constexpr
+        return tl.constexpr(function(*map(plain, given), **{name: plain(it) for name, it in named.items()}))
+
+    return tl.core.builtin(called)
 
 
 def _stand_in(member: Callable[[str], Any]) -> ModuleType:
@@ -101,6 +112,9 @@ class Namespace:
         self._asked: set[str] = set()
 
     def jit(self, node: ast.FunctionDef) -> Any:
+        return Marked(self._function(node), node)
+
+    def _function(self, node: ast.FunctionDef) -> Any:
         arguments = node.args
         annotations = (it.annotation for it in ast.walk(arguments) if isinstance(it, ast.arg))
         for part in filter(None, (*arguments.defaults, *arguments.kw_defaults, *annotations)):
@@ -114,7 +128,7 @@ class Namespace:
         bare.decorator_list, bare.returns = [], None
         made: dict[str, Any] = {}
         exec(compile(ast.Module([bare], []), self.filename, "exec", dont_inherit=True), self._names, made)
-        return Marked(made[node.name], node)
+        return made[node.name]
 
     def constant(self, node: ast.expr) -> Any:
         """The value of an expression over literals, Triton and `math`. Raises `Unloadable`."""
@@ -151,6 +165,11 @@ class Namespace:
         match statement:
             case ast.FunctionDef() if Jit(self._module, statement) in self._module.jits:
                 return self.jit(statement)
+            case ast.FunctionDef(decorator_list=[only]) if "constexpr" in self._module.dotted(only):
+                if all(
+                    isinstance(it, (*_CONSTANT, *_CHOOSING)) for own in statement.body for it in ast.walk(own)
+                ):
+                    return _while_compiling(self._function(statement))
             case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
                 made = self.constant(value)
                 self._loader.marks.add(place_of(self._module.path, statement))

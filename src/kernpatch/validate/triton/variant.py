@@ -52,6 +52,7 @@ class Variant:
     conditions: Sequence[str]
     doubt: str | None  # why a difference between the two launches shows nothing
     fills: Mapping[str, str]  # of the buffers of integers whose use says what they hold
+    counters: frozenset[str]  # the integers that the host zeroes for atomics
     obscure: str | None  # what the host now does otherwise, which no run can judge
 
     @property
@@ -268,6 +269,11 @@ def settled(before: Sighting, after: Sighting, strided: bool, plain: frozenset[s
         [it for it in conditions if not (set(variables_of(it)) & fixed.keys() or _ALWAYS.fullmatch(it))],
         _doubt(old, new),
         {name: fill for name, it in old.tensors.items() if (fill := before.footing.fill(it.name))},
+        frozenset(
+            name
+            for name, it in old.tensors.items()
+            if it.contents == "zeros" and "int" in it.dtype.name and it.name in before.footing.atomic
+        ),
         _obscure(old, new),
     )
 

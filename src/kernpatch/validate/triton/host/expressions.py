@@ -192,6 +192,8 @@ class Expressions(ABC):
             return member(holder) if member.is_marked("property") else partial(member, first)
         if member is not UNSET:
             return member
+        if name == "multi_processor_count":  # however the project gets at the card
+            return library.CARD[name]
         if name == "save_for_backward":
             return lambda *saved: holder.members.update(saved_tensors=saved)
         if name in ("lower", "value"):

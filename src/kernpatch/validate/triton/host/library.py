@@ -86,9 +86,15 @@ def _isinstance(value: Any, kinds: Any) -> bool:
     if isinstance(value, Free) and value.label is UNSET:
         if value.is_tensor or isinstance(value.default, int | float):
             return _isinstance(value.tensor() if value.is_tensor else value.default, kinds)
+        if "Tensor" in names:
+            if value.path.choices.get(key := f"{value.name} is a number"):
+                names -= {"Tensor"}
+            else:
+                value.path.decide(None, {key: True})
         # As the first that it is tested for, unless that is a sequence, a text or a project's class.
-        first = value.members.setdefault("__class__", next(iter(names & {"Tensor", "int", "float"}), None))
-        return first in names
+        if "__class__" not in value.members and names:
+            value.members["__class__"] = min(names & {"Tensor", "int", "float"}, default=None)
+        return value.members.get("__class__") in names
     value = value.label if isinstance(value, Free) else value_of(value)
     return not names.isdisjoint(it.__name__ for it in type(value).__mro__)
 
@@ -161,7 +167,7 @@ METHODS: dict[type, tuple[str, ...]] = {
     str: ("lower", "upper", "startswith", "endswith", "strip", "split"),
     int: ("bit_length",),
 }
-_CARD: dict[str, Any] = {
+CARD: dict[str, Any] = {
     "major": 8,
     "minor": 0,
     "warp_size": 32,
@@ -169,7 +175,7 @@ _CARD: dict[str, Any] = {
     "max_num_regs": 65536,
     "max_shared_mem": 166912,
 }
-_CARD |= {"multi_processor_count": 4, "multiprocessor_count": 4, "name": "NVIDIA A100"}
+CARD |= {"multi_processor_count": 5, "multiprocessor_count": 5, "name": "NVIDIA A100"}
 LIBRARY: dict[str, Any] = {
     "math.prod": lambda it, start=1: math.prod(map(numeric, items(it)), start=start),
     "math.pow": lambda a, b: _float(a) ** b,
@@ -187,7 +193,7 @@ LIBRARY: dict[str, Any] = {
     "triton.next_power_of_2": _formula("next_power_of_two"),
     "triton.Config": _config,
     "triton.language.constexpr": lambda it: it,
-    "triton.runtime.driver.active.utils.get_device_properties": lambda *_: dict(_CARD),
+    "triton.runtime.driver.active.utils.get_device_properties": lambda *_: dict(CARD),
     "triton.runtime.driver.active.get_current_target": lambda: Record(
         "target", {"backend": "cuda", "arch": 80}
     ),
@@ -198,13 +204,13 @@ LIBRARY: dict[str, Any] = {
     "torch.finfo": _limits,
     "torch.iinfo": _limits,
     "torch.arange": _arange,
-    "torch.is_tensor": lambda it: isinstance(it, Tensor | Free),
+    "torch.is_tensor": lambda it: _isinstance(it, Record("Tensor", {})),
     "torch.device": lambda *_: tensors.Device,
     "torch.version.hip": None,
     "torch.cuda.is_available": lambda: True,
-    "torch.cuda.get_device_name": lambda *_: _CARD["name"],
-    "torch.cuda.get_device_capability": lambda *_: (_CARD["major"], _CARD["minor"]),
-    "torch.cuda.get_device_properties": lambda *_: Record("card", _CARD),
+    "torch.cuda.get_device_name": lambda *_: CARD["name"],
+    "torch.cuda.get_device_capability": lambda *_: (CARD["major"], CARD["minor"]),
+    "torch.cuda.get_device_properties": lambda *_: Record("card", CARD),
     **{
         f"torch.{name}": lambda it, *given, _method=method, **rest: _method(
             tensors.as_tensor(it), *given, **rest

@@ -11,7 +11,7 @@ from kernpatch.model.arithmetic import evaluate
 from kernpatch.validate.triton.formulas import simplified
 from kernpatch.validate.triton.host.path import Choices, Path, Size, text_of, value_of, variables_of
 from kernpatch.validate.triton.host.statements import LENIENT
-from kernpatch.validate.triton.host.values import AXIS, MOST_AXES
+from kernpatch.validate.triton.host.values import AXIS, MOST_AXES, UNSET, WINDOW
 from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Outcome, Sighting, Wrapper
 
 _TRIES = 60  # runs, to get to a launch
@@ -66,6 +66,7 @@ def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17)
     others = [int(path.choices[it]) for it in names if path.kinds[it] == "size"]
     related = [times * it for it in (*others, *numbers) for times in (3, 2, 1) if "%" in condition]
     near = [it for number in numbers for it in (number, number + 3, number - 1, 2 * number + 3, number + 1)]
+    near += [4 * it + 3 for it in numbers]
     sizes = [it for it in (*related, *_sides(condition, path.choices), *_SIZES, *near) if it <= most]
     soft = [it.holds for it in path.decisions.values() if it.holds]
 
@@ -74,7 +75,7 @@ def solved(condition: str, path: Path, kept: Sequence[str], most: int = 1 << 17)
         is_degenerate = any(path.kinds[name] == "size" and value < 2 for name, value in move.items())
         return (
             sum(not holds(it, moved) for it in kept),
-            is_degenerate,
+            is_degenerate or any(map(WINDOW.fullmatch, move)),
             sum(not holds(it, moved) for it in soft),
         )
 
@@ -153,10 +154,19 @@ class Search:
             tried.add(wish)
             met = [it for it in wishes if wishes[it] >= wishes[wish] and holds(it, way.choices)]
             needed = [*met, *(it for it in way.kept if holds(it, way.choices))]
-            move = solved(wish, sighting.path, needed, most)
+            fills_a_tile = wish.startswith("next_power_of_two") and wish.endswith("> 1")
+            move = solved(wish, sighting.path, needed, max(most, fills_a_tile << 15))
+            if move and wishes[wish] < STATED_URGENCY and wish not in more and min(move.values()) < 0:
+                continue  # a negative size meets many a formula
             moved = move and self.again(way, move, [wish, *met])
             if moved and all(holds(it, moved.choices) for it in (wish, *needed)):
                 way = moved._replace(kept=way.kept)
+
+    def _with_options(self, way: Way) -> Way | None:
+        """A parameter that defaults to None may still be needed."""
+        turns = (it.otherwise for it in way.sighting.decisions if isinstance(it.otherwise, Mapping))
+        given = {name: value for it in turns for name, value in it.items() if value is UNSET}
+        return self.again(way, given) if given and way.sighting.footing.lacks_a_buffer else None
 
     def _fuller(self, way: Way) -> Way:
         """With more axes, if that leaves fewer sizes at 1, such as the product of the axes before or after one."""
@@ -174,7 +184,9 @@ class Search:
     def explore(self, start: Choices) -> Iterator[Way]:
         """Each decision is turned once, alone. Then all turns that the kernel's code tells apart are made together."""
         ways = self.reach(start) or self.reach({**start, LENIENT: True})
-        ways = [self.granted(self._fuller(it)) for it in ways]
+        ways = [
+            self.granted(self._fuller(it)) for it in (*filter(None, map(self._with_options, ways)), *ways)
+        ]
         yield from ways
         paths = [*(it.sighting.path for it in ways), *(it.path for it in self.outcomes)]
         known = {

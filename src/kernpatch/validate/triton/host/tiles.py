@@ -92,6 +92,8 @@ class Footing:
     shapes: list[Size] = field(default_factory=list)  # the lengths of tiles that the host computes
     turns: list[Any] = field(default_factory=list)  # of each loop whose bounds are arguments
     integers: set[str] = field(default_factory=set)  # the inputs that count or index
+    atomic: set[str] = field(default_factory=set)  # the tensors that it updates so
+    lacks_a_buffer: bool = False  # it computes an address from None
     multiplies: bool = False  # with `tl.dot`
     lines: set[Line] = field(default_factory=set)  # of the statements that it came to
     tests: dict[Line, set[Hashable]] = field(
@@ -146,6 +148,10 @@ class Tiles(Statements):
                 loaded = any(it.startswith("*") for it in left.inputs)
                 self.found.note("taken from the next", left.inputs & right.inputs)
                 self.found.note("taken from another", right.inputs if loaded else ())
+            return combined(node.op, left, right)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            left, right = self.plain(node.left, scope), self.plain(node.right, scope)
+            self.found.lacks_a_buffer |= left is None or right is None
             return combined(node.op, left, right)
         if not isinstance(node, ast.BoolOp | ast.IfExp | ast.Compare | ast.UnaryOp):
             return super().value(node, scope)
@@ -271,6 +277,7 @@ class Tiles(Statements):
         if name in ("load", "store") or name.startswith("atomic_"):
             found.addresses.append(address := tile(named.get("pointer", values[0])))
             found.integers |= address.inputs
+            found.atomic |= {address.base or ""} if name.startswith("atomic_") else set()
             found.note("where to store", address.inputs if name == "store" else ())
             return Tile(inputs=frozenset([f"*{address.base}"]))
         if name == "static_assert" and not isinstance(values[0], Tile) and not values[0]:

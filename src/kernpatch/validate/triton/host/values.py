@@ -13,6 +13,7 @@ from kernpatch.validate.triton.uses import INDICES, REAL
 ELEMENT = "element type"  # among the choices: of the tensors whose type nothing decides
 FLOATS = ("float32", "float16", "bfloat16")
 MOST_AXES = 6
+WINDOW = re.compile(r"(stride|padding|dilation)s?(_[0-2dhw]|_height|_width)?")  # of a convolution
 AXIS = r"dim|axis"  # the name of a parameter that picks one
 UNSET: Any = object()
 
@@ -132,6 +133,8 @@ class Free(Numeric):
             kind, example = "real", 1e-5 if "eps" in self.name.lower() else None
         elif re.fullmatch(AXIS, self.name):
             example = -1
+        elif window := WINDOW.fullmatch(self.name):
+            example = 1 if window[1] == "padding" else 2  # larger ones step over all of a small image
         size = self.path.variable(self.name, self.kind or kind or "size", example)
         self.path.computed |= {size.text} if self.computed else set()
         return size

@@ -283,6 +283,10 @@ class Wrapper(Statements):
             self._hold(it, "int32" if f"*{it.name}" in tiles.found.integers else None)
         self._check_ranks(tiles.found)
         self._wish(tiles.found, grid or (), options)
+        for it in (size for it in passed.values() if isinstance(it, Tensor) for size in it.shape):
+            self.path.wish(
+                value_of(it) < 1 and it > 1, 4
+            )  # what is left of an image that its window outgrows
         path = self.path
         unread = path.unread | {(_LOOP, it) for it in self.loops}
         unread |= {("gives its tuner other hooks", it) for it in kernel.hooks}
@@ -401,6 +405,8 @@ class Wrapper(Statements):
                 wish(call("next_power_of_two", length) == length, 4)
         for length in footing.shapes:
             wish(length >= (16 if footing.multiplies or length.text == footing.shapes[-1].text else 2), 3)
+            if rounded := re.fullmatch(r"next_power_of_two(\(.*\))", length.text):  # so that its masks matter
+                self.path.wishes.setdefault(f"{length.text} - {rounded[1]} > 1", 2)
         wish(options.get("num_warps", 4) <= 8, 4)
         for count in (*footing.turns, *grid):
             wish(count > 1, 1)

@@ -212,6 +212,15 @@ def _hint(context: Context, form: Form, operands: list[Operand]) -> str:
     return ""
 
 
+_PRIORITY = "L2::evict_last|L2::evict_normal|L2::evict_first|L2::evict_unchanged"
+
+
+@RULES.rule(f"createpolicy fractional {_PRIORITY} {_PRIORITY}? b64", 1, 2)
+def _policy(context: Context, form: Form, operands: list[Operand]) -> str:
+    """It only steers a cache."""
+    return context.operands.write(operands[0], "b64", "0")
+
+
 @RULES.rule(f"cp async ca|cg {SHARED} global L2::cache_hint? L2::64B|L2::128B|L2::256B?", 3, 4, 5)
 def _copy_async(context: Context, form: Form, operands: list[Operand]) -> str:
     names = context.operands
