@@ -254,14 +254,14 @@ def test_of_two_definitions_the_one_that_holds_is_compiled(validate, old, new, v
 @slow
 def test_a_constant_that_only_python_can_compute_is_no_fault(validate):
     row = validate(SCALED.format("C = tl.constexpr(2.0)"), "(2.0)", "(torch.tensor(2.0).item())")
-    assert row["verdict"] == "inconclusive" and "`C` cannot be made without running" in row["reason"]
+    assert row["verdict"] == "skipped" and "`C` cannot be made without running" in row["reason"]
 
 
 @slow
 @pytest.mark.parametrize("path", ["tl.extra.modules", "tl.extra.spec", "tl.random.jit", "tl.core.builtins"])
 def test_what_triton_itself_imports_is_out_of_reach(validate, path):
     row = validate(IN_PLACE, "    tl.store", f"    held = {path}\n    tl.store")
-    assert row["verdict"] == "inconclusive" and "no part of Triton's language" in row["reason"]
+    assert row["verdict"] == "skipped" and "no part of Triton's language" in row["reason"]
 
 
 @slow

@@ -69,6 +69,11 @@ def _loads():
         yield load, f"{store}.u64 [%slot], %in0; membar.gl; fence.acq_rel.cta; {load}.u64 %out, [%slot];"
     yield "ld.nc", "prefetch.global.L2 [%inputs]; ld.global.nc.L1::no_allocate.L2::128B.u64 %out, [%inputs];"
     yield (
+        "createpolicy",
+        """createpolicy.fractional.L2::evict_first.b64 %in1, 1.0;
+        ld.global.L1::evict_first.L2::cache_hint.u64 %out, [%inputs], %in1;""",
+    )
+    yield (
         "ld.const",
         """and.b64 %in0, %in0, 12; mov.u64 %in1, table; add.u64 %in1, %in1, %in0; ld.const.s32 %out, [%in1];
         ld.const.u32 %a, [table+4]; mix %a;""",

@@ -7,6 +7,7 @@ from kernpatch.validate.triton.modules import Unloadable
 
 ENTRY = "jit_kernel"  # so that a renamed kernel has the same code
 
+_NAMELESS = "$L__info_string0"  # the assembler wants a name for each inlined function
 _DEBUG = re.compile(
     r"\.section\s+\.debug_\w+\s*\{[^}]*\}|^\$L__(?:tmp|func_begin|func_end)\d+:", re.MULTILINE
 )
@@ -20,7 +21,7 @@ def cleaned(text: str, name: str, arguments: int, prefix: str) -> str:
     """`prefix` and a number stand before the project's paths."""
     # The lines of inline assembly are numbered on from the statement's, as if they were the source's next ones.
     text = _ASSEMBLY.sub(lambda it: _PLACE.sub("", it[0]), text)
-    text = re.sub(r", function_name \S+(?=,)", "", _DEBUG.sub("", text))
+    text = re.sub(r"(?<=, function_name )\S+(?=,)", _NAMELESS, _DEBUG.sub("", text))
     text = re.sub(rf'(\.file\s+\d+\s+")[^"]*?{prefix}\d+:', r"\1", text)
     text = re.sub(r'("[^"\n]*")|//.*', lambda it: it[1] or "", text)
     text = re.sub(rf"(?<=\.entry ){re.escape(name)}\b|\b{re.escape(name)}(?=_param_\d)", ENTRY, text)
@@ -28,7 +29,8 @@ def cleaned(text: str, name: str, arguments: int, prefix: str) -> str:
     text = _WIDENING.sub(
         r"{ .reg .b32 narrow; ld.param.b32 narrow, \3; cvt.\g<1>64.\g<1>32 \2, narrow; }", text
     )
-    return _typed(_wide_addresses(_without_scratch(text, arguments)))
+    names = f"\n.section .debug_str\n{{\n{_NAMELESS}:\n.b8 0\n}}\n"
+    return _typed(_wide_addresses(_without_scratch(text, arguments))) + names
 
 
 def _without_scratch(text: str, arguments: int) -> str:
