@@ -107,7 +107,7 @@ class Compiler:
                 if tried.attempts > 1 and not used:  # else the errors may be those of one instantiation
                     self.memory.mended[key] = tried
                 labels = output.labels[: len(kernels)]
-                texts = split(whole, labels) if labels[1:] else [alone(whole, labels[0])]
+                texts = [alone(whole, labels[0])] if len(labels) == 1 else split(whole, labels)
                 return [
                     self._read(cut, kernels, number, text, output) if text and not _broken(text) else None
                     for number, text in enumerate(texts)
