@@ -11,7 +11,7 @@ NORM = """
 @triton.jit
 def norm(x, n, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
-    values = tl.load(x + at, mask=at < n, other=0.0)
+    values = tl.load(x + at, mask=at < n)
     tl.store(x + at, tl.math.erf(values) * tl.rsqrt(tl.sum(values * values)), mask=at < n)
 
 def run(x):

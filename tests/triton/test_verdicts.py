@@ -272,3 +272,18 @@ def test_a_constexpr_function_and_a_cache_policy(validate):
     source = IN_PLACE.replace("@triton", chooser).replace("to(tl.float32)", "to(wide(x.dtype.element_ty))")
     source = source.replace("other=0.0", "other=0.0, eviction_policy='evict_first'")
     assert validate(source, "values * 2", "values * 3")["verdict"] == "different"
+
+
+@slow
+def test_a_constant_may_come_of_what_the_wrappers_reader_knows(validate):
+    source = SCALED.format("C = tl.constexpr(torch.finfo(torch.float16).eps)")
+    assert validate(source, "float16).eps", "float16).max")["verdict"] == "different"
+
+
+@slow
+def test_an_arm_is_also_run_in_half(validate):
+    source = SOFTMAX.replace("    y = e / tl.sum(e, axis=0)\n", "    y = e\n").replace(
+        "        y = tl.log(y)\n",
+        "        y = y + 1000\n        y = y - 1000\n    else:\n" + "        y = y * 2\n" * 4,
+    )
+    assert validate(source, "y + 1000", "(y + 1000).to(x.dtype.element_ty).to(tl.float32)")["witness"]

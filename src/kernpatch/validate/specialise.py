@@ -22,7 +22,7 @@ from kernpatch.validate.select.stated import Stated, stated_cases, with_signatur
 from kernpatch.validate.select.subject import blaming
 from kernpatch.validate.select.variants import Route, Routes, Wanted, best
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.triton.builder import missing_triton
+from kernpatch.validate.triton.builder import GAVE_UP, missing_triton
 from kernpatch.validate.triton.callers import CALLED, with_caller
 from kernpatch.validate.triton.host.values import FLOATS
 from kernpatch.validate.triton.variant import Variant
@@ -207,6 +207,11 @@ class _Judging:
                 break
             taken.append(route := best(others, taken))
             self._attempt(routes, route, usual, case)
+        for route in routes.all:  # a change may show in half alone
+            halves = (it.route.edited for it in self.tried if it.wanted.element in FLOATS[1:])
+            if route.edited.difference(*halves) and not self.has_failed and len(taken) < _MOST + 2:
+                taken.append(route)
+                self._attempt(routes, route, replace(usual, element=FLOATS[1]), case)
         loops = any(it.kind in (ast.For, ast.While) for own in self.kernel.edited.values() for it in own)
         if (loops or self._has_gap) and not self.has_failed:
             self._attempt(routes, best(routes.all, []), replace(usual, long=True), case)
@@ -246,6 +251,8 @@ class _Judging:
                 or (isinstance(binary, BuildError) and binary is not new)
                 or (isinstance(binary, BuildError) and (not self.kernel.before or new is old))
             ):
+                if str(binary) in GAVE_UP:  # which says nothing of whether the host would launch it
+                    self.gaps.append(f"with {label}, {binary}")
                 self.left_out.append(
                     f"with {label}, {'it needs too much shared memory' if too_large else binary}"
                 )

@@ -33,6 +33,11 @@ class Route:
     needed: frozenset[Hashable]  # what it has of the change
     features: frozenset[Hashable]  # the ways that the kernel's tests of constexprs go
 
+    @property
+    def edited(self) -> set[Hashable]:
+        """The changed statements themselves, and not those that read their results."""
+        return {it for it in self.needed if isinstance(it, tuple) and it[0] in VERSIONS}
+
 
 @dataclass(frozen=True)
 class Wanted:

@@ -20,6 +20,7 @@ from kernpatch.validate.triton.ptx import ENTRY
 from kernpatch.validate.triton.types import ELEMENTS, Argument, Compiled, Rejected, Signature
 
 T = TypeVar("T")
+GAVE_UP = ("Triton crashed", "Triton did not finish")
 _SECONDS = 120
 _IMPORTING = threading.Lock()
 
@@ -65,9 +66,7 @@ def build(kernel: Jit, signature: Signature, twin: bool) -> Binary | BuildError:
             "twin" if twin else "compile", f"{kernel.module.path}:{error.line or kernel.node.lineno}: {error}"
         )
     except (OutOfTime, KernpatchError) as problem:
-        return BuildError(
-            "headers", f"Triton {'did not finish' if isinstance(problem, OutOfTime) else 'crashed'}"
-        )
+        return BuildError("headers", GAVE_UP[isinstance(problem, OutOfTime)])
     known = kernel.module.modules.paths
     lines = {path: numbers for path, numbers in compiled_lines(made.ptx).items() if path in known}
     parameters = tuple(_parameter(it, twin) for it in signature.arguments)

@@ -20,7 +20,7 @@ from triton.language.extra.cuda import libdevice
 
 import triton
 from kernpatch.validate.triton import blocks
-from kernpatch.validate.triton.host.statements import last_definition
+from kernpatch.validate.triton.host.statements import known_number, last_definition
 from kernpatch.validate.triton.marks import MARK, Marked
 from kernpatch.validate.triton.modules import Jit, Module, Unloadable, joined, split
 from kernpatch.validate.triton.places import Place, place_of
@@ -171,11 +171,20 @@ class Namespace:
                 ):
                     return _while_compiling(self._function(statement))
             case ast.Assign([ast.Name()], value) | ast.AnnAssign(ast.Name(), _, ast.expr() as value):
-                made = self.constant(value)
+                made = self._read(statement, value)
                 self._loader.marks.add(place_of(self._module.path, statement))
                 # A variable holds it in place of whichever math library the platform has.
                 return _stand_in(_math_function) if made is triton.language.math else made
         raise Unloadable("it is no constant")
+
+    def _read(self, statement: ast.stmt, value: ast.expr) -> Any:
+        """The reader of wrappers knows more, such as `torch.finfo` and the project's own helpers."""
+        try:
+            return self.constant(value)
+        except Unloadable:
+            if (number := known_number(self._module, value)) is None:
+                raise
+        return tl.constexpr(number) if "constexpr" in ast.unparse(statement) else number
 
     def _imported(self, dotted: str) -> Any:
         """A part of Triton, what a module of the project defines, or else a module within it."""
@@ -247,7 +256,7 @@ def _is_harmless(value: Any) -> bool:
     return (
         isinstance(value, int | float | str | tl.dtype | tl.constexpr | tl.PropagateNan | _Jitted)
         or tl.core.is_builtin(value)
-        or value in (triton.cdiv, triton.next_power_of_2)
+        or value in (triton.cdiv, triton.next_power_of_2, tl.core.get_int_dtype)
         or (isroutine(value) and (home in ("math", blocks.__name__) or home.endswith(".libdevice")))
     )
 

@@ -82,8 +82,8 @@ def _typed(text: str) -> str:
         if found[4] not in floats or not all(re.fullmatch(r"%[rp]d?\d+|-?\d\w*", it) for it in operands):
             return found[0]
         for at, operand in enumerate(operands):
-            if operand.lstrip("-").isdigit():
-                operands[at] = f"0{'f' if digits == 8 else 'd'}{int(operand) % 16**digits:0{digits}X}"
+            if re.fullmatch(r"-?(\d+|0[xX][\da-fA-F]+)", operand):
+                operands[at] = f"0{'f' if digits == 8 else 'd'}{int(operand, 0) % 16**digits:0{digits}X}"
         return f"{found[1]}.f{found[2]}{found[3]}{found[4]}, {', '.join(operands)};"
 
     return _MOVE.sub(typed, text)

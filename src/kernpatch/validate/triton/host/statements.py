@@ -345,6 +345,16 @@ def last_definition(module: Module, name: str) -> ast.stmt | None:
     return ran[-1] if ran else None
 
 
+def known_number(module: Module, node: ast.expr) -> int | float | None:
+    """The value of a global's expression, if nothing unknown bears on it."""
+    reader = Statements()
+    with suppress(*FAILURES, Retry, Stuck, TooLong, RecursionError):
+        value = reader.value(node, Scope(module))
+        if isinstance(value, int | float) and not reader.path.known:
+            return value
+    return None
+
+
 def _concerning(body: Sequence[ast.stmt], name: str) -> Iterator[ast.stmt]:
     """Those that set or fill a name, inside the branches and loops that hold them."""
     for node in body:

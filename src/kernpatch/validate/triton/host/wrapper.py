@@ -283,10 +283,9 @@ class Wrapper(Statements):
             self._hold(it, "int32" if f"*{it.name}" in tiles.found.integers else None)
         self._check_ranks(tiles.found)
         self._wish(tiles.found, grid or (), options)
-        for it in (size for it in passed.values() if isinstance(it, Tensor) for size in it.shape):
-            self.path.wish(
-                value_of(it) < 1 and it > 1, 4
-            )  # what is left of an image that its window outgrows
+        for size in (size for it in passed.values() if isinstance(it, Tensor) for size in it.shape):
+            if value_of(size) < 1:  # what is left of an image that its window outgrows
+                self.path.wish(size > 1, 4)
         path = self.path
         unread = path.unread | {(_LOOP, it) for it in self.loops}
         unread |= {("gives its tuner other hooks", it) for it in kernel.hooks}
