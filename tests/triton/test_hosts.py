@@ -174,3 +174,8 @@ def test_a_counter_that_the_host_zeroes_starts_at_zero(judged):
 def test_a_tensor_that_defaults_to_none_is_given_if_the_kernel_needs_it(judged):
     host = "def run(y, n, x=None):\n    scale[(1,)](x, y, n, 1.0, 64)"
     assert "x" in judged(KERNEL + host, KERNEL.replace("* s", "+ s") + host)[1].after.tensors
+
+
+def test_a_tensor_gets_an_axis_for_the_grid(judged):
+    host = "def run(x):\n    scale[(math.prod(x.shape[: x.ndim - 1]),)](x, x, x.shape[0], 1.5, 64)"
+    assert judged(KERNEL + host, KERNEL.replace("* s", "+ s") + host)[1].after.grid[0] != "1"

@@ -287,3 +287,25 @@ def test_an_arm_is_also_run_in_half(validate):
         "        y = y + 1000\n        y = y - 1000\n    else:\n" + "        y = y * 2\n" * 4,
     )
     assert validate(source, "y + 1000", "(y + 1000).to(x.dtype.element_ty).to(tl.float32)")["witness"]
+
+
+@slow
+def test_a_loop_that_one_tile_covers_is_made_to_go_round(validate):
+    source = """\
+import triton
+import triton.language as tl
+
+@triton.jit
+def total(x, y, n, BLOCK: tl.constexpr):
+    sums = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, n, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        sums += tl.load(x + at, mask=at < n, other=0.0)
+    tl.store(y, tl.sum(sums))
+
+def run(x, y):
+    total[(1,)](x, y.float(), x.numel(), min(triton.next_power_of_2(x.numel()), 4096))
+"""
+    old = "other=0.0)\n"
+    rounded = old + "        sums = sums.to(x.dtype.element_ty).to(tl.float32)\n"
+    assert validate(source, old, rounded)["verdict"] == "regressed"

@@ -6,7 +6,7 @@ import pytest
 
 from kernpatch.model.arithmetic import evaluate
 from kernpatch.validate.select.variants import Routes, Wanted
-from kernpatch.validate.triton.formulas import simplified
+from kernpatch.validate.triton.host.formulas import simplified
 
 ROWS = """
 @triton.jit

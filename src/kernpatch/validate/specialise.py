@@ -24,6 +24,7 @@ from kernpatch.validate.select.variants import Route, Routes, Wanted, best
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.triton.builder import GAVE_UP, missing_triton
 from kernpatch.validate.triton.callers import CALLED, with_caller
+from kernpatch.validate.triton.host.path import value_of
 from kernpatch.validate.triton.host.values import FLOATS
 from kernpatch.validate.triton.variant import Variant
 
@@ -212,9 +213,24 @@ class _Judging:
             if route.edited.difference(*halves) and not self.has_failed and len(taken) < _MOST + 2:
                 taken.append(route)
                 self._attempt(routes, route, replace(usual, element=FLOATS[1]), case)
+        element = next((it.wanted.element for it in self.tried[::-1] if it.row.observed.cases), usual.element)
         loops = any(it.kind in (ast.For, ast.While) for own in self.kernel.edited.values() for it in own)
-        if (loops or self._has_gap) and not self.has_failed:
-            self._attempt(routes, best(routes.all, []), replace(usual, long=True), case)
+        if (loops or self._has_gap or self._turned_once) and not self.has_failed:
+            self._attempt(routes, best(routes.all, []), replace(usual, long=True, element=element), case)
+
+    @property
+    def _turned_once(self) -> bool:
+        """The change stands in a loop, and each tile so far has covered all of that."""
+        nodes = (
+            (it.module.path, node) for it in self.kernel.functions["after"] for node in ast.walk(it.node)
+        )
+        loops = [(path, it) for path, it in nodes if isinstance(it, ast.For)]
+        turns = (it for own in self.tried for it in own.target.variant.after.sighting.footing.turns)
+        return all(value_of(it) <= 1 for it in turns) and any(
+            it.path == path and loop.lineno < it.lines[0] <= (loop.end_lineno or 0)
+            for it in self.kernel.edited["after"]
+            for path, loop in loops
+        )
 
     @property
     def _has_gap(self) -> bool:

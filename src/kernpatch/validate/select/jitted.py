@@ -11,7 +11,7 @@ from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.subject import Change, blaming
 from kernpatch.validate.triton.callers import CALLED
-from kernpatch.validate.triton.host.wrapper import Host
+from kernpatch.validate.triton.host.sighting import Host
 from kernpatch.validate.triton.hosts import hosts_in, hosts_of, is_called, jits_named
 from kernpatch.validate.triton.modules import Jit, Module, Modules, closure, fingerprint, names_in, touched
 from kernpatch.validate.triton.places import Place, Statement, differing, matcher, place_of, statements

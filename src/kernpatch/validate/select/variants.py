@@ -12,8 +12,9 @@ from kernpatch.validate.select.jitted import Jitted
 from kernpatch.validate.triton.host.library import Config
 from kernpatch.validate.triton.host.path import Choices, Size, text_of, value_of
 from kernpatch.validate.triton.host.search import Search, Way
+from kernpatch.validate.triton.host.sighting import Host, Sighting
 from kernpatch.validate.triton.host.values import ELEMENT, FLOATS, described
-from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Host, Sighting, Wrapper
+from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Wrapper
 from kernpatch.validate.triton.modules import Unloadable, names_in
 from kernpatch.validate.triton.places import users
 from kernpatch.validate.triton.variant import Variant, settled

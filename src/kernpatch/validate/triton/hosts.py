@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.syntax.project import Project
-from kernpatch.validate.triton.host.wrapper import Host
+from kernpatch.validate.triton.host.sighting import Host
 from kernpatch.validate.triton.modules import Jit, Module, bound_by, names_in, within
 
 _NOT_SHIPPED = re.compile(r"(?:^|[/_])(?:tests?|bench\w*|examples?)(?:[/_.]|$)")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernpatch.model.arithmetic import Number, evaluate
-from kernpatch.validate.triton.formulas import simplified
+from kernpatch.validate.triton.host.formulas import simplified
 from kernpatch.validate.triton.host.objects import Kernel
 from kernpatch.validate.triton.host.path import Kind, Size, substituted, text_of, value_of, variables_of
 from kernpatch.validate.triton.host.search import holds
+from kernpatch.validate.triton.host.sighting import Sighting
 from kernpatch.validate.triton.host.statements import LENIENT
 from kernpatch.validate.triton.host.tiles import Stride
 from kernpatch.validate.triton.host.values import ELEMENT, DType, Free, Tensor
-from kernpatch.validate.triton.host.wrapper import Sighting
 from kernpatch.validate.triton.modules import Jit, Unloadable, annotation
 from kernpatch.validate.triton.types import ELEMENTS, Argument, Signature, TypeName
 

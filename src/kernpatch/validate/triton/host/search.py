@@ -8,11 +8,12 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from kernpatch.model.arithmetic import evaluate
-from kernpatch.validate.triton.formulas import simplified
+from kernpatch.validate.triton.host.formulas import simplified
 from kernpatch.validate.triton.host.path import Choices, Path, Size, text_of, value_of, variables_of
+from kernpatch.validate.triton.host.sighting import Outcome, Sighting
 from kernpatch.validate.triton.host.statements import LENIENT
 from kernpatch.validate.triton.host.values import AXIS, MOST_AXES, UNSET, WINDOW
-from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Outcome, Sighting, Wrapper
+from kernpatch.validate.triton.host.wrapper import STATED_URGENCY, Wrapper
 
 _TRIES = 60  # runs, to get to a launch
 _EXPLORED = 250  # runs, for other ways
@@ -218,7 +219,8 @@ class Search:
 
 
 def _ones(sighting: Sighting) -> int:
-    numbers = (it for name, it in sighting.arguments.items() if "stride" not in name.lower())
+    numbers = [it for name, it in sighting.arguments.items() if "stride" not in name.lower()]
+    numbers += sighting.grid or ()
     return sum(
         type(value_of(it)) is int and not getattr(it, "stride", None) and simplified(text_of(it)) == "1"
         for it in numbers

@@ -2,12 +2,11 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from kernpatch.validate.triton.host import tensors
 from kernpatch.validate.triton.host.expressions import FAILURES
@@ -16,7 +15,6 @@ from kernpatch.validate.triton.host.objects import Class, Function, Kernel, Libr
 from kernpatch.validate.triton.host.path import (
     ANY_REAL,
     Choices,
-    Decision,
     Path,
     Retry,
     Size,
@@ -24,6 +22,7 @@ from kernpatch.validate.triton.host.path import (
     call,
     value_of,
 )
+from kernpatch.validate.triton.host.sighting import Host, Outcome, Sighting
 from kernpatch.validate.triton.host.statements import Leave, Statements, TooLong
 from kernpatch.validate.triton.host.tiles import Footing, Tiles, tile
 from kernpatch.validate.triton.host.values import (
@@ -50,56 +49,6 @@ _OPTIONS = re.compile(  # what a launch takes beside the kernel's parameters
     r"|extern_libs|ptx_\w+|sanitize_overflow|reg_\w+|arch|ir_override|\w*allow\w+|default_dot_input_precision"
 )
 _KINDS = {"float": "real", "bool": "flag", "int": "size"}
-
-
-class Host(NamedTuple):
-    """Code that may launch a kernel. With no `module`, nothing does, and all arguments are unknown."""
-
-    module: Module | None
-    function: ast.FunctionDef | None = None  # None for the module's own statements
-    owner: ast.ClassDef | None = None
-
-    @property
-    def key(self) -> tuple[str, ...]:
-        return tuple(getattr(it, "path", None) or getattr(it, "name", "") for it in self)
-
-
-@dataclass(frozen=True, eq=False)
-class Sighting:
-    kernel: Jit
-    module: Module
-    node: ast.AST
-    grid: tuple[Any, ...] | None
-    arguments: dict[str, Any]  # by parameter
-    options: dict[str, Any]  # `num_warps` and `num_stages`
-    configs: Sequence[Config]
-    decisions: Sequence[Decision]
-    wishes: dict[str, int]
-    footing: Footing
-    path: Path
-    defaults: Mapping[str, str]  # of the host's parameters
-    unread: set[tuple[str, str]]  # what led up to it, and its next turn in a loop
-    misfits: Mapping[str, bool]  # why Python would refuse the call, each with whether that is sure
-    number: int  # among the launches on this way
-    all: Sequence["Sighting"]
-
-    @property
-    def place(self) -> str:
-        return f"{self.module.path}:{getattr(self.node, 'lineno', 1)}"
-
-    @property
-    def among(self) -> int:
-        return len(self.all)
-
-    @cached_property
-    def constexprs(self) -> list[str]:
-        return self.kernel.constexprs
-
-
-class Outcome(NamedTuple):
-    path: Path
-    sightings: list[Sighting]
-    raised: bool
 
 
 class _Done(Exception):
