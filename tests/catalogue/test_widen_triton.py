@@ -1,10 +1,9 @@
 """Each case is the body of a Triton kernel, with `«»` where a conversion goes. Both sides must compile."""
 
-import runpy
-
 import pytest
 
 from kernpatch.testing import assert_rewrites, assert_unchanged, run
+from support.triton_ir import front_end
 
 STEP = "widen-indices"
 HEAD = """import triton
@@ -248,25 +247,10 @@ def test_a_kernel_with_a_switch_for_the_width_keeps_it():
 def compiles(code, path):
     """Whether Triton's front end, which checks the types, takes the kernel with its flag on and off."""
     triton = pytest.importorskip("triton")
-    from triton._C.libtriton import ir
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler.compiler import make_backend
-
-    path.write_text(code)
-    target = GPUTarget("cuda", 90, 32)
-    backend, context = make_backend(target), ir.context()
-    options = backend.parse_options({})
-    ir.load_dialects(context)
-    backend.load_dialects(context)
     signature = {"x": "*fp32", "table": "*i32", **dict.fromkeys(("n", "m", "num_heads"), "i32")}
-    signature |= {"BLOCK": "constexpr", "FLAG": "constexpr"}
-    functions = backend.get_codegen_implementation(options), backend.get_module_map()
     try:
         for flag in (False, True):
-            source = triton.compiler.ASTSource(
-                runpy.run_path(str(path))["k"], signature, {"BLOCK": 8, "FLAG": flag}
-            )
-            source.make_ir(target, options, *functions, context)
+            front_end(code, path, signature, {"BLOCK": 8, "FLAG": flag})
     except triton.CompilationError:
         return False
     return True

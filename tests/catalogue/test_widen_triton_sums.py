@@ -1,11 +1,11 @@
 """Each case is the body of a Triton kernel, with `«before|after»` at each edit. Both sides must compile."""
 
 import re
-import runpy
 
 import pytest
 
 from kernpatch.testing import assert_rewrites, assert_unchanged, run
+from support.triton_ir import front_end
 
 STEP = "widen-accumulators"
 HEAD = """import triton
@@ -178,23 +178,8 @@ def test_host_code_stays():
 
 
 def first_ir(code, path, element, flag):
-    triton = pytest.importorskip("triton")
-    from triton._C.libtriton import ir
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler.compiler import make_backend
-
-    path.write_text(code)
-    target = GPUTarget("cuda", 90, 32)
-    backend, context = make_backend(target), ir.context()
-    options = backend.parse_options({})
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    signature = {**dict.fromkeys(("x", "y", "out"), f"*{element}"), "n": "i32", "FLAG": "constexpr"}
-    source = triton.compiler.ASTSource(runpy.run_path(str(path))["k"], signature, {"FLAG": flag})
-    functions = backend.get_codegen_implementation(options), backend.get_module_map()
-    module = source.make_ir(target, options, *functions, context)
-    assert module.verify()
-    return str(module)
+    signature = {**dict.fromkeys(("x", "y", "out"), f"*{element}"), "n": "i32"}
+    return front_end(code, path, signature, {"FLAG": flag})
 
 
 @pytest.mark.parametrize("body", HALVES)

@@ -339,9 +339,8 @@ class _Judging:
             for it in edited[version]:
                 if not marks >= {it.block, *it.new_arms(edited[other])}:
                     lines.add((it.path, it.lines[0]))
-        is_built = any(
-            isinstance(it.target.build("after"), Binary) for it in tried
-        )  # or else its row says why not
+        # If it was never built, its row says why.
+        is_built = any(isinstance(it.target.build("after"), Binary) for it in tried)
         if lines and is_built and not self.has_failed:
             yield (
                 f"changed lines were never compiled: {spell_lines(lines)}; "

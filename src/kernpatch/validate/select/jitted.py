@@ -86,9 +86,13 @@ class Jitted:
         return found
 
     @lazy
+    def _hosts(self) -> Mapping[Version, dict[Host, list[ast.AST]]]:
+        return {it: hosts_of(self.project(it), self.version(it)) for it in VERSIONS}
+
+    @lazy
     def hosts(self) -> list[tuple[Host, Host, bool]]:
         """The wrappers of both versions, in pairs, with whether they changed. The changed ones come first."""
-        old, new = (hosts_of(self.project(it), self.version(it)) for it in VERSIONS)
+        old, new = (self._hosts[it] for it in VERSIONS)
         pairs = []
         for host, code in new.items():
             gone = [it for it in old if it.key not in {other.key for other in new}]
@@ -104,7 +108,7 @@ class Jitted:
     def lost(self) -> list[Host]:
         """The wrappers that are still there, and launch it no more."""
         paired = {earlier for earlier, _, _ in self.hosts}
-        old = hosts_of(self.project("before"), self.before) if self.before and self.after else {}
+        old = self._hosts["before"] if self.before and self.after else {}
         gone = (it for it in old if it not in paired and it.module and it.function)
         modules = self.latest.module.modules
         return [
@@ -145,11 +149,7 @@ class Jitted:
     def is_helper(self) -> bool:
         """Its callers answer for it."""
         version: Version = "after" if self.after else "before"
-        return (
-            not self.lost
-            and is_called(self.project(version), self.latest)
-            and not hosts_of(self.project(version), self.latest)
-        )
+        return not self.lost and is_called(self.project(version), self.latest) and not self._hosts[version]
 
 
 def _imports(uses: Mapping[ast.AST, Module]) -> set[str]:

@@ -211,9 +211,7 @@ def _moved(old: Sighting, new: Sighting) -> frozenset[str]:
         given = {**it.arguments, **it.options, "grid": it.grid}
         return {(name, described(value) + getattr(value, "name", "")) for name, value in given.items()}
 
-    unread = old.unread != new.unread or any(
-        it != old.defaults.get(name, it) for name, it in new.defaults.items()
-    )
+    unread = bool(new.unread_change(old))
     return frozenset([*(name for name, _ in parts(old) ^ parts(new)), *["the host"] * unread])
 
 

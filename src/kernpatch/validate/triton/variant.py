@@ -309,7 +309,4 @@ def _obscure(old: Form, new: Form) -> str | None:
             return f"no longer makes `{name}` contiguous"
         if then.view != now.view and (now.copied or not strided):
             return f"lays out `{name}` in another way"
-    given, others = (it.sighting.defaults for it in (old, new))
-    changed = (name for name in given if given[name] != others.get(name, given[name]))
-    unread = (kind for kind, _ in sorted(old.sighting.unread ^ new.sighting.unread))
-    return next((f"has another default for `{it}`" for it in changed), None) or next(unread, None)
+    return new.sighting.unread_change(old.sighting)

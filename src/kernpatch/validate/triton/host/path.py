@@ -57,9 +57,8 @@ class Path:
     known: dict[str, Any] = field(default_factory=dict)  # the unknown things met so far, by name
     computed: set[str] = field(default_factory=set)  # the variables that come of code which was not followed
     last_resorts: list[Choices] = field(default_factory=list)  # for getting past where it is stuck
-    unread: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # what was done that no run shows: a kind, a text
+    # What was done that no run shows: a kind, and a text.
+    unread: set[tuple[str, str]] = field(default_factory=set)
     asked: int = 0  # how many decisions were made, with the repeated ones
 
     def variable(self, name: str, kind: Kind, example: Number | None = None) -> "Size":

@@ -54,6 +54,12 @@ class Sighting:
     def among(self) -> int:
         return len(self.all)
 
+    def unread_change(self, old: "Sighting") -> str | None:
+        """What its host does otherwise than that of `old`, beside the launch."""
+        changed = (name for name, it in old.defaults.items() if it != self.defaults.get(name, it))
+        unread = (kind for kind, _ in sorted(old.unread ^ self.unread))
+        return next((f"has another default for `{it}`" for it in changed), None) or next(unread, None)
+
     @cached_property
     def constexprs(self) -> list[str]:
         return self.kernel.constexprs
