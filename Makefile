@@ -23,7 +23,7 @@ test-lowest: .venv/.dev
 	bash .ci/lowest
 
 lint: .venv/.dev
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports

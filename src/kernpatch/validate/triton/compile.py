@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import triton
 import triton.compiler.code_generator  # or else each forked process would
 import triton.language as tl
 from triton._C.libtriton import ir
@@ -15,7 +16,6 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.semantic import TritonSemantic
 
-import triton
 from kernpatch.validate.triton import ptx, ttir
 from kernpatch.validate.triton.load import FILE, Loader
 from kernpatch.validate.triton.modules import Jit, Unloadable

@@ -15,10 +15,10 @@ from inspect import isroutine
 from types import ModuleType
 from typing import Any
 
+import triton
 import triton.language as tl
 from triton.language.extra.cuda import libdevice
 
-import triton
 from kernpatch.validate.triton import blocks
 from kernpatch.validate.triton.host.statements import known_number, last_definition
 from kernpatch.validate.triton.marks import MARK, Marked
