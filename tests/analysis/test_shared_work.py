@@ -40,7 +40,7 @@ def project():
     ],
 )
 def test_the_list_of_words_finds_what_the_texts_hold(project, monkeypatch, word):
-    monkeypatch.setattr("kernpatch.syntax.project._FEW_SEARCHES", -1)
+    monkeypatch.setattr("kernpatch.syntax.searches._FEW_SEARCHES", -1)
     wanted = sorted(path for path, data in FILES.items() if word.encode() in data)
     assert [source.path for source in project.sources(word)] == wanted
 
@@ -51,11 +51,12 @@ def test_kernels_are_listed_once_and_every_view_depends_on_their_headers(project
     monkeypatch.delattr(Reader, "entries")
     view = project.view()
     kernels = kernels_in(view, "made.cu")
-    assert "make.cuh" in view.reads().files
+    assert view.reads().answers
     assert [(it.qualified, [p.spelling for p in it.parameters], it.macros) for it in kernels] == [
         ("ops::fill_f32", ["float*"], ("PAIR",)),
         ("ops::fill_i32", ["int*", "int"], ("PAIR",)),
     ]
+    assert "make.cuh" in view.reads().files
 
 
 def test_launches_that_are_worked_out_in_part(project):

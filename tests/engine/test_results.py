@@ -112,6 +112,42 @@ def test_the_kernels_of_a_file_are_listed_again_only_if_it_or_its_header_changes
     assert first != outcome() == uncached()
 
 
+def test_a_kernel_of_the_same_name_in_another_program_is_no_cause_to_scan_again(here, scanned):
+    program = """// The kernel below clears rows.
+__global__ void kernel(float* y, int cols) { y[blockIdx.x * cols] = 0; }
+int main() { kernel<<<%d, 1>>>(0, 8); }
+"""
+    here.write("r.yaml", "steps: [{recipe: launch-contract}, {recipe: widen-indices}]")
+    here.write("one.cu", program % 2)
+    here.write("two.cu", program % 2)
+    first = outcome()
+    scanned.clear()
+    here.write("two.cu", program % 3)
+    assert outcome() == first and set(scanned) == {"two.cu"}
+    here.write("two.cu", "__global__ void kernel(float*, int);\nvoid f(int n) { kernel<<<n, 1>>>(0, n); }\n")
+    assert "one.cu" in outcome()[0] and outcome() == uncached()
+
+
+def test_a_table_of_the_repository_matters_only_if_it_changes(here, scanned):
+    here.write("r.yaml", "steps: [{recipe: launch-contract}]")
+    maker = "#define MAKE(n) __global__ void n##_%s(float* x) { x[0] = %d; }\nMAKE(fill)\n"
+    here.write("made.cu", maker % ("f32", 1))
+    here.write("use.cu", "void use(float* x) { fill_f64<<<1, 1>>>(x); }\n")
+    first = outcome()
+    scanned.clear()
+    here.write("made.cu", maker % ("f32", 2))
+    assert outcome() == first and set(scanned) == {"made.cu"}
+    here.write("made.cu", maker % ("f64", 2))
+    assert first != outcome() == uncached()
+
+
+def test_a_file_whose_name_is_not_utf_8_is_scanned(here, scanned):
+    here.write("r.yaml", "steps: [{recipe: launch-contract}]")
+    maker = b"#define MAKE(n) __global__ void n(float* x) {}\nMAKE(fill)\nvoid f() { fill<<<1, 1>>>(0); }\n"
+    (here.root / os.fsdecode(b"caf\xe9.cu")).write_bytes(maker)
+    assert not outcome()[1]["errors"] and outcome() == uncached()
+
+
 def test_a_file_that_gains_the_words_of_a_step_is_scanned(here, scanned):
     here.write("late.cu", "int n;\n")
     first = outcome()

@@ -52,7 +52,7 @@ def test_filters_workers_and_released_trees_change_no_result(here, monkeypatch):
     monkeypatch.setattr("kernpatch.engine.scanner._BATCH", 1)
     assert outcome() == wanted
     monkeypatch.setattr("kernpatch.engine.scanner._KEPT", 0)
-    monkeypatch.setattr("kernpatch.syntax.project._FEW_SEARCHES", -1)
+    monkeypatch.setattr("kernpatch.syntax.searches._FEW_SEARCHES", -1)
     assert outcome() == wanted
 
 

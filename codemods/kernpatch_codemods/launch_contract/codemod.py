@@ -5,13 +5,13 @@ from kernpatch import Codemod, Context, Document, Example, Finding, Fix, Node, O
 from kernpatch.analysis.dynamic_shared import declares_dynamic_shared
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import (
-    BY_ADDRESS,
     Launch,
     host_files,
     kernels_of,
     launches_by_address,
     launches_in,
     launches_without_shared,
+    may_launch_by_address,
 )
 from kernpatch.analysis.macros import Units
 from kernpatch.analysis.shared_need import needs_shared
@@ -127,22 +127,13 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
 
 def _argument_arrays(project: Project, document: Document) -> Iterator[Outcome]:
     """The C++ launches that pass an array of addresses, if they or their kernels are in this file."""
-    paths, words = project.index(_files_with_arrays)
-    launches = [*launches_in(project, document.path)] if document.path in paths else []
-    for kernel in kernels_in(project, document.path) if paths else ():
-        if kernel.name in words:
-            launches += launches_by_address(project, kernel)
+    launches = [*launches_in(project, document.path)] if may_launch_by_address(project, document.path) else []
+    for kernel in kernels_in(project, document.path):
+        launches += launches_by_address(project, kernel)
     arrays = [it for it in launches if it.document.language == "cuda" and not it.is_checked]
     for concerned, outcome in _launch_outcomes(project, arrays):
         if document.path in concerned:
             yield outcome
-
-
-def _files_with_arrays(project: Project) -> tuple[set[str], str]:
-    """The C++ files that may launch by address, and their words."""
-    sources = [source for source in project.sources(*BY_ADDRESS) if source.language == "cuda"]
-    words = {word for source in sources for word in source.data.decode(errors="replace").split()}
-    return {source.path for source in sources}, " ".join(words)
 
 
 def _across_languages(project: Project) -> dict[str, list[Outcome]]:

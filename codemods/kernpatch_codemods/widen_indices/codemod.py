@@ -14,7 +14,7 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.global_memory import offsets
-from kernpatch.analysis.launch_sizes import launch_sizes
+from kernpatch.analysis.launch_sizes import LaunchSizes
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.values import Frame
@@ -138,12 +138,14 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
         if node.kind == "binary_expression" and len(node.children) != 2:
             yield Refusal(node.document.site(node, "this arithmetic could not be parsed"))
             return
+    asked: dict[str, None] = {}
+    frame.launched = asked.setdefault
     outcomes = list(_outcomes(frame))
     # Finding the launches is costly, and they can only make an edit needless.
     if frame.function.space == "kernel" and not all(isinstance(it, Present) for it in outcomes):
         launched = Frame(frame.project, frame.function)
-        launched.launched = launch_sizes(frame)
-        outcomes = list(_outcomes(launched)) if launched.launched else outcomes
+        launched.launched = LaunchSizes(frame)
+        outcomes = list(_outcomes(launched)) if any(map(launched.launched, asked)) else outcomes
     yield from outcomes
 
 

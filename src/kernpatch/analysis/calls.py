@@ -7,7 +7,6 @@ from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts_at, remembered
 from kernpatch.analysis.symbols import Symbols
-from kernpatch.model.source import encode
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -53,8 +52,7 @@ def is_plain(call: Node) -> bool:
 
 def users(project: Project, home: Document, name: str) -> list[Document]:
     """`home`, and the CUDA documents that include it, as far as they may hold the whole word `name`."""
-    file = home.path.rpartition("/")[2]
-    if not _is_header(home) and all(source.path == home.path for source in project.sources(file)):
+    if stands_alone(project, home):
         return [home]
     symbols = project.index(Symbols)
     return [d for d in documents_with(project, name) if d is home or home in symbols.visible(d)]
@@ -62,9 +60,13 @@ def users(project: Project, home: Document, name: str) -> list[Document]:
 
 def documents_with(project: Project, name: str) -> list[Document]:
     """The CUDA documents that may hold the whole word `name`."""
-    word = re.escape(encode(name))
-    whole = rb"%s(?<!\w%s)(?!\w)" % (word, word) if name.isascii() and name.isidentifier() else b""
-    return [d for s in project.sources(name, matching=whole) for d in project.documents_in(s.path, "cuda")]
+    return [d for source in project.naming(name) for d in project.documents_in(source.path, "cuda")]
+
+
+def stands_alone(project: Project, home: Document) -> bool:
+    """Whether it is no header, and no other file names it, as an `#include` would."""
+    file = home.path.rpartition("/")[2]
+    return not _is_header(home) and all(source.path == home.path for source in project.sources(file))
 
 
 def _is_header(document: Document) -> bool:

@@ -122,7 +122,7 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
         return _of_operation(frame, node, depth)
     if node.kind == "field_expression" and (owner := launch_variable(frame, node.children[0])):
         if owner in ("blockIdx", "gridDim"):
-            given = frame.launched.get(f".{node.text[-1]}")
+            given = frame.launched(f".{node.text[-1]}")
             return Estimate(
                 given.value if given else EXTENT, blocks=LIMIT if node.text.endswith("x") else _SHORT_AXIS
             )
@@ -169,12 +169,7 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
         return Estimate(TILE)
     clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
     values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
-    if (
-        not values
-        and variable.is_parameter
-        and not frame.caller
-        and (given := frame.launched.get(variable.name))
-    ):
+    if not values and variable.is_parameter and not frame.caller and (given := frame.launched(variable.name)):
         return Estimate(given.value, sized=not given.fixed or given.value >= LONG_ROW)
     if not values:
         return Estimate(by_name(variable.name), sized=True)

@@ -1,6 +1,7 @@
 """Small questions about the shape of C++ expressions."""
 
 from kernpatch.analysis.ctype import FLOAT, literal_type
+from kernpatch.preprocess.arguments import in_macro_argument as in_macro_argument
 from kernpatch.syntax.node import Node
 
 _NAMED_CASTS = ("static_cast", "reinterpret_cast", "const_cast", "dynamic_cast")
@@ -40,13 +41,6 @@ def argument_position(node: Node) -> tuple[Node, int] | None:
     if listed is None or call is None or call.kind != "call_expression":
         return None
     return call, listed.children.index(node)
-
-
-def in_macro_argument(node: Node) -> bool:
-    """Whether a comma at `node` may split the argument of a macro."""
-    holder = node.enclosing("argument_list", "parenthesized_expression", "parameter_list")
-    call = holder.parent if holder and holder.kind == "argument_list" else None
-    return call is not None and callee(call).isupper()
 
 
 def cast_operand(cast: Node) -> Node | None:

@@ -11,10 +11,9 @@ from kernpatch.preprocess.includes import File
 from kernpatch.preprocess.macros import Macro
 from kernpatch.preprocess.tokens import written
 from kernpatch.syntax.document import Document
-from kernpatch.syntax.project import words_in
-from kernpatch.syntax.tokens import COMMENT
+from kernpatch.syntax.searches import words_in
+from kernpatch.syntax.tokens import without_comments
 
-NOT_CODE = re.compile(COMMENT + rb'|"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'", re.DOTALL)
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[^\n\\]*+(?:\\[ \t\r]*+\n?[^\n\\]*+)*+", re.MULTILINE)
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
 _BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\b(?:int|unsigned|uint|dim3|\w+_t)\s*&\s*\w+\s*[,)])")
@@ -38,7 +37,7 @@ class Text:
     @cached_property
     def data(self) -> bytes:
         """With comments blanked."""
-        return NOT_CODE.sub(lambda m: b" " * len(m[0]) if m[0].startswith(b"/") else m[0], self.file.data)
+        return without_comments(self.file.data)
 
     @cached_property
     def code(self) -> bytes:

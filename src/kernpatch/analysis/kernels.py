@@ -1,7 +1,7 @@
 """The repository's kernels: written out, made by macros, or held in Rust and Python strings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cached_property
@@ -26,6 +26,7 @@ from kernpatch.preprocess.tokens import (
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.project import Project
 
+_Made = dict[str, list[str]]  # the files that define each
 _TYPE_WORDS = frozenset(("int", "long", "short", "char", "float", "double", "unsigned", "signed", "bool"))
 
 
@@ -154,6 +155,14 @@ def find_kernels(project: Project, name: str) -> list[Kernel]:
     return project.index(_Index).named(name.rpartition("::")[2])
 
 
+def kernels_among(project: Project, name: str, units: Iterable[Unit]) -> list[Kernel]:
+    """Those of `find_kernels` that these units define. No other file is read."""
+    name = name.rpartition("::")[2]
+    made = project.cached(_Made, _made).get(name, ())
+    paths = {unit.document.path for unit in units if unit.holds(name) or unit.document.path in made}
+    return [kernel for path in sorted(paths) for kernel in kernels_in(project, path) if kernel.name == name]
+
+
 class _Index:
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -171,23 +180,31 @@ class _Index:
         if name not in self._names:
             piece = max(re.split(r"[*?]|\[.*?\]", name), key=len)
             fits = re.compile(translate(name)).match
-            paths = {source.path for source in self.project.sources(piece, matching=b"__global__")}
-            by_macros = self.project.cached(list[tuple[str, str]], _made)
-            paths.update(path for made, path in by_macros if piece in made and fits(made))
+            project = self.project
+            sources = (
+                project.naming(name) if piece == name else project.sources(piece, matching=b"__global__")
+            )
+            paths = {source.path for source in sources if b"__global__" in source.data}
+            for made, makers in self.project.cached(_Made, _made).items():
+                paths.update(makers if piece in made and fits(made) else ())
             homes = [p for p in paths if any(fits(it.name) for _, it in _entries(self.project, p))]
             self._names[name] = [k for path in sorted(homes) for k in self.within(path) if fits(k.name)]
         return self._names[name]
 
 
-def _made(project: Project) -> list[tuple[str, str]]:
-    """The kernels of each file in which a macro makes one, perhaps with a name that the file does not hold."""
+def _made(project: Project) -> _Made:
+    """The kernels of the files in which a macro makes one, perhaps with a name that the file does not hold."""
     makers: set[str] = set()
     for source in project.sources("__global__", matching=rb"define\b(?:[^\n]*\\\s*\n)*?[^\n]*__global__"):
         if source.language == "cuda":
             unit = project.index(Units).of(next(project.documents_in(source.path, "cuda")))
             makers |= unit.macros_with("__global__")
     users = project.sources(*makers) if makers else ()
-    return [(entry.name, it.path) for it in users for _, entry in _entries(project, it.path)]
+    found: _Made = {}
+    for source in users:
+        for _, entry in _entries(project, source.path):
+            found.setdefault(entry.name, []).append(source.path)
+    return found
 
 
 def _entries(project: Project, path: str) -> list[tuple[int, Entry]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.kernels import find_kernels, kernels_in
+from kernpatch.analysis.kernels import find_kernels, kernels_among
 from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_sighted
 from kernpatch.analysis.macros import Units
 from kernpatch.model.outcome import Covered
@@ -73,9 +73,8 @@ def _names_kernel(project: Project, document: Document, offset: int) -> bool:
     if name is None or document.directives_in(offset, offset + 1):
         return False
     word = decode(name[1])  # its own headers come first: a search makes the result depend on other files
-    near = (unit.document.path for unit in project.index(Units).of(document).visible if unit.holds(word))
-    in_sight = any(kernel.name == word for path in near for kernel in kernels_in(project, path))
-    return in_sight or bool(find_kernels(project, word))
+    visible = project.index(Units).of(document).visible
+    return bool(kernels_among(project, word, visible) or find_kernels(project, word))
 
 
 def _uses_launch_macro(project: Project, document: Document) -> bool:

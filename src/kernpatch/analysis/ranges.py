@@ -87,7 +87,7 @@ def is_small_grid(frame: Frame, product: Node) -> bool:
         len(parts) == 2
         and "blockDim" in owners
         and grid is not None
-        and f".{grid.text[-1]}" in frame.launched
+        and frame.launched(f".{grid.text[-1]}") is not None
     )
 
 

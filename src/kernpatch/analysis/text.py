@@ -2,10 +2,10 @@
 
 import re
 
-from kernpatch.analysis.file_text import NOT_CODE
 from kernpatch.analysis.macros import Define
 from kernpatch.model.source import decode, encode
 from kernpatch.syntax.document import Document, Function, Macro
+from kernpatch.syntax.tokens import NOT_CODE
 
 _CONTINUATION = re.compile(r"\\\r?\n")
 

@@ -88,8 +88,8 @@ class Frame:
     ) -> None:
         self.project, self.function, self.caller, self.call = project, function, caller, call
         self.types = facts(project, function)
-        # What `launch_sizes` found. Set it before any question about sizes.
-        self.launched: Mapping[str, Bound] = caller.launched if caller else {}
+        # A `LaunchSizes`, if launches count. Set it before any question about sizes.
+        self.launched: Callable[[str], Bound | None] = caller.launched if caller else lambda name: None
         self._entered: dict[Node, Frame | None] = {}
         self._chain: tuple[Function, ...] = (function, *(caller._chain if caller else ()))
         self._solvers: dict[object, Solver[Any]] = caller._solvers if caller else {}

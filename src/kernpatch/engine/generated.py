@@ -11,7 +11,7 @@ from kernpatch.recipe.load import builtin_recipes
 from kernpatch.recipe.model import Step
 
 _HEAD_BYTES = 6000  # a licence may come first
-_WORDS = re.compile(rb"(?i)generated|not (?:edit|modify)")
+_WORDS = (b"generated", b"not edit", b"not modify")
 # The comments and docstring before the first code, among which guards and includes may stand.
 _OPENING = re.compile(
     r'(?s)(?:\s++|//[^\n]*+|/\*.*?(?:\*/|\Z)|#[^\n]*+|""".*?(?:"""|\Z))*+',
@@ -61,7 +61,8 @@ class Generated:
 
     def _header(self, path: str) -> str | None:
         head = (self._snapshot.read(path) or b"")[:_HEAD_BYTES]
-        opening = _OPENING.match(decode(head).lstrip("\ufeff")) if _WORDS.search(head) else None
+        hinted = any(map(head.lower().__contains__, _WORDS))
+        opening = _OPENING.match(decode(head).lstrip("\ufeff")) if hinted else None
         return "its header says so" if opening and _MARK.search(opening[0]) else None
 
     def _attribute(self, path: str) -> bool | None:

@@ -9,6 +9,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
 import msgspec
 
@@ -16,7 +17,7 @@ from kernpatch.engine.scan import Scan
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.store import Store, digest
 from kernpatch.recipe.model import Step
-from kernpatch.syntax.project import Answer, Reads
+from kernpatch.syntax.project import Answer, Project, Question, Reads
 
 _PACKAGES = ("kernpatch", "kernpatch_codemods")
 _PARSERS = ("tree-sitter", "tree-sitter-cuda", "tree-sitter-rust", "libcst")
@@ -60,26 +61,42 @@ class Results:
         """Somebody else's codemod may read anything."""
         return type(step.codemod).__module__.partition(".")[0] in _PACKAGES
 
-    def load(self, step: Step, counting: bool, tree: Snapshot) -> Known:
+    def load(self, step: Step, counting: bool, project: Project) -> Known:
         """What nothing has outdated."""
+        tree = project.snapshot
         data = self._store.read(self._key(step, counting, tree))
         record = msgspec.msgpack.decode(data, type=_Record) if data else _Record()
         changed = {path for path, old in record.files.items() if self._digest(tree, path) != old}
-        texts = [(path, tree.read(path) or b"") for path in changed]
+        sources = list(filter(None, map(tree.source, changed)))
         relisted = bool(record.listing) and record.listing != _listing(tree)
         # A file that a search found was read, so only what the changed files hold now is left to try.
         searches = {search for reads in record.reads for search in reads.searches}
-        stale = {search for search in searches if any(search.finds(*text) for text in texts)}
+        stale = {search for search in searches if any(map(search.finds, sources))}
 
-        def holds(reads: Reads) -> bool:
+        def untouched(reads: Reads) -> bool:
             same = changed.isdisjoint(reads.files) and stale.isdisjoint(reads.searches)
             return same and not (relisted and reads.listed)
 
-        return Known(
-            [batch for batch in record.batches if holds(batch.reads)],
-            [answer for answer in record.answers if holds(answer.reads)],
-            record.unwanted - changed,
-        )
+        def holds(reads: Reads) -> bool:
+            return untouched(reads) and all(now(question) == old for question, old in reads.answers.items())
+
+        @cache
+        def now(question: Question) -> bytes:
+            answer = answers.get(question)
+            if answer is None or not holds(answer.reads):
+                answers.pop(question, None)
+                answer = _again(project, question)
+            if answer is None:
+                return b""
+            project.remember([answer])
+            return answer.digest
+
+        answers = {answer.question: answer for answer in record.answers if untouched(answer.reads)}
+        # Those that rest on no other come first, so that computing another finds them.
+        for answer in sorted(answers.values(), key=lambda it: bool(it.reads.answers)):
+            now(answer.question)
+        batches = [batch for batch in record.batches if holds(batch.reads)]
+        return Known(batches, [*answers.values(), *project.new_answers()], record.unwanted - changed)
 
     def save(self, step: Step, counting: bool, tree: Snapshot, known: Known) -> None:
         record = _Record(
@@ -111,6 +128,14 @@ class Results:
         if path not in self._digests or self._digests[path][0] is not data:
             self._digests[path] = data, digest(data)
         return self._digests[path][1]
+
+
+def _again(project: Project, question: Question) -> Answer | None:
+    """None leaves it to the scans, which report a failure with its file."""
+    if question[0].partition(".")[0] in _PACKAGES:
+        with suppress(Exception):
+            return project.answer(question, resolve_name(question[0]))
+    return None
 
 
 def _listing(tree: Snapshot) -> bytes:

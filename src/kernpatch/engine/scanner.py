@@ -46,9 +46,8 @@ class Scanner:
             files = {path: data for path, data in files.items() if _wants(step, project, path, data)}
         worth = sum(map(len, files.values())) >= _WORTH_CACHING and Results.can_keep(step)
         results = self._results if worth else None
-        known = results.load(step, counting, project.snapshot) if results else Known()
+        known = results.load(step, counting, project) if results else Known()
         batches, unwanted = known.batches, known.unwanted
-        project.remember(known.answers)
         scans = {found.path: found for batch in batches for found in batch.scans if found.path in files}
         fresh = [path for path in files if path not in scans and path not in unwanted]
         unwanted.update(

@@ -7,10 +7,11 @@ from kernpatch.model.source import decode
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.forms import Token
 from kernpatch.pattern.layout import loose
-from kernpatch.pattern.macros import parameters_at, require_whole_conditionals, split_arguments
+from kernpatch.pattern.macros import parameters_at, require_whole_conditionals
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.rope import Piece, joined
 from kernpatch.pattern.template import Step
+from kernpatch.preprocess.arguments import split_arguments
 from kernpatch.syntax.document import Span
 from kernpatch.syntax.node import Node
 

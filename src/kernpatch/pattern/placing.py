@@ -15,7 +15,7 @@ from kernpatch.pattern.layout import (
     loose,
     skip_blanks_back,
 )
-from kernpatch.pattern.macros import in_macro_argument, require_own_ends
+from kernpatch.pattern.macros import require_own_ends
 from kernpatch.pattern.matcher import Match
 from kernpatch.pattern.precedence import ATOM, UNARY, Binding, place_of
 from kernpatch.pattern.render import Renderer, Rewrite, Speller
@@ -38,6 +38,7 @@ from kernpatch.pattern.statements import (
 from kernpatch.pattern.stencil import spelling_of
 from kernpatch.pattern.template import Template
 from kernpatch.pattern.view import core, is_leaf
+from kernpatch.preprocess.arguments import in_macro_argument
 from kernpatch.syntax.node import Node
 
 _NAMES_ONLY = ("declarator", "name", "pattern")

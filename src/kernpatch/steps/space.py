@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 from kernpatch.pattern.errors import CannotEdit
-from kernpatch.pattern.macros import definitions
 from kernpatch.pattern.statements import statement_of
+from kernpatch.preprocess.arguments import definitions
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 

@@ -1,38 +1,20 @@
 """A repository's documents, parsed on demand and kept while memory allows."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar, cast
 
-from msgspec import Struct, convert
+from msgspec import Struct, convert, to_builtins
 
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import Language, Source, encode
+from kernpatch.model.store import digest
 from kernpatch.syntax import parse
 from kernpatch.syntax.document import Document
+from kernpatch.syntax.searches import Search, Searcher
 
 T = TypeVar("T")
-_WORDS_ONLY = re.sub(rb"\W", b" ", bytes(range(256)))
-_SHORTEST = 3  # fewer letters are part of too many words
-_FEW_SEARCHES = 50  # so many cost as much as listing every file's words
-
-
-def words_in(data: bytes) -> list[bytes]:
-    return data.translate(_WORDS_ONLY).split()
-
-
-class Search(NamedTuple):
-    """For the files that hold a word."""
-
-    word: bytes
-    matching: bytes = b""  # a regular expression that they must hold too
-    suffixes: tuple[str, ...] = ("",)  # one of which ends their names
-
-    def finds(self, path: str, data: bytes) -> bool:
-        holds = path.endswith(self.suffixes) and self.word in data
-        return holds and (not self.matching or re.search(self.matching, data) is not None)
+Question = tuple[str, ...]  # `module:function` and the arguments
 
 
 class Reads(Struct):
@@ -41,37 +23,16 @@ class Reads(Struct):
     files: set[str] = set()  # also those that were looked for in vain
     searches: set[Search] = set()
     listed: bool = False  # whether it matters which files there are
+    answers: dict[Question, bytes] = {}  # the digest of each. What they read matters only if that changes
 
 
 class Answer(Struct):
     """Plain data about the code, which the result cache keeps for as long as its `reads` hold."""
 
-    question: str
+    question: Question
     value: Any
+    digest: bytes
     reads: Reads
-
-
-class _Words:
-    """The files that hold each word. All words together are a small part of the text, and quick to search."""
-
-    def __init__(self, texts: Mapping[str, bytes]) -> None:
-        self._paths = list(texts)
-        self._holders: dict[bytes, list[str]] = defaultdict(list)
-        for path, data in texts.items():
-            for word in set(words_in(data)):
-                self._holders[word].append(path)
-        self._all = b" %b " % b" ".join(self._holders)
-
-    def candidates(self, text: bytes) -> Iterable[str]:
-        """Files among which are all that hold `text`."""
-        piece = max(words_in(text), key=len, default=b"")
-        if len(piece) < _SHORTEST:
-            return self._paths
-        found, end = set[str](), 0
-        while (at := self._all.find(piece, end)) >= 0:
-            end = self._all.index(b" ", at)
-            found.update(self._holders[self._all[self._all.rindex(b" ", 0, at) + 1 : end]])
-        return found
 
 
 class _Shared:
@@ -81,25 +42,9 @@ class _Shared:
         self.snapshot = snapshot
         self.documents: dict[str, Document | None] = {}
         self.tables: dict[Hashable, tuple[Any, Reads]] = {}
-        self.holders: dict[Search, list[str]] = {}
-        self.earlier: dict[str, Answer] = {}  # from the cache
+        self.searcher = Searcher(snapshot)
+        self.earlier: dict[Question, Answer] = {}  # from the cache
         self.new: list[Answer] = []  # for it
-
-    @cached_property
-    def texts(self) -> dict[str, bytes]:
-        sources = filter(None, map(self.snapshot.source, self.snapshot.paths))
-        return {source.path: source.data for source in sources}
-
-    @cached_property
-    def words(self) -> _Words:
-        return _Words(self.texts)
-
-    def holding(self, search: Search) -> list[str]:
-        if search not in self.holders:
-            word, texts = search.word, self.texts
-            paths = self.words.candidates(word) if len(self.holders) > _FEW_SEARCHES else texts
-            self.holders[search] = [p for p in paths if word in texts[p] and search.finds(p, texts[p])]
-        return self.holders[search]
 
 
 class Project:
@@ -128,9 +73,20 @@ class Project:
         With `matching`, only those that hold this regular expression too. A narrow search
         pays twice: a change to a file that it found makes the step run again.
         """
-        searches = [Search(encode(word), matching, suffixes) for word in words or [""]]
+        return self._found([Search(encode(word), matching, suffixes) for word in words or [""]])
+
+    def naming(self, name: str, unless: bytes = b"") -> Iterator[Source]:
+        """The source files that hold the whole word, other than in a comment of C++.
+
+        C++ files that hold the regular expression `unless` are left out.
+        """
+        word = re.escape(encode(name))  # first, so that the search can skip ahead to it
+        whole = rb"%s(?<!\w%s)(?!\w)" % (word, word) if name.isascii() and name.isidentifier() else b""
+        return self._found([Search(encode(name), whole, in_code=True, unless=unless)])
+
+    def _found(self, searches: list[Search]) -> Iterator[Source]:
         self._searches.update(searches)
-        for path in sorted({path for search in searches for path in self._shared.holding(search)}):
+        for path in sorted({path for search in searches for path in self._shared.searcher.paths(search)}):
             if document := self.document(path):
                 yield document.source
 
@@ -164,15 +120,25 @@ class Project:
         return cast(T, self._indexes[key])
 
     def cached(self, shape: type[T], build: Callable[..., T], *arguments: str) -> T:
-        """`index(build, *arguments)`, which later runs need not compute. `shape` is its type, for msgspec."""
+        """`index(build, *arguments)`, which later runs need not compute. `shape` is its type, for msgspec.
+
+        A change to what it read makes a step run again only where the result changes too.
+        """
         shared, key = self._shared, (build, *arguments) if arguments else build
         if key not in shared.tables:
-            question = repr((build.__module__, build.__qualname__, *arguments))
-            if answer := shared.earlier.get(question):
-                shared.tables[key] = convert(answer.value, shape), answer.reads
-            else:
-                shared.new.append(Answer(question, self.index(build, *arguments), shared.tables[key][1]))
+            question = (f"{build.__module__}:{build.__qualname__}", *arguments)
+            answer = shared.earlier.get(question) or self.answer(question, build)
+            shared.tables[key] = convert(answer.value, shape), Reads(answers={question: answer.digest})
         return self.index(build, *arguments)
+
+    def answer(self, question: Question, build: Callable[..., object]) -> Answer:
+        """Compute what was asked of `cached`."""
+        view = self.view()
+        value = to_builtins(build(view, *question[1:]), order="deterministic")
+        answer = Answer(question, value, digest(ascii(value).encode())[:16], view.reads())
+        self._shared.new.append(answer)
+        self.remember([answer])
+        return answer
 
     def remember(self, answers: Iterable[Answer]) -> None:
         """Take what an earlier run has `cached`."""
@@ -196,6 +162,7 @@ class Project:
             found.files |= more.files
             found.searches |= more.searches
             found.listed |= more.listed
+            found.answers |= more.answers
         return found
 
     def release(self) -> None:

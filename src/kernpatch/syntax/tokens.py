@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 COMMENT = rb"//[^\n\\]*+(?:\\(?:\r?\n)?[^\n\\]*+)*+|/\*[^*]*+(?:\*(?!/)[^*]*+)*+(?:\*/)?"
+NOT_CODE = re.compile(COMMENT + rb'|"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'", re.DOTALL)
 _TOKEN = re.compile(
     rb"(?P<comment>" + COMMENT + rb")"
     rb'|(?P<string>(?:u8|[uUL])?(?:R"(?P<tag>[^\s()\\"]{0,16})\(.*?(?:\)(?P=tag)"|\Z)|"(?:[^"\\\n]|\\\r?.)*+"))'
@@ -31,6 +33,12 @@ def scan(data: bytes, start: int = 0, end: int | None = None, *, comments: bool 
         kind = found.lastgroup or ""
         if comments or kind != "comment":
             yield Token(kind, found.group().decode("utf-8", "surrogateescape"), *found.span())
+
+
+@lru_cache(maxsize=1024)
+def without_comments(data: bytes) -> bytes:
+    """With spaces in their place."""
+    return NOT_CODE.sub(lambda m: b" " * len(m[0]) if m[0].startswith(b"/") else m[0], data)
 
 
 def word_set(words: str) -> frozenset[str]:

@@ -1,8 +1,8 @@
 """Where kernels are launched, in CUDA, Rust and Python, and with what."""
 
-from kernpatch.analysis.launches.cuda_calls import BY_ADDRESS
 from kernpatch.analysis.launches.cuda_names import launch_bounds
 from kernpatch.analysis.launches.index import (
+    each_launch_of,
     host_files,
     in_module,
     kernels_of,
@@ -12,6 +12,7 @@ from kernpatch.analysis.launches.index import (
     launches_sighted,
     launches_without_shared,
     loads_in,
+    may_launch_by_address,
 )
 from kernpatch.analysis.launches.triton import TritonCall, TritonUses, triton_uses
 from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
@@ -19,7 +20,6 @@ from kernpatch.analysis.launches.untraced import unread_uses, untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
 __all__ = [
-    "BY_ADDRESS",
     "Argument",
     "ElementSize",
     "Hints",
@@ -29,6 +29,7 @@ __all__ = [
     "TritonCall",
     "TritonUses",
     "Value",
+    "each_launch_of",
     "evaluate",
     "host_files",
     "in_module",
@@ -40,6 +41,7 @@ __all__ = [
     "launches_sighted",
     "launches_without_shared",
     "loads_in",
+    "may_launch_by_address",
     "triton_uses",
     "unread_uses",
     "untraced_uses",

@@ -70,7 +70,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         text = node.text.replace("\\\n", " ").replace("\\\r\n", " ")
         if self._macro_arguments:
             text = re.sub(r"\w+", lambda word: self._macro_arguments.get(word[0], word[0]), text)
-        return re.sub(r"\s*##\s*", "", text)
+        return re.sub(r"\s*##\s*", "", text) if "##" in text else text
 
     # Values
 

@@ -207,7 +207,7 @@ class CudaNames(Names):
         linked = not re.search(
             r"\b(?:static|inline)\b", home.document.text(function.node.start, function.body.start)
         )
-        for source in self.project.sources(name):
+        for source in self.project.naming(name):
             document = self.project.document(source.path)
             if document and document.language == "cuda" and document is not home.document:
                 unit = self.units.of(document)

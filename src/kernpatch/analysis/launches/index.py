@@ -2,12 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
+from kernpatch.analysis.calls import stands_alone
 from kernpatch.analysis.host.cupy import MAKERS
-from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
+from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_among, kernels_in
 from kernpatch.analysis.launches.build import (
     Frame,
     Name,
@@ -31,10 +32,12 @@ from kernpatch.analysis.launches.terms import RawLaunch, Summary, Term, bare
 from kernpatch.analysis.launches.types import Launch, Load
 from kernpatch.analysis.launches.wrappers import configured
 from kernpatch.analysis.macros import Unit, Units
-from kernpatch.model.source import decode, encode
+from kernpatch.model.source import Source, decode, encode
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
+from kernpatch.syntax.searches import words_in
+from kernpatch.syntax.tokens import without_comments
 
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
 _MAX_WRAPPERS = 3
@@ -54,19 +57,41 @@ def launches_sighted(project: Project, path: str) -> list[Launch]:
 
 def launches_of(project: Project, kernel: Kernel | str) -> list[Launch]:
     """The launches of a kernel, or of every kernel with that name."""
-    index = project.index(_Index)
     if isinstance(kernel, Kernel):
-        return [launch for launch in index.named(kernel.name) if kernel in kernels_of(project, launch)]
-    return index.named(kernel.rpartition("::")[2])
+        return list(each_launch_of(project, kernel))
+    return list(project.index(_Index).named(kernel.rpartition("::")[2]))
+
+
+def each_launch_of(project: Project, kernel: Kernel) -> Iterator[Launch]:
+    """`launches_of`, each worked out only when it is asked for."""
+    return (
+        it for it in project.index(_Index).named(kernel.name, kernel) if kernel in kernels_of(project, it)
+    )
 
 
 def launches_by_address(project: Project, kernel: Kernel) -> list[Launch]:
     """Those of its launches in C++ whose arguments no compiler checks. Other files are not worked out."""
     index, found = project.index(_Index), list[Launch]()
-    for unit, words in index.users(kernel.name):
+    named = kernel.name in project.cached(set[str], _beside_addresses)
+    for unit, words in index.users(kernel.name, kernel) if named else ():
         if any(seen.holds(word) for seen in unit.visible for word in BY_ADDRESS):
             found += index.launching(unit, words, kernel.name)
     return [it for it in found if not it.is_checked and kernel in kernels_of(project, it)]
+
+
+def may_launch_by_address(project: Project, path: str) -> bool:
+    source = project.snapshot.source(path)
+    return (
+        source is not None
+        and source.language == "cuda"
+        and any(encode(it) in source.data for it in BY_ADDRESS)
+    )
+
+
+def _beside_addresses(project: Project) -> set[str]:
+    """The words of the files that may launch by address."""
+    codes = (without_comments(it.data) for it in project.sources(*BY_ADDRESS) if it.language == "cuda")
+    return {decode(word) for code in codes for word in words_in(code)}
 
 
 def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | None = None) -> list[Launch]:
@@ -75,7 +100,7 @@ def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | Non
     With `seeing`, only those in that file and in the files that include it.
     """
     index, found = project.index(_Index), list[Launch]()
-    for unit, words in index.users(kernel.name):
+    for unit, words in index.users(kernel.name, kernel):
         if (seeing is None or seeing in unit.visible) and not _sees_only_rival(unit, kernel):
             found += index.launching(unit, words, kernel.name, unshared=True)
     return [launch for launch in found if kernel in kernels_of(project, launch)]
@@ -85,8 +110,24 @@ def _sees_only_rival(unit: Unit, kernel: Kernel) -> bool:
     """Whether `kernels_of` would take the unit's launches for those of another kernel with that name."""
     if kernel.unit in unit.visible:
         return False
-    defined = rb"__global__[^;{}]*?\b%s\s*\([^;{}]*\)\s*\{" % re.escape(encode(kernel.name))
-    return any(seen.holds(kernel.name) and re.search(defined, seen.code) for seen in unit.visible)
+    return any(it.holds(kernel.name) and re.search(_definition(kernel), it.code) for it in unit.visible)
+
+
+def _definition(kernel: Kernel) -> bytes:
+    return rb"__global__[^;{}]*?\b%s\s*\([^;{}]*\)\s*\{" % re.escape(encode(kernel.name))
+
+
+def naming(project: Project, name: str, kernel: Kernel | None = None) -> list[Source]:
+    """The files that hold a kernel's name. With `kernel`, not those that can only mean another of their own."""
+    if kernel is None or not stands_alone(project, kernel.document):
+        return list(project.naming(name))
+    others = [it for it in project.naming(name, _definition(kernel)) if it.path != kernel.document.path]
+    return sorted([kernel.document.source, *others], key=lambda source: source.path)
+
+
+def launches_named_like(project: Project, kernel: Kernel) -> list[Launch]:
+    """The launches of any kernel with its name, in the files that are `naming` it."""
+    return list(project.index(_Index).named(kernel.name, kernel))
 
 
 def loads_in(project: Project, path: str) -> list[Load]:
@@ -106,11 +147,11 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
     """The kernels that a launch may mean. Of several with one name, those that its file can see."""
     if launch.kernel is None:
         return []
-    found = find_kernels(project, launch.kernel)
+    places = (launch.node, *launch.via) if isinstance(launch, Launch) else (launch.node,)
+    found = _in_sight(project, launch.kernel, places) or find_kernels(project, launch.kernel)
     if "*" in launch.kernel:  # `rope_*` means `rope_f32`, and not `rope_thd_f32` too
         tight = re.compile(re.escape(launch.kernel).replace(r"\*", "(?:[^_]+|fp?8_e.m.)"))
         found = [kernel for kernel in found if tight.fullmatch(kernel.name)] or found
-    places = (launch.node, *launch.via) if isinstance(launch, Launch) else (launch.node,)
     paths = {node.document.path for node in places}
     tests: list[Callable[[Kernel], bool]] = [lambda kernel: kernel.document.path in paths]
     if launch.node.document.language == "cuda":
@@ -129,6 +170,14 @@ def kernels_of(project: Project, launch: Launch | Load) -> list[Kernel]:
             break
     scope = "::" + re.sub(r"\s", "", launch.kernel).lstrip(":")
     return [kernel for kernel in found if f"::{kernel.qualified}".endswith(scope)] or found
+
+
+def _in_sight(project: Project, name: str, places: Sequence[Node]) -> list[Kernel]:
+    """They go before all others, and a search for those would make the result depend on other files."""
+    if any(node.document.source.language != "cuda" for node in places):
+        return []
+    units = project.index(Units)
+    return kernels_among(project, name, (it for node in places for it in units.of(node.document).visible))
 
 
 def _looked_up(name: str, place: Node, visible: list[Kernel]) -> list[Kernel]:
@@ -178,8 +227,18 @@ def _pasted(project: Project) -> set[tuple[str, str]]:
     return {(s.path, decode(piece)) for s in sources for piece in re.findall(rb"\b(\w{3,}+)\s*##", s.data)}
 
 
-def _built(ways: Iterable[_Way]) -> list[Launch]:
-    return [launch for way in ways if (launch := build(*way))]
+def _host_files(project: Project) -> list[str]:
+    wrappers = project.index(_Index).wrappers
+    found = [s.path for s in project.sources(*_CUDARC, *wrappers) if s.language == "rust"]
+    makers = [s.path for s in project.sources(*MAKERS, *wrappers) if s.language == "python"]
+    stems = {p.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2] for p in makers}
+    imports = re.compile(
+        rb"(?:from|import)\s[^\n]*\b(?:%s)\b" % b"|".join(re.escape(encode(s)) for s in stems)
+    )
+    users = project.sources(*stems) if stems else ()
+    return sorted(
+        {*found, *makers, *(s.path for s in users if s.language == "python" and imports.search(s.data))}
+    )
 
 
 class _Index:
@@ -187,8 +246,9 @@ class _Index:
         self.project = project
         self._files: dict[str, list[Launch]] = {}
         self.loaded: dict[str, list[Load]] = {}
-        self._names: dict[str, list[Launch]] = {}
-        self._launching: dict[tuple[Unit, str, bool], list[Launch]] = {}
+        self._users: dict[tuple[str, Kernel | None], list[tuple[Unit, set[str]]]] = {}
+        self._ways: dict[tuple[Unit, str], list[_Way]] = {}
+        self._launches: dict[tuple[Unit, str, int], Launch | None] = {}
 
     @cached_property
     def wrappers(self) -> list[str]:
@@ -198,20 +258,11 @@ class _Index:
 
     @cached_property
     def host_files(self) -> list[str]:
-        found = [s.path for s in self.project.sources(*_CUDARC, *self.wrappers) if s.language == "rust"]
-        makers = [s.path for s in self.project.sources(*MAKERS, *self.wrappers) if s.language == "python"]
-        stems = {p.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2] for p in makers}
-        imports = re.compile(
-            rb"(?:from|import)\s[^\n]*\b(?:%s)\b" % b"|".join(re.escape(encode(s)) for s in stems)
-        )
-        users = self.project.sources(*stems) if stems else ()
-        return sorted(
-            {*found, *makers, *(s.path for s in users if s.language == "python" and imports.search(s.data))}
-        )
+        return self.project.cached(list[str], _host_files)
 
     def within(self, path: str) -> list[Launch]:
         if path not in self._files:
-            self._files[path] = _built(self.ways_in(path))
+            self._files[path] = [launch for way in self.ways_in(path) if (launch := build(*way))]
         return self._files[path]
 
     def ways_in(self, path: str) -> Iterator[_Way]:
@@ -223,35 +274,35 @@ class _Index:
         elif document and path in self.host_files:
             yield from self._host(document)
 
-    def named(self, name: str) -> list[Launch]:
-        if name not in self._names:
-            found = [
-                launch for unit, words in self.users(name) for launch in self.launching(unit, words, name)
-            ]
-            for path in self.host_files if self.may_load(name) else ():
-                found += [each for each in self.within(path) if each.kernel and self._means(each, name)]
-            self._names[name] = found
-        return self._names[name]
+    def named(self, name: str, kernel: Kernel | None = None) -> Iterator[Launch]:
+        if (name, kernel) not in self._users:
+            self._users[name, kernel] = list(self.users(name, kernel))
+        for unit, words in self._users[name, kernel]:
+            yield from self.launching(unit, words, name)
+        for path in self.host_files if self.may_load(name) else ():
+            yield from (each for each in self.within(path) if each.kernel and self._means(each, name))
 
-    def launching(self, unit: Unit, words: set[str], name: str, unshared: bool = False) -> list[Launch]:
-        key = unit, name, unshared
-        if key not in self._launching:
-            self._launching[key] = _built(
-                (path, raw, found, chain)
-                for path, raw, found, chain in self._cuda(unit, words, name)
-                if not unshared or shared_bytes(raw, chain[-1]) == 0
-            )
-        return self._launching[key]
+    def launching(self, unit: Unit, words: set[str], name: str, unshared: bool = False) -> Iterator[Launch]:
+        if (unit, name) not in self._ways:
+            self._ways[unit, name] = list(self._cuda(unit, words, name))
+        for number, way in enumerate(self._ways[unit, name]):
+            if unshared and shared_bytes(way[1], way[3][-1]) != 0:
+                continue
+            if (key := (unit, name, number)) not in self._launches:
+                self._launches[key] = build(*way)
+            if launch := self._launches[key]:
+                yield launch
 
-    def users(self, name: str) -> Iterator[tuple[Unit, set[str]]]:
+    def users(self, name: str, kernel: Kernel | None) -> Iterator[tuple[Unit, set[str]]]:
         """The C++ files that may launch a kernel, each with its name or the starts of it that they hold."""
-        words = {source.path: {name} for source in self.project.sources(name) if source.language == "cuda"}
-        for path, piece in self.project.index(_pasted):
+        # Other languages launch with `<<<` in strings, as for PyTorch's `load_inline`.
+        sources = (
+            it for it in naming(self.project, name, kernel) if it.language == "cuda" or b"<<<" in it.data
+        )
+        words = {source.path: {name} for source in sources}
+        for path, piece in self.project.cached(set[tuple[str, str]], _pasted):
             if name.startswith(piece):
                 words.setdefault(path, set()).add(piece)
-        for source in self.project.sources(name, matching=b"<<<"):
-            if source.language != "cuda":  # as in the strings of PyTorch's `load_inline`
-                words[source.path] = {name}
         for document in (it for path in sorted(words) for it in self.project.documents_in(path, "cuda")):
             unit = self.project.index(Units).of(document)
             if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):

@@ -11,9 +11,10 @@ from kernpatch.analysis.launches.index import (
     in_module,
     kernels_of,
     launches_in,
-    launches_of,
+    launches_named_like,
     loads_in,
     may_be_loaded,
+    naming,
 )
 from kernpatch.analysis.launches.types import Load
 from kernpatch.analysis.macros import Unit, Units
@@ -36,13 +37,13 @@ _MAY_LAUNCH = re.compile(r"(?i)launch|load|kernel|func|dispatch|exec|run|call|fe
 def untraced_uses(project: Project, kernel: Kernel) -> list[Site]:
     """Places that may launch the kernel, but where no launch could be traced."""
     name, hosts = kernel.name, host_files(project)
-    traced = {node for launch in launches_of(project, name) for node in launch.origins}
+    traced = {node for launch in launches_named_like(project, kernel) for node in launch.origins}
     loads = (
         [load for path in hosts for load in loads_in(project, path)] if may_be_loaded(project, name) else []
     )
     known = traced | {load.kernel_node for load in loads if load.kernel_node}
     sites = unread_uses(project, name)
-    for document in filter(None, (project.document(source.path) for source in project.sources(name))):
+    for document in filter(None, (project.document(source.path) for source in naming(project, name, kernel))):
         offsets = (
             _in_cuda(project, document, kernel)
             if document.language == "cuda"
@@ -73,10 +74,14 @@ def unread_uses(project: Project, name: str) -> list[Site]:
     """The files that hold the name, in UTF-16 or UTF-32 too, and cannot be parsed."""
     word = re.compile(rb"\b%s\b" % re.escape(encode(name)))
     return [
-        Site(source.path, 0, f"this file names `{name}`, but {reason}")
-        for source in project.sources(*(("\0" * gap).join(name) for gap in (0, 1, 3)))
-        if (reason := unreadable(source)) and word.search(source.data.replace(b"\0", b""))
+        Site(path, 0, f"this file names `{name}`, but {reason}")
+        for path, reason in project.cached(dict[str, str], _unreadable).items()
+        if word.search((project.snapshot.read(path) or b"").replace(b"\0", b""))
     ]
+
+
+def _unreadable(project: Project) -> dict[str, str]:
+    return {source.path: reason for source in project.sources() if (reason := unreadable(source))}
 
 
 def _is_launched(load: Load, traced: set[Node]) -> bool:
