@@ -172,6 +172,10 @@ def test_look_alikes_stay(code):
 def test_refusals_and_findings():
     assert_unchanged(STEP, "namespace cub = hipcub;\nusing Two = cub::Int2Type<2>;\n", refused="hipCUB")
     assert_unchanged(STEP, "void f() { RUN(cub::Int2Type<2>()); }\n", refused="comma")
+    for alias in ("check RUN", "check(...) RUN(__VA_ARGS__)"):
+        assert_unchanged(
+            STEP, f"#define {alias}\nvoid f() {{ check(cub::Int2Type<2>()); }}\n", refused="comma"
+        )
     assert_unchanged(STEP, "using cub::CountingInputIterator;\n", refused="`using` declaration")
     assert_unchanged(STEP, "int f() { return CUB_MAX(CUB_MIN(a, b), c); }\n", cuda12=True, refused="repeated")
     assert_unchanged(STEP, "int f() { return cub::LaneId(); }\n", cuda12=True, refused="CUDA 12.0 lacks")

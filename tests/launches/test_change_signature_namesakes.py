@@ -141,3 +141,30 @@ def test_a_sign_that_is_tested_stays(test):
     refuses(code % ("", test), "tests a sign", retype="n:size_t")
     changes(code % ("long", test), retype="n:long")
     changes(code % ("size_t", "n > 0"), retype="n:size_t")
+
+
+def test_a_launch_through_a_prototype_beside_a_namesake_in_a_namespace():
+    files = {
+        "k.h": "__global__ void k(float* y«¦, float by»);\n",
+        "k.cu": "__global__ void k(float* y«¦, float by») { y[0] = 1; }\n",
+        "use.cu": '#include "k.h"\nnamespace ref { __global__ void k(float* y«¦, float by») { y[0] = 2; } }\n'
+        + host("k<<<1, 1>>>(y«¦, 1.0f»); ref::k<<<1, 1>>>(y«¦, 1.0f»);"),
+    }
+    changes(files, **ADD)
+
+
+def test_what_looks_like_a_comment_in_a_raw_string_hides_no_launch():
+    usage = 'const char* usage = R"(\nprog data/*.bin\n)";\n'
+    files = {
+        "k.cuh": "__global__ void k(float* y«¦, float by») { y[0] = 1; }\n",
+        "use.cu": '#include "k.cuh"\n' + usage + host("k<<<1, 1>>>(y«¦, 1.0f»);"),
+    }
+    changes(files, **ADD)
+
+
+def test_two_programs_with_one_kernel_name_that_a_macro_also_pastes():
+    code = "__global__ void rows_f32(float* y«¦, float by») { y[0] = 1; }\n" + host(
+        "rows_f32<<<1, 1>>>(y«¦, 1.0f»);"
+    )
+    macro = "#define GO(t) rows_##t<<<4, 32>>>(y)\nvoid more(float* y) { GO(f16); }\n"
+    changes({"a.cu": code, "b.cu": code + macro}, "rows_f32", **ADD)

@@ -329,3 +329,12 @@ launch("scale", 1, x)
 """
     (finding,) = findings({"k.cu": kernel("float* x, int n"), "a.py": code})
     assert finding.line == 5 and "takes 2 and gets 1" in finding.message
+
+
+def test_an_array_that_goes_through_a_helper_in_a_header():
+    files = {
+        "go.cuh": "inline void go(const void* k, void** all) { cudaLaunchKernel(k, 1, 1, all, 0, 0); }\n",
+        "k.cu": '#include "go.cuh"\n__global__ void scale(float* x, int n) {}\n'
+        "void run(float* x) { void* args[] = {&x}; go((void*)scale, args); }\n",
+    }
+    assert len(findings(files)) == 1

@@ -127,7 +127,8 @@ def _within_cuda(project: Project, document: Document) -> Iterator[Finding]:
 
 def _argument_arrays(project: Project, document: Document) -> Iterator[Outcome]:
     """The C++ launches that pass an array of addresses, if they or their kernels are in this file."""
-    launches = [*launches_in(project, document.path)] if may_launch_by_address(project, document.path) else []
+    unit = project.index(Units).of(document)
+    launches = [*launches_in(project, document.path)] if may_launch_by_address(unit) else []
     for kernel in kernels_in(project, document.path):
         launches += launches_by_address(project, kernel)
     arrays = [it for it in launches if it.document.language == "cuda" and not it.is_checked]

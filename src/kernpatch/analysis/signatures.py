@@ -29,11 +29,12 @@ def declarations_of(project: Project, kernel: Kernel) -> Iterator[Declaration]:
     """Those of an overload with another number of parameters, or of a namesake elsewhere, are left out."""
     units, function = project.index(Units), kernel.function
     namesakes = [it for it in find_kernels(project, kernel.name) if it is not kernel]
+    rivals = [it for it in namesakes if it.qualified == kernel.qualified]
     places = [
         (document, at)
         for document in project.documents("cuda", kernel.name)
         for unit in [units.of(document)]
-        if unit.meets(kernel.unit) or not any(unit.meets(it.unit) for it in namesakes)
+        if unit.meets(kernel.unit) or not any(unit.meets(it.unit) for it in rivals)
         for at in document.find_words(kernel.name)
     ]
     if function and (macro := function.node.document.macro_at(function.node.start)):

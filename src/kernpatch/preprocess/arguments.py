@@ -28,12 +28,14 @@ def _defined(document: Document) -> dict[bytes, list[int]]:
 def split_arguments(document: Document, call: Node) -> list[Node]:
     """The arguments of `call`, in `document` or in a template for it, that a macro would split at a comma.
 
-    Those that go to its `...` are put together again.
+    Those that go to its `...` are put together again, unless it hands them to another macro.
     """
     if call.kind != "call_expression" or call.parts[0].kind != "identifier":
         return []
     name, given = call.parts[0].text, call.parts[-1].children
     if macros := definitions(document, name):
+        if any(_forwards(document, macro) for macro in macros):
+            return given
         lists = [macro.parameters or () for macro in macros]
         return given[
             : max(len(p) - 1 if p and p[-1].endswith("...") else len(p) and len(given) for p in lists)
@@ -41,6 +43,17 @@ def split_arguments(document: Document, call: Node) -> list[Node]:
     if name.endswith("LaunchKernelGGL"):
         return given[:5]
     return given if _MACRO_NAME.fullmatch(name) else []
+
+
+def _forwards(document: Document, macro: Macro) -> bool:
+    """Whether it is another name for a macro, or passes its `...` to one."""
+    body = document.text(*macro.body_span)
+    if macro.parameters is None:
+        names = [body.strip()]
+    else:
+        pack = next((it.strip(". ") or "__VA_ARGS__" for it in macro.parameters if it.endswith("...")), None)
+        names = re.findall(rf"(\w+)\s*\([^()]*\b{pack}\b", body) if pack else []
+    return any(_MACRO_NAME.fullmatch(it) or definitions(document, it) for it in names)
 
 
 def in_macro_argument(node: Node) -> bool:

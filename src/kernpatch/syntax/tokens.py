@@ -6,7 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 COMMENT = rb"//[^\n\\]*+(?:\\(?:\r?\n)?[^\n\\]*+)*+|/\*[^*]*+(?:\*(?!/)[^*]*+)*+(?:\*/)?"
-NOT_CODE = re.compile(COMMENT + rb'|"(?:[^"\\\n]|\\.)*+"|' + rb"'(?:[^'\\\n]|\\.){1,4}'", re.DOTALL)
+_RAW = rb'"(?<=R")(?P<tag>[^\s()\\"]{0,16})\(.*?\)(?P=tag)"'
+NOT_CODE = re.compile(
+    b"|".join((COMMENT, _RAW, rb'"(?:[^"\\\n]|\\.)*+"', rb"'(?:[^'\\\n]|\\.){1,4}'")), re.DOTALL
+)
 _TOKEN = re.compile(
     rb"(?P<comment>" + COMMENT + rb")"
     rb'|(?P<string>(?:u8|[uUL])?(?:R"(?P<tag>[^\s()\\"]{0,16})\(.*?(?:\)(?P=tag)"|\Z)|"(?:[^"\\\n]|\\\r?.)*+"))'

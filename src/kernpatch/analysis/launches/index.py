@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
@@ -40,6 +40,7 @@ from kernpatch.syntax.searches import words_in
 from kernpatch.syntax.tokens import without_comments
 
 _CUDARC = ("LaunchConfig", "launch_builder", "CudaFunc", "LaunchAsync", "load_ptx", *LOADERS)
+_UNCHECKED = re.compile(rb"Launch(?:Cooperative)?Kernel(?!Ex\b|GGL)")
 _MAX_WRAPPERS = 3
 
 _Way = tuple[Path, RawLaunch, Name, list[Resolver]]  # to a launch, under one choice of its kernel
@@ -74,18 +75,14 @@ def launches_by_address(project: Project, kernel: Kernel) -> list[Launch]:
     index, found = project.index(_Index), list[Launch]()
     named = kernel.name in project.cached(set[str], _beside_addresses)
     for unit, words in index.users(kernel.name, kernel) if named else ():
-        if any(seen.holds(word) for seen in unit.visible for word in BY_ADDRESS):
+        if may_launch_by_address(unit):
             found += index.launching(unit, words, kernel.name)
     return [it for it in found if not it.is_checked and kernel in kernels_of(project, it)]
 
 
-def may_launch_by_address(project: Project, path: str) -> bool:
-    source = project.snapshot.source(path)
-    return (
-        source is not None
-        and source.language == "cuda"
-        and any(encode(it) in source.data for it in BY_ADDRESS)
-    )
+def may_launch_by_address(unit: Unit) -> bool:
+    """Itself, or through a helper in one of its headers."""
+    return any(any(map(it.holds, BY_ADDRESS)) and _UNCHECKED.search(it.data) for it in unit.visible)
 
 
 def _beside_addresses(project: Project) -> set[str]:
@@ -108,20 +105,25 @@ def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | Non
 
 def _sees_only_rival(unit: Unit, kernel: Kernel) -> bool:
     """Whether `kernels_of` would take the unit's launches for those of another kernel with that name."""
-    if kernel.unit in unit.visible:
-        return False
-    return any(it.holds(kernel.name) and re.search(_definition(kernel), it.code) for it in unit.visible)
+    others = [] if kernel.unit in unit.visible else unit.visible
+    return _holds(others, kernel.name, _declaration(kernel.name, b"{"))
 
 
-def _definition(kernel: Kernel) -> bytes:
-    return rb"__global__[^;{}]*?\b%s\s*\([^;{}]*\)\s*\{" % re.escape(encode(kernel.name))
+def _declaration(name: str, end: bytes) -> bytes:
+    return rb"__global__[^;{}]*?\b%s\s*\([^;{}]*\)\s*%s" % (re.escape(encode(name)), re.escape(end))
+
+
+def _holds(units: Iterable[Unit], name: str, pattern: bytes) -> bool:
+    return any(it.holds(name) and re.search(pattern, it.code) for it in units)
 
 
 def naming(project: Project, name: str, kernel: Kernel | None = None) -> list[Source]:
     """The files that hold a kernel's name. With `kernel`, not those that can only mean another of their own."""
     if kernel is None or not stands_alone(project, kernel.document):
         return list(project.naming(name))
-    others = [it for it in project.naming(name, _definition(kernel)) if it.path != kernel.document.path]
+    # Beside one in a namespace, a prototype of this one can stand.
+    own = rb"(?s)\A(?!.*\bnamespace\s+[\w:]+\s*\{).*?" + _declaration(name, b"{")
+    others = [it for it in project.naming(name, own) if it.path != kernel.document.path]
     return sorted([kernel.document.source, *others], key=lambda source: source.path)
 
 
@@ -176,8 +178,13 @@ def _in_sight(project: Project, name: str, places: Sequence[Node]) -> list[Kerne
     """They go before all others, and a search for those would make the result depend on other files."""
     if any(node.document.source.language != "cuda" for node in places):
         return []
-    units = project.index(Units)
-    return kernels_among(project, name, (it for node in places for it in units.of(node.document).visible))
+    visible = [it for node in places for it in project.index(Units).of(node.document).visible]
+    near, plain = kernels_among(project, name, visible), name.rpartition("::")[2].strip()
+    if not near or any(it.qualified == name for it in near):
+        return near
+    if _holds(visible, plain, _declaration(plain, b";")) and not _looked_up(name, places[-1], near):
+        return _looked_up(name, places[-1], find_kernels(project, name)) or near  # a prototype is meant
+    return near
 
 
 def _looked_up(name: str, place: Node, visible: list[Kernel]) -> list[Kernel]:
@@ -247,8 +254,8 @@ class _Index:
         self._files: dict[str, list[Launch]] = {}
         self.loaded: dict[str, list[Load]] = {}
         self._users: dict[tuple[str, Kernel | None], list[tuple[Unit, set[str]]]] = {}
-        self._ways: dict[tuple[Unit, str], list[_Way]] = {}
-        self._launches: dict[tuple[Unit, str, int], Launch | None] = {}
+        self._ways: dict[Hashable, list[_Way]] = {}
+        self._launches: dict[Hashable, Launch | None] = {}
 
     @cached_property
     def wrappers(self) -> list[str]:
@@ -283,12 +290,13 @@ class _Index:
             yield from (each for each in self.within(path) if each.kernel and self._means(each, name))
 
     def launching(self, unit: Unit, words: set[str], name: str, unshared: bool = False) -> Iterator[Launch]:
-        if (unit, name) not in self._ways:
-            self._ways[unit, name] = list(self._cuda(unit, words, name))
-        for number, way in enumerate(self._ways[unit, name]):
+        asked = unit, name, frozenset(words)
+        if asked not in self._ways:
+            self._ways[asked] = list(self._cuda(unit, words, name))
+        for number, way in enumerate(self._ways[asked]):
             if unshared and shared_bytes(way[1], way[3][-1]) != 0:
                 continue
-            if (key := (unit, name, number)) not in self._launches:
+            if (key := (asked, number)) not in self._launches:
                 self._launches[key] = build(*way)
             if launch := self._launches[key]:
                 yield launch
