@@ -21,7 +21,7 @@ from kernpatch.analysis.aten import Tensors
 from kernpatch.analysis.calls import is_plain
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.devices import callers_set_device, sets_device
-from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.expressions import callee, named_cast
 from kernpatch.analysis.facts import facts, remembered, unit_of
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import body_code, define_code
@@ -142,6 +142,7 @@ def _work(project: Project, function: Function) -> list[Node]:
             not direct
             and name
             and not name.isupper()
+            and not named_cast(call)
             and is_plain(call)
             and re.search(r"[.>]data", call.text)
         )

@@ -16,7 +16,7 @@ from kernpatch.syntax.limits import MAX_BYTES
 from kernpatch.syntax.project import Answer, Project
 
 # Bytes of source. A changed file costs so much again in every step, but each batch reads its headers anew.
-_BATCH = 30_000
+_BATCH = 12_000
 _WORTH_CACHING = 60_000
 _WORTH_FORKING = 150_000  # bytes of source for each worker; with fewer, starting it costs more than it saves
 _MAX_WORKERS = 8  # each costs memory, and with more the parent's own work is most of a run
@@ -46,7 +46,8 @@ class Scanner:
             files = {path: data for path, data in files.items() if _wants(step, project, path, data)}
         worth = sum(map(len, files.values())) >= _WORTH_CACHING and Results.can_keep(step)
         results = self._results if worth else None
-        known = results.load(step, counting, project) if results else Known()
+        with _collecting_by_hand():
+            known = results.load(step, counting, project) if results else Known()
         batches, unwanted = known.batches, known.unwanted
         scans = {found.path: found for batch in batches for found in batch.scans if found.path in files}
         fresh = [path for path in files if path not in scans and path not in unwanted]
@@ -68,7 +69,7 @@ class Scanner:
     def _scan(
         self, step: Step, project: Project, sizes: Mapping[str, int], counting: bool
     ) -> Iterator[tuple[Batch, list[Answer]]]:
-        groups = list(_grouped(sizes, _BATCH if self._several else 2 * _BATCH))
+        groups = list(_grouped(sizes, _BATCH if self._several else 5 * _BATCH))
         count = min(_worth_starting(sum(sizes.values())), len(groups))
 
         def work(index: int) -> tuple[Batch, list[Answer]]:
