@@ -243,3 +243,17 @@ def test_wmma_from_cuda(backend):
     a, b = floats(1024).reshape(2, 16, 32)
     c = clean(backend, launch(source, a=a.astype(np.float16), b=b.astype(np.float16), c=zeros((16, 16))))["c"]
     np.testing.assert_array_equal(c, 2 * (a @ b.T + 1))
+
+
+def test_memory_from_new(backend):
+    source = """KERNEL(const float* x, float* y, int n) {
+      for (int turn = 0; turn < 100; turn++) {
+        float* own = new float[n]();
+        for (int j = 0; j < 32; j++) own[j % n] += x[j];
+        y[threadIdx.x] = own[threadIdx.x % n];
+        delete[] own;
+      }
+    }"""
+    x = floats(32)
+    got = clean(backend, launch(source, 1, 8, x=x, y=zeros(8), n=4))["y"]
+    np.testing.assert_allclose(got, np.tile(x.reshape(8, 4).sum(0), 2), rtol=1e-5, atol=1e-6)

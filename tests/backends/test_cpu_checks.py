@@ -40,6 +40,16 @@ FAULTY = {
     ),
     "no dynamic shared": ("bounds", "dynamic shared", "extern __shared__ double s[]; s[t] = 1; //!"),
     "local": ("bounds", "local", "float a[8]; for (int k = 0; k < 8; k++) a[k] = x[k];\n y[t] = a[n]; //!"),
+    "past an allocation": (
+        "bounds",
+        "at byte 256 of memory from `malloc`",
+        "volatile float* p = new float[n]; p[0] = 1;\n y[t] = p[t + 1]; //!",
+    ),
+    "after free": (
+        "bounds",
+        "`malloc`",
+        "volatile float* p = new float[n]; p[t] = 1; delete[] p;\n y[t] = p[t]; //!",
+    ),
     "constant": ("bounds", "`table`", "static __constant__ float table[4];\n y[t] = table[n]; //!"),
     "misaligned": (
         "misaligned",
@@ -136,6 +146,12 @@ def test_finds(cpu, name):
     assert fault.line == ("/k.cu", 2 + body[: body.index("//!")].count("\n"))
     assert fault.block == (0, 0, 0)
     assert fault.thread is not None
+
+
+def test_a_block_that_shares_an_allocation_is_not_run(cpu):
+    body = "__shared__ float* p; if (!t) p = new float[n]; __syncthreads(); p[t] = x[t]; y[t] = p[n - 1];"
+    with pytest.raises(Unsupported, match="no other thread may use"):
+        cpu.run(kernel(body))
 
 
 X = floats(256)

@@ -131,6 +131,15 @@ def test_other_edits(validate, old, new, verdict):
 
 
 @slow
+def test_an_instruction_of_a_newer_card_is_no_fault(validate):
+    new = (
+        'tl.inline_asm_elementwise("add.rn.f32x2 $0, $1, $1;", "=l,l", [at.to(tl.int64)], tl.int64, True, 1)'
+    )
+    row = validate(IN_PLACE, "values * 2", f"values * {new}")
+    assert row["verdict"] == "skipped" and "needs a newer card" in row["reason"]
+
+
+@slow
 def test_each_type_of_float_is_run(validate):
     row = validate(SOFTMAX, "at < n, other", "at <= n - 1, other")
     assert row["verdict"] == "identical"

@@ -21,6 +21,7 @@ from kernpatch.validate.triton.load import FILE, Loader
 from kernpatch.validate.triton.modules import Jit, Unloadable
 from kernpatch.validate.triton.types import ELEMENTS, LANGUAGE_TYPES, Compiled, Rejected, Signature, TypeName
 
+_NEWER_CARD = re.compile(r"error\s*: (\w+ '[^']+') (?:requires|not supported on) \.target")
 _ALIGNED = [["tt.divisibility", 16]]
 
 
@@ -69,6 +70,8 @@ def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Com
         for name, why in loader.missing.items():
             if re.search(rf"(?:NameError|AttributeError).*\b{name}\b", _cause(error)):
                 raise Unloadable(f"`{name}` cannot be made without running its module: {why}") from None
+        if newer := _NEWER_CARD.search(str(error)):  # the patch is not to blame
+            raise Unloadable(f"{newer[1]} needs a newer card than sm_{arch}") from None
         line = getattr(getattr(error, "node", None), "lineno", None)
         raise Rejected(_cause(error), line and kernel.node.lineno + line - 1) from None
     cleaned = ptx.cleaned(text, made.metadata.name, len(signature.arguments), FILE)

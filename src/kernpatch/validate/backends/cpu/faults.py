@@ -14,6 +14,7 @@ _STOPS: dict[int, tuple[FaultKind, str]] = {
     Stop.TRAP: ("trap", "the kernel traps"),
     Stop.STACK: ("crash", "the calls nest too deeply for the thread's stack"),
     Stop.CALL: ("crash", "a call or jump has no valid target"),
+    Stop.FREE: ("crash", "frees what `malloc` did not give, or what is free already"),
 }
 
 
@@ -99,6 +100,9 @@ def _message(attempt: Attempt, report: Report, place: _Place) -> tuple[FaultKind
         if report.detail == Stop.UNSUPPORTED:
             instruction = attempt.program.unsupported[report.site]
             raise Unsupported(f"the CPU backend cannot run {instruction}{_at(attempt, report.site)}")
+        if report.detail == Stop.HEAP:
+            limits = "up to 64 allocations of 4 MB for each thread, which no other thread may use"
+            raise Unsupported(f"the CPU backend's `malloc` gives {limits}{_at(attempt, report.site)}")
         return _STOPS[report.detail]
     if what == What.OUT_OF_TIME:
         return "hang", _out_of_time(attempt, report)
@@ -156,6 +160,8 @@ def _place(attempt: Attempt, address: int) -> _Place:
         return _Place("far from any shared array")
     if index == layout.LOCAL_REGION:
         return _Place(f"at byte {inside} of the thread's local arrays")
+    if index == layout.HEAP_REGION:
+        return _Place(f"at byte {offset % (1 << 24) - (1 << 22)} of memory from `malloc`")
     if index == layout.PARAM_REGION:
         return _within("the kernel's parameters", offset, attempt.regions[index].size, None)
     if layout.FIRST_VARIABLE <= index < attempt.first_buffer:

@@ -33,6 +33,8 @@ MAX_INSTRUCTIONS = 1 << 20
 # Functions that the driver provides. `{0}` is the result if there is one, else the first argument.
 _BUILT_IN = {
     "__assertfail": (5, "kp_assert(t, *(u64 *){0}, {site});"),
+    "malloc": (2, "*(u64 *){0} = kp_malloc(t, *(u64 *){1}, {site});"),
+    "free": (1, "kp_free(t, *(u64 *){0}, {site});"),
     "vprintf": (3, "*(u32 *){0} = 0;"),  # a kernel's printing is no part of its result
 }
 _POISON = {"f32": "F32(kp.poison)", "f64": "F64(kp.poison)", "u8": "kp.poison >> 63"}
@@ -232,7 +234,7 @@ class FunctionTranslator:
             count, code = _BUILT_IN.get(callee.name, (-1, ""))
             if count != len(storage):
                 raise PtxError(f"to `{callee.name}`, which is defined elsewhere")
-            return code.format(storage[0].c, site=self.site)
+            return code.format(*(item.c for item in storage), site=self.site)
         wanted = [parameter.size for parameter in (*callee.results, *callee.parameters)]
         if callee.is_entry or wanted != [item.variable.size for item in storage]:
             raise PtxError(f"its arguments do not fit `{callee.name}`")

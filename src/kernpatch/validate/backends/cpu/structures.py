@@ -16,7 +16,7 @@ What = IntEnum(
     "BAD_BARRIER DEADLOCK NOT_IN_MASK ENDLESS_LOOP ENDLESS_WAIT OUT_OF_TIME ASSERTION STOPPED",
     start=0,
 )
-Stop = IntEnum("Stop", "TRAP UNSUPPORTED STACK CALL", start=0)
+Stop = IntEnum("Stop", "TRAP UNSUPPORTED STACK CALL HEAP FREE", start=0)
 
 
 SEEN = np.dtype([("outcomes", "u8"), ("below", "f8"), ("above", "f8")])

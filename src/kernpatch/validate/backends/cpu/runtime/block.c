@@ -19,7 +19,7 @@ static inline void start_on(Lane *lane, char *stack) {
     lane->thread.stack_end = stack + job->stack / 2;
     lane->thread.depth = lane->thread.passed = lane->thread.clock = 0;
     lane->horizon = lane->worker->block_start + 1;
-    lane->copy_count = lane->polled = 0;
+    lane->copy_count = lane->polled = lane->allocations = 0;
 }
 
 /* Leave `from` for the warp's next ready lane, or for the scheduler. */

@@ -137,6 +137,7 @@ INLINE void track(Lane *lane, Shadow *shadow, u64 address, u64 offset, u32 acces
 
 INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u64 high) {
     u64 index = address >> REGION_SHIFT, offset = address - (index << REGION_SHIFT);
+    if (UNLIKELY(index == HEAP_REGION)) return on_heap(lane, address, access, how);
     if (UNLIKELY(index >= job->region_count)) bad_access(lane, OUT_OF_BOUNDS, address, access, how);
     Region *region = &regions[index];
     check_range(lane, address, offset, region->size, access, how);

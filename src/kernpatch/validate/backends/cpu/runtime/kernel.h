@@ -37,7 +37,7 @@ typedef double f64;
    local addresses have 32 bits: a window for each array or frame, with the data in its middle.
    layout.py has the same numbers. */
 enum { REGION_SHIFT = 48, REGIONS = 1 << 16, WINDOW_SHIFT = 22, WINDOWS = 512, WINDOW_MIDDLE = 1 << 21 };
-enum { NULL_REGION, SHARED_REGION, LOCAL_REGION, PARAM_REGION, GRID_REGION };
+enum { NULL_REGION, SHARED_REGION, LOCAL_REGION, PARAM_REGION, GRID_REGION, HEAP_REGION = 0xFFE0 };
 #define SHARED_BASE ((u64)SHARED_REGION << REGION_SHIFT)
 #define LOCAL_BASE ((u64)LOCAL_REGION << REGION_SHIFT)
 
@@ -88,6 +88,8 @@ void kp_store(Thread *, u64 address, u64 low, u64 high, u32 access);
 void kp_store_shared(Thread *, u32 address, u64 low, u64 high, u32 access);
 void *kp_atomic(Thread *, u64 address, u32 access);
 u32 kp_push_frame(Thread *, u8 *data, u32 size, u32 site);
+u64 kp_malloc(Thread *, u64 size, u32 site);
+void kp_free(Thread *, u64 address, u32 site);
 void kp_copy_async(Thread *, u32 to, u64 from, u32 bytes, u32 access);
 void kp_fence(Thread *);
 void kp_commit_copies(Thread *);
@@ -109,7 +111,7 @@ int kp_release(Thread *, const void *parked, u64 stride);
 enum { LOOP_OPAQUE, LOOP_WATCHED, LOOP_POLLS, FUEL = 4096 };
 
 NORETURN void kp_exit(Thread *);
-enum { STOP_TRAP, STOP_UNSUPPORTED, STOP_STACK, STOP_CALL };
+enum { STOP_TRAP, STOP_UNSUPPORTED, STOP_STACK, STOP_CALL, STOP_HEAP, STOP_FREE };
 COLD NORETURN void kp_stop(Thread *, u32 why, u32 site);
 COLD NORETURN void kp_assert(Thread *, u64 message, u32 site);
 

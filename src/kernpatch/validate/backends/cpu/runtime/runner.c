@@ -20,6 +20,7 @@ enum { EXIT_NO_KERNEL = 2, EXIT_NO_MEMORY = 3, MAX_PATH = 4096 };
 #include "block.c"
 #include "sweep.c"
 #include "shared.c"
+#include "heap.c"
 #include "global.c"
 #include "generic.c"
 #include "rounding.c"

@@ -80,6 +80,12 @@ typedef struct {
     u64 state, ticks, block;
 } Watch;
 
+enum { ALLOCATIONS = 64 }; /* that one thread can hold */
+typedef struct {
+    u8 *data;
+    u32 size, live;
+} Allocation;
+
 typedef struct Worker Worker;
 typedef struct Warp Warp;
 
@@ -99,6 +105,8 @@ typedef struct {
     Watch watch;
     Copy *copies;
     u32 copy_count, copy_room, copy_group;
+    Allocation *heap;
+    u64 allocations; /* how many it has made */
 } Lane;
 
 struct Warp {
