@@ -1,6 +1,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -19,6 +20,24 @@ def failure(*arguments, **options):
     with pytest.raises(BuildError) as caught:
         build(*arguments, **options)
     return caught.value
+
+
+HOSTS_TYPE = """
+    struct Wide { std::string digits; };
+    template <class T> struct OnDevice { using type = T; };
+    template <> struct OnDevice<Wide> { using type = long long; };
+    template <class T> __global__ void k(int* x) { *x = sizeof(T); }
+    """
+
+
+def test_a_class_that_only_the_host_can_compile_may_still_be_named():
+    compiler, _, binary = builder(HOSTS_TYPE).compiled(KernelRef("k.cu", "k<OnDevice<Wide>::type>"), OPTIONS)
+    assert (compiler.name, stored(binary)) == ("nvrtc", [8])
+
+
+def test_such_a_class_is_never_given_another_size():
+    with suppress(BuildError):  # unless nvcc is there
+        assert builder(HOSTS_TYPE).compiled(KernelRef("k.cu", "k<Wide>"), OPTIONS)[0].name == "nvcc"
 
 
 def test_host_code_and_missing_headers_do_not_stop_a_kernel():

@@ -126,7 +126,7 @@ def test_a_macro_in_an_inactive_arm_concerns_the_kernels_that_use_it():
 
 
 def test_a_kernel_in_an_inactive_arm_is_reported():
-    found = reached("#if 0\n__global__ void k(int* x) { *x = 5; }\n#endif", "5", "6")
+    found = reached("#ifdef BIG\n__global__ void k(int* x) { *x = 5; }\n#endif", "5", "6")
     assert not found.kernels and "`#if` at k.cu:1" in found.unreached[0].reason
 
 

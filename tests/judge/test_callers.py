@@ -152,3 +152,16 @@ template <> struct Traits<short> {
 
 def test_a_static_method_of_a_specialisation():
     assert verdicts(TRAITS, edited(TRAITS, "v - 1", "v - 2")) == {"call::down": "different"}
+
+
+def test_an_added_overload_is_new_though_another_file_calls_its_name():
+    user = "__global__ void k(int* x) { *x = abs(*x); }\n"
+    added = "__device__ int2 abs(int2 v) { return make_int2(abs(v.x), abs(v.y)); }\n"
+    after = {"k.cu": "// sign\n" + user, "more.cuh": added}
+    assert verdicts({"k.cu": user}, after) == {"call::abs": "new"}
+
+
+def test_a_function_that_moved_is_not_new():
+    before = {"a.cuh": "__device__ int low(int v) { return v & 3; }\n", "b.cuh": ""}
+    after = {"a.cuh": "", "b.cuh": edited(before["a.cuh"], "3", "7")}
+    assert verdicts(before, after) == {"low": "inconclusive"}

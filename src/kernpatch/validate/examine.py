@@ -11,7 +11,7 @@ from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.cuda import Binary, BuildError
 from kernpatch.validate.cuda.batch import together
 from kernpatch.validate.cuda.postponed import Answers
-from kernpatch.validate.cuda.ptx import is_reordered
+from kernpatch.validate.cuda.ptx import is_reordered, same_code
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.conclude import uncompiled
 from kernpatch.validate.select.evidence import Site
@@ -41,18 +41,40 @@ class Examined:
         return replace(target, known=self.reached, candidate=None)
 
 
-def examine(targets: Sequence[Target], known: frozenset[Site], pool: Executor) -> list[Examined]:
-    """`known` is the changed code that a sibling compiles."""
+def examine(
+    targets: Sequence[Target], known: frozenset[Site], pool: Executor, idle: bool = False
+) -> list[Examined]:
+    """`known` is the changed code that a sibling compiles. `idle` says that it kept its PTX and needed no run."""
+    if idle:
+        _spare_unchanged(targets, pool)
     builds = _built(targets, pool)
     for at, target in enumerate(targets if len(targets) > 1 else ()):
         old, new = (target.build(version) for version in VERSIONS)
         # What else is in a job can move the instructions of a library function, and that is no change.
         if isinstance(old, Binary) and isinstance(new, Binary) and is_reordered(old, new):
-            for builder, ref in map(target.version, VERSIONS):
-                builder.forget(ref, target.options)
+            forget(target)
             builds[at : at + 1] = _built([target], pool)
     found = together([partial(_reached, target, known) for target in targets], pool)
     return [Examined(*reached, made) for (reached, _), made in zip(found, builds, strict=True)]
+
+
+def forget(target: Target) -> None:
+    for builder, ref in map(target.version, VERSIONS):
+        builder.forget(ref, target.options)
+
+
+def _spare_unchanged(targets: Sequence[Target], pool: Executor) -> None:
+    """Compile them only to PTX, and keep that of those whose versions agree."""
+    # One that stands for several originals is shared with other tasks, which may need its registers.
+    own = [it for it in targets if it.before_ref.name == it.ref.name and it.outline.status == "changed"]
+    for target in own:
+        for builder, ref in map(target.version, VERSIONS):
+            builder.spare(ref, target.options)
+    _built(own, pool)
+    for target in own:
+        old, new = (target.build(version) for version in VERSIONS)
+        if not (isinstance(old, Binary) and isinstance(new, Binary) and same_code(old, new)):
+            forget(target)
 
 
 def _built(targets: Sequence[Target], pool: Executor) -> list[Answers]:

@@ -18,7 +18,7 @@ from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled, compare_versions, compile_kernel
 from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.source.callers import PREFIX
-from kernpatch.validate.examine import company, examine, twins
+from kernpatch.validate.examine import company, examine, forget, twins
 from kernpatch.validate.infer.stage import hides_launch, stated_plans
 from kernpatch.validate.judge.result import Row
 from kernpatch.validate.judge.stage import Observed
@@ -197,13 +197,21 @@ class _Worker:
     pool: Executor
 
     def examined(self, task: Examine) -> list[Report]:
-        found = examine([self.targets[index] for index in task.indices], task.known, self.pool)
+        found = examine([self.targets[index] for index in task.indices], task.known, self.pool, task.idle)
         reports: list[Report] = []
         sure: dict[int, Target] = {}  # to run
         for index, it in zip(task.indices, found, strict=True):
             target = it.resumed(self.targets[index])
             report = Report(index, replace(it, made={}), _head(target), company=company(target))
             compiled = compare_versions(target, self.pool) if not it.result or it.result.matters else None
+            if (
+                task.idle
+                and isinstance(compiled, Compiled)
+                and compiled.runs
+                and not compiled.after.binary.cubin
+            ):
+                forget(target)  # its launch changed, and its registers may refuse that
+                report, compiled = replace(report, head=_head(target)), compare_versions(target, self.pool)
             if isinstance(compiled, Compiled) and compiled.runs:
                 kin = kinship(compiled)
                 sure |= {len(reports): target} if task.always or not kin.likeness else {}

@@ -27,6 +27,7 @@ class Examine:
     indices: Sequence[int]
     known: frozenset[Site] = frozenset()  # the changed code that a sibling compiles
     always: bool = False  # they are among the first of their family
+    idle: bool = False  # the very first kept its PTX, and needed no run
 
 
 @dataclass(frozen=True)
@@ -186,9 +187,12 @@ class Schedule:
 
     def _chunks(self, members: Sequence[int], first: Report) -> None:
         known = frozenset(first.examined.result.compiled if first.examined.result else ())
+        idle = bool(first.examined.result and first.examined.result.same and not first.kinship)
         for always, part in ((True, members[1:ALWAYS]), (False, members[ALWAYS:])):
             for at in range(0, len(part), first.company):
-                self._add(part[at], Examine(part[at : at + first.company], known, always))
+                self._add(
+                    part[at], Examine(part[at : at + first.company], known, always, idle and not always)
+                )
 
     def _add(self, index: int, task: Examine | Run) -> None:
         heapq.heappush(self._ready, (self._places[index], task))

@@ -106,8 +106,10 @@ class Tally:
         examined = {index: it.result for index, it in outcomes.items() if it.result}
         examined |= {~number: result for number, result in enumerate(agenda.named)}
         kept, unreached = conclude(examined, agenda.device_lines)
+        # Until the revision, another kernel or another build may yet compile what is left out.
+        early: str | None = cause
         if revision := self._revision:
-            kept, unreached = dict(revision.kept), list(revision.unreached)
+            kept, unreached, early = dict(revision.kept), list(revision.unreached), None
         rows: list[Row] = []
         unread: set[str] = set()  # the files whose changed code a kernel that is still waiting may hold
         for index, waiting in enumerate(agenda.waiting):
@@ -115,13 +117,14 @@ class Tally:
                 rows.append(replace(waiting, observed=Observed([Observation("unrunnable", cause)])))
                 unread.update((waiting.head.path, *(path for path, _ in waiting.head.edited)))
             elif outcome.result is None or index in kept:
-                rows += [_with_gap(row, kept.get(index, outcome.uncompiled)) for row in outcome.rows]
+                lines, why = kept.get(index, outcome.uncompiled), early if outcome.result else None
+                rows += [_with_gap(row, lines, why) for row in outcome.rows]
         for index, waiting in enumerate(agenda.jitted):
             rows += self._jitted.get(index) or [
                 replace(waiting, observed=Observed([Observation("unrunnable", cause)]))
             ]
-        left = [*(it for it in unreached if it.path not in unread), *agenda.foreign]
-        return self._results([*rows, *map(self._unreached, left)])
+        rows += [self._unreached(it, early) for it in unreached if not (early and it.path in unread)]
+        return self._results([*rows, *map(self._unreached, agenda.foreign)])
 
     def _results(self, rows: Sequence[Row]) -> list[KernelResult]:
         def granted(row: Row) -> tuple[str, ...]:
@@ -130,7 +133,7 @@ class Tally:
 
         return results([replace(row, allow=(*row.allow, *granted(row))) for row in rows])
 
-    def _unreached(self, code: Unreached) -> Row:
+    def _unreached(self, code: Unreached, early: str | None = None) -> Row:
         document, line = self._project.document(code.path), min(code.lines)
         name = code.name or code.path.rpartition("/")[2]
         if document and not code.name and line <= len(starts := document.source.line_starts):
@@ -138,23 +141,26 @@ class Tally:
             function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
             name = function.name if function else name
         lines = [(code.path, number) for number in code.lines]
-        gap = Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}: {code.reason}")
         return Row(
             KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
-            Observed([gap]),
+            Observed([_uncompiled(lines, f": {code.reason}", early)]),
             self._settings.allow,
         )
 
 
-def _with_gap(row: Row, uncompiled: Collection[Line]) -> Row:
+def _uncompiled(lines: Collection[Line], advice: str, early: str | None) -> Observation:
+    """`early` is why the search for a kernel that compiles them did not end."""
+    if early:
+        return Observation("unrunnable", f"{early} before a kernel with {spell_lines(lines)} was compiled")
+    return Observation("gap", f"changed lines were never compiled: {spell_lines(lines)}{advice}")
+
+
+def _with_gap(row: Row, uncompiled: Collection[Line], early: str | None = None) -> Row:
     """What the change holds for this kernel, and no instantiation that was found compiles."""
     if not uncompiled:
         return row
-    gap = Observation(
-        "gap",
-        f"changed lines were never compiled: {spell_lines(uncompiled)}; "
-        "a spec would have to state `defines`, `arch` or template arguments that select them",
-    )
+    advice = "; a spec would have to state `defines`, `arch` or template arguments that select them"
+    gap = _uncompiled(uncompiled, advice, early)
     return replace(
         row,
         head=replace(row.head, edited=row.head.edited.union(uncompiled)),

@@ -44,12 +44,14 @@ class Builder:
         self._lock = threading.RLock()  # for preprocessing, which holds the GIL anyway
         self._units: OrderedDict[tuple[str, BuildOptions], list[Unit]] = OrderedDict()
         self._fallback = Fallback(project.snapshot)
+        self._spared: set[tuple[KernelRef, BuildOptions]] = set()
         self._built: dict[tuple[KernelRef, BuildOptions], tuple[Compiler, Cut, Binary] | BuildError] = {}
 
     def build(
         self, ref: KernelRef, options: BuildOptions, *, twin: bool = False, machine_code: bool = False
     ) -> Binary:
         """Raises `BuildError`. With `machine_code` the binary has a cubin, and its registers and spills."""
+        machine_code &= (ref, options) not in self._spared
         compiler, cut, binary = self.compiled(ref, options, machine_code=machine_code and not twin)
         if machine_code and (twin or binary.cubin is None):
             compiler = replace(compiler, machine_code=True)
@@ -63,7 +65,7 @@ class Builder:
         key = ref, options
         if key not in self._built:
             try:
-                self._built[key] = self._compile(ref, options, machine_code)
+                self._built[key] = self._compile(ref, options, machine_code and key not in self._spared)
             except BuildError as error:
                 self._built[key] = error
         found = self._built[key]
@@ -71,8 +73,13 @@ class Builder:
             raise BuildError(found.kind, found.message)
         return found
 
+    def spare(self, ref: KernelRef, options: BuildOptions) -> None:
+        """Make no machine code for it, whoever asks, until it is forgotten. That halves the time of a compile."""
+        self._spared.add((ref, options))
+
     def forget(self, ref: KernelRef, options: BuildOptions) -> None:
-        del self._built[ref, options]
+        self._built.pop((ref, options), None)
+        self._spared.discard((ref, options))
 
     def _compile(
         self, ref: KernelRef, options: BuildOptions, machine_code: bool

@@ -1,15 +1,15 @@
 """From a cut to a binary."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from kernpatch.model.source import quoted
-from kernpatch.preprocess.tokens import Line, lex, spell, unclosed
-from kernpatch.validate.cuda import libraries, ptx, pytorch, signature, textures
+from kernpatch.preprocess.tokens import Line, Token, lex, spell, unclosed
+from kernpatch.validate.cuda import ptx, pytorch, signature, textures
 from kernpatch.validate.cuda.compilers import Job, Output, compile_job, resources
 from kernpatch.validate.cuda.flags import architecture
 from kernpatch.validate.cuda.postponed import Answer, Answers, gathering
@@ -24,6 +24,8 @@ from kernpatch.validate.cuda.types import Binary, BuildError, BuildOptions, Para
 _ATTEMPTS = 4
 _SHOWN = 3
 _BROKEN = "broken "
+_OWN = "kp_own_"
+_FORWARDED = Token("", f"{STAND_IN}/forwarded", 1)
 UNKNOWN_NAME = re.compile(
     r"is undefined|has no member|must be a class or namespace|is not a template|type name"
 )
@@ -31,6 +33,7 @@ UNKNOWN_NAME = re.compile(
 _CONSEQUENCE = re.compile(
     r'does not apply here|incomplete type "void"|_kp::(pointer_to|describe|Writer)|__nv_name_map|kp_label'
 )
+_ONLY_DECLARED = re.compile(r'incomplete type "(?!void")')
 _CXX20 = frozenset(("concept", "requires", "consteval", "constinit"))
 
 
@@ -113,8 +116,6 @@ class Compiler:
                     for number, text in enumerate(texts)
                 ]
             errors = program.errors(output.log)
-            if self.name == "nvrtc" and preamble is None and _is_for_nvcc(program, errors):
-                break
             smaller = self._without(cut, errors, set_aside, preamble is not None)
             if smaller is None or tried.attempts == _ATTEMPTS:
                 break
@@ -147,15 +148,20 @@ class Compiler:
 
     def _without(self, cut: Cut, errors: Sequence[Error], set_aside: list[Error], twin: bool) -> Cut | None:
         """The cut without the code that holds `errors`; None if that cannot help."""
+        if self.options.arch < toolchain().oldest_arch and (names := _redefined(cut, errors)):
+            return _shadowing(cut, names)
         changes: dict[Declaration, Declaration | None] = {}
         for error in errors:
             holders = [d for d in cut.own if error.place in _places(d)]
-            if any(it.is_kernel for it in holders) and UNKNOWN_NAME.search(error.message) and not twin:
+            lacking = UNKNOWN_NAME.search(error.message) or _ONLY_DECLARED.match(error.message)
+            if any(it.is_kernel for it in holders) and lacking and not twin:
                 return None  # less code declares no more
             if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
                 continue
             for holder in holders:
-                if holder.kind != "function":
+                if declared := _only_declared(holder):
+                    changes.setdefault(holder, declared)  # a trait may only name it
+                elif holder.kind != "function":
                     # With all of its name, or the kernel might quietly get another specialisation.
                     changes |= {d: None for d in cut.own if d is holder or (d.name and d.name == holder.name)}
                 elif "constexpr" in holder.head:
@@ -253,15 +259,43 @@ def _places(declaration: Declaration) -> frozenset[Line]:
     return frozenset(token.place for token in declaration.tokens)
 
 
+def _only_declared(type_: Declaration) -> Declaration | None:
+    """`struct name;` for a class that is no template."""
+    texts = type_.words
+    plain = type_.kind == "type" and type_.body_at is not None and texts[-2:] == ("}", ";")
+    if not (plain and type_.name_at == 1 and texts[0] in ("struct", "class") and texts[2] in ("{", ":")):
+        return None
+    return type_.rewritten([*type_.tokens[:2], type_.tokens[-1]])
+
+
+def _redefined(cut: Cut, errors: Sequence[Error]) -> set[str]:
+    """The functions that a project makes for an old card, and that the toolkit has for every card it knows."""
+    places = {error.place for error in errors if "has already been defined" in error.message}
+    own = (it for it in cut.own if it.kind == "function" and not it.namespaces and it.name != "operator")
+    return {it.name for it in own if not (places.isdisjoint(_places(it)) or it.name.startswith(_OWN))}
+
+
+def _shadowing(cut: Cut, names: Set[str]) -> Cut:
+    """With the project's functions under other names, which pass other arguments on to the toolkit's."""
+    declarations: list[Declaration] = []
+    waiting = set(names)
+    for it in cut.declarations:
+        if it.at.path.startswith(STAND_IN) or names.isdisjoint(it.uses):
+            declarations.append(it)
+            continue
+        for name in sorted(waiting & it.uses):
+            call = f"::{name}(a...)"
+            head = f"template <class... A> __device__ auto {_OWN}{name}(A... a)"
+            text = f"{head} -> decltype({call}) {{ return {call}; }}"
+            declarations.append(replace(it.rewritten(lex(text, _FORWARDED)), scope=()))
+        waiting -= it.uses
+        declarations.append(it.rewritten([t.but(_OWN + t.text) if t.text in names else t for t in it.tokens]))
+    return replace(cut, declarations=declarations)
+
+
 def _broken(text: str) -> list[int]:
     """The functions in this PTX that were set aside."""
     return [int(mark.split()[1]) for mark in ptx.marks(text) if mark.startswith(_BROKEN)]
-
-
-def _is_for_nvcc(program: Program, errors: Sequence[Error]) -> bool:
-    """A stand-in is missing, and with CCCL to read, cutting around it costs more than the real headers do."""
-    lacking = any(error.message.startswith('namespace "std" has no member') for error in errors)
-    return lacking and toolchain().nvcc is not None and libraries.has_cccl(program.text)
 
 
 def _complaints(log: str) -> list[str]:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, product
 
-from kernpatch.preprocess.conditions import holds
+from kernpatch.preprocess.conditions import Setting, evaluate, holds
+from kernpatch.preprocess.includes import File
 from kernpatch.preprocess.macros import Expander, Macro
 from kernpatch.preprocess.tokens import Line, Tokens, is_name, logical_lines, text_at, words
 from kernpatch.syntax.tokens import word_set
@@ -19,8 +21,11 @@ _ARCHITECTURES = ("80", "86", "89", "90", "75", "90a", "100", "100a", "120", "12
 _OF_THE_CARD = "__CUDA_ARCH"
 # These tell the compiler or the platform, which no flag changes.
 _FIXED = re.compile(
-    r"_.*|defined|true|false|and|or|not|(\w+_)?(HIP|ROCM|MUSA|MACA|AMD|WIN\d\d)\w*|CU\w*_VERSION"
+    r"__(CUDA|NV|GNUC|clang|cplusplus)\w*|_MSC\w*|defined|true|false|and|or|not"
+    r"|(\w*_)?(HIP|ROCM|MUSA|MACA|AMD|WIN\d\d)\w*|CU\w*_VERSION"
 )
+# Only our preprocessor hears of these, so another toolkit's arm can be given to this one's compiler.
+_OF_THE_TOOLKIT = ("CUDA_VERSION", "CUDART_VERSION", "__CUDACC_VER_MAJOR__", "__CUDACC_VER_MINOR__")
 # A condition of only these words tells the host's compile from the device's.
 _OF_THE_PASS = word_set(
     "__CUDA_ARCH__ __CUDACC__ __NVCC__ __HIP_DEVICE_COMPILE__ __HIPCC__ defined ( ) ! && || and or not"
@@ -73,6 +78,35 @@ def host_lines(builder: Builder, path: str) -> set[int]:
             elif hosted:
                 lines.add(row[0].line)
     return lines
+
+
+def live_rows(file: File) -> Iterator[Tokens]:
+    """Its lines, less those of the arms that its own text rules out in every build, such as that of `#if 0`."""
+    open_: list[list[Tokens]] = []
+    answers: dict[Line, bool | None] = {}
+    fixed: dict[str, tuple[Setting, int]] = {}  # by a `#define` that is sure here, with its depth in `#if`s
+    dead = False
+    for row in logical_lines(file.path, file.data):
+        depth, directive = len(open_), text_at(row, 1) if row[0].text == "#" else ""
+        if _follow(open_, row):
+            if len(open_) <= depth:  # an arm has ended
+                fixed = {name: it for name, it in fixed.items() if it[1] < depth}
+            answers[row[0].place] = holds(directive, words(row[2:]), partial(_setting, fixed))
+            dead = any(answers[it[0].place] is (it is not arms[-1]) for arms in open_ for it in arms)
+        elif dead:
+            continue
+        elif directive == "define":
+            number = evaluate(words(row[3:]))
+            fixed[text_at(row, 2)] = "defined" if number is None else number, depth
+        elif directive == "undef":
+            fixed[text_at(row, 2)] = "undefined", depth
+        elif directive == "include" or (directive == "pragma" and text_at(row, 2) == "pop_macro"):
+            fixed = {}
+        yield row
+
+
+def _setting(fixed: Mapping[str, tuple[Setting, int]], name: str) -> Setting:
+    return fixed[name][0] if name in fixed else "unknown"
 
 
 def _is_the_hosts(arms: Sequence[Tokens]) -> bool:
@@ -146,11 +180,15 @@ def _choices(
 ) -> list[Configuration]:
     """The fewest changes first. A macro is tried with the build's value, and around the conditions' numbers."""
     numbers = [int(word) for row, _ in conditions for word in words(row) if word.isdecimal()]
-    values = dict.fromkeys((0, *(number + step for step in (0, 1, -1) for number in numbers)))
+    near = [number + step for step in (0, 1, -1) for number in numbers]
     settings = [
-        ["", passed.get(name, name), name, *(f"{name}={value}" for value in values)]
+        ["", passed.get(name, name), name, *(f"{name}={value}" for value in dict.fromkeys((0, *near)))]
         for name in names
-        if not _FIXED.fullmatch(name)
+        # A name with an underscore before it is the compiler's, unless the project's build passes it.
+        if not _FIXED.fullmatch(name) and (name in passed or not name.startswith("_"))
+    ]
+    settings += [
+        ["", *(f"{name}={it}" for it in near if it >= 0)] for name in names if name in _OF_THE_TOOLKIT
     ]
     cards = ["", *_ARCHITECTURES] if any(name.startswith(_OF_THE_CARD) for name in names) else [""]
     choices = sorted(islice(product(*settings, cards), 1, _MOST_CHOICES), key=lambda it: -it.count(""))

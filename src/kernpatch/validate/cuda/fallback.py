@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.preprocess.tokens import inside_angles, split, words
 from kernpatch.validate.cuda import pytorch
 from kernpatch.validate.cuda.compile import UNKNOWN_NAME, Compiler
+from kernpatch.validate.cuda.source.deduction import template_parameters
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import Binary, BuildError
@@ -39,7 +41,8 @@ class Fallback:
         named = [it for it in absent if it.rpartition("/")[2] in last.cut.uses]
         if named and UNKNOWN_NAME.search(_first(last.error)):  # nvcc would take seconds to say the same
             raise BuildError("headers", f"{_not_checked_out(named[0])}\n{_first(last.error)}")
-        if tools.nvcc and last.compiler.name != "nvcc" and _first(last.error) not in self._confirmed:
+        hopeless = _first(last.error) in self._confirmed or _has_spare_arguments(last.cut)
+        if tools.nvcc and last.compiler.name != "nvcc" and not hopeless:
             try:
                 return _with_real_headers(compiler, last.cut)
             except BuildError as second:
@@ -81,6 +84,13 @@ def _with_real_headers(compiler: Compiler, cut: Cut) -> tuple[Compiler, Cut, Bin
     options = compiler.options
     strict = replace(compiler, options=replace(options, flags=(*pytorch.NO_OPERATORS, *options.flags)))
     return strict, cut, strict.binary(cut)
+
+
+def _has_spare_arguments(cut: Cut) -> bool:
+    """As when the original is asked for an instantiation that only the patch can have."""
+    texts, parameters = words(cut.expression), template_parameters(cut.kernel)
+    given = split(inside_angles(cut.expression, texts.index("<"), len(texts) - 1)) if "<" in texts else []
+    return len(given) > len(parameters) and not any(it.pack for it in parameters)
 
 
 def _not_checked_out(submodule: str) -> str:

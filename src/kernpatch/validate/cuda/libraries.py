@@ -24,6 +24,7 @@ _HEADERS = {
     "cooperative_groups.h": r"cooperative_groups",
 }
 _PATTERNS = {header: re.compile(pattern) for header, pattern in _HEADERS.items()}
+_NUMBERS = ("cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
 _GROUP_HEADERS = {
     "reduce": "reduce",
     "inclusive_scan": "scan",
@@ -105,6 +106,9 @@ def includes(cut: Cut, included: Collection[str]) -> str:
         headers += [
             f"thrust/{file}.h" for file, used in _THRUST.items() if not names.isdisjoint(used.split())
         ]
+    if has_cccl(" ".join(f"<{it}>" for it in headers)):
+        # So that the kernels of a file and their twins have the same precompiled header.
+        headers[:0] = [it for it in _NUMBERS if it in included or it in headers]
     lines += [f"#include <{header}>" for header in dict.fromkeys(headers) if toolchain().has(header)]
     return "\n".join(lines)
 

@@ -13,7 +13,7 @@ from kernpatch.validate.cuda.source.headers import STAND_IN, bundled
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 
 # A compiler turns a relative path into an absolute one, so it is given numbers instead.
-_NUMBERED = re.compile(r"(?<![\w./-])/kernpatch/(\d+)(?![\w./-])")
+_NUMBERED = re.compile(r"/kernpatch/(?<![\w./-]/kernpatch/)(\d+)(?![\w./-])")
 _ERROR = re.compile(
     r"^(.*?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)((?:\n(?:(?!\S)|.*\(\d+\): note\b).*)*)",
     re.MULTILINE,

@@ -34,7 +34,12 @@ class Toolchain:
         return int(major), int(minor)
 
     def has(self, header: str) -> bool:
-        return any((folder / header).is_file() for folder in self.include_dirs)
+        return _has(self.include_dirs, header)
+
+
+@cache
+def _has(folders: tuple[Path, ...], header: str) -> bool:
+    return any((folder / header).is_file() for folder in folders)
 
 
 @cache

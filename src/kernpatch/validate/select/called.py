@@ -1,7 +1,7 @@
 """Changed device functions and functors that no kernel uses. Each is judged through a kernel that only calls it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -125,7 +125,8 @@ def _callers(
             comparable = _uses(earlier, original) == _uses(unit, caller)
         else:
             others = (path for path in paths if not (earlier and path in earlier.preprocessed.files))
-            comparable = _is_new(caller.callee, gone, map(comparison.before.project.snapshot.read, others))
+            moved = (_defined(comparison, path, caller.callee.name) for path in others)
+            comparable = not (_succeeds(caller.callee, gone) or any(moved))
         if comparable:
             found = instances(unit, caller.kernel) if caller.kernel.template else None
             for arguments in [f"<{it}>" for it in found.ordered] if found else [""]:
@@ -145,11 +146,22 @@ def _uses(unit: Unit, caller: Caller) -> Counter[Feed]:
     return Counter(launch_text(unit, caller.kernel))
 
 
-def _is_new(callee: Declaration, gone: Sequence[Declaration], elsewhere: Iterable[bytes | None]) -> bool:
-    """What was renamed, moved or given other parameters is not."""
-    succeeds = (
+def _succeeds(callee: Declaration, gone: Sequence[Declaration]) -> bool:
+    """Whether it is one of those, renamed or given other parameters."""
+    return any(
         it.name == callee.name or it.kind == "type" or likeness(words(it.tokens), words(callee.tokens))
         for it in gone
         if it.kind == callee.kind
     )
-    return not any(succeeds) and not any(encode(callee.name) in (it or b"") for it in elsewhere)
+
+
+def _defined(comparison: Comparison, path: str, name: str) -> bool:
+    """Whether the original file may have defined the name, and not just used it."""
+    if encode(name) not in (comparison.before.project.snapshot.read(path) or b""):
+        return False
+    units = comparison.before.readable_units(path, comparison.options)
+    rows = (row for unit in units for arm in unit.preprocessed.arms.values() for row in arm)
+    holders = (it for unit in units for it in unit.index.all if name in it.uses)
+    declared = (each for it in holders for each in (it, *it.members()) if each.at.path == path)
+    unread = not units or any(row[0].path == path and name in words(row) for row in rows)
+    return unread or any(name in it.names for it in declared)

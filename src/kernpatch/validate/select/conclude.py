@@ -1,7 +1,7 @@
 """Which candidates the change did reach, once they are compiled, and the changed code that none of them holds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,14 +11,21 @@ from kernpatch.validate.cuda import Builder, BuildOptions
 from kernpatch.validate.select.compare import Result
 from kernpatch.validate.select.evidence import Site
 from kernpatch.validate.select.reach import survey
-from kernpatch.validate.select.reached import Reach, Unreached
+from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 
-def reach(before: Builder, after: Builder, paths: Sequence[str], options: BuildOptions) -> Reach:
-    """Compiles every candidate at once, on all cores."""
+def reach(
+    before: Builder,
+    after: Builder,
+    paths: Sequence[str],
+    options: BuildOptions,
+    wanted: Callable[[Reached], bool] = bool,
+) -> Reach:
+    """Compiles every `wanted` candidate at once, on all cores."""
     found = survey(before, after, paths, options)
+    candidates = [it for it in found.candidates if wanted(it.reached)]
     with ThreadPoolExecutor(cores()) as pool:
-        results = dict(enumerate(pool.map(lambda it: it.result, found.candidates)))
+        results = dict(enumerate(pool.map(lambda it: it.result, candidates)))
     kept, unreached = conclude(results, found.device_lines)
     return Reach([replace(results[key].reached, uncompiled=lines) for key, lines in kept.items()], unreached)
 

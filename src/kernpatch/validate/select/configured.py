@@ -6,9 +6,12 @@ from dataclasses import replace
 
 from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import Line, words
-from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, buildfiles
+from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef, buildfiles
+from kernpatch.validate.cuda.compile import content
 from kernpatch.validate.cuda.configurations import Configuration, compiling
 from kernpatch.validate.cuda.files import compiled_with, own_code
+from kernpatch.validate.cuda.source.declarations import Declaration
+from kernpatch.validate.select.compare import attempt, lines_of
 from kernpatch.validate.select.conclude import reach
 from kernpatch.validate.select.diff import changed_lines, holds
 from kernpatch.validate.select.discarded import with_other_arguments
@@ -42,7 +45,7 @@ def in_other_builds(
         sought |= {line, *arm}
         if configuration and configuration not in tried:
             tried.append(configuration)
-            other = builds.reach(configuration, paths)
+            other = builds.reach(configuration, paths, found)
             found = _merged(found, other, changed, builds)
     found = replace(found, kernels=list(map(builds.without_new_arms, found.kernels)))
     return with_other_arguments(found, before, after, paths, options)
@@ -60,12 +63,17 @@ class _Builds:
     def compiling(self, line: Line, found: Reach) -> tuple[Configuration | None, set[Line]]:
         """A configuration for the line, and the lines right after it, for which it would be the same."""
         homes = [it.ref.path for it in found.kernels if line in it.uncompiled]
+        tried: set[Line] = set()
         for path in (homes or compiled_with(self._after.project, line[0]) or [line[0]])[:_UNITS]:
             for builder in (self._after, self._before):
                 if (arm := next(self._arms(builder, path, line), None)) and self._sought < _MOST_SOUGHT:
                     self._sought += 1
-                    return compiling(builder, path, line, self._options), arm
-        return None, set()
+                    if configuration := compiling(builder, path, line, self._options):
+                        return configuration, arm
+                    tried = tried or arm  # the line may be the other version's
+            if tried:
+                break
+        return None, tried
 
     def _arms(self, builder: Builder, path: str, line: Line) -> Iterator[set[Line]]:
         for unit in builder.readable_units(path, self._options):
@@ -92,9 +100,28 @@ class _Builds:
 
         return replace(kernel, uncompiled=tuple(it for it in kernel.uncompiled if not is_new(it)))
 
-    def reach(self, configuration: Configuration, paths: Sequence[str]) -> Reach:
-        found = reach(self._before, self._after, paths, configuration.applied(self._options))
-        return replace(found, kernels=[replace(it, configuration=configuration) for it in found.kernels])
+    def reach(
+        self, configuration: Configuration, paths: Sequence[str], found: Reach, broken: Sequence[Reached] = ()
+    ) -> Reach:
+        """Only of the kernels that may tell more than `found` does."""
+        options, lines = configuration.applied(self._options), _open(found)
+        known = set(map(_family, found.kernels))
+        waiting = {_family(it) for it in found.kernels if it.uncompiled}.union(map(_family, broken))
+
+        def tells(builder: Builder, ref: KernelRef, is_known: bool) -> bool:
+            code = _code(builder, ref, options)
+            if not lines.isdisjoint(lines_of(code)):
+                return True
+            return not is_known and [*map(content, code)] != [
+                *map(content, _code(builder, ref, self._options))
+            ]
+
+        def is_wanted(it: Reached) -> bool:
+            versions = (self._after, it.ref), (self._before, it.before_ref or it.ref)
+            return _family(it) in waiting or any(tells(*each, _family(it) in known) for each in versions)
+
+        other = reach(self._before, self._after, paths, options, is_wanted)
+        return replace(other, kernels=[replace(it, configuration=configuration) for it in other.kernels])
 
     def error(self, kernel: Reached) -> BuildError | None:
         """If neither version compiles."""
@@ -114,7 +141,7 @@ class _Builds:
         needs = (self._needed(it.ref.path, error) for it in broken[:_MOST] if (error := self.error(it)))
         if not (configuration := next(filter(None, needs), None)):
             return found
-        other = self.reach(configuration, paths)
+        other = self.reach(configuration, paths, found, broken)
         better = {it.ref: it for it in other.kernels if it.ref in failing and not self.error(it)}
         settled = self.settled(found, other, list(better.values())) if len(better) == len(failing) else set()
         return Reach([better.get(it.ref, it) for it in found.kernels], without(found.unreached, settled))
@@ -137,6 +164,11 @@ class _Builds:
                 if found and all(define in passed for define in found.defines):
                     return found
         return None
+
+
+def _code(builder: Builder, ref: KernelRef, options: BuildOptions) -> list[Declaration]:
+    found = attempt(builder.cut, ref, options)
+    return found[1].own if found else []
 
 
 def _open(found: Reach) -> set[Line]:

@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import TypeVar
 
 from kernpatch.preprocess.includes import File
-from kernpatch.preprocess.tokens import Line, Token, Tokens, logical_lines, text_at, words
+from kernpatch.preprocess.tokens import Line, Token, Tokens, text_at, words
+from kernpatch.validate.cuda.configurations import live_rows
 from kernpatch.validate.cuda.source.declarations import Declaration, declarations
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 
@@ -142,14 +143,18 @@ def holds(declaration: Declaration, line: Line) -> bool:
 
 def changed_lines(old: Sequence[File], new: Sequence[File]) -> tuple[list[Tokens], list[Tokens]]:
     """The lines of a file that were only removed, and those that are new, before preprocessing."""
-    before, after = ([line for f in files for line in logical_lines(f.path, f.data)] for files in (old, new))
+    before, after = ([line for f in files for line in live_rows(f)] for files in (old, new))
     gone: list[Tokens] = []
     come: list[Tokens] = []
     for a, b, c, d in hunks([words(line) for line in before], [words(line) for line in after]):
         if [t.text for line in before[a:b] for t in line] != [t.text for line in after[c:d] for t in line]:
-            gone += before[a:b] if c == d else []
+            gone += before[a:b] if all(map(_is_conditional, after[c:d])) else []
             come += after[c:d]
     return gone, come
+
+
+def _is_conditional(line: Tokens) -> bool:
+    return line[0].text == "#" and text_at(line, 1).startswith(("if", "el", "endif"))
 
 
 def skipped(unit: Unit, lines: Sequence[Tokens]) -> list[Skipped]:

@@ -40,9 +40,9 @@ class Finding:
 class _Outline:
     """What the tokens of a cut tell, which is the same for many instantiations."""
 
-    def __init__(self, own: Sequence[Declaration], kernel: Declaration, named: frozenset[str]) -> None:
+    def __init__(self, own: Sequence[Declaration], named: frozenset[str]) -> None:
         """`named` are the declarations that the template arguments name."""
-        self._kernel, self._named = kernel, named
+        self._named = named
         self._parts = [part for top in own for part in _parts(top)]
         self._mentions: dict[str, list[tuple[int, int]]] = defaultdict(list)  # the part, and the place in it
         for number, part in enumerate(self._parts):
@@ -66,7 +66,7 @@ class _Outline:
         names = set(part.declaration.names or part.top.names)
         found: set[Statement] = set()
         if not names.isdisjoint(self._named):
-            found.update(p.entry for p in self._parts if p.declaration is self._kernel)
+            found.update(p.entry for p in self._parts if p.runs and p.declaration.is_kernel)
         for number, group in groupby(
             sorted(it for name in names for it in self._mentions[name]), itemgetter(0)
         ):
@@ -96,7 +96,7 @@ class Evidence:
         self._compiled = ptx.places(binary)
         own = tuple(cut.own)
         names = frozenset(name for top in own for part in _parts(top) for name in part.declaration.names)
-        self._outline = _outline(own, cut.kernel, names.intersection(words(cut.expression)))
+        self._outline = _outline(own, names.intersection(words(cut.expression)))
         self._near, self._through_callers = cache(self._lines_near), cache(self._lines_of_callers)
 
     def findings(

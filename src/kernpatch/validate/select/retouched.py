@@ -1,4 +1,4 @@
-"""The kernels of a change that is only to comments and layout."""
+"""The kernels of a change that is only to comments, layout and arms that no build takes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -258,8 +258,11 @@ class Unit:
         return self._cut_forms.get(declaration, declaration)
 
     def _is_the_hosts(self, tokens: Tokens) -> bool:
-        found = filter(_HOST_TYPE.fullmatch, names_used(tokens))
-        return any(not self.index.get(name.rpartition("::")[2]) for name in found)
+        found = (it.rpartition("::")[2] for it in names_used(tokens) if _HOST_TYPE.fullmatch(it))
+        # A header may only announce it, as in `namespace at { class Tensor; }`.
+        return any(
+            all(it.kind == "type" and it.body_at is None for it in self.index.get(name)) for name in found
+        )
 
     def _without_host_bases(self, type_: Declaration) -> Declaration:
         tokens, body = type_.tokens, type_.body_at or 0
