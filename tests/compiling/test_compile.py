@@ -386,3 +386,12 @@ def test_pytorchs_half_has_limits_without_pytorch():
     compiler, _, binary = made.compiled(KernelRef("k.cu", "k"), OPTIONS)
     assert compiler.name == "nvrtc" and "40EFFC0000000000" in binary.ptx  # 65504
     assert made.build(KernelRef("k.cu", "k"), OPTIONS, twin=True).ptx
+
+
+def test_a_tensor_is_left_out_of_a_class_though_a_header_announces_it():
+    code = """
+        namespace at { class Tensor; }
+        struct Model { static constexpr int order = 5; at::Tensor weights; };
+        __global__ void k(int* x) { *x = Model::order; }
+        """
+    assert stored(build(code)) == [5]

@@ -165,3 +165,11 @@ def test_a_function_that_moved_is_not_new():
     before = {"a.cuh": "__device__ int low(int v) { return v & 3; }\n", "b.cuh": ""}
     after = {"a.cuh": "", "b.cuh": edited(before["a.cuh"], "3", "7")}
     assert verdicts(before, after) == {"low": "inconclusive"}
+
+
+SHUFFLE = "__device__ int beside(unsigned mask, int v) { return __shfl_xor_sync(mask, v, 1); }\n"
+
+
+def test_a_function_of_a_warp_is_called_by_whole_warps():
+    assert verdicts("", SHUFFLE) == {"call::beside": "new"}
+    assert verdicts(SHUFFLE, edited(SHUFFLE, "v, 1", "v, 2")) == {"call::beside": "different"}

@@ -122,3 +122,30 @@ def test_unchanged_code_has_a_row_only_where_the_changed_line_is_compiled():
     code = template("y[i] = N;\nif constexpr (N % 2 == 0)\n  y[i + 32] = 2 * x[i];", 6)
     rows = judge_all(code, edited(code, "2 * x[i]", "(2 * x[i])"))
     assert {row.kernel: row.verdict for row in rows} == {f"k<{n}>": "identical" for n in (0, 2, 4)}
+
+
+def typed(body):
+    types = ("float", "double", "int", "long", "short", "unsigned", "unsigned long", "unsigned short")
+    launches = " ".join(f"k<{it}><<<1, 32>>>(({it}*)x, ({it}*)y);" for it in types)
+    return (
+        f"template <class T> __global__ void k(const T* x, T* y) {{\nconst int i = threadIdx.x;\n{body}\n}}\n"
+        f"void run(void* x, void* y) {{ {launches} }}\n"
+    )
+
+
+def test_a_change_that_passed_in_other_types_is_still_run_in_each():
+    code = typed("y[i] = x[i] + x[(i + 1) % 32];")
+    same = edited(code, "(i + 1) % 32", "i == 31 ? 0 : i + 1")
+    assert {row.verdict for row in judge_all(code, same)} == {"identical"}
+    rows = judge_all(code, edited(same, "? 0 :", "? (sizeof(T) == 2 && T(-1) > 0) :"))
+    assert [row.kernel for row in rows if row.verdict != "identical"] == ["k<unsigned short>"]
+
+
+def test_siblings_of_an_unchanged_kernel_get_machine_code_only_if_their_ptx_changed():
+    code = template("y[i] = x[i] + N * (N == 7 ? 2 : 1);")
+    rows = {row.kernel: row for row in judge_all(code, edited(code, "? 2", "? 3"))}
+    assert [(rows[it].verdict, bool(rows[it].after.registers)) for it in ("k<0>", "k<6>", "k<7>")] == [
+        ("identical", True),
+        ("identical", False),
+        ("different", True),
+    ]

@@ -234,9 +234,19 @@ class _Worker:
             target = it.resumed(target)
             if not it.result or it.result.matters:
                 compiled = compile_kernel(target, self.machine, self.pool)
-        return Report(
-            task.index, replace(it, made={}), _head(target), self._rows(target, compiled, task.lead)
-        )
+        rows = self._briefly(target, compiled, task.met) or self._rows(target, compiled, task.lead)
+        return Report(task.index, replace(it, made={}), _head(target), rows)
+
+    def _briefly(
+        self, target: Target, compiled: Compiled | Observation | None, met: frozenset[Hashable] | None
+    ) -> list[Row] | None:
+        """With a shorter search, unless that leaves open what the sibling's did not show either."""
+        if met is None or not isinstance(compiled, Compiled) or compiled.relaunched:
+            return None
+        follower = replace(target, follows=True)
+        rows = self._rows(follower, replace(compiled, target=follower))
+        gaps = (it for row in rows for it in row.observed.observations if it.kind == "gap")
+        return rows if all(it.demand in met for it in gaps) else None
 
     def _rows(
         self, target: Target, compiled: Compiled | Observation | None, lead: KernelResult | None = None

@@ -35,6 +35,9 @@ class Run:
     index: int
     examined: Examined | None = None
     lead: KernelResult | None = None  # a sibling's failure, whose witness is tried first
+    met: frozenset[Hashable] | None = (
+        None  # the demands met by a sibling that passed with other types of numbers
+    )
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class _Family:
         self._open: list[int] = []  # those that need rows, and have no task
         self._filed = 0
         self._first: dict[Hashable, int] = {}  # with this code
-        self._alike: dict[Hashable, list[int]] = defaultdict(list)  # by likeness and by change, in order
+        self._alike: dict[Hashable, list[int]] = defaultdict(list)  # by likeness, change and theme, in order
 
     def hear(self, report: Report) -> Iterator[Run | tuple[Report, Sequence[Row]]]:
         """The runs that can now start, and the rows that are now known."""
@@ -76,6 +79,7 @@ class _Family:
                 if self._first.setdefault(kin.code, filed.index) == filed.index:
                     self._alike[kin.likeness].append(filed.index)
                     self._alike[kin.change].append(filed.index)
+                    self._alike[kin.theme].append(filed.index)
         for index in list(self._open):
             try:
                 found = self._decided(self.reports[index])
@@ -133,6 +137,12 @@ class _Family:
             for found in results(rows)
             if found.verdict in ("different", "fault") and found.witness and not found.allowed
         )
+        if kin.theme and not any(map(has_failed, heard.values())):
+            for rows in map(self._rows_of, self._earlier(kin.theme, index)[:1]):
+                if is_settled(rows) and not has_failed(rows):
+                    return Run(
+                        index, report.examined, met=frozenset(it for row in rows for it in row.observed.met)
+                    )
         return Run(index, report.examined, next(leads, None))
 
     def _earlier(self, key: Hashable, index: int) -> list[int]:

@@ -1,5 +1,6 @@
 """Kernels that one template or macro makes: in which order they are judged, and what they have in common."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,9 @@ from kernpatch.validate.select.sites import template_arguments
 from kernpatch.validate.select.target import Target
 
 ALWAYS = 6  # kernels of a family that are run, unless their code is another's
+_NUMBER_TYPE = re.compile(
+    r"((un)?signed ?|char|short ?|long ?|u?int(\d+_t)?)+|float|double|[\w:]*([Hh]alf|[Bb][Ff]loat16)"
+)
 
 
 def families(targets: Sequence[Target], indices: Sequence[int]) -> dict[int, Hashable]:
@@ -64,6 +68,7 @@ class Kinship:
     has_signature: bool  # those values are all of the change
     likeness: Hashable  # the same values changed, under the same grid and block
     obscurity: Hashable  # why no run can judge its changed launch, with the lines that changed
+    theme: Hashable  # the same changed lines and template arguments, but for the types of numbers
     is_instance: bool  # of a template. A macro's kernels differ more, as `exp` does from `sign`
 
 
@@ -90,9 +95,12 @@ def kinship(compiled: Compiled) -> Kinship:
         likeness = signature, doubts, types, threads[1], remarks, shapes if is_instance else launch
     obscure = target.obscure_launch if sites else None
     obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
-    return Kinship(
-        launch, code, (launch, types, signature), bool(signature), likeness, obscurity, is_instance
-    )
+    theme = None
+    if edit and is_instance:
+        lines = (frozenset(it.line for it in each) for each in (reached.before, reached.after))
+        theme = *lines, remarks, *("" if _NUMBER_TYPE.fullmatch(it) else it for it in (*old, *new))
+    change = launch, types, signature
+    return Kinship(launch, code, change, bool(signature), likeness, obscurity, theme, is_instance)
 
 
 def _shape(launch: Launch) -> Hashable:

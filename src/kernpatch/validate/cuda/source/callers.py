@@ -26,6 +26,7 @@ from kernpatch.validate.cuda.source.headers import STAND_IN
 PREFIX = "call::"  # of such a kernel's name
 _PLACE = Token("", f"{STAND_IN}/caller", 1)
 _ITEM = "kp_i"
+_OF_A_WARP = re.compile(r"__\w+_sync|__syncwarp")
 _ITERATOR = re.compile(r"(?:thrust::)?(device_ptr|device_vector|co(?:unting|nstant)_iterator)<(const )?(.+)>")
 
 
@@ -130,6 +131,7 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> st
     if any("..." in words(it) for it in (*function.parameters, *generic)):
         return None
     target = _named(callee, owner)
+    masks = _masks(function, found)
     whole = any(stars(it) or "[" in words(it) for it in function.parameters)
     # A functor that holds its buffers is given the index, as by `for_each` over a counting iterator.
     indexed = any(it.kind == "variable" and stars(it.tokens) for it in callee.members())
@@ -139,6 +141,8 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> st
         parameters, target = [f"{target} self"], "self"
     for place, parameter in enumerate(function.parameters):
         declared, passed = ([], _ITEM) if indexed else _given(split(parameter, "=")[0], place, whole)
+        if (at := declared_name(parameter)) is not None and parameter[at].text in (masks or ()):
+            declared, passed = [], "0xffffffffu"
         parameters += declared
         arguments.append(passed)
     call = f"{target}({', '.join(arguments)})"
@@ -147,11 +151,22 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> st
         call = f"returned[{_ITEM}] = {call}"
     body = f"{call.replace(_ITEM, '0')};"
     if not whole:
-        parameters.append("int calls")
-        body = f"const int {_ITEM} = blockIdx.x * blockDim.x + threadIdx.x; if ({_ITEM} < calls) {call};"
+        count, turn = ("calls", _ITEM) if masks is None else ("warps", f"{_ITEM} / 32")
+        parameters.append(f"int {count}")
+        body = f"const int {_ITEM} = blockIdx.x * blockDim.x + threadIdx.x; if ({turn} < {count}) {call};"
     template = f"template <{', '.join(map(spell, generic))}>" if generic else ""
     name = "kp_operator" if callee.name == "operator" else callee.name
     return f"{template} __global__ void {name}({', '.join(parameters)}) {{ {body} }}"
+
+
+def _masks(function: Declaration, found: Sequence[Declaration]) -> set[str] | None:
+    """The names that it gives a warp's operations as their mask. None if neither it nor its helpers have any."""
+    helpers = (it for it in found if it.name in function.uses and it.kind == "function")
+    if not any(_OF_A_WARP.fullmatch(name) for it in (function, *helpers) for name in it.uses):
+        return None
+    texts = function.words
+    calls = (texts[at + 1 : at + 4] for at, text in enumerate(texts) if _OF_A_WARP.fullmatch(text))
+    return {it[1] for it in calls if it[::2] in (("(", ","), ("(", ")"))}
 
 
 def _named(callee: Declaration, owner: str) -> str:
