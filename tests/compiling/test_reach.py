@@ -251,3 +251,10 @@ def test_an_include_guard_leaves_nothing_out():
     code = '#include "h.cuh"\n#include "h.cuh"\n__global__ void k(int* x) { *x = f(*x); }\n'
     found = reached({"h.cuh": header, "k.cu": code}, "+ 1", "+ 2")
     assert names(found) == ["k"] and not found.kernels[0].uncompiled and not found.unreached
+
+
+def test_an_added_do_loop_does_not_hide_a_discarded_branch():
+    code = "__global__ void k(int* x) {\n *x = 1;\n}"
+    new = "do { x[1] += x[2]; } while (x[1] < 9);\n if (sizeof(*x) == 1) {\n x[3] = 2;\n }"
+    (kernel,) = reached(code, "*x = 1;", new).kernels
+    assert ("k.cu", 4) in kernel.uncompiled and ("k.cu", 2) not in kernel.uncompiled

@@ -37,7 +37,8 @@ _MOST_GUESSES = 4
 _DEEPEST = 5
 _KNOWN = re.compile(
     r"true|false|nullptr|sizeof|const|static_cast|typename|template|std|at|c10|thrust|cub|u?int\d+_t|size_t|uint"
-    r"|\w*(half|bfloat16|fp8)\w*|u?(float|double|char|short|int|long)\d"
+    r"|\w*(half|bfloat16|fp8)\w*|u?(float|double|char|short|int|long|longlong)\d"
+    r"|curand(State|DirectionVectors)\w*|cu(Float|Double)?Complex|cuda(Texture|Surface)Object_t|dim3|ptrdiff_t"
 )
 _INDEX_TYPE = re.compile(r"(?i).*(index|idx|offset|size|count).*|I|Int")
 _GUESSES = {

@@ -70,7 +70,7 @@ class Comparison:
         self._lines: dict[str, tuple[list[Tokens], list[Tokens]]] = {}
         self._written: dict[str, set[Line]] = {}
         self._host_lines = cache(host_lines)
-        self._changed = cache(lambda side, it, opposite: frozenset(side.changed(it, opposite)))
+        self._changed = cache(lambda side, it, other, alias: frozenset(side.changed(it, other, alias=alias)))
 
     def differs(self, path: str) -> bool:
         """Whether more than its comments and layout changed."""
@@ -141,8 +141,11 @@ class Comparison:
         if reached.launch_changed or not (old and new and old[2].parameters == new[2].parameters):
             known = frozenset()  # it may have to run, and then its own changed lines must
         found: list[Sequence[Finding]] = []
-        for built, side, opposite in ((new, pair.after, pair.before), (old, pair.before, pair.after)):
-            changed = {d: self._changed(side, d, opposite) for d in built[1].own} if built and side else {}
+        sides = (new, pair.after, pair.before, old_cut), (old, pair.before, pair.after, new_cut)
+        for built, side, opposite, other in sides:
+            alias = other.kernel.name if other else None
+            own = built[1].own if built and side else ()
+            changed = {d: self._changed(side, d, opposite, alias if d.is_kernel else None) for d in own}
             evidence = Evidence(*built) if built and any(changed.values()) else None
             found.append(evidence.findings(changed, same, known) if evidence else ())
         after, before = (
@@ -181,15 +184,22 @@ def located(ref: KernelRef, unit: Unit, kernel: Declaration) -> Reached:
     return Reached(ref, *unit.written_at(kernel))
 
 
-def outline(before: Builder, after: Builder, ref: KernelRef, options: BuildOptions) -> Reached:
+def outline(
+    before: Builder,
+    after: Builder,
+    ref: KernelRef,
+    options: BuildOptions,
+    before_ref: KernelRef | None = None,
+) -> Reached:
     """What is known of an instantiation before it is compiled."""
-    old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
+    old, new = attempt(before.cut, before_ref or ref, options), attempt(after.cut, ref, options)
     if not (latest := new or old):
         return Reached(ref, ref.path, 1)
     gone, come = _edited(*(tuple(it[1].own if it else ()) for it in (old, new)))
     return replace(
         located(ref, latest[0], latest[1].kernel),
         status="changed" if old and new else "new" if new else "removed",
+        before_ref=before_ref,
         edited_before=gone,
         edited_after=come,
     )
@@ -201,11 +211,12 @@ def changes(
     ref: KernelRef,
     options: BuildOptions,
     paths: Sequence[str],
+    before_ref: KernelRef | None = None,
 ) -> Reached:
     """What the change to `paths` means for one instantiation of a kernel."""
     comparison = Comparison(before, after, paths, options)
-    old, new = (attempt(builder.cut, ref, options) for builder in (before, after))
-    reached = outline(before, after, ref, options)
+    old, new = attempt(before.cut, before_ref or ref, options), attempt(after.cut, ref, options)
+    reached = outline(before, after, ref, options, before_ref)
     if not (new or old):
         return reached
     if old and new:

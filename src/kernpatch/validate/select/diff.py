@@ -95,12 +95,17 @@ class Side:
         there = {(d.scope, d.words) for d in self.other.index.all} if self.other else set()
         return {d.start: d for d in self.unit.index.all if (d.scope, d.words) not in there}
 
-    def changed(self, declaration: Declaration, opposite: "Side | None", whole: bool = False) -> set[int]:
-        """The positions in a declaration, as it is cut or `whole`, that this side answers for."""
+    def changed(
+        self, declaration: Declaration, opposite: "Side | None", whole: bool = False, alias: str | None = None
+    ) -> set[int]:
+        """The positions in a declaration, as it is cut or `whole`, that this side answers for.
+
+        `alias` is its name in the other version, if it was renamed.
+        """
         if declaration.start not in self.differing or declaration.kind in ("using", "pragma"):
             return set()
-        mine = declaration.tokens
-        rivals = [d for d in opposite.differing.values() if d.name == declaration.name] if opposite else []
+        mine, name = declaration.tokens, alias or declaration.name
+        rivals = [d for d in opposite.differing.values() if d.name == name] if opposite else []
         if opposite is None or not rivals:
             # Whatever used a declaration that is gone has changed too, and answers for it.
             return set(range(len(mine))) if self.is_after else set()

@@ -57,7 +57,7 @@ class Part:
                 after = place + 1
             else:
                 break
-            if at < after and text in _HEADS:
+            if text in _HEADS and (at < after or (text == "while" and text_at(self.tokens, after) == ";")):
                 return Statement(self, start, after)
             place = after
             start = start if text == PRAGMA else place
