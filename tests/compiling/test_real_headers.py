@@ -136,3 +136,12 @@ def test_code_that_names_cudas_half_may_lack_its_operators(torch):
         __global__ void k(at::Half* x, __half* y, c10::complex<float>*) { if (x[0] < x[1]) *y = (__half)x[0]; }
         """
     assert "setp" in build(code).ptx
+
+
+def test_the_items_of_a_real_array_are_described():
+    code = """
+        #include <array>
+        __global__ void k(float* x, std::array<float, 2> ends) { const auto& [low, high] = ends; *x = high - low; }
+        """
+    (items,) = build(code).parameters[1].type.fields
+    assert (items.name, items.type.size) == ("items", 8)

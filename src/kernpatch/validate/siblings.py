@@ -95,7 +95,7 @@ def kinship(compiled: Compiled) -> Kinship:
         likeness = signature, doubts, types, threads[1], remarks, shapes if is_instance else launch
     obscure = target.obscure_launch if sites else None
     obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
-    theme = None
+    theme: Hashable = None
     if edit and is_instance:
         lines = (frozenset(it.line for it in each) for each in (reached.before, reached.after))
         theme = *lines, remarks, *("" if _NUMBER_TYPE.fullmatch(it) else it for it in (*old, *new))

@@ -1,9 +1,11 @@
 """Math functions, called through wrappers so that line information tells their branches from the kernel's own."""
 
+from functools import lru_cache
 from itertools import pairwise
 
 from kernpatch.preprocess.tokens import Token, Tokens, is_name, text_at
 from kernpatch.syntax.tokens import word_set
+from kernpatch.validate.cuda.source.declarations import Declaration
 from kernpatch.validate.cuda.source.headers import STAND_IN
 from kernpatch.validate.cuda.source.unit import Cut
 
@@ -26,15 +28,18 @@ def wrappable(cut: Cut) -> frozenset[str]:
 
 def own_names(cut: Cut) -> set[str]:
     """The names that the project's code declares, or uses other than in a call."""
-    taken: set[str] = set()
-    waiting = list(cut.own)
+    return set[str]().union(*map(_own_names, cut.own))
+
+
+@lru_cache(maxsize=4096)
+def _own_names(declaration: Declaration) -> frozenset[str]:
+    taken = {name.text for name, after in pairwise(declaration.tokens) if after.text != "("}
+    waiting = [declaration]
     while waiting:
-        declaration = waiting.pop()
-        taken.update(declaration.names)
-        waiting += declaration.members()
-    for declaration in cut.own:
-        taken.update(name.text for name, after in pairwise(declaration.tokens) if after.text != "(")
-    return taken
+        found = waiting.pop()
+        taken.update(found.names)
+        waiting += found.members()
+    return frozenset(taken)
 
 
 def wrappers(names: frozenset[str]) -> str:

@@ -14,7 +14,9 @@ from kernpatch.validate.cuda.types import CType, Field
 TWIN_PREFIX = "kp_"  # a twin renames what it replaces
 # Of vectors, and of PyTorch's `TensorInfo`, whose headers may be outside the cut.
 _LIBRARY_FIELDS = ("x", "y", "z", "w", "data", "sizes", "strides", "dims")
+_ITEMS = ("_M_elems", "__elems_")  # of the real `array`s; that of the stand-in is `items`
 _LIBRARY_STRUCTS = {
+    "array": _ITEMS,
     "cudaExtent": ("width", "height", "depth"),
     "cudaPitchedPtr": ("ptr", "pitch", "xsize", "ysize"),
     "pair": ("first", "second"),
@@ -121,7 +123,9 @@ def _type(item: Sequence[Any]) -> CType:
     for name, offset, inner in sorted(rest, key=lambda field: field[1]):
         # Of members that overlap, as in a union, the first stands for all.
         if not fields or offset >= fields[-1].offset + fields[-1].type.size:
-            fields.append(Field(name.removeprefix(TWIN_PREFIX), offset, _type(inner)))
+            fields.append(
+                Field("items" if name in _ITEMS else name.removeprefix(TWIN_PREFIX), offset, _type(inner))
+            )
     return CType("struct" if fields or size == 1 else "opaque", spelling, size, fields=tuple(fields))
 
 
