@@ -35,7 +35,11 @@ def test_a_class_that_only_the_host_can_compile_may_still_be_named():
     assert (compiler.name, stored(binary)) == ("nvrtc", [8])
 
 
-def test_such_a_class_is_never_given_another_size():
+def test_a_class_with_a_mistake_is_not_left_out_though_it_is_only_named():
+    assert "flaot" in str(failure("struct Tag { flaot v; };\n__global__ void k(Tag* x) {}"))
+
+
+def test_a_class_of_the_host_is_never_given_another_size():
     with suppress(BuildError):  # unless nvcc is there
         assert builder(HOSTS_TYPE).compiled(KernelRef("k.cu", "k<Wide>"), OPTIONS)[0].name == "nvcc"
 

@@ -97,8 +97,8 @@ def kinship(compiled: Compiled) -> Kinship:
     obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
     theme: Hashable = None
     if edit and is_instance:
-        lines = (frozenset(it.line for it in each) for each in (reached.before, reached.after))
-        theme = *lines, remarks, *("" if _NUMBER_TYPE.fullmatch(it) else it for it in (*old, *new))
+        lines = tuple(frozenset(it.line for it in each) for each in (reached.before, reached.after))
+        theme = lines, remarks, tuple("" if _NUMBER_TYPE.fullmatch(it) else it for it in (*old, *new))
     change = launch, types, signature
     return Kinship(launch, code, change, bool(signature), likeness, obscurity, theme, is_instance)
 

@@ -151,6 +151,7 @@ class Compiler:
         if self.options.arch < toolchain().oldest_arch and (names := _redefined(cut, errors)):
             return _shadowing(cut, names)
         changes: dict[Declaration, Declaration | None] = {}
+        for_the_host = self.name == "nvrtc" and any('"std" has no member' in it.message for it in errors)
         for error in errors:
             holders = [d for d in cut.own if error.place in _places(d)]
             lacking = UNKNOWN_NAME.search(error.message) or _ONLY_DECLARED.match(error.message)
@@ -159,7 +160,7 @@ class Compiler:
             if not holders or error.instantiating or any(holder.is_kernel for holder in holders):
                 continue
             for holder in holders:
-                if declared := _only_declared(holder):
+                if for_the_host and (declared := _only_declared(holder)):
                     changes.setdefault(holder, declared)  # a trait may only name it
                 elif holder.kind != "function":
                     # With all of its name, or the kernel might quietly get another specialisation.
