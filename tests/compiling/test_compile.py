@@ -1,6 +1,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -19,6 +20,28 @@ def failure(*arguments, **options):
     with pytest.raises(BuildError) as caught:
         build(*arguments, **options)
     return caught.value
+
+
+HOSTS_TYPE = """
+    struct Wide { std::string digits; };
+    template <class T> struct OnDevice { using type = T; };
+    template <> struct OnDevice<Wide> { using type = long long; };
+    template <class T> __global__ void k(int* x) { *x = sizeof(T); }
+    """
+
+
+def test_a_class_that_only_the_host_can_compile_may_still_be_named():
+    compiler, _, binary = builder(HOSTS_TYPE).compiled(KernelRef("k.cu", "k<OnDevice<Wide>::type>"), OPTIONS)
+    assert (compiler.name, stored(binary)) == ("nvrtc", [8])
+
+
+def test_a_class_with_a_mistake_is_not_left_out_though_it_is_only_named():
+    assert "flaot" in str(failure("struct Tag { flaot v; };\n__global__ void k(Tag* x) {}"))
+
+
+def test_a_class_of_the_host_is_never_given_another_size():
+    with suppress(BuildError):  # unless nvcc is there
+        assert builder(HOSTS_TYPE).compiled(KernelRef("k.cu", "k<Wide>"), OPTIONS)[0].name == "nvcc"
 
 
 def test_host_code_and_missing_headers_do_not_stop_a_kernel():
@@ -367,3 +390,12 @@ def test_pytorchs_half_has_limits_without_pytorch():
     compiler, _, binary = made.compiled(KernelRef("k.cu", "k"), OPTIONS)
     assert compiler.name == "nvrtc" and "40EFFC0000000000" in binary.ptx  # 65504
     assert made.build(KernelRef("k.cu", "k"), OPTIONS, twin=True).ptx
+
+
+def test_a_tensor_is_left_out_of_a_class_though_a_header_announces_it():
+    code = """
+        namespace at { class Tensor; }
+        struct Model { static constexpr int order = 5; at::Tensor weights; };
+        __global__ void k(int* x) { *x = Model::order; }
+        """
+    assert stored(build(code)) == [5]

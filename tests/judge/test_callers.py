@@ -152,3 +152,24 @@ template <> struct Traits<short> {
 
 def test_a_static_method_of_a_specialisation():
     assert verdicts(TRAITS, edited(TRAITS, "v - 1", "v - 2")) == {"call::down": "different"}
+
+
+def test_an_added_overload_is_new_though_another_file_calls_its_name():
+    user = "__global__ void k(int* x) { *x = abs(*x); }\n"
+    added = "__device__ int2 abs(int2 v) { return make_int2(abs(v.x), abs(v.y)); }\n"
+    after = {"k.cu": "// sign\n" + user, "more.cuh": added}
+    assert verdicts({"k.cu": user}, after) == {"call::abs": "new"}
+
+
+def test_a_function_that_moved_is_not_new():
+    before = {"a.cuh": "__device__ int low(int v) { return v & 3; }\n", "b.cuh": ""}
+    after = {"a.cuh": "", "b.cuh": edited(before["a.cuh"], "3", "7")}
+    assert verdicts(before, after) == {"low": "inconclusive"}
+
+
+SHUFFLE = "__device__ int beside(unsigned mask, int v) { return __shfl_xor_sync(mask, v, 1); }\n"
+
+
+def test_a_function_of_a_warp_is_called_by_whole_warps():
+    assert verdicts("", SHUFFLE) == {"call::beside": "new"}
+    assert verdicts(SHUFFLE, edited(SHUFFLE, "v, 1", "v, 2")) == {"call::beside": "different"}

@@ -9,7 +9,8 @@ from itertools import groupby
 from typing import TypeVar
 
 from kernpatch.preprocess.includes import File
-from kernpatch.preprocess.tokens import Line, Token, Tokens, logical_lines, text_at, words
+from kernpatch.preprocess.tokens import Line, Token, Tokens, text_at, words
+from kernpatch.validate.cuda.configurations import live_rows
 from kernpatch.validate.cuda.source.declarations import Declaration, declarations
 from kernpatch.validate.cuda.source.unit import Cut, Unit
 
@@ -94,12 +95,17 @@ class Side:
         there = {(d.scope, d.words) for d in self.other.index.all} if self.other else set()
         return {d.start: d for d in self.unit.index.all if (d.scope, d.words) not in there}
 
-    def changed(self, declaration: Declaration, opposite: "Side | None", whole: bool = False) -> set[int]:
-        """The positions in a declaration, as it is cut or `whole`, that this side answers for."""
+    def changed(
+        self, declaration: Declaration, opposite: "Side | None", whole: bool = False, alias: str | None = None
+    ) -> set[int]:
+        """The positions in a declaration, as it is cut or `whole`, that this side answers for.
+
+        `alias` is its name in the other version, if it was renamed.
+        """
         if declaration.start not in self.differing or declaration.kind in ("using", "pragma"):
             return set()
-        mine = declaration.tokens
-        rivals = [d for d in opposite.differing.values() if d.name == declaration.name] if opposite else []
+        mine, name = declaration.tokens, alias or declaration.name
+        rivals = [d for d in opposite.differing.values() if d.name == name] if opposite else []
         if opposite is None or not rivals:
             # Whatever used a declaration that is gone has changed too, and answers for it.
             return set(range(len(mine))) if self.is_after else set()
@@ -142,14 +148,18 @@ def holds(declaration: Declaration, line: Line) -> bool:
 
 def changed_lines(old: Sequence[File], new: Sequence[File]) -> tuple[list[Tokens], list[Tokens]]:
     """The lines of a file that were only removed, and those that are new, before preprocessing."""
-    before, after = ([line for f in files for line in logical_lines(f.path, f.data)] for files in (old, new))
+    before, after = ([line for f in files for line in live_rows(f)] for files in (old, new))
     gone: list[Tokens] = []
     come: list[Tokens] = []
     for a, b, c, d in hunks([words(line) for line in before], [words(line) for line in after]):
         if [t.text for line in before[a:b] for t in line] != [t.text for line in after[c:d] for t in line]:
-            gone += before[a:b] if c == d else []
+            gone += before[a:b] if all(map(_is_conditional, after[c:d])) else []
             come += after[c:d]
     return gone, come
+
+
+def _is_conditional(line: Tokens) -> bool:
+    return line[0].text == "#" and text_at(line, 1).startswith(("if", "el", "endif"))
 
 
 def skipped(unit: Unit, lines: Sequence[Tokens]) -> list[Skipped]:
