@@ -100,7 +100,7 @@ def _set_in(term: Term) -> tuple[str | int, ...]:
 def _source(term: Term, depth: int = 0) -> str:
     """Casts, copies and the ways to get at a tensor's memory do not show in it."""
     name = None
-    while inner := term.args[0] if term.op in ("local", "cast") or _unwraps(term) else memory_of(term):
+    while inner := _behind(term):
         name, term = term.data or name if term.op == "local" else name, inner
     if term.op == "if" and (optional := _if_present(term, depth)):
         return optional
@@ -112,6 +112,14 @@ def _source(term: Term, depth: int = 0) -> str:
             return f"{parts[0]}.{term.data}"
         return f"({f' {term.data or term.op} '.join(parts)})"
     return name or ("".join(term.node.text.split()) if term.node else "")
+
+
+def _behind(term: Term) -> Term | None:
+    if term.op in ("local", "cast") or _unwraps(term):
+        return term.args[0]
+    if term.op == "call" and len(term.args) == 2 and str(bare(term.args[0]).data).endswith("_cast"):
+        return term.args[1]  # such as `thrust::raw_pointer_cast`
+    return memory_of(term)
 
 
 def _unwraps(term: Term) -> bool:

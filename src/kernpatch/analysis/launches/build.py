@@ -246,7 +246,8 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
     holding = tuple(dict.fromkeys(value for value in (*chosen, *parts) if value.variables))
 
     def hints() -> Hints:
-        wanted = used | arguments.in_members
+        tested = {name for it in holding for name in it.variables if renderer.free[name].op == "parameter"}
+        wanted = used | arguments.in_members | tested
         return _hints(
             resolver.names, path, {name: term for name, term in renderer.free.items() if name in wanted}
         )

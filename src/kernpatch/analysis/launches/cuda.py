@@ -99,6 +99,8 @@ def spelled_type(declaration: Node, variable: Variable | None) -> str:
 
 
 class CudaFlow(CudaExpressions):
+    _switch: tuple[Node, Term] | None = None  # whose cases a macro makes, with what it tests
+
     def changed_in(self, node: Node) -> Iterator[str]:
         for found in node.find("assignment_expression", "update_expression"):
             target = found.children[0]
@@ -207,7 +209,7 @@ class CudaFlow(CudaExpressions):
         labels: list[Term | None] = []
         for index, case in enumerate(parts):
             if case.kind != "case_statement":  # such as a macro that makes a `case`
-                arms.append((unknown(case), partial(self.read, case)))
+                arms.append((unknown(case), partial(self._made_by_macro, node, subject, case)))
                 continue
             label = case.field("value")
             labels.append(operator("==", subject, self.read(label)) if label else None)
@@ -222,7 +224,21 @@ class CudaFlow(CudaExpressions):
     def _case(self, case: Node) -> Term:
         return self.sequence(child for child in case.children if child.role != "value")
 
-    on_case_statement = _case
+    def _made_by_macro(self, switch: Node, subject: Term, use: Node) -> Term:
+        outer, self._switch = self._switch, (switch, subject)
+        value = self.read(use)
+        self._switch = outer
+        return value
+
+    def on_case_statement(self, case: Node) -> Term:
+        """In a macro. Its label says all that the switch does, which could not be known outside."""
+        label, beside = case.field("value"), case.parent.children if case.parent else []
+        shares = any(it.kind == case.kind and len(it.children) < 2 for it in beside)
+        if self._switch and label and not shares:
+            switch, subject = self._switch
+            own = Fact(operator("==", subject, self.read(label)), "branch", switch)
+            self.facts = [*(it for it in self.facts if it.node != switch), own]
+        return self._case(case)
 
     def on_for_statement(self, node: Node) -> Term:
         with self.variables.scope():

@@ -13,6 +13,8 @@ from kernpatch.validate.cases.program import Program
 from kernpatch.validate.cuda.types import KernelRef
 from kernpatch.validate.select.sites import Site, launcher, plain_name
 
+# A functor that is made on the spot. Its template arguments are those of the kernel's instantiation.
+_MADE = re.compile(r"^([\w:]+)<[^<>\d]*>(?:\(\)|\{\})$")
 _ITEMS = 8  # of an array that the host is not seen to fill; enough for the sizes of a tensor
 
 
@@ -185,6 +187,8 @@ def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str
                 if not (_is_read(before, slot) or _is_read(after, after.slots[name])):
                     continue
                 then, now = argument.source, new[name].source if name in new else ""
+                if slot.type.element and slot.type.element.kind == "struct":
+                    then, now = (_MADE.sub(r"\1", it) for it in (then, now))
                 renamed = is_new(now, site.before) and is_new(then, site.after)
                 if then != now and not (renamed and then.isidentifier() and now.isidentifier()):
                     return f"the launch at {site.place} passes another buffer for `{name}`"

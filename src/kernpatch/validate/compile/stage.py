@@ -173,6 +173,9 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
         return Compiled(
             target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
         )
+    if target.host_changed and target.sites and all(it.retemplated and it.unasked for it in target.sites):
+        reason = "only a new parameter of the host asks for this instantiation"
+        return Compiled(target, after, after, {}, alone=Observation("new", reason))
     before = _program(target, "before", old)
     relaunched = _relaunched(target)
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}

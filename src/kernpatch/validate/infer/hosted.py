@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernpatch.analysis.launches import Launch, evaluate
+from kernpatch.analysis.scalars import c_bytes
 from kernpatch.validate.cases.layout import is_float
 from kernpatch.validate.cases.program import Program, Version
+from kernpatch.validate.compile.flow import flow_of
 from kernpatch.validate.compile.pairing import is_new, passed, unpaired
 from kernpatch.validate.infer.geometry import (
     BLOCK,
@@ -97,12 +99,17 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     gone, come = ([it for it in side if it not in card and it not in stored] for side in (gone, come))
     constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))
+    sizes = _element_sizes(site, templates)
+    variables |= {it: Variable("fixed", (sizes[it],)) for it in (*variables, *variables_in(*facts)) if it in sizes}
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
     doubts = list(_strange_buffers(site, before, after))
     picking = {*old_facts} ^ {*new_facts}
     if site.retemplated or site.branched:
         picked = "instantiation" if site.retemplated else "launch"
-        doubts += [f"the host picks the {picked} by `{it}`" for it in sorted(picking - {*conditions})]
+        # Like any new parameter that only the project's users give, a switch runs with every value.
+        free = site.switches & site.after.hints.outside
+        unseen = (it for it in picking - {*conditions} if free.isdisjoint(variables_in(it)))
+        doubts += [f"the host picks the {picked} by `{it}`" for it in sorted(unseen)]
     if site.retemplated:
         decided = {*constants, *variables_in(*picking.intersection(conditions))}
         gone, come = ([it for it in side if it not in decided] for side in (gone, come))
@@ -204,6 +211,16 @@ def _template_constants(site: Site, templates: Templates) -> dict[str, int]:
     }
 
 
+def _element_sizes(site: Site, templates: Templates) -> dict[str, int]:
+    """The `sizeof` of the host's types that are template arguments, in this instantiation."""
+    return {
+        f"sizeof_{written}": size
+        for launch, arguments in ((site.before, templates["before"]), (site.after, templates["after"]))
+        for written, wanted in zip(launch.template_arguments, arguments.values(), strict=False)
+        if (size := c_bytes(wanted))
+    }
+
+
 def _renamed(old: Formulas, new: Formulas, inputs: set[str]) -> tuple[dict[str, str], list[str], list[str]]:
     """The variables that feed one parameter under another name, then the others that went and that came."""
     then, now = variables_in(*old.texts), variables_in(*new.texts)
@@ -242,8 +259,12 @@ def _strange_buffers(site: Site, before: Program, after: Program) -> Iterator[st
             argument, element = passed(launch, program).get(slot.name), slot.type.element
             names = inputs.intersection(re.findall(r"\w+", argument.source if argument else ""))
             indices = not (element and (element.fields or "float" in (element.dtype or "")))
-            if indices or not any(is_new(name, other_launch) for name in names):
+            if (indices or not any(is_new(it, other_launch) for it in names)) and _loads(program, slot.name):
                 yield f"only one version is given `{slot.name}`, whose contents may depend on the other arguments"
+
+
+def _loads(program: Program, buffer: str) -> bool:
+    return any(f"*{buffer}" in it for it in flow_of(program).inputs.values())
 
 
 def loosened(geometry: Geometry, program: Program) -> Geometry:

@@ -27,9 +27,10 @@ class Lengths:
         for name in dict.fromkeys(name for footprint in group for name in footprint.extents):
             using = [footprint for footprint in group if footprint.extents.get(name)]
             formula = _table(name, using, prober) or _product(using, [it.extents[name] for it in using])
-            if formula is None and (formula := _guarded(name, using, prober)):
-                overrun.add(name)
-            formula = formula or _rounded_down(name, using, prober)
+            if formula is None and group[0].point.geometry.named("size", "stride"):
+                if formula := _guarded(name, using, prober):
+                    overrun.add(name)
+                formula = formula or _rounded_down(name, using, prober)
             if formula:
                 formulas[name] = formula
             elif not using:

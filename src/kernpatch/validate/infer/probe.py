@@ -12,6 +12,7 @@ import numpy as np
 
 from kernpatch.model.arithmetic import Number
 from kernpatch.model.errors import KernpatchError
+from kernpatch.recipe import expression
 from kernpatch.validate.backends.cpu.backend import CpuBackend
 from kernpatch.validate.backends.protocol import SHARED_BY_DEFAULT, Dim3, Fault, Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw, make_inputs
@@ -243,11 +244,14 @@ class Prober:
         side = self.side(point, version, grid)
         if side is None:
             return None
-        key = self.programs[version], repr(side), point.budget  # a probe's outcome depends on nothing else
+        # A probe's outcome depends on nothing else: not on a variable that only the other version reads.
+        read = {name for it in side.buffers.values() if it.fill for name in expression.names(it.fill)}
+        sizes = {name: it for name, it in side.sizes.items() if name in read}
+        key = self.programs[version], repr(replace(side, sizes=sizes)), point.budget
         if key not in self._seen:
             self._seen[key] = self._footprint(point, version, side)
         found = self._seen[key]
-        return found and replace(found, point=point)
+        return found and replace(found, point=point, side=replace(found.side, sizes=side.sizes))
 
     def _footprint(self, point: Point, version: Version, side: Side) -> Footprint | None:
         program, budget = self.programs[version], point.budget

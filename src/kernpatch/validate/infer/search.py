@@ -11,6 +11,7 @@ import numpy as np
 from kernpatch.model.arithmetic import Number
 from kernpatch.validate.backends.launching import MAX_THREADS
 from kernpatch.validate.backends.protocol import Fault
+from kernpatch.validate.cases.layout import layout_of
 from kernpatch.validate.infer.geometry import LAYOUT, PITCHED, Geometry, variables_in
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, SORTED, TOP, Footprint, Point, Prober
 
@@ -22,8 +23,11 @@ _INDICES = f"(i * 7 + i // 5 + 1) % min(3, {TOP})"
 _POSITIVE = "2 + (i * 7 + i // 5) % 3"
 FILLS: tuple[str | int, ...] = (_INDICES, _POSITIVE, 0, 1, "i * 3", "i")
 _APART = "i * 8 + 8"  # as a prefix sum, which gives each thread some places of its own
+_NESTED = "8 ** (i % 4)"  # as strides, under which no two elements of a small tensor meet
 _WIDE = "(i * 7919 + 13) % 101"
 _START = re.compile(r"(?i)start|begin|first|offset|(^|_)lo(w|wer)?($|_)")  # past the end, nothing is done
+_MARK = re.compile(r"\bsetp\.\w+\.s\d+\s[^;]*, (-\d+);")
+_COUNT = re.compile(r"== ([2-9]|[1-9]\d)\b")  # of tiles, as in `ceil_div(n, 256) == 5`
 _MOST_GROWN = 6
 _MOST_ENDLESS = 4
 _SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
@@ -68,10 +72,11 @@ class Search:
                         if faults:  # a probe sees no race in global memory
                             racing += 1
                             self._good_start(replace(footprint, faults=tuple(faults)))
-                        elif self.silent or (values.any() and np.isfinite(values).mean() > 0.9):
-                            return self._finished(self._distinct(footprint))
-                        else:
-                            dull.append(footprint)
+                            continue
+                        lively = self.silent or (values.any() and np.isfinite(values).mean() > 0.9)
+                        if lively and (found := self._without_a_race(footprint)):
+                            return found
+                        dull.append(footprint)
             if self.prober.expired or len(dull) > 8 or racing > 24 or len(self.prober.unsupported) > 8:
                 break
             if self.prober.costly > costly + 8 * len(geometries):
@@ -94,6 +99,11 @@ class Search:
 
     def _finished(self, start: Footprint) -> Footprint:
         return self.prober.with_block_counts(self._free_data(start))
+
+    def _without_a_race(self, start: Footprint) -> Footprint | None:
+        """Threads that store one value do not race, so one may show only when the data are set free."""
+        found = self._finished(self._distinct(start))
+        return None if found.point.fills != start.point.fills and self.prober.rehearse(found)[0] else found
 
     def _good_start(self, footprint: Footprint) -> bool:
         writes = self.silent or footprint.writes
@@ -159,6 +169,16 @@ class Search:
             yield first.where({LAYOUT: layout})
         for fill in (0, 1, "i", _POSITIVE, _APART) if names else ():
             yield replace(point, fills=dict.fromkeys(names, fill))
+        hunches: list[dict[str, str | int]] = []
+        if self._racy and (strides := [name for name in names if "stride" in name.lower()]):
+            hunches.append(dict.fromkeys(strides, _NESTED))
+        if self.idle:  # it may work only on entries with a mark, put here where `_INDICES` do not lead
+            signed = [name for name in names if layout_of(slots[name]).planes[0].dtype.kind == "i"]
+            marks = dict.fromkeys(["-1", *_MARK.findall(self.prober.programs["before"].binary.ptx)])
+            hunches += [{name: f"where(i % 4 == 3, {it}, 1)"} for it in list(marks)[:3] for name in signed]
+        for hunch in (replace(first, fills={**first.fills, **it}) for it in hunches):
+            if (found := self.prober.probe(hunch)) and not found.faults:  # a fault would be the hunch's
+                yield hunch
 
     def _distinct(self, start: Footprint) -> Footprint:
         """Give each size a value of its own, so that taking one for another shows."""
@@ -363,7 +383,10 @@ def repaired(point: Point, keep: str = "") -> Point:
     geometry = point.geometry
     numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
     while broken := geometry.distance(point.values):
-        involved = variables_in(*geometry.unmet(point.values))
+        unmet = geometry.unmet(point.values)
+        involved = variables_in(*unmet)
+        counts = _COUNT.findall(" ".join(unmet))
+        tiles = [int(count) * unit for count in counts for unit in (*numbers, 32, 128, 256, 1024)]
         if not {*involved} <= point.values.keys():  # a stride follows from the sizes
             involved = list(point.values)
         moves = (
@@ -378,7 +401,7 @@ def repaired(point: Point, keep: str = "") -> Point:
             and name in geometry.variables
             and geometry.variables[name].role != "fixed"
             and name != keep
-            for value in _near(now, numbers, point.values, geometry.variables[name].choices)
+            for value in _near(now, numbers, point.values, (*geometry.variables[name].choices, *tiles))
         )
         best = min(moves, default=None)
         if best is None or best[0] >= broken:

@@ -201,8 +201,9 @@ Test = Callable[[Array, Array], int | None]
 
 def _twin_test(trial: Trial, name: str, old: Array, new: Array, scale: float) -> Test:
     """Double rounding is 2^-29 of float rounding, so the versions' errors say how much to expect."""
-    if not is_float(old.dtype):
-        return lambda a, b: measure.first_outside(b, a, Tolerance())
+    if not is_float(old.dtype):  # an index that only the twins choose otherwise is no witness
+        shown = measure.differs(*_results(trial, name))
+        return lambda a, b: measure.first_outside(np.where(shown, b, a), a, Tolerance())
     before, after = map(wide, _results(trial, name))
     usable = np.isfinite(before) & np.isfinite(after) & np.isfinite(old) & np.isfinite(new)
     errors = np.minimum(np.abs(before - old), np.abs(after - new)) + np.abs(before - old)

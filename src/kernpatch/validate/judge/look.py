@@ -119,7 +119,8 @@ def _faults(trial: Trial) -> Sight:
         missed = compare.miss(trial, "after") if finished and not trial.draw.stress else None
         if missed and not compare.miss(trial, "before"):
             return Sight.at("miss", missed)
-        return Sight("unclear", f"both versions fault: {describe(old[0])}", fault=old[0])
+        who = "it faults" if trial.bench.before is trial.bench.after else "both versions fault"
+        return Sight("unclear", f"{who}: {describe(old[0])}", fault=old[0])
     if old[0].kind == "hang" and trial.after.seconds > trial.limit / 4:
         return Sight(
             "unclear", f"the original takes longer than the limit of {trial.limit:g} s", fault=old[0]

@@ -21,7 +21,7 @@ from kernpatch.validate.judge.alone import alone
 from kernpatch.validate.judge.case import CaseRun, Finding, run_case
 from kernpatch.validate.judge.hunt import gaps
 from kernpatch.validate.judge.hunt.loop import Hunt
-from kernpatch.validate.judge.hunt.schedule import hunt_for_difference
+from kernpatch.validate.judge.hunt.schedule import hunt_for_difference, hunt_for_output
 from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.shrink import shrunk
@@ -61,11 +61,14 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
             _changed_lines(compiled, runs),
             corrected,
         )
+        hunt.cases = [run.scene.plan for run in runs if run.saw("same", "rounding")]
         hunt.executed = {
             it: frozenset[Line]().union(*(run.executed.get(it, ()) for run in runs)) for it in VERSIONS
         }
         if not (compiled.unchanged or any(it.sight.kind in hunt.ending and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
+        elif compiled.alone and not any(run.wrote for run in runs):
+            hunt_for_output(hunt, runs)
         seen = (*findings, *hunt.findings.values())
         findings = [it for found in seen if (it := _at_the_site(bench, basis, found))]
         if seen and not findings:

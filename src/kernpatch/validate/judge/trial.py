@@ -253,7 +253,7 @@ class SampledTrial(Trial):
         layouts, stores = self.plan.layouts, [probe.stores for probe in self.probes.values()]
         plain = [name for name in self.plan.after.buffers if not layouts[name][0].planes[0].suffix]
         return {
-            name: np.unique(np.concatenate(found))
+            name: _merged(found)
             for name in plain
             if (found := [it[name][0] for it in stores if name in it])
         }
@@ -327,6 +327,12 @@ class SampledTrial(Trial):
 
     def element(self, name: str, index: int) -> str:
         return f"{name}[{self._places[name][index]}]"
+
+
+def _merged(places: list[Array]) -> Array:
+    """As `np.unique`, which is many times slower on runs that are sorted already."""
+    merged = np.sort(np.concatenate(places), kind="stable")
+    return np.delete(merged, np.flatnonzero(merged[1:] == merged[:-1]))
 
 
 def show(values: Array, index: int, digits: int = 9) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Argument, Launch, evaluate, kernels_of, launches_in, launches_of
 from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
@@ -56,6 +56,23 @@ class Site:
         return (bool(gone and come) or requeried) and not self.moved
 
     @property
+    def switches(self) -> set[str]:
+        """The parameters that the host function gained, and tests on its way to the launch."""
+        old, new = (_parameter_names(it) for it in (self.before, self.after))
+        tested = {name for it in self.after.facts for name in it.variables}
+        return (new - old) & tested if old <= new else set()
+
+    @property
+    def unasked(self) -> bool:
+        """Whether a new switch leads here, with a value that no caller gives it and that is not its default."""
+        hints = self.after.hints
+        return any(
+            fact.variables == {name} and not any(evaluate(fact.text, {name: it}) for it in hints.values[name])
+            for name in self.switches & hints.closed & hints.values.keys()
+            for fact in self.after.facts
+        )
+
+    @property
     def moved(self) -> bool:
         """Whether another host function makes it now."""
         return _caller(self.before) != _caller(self.after)
@@ -96,6 +113,12 @@ def host_inputs(launch: Launch) -> set[str]:
     """The words in the host function's parameters."""
     function = launcher(launch)
     return {word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)}
+
+
+def _parameter_names(launch: Launch) -> set[str]:
+    function = launcher(launch)
+    declarations = (it.text.partition("=")[0] for it in (function.parameters if function else ()))
+    return {name for it in declarations for name in re.findall(r"\w+", it)[-1:]}
 
 
 def _caller(launch: Launch) -> tuple[str, str | None]:

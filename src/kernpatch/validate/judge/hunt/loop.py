@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernpatch.validate.backends.protocol import Line, Unsupported
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.measure import differs
+from kernpatch.validate.cases.plan import Plan
 from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile.edit import Condition, Edit
 from kernpatch.validate.infer.probe import GENEROUS, LARGE
@@ -50,6 +51,7 @@ class Hunt:
         self.executed: dict[Version, frozenset[Line]] = dict.fromkeys(VERSIONS, frozenset())
         self.promising: list[Attempt] = []  # those that showed something new of the change
         self.steered: set[Condition] = set()
+        self.cases: list[Plan] = []  # those that agreed in a whole run, on normal inputs
         self.attempts = 0
         self.wrote = False
         self.in_earnest = False  # the versions agreed on a whole launch with no size below 2
@@ -161,6 +163,9 @@ class Hunt:
     def _whole(self, finding: Finding, trial: SampledTrial) -> Finding | None:
         """The versions may share out the work differently, so that the same blocks write other elements."""
         scene, plan = finding.scene, finding.scene.plan
+        known = any((it.before, it.after) == (plan.before, plan.after) for it in self.cases)
+        if known and finding.draw == Draw() and _only_shared_out_otherwise(trial):
+            return replace(finding, sight=Sight("same" if self.basis.exact else "rounding"))
         if self._whole_runs >= _WHOLE_RUNS:
             return None
         whole: Scene | None = scene.but(sample=0)
@@ -263,6 +268,15 @@ def _spoils_the_original(trial: Trial) -> bool:
     return any(
         (differs(old[name], new[name]) & differs(old[name], trial.inputs[name])).any()
         for name in trial.outputs
+    )
+
+
+def _only_shared_out_otherwise(trial: Trial) -> bool:
+    """Whether the launches differ, and agree on every element that both samples wrote."""
+    plan, old, new, first = trial.plan, trial.before.planes, trial.after.planes, trial.inputs
+    return (plan.before.grid, plan.before.block) != (plan.after.grid, plan.after.block) and not any(
+        (differs(old[it], new[it]) & differs(old[it], first[it]) & differs(new[it], first[it])).any()
+        for it in trial.outputs
     )
 
 

@@ -23,6 +23,9 @@ from kernpatch.validate.judge.trial import Trial
 _CHEAP = 1_000_000  # instructions in a run, up to which its cost is that of starting it
 _WHOLE = 30_000_000  # past this, only a sample of its blocks is searched
 _DATA_WORK = 60_000_000  # for all draws of one launch
+_MOST_DATA_WORK = 2_400_000_000  # where a run is so costly that `_DATA_WORK` leaves too few
+_MANY = 1 << 18  # elements that a sample writes, past which comparing them takes longer than the run
+_STORING = 400  # what each then costs
 _STARTING = 30  # what a thread costs beside its instructions
 _TELLING = 64  # elements
 _FEW_DRAWS = 8
@@ -75,6 +78,13 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     _beyond_the_spec(hunt, [scene for scene, _ in stages])
 
 
+def hunt_for_output(hunt: Hunt, runs: Sequence[CaseRun]) -> None:
+    """A new kernel may change its output only where inputs are equal, large or negative."""
+    for family in ("tied", "constant", "large", "negative"):
+        for run in (it for it in runs if (it.work or 0) <= _WHOLE and not hunt.wrote):
+            hunt.run(run.scene, Draw(family))
+
+
 def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
     """Watch each case once. Gives the few, with their work, that between them run most of the change."""
     reached: list[tuple[set[object], Scene, int]] = []
@@ -85,9 +95,11 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
         whole = run.work is not None and run.work + _STARTING * run.scene.plan.after.threads <= _WHOLE
         scene = run.scene if whole else run.scene.sampled()
         if trial := hunt.run(scene, Draw()):
-            work = (trial.after.work or 0) + whole * (
-                8 * scene.plan.size + _STARTING * scene.plan.after.threads
-            )
+            work = trial.after.work or 0
+            if whole:
+                work += 8 * scene.plan.size + _STARTING * scene.plan.after.threads
+            elif (stored := sum(it.size for it in trial.inputs.values())) > _MANY:
+                work += _STORING * stored
             reached.append(({*trial.after.watched, *((it,) for it in trial.before.watched)}, scene, work))
             varied |= {scene} if work <= _CHEAP and _is_varied(trial) else set()
             for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
@@ -137,7 +149,8 @@ def _on_data(edit: Edit) -> bool:
 def _data(hunt: Hunt, scene: Scene, work: int, most: int | None = None) -> None:
     ordinary, unusual = data.ordinary(scene.plan, hunt.edit), list(data.unusual(scene.plan, hunt.edit))
     draws = chain(islice(ordinary, 10), unusual[:8], ordinary, unusual[8:])
-    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), 24), most or _DATA_WORK)):
+    least = min(max(_MOST_DATA_WORK // max(work, 1), 2), 24)
+    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), least), most or _DATA_WORK)):
         hunt.run(scene, draw)
 
 
