@@ -10,6 +10,7 @@ from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
 from kernpatch.validate.cases.plan import Side
+from kernpatch.validate.compile.pairing import unpaired
 from kernpatch.validate.compile.stage import Compiled, has_claims
 from kernpatch.validate.cuda.instances import MOST
 from kernpatch.validate.infer.stage import Cases, NoCases, infer
@@ -74,7 +75,36 @@ def _observed(
     backend = machine.backend
     head = replace(head, backend=backend.name, device=backend.device, spec=cases.spec, launch=cases.origin)
     observed = _weighed(judge(cases, machine, settings), cases)
+    observed = _with_new_launches(head, observed, compiled, machine, settings)
     return _with_whole_sizes(head, observed, compiled, machine, settings) or (head, observed)
+
+
+def _with_new_launches(
+    head: KernelResult, first: Observed, compiled: Compiled, machine: Machine, settings: Settings
+) -> Observed:
+    """Code for launches that the original never got has nothing to be compared with, so it is run alone."""
+    if decide(first.observations)[1].kind != "gap" or compiled.alone or compiled.target.spec:
+        return first
+    wanted = {it.demand for it in first.observations if it.kind == "gap"}
+    if None in wanted or not (first.searched and compiled.edit and _may_get_more(compiled)):
+        return first
+    new = Observation("new", "it now also takes launches that the original never got")
+    after, edit = compiled.after, compiled.edit.of_patched()
+    alone = replace(compiled, before=after, twins={}, edit=edit, alone=new, relaunched=True)
+    second = _observed(head, alone, machine, settings)[1]
+    if decide(second.observations)[0] == "fault":
+        return second
+    if wanted.isdisjoint(second.met):
+        return first
+    left = [it for it in first.observations if it.kind != "gap" or it.demand not in second.met]
+    return replace(first, observations=[*left, new])
+
+
+def _may_get_more(compiled: Compiled) -> bool:
+    """Whether the host dropped a condition, or the kernel gained a parameter."""
+    sites = compiled.target.sites if isinstance(compiled.target, Target) else ()
+    dropped = any({*it.before.facts} - {*it.after.facts} for it in sites)
+    return dropped or bool(sites and unpaired(compiled.after, compiled.before))
 
 
 def _with_whole_sizes(

@@ -43,7 +43,7 @@ class Arguments:
         if kind is None and term.node and re.fullmatch(r"-?\s*\d[\d_.eE+-]*", term.node.text):
             # A literal written in place has its language's default type; one in a variable need not.
             decisive, kind = term, DataType("i32" if re.fullmatch(r"-?\s*[\d_]+", term.node.text) else "f64")
-        buffer = (kind and kind.pointer) or memory_of(bare(term))
+        buffer = (kind and kind.pointer) or _is_memory(term)
         value = None if buffer else self.renderer.value(term)
         origin = decisive.node if decisive else None
         return Argument(
@@ -112,6 +112,12 @@ def _source(term: Term, depth: int = 0) -> str:
             return f"{parts[0]}.{term.data}"
         return f"({f' {term.data or term.op} '.join(parts)})"
     return name or ("".join(term.node.text.split()) if term.node else "")
+
+
+def _is_memory(term: Term) -> bool:
+    """Whether it is a tensor's data, however it is cast."""
+    inner = _behind(term)
+    return bool(memory_of(term)) or (inner is not None and _is_memory(inner))
 
 
 def _behind(term: Term) -> Term | None:

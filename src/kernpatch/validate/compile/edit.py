@@ -101,6 +101,15 @@ class Edit:
             pieces=tuple(it for it in self.pieces if it.version == "after"),
         )
 
+    def of_patched(self) -> "Edit":
+        """For runs without the original."""
+        return replace(
+            self,
+            conditions=tuple(it for it in self.conditions if it.version == "after"),
+            pieces=tuple(it for it in self.pieces if it.version == "after"),
+            terms=tuple(it for it in self.terms if it.version == "after"),
+        )
+
 
 def no_edit() -> Edit:
     """For the same code, launched in another way."""

@@ -196,6 +196,10 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     try:
         pairing.check_paired(first, second, target.sites if moved else (), stated, partial(_is_input, target))
     except Unplannable as problem:
+        if isinstance(target, Target) and target.was_never_launched:
+            return Compiled(
+                target, after, after, {}, alone=Observation("new", "nothing launched the original")
+            )
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)
 

@@ -100,7 +100,9 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     constants = _template_constants(site, templates)
     facts = dict.fromkeys((*old_facts, *new_facts))
     sizes = _element_sizes(site, templates)
-    variables |= {it: Variable("fixed", (sizes[it],)) for it in (*variables, *variables_in(*facts)) if it in sizes}
+    variables |= {
+        it: Variable("fixed", (sizes[it],)) for it in (*variables, *variables_in(*facts)) if it in sizes
+    }
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
     doubts = list(_strange_buffers(site, before, after))
     picking = {*old_facts} ^ {*new_facts}

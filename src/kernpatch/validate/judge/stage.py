@@ -41,6 +41,7 @@ class Observed:
     met: frozenset[Hashable] = frozenset()  # the demands that its runs answer for other instantiations
     witness: Witness | None = None
     notes: Sequence[str] = ()
+    searched: bool = False  # the search came to its end
 
 
 def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
@@ -89,9 +90,8 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
     references = {run.scene.plan.name: run.reference for run in runs}
     met = gaps.met(hunt.ledger) | {*hunt.lines(ran=True)}
     met |= {_writing(compiled)} if hunt.wrote or any(run.wrote for run in runs) else set()
-    return Observed(
-        observations, results, references, frozenset(met), witness, list(_notes(bench, cases, runs, hunt))
-    )
+    notes = list(_notes(bench, cases, runs, hunt))
+    return Observed(observations, results, references, frozenset(met), witness, notes, not hunt.over)
 
 
 def _run_cases(bench: Bench, cases: Cases) -> Iterator[CaseRun]:
@@ -159,9 +159,9 @@ def _changed_lines(
 ) -> dict[tuple[Version, Line], frozenset[Line]]:
     """Each with the lines that show it ran. An original that faults may never get to its own."""
     reached, mended = compiled.target.reached, any(run.saw("mended") for run in runs)
-    sides = zip(VERSIONS, (() if mended else reached.before, reached.after), strict=True)
+    sides = zip(VERSIONS, (() if mended or compiled.alone else reached.before, reached.after), strict=True)
     lines = {(version, it.line): it.evidence for version, changes in sides for it in changes if it.evidence}
-    return {} if compiled.before is compiled.after else lines
+    return {} if compiled.before is compiled.after and not compiled.edit else lines
 
 
 def _writing(compiled: Compiled) -> Hashable:

@@ -253,9 +253,7 @@ class SampledTrial(Trial):
         layouts, stores = self.plan.layouts, [probe.stores for probe in self.probes.values()]
         plain = [name for name in self.plan.after.buffers if not layouts[name][0].planes[0].suffix]
         return {
-            name: _merged(found)
-            for name in plain
-            if (found := [it[name][0] for it in stores if name in it])
+            name: _merged(found) for name in plain if (found := [it[name][0] for it in stores if name in it])
         }
 
     @lazy

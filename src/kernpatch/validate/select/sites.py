@@ -83,7 +83,9 @@ class Site:
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
         gone = old - new - passed_returns(self.after.node)
-        return not (self.moved or self.branched) and bool(gone or come)
+        if self.moved or self.branched or not (gone or come):
+            return False
+        return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,20 @@ def _guards(launch: Launch, dispatching: bool) -> set[Test]:
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
         for found in tests(test.fields("condition")[0], holds)
     }
+
+
+def _unnamed(launch: Launch, other: Launch, guards: set[Test]) -> object:
+    """Its conditions, as written and as worked out, with a number for each variable that `other` has not."""
+    own, theirs = (it.node.text if (it := launcher(each)) else "" for each in (launch, other))
+    declared = {*_parameter_names(launch), *re.findall(r"(\w+)\s*=(?!=)", own)}
+    declared -= {*re.findall(r"\w+", theirs)}
+    numbers = {it: f"#{at}" for at, it in enumerate(sorted(declared, key=re.findall(r"\w+", own).index))}
+
+    def masked(text: str) -> str:
+        return re.sub(r"(?<![.\w])\w+", lambda word: numbers.get(word[0], word[0]), text)
+
+    written = {(tuple(sorted(masked(text).split("=="))), holds) for text, holds in guards}
+    return written, {masked(it.text) for it in launch.facts}
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:

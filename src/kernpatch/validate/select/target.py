@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kernpatch.analysis.launches import Value, launches_of
+from kernpatch.analysis.kernels import kernels_in
+from kernpatch.analysis.launches import Value, launches_of, untraced_uses
 from kernpatch.model.errors import OptionError, Unavailable, did_you_mean
 from kernpatch.model.source import encode
 from kernpatch.preprocess.includes import includers
@@ -76,10 +77,21 @@ class Target(Subject):
     @lazy
     def sites(self) -> list[Site]:
         sites = sites_of(self._callee("before" if self.host_changed else "after"), self._callee("after"))
+        if not self.host_changed and self.reached.status == "changed" and any(map(self._is_edited, sites)):
+            # The original's host may have refused other sizes.
+            paired = sites_of(self._callee("before"), self._callee("after"))
+            alike = not any(it.changed or it.guarded_otherwise or it.asks_otherwise for it in paired)
+            sites = paired if alike else sites
         for index, facts in enumerate(self.whole):
             before = sites[index].before
             sites[index] = replace(sites[index], before=replace(before, facts=(*before.facts, *facts)))
         return sites
+
+    def _is_edited(self, site: Site) -> bool:
+        function = launcher(site.after)
+        if function is None or (path := function.node.document.path) not in self.change.paths:
+            return False
+        return encode(function.node.text) not in (self.change.before.project.snapshot.read(path) or b"")
 
     def _callee(self, version: Version) -> Callee:
         builder, ref = self.version(version)
@@ -155,6 +167,17 @@ class Target(Subject):
     @property
     def still_launched(self) -> bool:
         return bool(launches_of(self.change.after.project, plain_name(self.ref)))
+
+    @property
+    def was_never_launched(self) -> bool:
+        """Whether it is launched now, and every launch of the original is for another instantiation."""
+        name = plain_name(self.before_ref)
+        if not self.sites or any(it.before is not it.after for it in self.sites):
+            return False
+        project = self.change.before.project
+        kernels = [it for it in kernels_in(project, self.reached.defined_in) if it.name == name]
+        traced = bool(kernels) and not any(untraced_uses(project, it) for it in kernels)
+        return traced and "<" in self.before_ref.name and any(launches_of(project, it) for it in kernels)
 
     def gave_way_to(self, added: Sequence["Target"]) -> bool:
         """Whether a new kernel may do the work of this removed one: in its file, or for a host function that stays."""

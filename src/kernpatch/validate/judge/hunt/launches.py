@@ -217,6 +217,15 @@ def blocks(space: Space, point: Point) -> Iterator[Point]:
                 yield from (replace(it, budget=LARGE) for it in islice(enough, 1))
 
 
+def guessed_blocks(space: Space, point: Point) -> Iterator[Point]:
+    """The other usual sizes of a block that the host is not seen to give, with work for all of its threads."""
+    for name in point.geometry.named("block"):
+        variable = point.geometry.variables[name]
+        for block in () if variable.attested else variable.choices:
+            for size in point.geometry.named("size")[-_MOST_VARIABLES:]:
+                yield space.least(point, {size: 4 * block + 3, name: block})
+
+
 def wraps(space: Space, point: Point) -> Iterator[Point]:
     """The least sizes at which a capped grid has to go round again, which are cheap enough to run whole."""
     for version in VERSIONS[: 1 + (point.geometry.before.grid != point.geometry.after.grid)]:

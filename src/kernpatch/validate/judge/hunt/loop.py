@@ -135,7 +135,7 @@ class Hunt:
             if kind not in WRONG:
                 finding = replace(finding, sight=Sight("rounding"))
         elif kind in WRONG and not permitted:
-            reason = f"the versions differ on data that the spec does not give: {finding.reason}"
+            reason = f"the versions differ on inputs that no spec or launch gives: {finding.reason}"
             finding = Finding(Sight("gap", reason), finding.scene, Draw())
         self.findings.setdefault(finding.sight.kind, finding)
 

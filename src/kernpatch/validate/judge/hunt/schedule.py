@@ -75,6 +75,8 @@ def hunt_for_difference(hunt: Hunt, cases: Cases, runs: Sequence[CaseRun]) -> No
     combine(hunt, list(places.values()))
     _follow_up(hunt, known)
     hunt.poke()
+    for space, point in places.values():
+        _other_blocks(hunt, space, point)
     _beyond_the_spec(hunt, [scene for scene, _ in stages])
 
 
@@ -233,6 +235,14 @@ def _steer(hunt: Hunt, conditions: Iterable[Condition], ties: bool = False) -> N
     for condition in islice(waiting, _MOST_STEERED):
         hunt.steered.add(condition)
         steer(hunt, condition, lambda: done(condition))  # noqa: B023 (called before the next turn)
+
+
+def _other_blocks(hunt: Hunt, space: Space, point: Point) -> None:
+    """A block whose computation is not followed may leave a condition one way. Agreement in others is evidence."""
+    for other in launches.guessed_blocks(space, point):
+        for draw in (Draw(), Draw("ascending"), Draw("zero")) if hunt.lacking else ():
+            hunt.run(space.whole(other), draw, permitted=False)
+            hunt.poke()
 
 
 def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
