@@ -224,3 +224,10 @@ def test_parameters_are_paired_across_a_rename_or_a_wider_type():
 def test_a_kernel_has_one_row_and_those_without_a_spec_are_judged_too():
     rows = judge_all(ROW_SUM + TREE_SUM, WIDE + RACY, ROW_SUM_SPEC * 2)
     assert [(row.kernel, row.verdict) for row in rows] == [("row_sum", "improved"), ("tree_sum", "fault")]
+
+
+def test_twins_are_built_only_where_the_same_arithmetic_gives_other_bits():
+    respelled = judge(ROW_SUM, edited(ROW_SUM, "row >= rows", "rows - row < 1"))
+    assert (respelled.verdict, respelled.reference) == ("identical", None)
+    reordered = judge(ROW_SUM, edited(ROW_SUM, "cols + c]", "cols + (cols - 1 - c)]"))
+    assert (reordered.verdict, reordered.reference) == ("equivalent", "twin")

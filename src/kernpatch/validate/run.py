@@ -206,7 +206,8 @@ class _Worker:
             compiled = compare_versions(target, self.pool) if not it.result or it.result.matters else None
             if isinstance(compiled, Compiled) and compiled.runs:
                 kin = kinship(compiled)
-                sure |= {len(reports): target} if task.always or not kin.likeness else {}
+                if (task.always or not kin.likeness) and not compiled.spares_twins:
+                    sure[len(reports)] = target
                 reports.append(replace(report, examined=it, kinship=kin))
             else:
                 reports.append(replace(report, rows=self._rows(target, compiled)))

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from kernpatch.recipe.spec import Entry, LaunchKeys
 from kernpatch.validate.backends.protocol import MAX_SHARED
@@ -54,6 +54,12 @@ class Compiled:
         return self.before is self.after and not self.relaunched
 
     @property
+    def spares_twins(self) -> bool:
+        """Twins take as long to build as the kernel, and show nothing while the same arithmetic gives the same bits."""
+        inferred = isinstance(self.target, Target) and not (self.target.spec or self.target.audited)
+        return inferred and (self.edit is None or self.edit.same_arithmetic or self.edit.integral)
+
+    @property
     def runs(self) -> bool:
         """Whether its verdict takes a run."""
         return has_claims(self.target.entry) or (
@@ -87,10 +93,15 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
             it: partial(_twin, target, it, False, compiled.renames.get(it, {})) for it in wanted if not spared
         }
         return replace(compiled, twins={"before": later["after"], **later} if later else {})
-    twins = {
-        it: pool.submit(_twin, target, it, machine.on_gpu, compiled.renames.get(it, {})).result
-        for it in wanted
-    }
+
+    @cache
+    def begun() -> dict[Version, Future[Program | BuildError]]:
+        names = compiled.renames
+        return {it: pool.submit(_twin, target, it, machine.on_gpu, names.get(it, {})) for it in wanted}
+
+    if not compiled.spares_twins:
+        begun()
+    twins = {it: partial(lambda version: begun()[version].result(), it) for it in wanted}
     return replace(compiled, twins={"before": twins["after"], **twins})
 
 

@@ -13,7 +13,7 @@ from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.compile.provisions import Provisions
 from kernpatch.validate.judge import compare, variables
 from kernpatch.validate.judge.compare import Element, References, Sample
-from kernpatch.validate.judge.trial import Trial
+from kernpatch.validate.judge.trial import NeedsTwins, Trial
 from kernpatch.validate.observation import Kind
 
 WRONG: tuple[Kind, ...] = ("fault", "miss", "differs", "spoiled", "worse")
@@ -60,6 +60,8 @@ def _look(trial: Trial, basis: Basis, twins: bool) -> Sight:
     same = all(measure.same(trial.before.planes[name], trial.after.planes[name]) for name in trial.outputs)
     edit = trial.bench.edit
     rounds = (twins or not same) and not (edit and edit.integral)
+    if trial.bench.sparing and rounds and not (same or trial.huge or trial.plan.sample):
+        raise NeedsTwins
     references = compare.references(trial, basis.trusted) if rounds else None
     try:
         element, unordered = compare.difference(trial, references, basis.scales, basis.exact)
@@ -83,7 +85,7 @@ def _look(trial: Trial, basis: Basis, twins: bool) -> Sight:
         sight or Sight("same" if same else "rounding"),
         samples=_samples(trial, shown, unordered) if twins or not same else {},
         reference=None
-        if not (trial.outputs and twins)
+        if not (trial.outputs and twins) or (trial.bench.sparing and (same or not rounds))
         else "twin"
         if references and references.paired
         else "tolerance",

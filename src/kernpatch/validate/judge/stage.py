@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -25,7 +26,7 @@ from kernpatch.validate.judge.hunt.schedule import hunt_for_difference, hunt_for
 from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.shrink import shrunk
-from kernpatch.validate.judge.trial import SYNTHETIC, Bench
+from kernpatch.validate.judge.trial import SYNTHETIC, Bench, NeedsTwins
 from kernpatch.validate.judge.witness import witness_of
 from kernpatch.validate.observation import Observation, spell_lines
 from kernpatch.validate.settings import Settings
@@ -45,8 +46,21 @@ class Observed:
 
 
 def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
-    compiled = cases.compiled
+    compiled, start = cases.compiled, time.monotonic()
+    if not compiled.spares_twins:
+        return _judge(cases, Bench.of(compiled, machine, settings))
+    with suppress(NeedsTwins):
+        return _judge(cases, replace(Bench.of(compiled, machine, settings, twins=False), sparing=True))
     bench = Bench.of(compiled, machine, settings)
+    observed = _judge(replace(cases, deadline=cases.deadline + time.monotonic() - start), bench)
+    if decide(observed.observations)[0] == "identical" and not observed.searched:
+        late = Observation("gap", "some results differ, and the time budget (`seconds`) ran out before them")
+        return replace(observed, observations=[*observed.observations, late])
+    return observed
+
+
+def _judge(cases: Cases, bench: Bench) -> Observed:
+    compiled = cases.compiled
     with np.errstate(all="ignore"):
         runs = list(_run_cases(bench, cases))
         findings = [finding for run in runs for finding in run.findings]

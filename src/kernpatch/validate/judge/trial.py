@@ -28,6 +28,10 @@ _SAMPLE_SECONDS = 0.3
 _WORKING_BYTES = 64  # for each value, while errors are measured in float64
 
 
+class NeedsTwins(Exception):
+    """The versions gave other bits."""
+
+
 @dataclass(frozen=True)
 class Bench:
     """What the cases of one kernel are run with."""
@@ -40,6 +44,7 @@ class Bench:
     oracles: Mapping[str, Oracle] = field(default_factory=dict)
     twin_problem: str = "the twin does not compute what the kernel does"
     edit: Edit | None = None
+    sparing: bool = False  # the twins are not built unless a trial raises `NeedsTwins`
 
     @classmethod
     def of(cls, compiled: Compiled, machine: Machine, settings: Settings, twins: bool = True) -> "Bench":
