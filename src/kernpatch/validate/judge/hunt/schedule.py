@@ -106,6 +106,9 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
             varied |= {scene} if work <= _CHEAP and _is_varied(trial) else set()
             for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
                 hunt.run(scene, other)
+    if not reached:  # a few long blocks may take more time than a sample has, though the whole launch ran
+        for run in [it for it in runs if it.work and it.saw("same", "rounding")][:1]:
+            hunt.run(run.scene, Draw())
     stages: list[tuple[Scene, int]] = []
     wanted: set[object] = {
         spot if it.version == "after" else (spot,) for it in hunt.edit.pieces for spot in it.spots
