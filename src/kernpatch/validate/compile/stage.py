@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from kernpatch.recipe.spec import Entry, LaunchKeys
 from kernpatch.validate.backends.protocol import MAX_SHARED
@@ -54,6 +54,12 @@ class Compiled:
         return self.before is self.after and not self.relaunched
 
     @property
+    def spares_twins(self) -> bool:
+        """Twins take as long to build as the kernel, and show nothing while the same arithmetic gives the same bits."""
+        inferred = isinstance(self.target, Target) and not (self.target.spec or self.target.audited)
+        return inferred and (self.edit is None or self.edit.same_arithmetic or self.edit.integral)
+
+    @property
     def runs(self) -> bool:
         """Whether its verdict takes a run."""
         return has_claims(self.target.entry) or (
@@ -87,10 +93,15 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
             it: partial(_twin, target, it, False, compiled.renames.get(it, {})) for it in wanted if not spared
         }
         return replace(compiled, twins={"before": later["after"], **later} if later else {})
-    twins = {
-        it: pool.submit(_twin, target, it, machine.on_gpu, compiled.renames.get(it, {})).result
-        for it in wanted
-    }
+
+    @cache
+    def begun() -> dict[Version, Future[Program | BuildError]]:
+        names = compiled.renames
+        return {it: pool.submit(_twin, target, it, machine.on_gpu, names.get(it, {})) for it in wanted}
+
+    if not compiled.spares_twins:
+        begun()
+    twins = {it: partial(lambda version: begun()[version].result(), it) for it in wanted}
     return replace(compiled, twins={"before": twins["after"], **twins})
 
 
@@ -173,6 +184,9 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
         return Compiled(
             target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
         )
+    if target.host_changed and target.sites and all(it.retemplated and it.unasked for it in target.sites):
+        reason = "only a new parameter of the host asks for this instantiation"
+        return Compiled(target, after, after, {}, alone=Observation("new", reason))
     before = _program(target, "before", old)
     relaunched = _relaunched(target)
     stated = {name.partition(".")[0] for layer in layers(target.entry) for name in layer.args}
@@ -193,6 +207,10 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     try:
         pairing.check_paired(first, second, target.sites if moved else (), stated, partial(_is_input, target))
     except Unplannable as problem:
+        if isinstance(target, Target) and target.was_never_launched:
+            return Compiled(
+                target, after, after, {}, alone=Observation("new", "nothing launched the original")
+            )
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,11 +22,11 @@ from kernpatch.validate.judge.alone import alone
 from kernpatch.validate.judge.case import CaseRun, Finding, run_case
 from kernpatch.validate.judge.hunt import gaps
 from kernpatch.validate.judge.hunt.loop import Hunt
-from kernpatch.validate.judge.hunt.schedule import hunt_for_difference
+from kernpatch.validate.judge.hunt.schedule import hunt_for_difference, hunt_for_output
 from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.shrink import shrunk
-from kernpatch.validate.judge.trial import SYNTHETIC, Bench
+from kernpatch.validate.judge.trial import SYNTHETIC, Bench, NeedsTwins
 from kernpatch.validate.judge.witness import witness_of
 from kernpatch.validate.observation import Observation, spell_lines
 from kernpatch.validate.settings import Settings
@@ -41,11 +42,25 @@ class Observed:
     met: frozenset[Hashable] = frozenset()  # the demands that its runs answer for other instantiations
     witness: Witness | None = None
     notes: Sequence[str] = ()
+    searched: bool = False  # the search came to its end
 
 
 def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
-    compiled = cases.compiled
+    compiled, start = cases.compiled, time.monotonic()
+    if not compiled.spares_twins:
+        return _judge(cases, Bench.of(compiled, machine, settings))
+    with suppress(NeedsTwins):
+        return _judge(cases, replace(Bench.of(compiled, machine, settings, twins=False), sparing=True))
     bench = Bench.of(compiled, machine, settings)
+    observed = _judge(replace(cases, deadline=cases.deadline + time.monotonic() - start), bench)
+    if decide(observed.observations)[0] == "identical" and not observed.searched:
+        late = Observation("gap", "some results differ, and the time budget (`seconds`) ran out before them")
+        return replace(observed, observations=[*observed.observations, late])
+    return observed
+
+
+def _judge(cases: Cases, bench: Bench) -> Observed:
+    compiled = cases.compiled
     with np.errstate(all="ignore"):
         runs = list(_run_cases(bench, cases))
         findings = [finding for run in runs for finding in run.findings]
@@ -61,11 +76,14 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
             _changed_lines(compiled, runs),
             corrected,
         )
+        hunt.cases = [run.scene.plan for run in runs if run.saw("same", "rounding")]
         hunt.executed = {
             it: frozenset[Line]().union(*(run.executed.get(it, ()) for run in runs)) for it in VERSIONS
         }
         if not (compiled.unchanged or any(it.sight.kind in hunt.ending and not corrected for it in findings)):
             hunt_for_difference(hunt, cases, runs)
+        elif compiled.alone and not any(run.wrote for run in runs):
+            hunt_for_output(hunt, runs)
         seen = (*findings, *hunt.findings.values())
         findings = [it for found in seen if (it := _at_the_site(bench, basis, found))]
         if seen and not findings:
@@ -86,9 +104,8 @@ def judge(cases: Cases, machine: Machine, settings: Settings) -> Observed:
     references = {run.scene.plan.name: run.reference for run in runs}
     met = gaps.met(hunt.ledger) | {*hunt.lines(ran=True)}
     met |= {_writing(compiled)} if hunt.wrote or any(run.wrote for run in runs) else set()
-    return Observed(
-        observations, results, references, frozenset(met), witness, list(_notes(bench, cases, runs, hunt))
-    )
+    notes = list(_notes(bench, cases, runs, hunt))
+    return Observed(observations, results, references, frozenset(met), witness, notes, not hunt.over)
 
 
 def _run_cases(bench: Bench, cases: Cases) -> Iterator[CaseRun]:
@@ -156,9 +173,9 @@ def _changed_lines(
 ) -> dict[tuple[Version, Line], frozenset[Line]]:
     """Each with the lines that show it ran. An original that faults may never get to its own."""
     reached, mended = compiled.target.reached, any(run.saw("mended") for run in runs)
-    sides = zip(VERSIONS, (() if mended else reached.before, reached.after), strict=True)
+    sides = zip(VERSIONS, (() if mended or compiled.alone else reached.before, reached.after), strict=True)
     lines = {(version, it.line): it.evidence for version, changes in sides for it in changes if it.evidence}
-    return {} if compiled.before is compiled.after else lines
+    return {} if compiled.before is compiled.after and not compiled.edit else lines
 
 
 def _writing(compiled: Compiled) -> Hashable:

@@ -28,6 +28,10 @@ _SAMPLE_SECONDS = 0.3
 _WORKING_BYTES = 64  # for each value, while errors are measured in float64
 
 
+class NeedsTwins(Exception):
+    """The versions gave other bits."""
+
+
 @dataclass(frozen=True)
 class Bench:
     """What the cases of one kernel are run with."""
@@ -40,6 +44,7 @@ class Bench:
     oracles: Mapping[str, Oracle] = field(default_factory=dict)
     twin_problem: str = "the twin does not compute what the kernel does"
     edit: Edit | None = None
+    sparing: bool = False  # the twins are not built unless a trial raises `NeedsTwins`
 
     @classmethod
     def of(cls, compiled: Compiled, machine: Machine, settings: Settings, twins: bool = True) -> "Bench":
@@ -253,9 +258,7 @@ class SampledTrial(Trial):
         layouts, stores = self.plan.layouts, [probe.stores for probe in self.probes.values()]
         plain = [name for name in self.plan.after.buffers if not layouts[name][0].planes[0].suffix]
         return {
-            name: np.unique(np.concatenate(found))
-            for name in plain
-            if (found := [it[name][0] for it in stores if name in it])
+            name: _merged(found) for name in plain if (found := [it[name][0] for it in stores if name in it])
         }
 
     @lazy
@@ -327,6 +330,12 @@ class SampledTrial(Trial):
 
     def element(self, name: str, index: int) -> str:
         return f"{name}[{self._places[name][index]}]"
+
+
+def _merged(places: list[Array]) -> Array:
+    """As `np.unique`, which is many times slower on runs that are sorted already."""
+    merged = np.sort(np.concatenate(places), kind="stable")
+    return np.delete(merged, np.flatnonzero(merged[1:] == merged[:-1]))
 
 
 def show(values: Array, index: int, digits: int = 9) -> str:

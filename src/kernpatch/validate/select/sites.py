@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
-from kernpatch.analysis.launches import Argument, Launch, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import Argument, Launch, evaluate, kernels_of, launches_in, launches_of
 from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
@@ -56,6 +56,23 @@ class Site:
         return (bool(gone and come) or requeried) and not self.moved
 
     @property
+    def switches(self) -> set[str]:
+        """The parameters that the host function gained, and tests on its way to the launch."""
+        old, new = (_parameter_names(it) for it in (self.before, self.after))
+        tested = {name for it in self.after.facts for name in it.variables}
+        return (new - old) & tested if old <= new else set()
+
+    @property
+    def unasked(self) -> bool:
+        """Whether a new switch leads here, with a value that no caller gives it and that is not its default."""
+        hints = self.after.hints
+        return any(
+            fact.variables == {name} and not any(evaluate(fact.text, {name: it}) for it in hints.values[name])
+            for name in self.switches & hints.closed & hints.values.keys()
+            for fact in self.after.facts
+        )
+
+    @property
     def moved(self) -> bool:
         """Whether another host function makes it now."""
         return _caller(self.before) != _caller(self.after)
@@ -66,7 +83,9 @@ class Site:
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
         gone = old - new - passed_returns(self.after.node)
-        return not (self.moved or self.branched) and bool(gone or come)
+        if self.moved or self.branched or not (gone or come):
+            return False
+        return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
 
 
 @dataclass(frozen=True)
@@ -98,6 +117,12 @@ def host_inputs(launch: Launch) -> set[str]:
     return {word for it in (function.parameters if function else ()) for word in re.findall(r"\w+", it.text)}
 
 
+def _parameter_names(launch: Launch) -> set[str]:
+    function = launcher(launch)
+    declarations = (it.text.partition("=")[0] for it in (function.parameters if function else ()))
+    return {name for it in declarations for name in re.findall(r"\w+", it)[-1:]}
+
+
 def _caller(launch: Launch) -> tuple[str, str | None]:
     function = launcher(launch)
     return (launch.node, *launch.via)[-1].document.path, function.name if function else None
@@ -113,6 +138,20 @@ def _guards(launch: Launch, dispatching: bool) -> set[Test]:
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
         for found in tests(test.fields("condition")[0], holds)
     }
+
+
+def _unnamed(launch: Launch, other: Launch, guards: set[Test]) -> object:
+    """Its conditions, as written and as worked out, with a number for each variable that `other` has not."""
+    own, theirs = (it.node.text if (it := launcher(each)) else "" for each in (launch, other))
+    declared = {*_parameter_names(launch), *re.findall(r"(\w+)\s*=(?!=)", own)}
+    declared -= {*re.findall(r"\w+", theirs)}
+    numbers = {it: f"#{at}" for at, it in enumerate(sorted(declared, key=re.findall(r"\w+", own).index))}
+
+    def masked(text: str) -> str:
+        return re.sub(r"(?<![.\w])\w+", lambda word: numbers.get(word[0], word[0]), text)
+
+    written = {(tuple(sorted(masked(text).split("=="))), holds) for text, holds in guards}
+    return written, {masked(it.text) for it in launch.facts}
 
 
 def _signature(launch: Launch) -> tuple[object, ...]:
