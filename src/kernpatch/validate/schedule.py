@@ -35,9 +35,7 @@ class Run:
     index: int
     examined: Examined | None = None
     lead: KernelResult | None = None  # a sibling's failure, whose witness is tried first
-    met: frozenset[Hashable] | None = (
-        None  # the demands met by a sibling that passed with other types of numbers
-    )
+    met: frozenset[Hashable] | None = None  # the demands that a sibling met, with other types of numbers
 
 
 @dataclass(frozen=True)
