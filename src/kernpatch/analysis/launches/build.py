@@ -247,7 +247,10 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
 
     def hints() -> Hints:
         tested = {name for it in holding for name in it.variables if renderer.free[name].op == "parameter"}
-        wanted = used | arguments.in_members | tested
+        # A variable in an `if` around the launch may keep its place and be read from another.
+        conditions = (fact.node.field("condition") for fact, _ in undecided if fact.kind == "branch")
+        named = {word for it in conditions if it for word in re.findall(r"\w+", it.text)}
+        wanted = used | arguments.in_members | tested | named
         return _hints(
             resolver.names, path, {name: term for name, term in renderer.free.items() if name in wanted}
         )

@@ -34,6 +34,7 @@ class Renderer:
         self.free: dict[str, Term] = {}
         self._names: dict[int, str] = {}
         self._done: dict[Term, _Text] = {}
+        self._widths: dict[Term, int] = {}
 
     def without_assumptions(self) -> "Renderer":
         """A renderer with the same names, for showing the assumptions themselves."""
@@ -43,7 +44,19 @@ class Renderer:
 
     def value(self, term: Term) -> Value:
         rendered = self._render(term, None)
-        return Value(rendered.text, rendered.variables, self.facts.fold(term))
+        return Value(rendered.text, rendered.variables, self.facts.fold(term), self._bits(term))
+
+    def _bits(self, term: Term) -> int:
+        if term not in self._widths:
+            kind, widths = term.type, [64]
+            if self.facts.fold(term) is None and not (kind and (kind.pointer or kind.scalar == "bool")):
+                widths += [8 * kind.bytes] if kind and kind.bytes and not kind.floating else []
+                passed = (
+                    term.args[term.op == "if" :] if term.op in ("local", "cast", "operator", "if") else ()
+                )
+                widths += map(self._bits, passed)
+            self._widths[term] = min(widths)
+        return self._widths[term]
 
     def _render(self, term: Term, name: str | None) -> _Text:
         if term not in self._done:

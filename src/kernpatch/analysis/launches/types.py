@@ -20,6 +20,7 @@ class Value:
     text: str
     variables: frozenset[str] = frozenset()  # the host values that it depends on and syntax does not decide
     constant: int | float | None = None
+    bits: int = field(default=64, compare=False)  # of the narrowest integer that it passes through
 
 
 @dataclass(frozen=True)

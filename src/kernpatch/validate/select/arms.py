@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from kernpatch.analysis.launches import Launch
 from kernpatch.syntax.node import Node
@@ -32,6 +32,19 @@ def arms_around(node: Node) -> list[Arm]:
         if outer.kind in ("if_statement", "if_expression") and outer.field("condition")
         if inner.role != "condition"
     ][::-1]
+
+
+def labels_around(node: Node) -> set[str]:
+    """Of the `case`s that lead to it, without their scopes."""
+    found = set()
+    for case in (it for it in node.ancestors() if it.kind == "case_statement" and it.parent):
+        earlier = [it for it in case.parent.children if it.start < case.start] if case.parent else []
+        sharing = takewhile(
+            lambda it: it.kind == "case_statement" and it.text.endswith(":"), reversed(earlier)
+        )
+        values = (it.field("value") for it in (case, *sharing))
+        found |= {it.text.rpartition("::")[2].strip() if it else "default" for it in values}
+    return found
 
 
 def spelt(arm: Arm) -> tuple[str, bool]:

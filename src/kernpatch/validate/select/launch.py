@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from kernpatch.preprocess.tokens import Tokens, closing, is_name, outermost, statements, text_at, words
+from kernpatch.preprocess.tokens import (
+    Tokens,
+    closing,
+    is_name,
+    opening,
+    outermost,
+    statements,
+    text_at,
+    words,
+)
 from kernpatch.validate.cuda.source.declarations import Declaration, names_used
 from kernpatch.validate.cuda.source.unit import Unit
 
@@ -15,15 +24,30 @@ def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
     text: list[Feed] = []
     for user in unit.users(kernel.name):
         if user.kind == "function" and user.body_at is not None and not user.is_kernel:
-            parts = [user.tokens[start:end] for start, end in statements(user.tokens, user.body_at + 1)]
             names: set[str] = set()
-            for part in reversed(parts):
+            around: set[int] = set()
+            for start, end in reversed(list(statements(user.tokens, user.body_at + 1))):
+                part = user.tokens[start:end]
                 used = names_used(part)
-                if feeds := [("", words(part))] * (kernel.name in used) or list(_settings(part, names)):
+                around.update(_blocks_around(user.tokens, start) if kernel.name in used else ())
+                leads = kernel.name in used or (end - 1 in around and "if" in words(part[:2]))
+                if feeds := [("", words(part))] * leads or list(_settings(part, names)):
                     text += feeds
                     names |= used.difference(_TYPES)
                     text += [(feeds[0][0], it) for it in _definitions(unit, used - {kernel.name})]
     return text
+
+
+def _blocks_around(tokens: Tokens, at: int) -> Iterator[int]:
+    """Their opening braces. With the block of an `else` go those of the arms before it."""
+    while (at := opening(tokens, at)) >= 0:
+        yield at
+        while (head := _head(tokens, at)) > 0 and words(tokens[head - 1 : head + 1]) == ("}", "else"):
+            yield (at := opening(tokens, head - 1))
+
+
+def _head(tokens: Tokens, brace: int) -> int:
+    return next((at for at in range(brace, 0, -1) if tokens[at - 1].text in (";", "{", "}")), 0)
 
 
 def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:

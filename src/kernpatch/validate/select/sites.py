@@ -12,7 +12,15 @@ from kernpatch.model.source import encode
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef, Parameter
-from kernpatch.validate.select.arms import SOME, Test, arms_around, passed_returns, stand_for, tests
+from kernpatch.validate.select.arms import (
+    SOME,
+    Test,
+    arms_around,
+    labels_around,
+    passed_returns,
+    stand_for,
+    tests,
+)
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
@@ -55,6 +63,20 @@ class Site:
         requeried = any(first.card.get(name) != second.card.get(name) for name in shared)
         return (bool(gone and come) or requeried) and not self.moved
 
+    def narrows(self, parameters: Sequence[Parameter]) -> bool:
+        """Whether a value now passes through a narrower integer than it did, and than the kernel takes."""
+        old, new = (
+            [(it, 32) for it in (*(launch.grid or ()), *(launch.block or ()), launch.shared) if it]
+            + [
+                (it.value, 8 * to.type.size)
+                for it, to in zip(launch.arguments or (), parameters, strict=False)
+                if it.value
+            ]
+            for launch in (self.before, self.after)
+        )
+        had = {value.text: min(it.bits for it, _ in old if it.text == value.text) for value, _ in old}
+        return any(it.bits < min(had.get(it.text, 0), most) for it, most in new)
+
     @property
     def switches(self) -> set[str]:
         """The parameters that the host function gained, and tests on its way to the launch."""
@@ -79,11 +101,16 @@ class Site:
 
     @property
     def guarded_otherwise(self) -> bool:
-        """Whether the `if`s around it changed, but for one that skips an empty launch."""
+        """Whether it lost a `case`, or the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
         gone = old - new - passed_returns(self.after.node)
-        if self.moved or self.branched or not (gone or come):
+        if self.moved or self.branched:
+            return False
+        then, now = labels_around(self.before.node), labels_around(self.after.node)
+        if then and now and not self.retemplated and not then <= now:
+            return True
+        if not (gone or come):
             return False
         return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
 

@@ -147,6 +147,9 @@ class Target(Subject):
             return f"the launch at {site.place} is made under another condition, which no run can judge"
         if site := next((it for it in self.sites if it.asks_otherwise), None):
             return f"the launch at {site.place} reads a value from another place, which no run can judge"
+        for site in self.sites if self.host_changed else ():
+            if site.narrows(self._callee("after").parameters() or ()):
+                return f"the launch at {site.place} passes a value through a narrower integer, which it may not fit"
         if self.host_changed and (count := recounted(self._callee("before"), self._callee("after"))):
             return f"{count}, which no run can judge"
         for site in self.sites if self.reached.refed else ():
