@@ -23,6 +23,10 @@ KERNEL = "template <class T, int N = 2> __global__ void k(const T* __restrict__ 
         ),
         ("template <class U> U* same(U* x);\nvoid f(double* x) { k<<<1, 1>>>(same(x)); }", ["double, 2"]),
         ("void f() { curandState* a; k<<<1, 1>>>(a); }", ["curandState, 2"]),
+        (
+            "namespace a { struct Item {}; }\nnamespace b { struct Item {}; void f() { k<Item><<<1, 1>>>(0); } }",
+            ["b::Item, 2"],
+        ),
         ("template __global__ void k<char, 3>(const char*);", ["char, 3"]),
         (
             "void f() { using U = long; constexpr int a = 4, b = 1; const int n = a * 2; k<U, n + 1><<<1, 1>>>(0); }",

@@ -300,6 +300,14 @@ class _Search:
                 return [f"{found.qualified}::{part[0].text}" for part in split(inside) if part]
         return [next(value for hint, value in _GUESSES.items() if re.search(hint, parameter.name.lower()))]
 
+    def _nearest(self, named: Sequence[Declaration], scope: Tokens) -> Declaration:
+        """Of namesakes in several namespaces, the one that the function `scope` sees first."""
+        if len({it.namespaces for it in named}) == 1:
+            return named[0]
+        around = next((it.namespaces for it in self.unit.index.all if it.tokens is scope), ())
+        seen = (it for it in named if around[: len(it.namespaces)] == it.namespaces)
+        return max(seen, key=lambda it: len(it.namespaces), default=named[0])
+
     def _resolve(self, tokens: Tokens, scope: Tokens, at: int, outer: Binding, depth: int = 0) -> list[str]:
         """What an argument, written at `scope[at]`, can be in words that hold outside that function."""
         if "..." in words(tokens):
@@ -316,9 +324,8 @@ class _Search:
                 if len(tokens) > 1:
                     values = list(map(grouped, values))
             elif named := [d for d in self.unit.index.get(text) if d.on_device]:
-                values = [
-                    named[0].qualified if named[0].name == text else "::".join((*named[0].namespaces, text))
-                ]
+                meant = self._nearest(named, scope)
+                values = [meant.qualified if meant.name == text else "::".join((*meant.namespaces, text))]
             elif _KNOWN.fullmatch(text) or text in self.unit.namespaces or _unwraps(tokens, place, outer):
                 values = [text]
             else:

@@ -95,7 +95,11 @@ class Space:
     def patched_side(self, point: Point, old: Side) -> Side | None:
         """What probing learnt of the original's launch holds for the patched one too."""
         new = self.prober.side(point, "after", old.grid if self.prober.loose(point, "after") else None)
-        return replace(new, shared=old.shared) if new and self._unknown_shared(point, "after") else new
+        if new is None or not self._unknown_shared(point, "after"):
+            return new
+        site = point.geometry.site
+        own = self.prober.probe(point, "after") if site and site.resized else None
+        return replace(new, shared=max(old.shared, own.side.shared if own else 0))
 
     def _unknown_shared(self, point: Point, version: Version) -> bool:
         return getattr(point.geometry, version).shared is None and self.prober.said[version].shared is None

@@ -3,12 +3,13 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, evaluate, kernels_of, launches_in, launches_of
 from kernpatch.model.source import encode
+from kernpatch.preprocess.tokens import Line
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda.types import KernelRef, Parameter
@@ -34,6 +35,7 @@ class Site:
     after: Launch
     retemplated: bool = False  # the kernel gained or lost template parameters
     branched: bool = False  # one of the two is an arm of a choice that stands for the other
+    resized: bool = False  # its shared bytes are the `sizeof` of a struct whose fields changed
 
     @property
     def place(self) -> str:
@@ -333,6 +335,22 @@ def sites_of(old: Callee, new: Callee) -> list[Site]:
         pairs = _pair(_launches(old), _launches(new))
         sites = [replace(site, retemplated=is_retemplated(old.ref, new.ref)) for site in pairs]
         return sorted(sites, key=lambda site: not site.changed)
+
+
+def is_resized(launch: Launch, edited: Iterable[Line], project: Project) -> bool:
+    if launch.shared is None or not launch.shared.text.startswith("sizeof_"):
+        return False
+    for path, line in edited:
+        document = project.document(path)
+        node = document and document.node_at(document.source.line_starts[line - 1])
+        if node and not node.enclosing("compound_statement") and node.kind != "compound_statement":
+            names = (it.field("name") for it in node.ancestors() if it.kind.endswith("_specifier"))
+            if any(
+                it and re.fullmatch(rf"sizeof_{re.escape(it.text)}(_\w+)?", launch.shared.text)
+                for it in names
+            ):
+                return True
+    return False
 
 
 def recounted(old: Callee, new: Callee) -> str | None:

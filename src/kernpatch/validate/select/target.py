@@ -32,6 +32,7 @@ from kernpatch.validate.select.retouched import retouched
 from kernpatch.validate.select.sites import (
     Callee,
     Site,
+    is_resized,
     is_retemplated,
     launcher,
     plain_name,
@@ -85,7 +86,8 @@ class Target(Subject):
         for index, facts in enumerate(self.whole):
             before = sites[index].before
             sites[index] = replace(sites[index], before=replace(before, facts=(*before.facts, *facts)))
-        return sites
+        edited, project = self.reached.edited_after, self.change.after.project
+        return [replace(it, resized=is_resized(it.after, edited, project)) for it in sites]
 
     def _is_edited(self, site: Site) -> bool:
         function = launcher(site.after)
