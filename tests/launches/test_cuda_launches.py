@@ -1,6 +1,6 @@
 import pytest
 
-from kernpatch.analysis.kernels import find_kernels
+from kernpatch.analysis.kernels import find_kernels, kernels_in
 from kernpatch.analysis.launches import evaluate, launches_of, untraced_uses
 from support.launching import launches, project, texts
 
@@ -221,3 +221,16 @@ def test_evaluate():
     for text in ("n // 0", "m", "__import__('os')", "n.real"):
         with pytest.raises(ValueError, match=r"cannot compute|no value"):
             evaluate(text, {"n": 1})
+
+
+def test_a_copy_of_the_kernel_in_another_folder_is_no_use_of_it():
+    copy = {
+        "k.cuh": "__global__ void k(float* y) { y[0] = 1; }\n",
+        "main.cu": '#include "k.cuh"\nvoid run(float* y) { k<<<1, 1>>>(y); }\nauto* kept = k;\n',
+    }
+    both = project({f"{folder}/{path}": text for folder in "ab" for path, text in copy.items()})
+    (kernel,) = kernels_in(both, "a/k.cuh")
+    assert [it.node.document.path for it in launches_of(both, kernel)] == ["a/main.cu"]
+    assert [(it.path, it.offset) for it in untraced_uses(both, kernel)] == [
+        ("a/main.cu", copy["main.cu"].rindex("k;"))
+    ]

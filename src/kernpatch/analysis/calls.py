@@ -64,9 +64,9 @@ def documents_with(project: Project, name: str) -> list[Document]:
 
 
 def stands_alone(project: Project, home: Document) -> bool:
-    """Whether it is no header, and no other file names it, as an `#include` would."""
+    """Whether it is no header, and no other file's code names it, as an `#include` would."""
     file = home.path.rpartition("/")[2]
-    return not _is_header(home) and all(source.path == home.path for source in project.sources(file))
+    return not _is_header(home) and all(source.path == home.path for source in project.naming(file))
 
 
 def _is_header(document: Document) -> bool:

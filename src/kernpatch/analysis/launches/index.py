@@ -98,15 +98,16 @@ def launches_without_shared(project: Project, kernel: Kernel, seeing: Unit | Non
     """
     index, found = project.index(_Index), list[Launch]()
     for unit, words in index.users(kernel.name, kernel):
-        if (seeing is None or seeing in unit.visible) and not _sees_only_rival(unit, kernel):
+        if seeing is None or seeing in unit.visible:
             found += index.launching(unit, words, kernel.name, unshared=True)
     return [launch for launch in found if kernel in kernels_of(project, launch)]
 
 
-def _sees_only_rival(unit: Unit, kernel: Kernel) -> bool:
+def sees_only_rival(unit: Unit, kernel: Kernel) -> bool:
     """Whether `kernels_of` would take the unit's launches for those of another kernel with that name."""
     others = [] if kernel.unit in unit.visible else unit.visible
-    return _holds(others, kernel.name, _declaration(kernel.name, b"{"))
+    defined, declared = (_holds(others, kernel.name, _declaration(kernel.name, end)) for end in (b"{", b";"))
+    return defined and not declared
 
 
 def _declaration(name: str, end: bytes) -> bytes:
@@ -313,7 +314,8 @@ class _Index:
                 words.setdefault(path, set()).add(piece)
         for document in (it for path in sorted(words) for it in self.project.documents_in(path, "cuda")):
             unit = self.project.index(Units).of(document)
-            if any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS):
+            launches = any(seen.holds(word) for seen in unit.visible for word in LAUNCH_WORDS)
+            if launches and not (kernel and sees_only_rival(unit, kernel)):
                 yield unit, words[document.path]
 
     def may_load(self, name: str) -> bool:

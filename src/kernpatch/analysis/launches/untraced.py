@@ -15,6 +15,7 @@ from kernpatch.analysis.launches.index import (
     loads_in,
     may_be_loaded,
     naming,
+    sees_only_rival,
 )
 from kernpatch.analysis.launches.types import Load
 from kernpatch.analysis.macros import Unit, Units
@@ -96,6 +97,8 @@ def _is_launched(load: Load, traced: set[Node]) -> bool:
 
 def _in_cuda(project: Project, document: Document, kernel: Kernel) -> Iterator[int]:
     unit = project.index(Units).of(document)
+    if sees_only_rival(unit, kernel):
+        return
     rivals = [other for other in kernels_in(project, document.path) if other.name == kernel.name]
     sees = kernel.unit in unit.visible or any(map(unit.holds, ("__global__", *LAUNCH_WORDS)))
     sees = sees or any(it.holds(kernel.name) and it.holds("__global__") for it in unit.visible)  # a prototype
