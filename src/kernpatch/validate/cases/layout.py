@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -153,6 +153,15 @@ class Layout:
             .reshape(-1)
             for plane in self.planes
         }
+
+
+def of_scalars(slot: Slot) -> Slot:
+    """A `float*` for a `float4*`. A buffer with several types of scalar stays as it is."""
+    element = slot.type.element
+    leaves = [leaf for _, _, leaf in _leaves("", 0, element, split_arrays=True)] if element else []
+    if not leaves or len({it.dtype for it in leaves}) > 1 or leaves[0].kind != "scalar":
+        return slot
+    return replace(slot, type=replace(slot.type, element=leaves[0]))
 
 
 def layout_of(slot: Slot, dtype: str | None = None) -> Layout:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernpatch.validate.backends.launching import bad_shape, past_limits
 from kernpatch.validate.backends.protocol import MAX_SHARED, Buffer, Instruments, Launch, Run, Table, Value
-from kernpatch.validate.cases.layout import ENTRIES, Array, Planes, Slot, layout_of, slots_of
+from kernpatch.validate.cases.layout import ENTRIES, Array, Planes, Slot, layout_of, of_scalars, slots_of
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cuda import same_code
 from kernpatch.validate.cuda.types import Binary
@@ -26,6 +26,9 @@ class Program:
     shared_limit: int = MAX_SHARED  # what its host allows a block
     instruments: Instruments = field(default_factory=Instruments)
     field_names: Mapping[str, str] = field(default_factory=dict)  # what the other version calls them
+    flat: frozenset[str] = (
+        frozenset()
+    )  # buffers that count as scalars, since the other version groups them otherwise
 
     @lazy
     def slots(self) -> Mapping[str, Slot]:
@@ -34,7 +37,7 @@ class Program:
             it if it.name == it.owner else replace(it, name=self.field_names.get(it.name, it.name))
             for it in own
         )
-        return {slot.name: slot for slot in named}
+        return {slot.name: of_scalars(slot) if slot.name in self.flat else slot for slot in named}
 
     def uses(self, pattern: str) -> bool:
         """Whether the PTX holds this regular expression."""

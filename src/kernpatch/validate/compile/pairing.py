@@ -8,7 +8,7 @@ from kernpatch.analysis.host.pointers import Pointers
 from kernpatch.analysis.kernels import kernels_in
 from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of
+from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of, of_scalars
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.cuda.types import KernelRef
 from kernpatch.validate.select.sites import Site, launcher, plain_name
@@ -115,6 +115,18 @@ def _as_passed(before: Program, after: Program, site: Site) -> dict[str, str]:
 
 def _differing(names: Sequence[str], partners: Sequence[str]) -> dict[str, str]:
     return {name: partner for name, partner in zip(names, partners, strict=True) if name != partner}
+
+
+def regrouped(before: Program, after: Program) -> frozenset[str]:
+    """The buffers that hold the same scalars in vectors of another length, as `float*` and `float4*` do."""
+    pairs = ((old, after.slots.get(name, old)) for name, old in before.slots.items())
+    return frozenset(
+        old.name
+        for old, new in pairs
+        if old.type.kind == new.type.kind == "pointer" and old is not new and not _alike(old, new, False)
+        if of_scalars(old).type.element and _alike(of_scalars(old), of_scalars(new), False)
+        if layout_of(old).planes[0].dtype == layout_of(new).planes[0].dtype
+    )
 
 
 def unpaired(program: Program, other: Program) -> list[Slot]:

@@ -89,15 +89,12 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
     if isinstance(target, Specialised) and compiled.after.binary.ptx.count("\n") > _LARGE:
         # Such a twin takes longer than the runs, and adds little where the arithmetic has passed as it is.
         spared = target.follows and compiled.edit and compiled.edit.same_arithmetic
-        later = {
-            it: partial(_twin, target, it, False, compiled.renames.get(it, {})) for it in wanted if not spared
-        }
+        later = {it: partial(_twin, compiled, it, False) for it in wanted if not spared}
         return replace(compiled, twins={"before": later["after"], **later} if later else {})
 
     @cache
     def begun() -> dict[Version, Future[Program | BuildError]]:
-        names = compiled.renames
-        return {it: pool.submit(_twin, target, it, machine.on_gpu, names.get(it, {})) for it in wanted}
+        return {it: pool.submit(_twin, compiled, it, machine.on_gpu) for it in wanted}
 
     if not compiled.spares_twins:
         begun()
@@ -169,11 +166,12 @@ def _relaunched(target: Subject) -> bool:
     return target.host_changed and any(site.changed for site in target.sites)
 
 
-def _twin(target: Subject, version: Version, on_gpu: bool, names: Mapping[str, str]) -> Program | BuildError:
+def _twin(compiled: Compiled, version: Version, on_gpu: bool) -> Program | BuildError:
+    target, names = compiled.target, compiled.renames.get(version, {})
     built = target.build(version, twin=True, machine_code=on_gpu)
     if isinstance(built, BuildError) and on_gpu:  # its shared arrays may fit only the CPU
         built = target.build(version, twin=True, machine_code=False)
-    return built if isinstance(built, BuildError) else Program(built).renamed(names)
+    return built if isinstance(built, BuildError) else Program(built, flat=compiled.after.flat).renamed(names)
 
 
 def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
@@ -202,6 +200,8 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     if stated & names.keys():
         renames = {"before": {old: new for new, old in names.items()}}
     first, second = before.renamed(renames.get("before", {})), after.renamed(renames.get("after", {}))
+    if flat := pairing.regrouped(first, second):
+        first, second = replace(first, flat=flat), replace(second, flat=flat)
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:

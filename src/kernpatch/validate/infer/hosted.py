@@ -287,6 +287,24 @@ def loosened(geometry: Geometry, program: Program) -> Geometry:
         scalars[name] != text and not variables_in(text) for name, text in geometry.before.scalars.items()
     )
     instead_of = geometry if varied else None
-    return Geometry(
-        old, new, variables_of((old, new), program, hints), site=geometry.site, instead_of=instead_of
+    variables = variables_of((old, new), program, hints)
+    conditions = (_about_arguments(it, geometry.before.scalars, scalars) for it in geometry.conditions)
+    kept = tuple(it for it in conditions if it and variables.keys() >= {*variables_in(it)})
+    return Geometry(old, new, variables, kept, geometry.site, instead_of=instead_of)
+
+
+def _about_arguments(condition: str, passed: Mapping[str, str], loose: Mapping[str, str]) -> str | None:
+    """A condition of the host with the kernel's names for its values. None unless the kernel gets them all."""
+    names = {text: loose[name] for name, text in passed.items() if variables_in(text)}
+    if not names:
+        return None
+    # A formula is one value only at the start of an operand.
+    either = "|".join(
+        rf"(?<![\w.]){re.escape(it)}\b"
+        if it.isidentifier()
+        else rf"(?:^|(?<=\()){re.escape(it)}(?= [%<>=!]|\))"
+        for it in sorted(names, key=len, reverse=True)
     )
+    if variables_in(re.sub(either, "0", condition)):
+        return None
+    return re.sub(either, lambda found: f"({names[found[0]]})", condition)

@@ -49,7 +49,7 @@ class Search:
         self.faulty: dict[str, Footprint] = {}  # cases on which the original faults
         self.fault: Fault | None = None  # the first seen while looking for a start
         self._racy: Footprint | None = None
-        self.mended: Footprint | None = None  # a launch of the host's on which only the original faults
+        self.mended: Footprint | None = None  # a launch of the host's at which only the patch works
 
     def start(self, geometries: Sequence[Geometry], pinned: bool = False) -> Footprint | None:
         """The first point at which the original writes something and does not fault.
@@ -93,7 +93,7 @@ class Search:
         return self.prober.probe(next(self._with_fills(next(filter(None, self._ladder(geometry, False))))))
 
     def fallback(self) -> Footprint | None:
-        """A start at which the original faults, or overruns the shapes given: the patch may mend that."""
+        """A start at which the original faults, idles or overruns the shapes given: the patch may mend that."""
         found = self.mended or self._racy
         return found and self.prober.with_block_counts(found)
 
@@ -120,7 +120,7 @@ class Search:
             ):
                 self.faulty.setdefault("the first tried", footprint)
         geometry = footprint.point.geometry
-        if footprint.faults and geometry.exact and not (self.mended or geometry.guessed):
+        if (footprint.faults or not writes) and geometry.exact and not (self.mended or geometry.guessed):
             patched = self._patched(footprint)
             self.mended = patched and replace(patched, side=footprint.side, faults=footprint.faults)
         return False

@@ -1,7 +1,7 @@
 """The `if`s around launches, and whether several launches are the arms of one choice."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import pairwise, takewhile
 
 from kernpatch.analysis.launches import Launch
@@ -51,19 +51,24 @@ def spelt(arm: Arm) -> tuple[str, bool]:
     return "".join(arm[0].fields("condition")[0].text.split()), arm[1]
 
 
-def tests(condition: Node, holds: bool) -> Iterator[Test]:
-    """What must all be so, in one spelling: `!(a >= b || c)` gives what `!c && b > a` does."""
+def tests(condition: Node, holds: bool, known: Set[Test] = frozenset()) -> Iterator[Test]:
+    """What must all be so, in one spelling: `!(a >= b || c)` gives what `!c && b > a` does.
+
+    Where `a` is `known`, `!(a && b)` gives what `!b` does.
+    """
     parts, sign = (
         condition.children,
         "".join(it.kind for it in condition.parts if it not in condition.children),
     )
     if condition.kind in ("condition_clause", "parenthesized_expression") and len(parts) == 1:
-        yield from tests(parts[0], holds)
+        yield from tests(parts[0], holds, known)
     elif sign == "!" and len(parts) == 1:
-        yield from tests(parts[0], not holds)
+        yield from tests(parts[0], not holds, known)
     elif sign == ("&&" if holds else "||"):
         for part in parts:
-            yield from tests(part, holds)
+            yield from tests(part, holds, known)
+    elif sign in ("&&", "||") and len(rest := [it for it in parts if {*tests(it, not holds)} - known]) == 1:
+        yield from tests(rest[0], holds, known)
     elif sign in _COMPARISONS and len(parts) == 2:
         plain, mirrored, negated = _COMPARISONS[sign]
         sides = ["".join(it.text.split()) for it in parts]
@@ -95,15 +100,34 @@ def _ends_in_return(statement: Node | None) -> bool:
 
 def stand_for(several: Sequence[Launch], one: Launch) -> bool:
     """Whether exactly one of `several` is made wherever `one` is."""
-    own, *paths = (
-        [arm for node in (*reversed(it.via), it.node) for arm in arms_around(node)] for it in (one, *several)
-    )
+    own, *paths = map(_path, (one, *several))
     depth = len(own)
     if any(path[:depth] != paths[0][:depth] for path in paths):
         return False
     alike = list(map(spelt, own)) == list(map(spelt, paths[0][:depth]))
     loops = {_repeats(it) for it in (one, *several)}
     return alike and len(loops) == 1 and _exactly_one([path[depth:] for path in paths])
+
+
+def rivals(launch: Launch, new: Set[Test], launches: Sequence[Launch]) -> list[Launch]:
+    """Those in the arms of the outermost `if` with a `new` test. Empty unless every arm has a launch."""
+    own = _path(launch)
+    firsts = (
+        at for at, (test, holds) in enumerate(own) if new & {*tests(test.fields("condition")[0], holds)}
+    )
+    if (depth := next(firsts, None)) is None:
+        return []
+    paths = {it: _path(it) for it in launches if _repeats(it) == _repeats(launch)}
+    inside = {
+        it: tuple(path[depth:])
+        for it, path in paths.items()
+        if path[depth:] and path[:depth] == own[:depth] and path[depth][0] == own[depth][0]
+    }
+    return list(inside) if _exactly_one(list(dict.fromkeys(inside.values()))) else []
+
+
+def _path(launch: Launch) -> list[Arm]:
+    return [arm for node in (*reversed(launch.via), launch.node) for arm in arms_around(node)]
 
 
 def _repeats(launch: Launch) -> tuple[str, ...]:

@@ -3,10 +3,10 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
-from kernpatch.analysis.kernels import Kernel, kernels_in
+from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, evaluate, kernels_of, launches_in, launches_of
 from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import Line
@@ -19,6 +19,7 @@ from kernpatch.validate.select.arms import (
     arms_around,
     labels_around,
     passed_returns,
+    rivals,
     stand_for,
     tests,
 )
@@ -116,6 +117,19 @@ class Site:
             return False
         return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
 
+    def yields_to_new_kernels(self, before: Project, after: Project) -> bool:
+        """Whether it only gained conditions, and kernels that did not exist take the calls that fail them."""
+        old, new = (_guards(it, self.retemplated) for it in (self.before, self.after))
+        new = _guards(self.after, self.retemplated, known=new - old)
+        if not old < new or labels_around(self.before.node) != labels_around(self.after.node):
+            return False
+        with _INDEX:
+            arms = rivals(self.after, new - old, launches_in(after, _caller(self.after)[0]))
+            others = {it.kernel or "*" for it in arms} - {self.after.kernel}
+            return bool(others) and all(
+                find_kernels(after, it) and not find_kernels(before, it) for it in others
+            )
+
 
 @dataclass(frozen=True)
 class Callee:
@@ -157,7 +171,7 @@ def _caller(launch: Launch) -> tuple[str, str | None]:
     return (launch.node, *launch.via)[-1].document.path, function.name if function else None
 
 
-def _guards(launch: Launch, dispatching: bool) -> set[Test]:
+def _guards(launch: Launch, dispatching: bool, known: Set[Test] = frozenset()) -> set[Test]:
     """Each condition around it, and whether it must hold. With `dispatching`, none that picks an instantiation."""
     name = re.compile(rf"\b{re.escape(launch.kernel or '').rpartition('::')[2]}\b")
     return {
@@ -165,7 +179,7 @@ def _guards(launch: Launch, dispatching: bool) -> set[Test]:
         for test, holds in arms_around(launch.node)
         for arms in [(test.field("consequence"), test.field("alternative"))]
         if not (dispatching and all(arm and name.search(arm.text) for arm in arms))
-        for found in tests(test.fields("condition")[0], holds)
+        for found in tests(test.fields("condition")[0], holds, known)
     }
 
 

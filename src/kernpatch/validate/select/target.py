@@ -145,7 +145,9 @@ class Target(Subject):
     def obscure_launch(self) -> str | None:
         if self.reached.launch_changed and not self.sites:
             return "its launch changed in a way that is not understood"
-        if site := next((it for it in self.sites if it.guarded_otherwise), None):
+        projects = self.change.before.project, self.change.after.project
+        guarded = (it for it in self.sites if it.guarded_otherwise)
+        if site := next((it for it in guarded if not it.yields_to_new_kernels(*projects)), None):
             return f"the launch at {site.place} is made under another condition, which no run can judge"
         if site := next((it for it in self.sites if it.asks_otherwise), None):
             return f"the launch at {site.place} reads a value from another place, which no run can judge"

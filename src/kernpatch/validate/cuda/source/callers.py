@@ -45,8 +45,9 @@ class Caller:
 def callers(found: Sequence[Declaration]) -> Iterator[tuple[str, Caller]]:
     """By name. The second overload of `scale` is `call::scale#2`."""
     counts: Counter[str] = Counter()
+    warped = {it.name for it in found if it.kind == "function" and _uses_its_warp(it)}
     for callee, owner in (*((it, "") for it in found), *_static_methods(found)):
-        if text := _source(callee, owner, found):
+        if text := _source(callee, owner, found, warped):
             scope = (*(it for it in callee.scope if "namespace " in it), "namespace kp_call")
             counts[callee.name] += 1
             number = f"#{counts[callee.name]}" * (counts[callee.name] > 1)
@@ -120,7 +121,7 @@ def _element(scope: Tokens, at: int, iterator: Tokens) -> str:
     return found[3] + "&" * (found[1] in ("device_ptr", "device_vector") and not found[2])
 
 
-def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> str | None:
+def _source(callee: Declaration, owner: str, found: Sequence[Declaration], warped: set[str]) -> str | None:
     """Each thread makes one call, with its own item of each buffer. Code that takes pointers gets them as they are."""
     function = _function(callee)
     if function and function is not callee and function.template and "get" in function.uses:
@@ -131,7 +132,7 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> st
     if any("..." in words(it) for it in (*function.parameters, *generic)):
         return None
     target = _named(callee, owner)
-    masks = _masks(function, found)
+    masks = _masks(function, warped)
     whole = any(stars(it) or "[" in words(it) for it in function.parameters)
     # A functor that holds its buffers is given the index, as by `for_each` over a counting iterator.
     indexed = any(it.kind == "variable" and stars(it.tokens) for it in callee.members())
@@ -159,10 +160,13 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration]) -> st
     return f"{template} __global__ void {name}({', '.join(parameters)}) {{ {body} }}"
 
 
-def _masks(function: Declaration, found: Sequence[Declaration]) -> set[str] | None:
+def _uses_its_warp(function: Declaration) -> bool:
+    return any(map(_OF_A_WARP.fullmatch, function.uses))
+
+
+def _masks(function: Declaration, warped: set[str]) -> set[str] | None:
     """The names that it gives a warp's operations as their mask. None if neither it nor its helpers have any."""
-    helpers = (it for it in found if it.name in function.uses and it.kind == "function")
-    if not any(_OF_A_WARP.fullmatch(name) for it in (function, *helpers) for name in it.uses):
+    if warped.isdisjoint(function.uses) and not _uses_its_warp(function):
         return None
     texts = function.words
     calls = (texts[at + 1 : at + 4] for at, text in enumerate(texts) if _OF_A_WARP.fullmatch(text))

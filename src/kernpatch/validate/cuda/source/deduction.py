@@ -134,7 +134,9 @@ def deduced(wanted: Tokens, passed: Tokens) -> Tokens:
         return [*element_type(passed), *lex("...")]
     extra = stars(passed) - stars(wanted)
     const = lex("const") if extra > 0 and "const" in words(passed)[: words(passed).index("*")] else []
-    return [*const, *element_type(passed), *lex("*" * extra)] if passed else []
+    if not passed or (extra <= 0 and words(element_type(passed)) == ("void",)):
+        return []  # no kernel works on `void`: the call was misread
+    return [*const, *element_type(passed), *lex("*" * extra)]
 
 
 def _fits(arguments: Sequence[Tokens], parameters: Sequence[Parameter]) -> bool:
