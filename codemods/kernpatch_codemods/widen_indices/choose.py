@@ -21,7 +21,7 @@ from kernpatch.analysis.ranges import (
     stays_large,
 )
 from kernpatch.analysis.values import Frame, Value
-from kernpatch.retyping.integers import Stuck, WiderIntegers
+from kernpatch.retyping.integers import INDEX_TYPE, Stuck, WiderIntegers
 
 
 class Choice:
@@ -47,6 +47,7 @@ class Choice:
             self._seen.add(key)
             pending += [(*value, counts) for value in self._widen(frame, node, variable)]
             if is_risky_product(frame, node):
+                _check_type(frame, node)
                 # `i < rows * cols` overflows at the very sizes that `i` is widened for.
                 pending += [(f, limit, True) for limits, _ in reach(frame, node) for f, limit, _ in limits]
             elif counts and is_large_product(frame, node):
@@ -110,6 +111,16 @@ class Choice:
 
     def _note(self, place: Node, message: str) -> None:
         self.sites[place.document.site(place, message)] = None
+
+
+def _check_type(frame: Frame, product: Node) -> None:
+    """A project with a 32-bit `index_t` has one place to change, and a cast here would mend one kernel of many."""
+    for variable in filter(None, map(frame.types.scopes.variable, factors(product))):
+        written, kind = variable.type_node, frame.types.of_variable(variable)
+        own = written is not None and variable.is_parameter and INDEX_TYPE.search(written.text)
+        if written and own and kind.is_integer and kind.bits == 32 and frame.types.of(product).bits == 32:
+            why = estimate(frame, product).reason or f"`{shown(product)}` can pass 2^31"
+            raise Stuck(None, product, f"{why}, but the project sets the width of `{written.text}` elsewhere")
 
 
 def _stays_narrow(frame: Frame, variable: Variable) -> bool:

@@ -1,3 +1,4 @@
+import re
 from collections.abc import Iterator
 
 from kernpatch import (
@@ -13,7 +14,7 @@ from kernpatch import (
     Refusal,
 )
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.global_memory import offsets
+from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.launch_sizes import LaunchSizes
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.ranges import is_large
@@ -23,6 +24,7 @@ from kernpatch_codemods.widen_indices.choose import Choice
 from kernpatch_codemods.widen_indices.triton import widen_triton
 
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
+_TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$)|_test\.\w+$")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -108,6 +110,8 @@ __global__ void first(const float* x, float* y, int cols) {
     )
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        if _TEST_FILE.search(document.path) and not context.functions:
+            return
         if document.language == "python":
             for function in document.functions_with("program_id"):
                 yield from widen_triton(function, context.project)
@@ -150,7 +154,12 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
 
 
 def _outcomes(frame: Frame) -> Iterator[Outcome]:
-    large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
+    buffers = footprint(frame)
+    large = [
+        (it.frame, it.offset)
+        for it in buffers.accesses
+        if not it.lesser and is_large(it.frame, it.offset) and not buffers.is_minor(it)
+    ]
     frozen: dict[object, Refusal] = {}
     while True:
         choice = Choice(frame.project, frozen)

@@ -11,9 +11,12 @@ from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
 from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
+from kernpatch.analysis.footprint import ceiling, footprint
 from kernpatch.analysis.indices import (
     divided,
+    is_fixed,
     is_index,
+    is_loaded,
     launch_variable,
     modulus,
     picks_a_length,
@@ -31,8 +34,8 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _MAX_DEPTH = 40
+_TILES_IN_BLOCK = 1024 // TILE
 _SHORT_AXIS = 65535  # blocks along y and z
-_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|warpSize")
 _OF_A_GROUP = re.compile(r"thread_rank|meta_group_(rank|size)|num_threads|size")
 _GROUP = re.compile(r"(?i)block|warp|tile|group|cta|grid")
 
@@ -123,11 +126,10 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
     if node.kind == "field_expression" and (owner := launch_variable(frame, node.children[0])):
         if owner in ("blockIdx", "gridDim"):
             given = frame.launched(f".{node.text[-1]}")
-            return Estimate(
-                given.value if given else EXTENT, blocks=LIMIT if node.text.endswith("x") else _SHORT_AXIS
-            )
+            most = LIMIT if node.text.endswith("x") else _SHORT_AXIS
+            return Estimate(min(given.value if given else EXTENT, most), blocks=most)
         return Estimate(TILE)
-    if _is_fixed(frame, node):
+    if is_fixed(frame, node):
         return _of_constant(frame, node)
     if node.kind == "call_expression":
         name, passed = callee(node), arguments(node)
@@ -140,20 +142,6 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
     word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
     size = by_name(word.text) if word else EXTENT
     return Estimate(max(size, EXTENT) if node.field("indices") and size != FEW else size, sized=True)
-
-
-def _is_fixed(frame: Frame, node: Node) -> bool:
-    """Whether it is known while compiling."""
-    if node.kind != "identifier":
-        return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
-    if is_index(frame, node):
-        return False
-    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
-        return True  # which spares reading the headers
-    meanings = frame.types.lookup(node)
-    if meanings.variables:
-        return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
-    return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
 
 
 def _of_constant(frame: Frame, node: Node) -> Estimate:
@@ -197,6 +185,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     parts = [estimate(frame, part, depth) for part in (terms(node) if op in ("+", "-") else node.children)]
     found, left, right = _largest(parts), parts[0].value, parts[-1].value
     if op in ("/", ">>"):
+        left /= _least(frame, node.children[-1]) if op == "/" and left <= LIMIT else 1
         return found._replace(value=max(min(left, EXTENT), left / max(right, 1)))
     if op in ("%", "&"):
         right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
@@ -206,6 +195,13 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     if op == "<<":
         return found._replace(value=left * 2 ** min(right, 20 if parts[-1].sized else 6))
     return found
+
+
+def _least(frame: Frame, divisor: Node) -> float:
+    """What the launches give at least, for a product of the kernel's parameters."""
+    variables = (frame.types.scopes.variable(part) for part in factors(bare(divisor)))
+    given = (frame.launched(it.name) for it in variables if it and it.is_parameter and not frame.caller)
+    return math.prod(max(it.least, 1) for it in given if it)
 
 
 def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -218,7 +214,8 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
     if not growing:
         return Estimate(scale)
     if not found.sized and found.value <= LIMIT:
-        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth, math.prod(growing))
+        place = found._replace(value=min(math.prod(growing) * scale * _TILES_IN_BLOCK, EXTENT))
+        return _of_position(frame, node, place, list(fixed), depth, math.prod(growing))
     if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
         scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
     value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
@@ -229,6 +226,8 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         return found
     if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
         return found._replace(value=EXTENT)
+    if footprint(frame).fills_the_card(frame, node):
+        return found._replace(value=LIMIT)  # a multiple of it may still overflow
     sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
     return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
 
@@ -273,7 +272,29 @@ def _of_position(
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
         why = _without_count(frame, node, depth)
-    return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
+    if not why or _host_stops_it(frame, node) or footprint(frame).numbers_rows(frame, node):
+        return small
+    if footprint(frame).fills_the_card(frame, node):
+        return small._replace(value=LIMIT, sized=True)  # a multiple of it may still overflow
+    return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}")
+
+
+def _host_stops_it(frame: Frame, position: Node) -> bool:
+    """Whether the launcher's own count overflows first, or the grid has too few threads to get there."""
+    if frame.launched(".count"):
+        return True
+    threads = frame.launched(".threads") if spans_threads(frame, position, "blockIdx") else None
+    return threads is not None and threads.value <= ceiling(frame, position)
+
+
+def spans_threads(frame: Frame, product: Node, grid: str) -> bool:
+    """Whether it is `blockDim.x` times the `x` of `grid`, which is `blockIdx` or `gridDim`."""
+    parts = [bare(part) for part in factors(product)]
+    along_x = (it for it in parts if it.kind == "field_expression" and it.text.endswith("x"))
+    return len(parts) == 2 and {launch_variable(frame, it.children[0]) for it in along_x} == {
+        grid,
+        "blockDim",
+    }
 
 
 def _without_count(frame: Frame, product: Node, depth: int) -> str:
@@ -312,7 +333,7 @@ def _is_count(limit: Limit) -> bool:
     if node.kind == "number_literal":
         return (constant(node, frame.types) or 0) > TILE
     variable = frame.types.scopes.variable(node)
-    return not (variable and _is_stepped(frame, variable)) and not is_index(frame, node)
+    return not (variable and _is_stepped(frame, variable)) and is_loaded(frame, node)
 
 
 def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:

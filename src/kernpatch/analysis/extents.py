@@ -6,11 +6,13 @@ An index and one run-time size pass 2^31 together. Either of them with a tile, a
 import re
 
 LIMIT = 2**31
+CARD = 2**36  # bytes: one kernel's buffers of this size leave no room for others on an 80 GB card
 STRIDE = 2**25
 EXTENT = 2**20  # rows, columns, tokens, blocks of a grid
 SIDE = 2**15  # of an image
 SEQUENCES = 2**12  # in one batch, where each has a length of its own
 FEW = 2**7  # heads, experts, dimensions
+HEAD_SIZE = 2**9
 TILE = 2**6  # a thread's place in its block, and a compile-time constant of unknown value
 LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
 
@@ -18,8 +20,9 @@ _FEW = re.compile(
     r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
     r"(?:_(?:ids?|idx|index|range|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
     r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^world_size$|^gqa_"
-    r"|(?<!thread)(?<!block)(?<!global)(?<!lora)_rank(?:_id)?$|^rank_id$"
+    r"|(?<!thread)(?<!block)(?<!global)(?<!lora)_rank(?:_id)?$|^rank(?:_id)?$"
 )
+_HEAD_SIZE = re.compile(r"(?:^|_)head_?(?:dim|size)(?:_[a-z]{1,3})?$")
 _SIDE = re.compile(r"(?:^|_)(?:width|height|pitch|w|h)$|^[ip]?y(?:id|_idx)?$")
 _TILE = re.compile(r"(?i:block|tile|chunk|warp|thread|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
 _ROW = re.compile(r"(?i)dim|hidden|cols|channels|head_?size|width")
@@ -27,7 +30,9 @@ _STEPS = re.compile(r"(?:^|::)(?:NUM_|N_|kNum|Num)|^[12]?\d[uU]?$|^3[0-2][uU]?$"
 _TOKENS = re.compile(r"(?:^|_)(?:tokens|token_count|seq_?len\w*|batch_size)$")
 _BATCH = re.compile(r"(?:^|_)(?:batch|request|seq)(?:_?(?:id|idx|index))?$")
 _LENGTHS = re.compile(r"(?:^|_)(?:(?:seq|kv|context)_?len(?:gth)?s?|cu_seq\w*|(?:q|qo|kv)_indptr)(?:_|$)")
-_SCALES = re.compile(r"(?:^|_)(?:scales?|sf|q?zeros)(?:_|$)")
+_IDS = re.compile(r"(?:^|_)(?:ids|idx|index|indexs|indexes|indices)(?:_ptr)?$")
+_SCALES = re.compile(r"(?:^|_)(?:scales?|scaling|sf|q?zeros)(?:_|$)")
+_PROCESSORS = re.compile(r"(?:^|_)(?:sms|num_?sm|(?:sm|multi_?processor)_count)$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -38,7 +43,7 @@ def by_name(name: str) -> int:
         return STRIDE
     if re.search(r"per_(head|expert|split)|off", words):
         return EXTENT
-    if re.search(r"(?:^|_)head_?(?:dim|size)(?:_[a-z]{1,3})?$", words):
+    if is_head_size(name):
         return LONG_ROW
     return FEW if _FEW.search(words) else SIDE if _SIDE.search(words) else EXTENT
 
@@ -50,12 +55,28 @@ def counts_tokens(size: str) -> bool:
 
 def numbers_tokens(index: str, size: str) -> bool:
     """Whether their product is the number of a token, as `batch * seq_len` is, and not yet an offset."""
-    return _BATCH.search(_words(index)) is not None and counts_tokens(size)
+    return numbers_sequences(index) and counts_tokens(size)
+
+
+def numbers_sequences(index: str) -> bool:
+    return _BATCH.search(_words(index)) is not None
+
+
+def counts_processors(name: str) -> bool:
+    return _PROCESSORS.search(_words(name)) is not None
 
 
 def holds_lengths(table: str) -> bool:
     """Whether it is named like the lengths or the starts of the sequences in a batch."""
     return _LENGTHS.search(_words(table)) is not None
+
+
+def holds_ids(buffer: str) -> bool:
+    return _IDS.search(_words(buffer)) is not None
+
+
+def is_head_size(name: str) -> bool:
+    return _HEAD_SIZE.search(_words(name)) is not None
 
 
 def holds_scales(buffer: str) -> bool:

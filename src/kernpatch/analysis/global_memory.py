@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Variable
@@ -9,7 +11,7 @@ from kernpatch.analysis.expressions import arguments, bare, cast_operand, indice
 from kernpatch.analysis.extents import holds_scales
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.integers import fields, sources, type_of
-from kernpatch.analysis.values import Frame, Trail, Value
+from kernpatch.analysis.values import Frame, Trail
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -18,20 +20,46 @@ _MAX_HOPS = 4
 _SHARED_NAME = re.compile(r"(?i)smem|shmem|sram|shared_?(mem|storage)")
 
 
+@dataclass(frozen=True)
+class Access:
+    frame: Frame
+    pointer: Node
+    offset: Node
+
+    @property
+    def lesser(self) -> bool:
+        """Whether it is into scales, or a table of rows or pages: such a buffer is far smaller than its data."""
+        return _base(self.frame, self.pointer).text in _lesser(self.frame.project, self.frame.function)
+
+    @cached_property
+    def buffer(self) -> str:
+        """The kernel's parameter or field that the pointer starts from, through casts and calls."""
+        frame, node = self.frame, self.pointer
+        for _ in range(2 * _MAX_HOPS):
+            node = _base(frame, node)
+            variable = frame.types.scopes.variable(node)
+            if variable and (given := frame.argument(variable)):
+                frame, node = given
+            elif frame.types.cast_target(node) is not None and (operand := cast_operand(node)):
+                node = operand
+            elif node.kind in ("pointer_expression", "subscript_expression"):
+                node = node.children[0]
+            else:
+                break
+        return re.split(r"\.|->", node.text)[-1]
+
+
 def is_global(frame: Frame, pointer: Node) -> bool:
     """Whether it may point into global memory, as a pointer parameter does unless a caller shows otherwise."""
     return frame.traces(pointer, _to_global_memory)
 
 
-def offsets(frame: Frame) -> Iterator[Value]:
-    """The offsets into global memory, here and in the device functions that this one calls.
-
-    Those into scales, or a table of rows or pages, are left out: such a buffer is far smaller than its data.
-    """
-    accesses, calls = _accesses(frame.project, frame.function)
-    for pointer, offset in accesses:
-        if is_global(frame, pointer) and _base(frame, pointer) not in _lesser(frame.project, frame.function):
-            yield frame, offset
+def accesses(frame: Frame) -> Iterator[Access]:
+    """The offsets into global memory, here and in the device functions that this one calls."""
+    own, calls = _accesses(frame.project, frame.function)
+    for pointer, offset in own:
+        if is_global(frame, pointer):
+            yield Access(frame, pointer, offset)
     for call in calls:
         function = call.field("function")
         receiver = function.children[:1] if function and function.kind == "field_expression" else []
@@ -39,7 +67,7 @@ def offsets(frame: Frame) -> Iterator[Value]:
         trails = (source for value in given for source in ((frame, value), *_of_record(frame, value)))
         passes = any(source is True or is_global(*source) for source in trails)
         if passes and (inner := frame.enter(call)):
-            yield from offsets(inner)
+            yield from accesses(inner)
 
 
 def struct_offsets(frame: Frame) -> Iterator[tuple[str, Node]]:
@@ -79,7 +107,7 @@ def _accesses(project: Project, function: Function) -> tuple[list[tuple[Node, No
 def _lesser(project: Project, function: Function) -> set[str]:
     """The tables, and the scales unless other data has the same offset and so is no larger."""
     frame = Frame(project, function)
-    accesses = [(_base(frame, pointer), offset) for pointer, offset in _accesses(project, function)[0]]
+    accesses = [(_base(frame, pointer).text, offset) for pointer, offset in _accesses(project, function)[0]]
     scales = {base for base, _ in accesses if holds_scales(base)}
     others = {offset.text for base, offset in accesses if base not in scales and "*" in offset.text}
     return _tables(frame) | (scales - {base for base, offset in accesses if offset.text in others})
@@ -93,7 +121,7 @@ def _tables(frame: Frame) -> set[str]:
     while pending:
         node, scaled = pending.pop()
         if node.kind == "subscript_expression" and scaled:
-            found.add(_base(frame, node.children[0]))
+            found.add(_base(frame, node.children[0]).text)
         multiplies = node.kind == "binary_expression" and operator(node) == "*"
         # A small literal picks a component, as in `xyz[3 * ids[i]]`, and the table is no shorter for that.
         scaled |= multiplies and all(part.kind != "number_literal" for part in node.children)
@@ -103,7 +131,7 @@ def _tables(frame: Frame) -> set[str]:
     return found
 
 
-def _base(frame: Frame, pointer: Node) -> str:
+def _base(frame: Frame, pointer: Node) -> Node:
     """The parameter or field that a local pointer starts from."""
     scopes = frame.types.scopes
     for _ in range(_MAX_HOPS):
@@ -112,7 +140,7 @@ def _base(frame: Frame, pointer: Node) -> str:
         if variable is None or variable.is_parameter or variable.value is None:
             break
         pointer = variable.value
-    return pointer.text
+    return pointer
 
 
 def _is_pointer(frame: Frame, node: Node) -> bool:

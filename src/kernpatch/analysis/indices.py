@@ -17,25 +17,42 @@ from kernpatch.analysis.expressions import (
     operator,
     terms,
 )
-from kernpatch.analysis.extents import TILE, holds_lengths, is_tile
+from kernpatch.analysis.extents import TILE, holds_lengths, is_tile, numbers_sequences
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.global_memory import struct_offsets
 from kernpatch.analysis.integers import sources
 from kernpatch.analysis.text import macro_code
+from kernpatch.analysis.types import template_parameters
 from kernpatch.analysis.values import Frame, Trail, Value
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _RANKS = ("thread_rank", "meta_group_rank", "block_rank", "group_index", "thread_index")  # cooperative groups
 _GROWING = ("blockIdx", "threadIdx", "gridDim")
-_DIVIDES = re.compile(r"(?i)ceil_?div|div_?(up|ceil|round_?up)|cdiv")
+_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|warpSize")
+DIVIDES = re.compile(r"(?i)ceil_?div|div_?(up|ceil|round_?up)|cdiv")
 _LEAST_PACKED = 32  # elements in a block of quantised values
+_COMPONENTS = 16  # of a vector or a small matrix
 _MAX_DEPTH = 12
 
 
 def is_index(frame: Frame, node: Node) -> bool:
     """Whether it depends on the block or thread, or grows with the grid."""
     return frame.traces(node, _to_an_index)
+
+
+def is_fixed(frame: Frame, node: Node) -> bool:
+    """Whether it is known while compiling."""
+    if node.kind != "identifier":
+        return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
+    if is_index(frame, node):
+        return False
+    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
+        return True  # which spares reading the headers
+    meanings = frame.types.lookup(node)
+    if meanings.variables:
+        return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
+    return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
 
 
 def launch_variable(frame: Frame, node: Node) -> str:
@@ -62,10 +79,18 @@ def _origin(frame: Frame, node: Node) -> Value:
 
 
 def picks_a_length(variable: Variable) -> bool:
-    """Whether it numbers the sequences of a batch, as the `b` of `seq_lens[b]` does."""
+    """Whether it numbers the sequences of a batch, as in `seq_lens[b]` and `slots[batch]`."""
     lists = (use.node.parent for use in variable.uses if use.node.parent)
     reads = (given.parent for given in lists if given.kind == "subscript_argument_list" and given.parent)
-    return any(holds_lengths(read.children[0].text) for read in reads)
+    return any(numbers_sequences(variable.name) or holds_lengths(read.children[0].text) for read in reads)
+
+
+def is_loaded(frame: Frame, node: Node, depth: int = _MAX_DEPTH) -> bool:
+    """Whether it is read from memory as it is, on each path on which it depends on an index."""
+    if node.kind == "subscript_expression" or not is_index(frame, node):
+        return True
+    values = [] if node.kind == "binary_expression" or not depth else sources(frame, node)
+    return bool(values) and all(is_loaded(inner, value, depth - 1) for inner, value in values)
 
 
 def divided(frame: Frame, product: Node) -> Value | None:
@@ -76,7 +101,7 @@ def divided(frame: Frame, product: Node) -> Value | None:
             continue
         inner, count = _origin(inner, remainder.children[1])
         sides = count.children if operator(count) == "/" else []
-        sides = arguments(count) if _DIVIDES.fullmatch(callee(count)) else sides
+        sides = arguments(count) if DIVIDES.fullmatch(callee(count)) else sides
         if len(sides) == 2 and inner is frame and bare(sides[1]).text == bare(size).text:
             return inner, sides[0]
     return None
@@ -191,5 +216,6 @@ def _spare(frame: Frame, node: Node, divisors: frozenset[str], depth: int) -> fr
             return None
         spare &= own
     used = [name for part in parts if op == "*" and part not in indexed for name in _names(frame, part)]
+    used = [name for name in used if name in spare or not (name.isdecimal() and int(name) <= _COMPONENTS)]
     fits = len(set(used)) == len(used) and spare.issuperset(used)
     return spare.difference(used) if indexed and fits else None

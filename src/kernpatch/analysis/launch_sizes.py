@@ -5,18 +5,25 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import product
 
-from kernpatch.analysis.extents import EXTENT, by_name
+from kernpatch.analysis.extents import EXTENT, LIMIT, by_name, counts_processors
+from kernpatch.analysis.host_counts import counts_narrowly, narrows_count
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, Value, each_launch_of, evaluate, untraced_uses
 from kernpatch.analysis.values import Bound, Frame
 
 _ANY = 2**40  # a count of elements
 _MOST_VARIABLES = 5
+_PROCESSORS = 256  # of one card
+_AT_MOST = re.compile(r"(\w+) (?:<=?|==) (\d+)")
+_MAIN = re.compile(rb"\bint\s+main\s*\(")
 _TRIAL = re.compile(r"(?i)(?:^|[/_])(?:tests?|bench(?:es|marks?)?|examples?|samples?)(?:[/_.])")
 
 
 class LaunchSizes:
     """Those that every launch keeps small: by the names of parameters, and `.x`, `.y`, `.z` for the grid.
+
+    `.threads` is how many threads the grid has along x. `.count` is given if the launcher works out the grid from a
+    32-bit product, which overflows when the kernel's position does.
 
     Launches are costly to work out, and the first one mostly shows that a size is not small.
     """
@@ -46,8 +53,16 @@ class LaunchSizes:
         return not any(untraced_uses(self._frame.project, kernel) for kernel in self._kernels)
 
     def _of_grid(self, name: str) -> Bound | None:
+        if name == ".count":
+            project = self._frame.project
+            return (
+                Bound(LIMIT, False) if all(counts_narrowly(project, it) for it in self._launches()) else None
+            )
+        if name == ".threads":
+            few = all(_threads(it) < _ANY for it in self._launches())
+            return Bound(max(map(_threads, self._launches()), default=0), False) if few else None
         at = "xyz".find(name[1:])
-        return _small((it.grid[at] if it.grid and at >= 0 else None for it in self._launches()), _ANY)
+        return _small(((it, it.grid[at] if it.grid and at >= 0 else None) for it in self._launches()), _ANY)
 
     def _of_parameter(self, name: str) -> Bound | None:
         types, parameters = self._frame.types, self._frame.function.parameters
@@ -56,22 +71,48 @@ class LaunchSizes:
             return None
         at, wide = parameters.index(variable.declaration), kind.bits == 64
 
-        def passed() -> Iterator[Argument | None]:
-            return (_passed(launch, at, len(parameters)) for launch in self._launches())
+        def passed() -> Iterator[tuple[Launch, Argument | None]]:
+            return ((launch, _passed(launch, at, len(parameters))) for launch in self._launches())
 
-        if found := _small((it.value if it else None for it in passed()), _ANY if wide else EXTENT):
+        values = ((launch, it.value if it else None) for launch, it in passed())
+        if found := _small(values, _ANY if wide else EXTENT):
             return found
         # A 64-bit parameter that only ever gets 32 bits counts no further.
-        widened = wide and all(it and it.type and it.type.scalar in ("i32", "u32") for it in passed())
+        widened = wide and all(it and it.type and it.type.scalar in ("i32", "u32") for _, it in passed())
         return Bound(EXTENT - 1, False) if widened else None
 
 
-def _small(values: Iterable[Value | None], unknown: int) -> Bound | None:
-    found = Bound(0, True)
-    for value in values:
-        if value is None or (most := _largest(value, unknown)) >= EXTENT:
+def _small(values: Iterable[tuple[Launch, Value | None]], unknown: int) -> Bound | None:
+    found = Bound(0, True, _ANY)
+    for launch, value in values:
+        if value is None:
             return None
-        found = Bound(max(found.value, most), found.fixed and not value.variables)
+        known = _ranges(launch) if value.variables else {}
+        least, most = _span(value, unknown, known)
+        if most >= (LIMIT if value.variables <= known.keys() else EXTENT):
+            return None
+        most = min(most, EXTENT - 1)
+        found = Bound(max(found.value, most), found.fixed and not value.variables, min(found.least, least))
+    return found
+
+
+def _threads(launch: Launch) -> float:
+    """How many its grid has along x, at most."""
+    if launch.grid is None:
+        return _ANY
+    blocks = launch.grid[0]
+    known = _ranges(launch) | {name: (1, _PROCESSORS) for name in blocks.variables if counts_processors(name)}
+    return LIMIT if _span(blocks, _ANY, known)[1] < EXTENT else 2 * LIMIT if narrows_count(launch) else _ANY
+
+
+def _ranges(launch: Launch) -> dict[str, tuple[float, float]]:
+    """The variables that an assertion limits, and in a program those that all callers give constants."""
+    limits = filter(None, (_AT_MOST.fullmatch(fact.text) for fact in launch.facts))
+    found: dict[str, tuple[float, float]] = {limit[1]: (1, int(limit[2])) for limit in limits}
+    # A library has callers out of sight.
+    if _MAIN.search(launch.document.source.data):
+        given = launch.hints.values
+        found |= {name: (min(given[name]), max(given[name])) for name in launch.hints.closed if name in given}
     return found
 
 
@@ -85,16 +126,18 @@ def _passed(launch: Launch, position: int, count: int) -> Argument | None:
     return launch.arguments[position] if launch.arguments and len(launch.arguments) == count else None
 
 
-def _largest(value: Value, unknown: int) -> float:
+def _span(value: Value, unknown: int, known: dict[str, tuple[float, float]]) -> tuple[float, float]:
     """The formula at the ends of its variables' ranges, which finds caps such as `min(n, 1024)`."""
     if len(value.variables) > _MOST_VARIABLES or re.search("[%&^]|[=!]=", value.text):
-        return _ANY
+        return 0, _ANY
     lows = (0, 1) if " if " in value.text else (1,)  # a flag
     ends = [
-        (*lows, size if (size := by_name(name)) < EXTENT else max(size, unknown)) for name in value.variables
+        known.get(name) or (*lows, size if (size := by_name(name)) < EXTENT else max(size, unknown))
+        for name in value.variables
     ]
     corners = (dict(zip(value.variables, corner, strict=True)) for corner in product(*ends))
     try:
-        return max(abs(evaluate(value.text, corner)) for corner in corners)
+        found = [abs(evaluate(value.text, corner)) for corner in corners]
     except ValueError:
-        return _ANY
+        return 0, _ANY
+    return min(found), max(found)

@@ -3,10 +3,11 @@
 import math
 import re
 
-from kernpatch.analysis.estimates import estimate, growth, scrambles
+from kernpatch.analysis.estimates import estimate, growth, scrambles, spans_threads
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator, terms
 from kernpatch.analysis.extents import FEW, LIMIT, LONG_ROW, SEQUENCES, TILE
-from kernpatch.analysis.indices import is_index, launch_variable, modulus
+from kernpatch.analysis.footprint import footprint
+from kernpatch.analysis.indices import is_index, modulus
 from kernpatch.analysis.integers import sources, type_of
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import macro_expression
@@ -58,9 +59,15 @@ def _is_near(frame: Frame, product: Node) -> bool:
     If that counts the sequences of a batch, each with one token, none does.
     """
     total = product
+    while total.parent and total.parent.kind == "parenthesized_expression":
+        total = total.parent
     while total.parent and total.parent.kind == "binary_expression" and operator(total.parent) in ("+", "-"):
         total = total.parent
-    parts = [part for part in terms(total) if part is product or not type_of(frame, part).depth]
+    parts = [part for part in map(bare, terms(total)) if part is product or not type_of(frame, part).depth]
+    if product not in parts:
+        return False
+    if len(parts) > 2 and footprint(frame).is_third_axis(frame, product, parts):
+        return True
     at = parts.index(product)
     own, *later = (_steps(frame, part) for part in parts[at:])
     if own > SEQUENCES or any(steps > LONG_ROW for steps in later):
@@ -79,16 +86,9 @@ def _steps(frame: Frame, term: Node) -> float:
 
 
 def is_small_grid(frame: Frame, product: Node) -> bool:
-    """Whether it is `blockIdx.x * blockDim.x` or its like, in a grid that every launch keeps small."""
-    parts = [bare(part) for part in factors(product)]
-    owners = {launch_variable(frame, it.children[0]): it for it in parts if it.kind == "field_expression"}
-    grid = owners.get("blockIdx") or owners.get("gridDim")
-    return (
-        len(parts) == 2
-        and "blockDim" in owners
-        and grid is not None
-        and frame.launched(f".{grid.text[-1]}") is not None
-    )
+    """Whether it is `blockIdx.x * blockDim.x` or its like, in a grid whose threads every launch counts in 32 bits."""
+    spans = spans_threads(frame, product, "blockIdx") or spans_threads(frame, product, "gridDim")
+    return spans and frame.launched(".threads") is not None
 
 
 def is_large_product(frame: Frame, node: Node) -> bool:

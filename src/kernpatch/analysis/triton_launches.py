@@ -1,16 +1,20 @@
 """What the launches of a Triton kernel show about its parameters and its grid."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from kernpatch.analysis.expressions import operator
+from kernpatch.analysis.extents import EXTENT, by_name
 from kernpatch.analysis.host.python import argument, arguments, called, parameters
 from kernpatch.analysis.launches import triton_uses
-from kernpatch.analysis.triton_values import TritonValues, values_of
+from kernpatch.analysis.triton_values import TritonValues, operands, values_of
 from kernpatch.syntax.node import Node
 
 _MAX_HOPS = 4
+_MAX_DEPTH = 8
 LAST = 100  # negative axes count back from here, since the rank is not known
 _INTEGER = re.compile(r"-?\d+")
 _ONE_EXTENT = re.compile(r"[\w.]+\.(?:shape\[-?\d\]|size\(-?\d\))|len\([\w.]+\)")
@@ -62,20 +66,81 @@ class Launched:
             max(abs(int(text)) for text in texts) if texts and all(map(_INTEGER.fullmatch, texts)) else None
         )
 
+    def most(self, parameter: str) -> float:
+        """How large the launches let it get."""
+        given = self._given[parameter]
+        return max(map(self._most, given), default=math.inf) if len(given) == len(self._calls) else math.inf
+
+    def programs(self, axis: int) -> float:
+        """How many the launches start along an axis."""
+        return max(map(self._most, self._along(axis)), default=math.inf)
+
+    def is_uncapped(self, axis: int) -> bool:
+        """Whether a launch is seen to start a program for each block of the work."""
+        return any(called(self._value(it)) == "cdiv" for it in self._along(axis))
+
     def is_one_extent(self, parameter: str) -> bool:
         """Whether it is the length of one axis, and no count of all elements."""
         flat = (re.search(r"flatten|(?:view|reshape)\(-1\)", self._host_text(call)) for call in self._calls)
-        texts = self._texts(parameter)
-        return bool(texts) and all(map(_ONE_EXTENT.fullmatch, texts)) and not any(flat)
+        given = self._given[parameter] if self._texts(parameter) else []
+        return bool(given) and all(map(self._is_extent, given)) and not any(flat)
+
+    def _is_extent(self, given: Node) -> bool:
+        value = self._value(given)
+        host = self._host_text(value) if value.kind == "Name" else ""
+        unpacked = (
+            re.search(
+                rf"(?m)^ *(?=.*,.* = )[\w, ]*\b{value.text}\b[\w, ]* = [\w.]+\.(?:shape|size\(\))$", host
+            )
+            if host
+            else None
+        )
+        return bool(_ONE_EXTENT.fullmatch(value.text) or unpacked)
 
     def holds_longs(self, parameter: str) -> bool:
         texts = self._texts(parameter)
         return bool(texts) and all(map(_LONG.search, texts))
 
-    def grid(self, axis: int) -> list[Node]:
+    def _along(self, axis: int) -> list[Node]:
         """What each launch gives along an axis; nothing unless all are known."""
         grids = [self._grid(call)[axis:] for call in self._calls]
         return [grid[0] for grid in grids] if all(grids) else []
+
+    def _most(self, node: Node, depth: int = 0) -> float:
+        """A launcher's integer, by its arithmetic, its assertions and the names on the way."""
+        node = node.children[0] if node.kind == "Parenthesized" else node
+        if node.kind == "Integer":
+            return int(node.text, 0)
+        if depth > _MAX_DEPTH:
+            return math.inf
+        if node.kind in ("Name", "Subscript", "Attribute"):
+            named = by_name(node.text.rstrip("\"']").rpartition("[")[2].lstrip("\"'"))
+            values = [math.inf if it is node else self._most(it, depth + 1) for it in self._set_to(node)]
+            return min(
+                named if named < EXTENT else math.inf, max(values, default=math.inf), self._asserted(node)
+            )
+        if called(node) in ("min", "max", "cdiv", "next_power_of_2"):
+            parts = [self._most(it.value, depth + 1) for it in arguments(node)] or [math.inf]
+            ends = {"min": min(parts), "max": max(parts), "cdiv": parts[0], "next_power_of_2": 2 * parts[0]}
+            return ends[called(node)]
+        if node.kind not in ("BinaryOperation", "IfExp"):
+            return math.inf
+        left, right = (self._most(it, depth + 1) for it in operands(node))
+        power = 2 ** min(right, 64)
+        ends = {"": max(left, right), "+": left + right, "-": left, "//": left, "<<": left * power}
+        ends |= {"*": left * right if left and right else 0, "**": power if left == 2 else math.inf}
+        return ends.get(operator(node) if node.kind == "BinaryOperation" else "", math.inf)
+
+    def _asserted(self, name: Node) -> float:
+        """For `assert k <= 32` and `assert size in {64, 128}`, in the launcher's own block."""
+        host = name.document.function_at(name.start)
+        limit = re.compile(rf"{re.escape(name.text)} (?:<=?|==|in) [{{(\[]?([\d, ]+)[}})\]]?")
+        found = math.inf
+        for check in host.body.find("Assert") if host and "assert" in host.body.text else ():
+            block, given = check.enclosing("IndentedBlock"), limit.fullmatch(check.children[0].text)
+            if given and block and block.contains(name) and check.end <= name.start:
+                found = min(found, max(map(int, re.findall(r"\d+", given[1])), default=math.inf))
+        return found
 
     def _grid(self, call: Node) -> list[Node]:
         listed = [

@@ -64,7 +64,7 @@ class TritonRanges:
         nodes = [
             node
             for node in self._reached(self._data, late=True)
-            if node.kind == "BinaryOperation" and operator(node) == "*"
+            if _multiplies(node)
             if node in integers or self._is_whole(node, integers)
         ]
         flat = all(self.size(node).value <= LIMIT for node in nodes)
@@ -137,10 +137,9 @@ class TritonRanges:
     def _data(self) -> list[Node]:
         """The addresses, less those in scales and in tables of rows or pointers, all far smaller than their data."""
         reached = self._reached(self.values.addresses, late=True)
-        scaled = (node for node in reached if node.kind == "BinaryOperation" and operator(node) == "*")
         rows = (
             factor
-            for node in scaled
+            for node in filter(_multiplies, reached)
             if not self._is_innermost(node)
             for factor in factors(node)
             if any(self._count(other) is None for other in factors(node))
@@ -151,8 +150,10 @@ class TritonRanges:
             for call in self.values.calls
             if (converted := conversion(call)) and "pointer_type" in converted[1].text
         }
-        kept = (it for it in self.values.addresses if it.enclosing("Call") not in tables)
-        return [it for it in kept if not any(map(holds_scales, self._axes.buffers(it)))]
+        kept = [it for it in self.values.addresses if it.enclosing("Call") not in tables]
+        kept = [it for it in kept if not any(map(holds_scales, self._axes.buffers(it)))]
+        minor = self._axes.minor(kept)
+        return [it for it in kept if it not in minor]
 
     def _is_innermost(self, product: Node) -> bool:
         """The `index * stride` of a gather along a later axis, whose indices are as many as its results."""
@@ -176,7 +177,7 @@ class TritonRanges:
         return {
             self._origin(index)
             for node in self._reached([test.children[0] for test in tests], late=True)
-            if node.kind == "BinaryOperation" and operator(node) == "*"
+            if _multiplies(node)
             for index, tile in permutations(operands(node))
             if tile.kind == "Name" and self._is_tile(tile)
         }
@@ -196,9 +197,37 @@ class TritonRanges:
 
     def _of_id(self, call: Node) -> float:
         axis = getattr(argument(call, 0, "axis"), "text", "")
-        given = self._launched.grid(int(axis)) if axis.isdecimal() else []
-        most = max((by_name(it.text) if it.kind == "Name" else EXTENT for it in given), default=EXTENT)
+        most = self._launched.programs(int(axis)) if axis.isdecimal() else EXTENT
+        if most > 1 and call in self._sharing_ids:
+            return EXTENT  # however few programs there are, their shares add up to the whole
         return min(most, SEQUENCES if call in self._sequence_ids else EXTENT)
+
+    @cached_property
+    def _sharing_ids(self) -> set[Node]:
+        """The program ids that are multiplied by the length of their own loop, or by a share of `num_programs`."""
+        loops = [call for call in self.values.calls if called(call) == "range"]
+        ends = self._reached([end for loop in loops for end in operands(loop)[:2]], late=True)
+        origins = set(map(self._origin, ends))
+        return {
+            self._origin(index)
+            for node in self._reached(self.values.addresses, late=True)
+            if _multiplies(node)
+            for index, size in permutations(operands(node))
+            if node in ends or (self._origin(size) in origins and "stride" not in size.text)
+        }
+
+    def _strides_the_grid(self, product: Node) -> bool:
+        """For the start of `range(pid * BLOCK, n, num_programs * BLOCK)`, whose counter is as wide as `n`."""
+        loops = (operands(call) for call in self.values.calls if called(call) == "range")
+        return not self._launched.is_uncapped(0) and any(
+            product in self._reached(given[:1], late=False)
+            and any(called(it) == "num_programs" for it in self._reached(given[2:], late=False))
+            for given in loops
+        )
+
+    def _is_flat_id(self, node: Node) -> bool:
+        """For `program_id(1) * num_programs(0)`, which is still the number of a program."""
+        return _multiplies(node) and any(called(self._origin(it)) == "num_programs" for it in operands(node))
 
     def _is_long(self, index: Node) -> bool:
         """Whether it is loaded from a tensor that each launch makes 64-bit."""
@@ -229,11 +258,22 @@ class TritonRanges:
             what = "a program id" if any(found in self.ids for found in indices) else "a loaded index"
             return f"as {what} times `{shown(other)}`"
         # A count of 2^31 or more arrives as a 64-bit argument, so nothing limits a kernel over all elements.
-        whole = flat and len(self.ids) == 1 and self._origin(index) is self.ids[0]
-        along_x = whole and getattr(argument(self.ids[0], 0, "axis"), "text", "") == "0"
-        if along_x and unwrapped(other).kind != "Integer" and self.size(other).fixed:
-            return "as it counts all the elements of a tensor" if self._counts_elements(self.ids[0]) else None
-        return None
+        if not flat or unwrapped(other).kind == "Integer" or not self.size(other).fixed:
+            return None
+        whole = any(map(self._is_flat_id, self._reached([index], late=False)))
+        if not whole and len(self.ids) == 1 and self._origin(index) is self.ids[0]:
+            along_x = getattr(argument(self.ids[0], 0, "axis"), "text", "") == "0"
+            whole = along_x and self._launched.programs(0) > 1 and not self._strides_the_grid(product)
+        counts = whole and all(map(self._counts_elements, indices)) and not self._numbers_rows(product)
+        return "as it counts all the elements of a tensor" if counts else None
+
+    def _numbers_rows(self, product: Node) -> bool:
+        """Whether it is multiplied by a tile again, so that each of its steps is a row."""
+        return any(
+            self._is_tile(size) and product in self._reached([index], late=False)
+            for node in filter(_multiplies, self._reached(self.values.addresses, late=True))
+            for index, size in permutations(operands(node))
+        )
 
     def _rejoins(self, index: Node, size: Node) -> bool:
         """The `b * n` of `b = pid // n`."""
@@ -274,7 +314,12 @@ class TritonRanges:
         ]
         if node.kind == "Name" and (not parts or any(b.value is None for b in self.values.reaching(node))):
             given = self._launched.constant(node.text)
-            parts.append(Size(by_name(node.text)) if given is None else Size(given, fixed=True))
+            most = (
+                by_name(node.text)
+                if "stride" in node.text.lower()
+                else min(by_name(node.text), self._launched.most(node.text))
+            )
+            parts.append(Size(most) if given is None else Size(given, fixed=True))
         if not parts or (called(node) == "cdiv" and max(part.value for part in parts) <= LIMIT):
             return Size(EXTENT)
         indices = frozenset().union(*(part.indices for part in parts))
@@ -282,7 +327,9 @@ class TritonRanges:
             max(part.value for part in parts),
             operator(node) if node.kind == "BinaryOperation" else "",
         )
-        if op == "*":
+        if op == "*" and self._is_flat_id(node) and indices:
+            value = min(_multiplied(*parts), EXTENT)
+        elif op == "*":
             value = _multiplied(*parts)
         elif op in ("%", "&"):
             value = min(part.value for part in parts)
@@ -291,6 +338,10 @@ class TritonRanges:
         elif node.kind == "Name" and value <= LIMIT and by_name(node.text) < EXTENT:
             value = min(value, by_name(node.text))
         return Size(value, indices, all(part.fixed for part in parts))
+
+
+def _multiplies(node: Node) -> bool:
+    return node.kind == "BinaryOperation" and operator(node) == "*"
 
 
 def _multiplied(left: Size, right: Size) -> float:

@@ -22,6 +22,7 @@ class Bound(NamedTuple):
 
     value: float
     fixed: bool  # each launch gives a constant
+    least: float = 1
 
 
 class Solver(Generic[K]):

@@ -28,7 +28,7 @@ from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_INDEX_TYPE = re.compile("(?i)ind(ex|ice)|idx|offset")
+INDEX_TYPE = re.compile("(?i:ind(ex|ice)|idx|offset)|^SizeT(ype)?$")
 
 
 class Stuck(Exception):
@@ -152,7 +152,7 @@ class WiderIntegers:
             chosen = (
                 kind.kind == "generic"
                 and node.kind != "subscript_expression"
-                and _INDEX_TYPE.search(kind.name)
+                and INDEX_TYPE.search(kind.name)
             )
             if _is_64_bit(kind) or (chosen and not kind.choices):
                 return True, False
@@ -211,7 +211,7 @@ class WiderIntegers:
         if to.brackets:  # a constructor, or braces that must not narrow
             return True
         if to.kind == "cast":
-            return not (to.type.is_builtin or to.type.depth or _INDEX_TYPE.search(to.type.name))
+            return not (to.type.is_builtin or to.type.depth or INDEX_TYPE.search(to.type.name))
         if to.kind == "argument":
             return _passing(frame, value, to) == "cast"
         return to.kind == "asm" or (to.kind == "result" and _deduces_result(to.node))
