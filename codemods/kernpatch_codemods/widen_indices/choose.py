@@ -1,5 +1,6 @@
 """Which variables, results and factors of one kernel's offsets become 64-bit."""
 
+import re
 from itertools import takewhile
 
 from kernpatch import Edit, Node, Project, Refusal, Site
@@ -117,8 +118,11 @@ def _check_type(frame: Frame, product: Node) -> None:
     """A project with a 32-bit `index_t` has one place to change, and a cast here would mend one kernel of many."""
     for variable in filter(None, map(frame.types.scopes.variable, factors(product))):
         written, kind = variable.type_node, frame.types.of_variable(variable)
-        own = written is not None and variable.is_parameter and INDEX_TYPE.search(written.text)
-        if written and own and kind.is_integer and kind.bits == 32 and frame.types.of(product).bits == 32:
+        if written is None or not (variable.is_parameter and INDEX_TYPE.search(written.text)):
+            continue
+        alias = re.escape(written.text).encode()
+        local = re.search(rb"\busing %s\b|\btypedef [^;]* %s;" % (alias, alias), product.document.source.data)
+        if not local and kind.is_integer and kind.bits == 32 and frame.types.of(product).bits == 32:
             why = estimate(frame, product).reason or f"`{shown(product)}` can pass 2^31"
             raise Stuck(None, product, f"{why}, but the project sets the width of `{written.text}` elsewhere")
 

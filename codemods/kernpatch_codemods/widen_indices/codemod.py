@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kernpatch import (
     CannotEdit,
@@ -12,19 +12,20 @@ from kernpatch import (
     Outcome,
     Present,
     Refusal,
+    Site,
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.launch_sizes import LaunchSizes
-from kernpatch.analysis.messages import refusal
+from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
-from kernpatch.analysis.values import Frame
+from kernpatch.analysis.values import Bound, Frame
 from kernpatch.retyping.integers import Stuck
 from kernpatch_codemods.widen_indices.choose import Choice
 from kernpatch_codemods.widen_indices.triton import widen_triton
 
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
-_TEST_FILE = re.compile(r"(?:^|/)(?:tests?/|test_[^/]*$)|_test\.\w+$")
+_TRIALS = re.compile(r"(?i)(?:^|/)(?:(?:unit_?)?tests?|bench(?:es|marks?)|examples|samples)/")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -110,8 +111,16 @@ __global__ void first(const float* x, float* y, int cols) {
     )
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        if _TEST_FILE.search(document.path) and not context.functions:
-            return
+        trial = _TRIALS.search(document.path) and not context.functions
+        for outcome in self._propose(document, context):
+            if trial and isinstance(outcome, Fix):
+                site = outcome.sites[0]
+                why = "but a test or an example sets its own sizes: name it in `function` to have it edited"
+                yield Refusal(Site(site.path, site.offset, f"{site.message}, {why}"))
+            else:
+                yield outcome
+
+    def _propose(self, document: Document, context: Context) -> Iterator[Outcome]:
         if document.language == "python":
             for function in document.functions_with("program_id"):
                 yield from widen_triton(function, context.project)
@@ -142,15 +151,23 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
         if node.kind == "binary_expression" and len(node.children) != 2:
             yield Refusal(node.document.site(node, "this arithmetic could not be parsed"))
             return
-    asked: dict[str, None] = {}
-    frame.launched = asked.setdefault
-    outcomes = list(_outcomes(frame))
+    outcomes, asked = _read(frame, lambda name: None)
     # Finding the launches is costly, and they can only make an edit needless.
     if frame.function.space == "kernel" and not all(isinstance(it, Present) for it in outcomes):
-        launched = Frame(frame.project, frame.function)
-        launched.launched = LaunchSizes(frame)
-        outcomes = list(_outcomes(launched)) if any(map(launched.launched, asked)) else outcomes
+        sizes = LaunchSizes(frame)
+        if any(map(sizes, asked)):
+            outcomes, asked = _read(Frame(frame.project, frame.function), sizes)
+        if ".count" in asked and sizes(".count") and (count := sizes.narrow_count):
+            why = f"`{shown(count)}` overflows in the launcher when the index of `{frame.function.name}` does"
+            yield Refusal(count.document.site(count, f"{why}: make it 64-bit first"))
     yield from outcomes
+
+
+def _read(frame: Frame, sizes: Callable[[str], Bound | None]) -> tuple[list[Outcome], list[str]]:
+    """The outcomes, and the sizes that they depend on."""
+    asked: dict[str, Bound | None] = {}
+    frame.launched = lambda name: asked.setdefault(name, sizes(name))
+    return list(_outcomes(frame)), list(asked)
 
 
 def _outcomes(frame: Frame) -> Iterator[Outcome]:

@@ -11,7 +11,7 @@ from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
 from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
-from kernpatch.analysis.footprint import ceiling, footprint
+from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.indices import (
     divided,
     is_fixed,
@@ -29,7 +29,7 @@ from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.types import template_parameters
-from kernpatch.analysis.values import Frame
+from kernpatch.analysis.values import Bound, Frame
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -157,8 +157,10 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
         return Estimate(TILE)
     clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
     values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
-    if not values and variable.is_parameter and not frame.caller and (given := frame.launched(variable.name)):
-        return Estimate(given.value, sized=not given.fixed or given.value >= LONG_ROW)
+    if not values and (given := _given(frame, variable.node)):
+        blocks = frame.launched(".x")
+        long = given.value >= LONG_ROW or (blocks is not None and blocks.value * given.value > LIMIT)
+        return Estimate(given.value, sized=long or not given.fixed)
     if not values:
         return Estimate(by_name(variable.name), sized=True)
     found = _largest([estimate(f, source, depth) for f, source in values])
@@ -172,6 +174,12 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
         end = estimate(frame, condition.children[1], depth)
         return _largest([found, end])._replace(value=end.value)
     return _largest([found, _SIZE])
+
+
+def _given(frame: Frame, node: Node) -> Bound | None:
+    """What the launches give, for a parameter of the kernel that they keep below 2^31."""
+    variable = frame.types.scopes.variable(bare(node))
+    return frame.launched(variable.name) if variable and variable.is_parameter and not frame.caller else None
 
 
 def _is_stepped(frame: Frame, variable: Variable) -> bool:
@@ -199,8 +207,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
 
 def _least(frame: Frame, divisor: Node) -> float:
     """What the launches give at least, for a product of the kernel's parameters."""
-    variables = (frame.types.scopes.variable(part) for part in factors(bare(divisor)))
-    given = (frame.launched(it.name) for it in variables if it and it.is_parameter and not frame.caller)
+    given = (_given(frame, part) for part in factors(bare(divisor)))
     return math.prod(max(it.least, 1) for it in given if it)
 
 
@@ -226,8 +233,6 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         return found
     if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
         return found._replace(value=EXTENT)
-    if footprint(frame).fills_the_card(frame, node):
-        return found._replace(value=LIMIT)  # a multiple of it may still overflow
     sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
     return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
 
@@ -272,19 +277,23 @@ def _of_position(
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
         why = _without_count(frame, node, depth)
-    if not why or _host_stops_it(frame, node) or footprint(frame).numbers_rows(frame, node):
+    if not why or footprint(frame).numbers_rows(frame, node) or _host_stops_it(frame, node):
         return small
-    if footprint(frame).fills_the_card(frame, node):
-        return small._replace(value=LIMIT, sized=True)  # a multiple of it may still overflow
     return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}")
 
 
 def _host_stops_it(frame: Frame, position: Node) -> bool:
-    """Whether the launcher's own count overflows first, or the grid has too few threads to get there."""
-    if frame.launched(".count"):
-        return True
+    """Whether the grid has too few threads to get there, or the launcher's own count overflows first."""
     threads = frame.launched(".threads") if spans_threads(frame, position, "blockIdx") else None
-    return threads is not None and threads.value <= ceiling(frame, position)
+    few = threads is not None and threads.value <= _ceiling(frame, position)
+    return few or frame.launched(".count") is not None
+
+
+def _ceiling(frame: Frame, position: Node) -> int:
+    """Where an unsigned product overflows: at 2^32, unless a signed 32-bit variable holds it."""
+    holders = (it for _, found in reach(frame, position) for it in found if not it.divisors)
+    kinds = (it.frame.types.of_variable(it.variable) for it in holders)
+    return 2 * LIMIT if all(it.is_integer and (it.bits == 64 or not it.signed) for it in kinds) else LIMIT
 
 
 def spans_threads(frame: Frame, product: Node, grid: str) -> bool:
@@ -304,7 +313,7 @@ def _without_count(frame: Frame, product: Node, depth: int) -> str:
         if _is_wide_position(frame, variable, product, depth):
             return f"before it is kept in the 64-bit `{variable.name}`"
         for inner, size in divisors:
-            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT:
+            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT and not found.blocks:
                 return f"as it runs over rows of `{shown(size)}`"
     struct = unpacked(frame, product)
     return struct and f"as each `{struct}` becomes many elements"
@@ -345,7 +354,7 @@ def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:
 def _passes(limit: Limit, depth: int) -> bool:
     """Whether what stays below this limit can pass 2^31."""
     count = estimate(limit.frame, limit.node, depth)
-    if count.sized and count.value >= EXTENT and _is_wide(limit):
+    if count.sized and count.value >= EXTENT and _is_wide(limit) and not _given(limit.frame, limit.node):
         return bool(limit.divisors) or not extents.counts_tokens(bare(limit.node).text)
     return count.value * math.prod(estimate(f, part, depth).value for f, part in limit.divisors) > LIMIT
 

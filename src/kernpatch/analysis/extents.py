@@ -6,20 +6,18 @@ An index and one run-time size pass 2^31 together. Either of them with a tile, a
 import re
 
 LIMIT = 2**31
-CARD = 2**36  # bytes: one kernel's buffers of this size leave no room for others on an 80 GB card
 STRIDE = 2**25
 EXTENT = 2**20  # rows, columns, tokens, blocks of a grid
-SIDE = 2**15  # of an image
+SIDE = 40_000  # of an image
 SEQUENCES = 2**12  # in one batch, where each has a length of its own
 FEW = 2**7  # heads, experts, dimensions
-HEAD_SIZE = 2**9
 TILE = 2**6  # a thread's place in its block, and a compile-time constant of unknown value
 LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
 
 _FEW = re.compile(
     r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
-    r"(?:_(?:ids?|idx|index|range|num|count|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
-    r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^world_size$|^gqa_"
+    r"(?:_(?:ids?|idx|index|range|num|count|val|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
+    r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^(?:world|ep|tp)_size$|^d_?state$|^gqa_"
     r"|(?<!thread)(?<!block)(?<!global)(?<!lora)_rank(?:_id)?$|^rank(?:_id)?$"
 )
 _HEAD_SIZE = re.compile(r"(?:^|_)head_?(?:dim|size)(?:_[a-z]{1,3})?$")
@@ -31,9 +29,10 @@ _TOKENS = re.compile(r"(?:^|_)(?:tokens|token_count|seq_?len\w*|batch_size)$")
 _BATCH = re.compile(r"(?:^|_)(?:batch|request|seq)(?:_?(?:id|idx|index))?$")
 _LENGTHS = re.compile(r"(?:^|_)(?:(?:seq|kv|context)_?len(?:gth)?s?|cu_seq\w*|(?:q|qo|kv)_indptr)(?:_|$)")
 _IDS = re.compile(r"(?:^|_)(?:ids|idx|index|indexs|indexes|indices)(?:_ptr)?$")
-_SCALES = re.compile(r"(?:^|_)(?:scales?|scaling|sf|q?zeros)(?:_|$)")
+_BESIDE = re.compile(r"(?:^|_)(?:scales?|scaling|sf|q?zeros|biases|cos|sin|freqs|lse|rstd)(?:_|$)")
+_WEIGHTS = re.compile(r"(?:^|_)q?(?:w|weights?)(?:_|$)")
 _PROCESSORS = re.compile(r"(?:^|_)(?:sms|num_?sm|(?:sm|multi_?processor)_count)$")
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
 
 
 def by_name(name: str) -> int:
@@ -43,7 +42,7 @@ def by_name(name: str) -> int:
         return STRIDE
     if re.search(r"per_(head|expert|split)|off", words):
         return EXTENT
-    if is_head_size(name):
+    if _HEAD_SIZE.search(words):
         return LONG_ROW
     return FEW if _FEW.search(words) else SIDE if _SIDE.search(words) else EXTENT
 
@@ -75,13 +74,13 @@ def holds_ids(buffer: str) -> bool:
     return _IDS.search(_words(buffer)) is not None
 
 
-def is_head_size(name: str) -> bool:
-    return _HEAD_SIZE.search(_words(name)) is not None
+def holds_weights(buffer: str) -> bool:
+    return _WEIGHTS.search(_words(buffer)) is not None
 
 
-def holds_scales(buffer: str) -> bool:
-    """Whether it is named like the scales or zero points of quantised data, one for a whole group of elements."""
-    return _SCALES.search(_words(buffer)) is not None
+def is_side_table(buffer: str) -> bool:
+    """Whether it is named like what a whole row or group of the data shares: scales, statistics, rotary angles."""
+    return _BESIDE.search(_words(buffer)) is not None
 
 
 def _words(name: str) -> str:

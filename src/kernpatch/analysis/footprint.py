@@ -1,7 +1,7 @@
 """What a kernel's offsets show about the sizes of its buffers, relative to each other.
 
-Each offset is multiplied out, so that `(b * T + t) * C` and `b * T * C + t * C` are the same two terms. A term that
-several buffers share makes them grow together, and they all have to fit on the card.
+Each offset is multiplied out, so that `(b * T + t) * C` and `b * T * C + t * C` are the same two terms. A buffer whose
+terms lack a factor of another's is far smaller than that.
 """
 
 import re
@@ -10,35 +10,30 @@ from functools import cached_property
 from itertools import islice, product
 from typing import NamedTuple
 
-from kernpatch.analysis.constants import constant
 from kernpatch.analysis.ctype import CType
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import bare, last_name, operator, terms
-from kernpatch.analysis.extents import CARD, LIMIT, STRIDE, by_name
+from kernpatch.analysis.extents import STRIDE, by_name, holds_ids, holds_weights
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.global_memory import Access, accesses
+from kernpatch.analysis.global_memory import Access, accesses, cast_struct
 from kernpatch.analysis.indices import is_fixed, is_index
 from kernpatch.analysis.integers import sources, type_of
-from kernpatch.analysis.limits import reach
 from kernpatch.analysis.values import Frame
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _MAX_DEPTH = 24
 _MAX_TERMS = 16
-_LEAST_BYTES = 2  # of a template's element: a half
-_MOST_PACKED = 16  # what a division by a template's constant may divide by
 _ID_TYPE = re.compile(r"Id(?![a-z])|(?i:idx|index|offset)")
 
 
 class Term(NamedTuple):
-    """One product in an offset that is multiplied out."""
+    """One product in an offset that is multiplied out, less its constants."""
 
     indices: tuple[str, ...] = ()
     sizes: tuple[str, ...] = ()  # known at run time, in the order in which they are applied
-    fixed: tuple[str, ...] = ()  # known while compiling, but not here
-    scale: float = 1
     via: frozenset[Node] = frozenset()  # the products that it comes from
+    divided: bool = False  # it was larger on the way, as `row * n / 8` is
 
     @property
     def shape(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -74,43 +69,35 @@ class Footprint:
         return list(accesses(self._kernel))
 
     def is_minor(self, access: Access) -> bool:
-        """Whether its buffer is far smaller than another: it has one element for each row of that, or it holds
-        integers of a shape of their own beside floating-point data."""
+        """Whether its offsets stay far below those of the data: it counts packs of quantised values, or it has one
+        element for each row of another buffer, or it holds ids of a shape of their own beside floating-point data."""
         own = [term for term in self._terms(access.frame, access.offset) if term.indices and term.sizes]
-        if not own or any(term.scale < 1 for term in own):
-            return False  # `row * n / 8` is as large as `row * n` on the way
+        if not own or any(term.divided for term in own):
+            return False
+        if _holds_packs(access):
+            return True
         others = [(other, term) for other, term in self._steps if other.buffer != access.buffer]
         if all(any(term.numbers_rows_of(outer) for _, outer in others) for term in own):
             return True
-        if not _holds_ids(_element(access)):
+        if not (holds_ids(access.buffer) and _holds_ids(_element(access))):
             return False
         data = {term.shape for other, term in others if term.sizes and _holds_reals(_element(other))}
         return bool(data) and data.isdisjoint(term.shape for term in own)
-
-    def fills_the_card(self, frame: Frame, node: Node) -> bool:
-        """Whether the buffers that grow with a product leave no room by the time that it overflows."""
-        own = self._lead(frame, node)
-        if own is None or not own.scale:
-            return False
-        widths: dict[str, float] = {}
-        for access, term in self._steps:
-            if term.shape == own.shape and Counter(term.fixed) >= Counter(own.fixed):
-                width = (_element(access).bits // 8 or _LEAST_BYTES) * term.scale / own.scale
-                widths[access.buffer] = max(widths.get(access.buffer, 0), width)
-        if sum(widths.values()) * 2 * LIMIT < CARD:
-            return False
-        needed = sum(width for buffer, width in widths.items() if not self._is_optional(buffer))
-        return needed * ceiling(frame, node) >= CARD
 
     def numbers_rows(self, frame: Frame, node: Node) -> bool:
         """Whether a product is multiplied by the length of a row on its way into an offset."""
         own = self._lead(frame, node)
         return own is not None and any(node in it.via and own.numbers_rows_of(it) for _, it in self._steps)
 
-    def is_third_axis(self, frame: Frame, node: Node, total: list[Node]) -> bool:
+    def is_third_axis(self, node: Node) -> bool:
         """For the `h * D` of `b * T * H * D + t * H * D + h * D`, which spans one row of one sample."""
-        leads = {part: Counter(lead.sizes) for part in total if (lead := self._lead(frame, part))}
-        outer = [sizes for sizes in leads.values() if leads.get(node) and sizes > leads[node]]
+        uses = [(access, term) for access, term in self._steps if node in term.via]
+        return bool(uses) and all(self._has_two_outside(*use) for use in uses)
+
+    def _has_two_outside(self, access: Access, term: Term) -> bool:
+        own = Counter(term.sizes)
+        shapes = {other.sizes for it, other in self._steps if it.buffer == access.buffer}
+        outer = [sizes for sizes in map(Counter, shapes) if own and sizes > own]
         return any(first > second for first, second in product(outer, outer))
 
     @cached_property
@@ -119,17 +106,9 @@ class Footprint:
             (it, term) for it in self.accesses for term in self._terms(it.frame, it.offset) if term.indices
         ]
 
-    def _is_optional(self, buffer: str) -> bool:
-        """Whether the code asks if it is there."""
-        name = rf"(?:\w+(?:\.|->))*{re.escape(buffer)}"
-        test = re.compile(rf"(?:\bif *\(|&& *)!?{name} *(?:\)|&&)|\b{name} *(?:\?|[!=]= *(?:nullptr|NULL))")
-        return any(
-            test.search(function.body.text) for function in {it.frame.function for it in self.accesses}
-        )
-
     def _lead(self, frame: Frame, node: Node) -> Term | None:
         indexed = (term for term in self._terms(frame, node) if term.indices)
-        return max(indexed, key=lambda term: (len(term.sizes), len(term.fixed), term.scale), default=None)
+        return max(indexed, key=lambda term: len(term.sizes), default=None)
 
     def _terms(self, frame: Frame, node: Node, depth: int = 0) -> list[Term]:
         node = bare(node)
@@ -159,20 +138,9 @@ class Footprint:
         left, right = (self._terms(frame, side, depth) for side in node.children)
         if op == "*":
             return [_times(a, b, node) for a, b in islice(product(left, right), _MAX_TERMS)]
-        if len(right) > 1 or right[0].indices or right[0].sizes or not right[0].scale:
+        if len(right) > 1 or right[0].indices or right[0].sizes:
             return []
-        divisor = right[0].scale * (_MOST_PACKED if right[0].fixed else 1)
-        return [term._replace(scale=term.scale / divisor) for term in left]
-
-
-def ceiling(frame: Frame, node: Node) -> int:
-    """Where a 32-bit product overflows: at 2^32 if it is unsigned, and so is all that holds it."""
-    kind = frame.types.of(node)
-    if not kind.is_integer or kind.signed or kind.bits != 32:
-        return LIMIT
-    holders = (it for _, found in reach(frame, node) for it in found if not it.divisors)
-    kinds = (it.frame.types.of_variable(it.variable) for it in holders)
-    return 2 * LIMIT if all(it.is_integer and (it.bits == 64 or not it.signed) for it in kinds) else LIMIT
+        return [term._replace(divided=bool(term.indices and term.sizes)) for term in left]
 
 
 def _atom(frame: Frame, node: Node) -> Term:
@@ -183,8 +151,7 @@ def _atom(frame: Frame, node: Node) -> Term:
         return Term(indices=(name,))
     if frame.types.scopes.variable(node) or not is_fixed(frame, node):
         return Term(sizes=(name,))
-    value = constant(node, frame.types) if node.kind == "number_literal" else None
-    return Term(fixed=(name,)) if value is None else Term(scale=abs(value))
+    return Term()
 
 
 def _times(left: Term, right: Term, node: Node) -> Term:
@@ -193,14 +160,20 @@ def _times(left: Term, right: Term, node: Node) -> Term:
     return Term(
         left.indices + right.indices,
         left.sizes + right.sizes,
-        left.fixed + right.fixed,
-        left.scale * right.scale,
         left.via | right.via | {node},
+        left.divided or right.divided,
     )
 
 
 def _element(access: Access) -> CType:
     return type_of(access.frame, access.pointer).deeper(-1)
+
+
+def _holds_packs(access: Access) -> bool:
+    """Blocks in raw bytes, or words of several weights each: 2^31 of them are more than any one tensor has."""
+    words = _element(access)
+    unsigned = words.is_integer and words.bits >= 32 and not words.signed
+    return (unsigned and holds_weights(access.buffer)) or bool(cast_struct(access.frame, access.pointer))
 
 
 def _holds_ids(element: CType) -> bool:

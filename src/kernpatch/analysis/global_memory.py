@@ -8,7 +8,7 @@ from functools import cached_property
 from kernpatch.analysis.ctype import lane_of
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, cast_operand, indices, operator, terms
-from kernpatch.analysis.extents import holds_scales
+from kernpatch.analysis.extents import is_side_table
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.integers import fields, sources, type_of
 from kernpatch.analysis.values import Frame, Trail
@@ -73,11 +73,16 @@ def accesses(frame: Frame) -> Iterator[Access]:
 def struct_offsets(frame: Frame) -> Iterator[tuple[str, Node]]:
     """Its offsets into global memory that it casts to structs, as packed formats are, with their names."""
     for pointer, offset in _accesses(frame.project, frame.function)[0]:
-        variable = frame.types.scopes.variable(pointer)
-        value = variable.value if variable else pointer
-        kind = frame.types.cast_target(terms(bare(value))[0]) if value else None
-        if kind and kind.element.kind == "record" and not lane_of(kind.element) and is_global(frame, pointer):
-            yield kind.element.name, offset
+        if (name := cast_struct(frame, pointer)) and is_global(frame, pointer):
+            yield name, offset
+
+
+def cast_struct(frame: Frame, pointer: Node) -> str:
+    """The struct that a pointer is cast to, unless that is a vector; else ""."""
+    variable = frame.types.scopes.variable(pointer)
+    value = variable.value if variable else pointer
+    kind = frame.types.cast_target(terms(bare(value))[0]) if value else None
+    return kind.element.name if kind and kind.element.kind == "record" and not lane_of(kind.element) else ""
 
 
 @remembered
@@ -108,7 +113,7 @@ def _lesser(project: Project, function: Function) -> set[str]:
     """The tables, and the scales unless other data has the same offset and so is no larger."""
     frame = Frame(project, function)
     accesses = [(_base(frame, pointer).text, offset) for pointer, offset in _accesses(project, function)[0]]
-    scales = {base for base, _ in accesses if holds_scales(base)}
+    scales = {base for base, _ in accesses if is_side_table(base)}
     others = {offset.text for base, offset in accesses if base not in scales and "*" in offset.text}
     return _tables(frame) | (scales - {base for base, offset in accesses if offset.text in others})
 

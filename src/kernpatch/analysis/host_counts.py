@@ -14,11 +14,11 @@ from kernpatch.syntax.project import Project
 _MAX_DEPTH = 16
 
 
-def counts_narrowly(project: Project, launch: Launch) -> bool:
-    """For `k<<<ceil_div(rows * cols, 256), 256>>>` with `int` sizes."""
+def narrow_count(project: Project, launch: Launch) -> Node | None:
+    """The `rows * cols` of `k<<<ceil_div(rows * cols, 256), 256>>>` with `int` sizes."""
     setting = next(launch.node.find("kernel_call_syntax"), None) if launch.api == "chevrons" else None
     types = facts_at(project, launch.node) if setting and setting.children else None
-    return bool(setting and types and _has_narrow_product(types, setting.children[0], divided=False))
+    return _narrow_product(types, setting.children[0], divided=False) if setting and types else None
 
 
 def narrows_count(launch: Launch) -> bool:
@@ -30,7 +30,7 @@ def narrows_count(launch: Launch) -> bool:
     return len(names) == 1 and re.search(rf"[(=] *{min(names)} as [ui]32\b", host.body.text) is not None
 
 
-def _has_narrow_product(types: Types, node: Node, *, divided: bool, depth: int = 0) -> bool:
+def _narrow_product(types: Types, node: Node, *, divided: bool, depth: int = 0) -> Node | None:
     node = bare(node)
     parts: list[Node] = []
     if variable := types.scopes.variable(node):
@@ -39,7 +39,7 @@ def _has_narrow_product(types: Types, node: Node, *, divided: bool, depth: int =
     elif node.kind == "binary_expression" and operator(node) == "*":
         kind = types.of(node)
         sizes = [part for part in factors(node) if constant(part, types) is None]
-        return divided and kind.is_integer and kind.bits == 32 and len(sizes) > 1
+        return node if divided and kind.is_integer and kind.bits == 32 and len(sizes) > 1 else None
     elif operator(node) == "/" or DIVIDES.fullmatch(callee(node)):
         parts, divided = (arguments(node) or node.children)[:1], True
     elif node.kind == "binary_expression" and operator(node) in ("+", "-"):
@@ -48,6 +48,5 @@ def _has_narrow_product(types: Types, node: Node, *, divided: bool, depth: int =
         parts = (arguments(node) or node.children)[:1]
     elif types.cast_target(node) is not None:
         parts = list(filter(None, [cast_operand(node)]))
-    return depth < _MAX_DEPTH and any(
-        _has_narrow_product(types, part, divided=divided, depth=depth + 1) for part in parts
-    )
+    follows = parts and depth < _MAX_DEPTH
+    return _narrow_product(types, parts[0], divided=divided, depth=depth + 1) if follows else None

@@ -6,10 +6,11 @@ from functools import cached_property
 from itertools import product
 
 from kernpatch.analysis.extents import EXTENT, LIMIT, by_name, counts_processors
-from kernpatch.analysis.host_counts import counts_narrowly, narrows_count
+from kernpatch.analysis.host_counts import narrow_count, narrows_count
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, Value, each_launch_of, evaluate, untraced_uses
 from kernpatch.analysis.values import Bound, Frame
+from kernpatch.syntax.node import Node
 
 _ANY = 2**40  # a count of elements
 _MOST_VARIABLES = 5
@@ -39,6 +40,13 @@ class LaunchSizes:
         return self._known[name]
 
     @cached_property
+    def narrow_count(self) -> Node | None:
+        """A launcher's 32-bit product, if each launch works out its grid from one."""
+        products = (narrow_count(self._frame.project, it) for it in self._launches())
+        first = next(products, None)
+        return first if first and all(products) else None
+
+    @cached_property
     def _kernels(self) -> list[Kernel]:
         kernels = kernels_in(self._frame.project, self._home)
         return [kernel for kernel in kernels if kernel.qualified == self._frame.function.qualified]
@@ -54,10 +62,7 @@ class LaunchSizes:
 
     def _of_grid(self, name: str) -> Bound | None:
         if name == ".count":
-            project = self._frame.project
-            return (
-                Bound(LIMIT, False) if all(counts_narrowly(project, it) for it in self._launches()) else None
-            )
+            return None if self.narrow_count is None else Bound(LIMIT, False)
         if name == ".threads":
             few = all(_threads(it) < _ANY for it in self._launches())
             return Bound(max(map(_threads, self._launches()), default=0), False) if few else None
@@ -91,7 +96,6 @@ def _small(values: Iterable[tuple[Launch, Value | None]], unknown: int) -> Bound
         least, most = _span(value, unknown, known)
         if most >= (LIMIT if value.variables <= known.keys() else EXTENT):
             return None
-        most = min(most, EXTENT - 1)
         found = Bound(max(found.value, most), found.fixed and not value.variables, min(found.least, least))
     return found
 

@@ -50,7 +50,7 @@ def _to_a_product(frame: Frame, node: Node) -> Trail:
 def is_risky_product(frame: Frame, node: Node) -> bool:
     """An index times a size or stride, which nothing keeps below 2^31."""
     large = multiplies(node) and is_index(frame, node) and is_large_product(frame, node)
-    return large and not _is_near(frame, node)
+    return large and not _is_near(frame, node) and not footprint(frame).is_third_axis(node)
 
 
 def _is_near(frame: Frame, product: Node) -> bool:
@@ -66,8 +66,6 @@ def _is_near(frame: Frame, product: Node) -> bool:
     parts = [part for part in map(bare, terms(total)) if part is product or not type_of(frame, part).depth]
     if product not in parts:
         return False
-    if len(parts) > 2 and footprint(frame).is_third_axis(frame, product, parts):
-        return True
     at = parts.index(product)
     own, *later = (_steps(frame, part) for part in parts[at:])
     if own > SEQUENCES or any(steps > LONG_ROW for steps in later):

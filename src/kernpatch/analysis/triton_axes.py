@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.extents import EXTENT, HEAD_SIZE, LONG_ROW, TILE, by_name, holds_ids, is_head_size
-from kernpatch.analysis.host.python import arguments, called, parameters
+from kernpatch.analysis.extents import EXTENT, LONG_ROW, TILE, holds_ids
+from kernpatch.analysis.host.python import called, parameters
 from kernpatch.analysis.triton_launches import LAST, Launched
 from kernpatch.analysis.triton_values import TritonValues, conversion, operands
 from kernpatch.syntax.node import Node
@@ -67,12 +67,7 @@ class Axes:
                 yield term.node, term.steps * (row if not self._is_last(term) else 1)
             elif stride := self._stride(term):
                 vector = row == 1 and self._launched.axis(stride) is not None  # one element for each step
-                short = (
-                    self._short_row([it for it in terms if it is not term])
-                    if whole and not self._gathers(term, address)
-                    else None
-                )
-                yield term.node, term.steps * (1 if vector else short or max(row, LONG_ROW))
+                yield term.node, term.steps * (1 if vector else max(row, LONG_ROW))
 
     def minor(self, addresses: list[Node]) -> set[Node]:
         """Those in a buffer of ids, or in one that lacks an axis of another, as a value for each row does."""
@@ -88,6 +83,9 @@ class Axes:
         }
         large = {name for it in addresses if it not in small for name in pointers[it]}
         ids = {it for it in own if pointers[it] and all(map(holds_ids, pointers[it]))}
+        if not any(self._term(node).sizes for it in addresses if it not in ids for node in self._terms(it)):
+            # With no other rows in sight, only a table that is looked up is taken to be small.
+            ids = {it for it in ids if any(called(part) == "load" for part in self._parts(it))}
         return ids | {it for it in small if pointers[it].isdisjoint(large)}
 
     def _walks(self, address: Node) -> frozenset[str]:
@@ -100,14 +98,6 @@ class Axes:
             it.text for it in (*carried, *(c for c in calls if called(c) in _WALKS or not operands(c)))
         )
 
-    def _gathers(self, term: Term, address: Node) -> bool:
-        """Whether loaded rows are written, or read many at a time, as those of a cache are. That has more rows."""
-        loads = [it for it in self._parts(term.node) if called(it) == "load"]
-        call = address.enclosing("Call")
-        tiles = (it for load in loads for given in arguments(load) for it in self._parts(given.value))
-        writes = bool(loads) and call is not None and called(call) != "load"
-        return writes or any(called(it) in ("arange", "range") for it in tiles)
-
     def _parts(self, node: Node) -> set[Node]:
         pending, seen = [node], set()
         while pending:
@@ -116,23 +106,6 @@ class Axes:
                 converted = conversion(node)
                 pending += converted[:1] if converted else self._values.sources(node)
         return seen
-
-    def _short_row(self, inner: list[Term]) -> float | None:
-        """The length of a row that is one tile, whose end or mask shows it to be a head, or a few experts."""
-        moving = [term.node for term in inner if term.steps > 1 or term.sizes]
-        tiles = {it for node in moving for it in self._parts(node) if called(it) in _WALKS}
-        if len(tiles) != 1 or called(tile := next(iter(tiles))) not in ("arange", "range"):
-            return None
-        tests = (
-            it for it in self._values.function.body.find("Comparison") if tile in self._parts(it.children[0])
-        )
-        ends = [
-            *(it.value for it in list(arguments(tile))[:2][-1:]),
-            *(it.children[-1].children[-1] for it in tests),
-        ]
-        names = (end.text for end in ends if end.kind == "Name")
-        sizes = (HEAD_SIZE if is_head_size(it) else min(by_name(it), self._launched.most(it)) for it in names)
-        return most if (most := min(sizes, default=EXTENT)) <= HEAD_SIZE else None
 
     def buffers(self, address: Node) -> list[str]:
         """The parameters that it starts from, and the tensors whose strides it takes."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.extents import EXTENT, by_name
+from kernpatch.analysis.extents import EXTENT, by_name, is_tile
 from kernpatch.analysis.host.python import argument, arguments, called, parameters
 from kernpatch.analysis.launches import triton_uses
 from kernpatch.analysis.triton_values import TritonValues, operands, values_of
@@ -72,12 +72,15 @@ class Launched:
         return max(map(self._most, given), default=math.inf) if len(given) == len(self._calls) else math.inf
 
     def programs(self, axis: int) -> float:
-        """How many the launches start along an axis."""
-        return max(map(self._most, self._along(axis)), default=math.inf)
+        """How many the launches start along an axis. A grid that is small along all has programs with large shares."""
+        most = [max(map(self._most, self._along(it)), default=0) for it in range(3)]
+        known = axis < len(most) and most[axis] and (most[axis] == 1 or max(most) >= EXTENT)
+        return most[axis] if known else math.inf
 
-    def is_uncapped(self, axis: int) -> bool:
-        """Whether a launch is seen to start a program for each block of the work."""
-        return any(called(self._value(it)) == "cdiv" for it in self._along(axis))
+    def is_capped(self, axis: int) -> bool:
+        """Whether the launches are in sight, and none starts a program for each block of the work."""
+        given = self._along(axis)
+        return bool(given) and not any(called(self._value(it)) == "cdiv" for it in given)
 
     def is_one_extent(self, parameter: str) -> bool:
         """Whether it is the length of one axis, and no count of all elements."""
@@ -88,13 +91,8 @@ class Launched:
     def _is_extent(self, given: Node) -> bool:
         value = self._value(given)
         host = self._host_text(value) if value.kind == "Name" else ""
-        unpacked = (
-            re.search(
-                rf"(?m)^ *(?=.*,.* = )[\w, ]*\b{value.text}\b[\w, ]* = [\w.]+\.(?:shape|size\(\))$", host
-            )
-            if host
-            else None
-        )
+        targets = rf"(?m)^ *(?=.*,.* = )[\w, ]*\b{re.escape(value.text)}\b[\w, ]*"
+        unpacked = host and re.search(targets + r" = [\w.]+\.(?:shape|size\(\))\r?$", host)
         return bool(_ONE_EXTENT.fullmatch(value.text) or unpacked)
 
     def holds_longs(self, parameter: str) -> bool:
@@ -115,6 +113,7 @@ class Launched:
             return math.inf
         if node.kind in ("Name", "Subscript", "Attribute"):
             named = by_name(node.text.rstrip("\"']").rpartition("[")[2].lstrip("\"'"))
+            named = EXTENT if node.text.isupper() and is_tile(node.text) else named  # which may span a row
             values = [math.inf if it is node else self._most(it, depth + 1) for it in self._set_to(node)]
             return min(
                 named if named < EXTENT else math.inf, max(values, default=math.inf), self._asserted(node)

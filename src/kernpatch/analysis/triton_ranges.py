@@ -16,7 +16,7 @@ from kernpatch.analysis.extents import (
     TILE,
     by_name,
     holds_lengths,
-    holds_scales,
+    is_side_table,
     is_tile,
 )
 from kernpatch.analysis.host.python import argument, called
@@ -151,7 +151,7 @@ class TritonRanges:
             if (converted := conversion(call)) and "pointer_type" in converted[1].text
         }
         kept = [it for it in self.values.addresses if it.enclosing("Call") not in tables]
-        kept = [it for it in kept if not any(map(holds_scales, self._axes.buffers(it)))]
+        kept = [it for it in kept if not any(map(is_side_table, self._axes.buffers(it)))]
         minor = self._axes.minor(kept)
         return [it for it in kept if it not in minor]
 
@@ -219,7 +219,7 @@ class TritonRanges:
     def _strides_the_grid(self, product: Node) -> bool:
         """For the start of `range(pid * BLOCK, n, num_programs * BLOCK)`, whose counter is as wide as `n`."""
         loops = (operands(call) for call in self.values.calls if called(call) == "range")
-        return not self._launched.is_uncapped(0) and any(
+        return self._launched.is_capped(0) and any(
             product in self._reached(given[:1], late=False)
             and any(called(it) == "num_programs" for it in self._reached(given[2:], late=False))
             for given in loops
