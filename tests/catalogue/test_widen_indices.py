@@ -394,3 +394,87 @@ def test_a_loop_macro_gives_an_index_only_if_its_body_or_arguments_do():
 def test_constants_that_many_structs_take_from_each_other_are_read_once():
     tiles = "".join(f"template <class B> struct T{n} {{ enum {{ ROWS = B::ROWS }}; }};\n" for n in range(8))
     assert_unchanged(STEP, HEAD + tiles + kernel("y[blockIdx.x * ROWS] = 0;"))
+
+
+def assert_widens(code):
+    """`«»` marks each place of a cast."""
+    return assert_rewrites(STEP, HEAD + code.replace("«»", ""), HEAD + code.replace("«»", "(int64_t)"))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body"),
+    [
+        ("float* mean", "y[(«»b * T + t) * C] = mean[b * T + t];"),
+        ("int* ids", "y[«»t * C] = ids[t * T];"),
+        ("int* ids", "y[«»t * C] = ids[«»t * C];"),
+        ("int* counts", "y[«»t * C] = counts[«»t * T];"),
+        ("float* cos_table", "y[«»t * C] = cos_table[t * T];"),
+        ("uint32_t* qweight", "y[t] = qweight[t * C];"),
+        ("uint32_t* qweight", "y[t] = qweight[«»t * C / 8];"),
+        ("uint32_t* bits", "y[t] = bits[«»t * C];"),
+        ("float* weight", "y[t] = weight[«»t * C];"),
+        ("void* raw", "y[t] = ((Params*)raw)[t * C].stride;"),
+        ("void* raw", "y[t] = ((float4*)raw)[«»t * C].x;"),
+        ("Params* rows", "y[t] = rows[«»t * C].stride;"),
+        ("double* u, double* v", "y[«»t * C] = u[«»t * C] + v[«»t * C];"),
+    ],
+)
+def test_only_buffers_as_large_as_the_data_are_widened(parameters, body):
+    head = f"__global__ void k(float* y, {parameters}, int T, int C)"
+    assert not assert_widens(f"{head} {{\n  int b = blockIdx.y, t = blockIdx.x;\n  {body}\n}}\n").skipped
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[«»blockIdx.z * total * m * n + «»blockIdx.y * m * n + blockIdx.x * n] = 0;",
+        "y += «»blockIdx.z * total * m * n; y += «»blockIdx.y * m * n; y[blockIdx.x * n] = 0;",
+        "int size = n / num_heads; y[blockIdx.y * size] = 0;",
+        "int size = n / m; y[«»blockIdx.y * size] = 0;",
+        "for (int j = 0; j < n / 64; ++j) y[(blockIdx.x + j * 64) * num_heads] = 0;",
+        f"int r = {FLAT}; if (r < many) y[«»r * n] = 0;",
+        f"int i = {FLAT}, step = gridDim.x * blockDim.x / n; y[i] = i / step;",
+        "int width = n; y[«»blockIdx.y * width] = 0;",
+    ],
+)
+def test_a_part_of_one_axis_stays(body):
+    assert_widens(kernel(body))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cast"),
+    [("8192, 768", ""), ("1 << 22, 1024", "«»"), ("1 << 23, 512", "«»"), ("70000, 40000", "«»")],
+)
+def test_a_program_has_the_sizes_that_its_main_gives(sizes, cast):
+    host = "void run(float* y, int rows, int cols) { k<<<rows, 32>>>(y, cols); }\n"
+    assert_widens((ROWS % cast).removeprefix(HEAD) + host + f"int main() {{ run(0, {sizes}); }}\n")
+
+
+def test_a_library_has_callers_out_of_sight():
+    host = "void run(float* y, int rows, int cols) { k<<<rows, 32>>>(y, cols); }\nvoid warm() { run(0, 8, 8); }\n"
+    assert_widens((ROWS % "«»").removeprefix(HEAD) + host)
+
+
+def test_a_launcher_that_overflows_first_is_named():
+    code = (
+        HEAD + f"__global__ void k(float* y, int n, int m) {{ int i = {FLAT}; if (i < n * m) y[i] = 0; }}\n"
+    )
+    code += (
+        "void run(float* y, int rows, int cols) { k<<<(%srows * cols + 255) / 256, 256>>>(y, rows, cols); }\n"
+    )
+    assert_unchanged(STEP, code % "", refused="`rows * cols` overflows in the launcher")
+    result = run(STEP, code % "(size_t)")
+    assert "i < (int64_t)n * m" in result.text and not result.skipped
+
+
+@pytest.mark.parametrize("path", ["tests/k.cu", "Samples/add/k.cu"])
+def test_a_test_or_a_sample_is_edited_only_by_name(path):
+    assert_unchanged(STEP, {path: ROWS % ""}, refused="sets its own sizes")
+    assert_rewrites(STEP, {path: ROWS % ""}, {path: ROWS % "(int64_t)"}, function="k")
+
+
+def test_a_projects_index_type_is_the_place_to_change():
+    alias, code = "using index_t = unsigned;\n", ROWS.replace("int n", "index_t n")
+    files = {"types.h": alias, "k.cu": '#include "types.h"\n' + code % ""}
+    assert_unchanged(STEP, files, refused="sets the width of `index_t`")
+    assert_rewrites(STEP, alias + code % "", alias + code % "(int64_t)")

@@ -262,3 +262,51 @@ def test_the_results_compile(tmp_path):
         body for n, body in enumerate(results) if not compiles(results[body], tmp_path / f"k{n}.py")
     ] == []
     assert not compiles(sides(WIDE_PID + "L.store(x, first(pid, n))")[1], tmp_path / "wrong.py")
+
+
+def test_a_tiles_name_says_nothing_about_the_length_of_a_row():
+    body = "row = L.program_id(0)%s\nd = L.arange(0, BLOCK_SIZE)\nL.load(x + row * stride + d, mask=d < n)"
+    host = launcher("t.stride(0), m, BLOCK_SIZE", "BLOCK_SIZE = triton.next_power_of_2(m)", "(n,)")
+    assert_widens("stride, n, BLOCK_SIZE: L.constexpr", body, (WIDE,), host)
+
+
+@pytest.mark.parametrize(
+    ("setup", "grid", "casts"),
+    [
+        ("pass", "n, m", (WIDE, WIDE)),
+        ("pass", "n, 8", (WIDE, "")),
+        ("pass", "n, min(m, 8)", (WIDE, "")),
+        ("assert m <= 32", "n, m", (WIDE, "")),
+        ("pass", "8, 8", (WIDE, WIDE)),
+        ("pass", "1, 8", ("", WIDE)),
+    ],
+)
+def test_an_axis_of_the_grid_is_small_only_beside_one_that_spans_the_work(setup, grid, casts):
+    body = IDS + "L.load(x + a * p)\nL.load(x + b * q)"
+    assert_widens("p, q", body, casts, launcher("t.shape[1], t.shape[2]", setup, grid))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "body", "casts"),
+    [
+        ("rstd, n, m", IDS + "L.load(x + a * n + d)\nL.load(rstd + b * m + d)", (WIDE, "")),
+        ("ids, n, m", IDS + "L.load(x + a * n + d)\nL.load(ids + b * m + d)", (WIDE, "")),
+        ("ids, n, m", IDS + "L.load(x + a)\nL.load(ids + b * m + d)", ("", WIDE)),
+        ("peak, n, m", IDS + "L.load(x + a.to(L.int64) * n + b + d)\nL.load(peak + a * m + b)", ("", "")),
+        ("peak, n, m", IDS + "L.load(x + a.to(L.int64) * n + d)\nL.load(peak + b * m + d)", ("", WIDE)),
+    ],
+)
+def test_a_buffer_that_lacks_an_axis_of_the_data_is_small(parameters, body, casts):
+    assert_widens(parameters, body, casts)
+
+
+@pytest.mark.parametrize(("grid", "cast"), [("(min(n, 132),)", ""), ("(triton.cdiv(n, 8),)", WIDE)])
+def test_a_loop_that_strides_the_grid_starts_low(grid, cast):
+    body = "for at in range(L.program_id(0)%s * BLOCK, n, L.num_programs(0) * BLOCK):\n    L.load(x + at)"
+    assert_widens("n", body, (cast,), launcher("t.numel()", grid=grid))
+
+
+def test_ids_of_two_axes_can_number_one_row_of_programs():
+    body = "pid = L.program_id(1) * L.num_programs(0) + L.program_id(0)\nL.load(x + pid * BLOCK)"
+    (change,) = run(STEP, kernel(body), language="python").changes
+    assert "counts all the elements" in change.message

@@ -53,10 +53,13 @@ class WidenIndices(Codemod):
     like a count of heads, experts, warps or dimensions. So do `y * width` within one image, and the number of a
     token, such as `batch * seq_len`, until it is multiplied by the length of a row.
 
-    Launches count as evidence: a grid or an argument that each one keeps small, as `min(n, 128)` does, needs no
-    cast. Those in tests do not count. Nor does it widen a head's step within a token, a row or column that is
-    divided out of a wide index, or an offset into scales or into a table of rows or pages, which are far smaller
-    than their data.
+    Launches count as evidence: a grid or an argument that each one keeps small, by `min(n, 128)`, an assertion or the
+    constants of a program's `main`, needs no cast. Those in tests do not count. Nor does it widen a head's step
+    within a token, a third axis such as the `h * D` of `b * T * H * D + t * H * D + h * D`, a row or column that is
+    divided out of a wide index, or a thread's row number before it is multiplied by the length of a row.
+
+    Buffers that are far smaller than the data stay 32-bit: one value for each row of another buffer, tables of rows,
+    ids or pages, scales, rotary angles, and quantised weights that are counted in blocks or packed words.
 
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.
@@ -65,11 +68,15 @@ class WidenIndices(Codemod):
     kernel over all elements, since Triton passes a large count in 64 bits. Where another use may need the index in
     32 bits, the factor is converted instead. Of a buffer's strides, the outermost is widened, and an inner one only
     if the indices within it can pass 2^31 together. The launch shows the order, as in `x.stride(0)`; else strides
-    are taken to be listed from the outside in. Kernels over requests or over one axis stay 32-bit, and a kernel
-    with a switch of its own for the width is refused.
+    are taken to be listed from the outside in. Kernels over requests or over one axis stay 32-bit, as does the
+    start of a loop that strides the grid. A kernel with a switch of its own for the width is refused.
 
     ## Refusals
 
+    - A kernel in a folder of tests, benchmarks, examples or samples, which set their own sizes. Naming it in
+      `function` has it edited.
+    - A flat index whose launcher works out the grid from a 32-bit product. That overflows at the same size.
+    - A product of a 32-bit `index_t` or its like that another file defines: the alias is the place to change.
     - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
     - A helper that is overloaded, virtual, used as a function pointer or declared apart from its definition.
     - A Triton product that also goes into the offsets of a block pointer or descriptor, a hash, a bitcast, an atomic

@@ -13,6 +13,7 @@ from kernpatch.analysis.expressions import arguments, bare, callee, factors, las
 from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
 from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.indices import (
+    DIVIDES,
     divided,
     is_fixed,
     is_index,
@@ -48,6 +49,7 @@ class Estimate(NamedTuple):
     blocks: int = 0  # the most that the hardware allows along the axes of the grid that it depends on
     reason: str = ""  # why it can pass 2^31, if an index makes it do so
     tiled: bool = False  # it has been multiplied by the size of a tile
+    tiles: bool = False  # it counts the tiles of an extent, so that a tile times it is that extent again
 
 
 _SIZE = Estimate(EXTENT, sized=True)
@@ -108,7 +110,7 @@ def _largest(parts: list[Estimate]) -> Estimate:
     most = max(parts, default=_SIZE)
     sized, blocks = any(part.sized for part in parts), max((part.blocks for part in parts), default=0)
     reason = most.reason or next((part.reason for part in parts if part.reason and part.value > LIMIT), "")
-    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled)
+    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled, most.tiles)
 
 
 def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -137,6 +139,8 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
             return Estimate(EXTENT, blocks=LIMIT) if "grid" in node.text else Estimate(TILE)
         if shuffled := passed[SHUFFLES.get(name, len(passed)) :]:
             return estimate(frame, shuffled[0], depth)
+        if len(passed) == 2 and DIVIDES.fullmatch(name):
+            return _of_quotient(frame, passed[0], passed[1], depth)
     if parts := [estimate(f, source, depth) for f, source in sources(frame, node)]:
         return _largest(parts)._replace(value=min(parts).value) if is_minimum(node) else _largest(parts)
     word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
@@ -172,7 +176,7 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
     condition = loop.field("condition") if loop and loop.kind == "for_statement" else None
     if condition and operator(condition) in ("<", "<=") and condition.children[0].text == variable.name:
         end = estimate(frame, condition.children[1], depth)
-        return _largest([found, end])._replace(value=end.value)
+        return _largest([found, end])._replace(value=end.value, tiles=end.tiles)
     return _largest([found, _SIZE])
 
 
@@ -190,10 +194,11 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     op = operator(node)
     if op == "*":
         return _of_product(frame, node, depth)
+    if op == "/":
+        return _of_quotient(frame, node.children[0], node.children[-1], depth)
     parts = [estimate(frame, part, depth) for part in (terms(node) if op in ("+", "-") else node.children)]
     found, left, right = _largest(parts), parts[0].value, parts[-1].value
-    if op in ("/", ">>"):
-        left /= _least(frame, node.children[-1]) if op == "/" and left <= LIMIT else 1
+    if op == ">>":
         return found._replace(value=max(min(left, EXTENT), left / max(right, 1)))
     if op in ("%", "&"):
         right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
@@ -205,10 +210,17 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     return found
 
 
-def _least(frame: Frame, divisor: Node) -> float:
-    """What the launches give at least, for a product of the kernel's parameters."""
-    given = (_given(frame, part) for part in factors(bare(divisor)))
-    return math.prod(max(it.least, 1) for it in given if it)
+def _of_quotient(frame: Frame, dividend: Node, divisor: Node, depth: int) -> Estimate:
+    whole, part = estimate(frame, dividend, depth), estimate(frame, divisor, depth)
+    value = whole.value
+    if value <= LIMIT:
+        given = (_given(frame, factor) for factor in factors(bare(divisor)))
+        value /= math.prod(max(it.least, 1) for it in given if it)
+    value = max(min(value, EXTENT), value / max(part.value, 1))
+    if extents.counts_heads(bare(divisor).text) and not is_index(frame, dividend):
+        value = min(value, LONG_ROW)  # the size of a head
+    tiles = whole.value <= EXTENT and not (part.sized or part.blocks)
+    return _largest([whole, part])._replace(value=value, tiles=tiles)
 
 
 def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -225,10 +237,12 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         return _of_position(frame, node, place, list(fixed), depth, math.prod(growing))
     if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
         scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
+    if any(part.tiles for part in parts):
+        scale = 1
     value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
     if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
         value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
-    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE)
+    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE, tiles=False)
     if value <= LIMIT or not indexed or found.reason:
         return found
     if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):

@@ -17,19 +17,22 @@ LONG_ROW = 2**12  # a constant this large is the length of a row, not of a tile
 _FEW = re.compile(
     r"(?:^|_)(?:n|num)?_?(?:kv_?|q_?)?(?:heads?|experts?|warps?|lanes?|splits?|top_?k|n_?dims?|num_dims)"
     r"(?:_(?:ids?|idx|index|range|num|count|val|q|k|v|kv))?$|^(?:warp|vec|tile|block|kernel|filter)_size$|_per_(?:thread|warp)$"
-    r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^(?:world|ep|tp)_size$|^d_?state$|^gqa_"
+    r"|(?:tokens?|token_count|experts|heads)_per_[a-z]|(?:rope|rotary|rot)_?dims?$|^(?:world|ep|tp)_size$|^d_?state$|^nh$|^gqa_"
     r"|(?<!thread)(?<!block)(?<!global)(?<!lora)_rank(?:_id)?$|^rank(?:_id)?$"
 )
+_HEADS = re.compile(r"(?:^|_)n?heads?$|^nh$")
 _HEAD_SIZE = re.compile(r"(?:^|_)head_?(?:dim|size)(?:_[a-z]{1,3})?$")
 _SIDE = re.compile(r"(?:^|_)(?:width|height|pitch|w|h)$|^[ip]?y(?:id|_idx)?$")
 _TILE = re.compile(r"(?i:block|tile|chunk|warp|thread|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
 _ROW = re.compile(r"(?i)dim|hidden|cols|channels|head_?size|width")
 _STEPS = re.compile(r"(?:^|::)(?:NUM_|N_|kNum|Num)|^[12]?\d[uU]?$|^3[0-2][uU]?$")
 _TOKENS = re.compile(r"(?:^|_)(?:tokens|token_count|seq_?len\w*|batch_size)$")
-_BATCH = re.compile(r"(?:^|_)(?:batch|request|seq)(?:_?(?:id|idx|index))?$")
+_BATCH = re.compile(r"(?:^|_)(?:batch|request|req|seq)(?:_?(?:id|idx|index))?$")
 _LENGTHS = re.compile(r"(?:^|_)(?:(?:seq|kv|context)_?len(?:gth)?s?|cu_seq\w*|(?:q|qo|kv)_indptr)(?:_|$)")
 _IDS = re.compile(r"(?:^|_)(?:ids|idx|index|indexs|indexes|indices)(?:_ptr)?$")
-_BESIDE = re.compile(r"(?:^|_)(?:scales?|scaling|sf|q?zeros|biases|cos|sin|freqs|lse|rstd)(?:_|$)")
+_BESIDE = re.compile(
+    r"(?:^|_)(?:scales?|scaling|sf|q?zeros|biases|cos|sin|freqs|lse|rstd|(?:page|block)_(?:tables?|list))(?:_|$)"
+)
 _WEIGHTS = re.compile(r"(?:^|_)q?(?:w|weights?)(?:_|$)")
 _PROCESSORS = re.compile(r"(?:^|_)(?:sms|num_?sm|(?:sm|multi_?processor)_count)$")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
@@ -61,6 +64,10 @@ def numbers_sequences(index: str) -> bool:
     return _BATCH.search(_words(index)) is not None
 
 
+def counts_heads(size: str) -> bool:
+    return _HEADS.search(_words(size)) is not None
+
+
 def counts_processors(name: str) -> bool:
     return _PROCESSORS.search(_words(name)) is not None
 
@@ -79,7 +86,7 @@ def holds_weights(buffer: str) -> bool:
 
 
 def is_side_table(buffer: str) -> bool:
-    """Whether it is named like what a whole row or group of the data shares: scales, statistics, rotary angles."""
+    """Whether it is named like what a whole row or group of the data shares: scales, statistics, angles, pages."""
     return _BESIDE.search(_words(buffer)) is not None
 
 

@@ -77,10 +77,9 @@ class Launched:
         known = axis < len(most) and most[axis] and (most[axis] == 1 or max(most) >= EXTENT)
         return most[axis] if known else math.inf
 
-    def is_capped(self, axis: int) -> bool:
-        """Whether the launches are in sight, and none starts a program for each block of the work."""
-        given = self._along(axis)
-        return bool(given) and not any(called(self._value(it)) == "cdiv" for it in given)
+    def is_uncapped(self, axis: int) -> bool:
+        """Whether a launch is seen to start a program for each block of the work."""
+        return any(called(self._value(it)) == "cdiv" for it in self._along(axis))
 
     def is_one_extent(self, parameter: str) -> bool:
         """Whether it is the length of one axis, and no count of all elements."""

@@ -219,7 +219,7 @@ class TritonRanges:
     def _strides_the_grid(self, product: Node) -> bool:
         """For the start of `range(pid * BLOCK, n, num_programs * BLOCK)`, whose counter is as wide as `n`."""
         loops = (operands(call) for call in self.values.calls if called(call) == "range")
-        return self._launched.is_capped(0) and any(
+        return not self._launched.is_uncapped(0) and any(
             product in self._reached(given[:1], late=False)
             and any(called(it) == "num_programs" for it in self._reached(given[2:], late=False))
             for given in loops
