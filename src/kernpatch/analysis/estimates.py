@@ -298,16 +298,8 @@ def _of_position(
 
 def _host_stops_it(frame: Frame, position: Node) -> bool:
     """Whether the grid has too few threads to get there, or the launcher's own count overflows first."""
-    threads = frame.launched(".threads") if spans_threads(frame, position, "blockIdx") else None
-    few = threads is not None and threads.value <= _ceiling(frame, position)
+    few = spans_threads(frame, position, "blockIdx") and frame.launched(".threads") is not None
     return few or frame.launched(".count") is not None
-
-
-def _ceiling(frame: Frame, position: Node) -> int:
-    """Where an unsigned product overflows: at 2^32, unless a signed 32-bit variable holds it."""
-    holders = (it for _, found in reach(frame, position) for it in found if not it.divisors)
-    kinds = (it.frame.types.of_variable(it.variable) for it in holders)
-    return 2 * LIMIT if all(it.is_integer and (it.bits == 64 or not it.signed) for it in kinds) else LIMIT
 
 
 def spans_threads(frame: Frame, product: Node, grid: str) -> bool:

@@ -87,18 +87,34 @@ class Footprint:
     def numbers_rows(self, frame: Frame, node: Node) -> bool:
         """Whether a product is multiplied by the length of a row on its way into an offset."""
         own = self._lead(frame, node)
-        return own is not None and any(node in it.via and own.numbers_rows_of(it) for _, it in self._steps)
+        return own is not None and any(own.numbers_rows_of(it) for _, it in self._uses.get(node, ()))
 
     def is_third_axis(self, node: Node) -> bool:
         """For the `h * D` of `b * T * H * D + t * H * D + h * D`, which spans one row of one sample."""
-        uses = [(access, term) for access, term in self._steps if node in term.via]
-        return bool(uses) and all(self._has_two_outside(*use) for use in uses)
+        uses = self._uses.get(node)
+        return uses is not None and all(
+            (access.buffer, term.sizes) in self._third_axes for access, term in uses
+        )
 
-    def _has_two_outside(self, access: Access, term: Term) -> bool:
-        own = Counter(term.sizes)
-        shapes = {other.sizes for it, other in self._steps if it.buffer == access.buffer}
-        outer = [sizes for sizes in map(Counter, shapes) if own and sizes > own]
-        return any(first > second for first, second in product(outer, outer))
+    @cached_property
+    def _third_axes(self) -> set[tuple[str, tuple[str, ...]]]:
+        """The buffers and sizes of the terms that have two more outside them."""
+        axes = {
+            (access.buffer, term.sizes): Counter(term.sizes) for access, term in self._steps if term.sizes
+        }
+        inner = set(axes)
+        for _ in range(2):
+            inner = {it for it in inner if any(it[0] == out[0] and axes[out] > axes[it] for out in inner)}
+        return inner
+
+    @cached_property
+    def _uses(self) -> dict[Node, list[tuple[Access, Term]]]:
+        """The terms that each product goes into."""
+        found: dict[Node, list[tuple[Access, Term]]] = {}
+        for step in self._steps:
+            for node in step[1].via:
+                found.setdefault(node, []).append(step)
+        return found
 
     @cached_property
     def _steps(self) -> list[tuple[Access, Term]]:

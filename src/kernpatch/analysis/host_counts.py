@@ -1,7 +1,5 @@
 """Whether a launcher counts the work in 32 bits before it divides that into blocks."""
 
-import re
-
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.expressions import arguments, bare, callee, cast_operand, factors, operator
 from kernpatch.analysis.facts import facts_at
@@ -19,15 +17,6 @@ def narrow_count(project: Project, launch: Launch) -> Node | None:
     setting = next(launch.node.find("kernel_call_syntax"), None) if launch.api == "chevrons" else None
     types = facts_at(project, launch.node) if setting and setting.children else None
     return _narrow_product(types, setting.children[0], divided=False) if setting and types else None
-
-
-def narrows_count(launch: Launch) -> bool:
-    """For Rust's `LaunchConfig::for_num_elems(n as u32)`."""
-    host = launch.document.function_at(launch.node.start)
-    if host is None or launch.grid is None or not re.search("//|ceil_div", launch.grid[0].text):
-        return False
-    names = launch.grid[0].variables
-    return len(names) == 1 and re.search(rf"[(=] *{min(names)} as [ui]32\b", host.body.text) is not None
 
 
 def _narrow_product(types: Types, node: Node, *, divided: bool, depth: int = 0) -> Node | None:

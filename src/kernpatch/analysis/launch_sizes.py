@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import product
 
 from kernpatch.analysis.extents import EXTENT, LIMIT, by_name, counts_processors
-from kernpatch.analysis.host_counts import narrow_count, narrows_count
+from kernpatch.analysis.host_counts import narrow_count
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, Value, each_launch_of, evaluate, untraced_uses
 from kernpatch.analysis.values import Bound, Frame
@@ -23,7 +23,7 @@ _TRIAL = re.compile(r"(?i)(?:^|[/_])(?:tests?|bench(?:es|marks?)?|examples?|samp
 class LaunchSizes:
     """Those that every launch keeps small: by the names of parameters, and `.x`, `.y`, `.z` for the grid.
 
-    `.threads` is how many threads the grid has along x. `.count` is given if the launcher works out the grid from a
+    `.threads` is given if 32 bits count the threads along x, and `.count` if the launcher works out the grid from a
     32-bit product, which overflows when the kernel's position does.
 
     Launches are costly to work out, and the first one mostly shows that a size is not small.
@@ -64,8 +64,7 @@ class LaunchSizes:
         if name == ".count":
             return None if self.narrow_count is None else Bound(LIMIT, False)
         if name == ".threads":
-            few = all(_threads(it) < _ANY for it in self._launches())
-            return Bound(max(map(_threads, self._launches()), default=0), False) if few else None
+            return Bound(LIMIT, False) if all(map(_has_few_blocks, self._launches())) else None
         at = "xyz".find(name[1:])
         return _small(((it, it.grid[at] if it.grid and at >= 0 else None) for it in self._launches()), _ANY)
 
@@ -100,13 +99,13 @@ def _small(values: Iterable[tuple[Launch, Value | None]], unknown: int) -> Bound
     return found
 
 
-def _threads(launch: Launch) -> float:
-    """How many its grid has along x, at most."""
+def _has_few_blocks(launch: Launch) -> bool:
+    """Whether 32 bits count the threads of its grid along x."""
     if launch.grid is None:
-        return _ANY
+        return False
     blocks = launch.grid[0]
-    known = _ranges(launch) | {name: (1, _PROCESSORS) for name in blocks.variables if counts_processors(name)}
-    return LIMIT if _span(blocks, _ANY, known)[1] < EXTENT else 2 * LIMIT if narrows_count(launch) else _ANY
+    processors = {name: (1, _PROCESSORS) for name in blocks.variables if counts_processors(name)}
+    return _span(blocks, _ANY, _ranges(launch) | processors)[1] < EXTENT
 
 
 def _ranges(launch: Launch) -> dict[str, tuple[float, float]]:
