@@ -1,4 +1,5 @@
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 from kernpatch import (
     CannotEdit,
@@ -11,18 +12,20 @@ from kernpatch import (
     Outcome,
     Present,
     Refusal,
+    Site,
 )
 from kernpatch.analysis.calls import callers
-from kernpatch.analysis.global_memory import offsets
+from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.launch_sizes import LaunchSizes
-from kernpatch.analysis.messages import refusal
+from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
-from kernpatch.analysis.values import Frame
+from kernpatch.analysis.values import Bound, Frame
 from kernpatch.retyping.integers import Stuck
 from kernpatch_codemods.widen_indices.choose import Choice
 from kernpatch_codemods.widen_indices.triton import widen_triton
 
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
+_TRIALS = re.compile(r"(?i)(?:^|/)(?:(?:unit_?)?tests?|bench(?:es|marks?)|examples|samples)/")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -50,10 +53,13 @@ class WidenIndices(Codemod):
     like a count of heads, experts, warps or dimensions. So do `y * width` within one image, and the number of a
     token, such as `batch * seq_len`, until it is multiplied by the length of a row.
 
-    Launches count as evidence: a grid or an argument that each one keeps small, as `min(n, 128)` does, needs no
-    cast. Those in tests do not count. Nor does it widen a head's step within a token, a row or column that is
-    divided out of a wide index, or an offset into scales or into a table of rows or pages, which are far smaller
-    than their data.
+    Launches count as evidence: a grid or an argument that each one keeps small, by `min(n, 128)`, an assertion or the
+    constants of a program's `main`, needs no cast. Those in tests do not count. Nor does it widen a head's step
+    within a token, a third axis such as the `h * D` of `b * T * H * D + t * H * D + h * D`, a row or column that is
+    divided out of a wide index, or a thread's row number before it is multiplied by the length of a row.
+
+    Buffers that are far smaller than the data stay 32-bit: one value for each row of another buffer, tables of rows,
+    ids or pages, scales, rotary angles, and quantised weights that are counted in blocks or packed words.
 
     Arithmetic that counts on 32 bits keeps them: hashes, helpers built on `__umulhi`, and `i < width` with an
     unsigned `width`, which also turns a negative `i` away.
@@ -62,11 +68,15 @@ class WidenIndices(Codemod):
     kernel over all elements, since Triton passes a large count in 64 bits. Where another use may need the index in
     32 bits, the factor is converted instead. Of a buffer's strides, the outermost is widened, and an inner one only
     if the indices within it can pass 2^31 together. The launch shows the order, as in `x.stride(0)`; else strides
-    are taken to be listed from the outside in. Kernels over requests or over one axis stay 32-bit, and a kernel
-    with a switch of its own for the width is refused.
+    are taken to be listed from the outside in. Kernels over requests or over one axis stay 32-bit, as does the
+    start of a loop that strides the grid. A kernel with a switch of its own for the width is refused.
 
     ## Refusals
 
+    - A kernel in a folder of tests, benchmarks, examples or samples, which set their own sizes. Naming it in
+      `function` has it edited.
+    - A flat index whose launcher works out the grid from a 32-bit product. That overflows at the same size.
+    - A product of a 32-bit `index_t` or its like that another file defines: the alias is the place to change.
     - A variable whose address is taken, that is passed by reference or written by inline PTX or a macro.
     - A helper that is overloaded, virtual, used as a function pointer or declared apart from its definition.
     - A Triton product that also goes into the offsets of a block pointer or descriptor, a hash, a bitcast, an atomic
@@ -108,6 +118,16 @@ __global__ void first(const float* x, float* y, int cols) {
     )
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
+        trial = _TRIALS.search(document.path) and not context.functions
+        for outcome in self._propose(document, context):
+            if trial and isinstance(outcome, Fix):
+                site = outcome.sites[0]
+                why = "but a test or an example sets its own sizes: name it in `function` to have it edited"
+                yield Refusal(Site(site.path, site.offset, f"{site.message}, {why}"))
+            else:
+                yield outcome
+
+    def _propose(self, document: Document, context: Context) -> Iterator[Outcome]:
         if document.language == "python":
             for function in document.functions_with("program_id"):
                 yield from widen_triton(function, context.project)
@@ -138,19 +158,32 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
         if node.kind == "binary_expression" and len(node.children) != 2:
             yield Refusal(node.document.site(node, "this arithmetic could not be parsed"))
             return
-    asked: dict[str, None] = {}
-    frame.launched = asked.setdefault
-    outcomes = list(_outcomes(frame))
+    outcomes, asked = _read(frame, lambda name: None)
     # Finding the launches is costly, and they can only make an edit needless.
     if frame.function.space == "kernel" and not all(isinstance(it, Present) for it in outcomes):
-        launched = Frame(frame.project, frame.function)
-        launched.launched = LaunchSizes(frame)
-        outcomes = list(_outcomes(launched)) if any(map(launched.launched, asked)) else outcomes
+        sizes = LaunchSizes(frame)
+        if any(map(sizes, asked)):
+            outcomes, asked = _read(Frame(frame.project, frame.function), sizes)
+        if ".count" in asked and sizes(".count") and (count := sizes.narrow_count):
+            why = f"`{shown(count)}` overflows in the launcher when the index of `{frame.function.name}` does"
+            yield Refusal(count.document.site(count, f"{why}: make it 64-bit first"))
     yield from outcomes
 
 
+def _read(frame: Frame, sizes: Callable[[str], Bound | None]) -> tuple[list[Outcome], list[str]]:
+    """The outcomes, and the sizes that they depend on."""
+    asked: dict[str, Bound | None] = {}
+    frame.launched = lambda name: asked.setdefault(name, sizes(name))
+    return list(_outcomes(frame)), list(asked)
+
+
 def _outcomes(frame: Frame) -> Iterator[Outcome]:
-    large = [(inner, offset) for inner, offset in offsets(frame) if is_large(inner, offset)]
+    buffers = footprint(frame)
+    large = [
+        (it.frame, it.offset)
+        for it in buffers.accesses
+        if not it.lesser and is_large(it.frame, it.offset) and not buffers.is_minor(it)
+    ]
     frozen: dict[object, Refusal] = {}
     while True:
         choice = Choice(frame.project, frozen)

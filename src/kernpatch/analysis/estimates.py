@@ -11,9 +11,13 @@ from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
 from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
+from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.indices import (
+    DIVIDES,
     divided,
+    is_fixed,
     is_index,
+    is_loaded,
     launch_variable,
     modulus,
     picks_a_length,
@@ -26,13 +30,13 @@ from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.types import template_parameters
-from kernpatch.analysis.values import Frame
+from kernpatch.analysis.values import Bound, Frame
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _MAX_DEPTH = 40
+_TILES_IN_BLOCK = 1024 // TILE
 _SHORT_AXIS = 65535  # blocks along y and z
-_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|warpSize")
 _OF_A_GROUP = re.compile(r"thread_rank|meta_group_(rank|size)|num_threads|size")
 _GROUP = re.compile(r"(?i)block|warp|tile|group|cta|grid")
 
@@ -45,6 +49,7 @@ class Estimate(NamedTuple):
     blocks: int = 0  # the most that the hardware allows along the axes of the grid that it depends on
     reason: str = ""  # why it can pass 2^31, if an index makes it do so
     tiled: bool = False  # it has been multiplied by the size of a tile
+    tiles: bool = False  # it counts the tiles of an extent, so that a tile times it is that extent again
 
 
 _SIZE = Estimate(EXTENT, sized=True)
@@ -105,7 +110,7 @@ def _largest(parts: list[Estimate]) -> Estimate:
     most = max(parts, default=_SIZE)
     sized, blocks = any(part.sized for part in parts), max((part.blocks for part in parts), default=0)
     reason = most.reason or next((part.reason for part in parts if part.reason and part.value > LIMIT), "")
-    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled)
+    return Estimate(most.value, sized or not parts, blocks, reason, most.tiled, most.tiles)
 
 
 def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -123,11 +128,10 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
     if node.kind == "field_expression" and (owner := launch_variable(frame, node.children[0])):
         if owner in ("blockIdx", "gridDim"):
             given = frame.launched(f".{node.text[-1]}")
-            return Estimate(
-                given.value if given else EXTENT, blocks=LIMIT if node.text.endswith("x") else _SHORT_AXIS
-            )
+            most = LIMIT if node.text.endswith("x") else _SHORT_AXIS
+            return Estimate(min(given.value if given else EXTENT, most), blocks=most)
         return Estimate(TILE)
-    if _is_fixed(frame, node):
+    if is_fixed(frame, node):
         return _of_constant(frame, node)
     if node.kind == "call_expression":
         name, passed = callee(node), arguments(node)
@@ -135,25 +139,13 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
             return Estimate(EXTENT, blocks=LIMIT) if "grid" in node.text else Estimate(TILE)
         if shuffled := passed[SHUFFLES.get(name, len(passed)) :]:
             return estimate(frame, shuffled[0], depth)
+        if len(passed) == 2 and DIVIDES.fullmatch(name):
+            return _of_quotient(frame, passed[0], passed[1], depth)
     if parts := [estimate(f, source, depth) for f, source in sources(frame, node)]:
         return _largest(parts)._replace(value=min(parts).value) if is_minimum(node) else _largest(parts)
     word = last_name(node.field("function") or (node.children[0] if node.field("indices") else node))
     size = by_name(word.text) if word else EXTENT
     return Estimate(max(size, EXTENT) if node.field("indices") and size != FEW else size, sized=True)
-
-
-def _is_fixed(frame: Frame, node: Node) -> bool:
-    """Whether it is known while compiling."""
-    if node.kind != "identifier":
-        return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
-    if is_index(frame, node):
-        return False
-    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
-        return True  # which spares reading the headers
-    meanings = frame.types.lookup(node)
-    if meanings.variables:
-        return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
-    return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
 
 
 def _of_constant(frame: Frame, node: Node) -> Estimate:
@@ -169,8 +161,10 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
         return Estimate(TILE)
     clamp = f"min({variable.name},"  # `i = min(i, last)` never raises it
     values = [(f, s) for f, s in sources(frame, variable.node) if not s.text.startswith(clamp)]
-    if not values and variable.is_parameter and not frame.caller and (given := frame.launched(variable.name)):
-        return Estimate(given.value, sized=not given.fixed or given.value >= LONG_ROW)
+    if not values and (given := _given(frame, variable.node)):
+        blocks = frame.launched(".x")
+        long = given.value >= LONG_ROW or (blocks is not None and blocks.value * given.value > LIMIT)
+        return Estimate(given.value, sized=long or not given.fixed)
     if not values:
         return Estimate(by_name(variable.name), sized=True)
     found = _largest([estimate(f, source, depth) for f, source in values])
@@ -182,8 +176,14 @@ def _of_variable(frame: Frame, variable: Variable, depth: int) -> Estimate:
     condition = loop.field("condition") if loop and loop.kind == "for_statement" else None
     if condition and operator(condition) in ("<", "<=") and condition.children[0].text == variable.name:
         end = estimate(frame, condition.children[1], depth)
-        return _largest([found, end])._replace(value=end.value)
+        return _largest([found, end])._replace(value=end.value, tiles=end.tiles)
     return _largest([found, _SIZE])
+
+
+def _given(frame: Frame, node: Node) -> Bound | None:
+    """What the launches give, for a parameter of the kernel that they keep below 2^31."""
+    variable = frame.types.scopes.variable(bare(node))
+    return frame.launched(variable.name) if variable and variable.is_parameter and not frame.caller else None
 
 
 def _is_stepped(frame: Frame, variable: Variable) -> bool:
@@ -194,9 +194,11 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     op = operator(node)
     if op == "*":
         return _of_product(frame, node, depth)
+    if op == "/":
+        return _of_quotient(frame, node.children[0], node.children[-1], depth)
     parts = [estimate(frame, part, depth) for part in (terms(node) if op in ("+", "-") else node.children)]
     found, left, right = _largest(parts), parts[0].value, parts[-1].value
-    if op in ("/", ">>"):
+    if op == ">>":
         return found._replace(value=max(min(left, EXTENT), left / max(right, 1)))
     if op in ("%", "&"):
         right = right if parts[-1].sized else constant(node.children[1], frame.types) or right
@@ -206,6 +208,19 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Estimate:
     if op == "<<":
         return found._replace(value=left * 2 ** min(right, 20 if parts[-1].sized else 6))
     return found
+
+
+def _of_quotient(frame: Frame, dividend: Node, divisor: Node, depth: int) -> Estimate:
+    whole, part = estimate(frame, dividend, depth), estimate(frame, divisor, depth)
+    value = whole.value
+    if value <= LIMIT:
+        given = (_given(frame, factor) for factor in factors(bare(divisor)))
+        value /= math.prod(max(it.least, 1) for it in given if it)
+    value = max(min(value, EXTENT), value / max(part.value, 1))
+    if extents.counts_heads(bare(divisor).text) and not is_index(frame, dividend):
+        value = min(value, LONG_ROW)  # the size of a head
+    tiles = whole.value <= EXTENT and not (part.sized or part.blocks)
+    return _largest([whole, part])._replace(value=value, tiles=tiles)
 
 
 def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
@@ -218,13 +233,16 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
     if not growing:
         return Estimate(scale)
     if not found.sized and found.value <= LIMIT:
-        return _of_position(frame, node, found._replace(value=EXTENT), list(fixed), depth, math.prod(growing))
+        place = found._replace(value=min(math.prod(growing) * scale * _TILES_IN_BLOCK, EXTENT))
+        return _of_position(frame, node, place, list(fixed), depth, math.prod(growing))
     if found.tiled and all(extents.divides_a_tile(part.text) for part in fixed):
         scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
+    if any(part.tiles for part in parts):
+        scale = 1
     value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
     if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
         value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
-    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE)
+    found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE, tiles=False)
     if value <= LIMIT or not indexed or found.reason:
         return found
     if (len(growing) == 1 and growing[0] > LIMIT) or _is_capped(frame, node, depth):
@@ -273,7 +291,25 @@ def _of_position(
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
         why = _without_count(frame, node, depth)
-    return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}") if why else small
+    if not why or footprint(frame).numbers_rows(frame, node) or _host_stops_it(frame, node):
+        return small
+    return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}")
+
+
+def _host_stops_it(frame: Frame, position: Node) -> bool:
+    """Whether the grid has too few threads to get there, or the launcher's own count overflows first."""
+    few = spans_threads(frame, position, "blockIdx") and frame.launched(".threads") is not None
+    return few or frame.launched(".count") is not None
+
+
+def spans_threads(frame: Frame, product: Node, grid: str) -> bool:
+    """Whether it is `blockDim.x` times the `x` of `grid`, which is `blockIdx` or `gridDim`."""
+    parts = [bare(part) for part in factors(product)]
+    along_x = (it for it in parts if it.kind == "field_expression" and it.text.endswith("x"))
+    return len(parts) == 2 and {launch_variable(frame, it.children[0]) for it in along_x} == {
+        grid,
+        "blockDim",
+    }
 
 
 def _without_count(frame: Frame, product: Node, depth: int) -> str:
@@ -283,7 +319,7 @@ def _without_count(frame: Frame, product: Node, depth: int) -> str:
         if _is_wide_position(frame, variable, product, depth):
             return f"before it is kept in the 64-bit `{variable.name}`"
         for inner, size in divisors:
-            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT:
+            if (found := estimate(inner, size, depth)).sized and found.value >= EXTENT and not found.blocks:
                 return f"as it runs over rows of `{shown(size)}`"
     struct = unpacked(frame, product)
     return struct and f"as each `{struct}` becomes many elements"
@@ -312,7 +348,7 @@ def _is_count(limit: Limit) -> bool:
     if node.kind == "number_literal":
         return (constant(node, frame.types) or 0) > TILE
     variable = frame.types.scopes.variable(node)
-    return not (variable and _is_stepped(frame, variable)) and not is_index(frame, node)
+    return not (variable and _is_stepped(frame, variable)) and is_loaded(frame, node)
 
 
 def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:
@@ -324,7 +360,7 @@ def _is_total(limit: Limit, parts: list[Node], depth: int) -> bool:
 def _passes(limit: Limit, depth: int) -> bool:
     """Whether what stays below this limit can pass 2^31."""
     count = estimate(limit.frame, limit.node, depth)
-    if count.sized and count.value >= EXTENT and _is_wide(limit):
+    if count.sized and count.value >= EXTENT and _is_wide(limit) and not _given(limit.frame, limit.node):
         return bool(limit.divisors) or not extents.counts_tokens(bare(limit.node).text)
     return count.value * math.prod(estimate(f, part, depth).value for f, part in limit.divisors) > LIMIT
 
