@@ -3,13 +3,20 @@ description: |
   Use the hardware's approximate exponentials and logarithms in device code, and measure what that costs.
 
   Unlike nvcc's `--use_fast_math`, it leaves division, square roots, denormals and trigonometry as they are.
-  Choose kernels with `--set function=NAME`.
+  A file that is built with that flag has these forms already, and is left alone.
+  Choose kernels with `--set function=NAME`; those change whatever the build says.
 steps:
-  - {language: cuda, space: device, match: expf($X), replace: __expf($X), where: &varying {X: {not: {kind: number_literal}}}}
-  - {language: cuda, space: device, match: exp10f($X), replace: __exp10f($X), where: *varying}
-  - {language: cuda, space: device, match: logf($X), replace: __logf($X), where: *varying}
-  - {language: cuda, space: device, match: log2f($X), replace: __log2f($X), where: *varying}
-  - {language: cuda, space: device, match: log10f($X), replace: __log10f($X), where: *varying}
+  - &step
+    language: cuda
+    space: device
+    unless_built_with: --use_fast_math
+    match: expf($X)
+    replace: __expf($X)
+    where: {X: {not: {kind: number_literal}}}
+  - {<<: *step, match: exp10f($X), replace: __exp10f($X)}
+  - {<<: *step, match: logf($X), replace: __logf($X)}
+  - {<<: *step, match: log2f($X), replace: __log2f($X)}
+  - {<<: *step, match: log10f($X), replace: __log10f($X)}
 validate: auto
 allow: [regressed]
 examples:

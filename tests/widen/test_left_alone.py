@@ -64,8 +64,8 @@ def test_no_accumulator(body):
         ("int i = 0;\nfor (float s = 0, t = r; i < n; ++i) out[i] = (s += x[i]) * t;", "", "cannot be split"),
         ("#if A\nhalf s;\n#else\nfloat s;\n#endif\nLOOP s += x[i];", "", "differs between"),
         ("extern __shared__ float s[];\nLOOP s[0] += s[i];", "", "`extern __shared__`"),
-        ("__shared__ float s[8];\nLOOP s[0] += s[i];", "", "`shared: true`"),
-        (SUM + "while (s > 1) s /= 2;", "", "counts a loop"),
+        ("__shared__ float s[999];\nLOOP s[0] += s[i];", "", "`shared: true`"),
+        (SUM + "while (s > 1) s /= 2;\nout[0] = s;", "", "counts a loop"),
         ("std::array<float, 2> a{};\nLOOP a[0] += x[i];", "", "it is a `std::array<float, 2>`"),
         ("acc_t s = 0;\nLOOP s += x[i];", "", "`acc_t` could not be resolved"),
         ("float s = 0;\nLOOP s = add(s, x[i]);", ADD, "`add` narrows it again in every turn"),
@@ -100,7 +100,7 @@ TEMPLATE = kernel("T s = 0;\nLOOP s += x[i];\nout[0] = s;", element="T")
     ],
 )
 def test_a_template_that_also_sums_integers_or_vectors(use):
-    stays({"k.cuh": TEMPLATE, "main.cu": f'#include "k.cuh"\n{use}\n'}, "`T` is also")
+    stays({"k.cuh": TEMPLATE, "main.cu": f'#include "k.cuh"\n{use}\n'}, "`T` is also", all=True)
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,9 @@ def case(body, before="", element="float", **settings):
 
 
 def maximum(body, before="", element="float"):
-    """The maximum `m` is widened because a sum takes it."""
+    """The maximum `m` is widened because a sum takes it. That sum is wide already, so it takes `all`."""
     term = "«__half2float(m)→m»" if element == "half" else "m"
-    return case(f"{body}\ndouble total = 0;\nLOOP total += {term};", before, element)
+    return case(f"{body}\ndouble total = 0;\nLOOP total += {term};", before, element, all=True)
 
 
 CASES = {
@@ -43,7 +43,8 @@ CASES = {
     ),
     "maximum by a branch": maximum("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
     "maximum of sums": case(
-        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; if (s > m) m = s; }"
+        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; if (s > m) m = s; }\n"
+        "out[0] = m;"
     ),
     "a maximum that decays": case("«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }"),
     "a maximum can equal its threshold": maximum(
@@ -144,7 +145,7 @@ CASES = {
         "«float→double» s = 0; // float, ε\nLOOP s += x[i];\nout[0] = «expf→exp»(/* s */ s);"
     ),
     "rounding on purpose stays": case(
-        "«float→double» s = 0;\nLOOP s += (float)(half)(x[i] - s);\nout[0] = s;"
+        "«float→double» s = 0;\nLOOP s += (float)(half)(x[i] - s);\nout[0] = s;", all=True
     ),
     "a class's operators get the old type": case(
         SUM + "Vec<float> v{r};\nout[0] = (v * «s→static_cast<float>(s)»).a;",
@@ -192,6 +193,7 @@ CASES = {
         "«float→double» s = 0;\nLOOP s += __half2float(x[i]);\n"
         "out[0] = __hmul(x[0], «s→static_cast<float>(s)»);",
         element="half",
+        all=True,
     ),
     "a widened half goes further when asked": case(
         "«float→double» s = 0 MARK;\nLOOP s += x[i];\nout[0] = s;", to="double"

@@ -79,7 +79,7 @@ def test_a_shared_total_of_atomics_is_refused():
 def test_a_tile_is_no_part_of_a_reduction():
     shared(
         kernel(
-            "__shared__ float tile[256];\ntile[n] = x[n];\n«float→double» s = 0;\nLOOP s += tile[i];\n"
+            "__shared__ float tile[1024];\ntile[n] = x[n];\n«float→double» s = 0;\nLOOP s += tile[i];\n"
             "out[0] = s;"
         )
     )

@@ -109,4 +109,4 @@ def test_a_type_named_as_a_scalar_may_go_through_helpers():
     ],
 )
 def test_each_mark_of_device_code(outline):
-    rewrites(outline % "«float→double» s = 0; for (int i = 0; i < 9; ++i) s += x[i]; x[0] = s;" + "\n")
+    rewrites(outline % "«float→double» s = 0; for (int i = 0; i < 999; ++i) s += x[i]; x[0] = s;" + "\n")

@@ -25,7 +25,7 @@ from kernpatch.analysis.control import following, guards
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.last_error import Fate, fate, name_of, reader_after
-from kernpatch.analysis.mentions import mentions
+from kernpatch.analysis.mentions import entries, mentions
 from kernpatch.analysis.messages import refusal, unseen
 from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.text import code_of
@@ -41,12 +41,15 @@ _ROUTINE_ERRORS = (
     "cudaDeviceEnablePeerAccess",
     "cudaDeviceDisablePeerAccess",
 )
+_HINTS = ("cudaMemAdvise", "cudaMemPrefetchAsync", "cudaProfilerStart", "cudaProfilerStop")
+_NEVER_FAIL = ("cudaDriverGetVersion", "cudaRuntimeGetVersion")  # but for a null pointer
 # The host goes on with what these give it, so a check further down comes too late.
 _GIVES = re.compile(
     r"cuda\w*(Malloc|Alloc|Get[A-Z]|Create|Elapsed|Occupancy|Instantiate|SetDevice)|.*ToHost", re.DOTALL
 )
 _RELEASES = re.compile(r"Synchronize|Free|Destroy|Unregister|Unmap|Unbind|Close|Reset")
-_FAILED = re.compile(r"!=\s*cudaSuccess|cudaSuccess\s*!=")
+_FAILED = re.compile(r"!=\s*\w*(Success|SUCCESS)\b|(Success|SUCCESS)\s*!=")
+_PLAIN_ASSIGNMENT = re.compile(r"[^(){};]+=[^(){};]+;")
 _FAILURE_LABEL = re.compile(r"(?i)err|fail|clean|exit|out|done")
 _DELETER = re.compile(r"(shared|unique)_ptr\s*<|[dD]eleter")
 _BARE_READ = re.compile(r"(\(\s*void\s*\))?\s*cuda(GetLastError|PeekAtLastError)\s*\(\s*\)\s*;?\s*")
@@ -76,9 +79,12 @@ class CheckLaunches(Codemod):
     A check is passed over if it does nothing about a failure in some build, or if only some builds can see it.
 
     An error stays until it is read, so one check serves all the launches before it. A launch is left as it is if the
-    last error is read later in its function, or after each call of that function, in any file. A checked
-    synchronisation is not enough: it does not report a launch that never started. `cudaGetDevice` needs no check
-    if a checked call follows, since that fails too.
+    last error is read later in its function, or after each call of that function, in any file and also through
+    a parameter that it is passed as. A checked synchronisation is not enough: it does not report a launch that never
+    started. `cudaGetDevice` needs no check if a checked call follows, since that fails too. Nor do the version
+    queries.
+
+    A launch with an empty grid fails too. If a size can be 0, return early for it, or the new check reports it.
 
     ## Options
 
@@ -93,7 +99,9 @@ class CheckLaunches(Codemod):
       exits) and no such function of the file uses it.
     - A query for an attribute whose variable has a default to fall back on.
     - A launch whose error one caller handles and another does not: a check would take it from the first.
-    - Clean-up after a failure or at exit, where a second error would hide the first.
+    - Clean-up after a failure or at exit, where a second error would hide the first; also in a function or macro
+      that is used for that.
+    - Hints, which fail where a system lacks them: `cudaMemAdvise`, `cudaMemPrefetchAsync` and the profiler's calls.
     - A call that names a variable of the macro's own, or that an `#if` splits.
     - A bare `cudaGetLastError();`, and the call or launch before it: it may clear an error on purpose.
     - An allocation or device count whose result is tested next, and calls whose errors are routine
@@ -232,6 +240,10 @@ def _is_lost(call: Node, checks: Checks) -> bool:
         raise CannotEdit(f"a bare `{name}()` may be clearing an error on purpose")
     if name in _ROUTINE_ERRORS:
         raise CannotEdit(f"`{name}` returns errors in normal use")
+    if name in _HINTS:
+        raise CannotEdit(f"`{name}` fails where a system lacks it, and the program is right without it")
+    if name in _NEVER_FAIL:
+        return False
     if after is None:
         return True
     if _BARE_READ.fullmatch(after.text):
@@ -248,10 +260,20 @@ def _is_lost(call: Node, checks: Checks) -> bool:
         raise CannotEdit(f"`{preset}` has a value to fall back on, which the code after it may count on")
     if not _GIVES.match(call.text):
         return reader_after(checks.project, call) is None
-    head = after.field("condition") or after
-    return not reads_last_error(
-        checks.project, checks.document, code_of(call.document, head.start, head.end).partition("<<<")[0]
-    )
+    return not _is_read_before_use(call, checks)
+
+
+def _is_read_before_use(call: Node, checks: Checks) -> bool:
+    """Whether the last error is read next, or after assignments that do not need what `call` gives."""
+    given = [it.text.rpartition("&")[2].strip("() ") for it in arguments(call) if "&" in it.text]
+    for statement in following(checks.project, call):
+        head = statement.field("condition") or statement
+        code = code_of(call.document, head.start, head.end).partition("<<<")[0]
+        if reads_last_error(checks.project, checks.document, code):
+            return True
+        if not given or not _PLAIN_ASSIGNMENT.fullmatch(statement.text) or any(it in code for it in given):
+            break
+    return False
 
 
 def _is_reported_later(call: Node, checks: Checks) -> bool:
@@ -278,10 +300,8 @@ def _falls_back(call: Node, checks: Checks) -> str | None:
 
 def _is_last_resort(call: Node, checks: Checks) -> bool:
     """Whether `call` runs when something has failed already, or when the runtime may be gone."""
-    for guard in guards(checks.project, call):
-        taken = guard.owner.field("consequence")
-        if taken and taken.contains(call) and _FAILED.search(guard.test.text):
-            return True
+    if any(_follows_failure(place, checks) for place in (call, *entries(checks.project, call))):
+        return True
     function = call.document.function_at(call.start)
     if function is None:
         return False
@@ -293,6 +313,14 @@ def _is_last_resort(call: Node, checks: Checks) -> bool:
     for user in mentions(checks.project, function):
         taker = user.parent.parent if user.parent else None
         if _must_not_throw(user) or (taker and callee(taker) == "atexit"):
+            return True
+    return False
+
+
+def _follows_failure(place: Node, checks: Checks) -> bool:
+    for guard in guards(checks.project, place):
+        taken = guard.owner.field("consequence")
+        if taken and taken.contains(place) and _FAILED.search(guard.test.text):
             return True
     return False
 

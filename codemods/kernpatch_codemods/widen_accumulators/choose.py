@@ -1,7 +1,7 @@
 """Which variables of a function are widened, and which are left and why."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from kernpatch.analysis.values import reachable
 from kernpatch.retyping.floats import WiderFloats
 from kernpatch.retyping.passing import Passing
 from kernpatch_codemods.widen_accumulators.guards import Guards
+from kernpatch_codemods.widen_accumulators.harm import Harm
 from kernpatch_codemods.widen_accumulators.reduction import Reduction
 from kernpatch_codemods.widen_accumulators.targets import is_container, is_floating, is_half, target
 
@@ -31,6 +32,7 @@ class Settings:
     to: CType | None
     variables: tuple[str, ...]
     shared: bool
+    every: bool  # also the sums that lose nothing
     named: bool  # the recipe names this function, so host code counts
 
 
@@ -47,6 +49,7 @@ class Choice:
         self.refused: dict[Variable, str] = {}
         self.chosen: dict[Variable, CType] = {}
         self.why: dict[Variable, str] = {}
+        self.harmless: dict[Variable, str] = {}  # each with the reason
         self.helpers: dict[Node, Passing] = {}
         self.addresses: set[Use] = set()
         self._carried = Carried(flow, project)
@@ -72,13 +75,36 @@ class Choice:
             variable: f"it accumulates over {_REPEATER.get(loop.kind, 'the loop')} on line {loop.line}"
             for variable, loop in carried.accumulators.items()
         }
-        if self.reduction:
-            seeds = self.reduction.folded(carried.accumulators) | seeds
+        folded = self.reduction.folded(carried.accumulators) if self.reduction else {}
+        seeds = folded | seeds
         seeds = {variable: seeds[variable] for variable in self._inexact(list(seeds), carried)}
         if names := self.settings.variables:
             named = [v for v in self.types.scopes.variables if v.name in names and self.flow.home(v) is v]
             seeds = {variable: seeds.get(variable, "the recipe names it") for variable in named}
-        return {v: why for v, why in seeds.items() if is_floating(v, self.flow) and self._concerns(v)}
+        seeds = {v: why for v, why in seeds.items() if is_floating(v, self.flow) and self._concerns(v)}
+        return seeds if self.settings.every or not seeds else self._harmful(seeds, folded, carried)
+
+    def _harmful(
+        self, seeds: dict[Variable, str], folded: Container[Variable], carried: Carried
+    ) -> dict[Variable, str]:
+        """The sums that lose digits, the maxima that meet them, and what `shared: true` asks for."""
+        harm = Harm(self.flow, carried, self.project)
+        kept = {
+            v: why for v, why in seeds.items() if v in folded or not target(v, self.flow, self.settings.to)
+        }
+        across = reachable([v for v in seeds if v in folded], self.flow.fed_by)
+        for variable in (v for v in seeds if v in carried.sums):
+            verdict = harm.of(variable) if variable not in kept else None
+            if verdict and verdict.harmful:
+                kept[variable] = verdict.reason
+            elif variable in across:
+                kept[variable] = seeds[variable]
+            elif verdict:
+                self.harmless[variable] = verdict.reason
+        sums = [v for v in kept if v in carried.sums and target(v, self.flow, self.settings.to)]
+        related = {*reachable(sums, self.flow.fed_by), *reachable(sums, self.flow.feeds)}
+        kept |= {v: why for v, why in seeds.items() if v not in carried.sums and v in related}
+        return {v: kept[v] for v in seeds if v in kept}
 
     def _inexact(self, seeds: list[Variable], carried: Carried) -> list[Variable]:
         """A maximum is exact in its own type. It gains only where it feeds a sum, or is taken of sums."""

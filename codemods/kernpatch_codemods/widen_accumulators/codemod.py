@@ -65,9 +65,18 @@ class WidenAccumulators(Codemod):
     as it is. Math calls on widened values become their double forms. A wider value is cast back where it would
     not compile, and where it is compared with a narrow result of the same sums.
 
-    It works on device code, and on any function that the step's `function` names. In Rust it works only on
-    named functions, where `f32` sums become `f64`. In `@triton.jit` functions, an accumulator, a `tl.dot` or a
-    `tl.sum` in half becomes float32, and a float32 one stays.
+    Left to itself, it changes the sums of device code that lose digits, and says which length causes that:
+
+    - a sum in half or bfloat16 of more than four terms, also where a template is instantiated with one;
+    - a float sum or product to which one thread adds some 500 terms or more. A length that is known only at
+      run time counts as long, unless its name, an array or the launches show that it is short.
+
+    A float sum stays if its result is rounded to half or only compared, if its terms are halves or quantised,
+    or if it is a matrix product of tiles; a note says which.
+
+    With `function`, `variables` or `all`, every accumulator there changes, and `function` reaches host code. In
+    Rust it works only on named functions, where `f32` sums become `f64`. In `@triton.jit` functions, an
+    accumulator, a `tl.dot` or a `tl.sum` in half becomes float32, and a float32 one stays.
 
     Options:
 
@@ -75,6 +84,7 @@ class WidenAccumulators(Codemod):
       widened half is marked with a comment, so that a second run leaves it. A template's type always goes
       to double.
     - `variables`: widen exactly the variables with these names.
+    - `all`: also widen the sums that are not seen to lose digits.
     - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
       at every launch site.
 
@@ -124,6 +134,18 @@ __global__ void ramp(float* out) {
 """,
         ),
         Example(
+            note="A few terms, and a result that keeps only a half's digits",
+            unchanged="""\
+__global__ void pool(const float* x, float* near, half* far, int n) {
+  float window = 0.0f, total = 0.0f;
+  for (int i = 0; i < 9; ++i) window += x[i];
+  for (int i = 0; i < n; ++i) total += x[i];
+  *near = window;
+  *far = __float2half(total);
+}
+""",
+        ),
+        Example(
             note="Its address escapes",
             unchanged="""\
 __global__ void total(const float* x, float* out, int n) {
@@ -139,6 +161,7 @@ __global__ void total(const float* x, float* out, int n) {
         to: Literal["float", "double", "f64"] | None = None
         variables: str | tuple[str, ...] = ()
         shared: bool = False
+        all: bool = False
 
     options: Options
 
@@ -153,6 +176,7 @@ __global__ void total(const float* x, float* out, int n) {
 
         to, names, named = self.options.to, self.options.variables, bool(context.functions)
         names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
+        every = named or bool(names) or self.options.all
         if document.language == "rust":
             for function in document.functions if named and to != "float" else ():
                 if context.selects(function):
@@ -162,11 +186,12 @@ __global__ void total(const float* x, float* out, int n) {
             marks = (*_TRITON_WORDS, "float32") if context.counting else _TRITON_WORDS
             for function in document.functions_with(*marks) if b"triton" in document.source.data else ():
                 if is_kernel(function) and context.selects(function):
-                    yield from widen_triton(function, context, names, to not in (None, "float"))
+                    yield from widen_triton(function, context, names, to not in (None, "float"), every)
             return
         if not named and not _DEVICE_MARK.search(document.source.data, *document.span):
             return
-        settings = Settings(to and (FLOAT if to == "float" else DOUBLE), names, self.options.shared, named)
+        wanted = to and (FLOAT if to == "float" else DOUBLE)
+        settings = Settings(wanted, names, self.options.shared, every, named)
         words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
         for function in document.functions_with(*names, *words, *head_words(document)):
             if context.selects(function) and (named or _has_device_code(function)):

@@ -49,6 +49,9 @@ def widen(function: Function, context: Context, settings: Settings) -> Iterator[
         # Shared memory that was not asked for is not reported again, so that a second run is clean.
         if reason not in (STAYS_SHARED, STAYS_DYNAMIC) or choice.chosen or not present:
             yield Refusal(_site(variable, f"`{variable.name}` is not widened: {reason}"))
+    for variable, reason in choice.harmless.items():
+        if variable not in choice.chosen:
+            yield Remark(_site(variable, f"`{variable.name}` stays: {reason}"))
     for variable in present:
         old = choice.types.of_variable(variable).element
         if context.counting or variable.is_shared:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from kernpatch import Context, Fix, Function, Node, Outcome, Present, Refusal, Site
 from kernpatch.analysis.triton_floats import SUMS, FloatTypes
+from kernpatch.analysis.triton_launches import Launched
 from kernpatch.analysis.triton_sums import Accumulator, accumulators
 from kernpatch.analysis.triton_values import language_of, values_of
 from kernpatch_codemods.widen_accumulators.triton_casts import Seed, Stuck, Widening
 
 
 def widen_triton(
-    function: Function, context: Context, variables: tuple[str, ...], to_double: bool
+    function: Function, context: Context, variables: tuple[str, ...], to_double: bool, every: bool
 ) -> Iterator[Outcome]:
     types = FloatTypes(values_of(context.project, function))
     language = next(filter(None, map(language_of, types.values.calls)), None)
@@ -21,6 +22,11 @@ def widen_triton(
         present += [] if present else [it for it in named if _summed_in(types, it) == "wide"]
         yield from (Present(_site(it, " is not in half")) for it in present)
     sums = [it for it in sums if it.element.may_be_half]
+    if sums and not every:
+        launched = Launched(types.values)
+        sums = [
+            it for it in sums if it.element.kind == "half" or not launched.holds_no_halves(it.element.key)
+        ]
     calls = [it for it in named if _summed_in(types, it) == "half"]
     seeds: list[Seed] = [*sums, *calls]
     refused: dict[Seed, str] = {it: it.obstacle for it in sums if it.obstacle}

@@ -16,13 +16,15 @@ values       Solver, reachable, Frame, Value, Trail
 flow         Flow, Step, is_picked; carried: Carried, may_change; reductions: Reductions, Helpers, Helper, is_shuffle
 integers     sources, producer, type_of; indices: is_index, rejoined; limits: reach; extents: by_name
 ranges       estimate, bound, is_large, is_risky_product, is_large_product, macro_factors
+turns        turns, nested, Turns
+builds       flag_for
 doubles      double_operation
 triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
 global_memory is_global, offsets; static_shared: static_bytes, static_excess; shared_need: needs_shared
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of
-mentions     mentions, callers_of, entries, definitions, holder_of, is_test
+mentions     mentions, callers_of, entries, definitions, holder_of, is_test, run_by_callee
 visibility   is_declared, is_implied, undefined_at, has_aten, possible_definitions; known: is_known
 streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
 arms         arms_around, is_conditional_within, conditions_of; targets: Target

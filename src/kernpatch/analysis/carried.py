@@ -44,6 +44,7 @@ class Carried:
         self.scopes = flow.scopes
         self.accumulators: dict[Variable, Node] = {}  # each with a loop that carries it
         self.sums: set[Variable] = set()  # the accumulators that round, unlike a running maximum
+        self.carriers: dict[Variable, list[Node]] = defaultdict(list)  # all the loops in which a sum grows
         self.counters: dict[Variable, list[Node]] = {}  # each with the loops that it steers
         self._inductions: dict[tuple[Variable, Node], bool] = {}
         by_loop: dict[Node, list[Step]] = defaultdict(list)
@@ -100,7 +101,7 @@ class Carried:
                 continue
             if _counts(variable, loop, tests, own, self.scopes):
                 self.counters.setdefault(variable, []).append(loop)
-            elif variable not in self.sums:
+            else:
                 copies = all(map(_is_copy, own))
                 if any(
                     not (copies and _is_copy(step))
@@ -111,6 +112,7 @@ class Carried:
                     self.accumulators.setdefault(variable, loop)
                     if any(flows.in_one_cycle(variable, source) for source in rounded):
                         self.sums.add(variable)
+                        self.carriers[variable].append(loop)
 
     def _reads_earlier_value(self, read: Use, loop: Node, same_place: list[Step], own: list[Step]) -> bool:
         """Whether `read` can see what an earlier iteration wrote."""
@@ -122,10 +124,11 @@ class Carried:
         for use in variable.uses:
             if not _is_handed_over(use):
                 continue
-            loop = next((loop for loop in self._loops(use.node) if _outlives(variable, loop)), None)
-            if loop and not self._varies(use, loop) and _updated_by_callee(use, self.flow.types):
-                self.accumulators.setdefault(variable, loop)
+            around = [loop for loop in self._loops(use.node) if _outlives(variable, loop)]
+            if around and not self._varies(use, around[0]) and _updated_by_callee(use, self.flow.types):
+                self.accumulators.setdefault(variable, around[0])
                 self.sums.add(variable)
+                self.carriers[variable] += [loop for loop in around if not self._varies(use, loop)]
                 return
 
     def _varies(self, use: Use, loop: Node) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from kernpatch.analysis.calls import users
 from kernpatch.analysis.constants import constant
-from kernpatch.analysis.ctype import INT, UNKNOWN, CType, builtin
+from kernpatch.analysis.ctype import BFLOAT16, FLOAT, HALF, INT, UNKNOWN, CType, builtin
 from kernpatch.analysis.declarations import declared
-from kernpatch.analysis.expressions import arguments, last_name, template_arguments
+from kernpatch.analysis.expressions import arguments, callee, last_name, template_arguments
 from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.analysis.symbols import Callee
 from kernpatch.analysis.types import Types, template_parameters
@@ -18,6 +18,12 @@ from kernpatch.syntax.project import Project
 
 AGGREGATE_NAME = re.compile(r"(?i)vec|frag|tile|pack|tensor|array|complex|pair|tuple")
 _INTEGER_DISPATCH = re.compile(r"DISPATCH\w*_(ALL|INTEGRAL|INT|INDEX|COMPLEX)")
+_DISPATCHED = {
+    FLOAT: re.compile(r"FLOATING|ALL_TYPES|(?<![A-Za-z])(?:k?Float|FLOAT|FP32)(?![A-Za-z\d])"),
+    HALF: re.compile(r"(?i)half|fp16"),
+    BFLOAT16: re.compile(r"(?i)bf(?:loat)?16"),
+}
+_TORCH_HALVES = {"Half": HALF, "BFloat16": BFLOAT16}
 _MAX_ARGUMENTS = 2000  # bytes
 
 Instance = tuple[CType, Node]
@@ -29,20 +35,38 @@ class Instances:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._found: dict[tuple[object, str], Instance | None] = {}
+        self._floating: dict[tuple[object, str], list[CType]] = {}
 
     def not_floating(self, name: str, place: Node) -> Instance | None:
         """A use that makes the parameter `name`, as seen from `place`, an integer, a vector or a struct."""
-        parameter = template_parameters(place).get(name)
-        macro = place.document.macro_at(place.start)
-        key = (parameter or macro, name)
+        key = _key(name, place)
         if key not in self._found:
             self._found[key] = None
-            if parameter is not None:
-                self._found[key] = self._first(self._of_template(parameter, name))
-            elif macro is not None and name in (names := list(macro.parameters or ())):
-                uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
-                self._found[key] = self._first(self._written(*use, "(", names.index(name)) for use in uses)
+            self._found[key] = self._first(self._given(name, place))
         return self._found[key]
+
+    def floating(self, element: CType, place: Node) -> list[CType]:
+        """The floating types that `element`, as seen from `place`, is seen to be."""
+        if element.kind == "float" or element.choices:
+            return [it for it in element.choices or (element,) if it.kind == "float"]
+        if element.name in _TORCH_HALVES:
+            return [_TORCH_HALVES[element.name]]
+        if element.name not in template_parameters(place) and (dispatched := _dispatched(element, place)):
+            return dispatched
+        key = _key(element.name, place)
+        if element.kind == "generic" and key not in self._floating:
+            self._floating[key] = []
+            given = self._given(element.name, place)
+            self._floating[key] = list(dict.fromkeys(it for each in given for it in self.floating(*each)))
+        return self._floating.get(key, [])
+
+    def _given(self, name: str, place: Node) -> Iterator[Instance]:
+        macro = place.document.macro_at(place.start)
+        if parameter := template_parameters(place).get(name):
+            yield from self._of_template(parameter, name)
+        elif macro is not None and name in (names := list(macro.parameters or ())):
+            uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
+            yield from (self._written(*use, "(", names.index(name)) for use in uses)
 
     def largest(self, name: Node) -> int | None:
         """The largest value of a function template's parameter, if every use writes a constant for it."""
@@ -123,6 +147,17 @@ class Instances:
     def _types_at(self, node: Node) -> Types:
         outer = [node, *(a for a in node.ancestors() if a.kind != "translation_unit")][-1]
         return facts_at(self.project, node) or _outside_functions(self.project, outer)
+
+
+def _key(name: str, place: Node) -> tuple[object, str]:
+    return template_parameters(place).get(name) or place.document.macro_at(place.start), name
+
+
+def _dispatched(element: CType, place: Node) -> list[CType]:
+    """What the dispatch macro around `place` makes of its `scalar_t`, going by the names in its head."""
+    calls = (it for it in place.ancestors() if "DISPATCH" in callee(it)) if element.name == "scalar_t" else ()
+    heads = [re.split(r'["\[]', call.text, maxsplit=1)[0] for call in calls]
+    return [kind for kind, word in _DISPATCHED.items() if any(map(word.search, heads))]
 
 
 @remembered

@@ -11,7 +11,7 @@ from kernpatch.analysis.checks import reads_last_error
 from kernpatch.analysis.control import following
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.mentions import definitions, entries, holder_of
+from kernpatch.analysis.mentions import definitions, entries, holder_of, run_by_callee
 from kernpatch.analysis.text import body_code, code_of
 from kernpatch.syntax.document import Function, Macro
 from kernpatch.syntax.node import Node
@@ -32,6 +32,9 @@ def fate(project: Project, node: Node, levels: int = _LEVELS) -> Fate:
     """What becomes of an error at `node`: in its function, and then in each of the callers."""
     if reader := reader_after(project, node):
         return Fate((reader,))
+    inner = [reader_after(project, call) for call in run_by_callee(project, node)]
+    if inner and all(inner):
+        return Fate(tuple(filter(None, inner)))
     sites = entries(project, node) if levels else ()
     fates = [fate(project, site, levels - 1) for site in sites if holder_of(site)]
     readers = tuple(dict.fromkeys(reader for each in fates for reader in each.readers))

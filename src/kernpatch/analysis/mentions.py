@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from kernpatch.analysis.calls import call_of, documents_with, expansions, names_in, users
 from kernpatch.analysis.declarations import without_void
-from kernpatch.analysis.expressions import callee
-from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.expressions import argument_position, callee
+from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.analysis.symbols import Symbols, class_of, owner, qualifier
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
@@ -47,6 +47,20 @@ def entries(project: Project, node: Node) -> Sequence[Node]:
     types = facts_at(project, holder)
     variable = next((v for v in types.scopes.variables if v.node is named), None) if named and types else None
     return [call_of(use.node) or use.node for use in variable.uses] if variable else [holder]
+
+
+def run_by_callee(project: Project, value: Node) -> list[Node]:
+    """For a function or lambda that is passed as an argument, the calls of that parameter in the callee."""
+    parent = value.parent
+    position = argument_position(parent if parent and parent.kind == "pointer_expression" else value)
+    found: list[Node] = []
+    if position is None or value.kind == "call_expression":
+        return found
+    for function in definitions(project, position[0]):
+        taken = function.parameters[position[1] :][:1]
+        own = (it for it in facts(project, function).scopes.variables if it.declaration in taken)
+        found += [call for it in own for use in it.uses if (call := call_of(use.node))]
+    return found
 
 
 @remembered

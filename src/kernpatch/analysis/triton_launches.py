@@ -15,6 +15,8 @@ LAST = 100  # negative axes count back from here, since the rank is not known
 _INTEGER = re.compile(r"-?\d+")
 _ONE_EXTENT = re.compile(r"[\w.]+\.(?:shape\[-?\d\]|size\(-?\d\))|len\([\w.]+\)")
 _LONG = re.compile(r"\.long\(\)\Z|\btorch\.(?:int64|long)\s*(?:,[^()]*)?\)\Z")
+_WIDE_TYPE = r"torch\.(?:u?int\d*|long|bool|float(?:32|64)?|double)"
+_NO_HALF = re.compile(rf"{_WIDE_TYPE}(?: if .+ else {_WIDE_TYPE})?")
 _REORDERED = re.compile(r"\.(?:m?T\b|(?:t|transpose|permute|movedim|swapaxes)\()")
 
 
@@ -71,6 +73,13 @@ class Launched:
     def holds_longs(self, parameter: str) -> bool:
         texts = self._texts(parameter)
         return bool(texts) and all(map(_LONG.search, texts))
+
+    def holds_no_halves(self, parameter: str) -> bool:
+        """Whether each launch makes the tensor with a type that is spelled out, and is no half."""
+        made = [self._value(it) for it in self._given[parameter]]
+        types = [argument(it, None, "dtype") if it.kind == "Call" else None for it in made]
+        spelled = (it and _NO_HALF.fullmatch(self._value(it).text) for it in types)
+        return len(made) == len(self._calls) > 0 and all(spelled)
 
     def grid(self, axis: int) -> list[Node]:
         """What each launch gives along an axis; nothing unless all are known."""

@@ -49,7 +49,8 @@ def audit(
 
     repository = Repository.of(root)
     specs = load_specs(Path(spec)) if spec is not None else []
-    widening = plan(_WIDENING, paths, root=repository, settings=settings).changes
+    # The measurement, and not the codemod's estimate, is to say which sums lose digits.
+    widening = plan(_WIDENING, paths, root=repository, settings={"all": True, **(settings or {})}).changes
     how = settings_for(repository, backend, progress, cached=False)
     how = replace(how, shared=tuple(widening.shared), seconds=seconds or how.seconds)
     found = repository.sources(paths)
@@ -58,6 +59,12 @@ def audit(
     warnings = [f"{path} was not read: {reason}" for path, reason in found.skipped.items()]
     warnings += [f"{_WIDENING}: {error}" for error in widening.errors]
     chosen = {**(settings or {}), **_spared(widening, kernels, files)}
+    if files and not chosen.keys() & {"function", "variables", "all"}:
+        plain = plan(
+            _WIDENING, [repository.root / it for it in files], root=repository, settings=chosen
+        ).changes
+        if any(it not in plain.files or plain.files[it].after != widening.files[it].after for it in files):
+            chosen["all"] = True
     command = _command(repository, files, chosen) if files and not widening.errors else None
     return Audit(kernels, command, warnings)
 

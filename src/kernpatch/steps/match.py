@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from kernpatch.analysis.builds import flag_for
 from kernpatch.codemod import Codemod, Context
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.model.outcome import NEAR_MISS, Finding, Outcome, Present, Refusal, Remark, Site
@@ -159,6 +160,9 @@ class MatchStep(Codemod):
         edits = self.action is not None
         if self.keys.space and not in_space(document, match.start, self.keys.space, edits=edits):
             return False
+        flag = None if context.functions else self.keys.unless_built_with
+        if flag and (build := flag_for(context.project, document.path, flag)):
+            raise CannotEdit(f"{build} passes `{flag}`, which makes this needless")
         if edits and document.unparsed_in(match.start, match.end):
             raise CannotEdit("the code here could not be parsed")
         return True

@@ -63,6 +63,10 @@ class PatternKeys(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     space: Annotated[
         Literal["device", "host"] | None, Meta(description="Match only in device code, or only in host code.")
     ] = None
+    unless_built_with: Annotated[
+        str | None,
+        Meta(description="A compiler flag that makes the step needless, such as `--use_fast_math`."),
+    ] = None
     where: Annotated[
         dict[str, Condition], Meta(description="Conditions on captures, by their names without the `$`.")
     ] = {}

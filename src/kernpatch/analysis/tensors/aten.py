@@ -40,6 +40,8 @@ _IN_PLACE = re.compile(
 _STRIDE = re.compile(r"\b(\w+)\.stride\([^()]*\)(?!\s*[=!]=)")
 # Seldom of the shape of the data, so its strides are not meant for them.
 _OTHER_SHAPE = re.compile(r"(?i)weight|bias|gamma|beta|scale|ind(ex|ices)|idx|ids|pos|len|offsets|ptr")
+_COPIES = re.compile(r"(cudaM|m)emcpy(Async)?")
+_ONE_ELEMENT = re.compile(r"sizeof\((u?int\d*(_t)?|long|float|double|bool|scalar_t)\)")
 _NAMESPACES = re.compile(r"(at|torch)::")
 
 
@@ -320,6 +322,10 @@ def _reads_one(node: Node) -> bool:
     parent = outside_casts(node).parent
     if parent is None:
         return False
+    if given := argument_position(outside_casts(node)):
+        copy, at = given
+        size = "".join(it.text for it in arguments(copy)[2:3])
+        return at == 1 and bool(_COPIES.fullmatch(function_name(copy)) and _ONE_ELEMENT.fullmatch(size))
     first = parent.kind == "subscript_expression" and parent.children[-1].text == "[0]"
     first |= parent.kind == "pointer_expression"
     return first and not (parent.parent is not None and parent.parent.text.startswith("&"))

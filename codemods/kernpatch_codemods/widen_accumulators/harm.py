@@ -1,0 +1,213 @@
+"""Whether a sum loses digits that its result would have kept."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernpatch import Node, Project
+from kernpatch.analysis.carried import Carried
+from kernpatch.analysis.control import macro_words
+from kernpatch.analysis.ctype import FLOAT, CType, lane_of
+from kernpatch.analysis.declarations import Variable
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator
+from kernpatch.analysis.facts import unit_of
+from kernpatch.analysis.flow import Flow, Step, contributors
+from kernpatch.analysis.instances import Instances
+from kernpatch.analysis.launch_sizes import LaunchSizes
+from kernpatch.analysis.messages import shown
+from kernpatch.analysis.turns import ANY, Turns, nested
+from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.values import Frame, reachable
+from kernpatch_codemods.widen_accumulators.targets import is_half
+
+# The error of a sum grows with the root of its length. From these lengths on, it is worth a wider type.
+_LONG_IN_HALF = 5
+_LONG = 2**9
+_LONG_OF_HALVES = ANY  # only then does it pass the error that the terms came with
+_SHORT_TYPE = re.compile(r"half|bf(?:loat)?16|(?:f|fp|float)_?16|float8|fp[48]|e[45]m[23]", re.IGNORECASE)
+_CONVERSION = re.compile(rf"(?:(?<=[a-z])2|to_?|make_)({_SHORT_TYPE.pattern})", re.IGNORECASE)
+_QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
+_SHORT_HEADERS = ("cuda_fp16.h", "cuda_bf16.h")
+
+
+class Verdict(NamedTuple):
+    harmful: bool
+    reason: str
+
+
+class Harm:
+    def __init__(self, flow: Flow, carried: Carried, project: Project) -> None:
+        self.flow, self.types, self.carried, self.project = flow, flow.types, carried, project
+        self.frame = Frame(project, flow.types.function)
+
+    def of(self, variable: Variable) -> Verdict:
+        element = self.types.of_variable(variable).element
+        length, loop = self._length(variable, self.frame)
+        kinds = self._may_be(lane_of(element) or element, variable.node)
+        if (half := next(filter(is_half, kinds), None)) and length.count >= _LONG_IN_HALF:
+            where = "" if half == element else f" where `{element.name}` is that"
+            return Verdict(True, f"it {_adds(length, loop)}, rounded to {half.name} in each turn{where}")
+        if self._only_counts(variable):
+            return Verdict(False, "it only counts, which float does exactly")
+        if length.count < _LONG:
+            size = f"`{shown(length.limit)}` is taken to be small" if length.limit else "it has few terms"
+            return Verdict(False, size)
+        if reason := self._no_gain(variable, length):
+            return Verdict(False, reason)
+        # Launches are costly to read, so they come last.
+        launched = Frame(self.project, self.types.function)
+        launched.launched = LaunchSizes(launched)
+        if self._length(variable, launched)[0].count < _LONG:
+            return Verdict(False, "every launch keeps it short")
+        return Verdict(True, f"it {_adds(length, loop)}, and keeps the error of each turn")
+
+    def _updates(self, variable: Variable) -> list[Step]:
+        """The steps in its loops that compute it from itself."""
+        loops = self.carried.carriers[variable]
+        inside = (
+            s for s in self.flow.steps_of[variable] if any(it.contains(s.definition.node) for it in loops)
+        )
+        return [s for s in inside if any(self.flow.home(read.variable) is variable for read in s.reads)]
+
+    def _only_counts(self, variable: Variable) -> bool:
+        """`hits += x > 0`, which float adds exactly."""
+        made = [step.definition for step in self._updates(variable)]
+        return bool(made) and all(
+            it.operator != "=" and (it.value is None or _is_whole_number(it.value)) for it in made
+        )
+
+    def _length(self, variable: Variable, frame: Frame) -> tuple[Turns, Node]:
+        """The most terms that one thread adds to one element, and the outermost loop that does so."""
+        carriers = self.carried.carriers[variable]
+        nests = [[it for it in carriers if it.contains(inner)] for inner in carriers]
+        lengths = [(nested(frame, nest), min(nest, key=lambda it: it.start)) for nest in nests]
+        return max(lengths, key=lambda it: it[0].count)
+
+    def _no_gain(self, variable: Variable, length: Turns) -> str | None:
+        ends = list(self._ends(variable))
+        if any(kind for _, kind in ends) and not any(kind and kind.element.is_float for _, kind in ends):
+            ends += self._outputs()  # where it goes is out of sight
+        for place, kind in ends:
+            if kind and (short := self._only_short(kind, place)):
+                return f"line {place.line} rounds its result to {short}"
+        loops = self.carried.carriers[variable]
+        if ends and not any(kind or any(it.contains(place) for it in loops) for place, kind in ends):
+            return f"it is only compared, as on line {ends[0][0].line}"
+        if any(map(self._multiplies_tiles, self._updates(variable))):
+            return "it is a matrix product of tiles, which double would slow down many times"
+        if length.count < _LONG_OF_HALVES and (short := self._short_input(variable)):
+            return f"its terms come from {short} data, whose own error is larger"
+        return None
+
+    def _may_be(self, element: CType, place: Node) -> list[CType]:
+        return self.project.index(Instances).floating(element, place)
+
+    def _only_short(self, kind: CType, place: Node) -> str | None:
+        """The name of a type that has fewer digits than float wherever it is seen to be used."""
+        kinds = self._may_be(kind.element, place)
+        if kinds and not kind.choices:
+            return None if any(it.bits >= FLOAT.bits for it in kinds) else kinds[0].name
+        if any(map(is_half, kinds)) or _SHORT_TYPE.search(kind.name):
+            return f"`{kind.name}`"
+        unseen = kind.kind == "generic" and not kinds and self._knows_halves(place)
+        return f"`{kind.name}`, which is not seen to be float" if unseen else None
+
+    def _knows_halves(self, place: Node) -> bool:
+        visible = unit_of(self.project, place.document).visible
+        return any(it.name[1:-1] in _SHORT_HEADERS for unit in visible for it in unit.document.includes)
+
+    def _ends(self, variable: Variable) -> Iterator[tuple[Node, CType | None]]:
+        """Where its value leaves the function or is narrowed, and as which type. None for a comparison."""
+        own = self.types.of_variable(variable).element
+        for holder in reachable([variable], self.flow.feeds):
+            uses = (use for it in (holder, *self.flow.views_of(holder)) for use in it.uses)
+            for use in (use for use in uses if use.access == "read"):
+                for node, kind in self._end(use.place):
+                    # A template that sums in the type which it stores has no narrower result.
+                    yield node, FLOAT if kind and kind.element == own else kind
+
+    def _outputs(self) -> Iterator[tuple[Node, CType]]:
+        for it in self.types.scopes.variables:
+            kind = self.types.of_variable(it)
+            if it.is_parameter and it.pointers and "const" not in it.specifiers and kind.choices:
+                yield it.node, kind
+
+    def _end(self, value: Node) -> Iterator[tuple[Node, CType | None]]:
+        types = self.types
+        for node in value.ancestors():
+            if operator(node) in COMPARISONS:
+                yield node, None
+            elif (target := types.cast_target(node)) and not target.is_builtin:
+                yield node, target
+                continue
+            elif node.kind == "assignment_expression":
+                left = node.children[0]
+                use = next(types.scopes.uses_in(left), None)
+                local = use and self.flow.home(use.variable) and not use.variable.is_parameter
+                if not local or is_half(types.of(left)):
+                    yield node, types.of(left)
+            elif node.kind == "return_statement":
+                yield node, types.named(types.function.node.field("type"))
+            elif node.kind == "call_expression":
+                if short := _CONVERSION.search(callee(node)):
+                    yield node, CType("unknown", short[1])
+                elif node.parent and node.parent.kind == "expression_statement":  # `store(out + i, sum)`
+                    pointers = [kind for it in arguments(node) if (kind := types.of(it)).depth]
+                    yield node, pointers[0] if pointers else CType("unknown")
+                continue
+            elif not node.kind.endswith(("_statement", "declaration", "lambda_expression")):
+                continue
+            return
+
+    def _multiplies_tiles(self, step: Step) -> bool:
+        """`c[i][j] += a[i] * b[j]`, or a product of two values that wait in shared memory."""
+        value, target = step.definition.value, step.definition.use
+        if value is None or target is None:
+            return False
+        for node in value.walk():
+            sides = arguments(node)[:2] if "fma" in callee(node) else factors(node)
+            if len(sides) < 2:
+                continue
+            tiles = {tile for side in sides if (tile := self._tile(side))}
+            if target.depth > 1 or (len(tiles) > 1 and (target.depth or all(it.is_shared for it in tiles))):
+                return True
+        return False
+
+    def _tile(self, value: Node) -> Variable | None:
+        scopes, value = self.types.scopes, bare(value)
+        if self.types.symbols.macros(value.document, callee(value)):  # `AS(row, k)`
+            words = macro_words(self.project, value.document, callee(value))
+            return next((it for it in scopes.variables if it.is_shared and it.name in words), None)
+        use = next(scopes.uses_in(value), None)
+        home = use and self.flow.home(use.variable)
+        return home if home and (home.dimensions or home in self.flow.carved) else None
+
+    def _short_input(self, variable: Variable) -> str | None:
+        if _QUANTISED.search(self.types.function.name):
+            return "quantised"
+        own = self.types.of_variable(variable).element
+        for source in reachable([variable], self.flow.fed_by):
+            values = (step.definition.value for step in self.flow.steps_of[source])
+            for part in (part for value in values if value for part in contributors(value, self.types)):
+                if part.kind == "call_expression" and _QUANTISED.search(callee(part)):
+                    return "quantised"
+                if read := self.types.scopes.variable(part):
+                    kind = self.types.of_variable(read).element
+                    if kind != own and (short := self._only_short(kind, part)):
+                        return short.partition(",")[0]
+        return None
+
+
+def _adds(length: Turns, loop: Node) -> str:
+    place = f"{'calls of the lambda' if loop.kind == 'lambda_expression' else 'the loop'} on line {loop.line}"
+    if length.limit is None:
+        return f"accumulates over {place}"
+    return f"accumulates over {place}, as long as `{shown(length.limit)}` makes it"
+
+
+def _is_whole_number(value: Node) -> bool:
+    """`1.0f`, `a < b` and `a < b ? 1 : 0`, which float adds exactly."""
+    value = bare(value)
+    if value.kind == "conditional_expression":
+        return all(_is_whole_number(it) for it in value.children if it.role != "condition")
+    return operator(value) in COMPARISONS or re.fullmatch(r"[01](\.0*f?)?", value.text) is not None

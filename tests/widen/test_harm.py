@@ -1,0 +1,103 @@
+"""Left to itself, the codemod widens only the sums that lose digits."""
+
+import pytest
+
+from kernpatch.testing import run
+from support.widen import STEP, kernel, rewrites, stays
+
+WIDE = "«float→double» s = 0;\n"
+TO_HALF = "float s = 0;\nLOOP s += x[i];\n*(half*)out = __float2half(s);"
+
+
+def summing(head, parameters="int n"):
+    return f"__global__ void k(float* x, {parameters}) {{\n{WIDE}{head} s += x[i];\nx[0] = s;\n}}\n"
+
+
+def before(marked):
+    return marked.replace("«float→double»", "float")
+
+
+@pytest.mark.parametrize(
+    ("head", "parameters"),
+    [
+        ("for (int i = 0; i < 4096; ++i)", "int n"),
+        ("for (int i = 0; i < d; ++i)", "int d"),
+        ("for (int i = 0; i < batch; ++i)", "int batch"),
+        ("for (int i = threadIdx.x; i < cols; i += blockDim.x)", "int cols"),
+        ("for (int i = threadIdx.x; i < n; i += blockDim.x * gridDim.x)", "int n"),
+        ("for (int i = starts[0]; i < starts[1]; ++i)", "int* starts"),
+        ("for (int i = n - 1; i >= 0; --i)", "int n"),
+        ("for (int i = 0; i != -1; i = next[i])", "int* next"),
+        ("for (int j = 0; j < 64; ++j) for (int i = 0; i < 64; ++i)", "int n"),
+    ],
+)
+def test_a_long_sum(head, parameters):
+    rewrites(summing(head, parameters))
+
+
+@pytest.mark.parametrize(
+    ("head", "parameters", "reason"),
+    [
+        ("for (int i = 0; i < 9; ++i)", "int n", "few terms"),
+        ("for (int i = threadIdx.x; i < 4096; i += blockDim.x)", "int n", "few terms"),
+        ("for (int i = n; i > 0; i /= 2)", "int n", "few terms"),
+        ("for (int i = n; i < n + 4; ++i)", "int n", "few terms"),
+        ("for (int i = 0; i < min(n, 16); ++i)", "int n", "few terms"),
+        ("for (int i = 0; i < kernel_w; ++i)", "int kernel_w", "`kernel_w` is taken to be small"),
+        ("for (int i = 0; i < head_dim; ++i)", "int head_dim", "`head_dim` is taken to be small"),
+        ("for (int i = -r; i <= r; ++i)", "int r", "`r` is taken to be small"),
+    ],
+)
+def test_a_short_sum(head, parameters, reason):
+    marked = summing(head, parameters)
+    assert reason in stays(before(marked)).remarks[0].message
+    for asked in ({"all": True}, {"function": "k"}, {"variables": "s"}):
+        rewrites(marked, **asked)
+
+
+def test_the_message_names_the_length():
+    (change,) = run(STEP, before(summing("for (int i = 0; i < cols; ++i)", "int cols"))).changes
+    assert "as long as `cols`" in change.message
+
+
+def test_launches_that_keep_it_short():
+    marked = summing("for (int i = 0; i < n; ++i)") + "void f(float* x) { k<<<1, 1>>>(x, 3); }\n"
+    assert "every launch" in stays(before(marked)).remarks[0].message
+    rewrites(marked + "void g(float* x, int n) { k<<<1, 1>>>(x, n); }\n")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (TO_HALF, "rounds its result to"),
+        ("float s = 0;\nLOOP s += x[i] * x[i];\nif (s < r) out[0] = 1;", "only compared"),
+        ("float s = 0;\nLOOP s += x[i] > r;\nout[0] = s;", "only counts"),
+        (
+            "float c[2][2] = {}, a[2], b[2];\nLOOP { a[0] = x[i]; b[0] = r; c[0][0] += a[0] * b[0]; }\n"
+            "out[0] = c[0][0];",
+            "tiles",
+        ),
+    ],
+)
+def test_a_long_sum_that_gains_nothing(body, reason):
+    assert reason in stays(kernel(body)).remarks[0].message
+
+
+def test_a_half_loses_digits_sooner():
+    body = "half s = 0;\nfor (int i = 0; i < %d; ++i) s += x[i];\nout[0] = s;"
+    stays(kernel(body % 2, element="half"))
+    assert run(STEP, kernel(body % 9, element="half")).changes
+
+
+def test_a_template_that_is_instantiated_with_half():
+    short = kernel("T s = 0;\nfor (int i = 0; i < 9; ++i) s += x[i];\nout[0] = s;", element="T")
+    use = "template __global__ void k<{0}>(const {0}*, {0}*, int, float);\n"
+    stays(short + use.format("float"))
+    assert run(STEP, short + use.format("float") + use.format("half")).changes
+
+
+def test_the_maximum_of_a_short_sum_stays_too():
+    loop = "for (int i = 0; i < 8; ++i)"
+    stays(
+        kernel(f"float m = 0, s = 0;\n{loop} m = fmaxf(m, x[i]);\n{loop} s += expf(x[i] - m);\nout[0] = s;")
+    )
