@@ -26,6 +26,8 @@ def before(marked):
         ("for (int i = threadIdx.x; i < cols; i += blockDim.x)", "int cols"),
         ("for (int i = threadIdx.x; i < n; i += blockDim.x * gridDim.x)", "int n"),
         ("for (int i = starts[0]; i < starts[1]; ++i)", "int* starts"),
+        ("for (int i = threadIdx.x; i <= blockIdx.x; i += 32)", "int n"),
+        ("for (int i = n; i < n + chunk_size; ++i)", "int n, int chunk_size"),
         ("for (int i = n - 1; i >= 0; --i)", "int n"),
         ("for (int i = 0; i != -1; i = next[i])", "int* next"),
         ("for (int j = 0; j < 64; ++j) for (int i = 0; i < 64; ++i)", "int n"),
@@ -45,6 +47,12 @@ def test_a_long_sum(head, parameters):
         ("for (int i = 0; i < min(n, 16); ++i)", "int n", "few terms"),
         ("for (int i = 0; i < kernel_w; ++i)", "int kernel_w", "`kernel_w` is taken to be small"),
         ("for (int i = 0; i < head_dim; ++i)", "int head_dim", "`head_dim` is taken to be small"),
+        (
+            "int lo = max(n, 0), hi = min(n + kh, w);\nfor (int i = lo; i < hi; ++i)",
+            "int n, int kh, int w",
+            "small",
+        ),
+        ("for (int i = threadIdx.x; i < hidden; i += blockDim.x)", "int hidden", "`hidden` is taken"),
         ("for (int i = -r; i <= r; ++i)", "int r", "`r` is taken to be small"),
     ],
 )
@@ -70,7 +78,15 @@ def test_launches_that_keep_it_short():
     ("body", "reason"),
     [
         (TO_HALF, "rounds its result to"),
-        ("float s = 0;\nLOOP s += x[i] * x[i];\nif (s < r) out[0] = 1;", "only compared"),
+        (
+            "LOOP { float s = 0; for (int j = 0; j < n; ++j) s += x[j]; if (s < r) out[i] = 1; }",
+            "a candidate",
+        ),
+        (
+            "float a = 0, b = 0;\nLOOP { float t = a * a - b * b; b = 2 * a * b; a = t; }\nout[0] = a;",
+            "together",
+        ),
+        ("float h[4] = {};\nLOOP for (int j = 0; j < 4; ++j) out[i] = h[j] = h[j] * r + x[i];", "a state"),
         ("float s = 0;\nLOOP s += x[i] > r;\nout[0] = s;", "only counts"),
         (
             "float c[2][2] = {}, a[2], b[2];\nLOOP { a[0] = x[i]; b[0] = r; c[0][0] += a[0] * b[0]; }\n"
@@ -101,3 +117,11 @@ def test_the_maximum_of_a_short_sum_stays_too():
     stays(
         kernel(f"float m = 0, s = 0;\n{loop} m = fmaxf(m, x[i]);\n{loop} s += expf(x[i] - m);\nout[0] = s;")
     )
+
+
+def test_the_threads_of_a_launched_layer_norm_add_few_terms():
+    marked = summing("for (int i = threadIdx.x; i < n; i += blockDim.x)").replace("void k", "void rms_norm")
+    rewrites(marked)
+    launch = "void f(float* x, int n) { rms_norm<<<1, 256>>>(x, n); }\n"
+    assert "model's width" in stays(before(marked) + launch).remarks[0].message
+    rewrites(marked.replace("i = threadIdx.x", "i = 0").replace("i += blockDim.x", "++i") + launch)

@@ -43,8 +43,8 @@ CASES = {
     ),
     "maximum by a branch": maximum("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
     "maximum of sums": case(
-        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; if (s > m) m = s; }\n"
-        "out[0] = m;"
+        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; "
+        "if (s > m) m = s; }\nout[0] = m;"
     ),
     "a maximum that decays": case("«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }"),
     "a maximum can equal its threshold": maximum(
@@ -78,7 +78,8 @@ CASES = {
     ),
     "kahan": case(
         "«float→double» s = 0, c = 0;\n"
-        "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;"
+        "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;",
+        all=True,
     ),
     "convergence test": case(
         "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\n"

@@ -71,8 +71,9 @@ class WidenAccumulators(Codemod):
     - a float sum or product to which one thread adds some 500 terms or more. A length that is known only at
       run time counts as long, unless its name, an array or the launches show that it is short.
 
-    A float sum stays if its result is rounded to half or only compared, if its terms are halves or quantised,
-    or if it is a matrix product of tiles; a note says which.
+    A float sum stays if its result is rounded to half or only scores a candidate, if its terms are halves or
+    quantised, if it is a tile of a matrix product, or if threads share a model's width, as in a layer norm. So do
+    state arrays and values that are iterated together. A note gives the reason for each.
 
     With `function`, `variables` or `all`, every accumulator there changes, and `function` reaches host code. In
     Rust it works only on named functions, where `f32` sums become `f64`. In `@triton.jit` functions, an

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from kernpatch import Node, Project
 from kernpatch.analysis.carried import Carried
-from kernpatch.analysis.control import macro_words
+from kernpatch.analysis.control import loops
 from kernpatch.analysis.ctype import FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator, terms
 from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.flow import Flow, Step, contributors
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.launch_sizes import LaunchSizes
+from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.turns import ANY, Turns, nested
 from kernpatch.analysis.types import COMPARISONS
@@ -27,6 +28,8 @@ _LONG_OF_HALVES = ANY  # only then does it pass the error that the terms came wi
 _SHORT_TYPE = re.compile(r"half|bf(?:loat)?16|(?:f|fp|float)_?16|float8|fp[48]|e[45]m[23]", re.IGNORECASE)
 _CONVERSION = re.compile(rf"(?:(?<=[a-z])2|to_?|make_)({_SHORT_TYPE.pattern})", re.IGNORECASE)
 _QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
+_NORM = re.compile(r"(?i)(layer|rms|l2)_?norm")
+_ROWS = re.compile(r"(?i)rows|batch|tokens")
 _SHORT_HEADERS = ("cuda_fp16.h", "cuda_bf16.h")
 
 
@@ -52,7 +55,7 @@ class Harm:
         if length.count < _LONG:
             size = f"`{shown(length.limit)}` is taken to be small" if length.limit else "it has few terms"
             return Verdict(False, size)
-        if reason := self._no_gain(variable, length):
+        if reason := self._no_sum(variable) or self._no_gain(variable, length, loop):
             return Verdict(False, reason)
         # Launches are costly to read, so they come last.
         launched = Frame(self.project, self.types.function)
@@ -63,9 +66,9 @@ class Harm:
 
     def _updates(self, variable: Variable) -> list[Step]:
         """The steps in its loops that compute it from itself."""
-        loops = self.carried.carriers[variable]
+        around = self.carried.carriers[variable]
         inside = (
-            s for s in self.flow.steps_of[variable] if any(it.contains(s.definition.node) for it in loops)
+            s for s in self.flow.steps_of[variable] if any(it.contains(s.definition.node) for it in around)
         )
         return [s for s in inside if any(self.flow.home(read.variable) is variable for read in s.reads)]
 
@@ -76,6 +79,21 @@ class Harm:
             it.operator != "=" and (it.value is None or _is_whole_number(it.value)) for it in made
         )
 
+    def _no_sum(self, variable: Variable) -> str | None:
+        """Why it does not simply keep the error of each turn. What a running maximum rescales does."""
+        sources, sums = reachable([variable], self.flow.fed_by), self.carried.sums
+        ways = set(map(_way, self._updates(variable)))
+        if ways in ({"adds"}, {"scales"}) or any(
+            it in sources for it in self.carried.accumulators.keys() - sums
+        ):
+            return None
+        if ways and variable.dimensions:
+            return "it is a state that each turn scales or mixes, and no sum"
+        partners = sums & sources.keys() & reachable([variable], self.flow.feeds).keys() - {variable}
+        if partner := min(partners, key=lambda it: it.node.start, default=None):
+            return f"it is iterated together with `{partner.name}`, and no sum"
+        return None
+
     def _length(self, variable: Variable, frame: Frame) -> tuple[Turns, Node]:
         """The most terms that one thread adds to one element, and the outermost loop that does so."""
         carriers = self.carried.carriers[variable]
@@ -83,21 +101,28 @@ class Harm:
         lengths = [(nested(frame, nest), min(nest, key=lambda it: it.start)) for nest in nests]
         return max(lengths, key=lambda it: it[0].count)
 
-    def _no_gain(self, variable: Variable, length: Turns) -> str | None:
+    def _no_gain(self, variable: Variable, length: Turns, loop: Node) -> str | None:
         ends = list(self._ends(variable))
         if any(kind for _, kind in ends) and not any(kind and kind.element.is_float for _, kind in ends):
             ends += self._outputs()  # where it goes is out of sight
         for place, kind in ends:
             if kind and (short := self._only_short(kind, place)):
                 return f"line {place.line} rounds its result to {short}"
-        loops = self.carried.carriers[variable]
-        if ends and not any(kind or any(it.contains(place) for it in loops) for place, kind in ends):
-            return f"it is only compared, as on line {ends[0][0].line}"
+        if ends and not any(kind for _, kind in ends) and loops(self.project, loop):
+            return f"it only scores a candidate, as on line {ends[0][0].line}"
+        if length.limit and _is_shared_out(loop) and self._is_width(length.limit):
+            return f"threads share the model's width `{shown(length.limit)}`, so each adds few terms"
         if any(map(self._multiplies_tiles, self._updates(variable))):
             return "it is a matrix product of tiles, which double would slow down many times"
         if length.count < _LONG_OF_HALVES and (short := self._short_input(variable)):
             return f"its terms come from {short} data, whose own error is larger"
         return None
+
+    def _is_width(self, limit: Node) -> bool:
+        """A layer's norm runs over the width of a model. With no launch in sight, one thread may do all of it."""
+        function = self.types.function
+        is_norm = _NORM.search(function.name) and not _ROWS.search(limit.text)
+        return bool(is_norm and mentions(self.project, function))
 
     def _may_be(self, element: CType, place: Node) -> list[CType]:
         return self.project.index(Instances).floating(element, place)
@@ -160,25 +185,20 @@ class Harm:
             return
 
     def _multiplies_tiles(self, step: Step) -> bool:
-        """`c[i][j] += a[i] * b[j]`, or a product of two values that wait in shared memory."""
+        """`c[i][j] += a * b`, or `c[i] += a[i] * b[j]` of two arrays that the kernel has loaded."""
         value, target = step.definition.value, step.definition.use
-        if value is None or target is None:
-            return False
-        for node in value.walk():
+        for node in value.walk() if value and target and target.depth else ():
             sides = arguments(node)[:2] if "fma" in callee(node) else factors(node)
-            if len(sides) < 2:
-                continue
-            tiles = {tile for side in sides if (tile := self._tile(side))}
-            if target.depth > 1 or (len(tiles) > 1 and (target.depth or all(it.is_shared for it in tiles))):
+            if (
+                target
+                and len(sides) > 1
+                and (target.depth > 1 or len({*map(self._tile, sides)} - {None}) > 1)
+            ):
                 return True
         return False
 
     def _tile(self, value: Node) -> Variable | None:
-        scopes, value = self.types.scopes, bare(value)
-        if self.types.symbols.macros(value.document, callee(value)):  # `AS(row, k)`
-            words = macro_words(self.project, value.document, callee(value))
-            return next((it for it in scopes.variables if it.is_shared and it.name in words), None)
-        use = next(scopes.uses_in(value), None)
+        use = next(self.types.scopes.uses_in(value), None)
         home = use and self.flow.home(use.variable)
         return home if home and (home.dimensions or home in self.flow.carved) else None
 
@@ -203,6 +223,26 @@ def _adds(length: Turns, loop: Node) -> str:
     if length.limit is None:
         return f"accumulates over {place}"
     return f"accumulates over {place}, as long as `{shown(length.limit)}` makes it"
+
+
+def _way(step: Step) -> str:
+    """How a step updates its own target."""
+    sign, value, target = step.definition.operator, step.definition.value, step.definition.use
+    if sign != "=" or value is None or target is None:
+        return "scales" if sign in ("*=", "/=") else "adds"
+    value = bare(value)
+    given, name = arguments(value), callee(value).lower()
+    added = given[2:] if "fma" in name else given if "add" in name else terms(value)
+    for way, parts in (("adds", added), ("scales", factors(value))):
+        if any(bare(it).text == target.place.text for it in parts):
+            return way
+    return "mixes"
+
+
+def _is_shared_out(loop: Node) -> bool:
+    """Whether it strides from a start of its own, as a loop does that threads share."""
+    first, update = loop.field("initializer"), loop.field("update")
+    return bool(first and update and operator(update) == "+=" and not re.search(r"=\s*0\b", first.text))
 
 
 def _is_whole_number(value: Node) -> bool:

@@ -28,6 +28,7 @@ from kernpatch.analysis.values import Frame
 from kernpatch.syntax.node import Node
 
 ANY = 2**26  # a count of which nothing is known
+WIDTH = 2**13  # of a model, and the blocks that leave a partial result each
 _BLOCK = 2**8  # threads in a block, and blocks in a grid
 _WARP = 2**5
 _HANDFUL = 2**3  # also a compile-time constant of unknown value
@@ -39,13 +40,13 @@ _SIZES = [
     (re.compile(pattern, re.IGNORECASE), size)
     for pattern, size in (
         (r"warp_?size|wave_?size|lanes$|^warp\.", _WARP),
-        (r"warps|meta_group_size|peers|devices|gpus|[etd]p_size|unroll|vec_?size|per_?thread", _HANDFUL),
+        (r"warps|meta_group_size|peers|devices|gpus|[etd]p_size|unroll|vec_?size", _HANDFUL),
         (r"threads|block_?(size|dim)|grid_?(size|dim)|^(block|cta)\.|tb_?size", _BLOCK),
         (r"head_?(dim|size)|^[hn]?hs$", _BLOCK),
         (r"(kernel|filter|window|pool|conv)_?([hwdxy]|size|len|width|height)|kernel$", _HANDFUL),
         (r"radius|^k_?([hwd]|size)$|^[hw]_k$", _HANDFUL),
-        (r"splits|partitions|groups|per_?(block|group|tile)|(tile|chunk|page|group)_?(size|len)", FEW),
-        (r"expert|rank|ctas|stages|levels|layers", FEW),
+        (r"splits|partitions|groups|(tile|page)_?(size|len)|expert|rank|ctas|stages|levels|layers", FEW),
+        (r"hidden|embed|d_?model|blocks$", WIDTH),
     )
 ]
 _CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]+|k[A-Z]\w*")
@@ -115,7 +116,7 @@ def _counted(frame: Frame, loop: Node, test: Node) -> Turns | None:
             sign, stride = step.operator.removesuffix("="), step.value
             if not sign and stride and len(sides := bare(stride).children) == 2:  # `i = i + step`
                 sign, stride = operator(bare(stride)), sides[1]
-            if sign in _GEOMETRIC:
+            if sign in _GEOMETRIC and not frame.types.of_variable(use.variable).is_float:
                 return Turns(_HALVINGS)
             if sign[:1] not in ("+", "-"):
                 continue
@@ -147,12 +148,20 @@ def _of_arrays(frame: Frame, loop: Node) -> Iterator[Turns]:
 
 
 def _span(frame: Frame, low: Node | None, high: Node, depth: int) -> Turns:
-    """`high - low`, where `high` may be `min(low + n, end)`."""
+    """`high - low`, where `high` may be `min(start + n, end)` and `low` may be `max(start, 0)`."""
     high = bare(high)
     if low is None or depth > _MAX_DEPTH:
         return _size(frame, high, depth)
     if _is_window(bare(low), high):
         return Turns(_HANDFUL, high)
+    start = frame.types.scopes.variable(bare(low))
+    if start and (value := frame.types.scopes.only_value(start)) and callee(bare(value)) == "max":
+        lows = (low, *arguments(bare(value)))
+        return min((_from(frame, it, high, depth + 1) for it in lows), key=_count)
+    return _from(frame, low, high, depth)
+
+
+def _from(frame: Frame, low: Node, high: Node, depth: int) -> Turns:
     shared = {bare(term).text for term in terms(bare(low))}
     if is_minimum(high):
         return min((_span(frame, low, it, depth + 1) for it in _choices(high)), key=_count)
@@ -202,6 +211,8 @@ def _size(frame: Frame, node: Node, depth: int = 0) -> Turns:
     if node.kind == "conditional_expression" or callee(node).lower() in ("min", "max"):
         parts = [_size(frame, part, depth + 1) for part in _choices(node)]
         return (min if is_minimum(node) else max)(parts, key=_count, default=Turns(ANY, node))
+    if node.text == "blockIdx.x":
+        return Turns(ANY, node)
     if node.text.startswith(("threadIdx.", "blockIdx.", "blockDim.", "gridDim.")):
         return Turns(_BLOCK if node.text.endswith("x") else _HANDFUL)
     if node.text in template_parameters(node):
