@@ -77,7 +77,7 @@ def test_launches_that_keep_it_short():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        (TO_HALF, "rounds its result to"),
+        (TO_HALF, "is rounded to"),
         (
             "LOOP { float s = 0; for (int j = 0; j < n; ++j) s += x[j]; if (s < r) out[i] = 1; }",
             "a candidate",

@@ -83,11 +83,9 @@ class Harm:
         """Why it does not simply keep the error of each turn. What a running maximum rescales does."""
         sources, sums = reachable([variable], self.flow.fed_by), self.carried.sums
         ways = set(map(_way, self._updates(variable)))
-        if ways in ({"adds"}, {"scales"}) or any(
-            it in sources for it in self.carried.accumulators.keys() - sums
-        ):
+        if ways == {"adds"} or any(it in sources for it in self.carried.accumulators.keys() - sums):
             return None
-        if ways and variable.dimensions:
+        if ways - {"scales"} and variable.dimensions:
             return "it is a state that each turn scales or mixes, and no sum"
         partners = sums & sources.keys() & reachable([variable], self.flow.feeds).keys() - {variable}
         if partner := min(partners, key=lambda it: it.node.start, default=None):
@@ -107,7 +105,7 @@ class Harm:
             ends += self._outputs()  # where it goes is out of sight
         for place, kind in ends:
             if kind and (short := self._only_short(kind, place)):
-                return f"line {place.line} rounds its result to {short}"
+                return f"its result is rounded to {short} (line {place.line})"
         if ends and not any(kind for _, kind in ends) and loops(self.project, loop):
             return f"it only scores a candidate, as on line {ends[0][0].line}"
         if length.limit and _is_shared_out(loop) and self._is_width(length.limit):

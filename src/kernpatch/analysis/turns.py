@@ -269,7 +269,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Turns:
         )
         return whole._replace(count=whole.count / by)
     parts = [_size(frame, part, depth) for part in (factors(node) if sign == "*" else (left, right))]
-    found = (min if sign in ("%", "&") else max)(parts, key=_count)
+    found = parts[-1] if sign == "%" else (min if sign == "&" else max)(parts, key=_count)
     if sign == "*":
         sized = any(part.limit for part in parts)
         return Turns(min(math.prod(map(_count, parts)), ANY), node if sized else None)
