@@ -192,3 +192,33 @@ def test_a_check_that_returns_the_status_stays_out_of_a_function_that_returns_a_
     head += "int first() { TRY(cudaSetDevice(0)); return 0; }\n"
     code = f"int second() {{ int id; cudaGetDevice(&id); return {result}; }}\n"
     assert len(run(STEP, head + code).changes) == changes
+
+
+def test_a_launcher_that_is_passed_on_is_checked_where_it_is_run():
+    runner = "template <class F> void each(F f, float* y) {{ f(y); {} }}\nvoid op(float* y) {{ each(start, y); }}\n"
+    assert_unchanged(STEP, project(runner.format(LAST)))
+    assert run(STEP, project(runner.format(""))).changes
+
+
+def test_an_assignment_may_stand_between_a_query_and_its_check():
+    code = MACRO + f"void f(int d, int v, int w) {{ cudaGetDeviceCount(&v); w = VALUE; {LAST} }}\n"
+    assert_unchanged(STEP, code.replace("VALUE", "d"))
+    assert run(STEP, code.replace("VALUE", "v")).changes
+
+
+def test_a_version_query_cannot_fail():
+    assert not assert_unchanged(STEP, MACRO + "void f(int* v) { cudaRuntimeGetVersion(v); }\n").skipped
+
+
+def test_a_hint_may_fail():
+    code = MACRO + "void f(float* p) { cudaMemPrefetchAsync(p, 4, 0); }\n"
+    assert_unchanged(STEP, code, refused="where a system lacks it")
+
+
+def test_a_helper_that_cleans_up_after_a_failure():
+    helper = MACRO + "void release(float* p) { cudaFree(p); }\n"
+    failing = (
+        "int f(float* p) { if (step(p) != CUBLAS_STATUS_SUCCESS) { release(p); return 1; } return 0; }\n"
+    )
+    assert_unchanged(STEP, helper + failing, refused="cleans up after a failure")
+    assert run(STEP, helper + "void f(float* p) { release(p); }\n").changes

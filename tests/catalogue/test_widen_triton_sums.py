@@ -194,3 +194,14 @@ def test_both_sides_compile(body, tmp_path):
 def test_an_input_type_is_widened_only_if_it_is_a_half(body, element, summed, tmp_path):
     text = first_ir(sides(body)[1], tmp_path / "k.py", element, False)
     assert re.search(r"scf\.for .* -> \(tensor<16x16x(\w+)>\)", text)[1] == summed
+
+
+@pytest.mark.parametrize(("dtype", "edits"), [("torch.float32", False), ("torch.float16", True), ("t", True)])
+def test_a_sum_in_the_type_of_a_tensor_needs_a_launch_that_may_give_halves(dtype, edits):
+    body = (
+        f"    acc = L.zeros((16, 16), dtype={T})\n    for i in range(n):\n        acc += L.load(x + at + i)\n"
+    )
+    launch = f"def go(y, out, t):\n    x = torch.ones(999, dtype={dtype})\n    k[(1,)](x, y, out, 99, True)\n"
+    files = {"k.py": f"import torch\n{HEAD}{body}    L.store(out + at, acc)\n\n{launch}"}
+    assert bool(run(STEP, files).changes) == edits
+    assert run(STEP, files, function="k").changes

@@ -62,6 +62,8 @@ void f(torch::Tensor x, float* out) {
 void f(torch::Tensor x, float* out) { launch(x.data_ptr<float>(), out, x.stride(0)); }
 --- one element
 int f(torch::Tensor n) { return n.data_ptr<int>()[0] + *n.data_ptr<int>(); }
+--- a copy of one element
+void f(torch::Tensor n, int* to) { cudaMemcpy(to, n.data_ptr<int>(), sizeof(int), cudaMemcpyDeviceToHost); }
 --- only the address
 bool f(torch::Tensor x, const char* end) { const char* p = (char*)x.data_ptr(); return p + 4 < end; }
 --- a kernel for channels-last

@@ -112,7 +112,8 @@ class Harm:
             return f"threads share the model's width `{shown(length.limit)}`, so each adds few terms"
         if any(map(self._multiplies_tiles, self._updates(variable))):
             return "it is a matrix product of tiles, which double would slow down many times"
-        if length.count < _LONG_OF_HALVES and (short := self._short_input(variable)):
+        short = self._short_input(variable)
+        if short and (length.count < _LONG_OF_HALVES or short == "quantised"):
             return f"its terms come from {short} data, whose own error is larger"
         return None
 
