@@ -87,6 +87,7 @@ def test_launches_that_keep_it_short():
             "together",
         ),
         ("float h[4] = {};\nLOOP for (int j = 0; j < 4; ++j) out[i] = h[j] = h[j] * r + x[i];", "a state"),
+        ("float g = r;\nLOOP { float slope = 2 * g; g -= (g * g - r) / slope; }\nout[0] = g;", "refined"),
         ("float s = 0;\nLOOP s += x[i] > r;\nout[0] = s;", "only counts"),
         (
             "float c[2][2] = {}, a[2], b[2];\nLOOP { a[0] = x[i]; b[0] = r; c[0][0] += a[0] * b[0]; }\n"
@@ -125,3 +126,12 @@ def test_the_threads_of_a_launched_layer_norm_add_few_terms():
     launch = "void f(float* x, int n) { rms_norm<<<1, 256>>>(x, n); }\n"
     assert "model's width" in stays(before(marked) + launch).remarks[0].message
     rewrites(marked.replace("i = threadIdx.x", "i = 0").replace("i += blockDim.x", "++i") + launch)
+
+
+def test_a_running_mean_is_a_sum():
+    rewrites(kernel("«float→double» mean = 0;\nLOOP mean += (x[i] - mean) / (i + 1);\nout[0] = mean;"))
+
+
+def test_a_tile_that_takes_the_sum_later_feeds_nothing_back():
+    body = f"__shared__ float t[999];\n{WIDE}LOOP {{ float v = t[i]; s += r / v; }}\nt[0] = s;"
+    rewrites(kernel(body))

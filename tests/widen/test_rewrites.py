@@ -83,7 +83,8 @@ CASES = {
     ),
     "convergence test": case(
         "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\n"
-        "out[0] = g;"
+        "out[0] = g;",
+        all=True,
     ),
     "literals": case(
         SUM + "out[0] = s > 0.1«f→» ? s : -1.0«f→»;\nout[1] = s < r ? 1.0f : 2.0f;\ns = 0.«f→»;"

@@ -36,11 +36,6 @@ class Settings:
     named: bool  # the recipe names this function, so host code counts
 
 
-def _without_structs(graph: Mapping[Variable, list[Variable]]) -> dict[Variable, list[Variable]]:
-    """A struct's members stay narrow, and the flow does not tell one from another."""
-    return {v: others for v, others in graph.items() if not any(use.member for use in v.uses)}
-
-
 class Choice:
     def __init__(self, flow: Flow, project: Project, settings: Settings) -> None:
         self.flow, self.types, self.project, self.settings = flow, flow.types, project, settings
@@ -201,15 +196,24 @@ class Choice:
     def _between(self, sources: list[Variable], ends: list[Variable]) -> dict[Variable, Variable]:
         """The variables computed from `sources` that feed one of `ends`, each with its source."""
         also = self.reduction.results() if self.reduction else []
-        feeding = reachable([*ends, *also], _without_structs(self.flow.fed_by))
+        feeding = reachable([*ends, *also], self._followed(self.flow.fed_by))
         widest = sorted(sources, key=lambda v: self.chosen.get(v) != DOUBLE)
         found: dict[Variable, Variable] = {}
-        for variable, source in reachable(widest, _without_structs(self.flow.feeds)).items():
+        for variable, source in reachable(widest, self._followed(self.flow.feeds)).items():
             if variable not in self.seeds and (
                 variable in feeding or self._is_compared_copy(variable, source)
             ):
                 found[variable] = source
         return found
+
+    def _followed(self, graph: Mapping[Variable, list[Variable]]) -> dict[Variable, list[Variable]]:
+        """Structs and shared arrays stay narrow, and the flow does not tell one of their parts from another."""
+        tiles = self.settings.shared or self.settings.every
+        return {
+            v: others
+            for v, others in graph.items()
+            if not any(use.member for use in v.uses) and (tiles or not (v.is_shared and v.dimensions))
+        }
 
     def _add_feedback(self) -> None:
         seeds = list(self.chosen)

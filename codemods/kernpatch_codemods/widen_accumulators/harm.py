@@ -27,7 +27,7 @@ _LONG = 2**9
 _LONG_OF_HALVES = ANY  # only then does it pass the error that the terms came with
 _SHORT_TYPE = re.compile(r"half|bf(?:loat)?16|(?:f|fp|float)_?16|float8|fp[48]|e[45]m[23]", re.IGNORECASE)
 _CONVERSION = re.compile(rf"(?:(?<=[a-z])2|to_?|make_)({_SHORT_TYPE.pattern})", re.IGNORECASE)
-_QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
+_QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|dot_q(?![a-z])|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
 _NORM = re.compile(r"(?i)(layer|rms|l2)_?norm")
 _ROWS = re.compile(r"(?i)rows|batch|tokens")
 _SHORT_HEADERS = ("cuda_fp16.h", "cuda_bf16.h")
@@ -83,14 +83,32 @@ class Harm:
         """Why it does not simply keep the error of each turn. What a running maximum rescales does."""
         sources, sums = reachable([variable], self.flow.fed_by), self.carried.sums
         ways = set(map(_way, self._updates(variable)))
+        if self._divides_by_itself(variable):
+            return "it is refined step by step, and each step mends the error of the last"
         if ways == {"adds"} or any(it in sources for it in self.carried.accumulators.keys() - sums):
             return None
         if ways - {"scales"} and variable.dimensions:
             return "it is a state that each turn scales or mixes, and no sum"
-        partners = sums & sources.keys() & reachable([variable], self.flow.feeds).keys() - {variable}
+        partners = sums & self._cycle(variable) - {variable}
         if partner := min(partners, key=lambda it: it.node.start, default=None):
             return f"it is iterated together with `{partner.name}`, and no sum"
         return None
+
+    def _divides_by_itself(self, variable: Variable) -> bool:
+        """As in Newton's `x -= f(x) / slope(x)`. A running mean divides by a count."""
+        cycle = self._cycle(variable)
+        around = self.carried.carriers[variable]
+        values = (step.definition.value for it in cycle for step in self.flow.steps_of[it])
+        inside = (it for it in values if it and any(loop.contains(it) for loop in around))
+        parts = (part for value in inside for part in contributors(value, self.types))
+        divisors = (it.children[-1] for it in parts if operator(it) == "/")
+        return any(use.variable in cycle for it in divisors for use in self.types.scopes.uses_in(it))
+
+    def _cycle(self, variable: Variable) -> set[Variable]:
+        """The variables that it feeds and that feed it, with itself. A shared array may only be reused."""
+        both = (self.flow.fed_by, self.flow.feeds)
+        up, down = ({v: others for v, others in it.items() if not v.is_shared} for it in both)
+        return reachable([variable], up).keys() & reachable([variable], down).keys()
 
     def _length(self, variable: Variable, frame: Frame) -> tuple[Turns, Node]:
         """The most terms that one thread adds to one element, and the outermost loop that does so."""
@@ -106,7 +124,8 @@ class Harm:
         for place, kind in ends:
             if kind and (short := self._only_short(kind, place)):
                 return f"its result is rounded to {short} (line {place.line})"
-        if ends and not any(kind for _, kind in ends) and loops(self.project, loop):
+        is_weight = set(map(_way, self._updates(variable))) <= {"scales"}
+        if ends and not any(kind for _, kind in ends) and (is_weight or loops(self.project, loop)):
             return f"it only scores a candidate, as on line {ends[0][0].line}"
         if length.limit and _is_shared_out(loop) and self._is_width(length.limit):
             return f"threads share the model's width `{shown(length.limit)}`, so each adds few terms"
@@ -184,15 +203,12 @@ class Harm:
             return
 
     def _multiplies_tiles(self, step: Step) -> bool:
-        """`c[i][j] += a * b`, or `c[i] += a[i] * b[j]` of two arrays that the kernel has loaded."""
+        """`c[i][j] += a[i] * b` or `c[i] += a[i] * b[j]`, of arrays that the kernel has loaded."""
         value, target = step.definition.value, step.definition.use
-        for node in value.walk() if value and target and target.depth else ():
+        for node in contributors(value, self.types) if value and target and target.depth else ():
             sides = arguments(node)[:2] if "fma" in callee(node) else factors(node)
-            if (
-                target
-                and len(sides) > 1
-                and (target.depth > 1 or len({*map(self._tile, sides)} - {None}) > 1)
-            ):
+            tiles = {*map(self._tile, sides)} - {None} if len(sides) > 1 else set()
+            if target and len(tiles) + target.depth > 2:
                 return True
         return False
 

@@ -44,7 +44,7 @@ _SIZES = [
         (r"threads|block_?(size|dim)|grid_?(size|dim)|^(block|cta)\.|tb_?size", _BLOCK),
         (r"head_?(dim|size)|^[hn]?hs$", _BLOCK),
         (r"(kernel|filter|window|pool|conv)_?([hwdxy]|size|len|width|height)|kernel$", _HANDFUL),
-        (r"radius|^k_?([hwd]|size)$|^[hw]_k$", _HANDFUL),
+        (r"radius|poly|coeff|^k_?([hwd]|size)$|^[hw]_k$", _HANDFUL),
         (r"splits|partitions|groups|(tile|page)_?(size|len)|expert|rank|ctas|stages|levels|layers", FEW),
         (r"hidden|embed|d_?model|blocks$", WIDTH),
     )
