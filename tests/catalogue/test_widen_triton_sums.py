@@ -205,3 +205,10 @@ def test_a_sum_in_the_type_of_a_tensor_needs_a_launch_that_may_give_halves(dtype
     files = {"k.py": f"import torch\n{HEAD}{body}    L.store(out + at, acc)\n\n{launch}"}
     assert bool(run(STEP, files).changes) == edits
     assert run(STEP, files, function="k").changes
+
+
+def test_a_kernel_that_says_it_copies_other_rounding():
+    body = "    # Mirrors the precision of an atomic add.\n    acc = L.zeros((16, 16), dtype=L.float16)\n"
+    code = {"k.py": f"{HEAD}{body}    for i in range(n):\n        acc += a\n    L.store(out + at, acc)\n"}
+    assert "may be meant" in assert_unchanged(STEP, code).remarks[0].message
+    assert run(STEP, code, function="k").changes

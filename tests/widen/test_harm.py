@@ -28,6 +28,8 @@ def before(marked):
         ("for (int i = starts[0]; i < starts[1]; ++i)", "int* starts"),
         ("for (int i = threadIdx.x; i <= blockIdx.x; i += 32)", "int n"),
         ("for (int i = n; i < n + chunk_size; ++i)", "int n, int chunk_size"),
+        ("int kept = 0;\nwhile (x[kept] > 0) ++kept;\nfor (int i = 0; i < kept; ++i)", "int n"),
+        ("if (n < 0) n = 0;\nfor (int i = 0; i < n; ++i)", "int n"),
         ("for (int i = n - 1; i >= 0; --i)", "int n"),
         ("for (int i = 0; i != -1; i = next[i])", "int* next"),
         ("for (int j = 0; j < 64; ++j) for (int i = 0; i < 64; ++i)", "int n"),
@@ -88,6 +90,8 @@ def test_launches_that_keep_it_short():
         ),
         ("float h[4] = {};\nLOOP for (int j = 0; j < 4; ++j) out[i] = h[j] = h[j] * r + x[i];", "a state"),
         ("float g = r;\nLOOP { float slope = 2 * g; g -= (g * g - r) / slope; }\nout[0] = g;", "refined"),
+        ("float nap = 1;\nwhile (x[0]) { __nanosleep(int(nap)); nap = nap * 1.25f + r; }", "only steers"),
+        ("// Bit-exact with the host.\nfloat s = 0;\nLOOP s += x[i];\nout[0] = s;", "may be meant"),
         ("float s = 0;\nLOOP s += x[i] > r;\nout[0] = s;", "only counts"),
         (
             "float c[2][2] = {}, a[2], b[2];\nLOOP { a[0] = x[i]; b[0] = r; c[0][0] += a[0] * b[0]; }\n"
@@ -135,3 +139,13 @@ def test_a_running_mean_is_a_sum():
 def test_a_tile_that_takes_the_sum_later_feeds_nothing_back():
     body = f"__shared__ float t[999];\n{WIDE}LOOP {{ float v = t[i]; s += r / v; }}\nt[0] = s;"
     rewrites(kernel(body))
+
+
+@pytest.mark.parametrize(
+    "launch", ["k<scalar_t><<<1, 1>>>(x, y, 1, 1)", "k<<<1, 1>>>(t.data_ptr<scalar_t>(), y, 1, 1)"]
+)
+def test_a_template_that_is_dispatched_to_half(launch):
+    short = kernel("T s = 0;\nfor (int i = 0; i < 9; ++i) s += x[i];\nout[0] = s;", element="T")
+    use = 'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES%s t.type(), "k", [&] { %s; }); }\n'
+    stays(short + use % ("(", launch))
+    assert run(STEP, short + use % ("_AND(at::kHalf,", launch)).changes

@@ -208,7 +208,9 @@ CASES = {
     "maximum by continue": maximum("«float→double» m = 0;\nLOOP { if (x[i] <= m) continue; m = x[i]; }"),
     "maximum by a flag": maximum("«float→double» m = 0;\nLOOP { bool up = x[i] > m; if (up) m = x[i]; }"),
     "maximum in a nested branch": maximum("«float→double» m = 0;\nLOOP if (x[i] > m) { if (i) m = x[i]; }"),
-    "a recurrence that ends its loop": case("«float→double» a = r;\nwhile (a < n) a = a * r + 1;"),
+    "a recurrence that ends its loop": case(
+        "«float→double» a = r;\nwhile (a < n) a = a * r + 1;\nout[0] = a;"
+    ),
     "a product that ends its loop early": case(
         "«float→double» p = 1;\nfor (int i = 0; i < n && p > r; ++i) { out[i] = p; p *= r; }"
     ),

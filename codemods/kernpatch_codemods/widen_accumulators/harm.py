@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kernpatch import Node, Project
+from kernpatch import Function, Node, Project
 from kernpatch.analysis.carried import Carried
 from kernpatch.analysis.control import loops
 from kernpatch.analysis.ctype import FLOAT, CType, lane_of
@@ -28,6 +28,10 @@ _LONG_OF_HALVES = ANY  # only then does it pass the error that the terms came wi
 _SHORT_TYPE = re.compile(r"half|bf(?:loat)?16|(?:f|fp|float)_?16|float8|fp[48]|e[45]m[23]", re.IGNORECASE)
 _CONVERSION = re.compile(rf"(?:(?<=[a-z])2|to_?|make_)({_SHORT_TYPE.pattern})", re.IGNORECASE)
 _QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|dot_q(?![a-z])|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
+_COPIES_ROUNDING = re.compile(
+    r"(?i)\bbit(-for-bit|(wise)?[- ](exact|identical|comparable))\b"
+    r"|\b(mirror|emulat|mimic)\w*(?= [^\n]*(precision|rounding))"
+)
 _NORM = re.compile(r"(?i)(layer|rms|l2)_?norm")
 _ROWS = re.compile(r"(?i)rows|batch|tokens")
 _SHORT_HEADERS = ("cuda_fp16.h", "cuda_bf16.h")
@@ -46,6 +50,8 @@ class Harm:
     def of(self, variable: Variable) -> Verdict:
         element = self.types.of_variable(variable).element
         length, loop = self._length(variable, self.frame)
+        if reason := on_purpose(self.types.function):
+            return Verdict(False, reason)
         kinds = self._may_be(lane_of(element) or element, variable.node)
         if (half := next(filter(is_half, kinds), None)) and length.count >= _LONG_IN_HALF:
             where = "" if half == element else f" where `{element.name}` is that"
@@ -98,10 +104,13 @@ class Harm:
         """As in Newton's `x -= f(x) / slope(x)`. A running mean divides by a count."""
         cycle = self._cycle(variable)
         around = self.carried.carriers[variable]
-        values = (step.definition.value for it in cycle for step in self.flow.steps_of[it])
-        inside = (it for it in values if it and any(loop.contains(it) for loop in around))
-        parts = (part for value in inside for part in contributors(value, self.types))
-        divisors = (it.children[-1] for it in parts if operator(it) == "/")
+        made = (step.definition for it in cycle for step in self.flow.steps_of[it])
+        inside = [
+            (it.operator, it.value) for it in made if it.value and any(o.contains(it.node) for o in around)
+        ]
+        parts = (part for _, value in inside for part in contributors(value, self.types))
+        divisors = [it.children[-1] for it in parts if operator(it) == "/"]
+        divisors += [value for sign, value in inside if sign == "/="]
         return any(use.variable in cycle for it in divisors for use in self.types.scopes.uses_in(it))
 
     def _cycle(self, variable: Variable) -> set[Variable]:
@@ -124,9 +133,9 @@ class Harm:
         for place, kind in ends:
             if kind and (short := self._only_short(kind, place)):
                 return f"its result is rounded to {short} (line {place.line})"
-        is_weight = set(map(_way, self._updates(variable))) <= {"scales"}
+        is_weight = "adds" not in map(_way, self._updates(variable))
         if ends and not any(kind for _, kind in ends) and (is_weight or loops(self.project, loop)):
-            return f"it only scores a candidate, as on line {ends[0][0].line}"
+            return f"it only steers or scores a candidate, as on line {ends[0][0].line}"
         if length.limit and _is_shared_out(loop) and self._is_width(length.limit):
             return f"threads share the model's width `{shown(length.limit)}`, so each adds few terms"
         if any(map(self._multiplies_tiles, self._updates(variable))):
@@ -160,7 +169,7 @@ class Harm:
         return any(it.name[1:-1] in _SHORT_HEADERS for unit in visible for it in unit.document.includes)
 
     def _ends(self, variable: Variable) -> Iterator[tuple[Node, CType | None]]:
-        """Where its value leaves the function or is narrowed, and as which type. None for a comparison."""
+        """Where its value leaves the function or is narrowed, and as which type. None for a test or an integer."""
         own = self.types.of_variable(variable).element
         for holder in reachable([variable], self.flow.feeds):
             uses = (use for it in (holder, *self.flow.views_of(holder)) for use in it.uses)
@@ -180,7 +189,9 @@ class Harm:
         for node in value.ancestors():
             if operator(node) in COMPARISONS:
                 yield node, None
-            elif (target := types.cast_target(node)) and not target.is_builtin:
+            elif (target := types.cast_target(node)) and target.is_integer:
+                yield node, None
+            elif target and not target.is_builtin:
                 yield node, target
                 continue
             elif node.kind == "assignment_expression":
@@ -231,6 +242,12 @@ class Harm:
                     if kind != own and (short := self._only_short(kind, part)):
                         return short.partition(",")[0]
         return None
+
+
+def on_purpose(function: Function) -> str | None:
+    """Why its rounding is to stay, if its own comments say that it copies that of other code."""
+    said = _COPIES_ROUNDING.search(function.body.text)
+    return said and f'its function says "{said[0]}", so its rounding may be meant'
 
 
 def _adds(length: Turns, loop: Node) -> str:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from kernpatch import Context, Fix, Function, Node, Outcome, Present, Refusal, Site
+from kernpatch import Context, Fix, Function, Node, Outcome, Present, Refusal, Remark, Site
 from kernpatch.analysis.triton_floats import SUMS, FloatTypes
 from kernpatch.analysis.triton_launches import Launched
 from kernpatch.analysis.triton_sums import Accumulator, accumulators
 from kernpatch.analysis.triton_values import language_of, values_of
+from kernpatch_codemods.widen_accumulators.harm import on_purpose
 from kernpatch_codemods.widen_accumulators.triton_casts import Seed, Stuck, Widening
 
 
@@ -29,6 +30,9 @@ def widen_triton(
         ]
     calls = [it for it in named if _summed_in(types, it) == "half"]
     seeds: list[Seed] = [*sums, *calls]
+    if seeds and not every and (reason := on_purpose(function)):
+        yield from (Remark(_site(it, f" stays: {reason}")) for it in seeds)
+        return
     refused: dict[Seed, str] = {it: it.obstacle for it in sums if it.obstacle}
     if to_double:
         refused = dict.fromkeys(seeds, "in Triton, a half goes only to float32; leave out `to`")

@@ -23,6 +23,7 @@ _DISPATCHED = {
     HALF: re.compile(r"(?i)half|fp16"),
     BFLOAT16: re.compile(r"(?i)bf(?:loat)?16"),
 }
+_SCALAR = CType("generic", "scalar_t")  # a dispatch macro declares it, out of sight
 _TORCH_HALVES = {"Half": HALF, "BFloat16": BFLOAT16}
 _MAX_ARGUMENTS = 2000  # bytes
 
@@ -110,7 +111,8 @@ class Instances:
                 types = self._types_at(node)
                 for wanted, argument in zip(function.parameters, arguments(call), strict=False):
                     if types.of_variable(wanted).name == name:
-                        yield types.of(argument).element, node
+                        given = types.of(argument).element
+                        yield (_SCALAR if given == UNKNOWN and "<scalar_t>" in argument.text else given), node
 
     def _mentions(
         self, home: Document, name: str, start: int, end: int
@@ -141,7 +143,8 @@ class Instances:
         at = document.source.data.find(text.encode(), end)
         name = document.node_at(at)
         if name is not None and name.text == text:
-            return self._types_at(node).named(name), node
+            named = self._types_at(node).named(name)
+            return (_SCALAR if named == UNKNOWN and text == _SCALAR.name else named), node
         return CType("generic", text), node
 
     def _types_at(self, node: Node) -> Types:
@@ -155,7 +158,9 @@ def _key(name: str, place: Node) -> tuple[object, str]:
 
 def _dispatched(element: CType, place: Node) -> list[CType]:
     """What the dispatch macro around `place` makes of its `scalar_t`, going by the names in its head."""
-    calls = (it for it in place.ancestors() if "DISPATCH" in callee(it)) if element.name == "scalar_t" else ()
+    calls = (
+        (it for it in place.ancestors() if "DISPATCH" in callee(it)) if element.name == _SCALAR.name else ()
+    )
     heads = [re.split(r'["\[]', call.text, maxsplit=1)[0] for call in calls]
     return [kind for kind, word in _DISPATCHED.items() if any(map(word.search, heads))]
 

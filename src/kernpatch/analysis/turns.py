@@ -238,14 +238,20 @@ def _named(name: str) -> float:
 
 
 def _of_variable(frame: Frame, node: Node, variable: Variable, depth: int) -> Turns:
-    values = [it.value for it in frame.types.scopes.definitions(variable) if it.value and it.operator == "="]
-    values = [it for it in values if not it.contains(node)]
+    definitions = frame.types.scopes.definitions(variable)
+    values = [
+        it.value for it in definitions if it.value and it.operator == "=" and not it.value.contains(node)
+    ]
+    if variable.is_parameter:
+        values = []  # `if (n < 0) n = 0` leaves it as large as it came
     if "constexpr" in variable.specifiers:
         return Turns(_of_constant(variable.name))
     if (around := variable.declaration.parent) and around.kind in LOOPS and not around.contains(node):
         values = []
     elif around and around.kind in LOOPS:  # the counter of an outer loop
         values += [side for it in loop_tests(frame.project, around) for side in it.children[1:]]
+    elif any(it.operator != "=" and loops(frame.project, it.node) for it in definitions):
+        values = []  # it counts something
     found = max((_size(frame, it, depth) for it in values), key=_count, default=Turns(ANY, node))
     if found.limit is None:
         return found
