@@ -18,9 +18,9 @@ def case(body, before="", element="float", **settings):
 
 
 def maximum(body, before="", element="float"):
-    """The maximum `m` is widened because a sum takes it."""
+    """The maximum `m` is widened because a sum takes it. That sum is wide already, so it takes `all`."""
     term = "«__half2float(m)→m»" if element == "half" else "m"
-    return case(f"{body}\ndouble total = 0;\nLOOP total += {term};", before, element)
+    return case(f"{body}\ndouble total = 0;\nLOOP total += {term};", before, element, all=True)
 
 
 CASES = {
@@ -43,7 +43,8 @@ CASES = {
     ),
     "maximum by a branch": maximum("«float→double» m = x[0];\nLOOP if (x[i] > m) m = x[i];\nout[0] = m;"),
     "maximum of sums": case(
-        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; if (s > m) m = s; }"
+        "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; "
+        "if (s > m) m = s; }\nout[0] = m;"
     ),
     "a maximum that decays": case("«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }"),
     "a maximum can equal its threshold": maximum(
@@ -77,11 +78,13 @@ CASES = {
     ),
     "kahan": case(
         "«float→double» s = 0, c = 0;\n"
-        "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;"
+        "LOOP { «float→double» y = x[i] - c; «float→double» t = s + y; c = (t - s) - y; s = t; }\nout[0] = s;",
+        all=True,
     ),
     "convergence test": case(
         "«float→double» g = r, last;\ndo { last = g; g = 0.5f * (g + r / g); } while (g != last);\n"
-        "out[0] = g;"
+        "out[0] = g;",
+        all=True,
     ),
     "literals": case(
         SUM + "out[0] = s > 0.1«f→» ? s : -1.0«f→»;\nout[1] = s < r ? 1.0f : 2.0f;\ns = 0.«f→»;"
@@ -144,7 +147,7 @@ CASES = {
         "«float→double» s = 0; // float, ε\nLOOP s += x[i];\nout[0] = «expf→exp»(/* s */ s);"
     ),
     "rounding on purpose stays": case(
-        "«float→double» s = 0;\nLOOP s += (float)(half)(x[i] - s);\nout[0] = s;"
+        "«float→double» s = 0;\nLOOP s += (float)(half)(x[i] - s);\nout[0] = s;", all=True
     ),
     "a class's operators get the old type": case(
         SUM + "Vec<float> v{r};\nout[0] = (v * «s→static_cast<float>(s)»).a;",
@@ -192,6 +195,7 @@ CASES = {
         "«float→double» s = 0;\nLOOP s += __half2float(x[i]);\n"
         "out[0] = __hmul(x[0], «s→static_cast<float>(s)»);",
         element="half",
+        all=True,
     ),
     "a widened half goes further when asked": case(
         "«float→double» s = 0 MARK;\nLOOP s += x[i];\nout[0] = s;", to="double"
@@ -204,7 +208,9 @@ CASES = {
     "maximum by continue": maximum("«float→double» m = 0;\nLOOP { if (x[i] <= m) continue; m = x[i]; }"),
     "maximum by a flag": maximum("«float→double» m = 0;\nLOOP { bool up = x[i] > m; if (up) m = x[i]; }"),
     "maximum in a nested branch": maximum("«float→double» m = 0;\nLOOP if (x[i] > m) { if (i) m = x[i]; }"),
-    "a recurrence that ends its loop": case("«float→double» a = r;\nwhile (a < n) a = a * r + 1;"),
+    "a recurrence that ends its loop": case(
+        "«float→double» a = r;\nwhile (a < n) a = a * r + 1;\nout[0] = a;"
+    ),
     "a product that ends its loop early": case(
         "«float→double» p = 1;\nfor (int i = 0; i < n && p > r; ++i) { out[i] = p; p *= r; }"
     ),
