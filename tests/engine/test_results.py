@@ -36,11 +36,11 @@ template <class T> __global__ void sum(const T* x, real* y, int n) {
 """,
     "run.cu": """#include "inc/check.cuh"
 #include "sum.cuh"
-void run(float* x, real* y) { sum<float><<<1, 1, 128>>>(x, y, 9); }
+void run(float* x, real* y) { sum<float><<<1, 1, 128>>>(x, y, 9000); }
 """,
     "other.cu": kernel(),
 }
-INTEGERS = '#include "sum.cuh"\nvoid more(int* x, real* y) { sum<int><<<1, 1>>>(x, y, 9); }\n'
+INTEGERS = '#include "sum.cuh"\nvoid more(int* x, real* y) { sum<int><<<1, 1>>>(x, y, 9000); }\n'
 CHANGES = {
     "the file": ("sum.cuh", FILES["sum.cuh"].replace("0.5", "0.5f")),
     "a header": ("inc/types.cuh", "typedef double real;\n"),

@@ -46,7 +46,9 @@ CASES = {
         "«float→double» m = 0;\nLOOP { «float→double» s = 0; for (int j = 0; j < i; ++j) s += x[j]; "
         "if (s > m) m = s; }\nout[0] = m;"
     ),
-    "a maximum that decays": case("«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }"),
+    "a maximum that decays": case(
+        "«float→double» m = 0;\nLOOP { if (x[i] > m) m = x[i]; m *= r; }\nout[0] = m;"
+    ),
     "a maximum can equal its threshold": maximum(
         "«float→double» m = 0;\nLOOP if (x[i] > m) m = x[i];\nout[0] = m > 0.1f;"
     ),

@@ -53,12 +53,12 @@ class Harm:
         if reason := on_purpose(self.types.function):
             return Verdict(False, reason)
         kinds = self._may_be(lane_of(element) or element, variable.node)
-        if (half := next(filter(is_half, kinds), None)) and length.count >= _LONG_IN_HALF:
+        if (half := next(filter(is_half, kinds), None)) and length.times >= _LONG_IN_HALF:
             where = "" if half == element else f" where `{element.name}` is that"
             return Verdict(True, f"it {_adds(length, loop)}, rounded to {half.name} in each turn{where}")
         if self._only_counts(variable):
             return Verdict(False, "it only counts, which float does exactly")
-        if length.count < _LONG:
+        if length.times < _LONG:
             size = f"`{shown(length.limit)}` is taken to be small" if length.limit else "it has few terms"
             return Verdict(False, size)
         if reason := self._no_sum(variable) or self._no_gain(variable, length, loop):
@@ -66,7 +66,7 @@ class Harm:
         # Launches are costly to read, so they come last.
         launched = Frame(self.project, self.types.function)
         launched.launched = LaunchSizes(launched)
-        if self._length(variable, launched)[0].count < _LONG:
+        if self._length(variable, launched)[0].times < _LONG:
             return Verdict(False, "every launch keeps it short")
         return Verdict(True, f"it {_adds(length, loop)}, and keeps the error of each turn")
 
@@ -124,7 +124,7 @@ class Harm:
         carriers = self.carried.carriers[variable]
         nests = [[it for it in carriers if it.contains(inner)] for inner in carriers]
         lengths = [(nested(frame, nest), min(nest, key=lambda it: it.start)) for nest in nests]
-        return max(lengths, key=lambda it: it[0].count)
+        return max(lengths, key=lambda it: it[0].times)
 
     def _no_gain(self, variable: Variable, length: Turns, loop: Node) -> str | None:
         ends = list(self._ends(variable))
@@ -141,7 +141,7 @@ class Harm:
         if any(map(self._multiplies_tiles, self._updates(variable))):
             return "it is a matrix product of tiles, which double would slow down many times"
         short = self._short_input(variable)
-        if short and (length.count < _LONG_OF_HALVES or short == "quantised"):
+        if short and (length.times < _LONG_OF_HALVES or short == "quantised"):
             return f"its terms come from {short} data, whose own error is larger"
         return None
 
@@ -187,9 +187,8 @@ class Harm:
     def _end(self, value: Node) -> Iterator[tuple[Node, CType | None]]:
         types = self.types
         for node in value.ancestors():
-            if operator(node) in COMPARISONS:
-                yield node, None
-            elif (target := types.cast_target(node)) and target.is_integer:
+            target = types.cast_target(node)
+            if operator(node) in COMPARISONS or (target and target.is_integer):
                 yield node, None
             elif target and not target.is_builtin:
                 yield node, target

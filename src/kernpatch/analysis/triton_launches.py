@@ -103,7 +103,7 @@ class Launched:
     def holds_no_halves(self, parameter: str) -> bool:
         """Whether each launch makes the tensor with a type that is spelled out, and is no half."""
         made = [self._value(it) for it in self._given[parameter]]
-        types = [argument(it, None, "dtype") if it.kind == "Call" else None for it in made]
+        types = [argument(it, "dtype") if it.kind == "Call" else None for it in made]
         spelled = (it and _NO_HALF.fullmatch(self._value(it).text) for it in types)
         return len(made) == len(self._calls) > 0 and all(spelled)
 

@@ -55,7 +55,7 @@ _GEOMETRIC = ("*", "/", "<<", ">>")
 
 
 class Turns(NamedTuple):
-    count: float
+    times: float
     limit: Node | None = None  # the size that it depends on, if that is known only at run time
 
 
@@ -65,8 +65,8 @@ def turns(frame: Frame, loop: Node) -> Turns:
         return _of_lambda(frame, loop)
     if head := head_of(frame.project, loop):
         sizes = [it for it in arguments(head.use) if it.text not in head.indices]
-        found = max((_size(frame, it) for it in sizes), key=_count, default=Turns(ANY, head.use))
-        return found._replace(count=found.count / _BLOCK if "blockDim" in (head.words or ()) else found.count)
+        most = max((_size(frame, it) for it in sizes), key=_count, default=Turns(ANY, head.use))
+        return most._replace(times=most.times / _BLOCK if "blockDim" in (head.words or ()) else most.times)
     if loop.kind == "for_range_loop" and (items := loop.field("right")):
         array = frame.types.scopes.variable(items)
         return _size(frame, next(filter(None, array.dimensions), items) if array else items)
@@ -79,11 +79,11 @@ def nested(frame: Frame, around: list[Node]) -> Turns:
     """The turns of the innermost of some loops, counted over all of them."""
     each = [turns(frame, loop) for loop in around]
     limit = max((it for it in each if it.limit), key=_count, default=Turns(1)).limit
-    return Turns(math.prod(max(it.count, 1) for it in each), limit)
+    return Turns(math.prod(max(it.times, 1) for it in each), limit)
 
 
 def _count(found: Turns) -> float:
-    return found.count
+    return found.times
 
 
 def _of_lambda(frame: Frame, function: Node) -> Turns:
@@ -124,7 +124,7 @@ def _counted(frame: Frame, loop: Node, test: Node) -> Turns | None:
             first, last = _start(frame, use.variable, loop), others[0] if len(others) == 1 else None
             low, high = (first, last) if sign[0] == "+" else (last, first or use.node)
             span = _span(frame, low, high, 0) if high else Turns(ANY, test)
-            return span._replace(count=span.count / (_divisor(frame, stride, 0) if stride else 1))
+            return span._replace(times=span.times / (_divisor(frame, stride, 0) if stride else 1))
     return None
 
 
@@ -144,7 +144,7 @@ def _of_arrays(frame: Frame, loop: Node) -> Iterator[Turns]:
                 counter = scopes.variable(index.children[0] if index.kind == "update_expression" else index)
                 steps = _steps(frame, counter, loop) if counter else []
                 if size and steps and all(step.operator in ("++", "+=") for step in steps):
-                    yield Turns(_size(frame, size).count)
+                    yield Turns(_size(frame, size).times)
 
 
 def _span(frame: Frame, low: Node | None, high: Node, depth: int) -> Turns:
@@ -188,7 +188,7 @@ def _divisor(frame: Frame, node: Node, depth: int) -> float:
     found = _size(frame, node, depth + 1)
     if node.kind == "identifier" and _named(node.text) == _BLOCK and not _CONSTANT_NAME.fullmatch(node.text):
         return _BLOCK  # also where the block lies along y
-    return 1 if found.limit and found.count > _BLOCK**2 and not _is_grid(frame, node) else max(found.count, 1)
+    return 1 if found.limit and found.times > _BLOCK**2 and not _is_grid(frame, node) else max(found.times, 1)
 
 
 def _is_grid(frame: Frame, node: Node) -> bool:
@@ -255,7 +255,7 @@ def _of_variable(frame: Frame, node: Node, variable: Variable, depth: int) -> Tu
     found = max((_size(frame, it, depth) for it in values), key=_count, default=Turns(ANY, node))
     if found.limit is None:
         return found
-    count = min(found.count, _named(variable.name))
+    count = min(found.times, _named(variable.name))
     if count == ANY and variable.is_parameter and (given := frame.launched(variable.name)) and given.fixed:
         return Turns(given.value)
     return Turns(count, node)
@@ -273,7 +273,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Turns:
             if sign == "/"
             else 2 ** min(_divisor(frame, right, depth), _HALVINGS)
         )
-        return whole._replace(count=whole.count / by)
+        return whole._replace(times=whole.times / by)
     parts = [_size(frame, part, depth) for part in (factors(node) if sign == "*" else (left, right))]
     found = parts[-1] if sign == "%" else (min if sign == "&" else max)(parts, key=_count)
     if sign == "*":
