@@ -97,7 +97,7 @@ def test_specialisations_operators_and_overloads():
 def test_a_new_function_does_not_answer_for_a_changed_one_that_it_calls():
     before = "__device__ int low(int v) { return v & 3; }\n"
     after = edited(before, "3", "7") + "__device__ int mixed(int v) { return low(v) + v; }\n"
-    assert verdicts(before, after) == {"low": "inconclusive", "call::mixed": "new"}
+    assert verdicts(before, after) == {"call::low": "inconclusive", "call::mixed": "new"}
 
 
 def test_a_spec_can_name_a_call():

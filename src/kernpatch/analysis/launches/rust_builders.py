@@ -14,6 +14,7 @@ from kernpatch.syntax.project import Project
 
 # The number of arguments in the form that takes a tuple.
 LAUNCHERS = {"launch": 2, "launch_cooperative": 2, "launch_on_stream": 3, "launch_cooperative_on_stream": 3}
+LAUNCHERS |= {"launch_async": 2, "par_launch_async": 3}  # cudarc to 0.7
 PUSHES = ("arg", "record_kernel_launch")
 PUSH_MACROS = ("builder_arg", "barg")  # candle's
 _PUSH = re.compile(rb"(?<![.\w])(?:(\w++)\s*+\.\s*arg\s*\(|b(?:uilder_)?arg!\(\s*(\w+))")

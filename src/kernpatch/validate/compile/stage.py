@@ -12,6 +12,7 @@ from kernpatch.validate.cases.layout import Slot, Unplannable
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.program import VERSIONS, Program, Version
 from kernpatch.validate.compile import pairing
+from kernpatch.validate.compile.broken import own_error
 from kernpatch.validate.compile.edit import Edit, edit_of
 from kernpatch.validate.compile.narrowing import indexes_in_32_bits
 from kernpatch.validate.compile.opting import shared_limit
@@ -177,11 +178,7 @@ def _twin(compiled: Compiled, version: Version, on_gpu: bool) -> Program | Build
 def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     after = _program(target, "after", new)
     if isinstance(old, BuildError):
-        missing = old.kind == "missing"
-        reason = "the kernel is new" if missing else f"the original does not compile here: {old}"
-        return Compiled(
-            target, after, after, {}, alone=Observation("new" if missing else "unrunnable", reason)
-        )
+        return Compiled(target, after, after, {}, alone=_without_original(target, old))
     if target.host_changed and target.sites and all(it.retemplated and it.unasked for it in target.sites):
         reason = "only a new parameter of the host asks for this instantiation"
         return Compiled(target, after, after, {}, alone=Observation("new", reason))
@@ -213,6 +210,14 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
             )
         return Compiled(target, after, after, {}, alone=Observation("unrunnable", str(problem)))
     return Compiled(target, first, second, renames, relaunched=relaunched, paired_by_site=names == by_site)
+
+
+def _without_original(target: Subject, error: BuildError) -> Observation:
+    if error.kind == "missing":
+        return Observation("new", "the kernel is new")
+    if isinstance(target, Target) and (slip := own_error(target, error)):
+        return Observation("new", f"no build can have compiled the original: {slip}")
+    return Observation("unrunnable", f"the original does not compile here: {error}")
 
 
 def _is_input(target: Subject, slot: Slot) -> bool:

@@ -23,7 +23,7 @@ from kernpatch.validate.infer.geometry import (
     variables_of,
 )
 from kernpatch.validate.infer.tensors import laid_out
-from kernpatch.validate.select.sites import Site, host_inputs
+from kernpatch.validate.select.sites import Site, host_inputs, launcher
 from kernpatch.validate.select.specialised import JitSite
 from kernpatch.validate.triton.host.path import ANY_REAL
 from kernpatch.validate.triton.variant import Form
@@ -130,6 +130,8 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
                 values = hints.values[name]
                 variables[name] = Variable("flag" if values[1:] else "fixed", values, attested=True)
                 doubtful = site.moved and bool(values[1:])  # each caller may stand for another former site
+            elif not exchanged and launch is site.after and _is_a_new_setting(name, site, after):
+                doubtful = False
             elif reshaped or own:
                 doubtful = (
                     site.retemplated or exchanged or not (name in hints.outside and is_new(name, other))
@@ -191,6 +193,20 @@ def _from_the_card(site: Site, variables: Mapping[str, Variable], threads: int) 
             fitting = tuple(it for it in values if it <= threads) if is_block and values[1:] else values
             found[name] = Variable("block", fitting or (threads,), attested=True)
     return found
+
+
+def _is_a_new_setting(name: str, site: Site, program: Program) -> bool:
+    """Whether a `bool` comes straight from a member or a global that the original's host does not read."""
+    function = launcher(site.after)
+    given = (
+        it.source
+        for slot, it in passed(site.after, program).items()
+        if it.value and it.value.text == name and program.slots[slot].type.dtype == "bool"
+    )
+    source = next(given, "")
+    if function is None or site.retemplated or not source.isidentifier():
+        return False
+    return re.findall(r"\w+", function.node.text).count(source) == 1 and is_new(source, site.before)
 
 
 def _asks_again(name: str, launch: Launch, other: Launch) -> bool:

@@ -43,6 +43,8 @@ class Cases:
     def doubt(self) -> str | None:
         """Why a difference in these cases would not show that the change is wrong."""
         geometries, target = [it.point.geometry for it in self.scenes if it.point], self.compiled.target
+        if target.reached.reused:
+            return "the host code that uses it changed too, and may make up for that"
         unseen = any(it.site is None or it.before.loose or it.blocks for it in geometries)
         if unseen and target.host_changed and _turns_axes(target.reached):
             return "the kernel reads other axes of its grid, and host code that is not followed changed too"

@@ -121,9 +121,8 @@ def _callers(
     pair = comparison.pair(earlier, unit)
     for key, (name, caller) in changed.items():
         then, original = had.get(key, (name, None))
-        if earlier and original:
-            comparable = _uses(earlier, original) == _uses(unit, caller)
-        else:
+        comparable = bool(original)
+        if not original:
             others = (path for path in paths if not (earlier and path in earlier.preprocessed.files))
             moved = (_defined(comparison, path, caller.callee.name) for path in others)
             comparable = not (_succeeds(caller.callee, gone) or any(moved))
@@ -136,13 +135,13 @@ def _callers(
                     status="changed" if original else "new",
                     guessed=bool(found and not found.seen),
                     partial=bool(found and found.partial),
+                    reused=bool(earlier and original and _uses(earlier, original) != _uses(unit, caller)),
                     before_ref=KernelRef(home, then + arguments) if then != name else None,
                 )
                 yield reached, pair
 
 
 def _uses(unit: Unit, caller: Caller) -> Counter[Feed]:
-    """Where these changed too, they may make up for a difference, and no run here would show that."""
     return Counter(launch_text(unit, caller.kernel))
 
 

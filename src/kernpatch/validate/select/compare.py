@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
+from itertools import pairwise
 from typing import TypeVar
 
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS
@@ -125,7 +126,7 @@ class Comparison:
         gone, come = _edited(*(tuple(cut.own if cut else ()) for cut in (old_cut, new_cut)))
         uncompiled = tuple(pair.skipped_in(old_cut, new_cut))
         if cuts[0] and cuts[1]:
-            then, now = (Counter(word for line in it.values() for word in line) for it in (gone, come))
+            then, now = map(_calls, (gone, come))
             uncompiled += (*hollowed(*cuts[0], then - now), *hollowed(*cuts[1], now - then))
         reached = replace(reached, uncompiled=uncompiled, edited_before=gone, edited_after=come)
         if reached.status != "changed":
@@ -161,6 +162,11 @@ class Comparison:
             bool(old or new),
             lines_of(covers),
         )
+
+
+def _calls(lines: _Words) -> Counter[str]:
+    pairs = pairwise(word for line in lines.values() for word in line)
+    return Counter(name for name, then in pairs if then in ("(", "<", "{"))
 
 
 @lru_cache(maxsize=32)

@@ -36,6 +36,7 @@ class Reached:
     before_ref: KernelRef | None = None  # if the change replaced this instantiation by `ref`
     partial: bool = False  # the template has more instantiations than were followed
     added: bool = False  # the template was there, but nothing gave it these arguments
+    reused: bool = False  # of a function with no kernel: the host code that uses it changed too
     retouched: bool = False  # only comments and layout changed
     configuration: Configuration = field(default_factory=Configuration)  # of the build that has the change
     # The lines of the statements that differ, in each version, with their words.
