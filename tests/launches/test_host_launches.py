@@ -59,6 +59,7 @@ def test_a_constant_generic_argument(given):
         rust(
             'let Some(f) = dev.get_func("m", "k") else { return Ok(()) }; unsafe { f.clone().launch(cfg, (n,)) }?;'
         ),
+        rust('let f = dev.get_func("m", "k").unwrap(); unsafe { f.launch_async(cfg, (n,)) }?;'),
         """struct Other { f: CudaFunction }
            struct Ops { f: CudaFunction }
            fn other(m: &M) -> Other { Other { f: m.load_function("other").unwrap() } }
