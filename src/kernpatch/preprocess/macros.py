@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernpatch.preprocess.tokens import PRAGMA, Token, Tokens, lex, text_at
+from kernpatch.preprocess.tokens import PRAGMA, Token, Tokens, lex, text_at, words
 
 _MOST_TOKENS = 5_000_000
 
@@ -73,7 +73,7 @@ class Expander:
                 active.discard(token.name.text)
                 spans[-1] = spans[-1][0], len(out), spans[-1][2]
             elif token.final or (macro := macro_named(token.text)) is None:
-                out.append(token if token.text[0] != "_" else _builtin(token))
+                out.append(token if token.text[0] != "_" else _builtin(token, out))
             elif token.text in active or _is_queried(out):
                 out.append(token._replace(final=True))
             else:
@@ -177,9 +177,11 @@ def _is_queried(out: list[Token]) -> bool:
     return text_at(out, len(out) - 1 - (text_at(out, len(out) - 1) == "(")) == "defined"
 
 
-def _builtin(token: Token) -> Token:
+def _builtin(token: Token, out: list[Token]) -> Token:
     if token.text == "__LINE__":
-        return token.but(str(token.line))
+        # After the file's name it only words a message, and code that moves would seem to change.
+        told = text_at(out, len(out) - 1) == "," and _quote(token.path) in words(out[-4:])
+        return token.but("0" if told else str(token.line))
     if token.text == "__FILE__":
         return token.but(_quote(token.path))
     return token.but(PRAGMA) if token.text == "_Pragma" else token

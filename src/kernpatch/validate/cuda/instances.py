@@ -218,7 +218,10 @@ class _Search:
             read = frozenset[str]().union(*(it.names for it in parts))
             if (key := (id(outers), read)) not in distinct:
                 distinct[key] = outers, _distinct(outers, read)
-            for outer in distinct[key][1]:
+            # Every argument that reads a dispatch macro's type reads the same one.
+            types = {it: found for it in sorted(read) if (found := self._dispatched(user.tokens, at, it))}
+            chosen_types = [dict(zip(types, it, strict=True)) for it in product(*types.values())]
+            for outer in (it | {**each} for each in distinct[key][1] for it in chosen_types):
                 if any(self._truths(it.resolve(outer)) == {not wanted} for it, wanted in conditions):
                     self.truncated |= len(outers) == MOST
                     continue  # an `if constexpr` discards this use
@@ -228,6 +231,9 @@ class _Search:
                     if (chosen := (*known, *values)) not in met:
                         met.add(chosen)
                         yield from self.complete(parameters, dict(zip(known, values, strict=True)))
+
+    def _dispatched(self, scope: Tokens, at: int, name: str) -> list[str]:
+        return [] if self._local(scope, at, name) else dispatched(scope, at, name)
 
     def _inside(self, scope: Tokens, call: Call, outer: Binding) -> Iterator[Binding]:
         """`outer`, with what this call of a lambda gives that lambda's parameters."""

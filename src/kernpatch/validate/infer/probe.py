@@ -262,6 +262,7 @@ class Prober:
             return Footprint(point, side, {}, {}, frozenset(), (Fault("launch", reason),), 0)
         if not 0 < side.threads <= budget.threads or self.expired:
             self._blocked("its launch is empty or too large to try")
+            self.costly += budget.threads < side.threads <= LARGE.threads
             return None
         layouts = layouts_of((program.slots, side))
         inputs = make_inputs(side, layouts, self._draw)

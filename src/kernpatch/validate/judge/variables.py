@@ -1,5 +1,8 @@
 """What the two versions leave in `__device__` variables."""
 
+import re
+from itertools import filterfalse
+
 import numpy as np
 
 from kernpatch.validate.cases import measure
@@ -7,11 +10,13 @@ from kernpatch.validate.cases.layout import Array, dtype_of, is_float
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.judge.trial import Bench, Trial, show
 
+_LITERAL = re.compile(r"\$|__unnamed_")  # the compiler numbers these, so namesakes are unrelated
+
 
 def difference(trial: Trial) -> tuple[str, bool] | None:
     """How a variable differs by more than rounding, and whether its type is known, so that this is certain."""
     before, after = trial.before.variables, trial.after.variables
-    for label in sorted(before.keys() & after.keys()):
+    for label in sorted(filterfalse(_LITERAL.match, before.keys() & after.keys())):
         name, old = _typed(trial.bench.before, label, before[label])
         _, new = _typed(trial.bench.after, label, after[label])
         if old is None or new is None or old.size != new.size:

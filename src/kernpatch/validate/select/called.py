@@ -23,6 +23,7 @@ from kernpatch.validate.select.moved import likeness
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 
 _UNITS = 8  # of those that include a header, in which its templates' arguments are sought
+_Callers = Mapping[tuple[tuple[str, ...], ...], tuple[str, Caller]]  # by interface, each with its name
 
 
 class _Call(NamedTuple):
@@ -99,7 +100,7 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     if new and pair.before:  # it is compared with nothing, so it answers only for what is new too
         used = [it for it in used if not pair.before.unit.index.get(it.name)]
     result = comparison.examine(reached, pair)
-    covers = lines_of([callee, *used]) if new else frozenset()
+    covers = lines_of([callee, *used]) if new else frozenset([callee.at.place])  # it may have a new name
     return _Call(replace(result, covers=covers), lines_of(used))
 
 
@@ -110,8 +111,9 @@ def _callers(
     if len(old) > 1 or len(new) != 1:
         return
     earlier, unit = next(iter(old), None), new[0]
-    had = {it.interface: (name, it) for name, it in earlier.callers.items()} if earlier else {}
+    had: _Callers = {it.interface: (name, it) for name, it in earlier.callers.items()} if earlier else {}
     has = {it.interface: (name, it) for name, it in unit.callers.items()}
+    had = _under_new_names(had, has)
     changed = {
         key: found
         for key, found in has.items()
@@ -139,6 +141,19 @@ def _callers(
                     before_ref=KernelRef(home, then + arguments) if then != name else None,
                 )
                 yield reached, pair
+
+
+def _under_new_names(had: _Callers, has: _Callers) -> _Callers:
+    """`had`, where one that is gone takes the key of the only new one that is shaped and worded like it."""
+    pairs = [
+        (old, new)
+        for old in had.keys() - has.keys()
+        for new in has.keys() - had.keys()
+        for then, now in [(had[old][1], has[new][1])]
+        if then.shape == now.shape and likeness(then.callee.words, now.callee.words)
+    ]
+    sure = {old: new for old, new in pairs if sum(old == it[0] or new == it[1] for it in pairs) == 1}
+    return {sure.get(key, key): it for key, it in had.items()}
 
 
 def _uses(unit: Unit, caller: Caller) -> Counter[Feed]:

@@ -20,6 +20,10 @@ from kernpatch.validate.select.reached import Reach, Reached, without
 _MOST = 4  # configurations beside the default one
 _MOST_SOUGHT = 24  # arms that a configuration is sought for
 _UNITS = 3  # of those that include a header
+_FOR_ANOTHER_CARD = re.compile(
+    r"(?:requires|not supported on) \.target|GPU architecture|compute_\d+ (?:or|and) "
+)
+_NEWER_CARDS = ("89", "90", "90a", "100a", "120a")
 
 
 def in_other_builds(
@@ -136,9 +140,9 @@ class _Builds:
         return failure
 
     def mended(self, found: Reach, broken: Sequence[Reached], paths: Sequence[str]) -> Reach:
-        """A kernel that does not compile may need what stands under a switch that its build turns on."""
+        """A kernel that does not compile may need a newer card, or what stands under a switch that its build turns on."""
         failing = {it.ref for it in broken}
-        needs = (self._needed(it.ref.path, error) for it in broken[:_MOST] if (error := self.error(it)))
+        needs = (self._needed(it, error) for it in broken[:_MOST] if (error := self.error(it)))
         if not (configuration := next(filter(None, needs), None)):
             return found
         other = self.reach(configuration, paths, found, broken)
@@ -153,7 +157,11 @@ class _Builds:
         files = {path for unit in units for path in unit.preprocessed.files}
         return {line for line in _open(found) - _open(other) if line[0] in files}
 
-    def _needed(self, path: str, error: BuildError) -> Configuration | None:
+    def _needed(self, kernel: Reached, error: BuildError) -> Configuration | None:
+        path = kernel.ref.path
+        if _FOR_ANOTHER_CARD.search(error.message):
+            cards = (Configuration(arch=it) for it in _NEWER_CARDS)
+            return next((it for it in cards if not self.error(replace(kernel, configuration=it))), None)
         names = set(re.findall(r'"(?:\w+::)*(\w+)"', error.message.partition("\n")[0])[-1:])
         passed = self._after.project.index(buildfiles.defines).values()
         for unit in self._after.readable_units(path, self._options):

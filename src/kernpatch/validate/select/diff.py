@@ -1,11 +1,11 @@
 """What differs between two versions of a unit. Tokens are compared after preprocessing, so comments and
 layout are no change, and a changed macro shows where it is used."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TypeVar
 
 from kernpatch.preprocess.includes import File
@@ -148,14 +148,33 @@ def holds(declaration: Declaration, line: Line) -> bool:
 
 def changed_lines(old: Sequence[File], new: Sequence[File]) -> tuple[list[Tokens], list[Tokens]]:
     """The lines of a file that were only removed, and those that are new, before preprocessing."""
-    before, after = ([line for f in files for line in live_rows(f)] for files in (old, new))
     gone: list[Tokens] = []
     come: list[Tokens] = []
-    for a, b, c, d in hunks([words(line) for line in before], [words(line) for line in after]):
-        if [t.text for line in before[a:b] for t in line] != [t.text for line in after[c:d] for t in line]:
-            gone += before[a:b] if all(map(_is_conditional, after[c:d])) else []
-            come += after[c:d]
+    # Statements come first, since a change of layout moves the ends of lines.
+    then, now = ([*_statements(row for it in files for row in live_rows(it))] for files in (old, new))
+    for i, j, k, m in hunks(*([words([*chain(*rows)]) for rows in side] for side in (then, now))):
+        before, after = [*chain(*then[i:j])], [*chain(*now[k:m])]
+        for a, b, c, d in hunks([*map(words, before)], [*map(words, after)]):
+            if words([*chain(*before[a:b])]) != words([*chain(*after[c:d])]):
+                gone += before[a:b] if all(map(_is_conditional, after[c:d])) else []
+                come += after[c:d]
     return gone, come
+
+
+def _statements(rows: Iterable[Tokens]) -> Iterator[list[Tokens]]:
+    """The directives, and the code between `;`, `{` and `}`. Each is given as its parts of lines."""
+    parts: list[Tokens] = []
+    for row in rows:
+        if row[0].text == "#":
+            yield from filter(None, (parts, [row]))
+            parts = []
+            continue
+        start = 0
+        for end in (at + 1 for at, it in enumerate(row) if it.text in _ENDS):
+            yield [*parts, row[start:end]]
+            parts, start = [], end
+        parts += filter(None, [row[start:]])
+    yield from filter(None, [parts])
 
 
 def _is_conditional(line: Tokens) -> bool:

@@ -31,11 +31,16 @@ def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
                 used = names_used(part)
                 around.update(_blocks_around(user.tokens, start) if kernel.name in used else ())
                 leads = kernel.name in used or (end - 1 in around and "if" in words(part[:2]))
-                if feeds := [("", words(part))] * leads or list(_settings(part, names)):
+                if feeds := [("", _meaning(part))] * leads or list(_settings(part, names)):
                     text += feeds
                     names |= used.difference(_TYPES)
                     text += [(feeds[0][0], it) for it in _definitions(unit, used - {kernel.name})]
     return text
+
+
+def _meaning(tokens: Tokens) -> tuple[str, ...]:
+    """The words, less the layout that a check macro's quote of its call keeps."""
+    return tuple(it.text.replace(" ", "") for it in tokens)
 
 
 def _blocks_around(tokens: Tokens, at: int) -> Iterator[int]:
@@ -69,19 +74,22 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
                 for it in commas
                 if is_name(text_at(statement, it + 1)) and text_at(statement, it + 2) == "="
             )
-            yield token.text, words(statement if controls else statement[at : next(ends, len(statement) - 1)])
+            yield (
+                token.text,
+                _meaning(statement if controls else statement[at : next(ends, len(statement) - 1)]),
+            )
 
 
 def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> Iterator[tuple[str, ...]]:
     """The constants and the host's helpers that they name, and what decides where a struct's values go."""
     for found in (it for name in sorted(names) for it in unit.index.get(name)):
         if found.kind == "variable" or (found.kind == "function" and not found.is_kernel):
-            yield words(found.tokens)
+            yield _meaning(found.tokens)
         for member in found.members():
             if member.kind == "variable" and "static" not in member.head:
                 yield tuple(member.names)
             elif member.kind == "function" and member.name == found.name:
-                yield words(member.tokens)
+                yield _meaning(member.tokens)
 
 
 def refed(old: list[Feed], new: list[Feed]) -> frozenset[str] | None:

@@ -39,7 +39,13 @@ class Caller:
     def interface(self) -> tuple[tuple[str, ...], ...]:
         """All that decides what the callee is given: its parameters, and a functor's fields and constructors."""
         members = (it for it in self.callee.members() if it.kind == "variable" or it.name == self.callee.name)
-        return tuple(words(it.tokens) for it in (self.kernel, *members))
+        parts = (self.kernel.words, *((word for word in it.words if word != "const") for it in members))
+        return tuple(map(tuple, parts))
+
+    @property
+    def shape(self) -> tuple[tuple[str, ...], ...]:
+        """What a new name leaves of its interface."""
+        return tuple(tuple("" if it == self.callee.name else it for it in part) for part in self.interface)
 
 
 def callers(found: Sequence[Declaration]) -> Iterator[tuple[str, Caller]]:
