@@ -24,19 +24,20 @@ def counterparts(
     shared |= dict(zip(*renamed, strict=False))
     earlier = {then: bound(old, then) for then in had}
     added = [it.name for it in after if not (it.type or it.name in shared)]
-    pairs: list[tuple[str, str, bool]] = []
+    pairs: list[tuple[str, str, int]] = []
     for now in has:
         values = bound(new, now)
         kept = {theirs: values.get(name, "") for name, theirs in shared.items()}
         partners = [then for then, it in earlier.items() if kept.items() <= it.items()]
         partners = partners or [then for then, it in earlier.items() if _aliased(it, kept)]
-        # A type that became a parameter was spelled out in the original.
-        spelled = all(_names(values.get(name, "?"))[-1] in words(old.tokens) for name in added)
+        # A type that became a parameter was spelled out in the original, most likely in its parameters.
+        types = {_names(values.get(name, "?"))[-1] for name in added}
+        spelled = (types <= old.uses) + (types <= old.parameter_uses)
         pairs += [(now, then, spelled) for then in partners]
     found = [
         (now, then)
         for now, then, spelled in pairs
-        if spelled or not any(it[1:] == (then, True) for it in pairs)
+        if not any(it[1] == then and it[2] > spelled for it in pairs)
     ]
     chosen = {
         now: [_names(it.partition("<")[0])[-1] for name, it in bound(new, now).items() if name not in shared]

@@ -66,6 +66,18 @@ template <> struct identity<void> { template <class T> __device__ T operator()(T
 #endif""",
     ),
     (
+        "thrust",
+        ("thrust::unary_function", "thrust::binary_function"),
+        """#if THRUST_VERSION >= 300000
+namespace thrust {
+template <class A, class R> struct unary_function { using argument_type = A; using result_type = R; };
+template <class A, class B, class R> struct binary_function {
+  using first_argument_type = A; using second_argument_type = B; using result_type = R;
+};
+}
+#endif""",
+    ),
+    (
         "cooperative_groups",
         ("experimental::block_tile_memory",),
         """#if __CUDACC_VER_MAJOR__ >= 12

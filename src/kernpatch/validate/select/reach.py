@@ -227,7 +227,17 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
     pairs: dict[tuple[Unit | None, ...], Pair] = {}
     successors: dict[int, list[tuple[Reached, Pair]]] = {}
     projects = comparison.before.project, comparison.after.project
-    for then, now in renamed_kernels(*projects, removed, added) if removed and added else ():
+    renamed = [*renamed_kernels(*projects, removed, added)] if removed and added else []
+    # Overloads may have become one template, which the first of them is paired with already.
+    merged = [
+        (then, now)
+        for then in sorted(removed.keys() - {it for it, _ in renamed})
+        for now, it in enumerate(kernels)
+        if it.first.status == "changed" or now in added
+        if it.declaration.template and it.declaration.qualified == removed[then].qualified
+        if it.first.defined_in == kernels[then].first.defined_in
+    ]
+    for then, now in (*renamed, *merged):
         old = kernels[then]
         for reached, pair, before_ref in list(_successors(old, kernels[now])):
             units = tuple(side.unit if side else None for side in (old.instances[0][1].before, pair.after))
@@ -246,7 +256,8 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
 def _successors(old: _Kernel, new: _Kernel) -> Iterator[tuple[Reached, Pair, KernelRef]]:
     """The instantiations of `new` that stand for one of `old`, each with that one."""
     had = {it.ref.name.removeprefix(it.ref.base): it.ref for it, _ in old.instances}
-    has = {it.ref.name.removeprefix(it.ref.base): (it, pair) for it, pair in new.instances}
+    fresh = ((it, pair) for it, pair in new.instances if it.status == "new")
+    has = {it.ref.name.removeprefix(it.ref.base): (it, pair) for it, pair in fresh}
     before, after = old.instances[0][1].before, new.instances[0][1].after
     assert before and after
     partners = counterparts(old.declaration, new.declaration, [*had], [*has], (before.unit, after.unit))

@@ -39,6 +39,7 @@ QUALIFIERS = word_set(
 )
 SPECIFIERS = word_set("static inline constexpr __device__ __host__ __inline__ __forceinline__ __noinline__")
 _AFTER_PARAMETERS = word_set("const volatile noexcept override final throw try requires __attribute__")
+_BEFORE_A_RESULT = word_set(") const noexcept mutable &")  # as in `auto f() const -> Ray`
 _ALIKE_KEPT = 16
 _STARTERS = word_set("template namespace typedef using struct class static extern __global__ __device__")
 
@@ -147,7 +148,8 @@ def names_used(tokens: Tokens) -> frozenset[str]:
     used, before, qualifier = set(), "", ""
     for token in tokens:
         text = token.text
-        if before != "." and before != "->" and is_name(text):
+        is_member = before == "." or (before == "->" and qualifier not in _BEFORE_A_RESULT)
+        if not is_member and is_name(text):
             used.add(text)
             if before == "::":
                 used.add(f"{qualifier}::{text}")
