@@ -3,7 +3,7 @@
 import pytest
 
 from kernpatch.testing import run
-from support.widen import STEP, kernel, rewrites, stays
+from support.widen import HEADERS, STEP, kernel, rewrites, stays
 
 WIDE = "«float→double» s = 0;\n"
 TO_HALF = "float s = 0;\nLOOP s += x[i];\n*(half*)out = __float2half(s);"
@@ -149,3 +149,20 @@ def test_a_template_that_is_dispatched_to_half(launch):
     use = 'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES%s t.type(), "k", [&] { %s; }); }\n'
     stays(short + use % ("(", launch))
     assert run(STEP, short + use % ("_AND(at::kHalf,", launch)).changes
+
+
+@pytest.mark.parametrize(("case", "refused"), [("Long, int64_t", True), ("Double, double", False)])
+def test_a_dispatch_macro_of_the_project_may_give_integers(case, refused):
+    code = kernel("T s = 0;\nLOOP s += x[i];\nout[0] = s;", element="T")
+    code += f"#define DISPATCH_SUMS(TYPE, NAME, ...) CASE(at::ScalarType::{case}, NAME, __VA_ARGS__)\n"
+    code += "void f(Tensor t, int n) { DISPATCH_SUMS(t.type(), sum_t, [&] { k<sum_t><<<1, 1>>>(x, y, n, 1); }); }\n"
+    result = run(STEP, code)
+    assert (bool(result.skipped), bool(result.changes)) == (refused, not refused)
+
+
+@pytest.mark.parametrize(("instance", "changes"), [("float", True), ("half", False)])
+def test_a_type_is_followed_through_a_macro_that_launches(instance, changes):
+    code = kernel("float s = 0;\nLOOP s += x[i];\nout[0] = s;", HEADERS, "T")
+    code += "#define LAUNCH(BLOCKS) k<scalar_t><<<BLOCKS, 1>>>(0, 0, n, 1)\n"
+    code += "template <class scalar_t> void launch(int n) { LAUNCH(1); }\n"
+    assert bool(run(STEP, code + f"void f(int n) {{ launch<{instance}>(n); }}\n").changes) == changes

@@ -9,7 +9,8 @@ from kernpatch.analysis.ctype import BFLOAT16, FLOAT, HALF, INT, UNKNOWN, CType,
 from kernpatch.analysis.declarations import declared
 from kernpatch.analysis.expressions import arguments, callee, last_name, template_arguments
 from kernpatch.analysis.facts import facts, facts_at, remembered
-from kernpatch.analysis.symbols import Callee
+from kernpatch.analysis.symbols import Callee, Symbols
+from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import Types, template_parameters
 from kernpatch.preprocess.tokens import listed
 from kernpatch.syntax.document import Document, Function
@@ -18,6 +19,7 @@ from kernpatch.syntax.project import Project
 
 AGGREGATE_NAME = re.compile(r"(?i)vec|frag|tile|pack|tensor|array|complex|pair|tuple")
 _INTEGER_DISPATCH = re.compile(r"DISPATCH\w*_(ALL|INTEGRAL|INT|INDEX|COMPLEX)")
+_INTEGER_CASE = re.compile(r"(?:ScalarType::|\b(?:at|torch|c10)::k)(?:Long|Int|Short|Char|Byte|Bool)\b")
 _DISPATCHED = {
     FLOAT: re.compile(r"FLOATING|ALL_TYPES|(?<![A-Za-z])(?:k?Float|FLOAT|FP32)(?![A-Za-z\d])"),
     HALF: re.compile(r"(?i)half|fp16"),
@@ -68,6 +70,9 @@ class Instances:
         elif macro is not None and name in (names := list(macro.parameters or ())):
             uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
             yield from (self._written(*use, "(", names.index(name)) for use in uses)
+        elif macro is not None:  # the name is that of the template in which the macro is used
+            uses = self._mentions(place.document, macro.name, macro.span[0], macro.body_span[0])
+            yield from ((CType("generic", name), node) for _, node, _ in uses)
 
     def largest(self, name: Node) -> int | None:
         """The largest value of a function template's parameter, if every use writes a constant for it."""
@@ -137,8 +142,7 @@ class Instances:
             return CType("record", text), node
         if not text.isidentifier() or document.language != "cuda":
             return UNKNOWN, node
-        calls = (a.field("function") for a in node.ancestors() if a.kind == "call_expression")
-        if text in ("scalar_t", "index_t") and any(c and _INTEGER_DISPATCH.search(c.text) for c in calls):
+        if any(self._gives_integers(call, text) for call in node.ancestors() if "DISPATCH" in callee(call)):
             return INT, node
         at = document.source.data.find(text.encode(), end)
         name = document.node_at(at)
@@ -146,6 +150,14 @@ class Instances:
             named = self._types_at(node).named(name)
             return (_SCALAR if named == UNKNOWN and text == _SCALAR.name else named), node
         return CType("generic", text), node
+
+    def _gives_integers(self, dispatch: Node, name: str) -> bool:
+        """Whether a dispatch macro makes an integer type of `name`, by its own name or the cases in its body."""
+        if name not in ("scalar_t", "index_t", *(it.text for it in arguments(dispatch))):
+            return False
+        macros = self.project.index(Symbols).macros(dispatch.document, callee(dispatch))
+        cases = (_INTEGER_CASE.search(macro_code(macro)) for macro in macros)
+        return bool(_INTEGER_DISPATCH.search(callee(dispatch))) or any(cases)
 
     def _types_at(self, node: Node) -> Types:
         outer = [node, *(a for a in node.ancestors() if a.kind != "translation_unit")][-1]
