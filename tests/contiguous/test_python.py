@@ -119,6 +119,9 @@ return a.T.view(np.int32), a.transpose(1, 0).view("u1"), x.numpy().T.view(c)
 y = x.t()⟦.contiguous()⟧
 out = torch.empty(n)
 lib.run(y.data_ptr(), out.data_ptr(), n)
+--- data_ptr of a transpose that may undo a layout by columns
+# x is column-major.
+lib.run(x.T.data_ptr(), out.data_ptr(), n)
 --- data_ptr with strides
 y = x.t()
 out = torch.empty(n)

@@ -10,7 +10,7 @@ from kernpatch.analysis.host.imports import copies_arguments, imported
 from kernpatch.analysis.host.python import decorators, owner, parameters
 from kernpatch.analysis.tensors import python_file, rules
 from kernpatch.analysis.tensors.builder import Call, literal, members
-from kernpatch.analysis.tensors.graph import Check, Facts, Value
+from kernpatch.analysis.tensors.graph import Check, Facts, Need, Value
 from kernpatch.analysis.tensors.layouts import Layout
 from kernpatch.analysis.tensors.python_calls import PythonCalls
 from kernpatch.syntax.document import Function
@@ -18,6 +18,8 @@ from kernpatch.syntax.node import Node
 from kernpatch.syntax.tokens import word_set
 
 _SKIPPED = word_set("SimpleString ConcatenatedString FormattedString Annotation")
+_TRANSPOSES = ("`transpose`", "`permute`", "`t`", "`T`", "`mT`")
+_BY_COLUMNS = re.compile(rb"(?i)col(?:umn)?[-_ ]?major")
 
 
 class PythonWalker(PythonCalls):
@@ -35,18 +37,21 @@ class PythonWalker(PythonCalls):
     def _drop_undone_transposes(self) -> None:
         """To transpose a parameter may undo a caller's transpose. Then only the callers show the layout."""
         graph = self.graph
-        for need in [n for n in graph.needs if n.result and not n.value.frame.caller and graph.fails(n)]:
-            made, function = graph.producer(need.value), need.value.frame.function
-            if (
-                made.label not in ("`transpose`", "`permute`")
-                or owner(function)
-                or function.name == "<module>"
-            ):
+        for need in graph.needs:
+            if not (need.result or need.named) or need.value.frame.caller or not graph.fails(need):
                 continue
-            roots = graph.unknown_roots(made.sources[0])
-            if roots and all(root.is_parameter for root in roots) and self._has_transposing_caller(function):
+            made = graph.producer(need.value)
+            roots = graph.unknown_roots(made.sources[0]) if made.label in _TRANSPOSES else []
+            if roots and self._may_come_transposed(need, roots):
                 need.rule = rules.anything
                 graph.untraced += roots
+
+    def _may_come_transposed(self, need: Need, roots: list[Value]) -> bool:
+        if need.named:  # a copy would reorder the bytes that a kernel out of sight expects
+            return _BY_COLUMNS.search(self.document.source.data) is not None
+        function = need.value.frame.function
+        plain = not owner(function) and function.name != "<module>"
+        return plain and all(root.is_parameter for root in roots) and self._has_transposing_caller(function)
 
     def _has_transposing_caller(self, function: Function) -> bool:
         if function in self.given_permuted:
