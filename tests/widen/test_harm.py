@@ -98,6 +98,11 @@ def test_launches_that_keep_it_short():
             "out[0] = c[0][0];",
             "tiles",
         ),
+        ("__shared__ float a[9], b[9];\nfloat c = 0;\nLOOP c += a[i % 9] * b[i % 9];\nout[0] = c;", "tiles"),
+        (
+            "float hi = r;\nLOOP { float mid = hi * 0.5f + r; hi = fminf(mid, x[i]); }\nout[0] = hi;",
+            "a bound",
+        ),
     ],
 )
 def test_a_long_sum_that_gains_nothing(body, reason):
@@ -124,12 +129,31 @@ def test_the_maximum_of_a_short_sum_stays_too():
     )
 
 
-def test_the_threads_of_a_launched_layer_norm_add_few_terms():
-    marked = summing("for (int i = threadIdx.x; i < n; i += blockDim.x)").replace("void k", "void rms_norm")
-    rewrites(marked)
-    launch = "void f(float* x, int n) { rms_norm<<<1, 256>>>(x, n); }\n"
-    assert "model's width" in stays(before(marked) + launch).remarks[0].message
-    rewrites(marked.replace("i = threadIdx.x", "i = 0").replace("i += blockDim.x", "++i") + launch)
+@pytest.mark.parametrize(
+    ("head", "shared"),
+    [
+        ("for (int i = threadIdx.x; i < n; i += blockDim.x)", True),
+        ("for (int i = threadIdx.x % 32; i < n; i += 32)", False),
+        (
+            "int turns = ceil_div(n, 256 * 4);\nfor (int j = 0; j < turns; ++j) for (int i = 0; i < 4; ++i)",
+            True,
+        ),
+        ("for (int i = 0; i < n; ++i)", False),
+        ("for (int j = 0; j < n; j += 64) for (int i = 0; i < 64; ++i)", False),
+        ("for (int i = threadIdx.x; i < n; i += blockDim.x * gridDim.x)", False),
+        ("int threads = blockDim.x * gridDim.x;\nfor (int i = threadIdx.x; i < n; i += threads)", False),
+    ],
+)
+def test_threads_that_share_one_row_of_many_lose_nothing(head, shared):
+    marked = summing(f"x += blockIdx.x * n;\n{head}")
+    if shared:
+        assert "share one row" in stays(before(marked)).remarks[0].message
+    rewrites(marked, all=shared)
+
+
+def test_a_warp_is_enough_for_a_layer_norm():
+    marked = summing("x += blockIdx.x * n;\nfor (int i = threadIdx.x; i < n; i += 32)")
+    stays(before(marked).replace("void k", "void rms_norm"))
 
 
 def test_a_running_mean_is_a_sum():

@@ -72,8 +72,9 @@ class WidenAccumulators(Codemod):
       run time counts as long, unless its name, an array or the launches show that it is short.
 
     A float sum stays if its result is rounded to half or only scores a candidate, if its terms are halves or
-    quantised, if it is a tile of a matrix product, or if threads share a model's width, as in a layer norm. So do
-    state arrays and values that are iterated together. A note gives the reason for each.
+    quantised, if it is a tile of a matrix product, or if a block's threads share one row of many, as in a
+    softmax: their errors average out. In a layer norm a warp is enough. State arrays, the bounds of a search and
+    values that are iterated together stay too. A note gives the reason for each.
 
     With `function`, `variables` or `all`, every accumulator there changes, and `function` reaches host code. In
     Rust it works only on named functions, where `f32` sums become `f64`. In `@triton.jit` functions, an

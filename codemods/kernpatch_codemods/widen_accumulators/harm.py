@@ -14,7 +14,6 @@ from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.flow import Flow, Step, contributors
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.launch_sizes import LaunchSizes
-from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.turns import ANY, Turns, nested
 from kernpatch.analysis.types import COMPARISONS
@@ -25,6 +24,7 @@ from kernpatch_codemods.widen_accumulators.targets import is_half
 _LONG_IN_HALF = 5
 _LONG = 2**9
 _LONG_OF_HALVES = ANY  # only then does it pass the error that the terms came with
+_WARP, _BLOCK = 32, 128  # threads
 _SHORT_TYPE = re.compile(r"half|bf(?:loat)?16|(?:f|fp|float)_?16|float8|fp[48]|e[45]m[23]", re.IGNORECASE)
 _CONVERSION = re.compile(rf"(?:(?<=[a-z])2|to_?|make_)({_SHORT_TYPE.pattern})", re.IGNORECASE)
 _QUANTISED = re.compile(r"(?i)quant|(?<![a-z])i?q\d|dot_q(?![a-z])|mxfp|fp[48]|int[48](?!_t)|awq|gptq")
@@ -70,12 +70,13 @@ class Harm:
             return Verdict(False, "every launch keeps it short")
         return Verdict(True, f"it {_adds(length, loop)}, and keeps the error of each turn")
 
+    def _in_loops(self, variable: Variable) -> list[Step]:
+        around, steps = self.carried.carriers[variable], self.flow.steps_of[variable]
+        return [step for step in steps if any(loop.contains(step.definition.node) for loop in around)]
+
     def _updates(self, variable: Variable) -> list[Step]:
         """The steps in its loops that compute it from itself."""
-        around = self.carried.carriers[variable]
-        inside = (
-            s for s in self.flow.steps_of[variable] if any(it.contains(s.definition.node) for it in around)
-        )
+        inside = self._in_loops(variable)
         return [s for s in inside if any(self.flow.home(read.variable) is variable for read in s.reads)]
 
     def _only_counts(self, variable: Variable) -> bool:
@@ -91,6 +92,8 @@ class Harm:
         ways = set(map(_way, self._updates(variable)))
         if self._divides_by_itself(variable):
             return "it is refined step by step, and each step mends the error of the last"
+        if not ways and self._only_picks(variable):
+            return "it is a bound that each turn tightens, and no sum"
         if ways == {"adds"} or any(it in sources for it in self.carried.accumulators.keys() - sums):
             return None
         if ways - {"scales"} and variable.dimensions:
@@ -99,6 +102,11 @@ class Harm:
         if partner := min(partners, key=lambda it: it.node.start, default=None):
             return f"it is iterated together with `{partner.name}`, and no sum"
         return None
+
+    def _only_picks(self, variable: Variable) -> bool:
+        """`high = min(pivot, high_seen)`, as in a bisection."""
+        values = (step.definition.value for step in self._in_loops(variable))
+        return {callee(bare(value)).strip("f") if value else "" for value in values} in ({"min"}, {"max"})
 
     def _divides_by_itself(self, variable: Variable) -> bool:
         """As in Newton's `x -= f(x) / slope(x)`. A running mean divides by a count."""
@@ -136,8 +144,8 @@ class Harm:
         is_weight = "adds" not in map(_way, self._updates(variable))
         if ends and not any(kind for _, kind in ends) and (is_weight or loops(self.project, loop)):
             return f"it only steers or scores a candidate, as on line {ends[0][0].line}"
-        if length.limit and _is_shared_out(loop) and self._is_width(length.limit):
-            return f"threads share the model's width `{shown(length.limit)}`, so each adds few terms"
+        if length.limit and self._shares_a_row(length.parts, length.limit):
+            return f"threads share one row of `{shown(length.limit)}`, and their errors average out"
         if any(map(self._multiplies_tiles, self._updates(variable))):
             return "it is a matrix product of tiles, which double would slow down many times"
         short = self._short_input(variable)
@@ -145,11 +153,12 @@ class Harm:
             return f"its terms come from {short} data, whose own error is larger"
         return None
 
-    def _is_width(self, limit: Node) -> bool:
-        """A layer's norm runs over the width of a model. With no launch in sight, one thread may do all of it."""
+    def _shares_a_row(self, threads: float, limit: Node) -> bool:
+        """A block is enough for any row, and a warp for a model's width. A lone block may sum a whole tensor."""
         function = self.types.function
         is_norm = _NORM.search(function.name) and not _ROWS.search(limit.text)
-        return bool(is_norm and mentions(self.project, function))
+        one_of_many = function.space != "kernel" or "blockIdx" in function.body.text
+        return one_of_many and threads >= (_WARP if is_norm else _BLOCK)
 
     def _may_be(self, element: CType, place: Node) -> list[CType]:
         return self.project.index(Instances).floating(element, place)
@@ -213,12 +222,14 @@ class Harm:
             return
 
     def _multiplies_tiles(self, step: Step) -> bool:
-        """`c[i][j] += a[i] * b` or `c[i] += a[i] * b[j]`, of arrays that the kernel has loaded."""
+        """`c[i][j] += a[i] * b` or `c[i] += a[i] * b[j]`, of arrays that the kernel has loaded, or `c += a[k] * b[k]`
+        of shared ones."""
         value, target = step.definition.value, step.definition.use
-        for node in contributors(value, self.types) if value and target and target.depth else ():
+        for node in contributors(value, self.types) if value and target else ():
             sides = arguments(node)[:2] if "fma" in callee(node) else factors(node)
-            tiles = {*map(self._tile, sides)} - {None} if len(sides) > 1 else set()
-            if target and len(tiles) + target.depth > 2:
+            tiles = set(filter(None, map(self._tile, sides))) if len(sides) > 1 else set()
+            shared = [it for it in tiles if it.is_shared or it in self.flow.carved]
+            if len(shared) > 1 or (target and target.depth and len(tiles) + target.depth > 2):
                 return True
         return False
 
@@ -268,12 +279,6 @@ def _way(step: Step) -> str:
         if any(bare(it).text == target.place.text for it in parts):
             return way
     return "mixes"
-
-
-def _is_shared_out(loop: Node) -> bool:
-    """Whether it strides from a start of its own, as a loop does that threads share."""
-    first, update = loop.field("initializer"), loop.field("update")
-    return bool(first and update and operator(update) == "+=" and not re.search(r"=\s*0\b", first.text))
 
 
 def _is_whole_number(value: Node) -> bool:

@@ -57,6 +57,10 @@ _GEOMETRIC = ("*", "/", "<<", ">>")
 class Turns(NamedTuple):
     times: float
     limit: Node | None = None  # the size that it depends on, if that is known only at run time
+    parts: float = 1  # what that size is divided by: the threads of a block that share it, or a tile
+
+    def divided(self, by: float) -> "Turns":
+        return Turns(self.times / by, self.limit, self.parts * by)
 
 
 def turns(frame: Frame, loop: Node) -> Turns:
@@ -78,8 +82,9 @@ def turns(frame: Frame, loop: Node) -> Turns:
 def nested(frame: Frame, around: list[Node]) -> Turns:
     """The turns of the innermost of some loops, counted over all of them."""
     each = [turns(frame, loop) for loop in around]
-    limit = max((it for it in each if it.limit), key=_count, default=Turns(1)).limit
-    return Turns(math.prod(max(it.times, 1) for it in each), limit)
+    longest = max((it for it in each if it.limit), key=_count, default=Turns(1))
+    times = math.prod(max(it.times, 1) for it in each)
+    return Turns(times, longest.limit, longest.parts * longest.times / times)
 
 
 def _count(found: Turns) -> float:
@@ -124,7 +129,8 @@ def _counted(frame: Frame, loop: Node, test: Node) -> Turns | None:
             first, last = _start(frame, use.variable, loop), others[0] if len(others) == 1 else None
             low, high = (first, last) if sign[0] == "+" else (last, first or use.node)
             span = _span(frame, low, high, 0) if high else Turns(ANY, test)
-            return span._replace(times=span.times / (_divisor(frame, stride, 0) if stride else 1))
+            found = span.divided(_divisor(frame, stride, 0) if stride else 1)
+            return found._replace(parts=1) if stride and _is_grid(frame, stride) else found
     return None
 
 
@@ -258,7 +264,7 @@ def _of_variable(frame: Frame, node: Node, variable: Variable, depth: int) -> Tu
     count = min(found.times, _named(variable.name))
     if count == ANY and variable.is_parameter and (given := frame.launched(variable.name)) and given.fixed:
         return Turns(given.value)
-    return Turns(count, node)
+    return Turns(count, node, found.parts)
 
 
 def _of_operation(frame: Frame, node: Node, depth: int) -> Turns:
@@ -273,7 +279,7 @@ def _of_operation(frame: Frame, node: Node, depth: int) -> Turns:
             if sign == "/"
             else 2 ** min(_divisor(frame, right, depth), _HALVINGS)
         )
-        return whole._replace(times=whole.times / by)
+        return whole.divided(by)
     parts = [_size(frame, part, depth) for part in (factors(node) if sign == "*" else (left, right))]
     found = parts[-1] if sign == "%" else (min if sign == "&" else max)(parts, key=_count)
     if sign == "*":
