@@ -478,3 +478,30 @@ def test_a_projects_index_type_is_the_place_to_change():
     files = {"types.h": alias, "k.cu": '#include "types.h"\n' + code % ""}
     assert_unchanged(STEP, files, refused="sets the width of `index_t`")
     assert_rewrites(STEP, alias + code % "", alias + code % "(int64_t)")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for (int j = 0; j < m; ++j) y[«»j * n + col] = 0;",
+        "for (int j = 0; j < 8; ++j) y[j * p.stride + col] = 0;",
+        "float* part = y + many; for (int j = 0; j < m; ++j) part[j * n + col] = 0;",
+    ],
+)
+def test_a_loop_down_a_column(body):
+    assert_widens(kernel(f"int col = {FLAT}; {body}"))
+
+
+@pytest.mark.parametrize(("side", "cast"), [("65536", "«»"), ("4096", "")])
+def test_a_program_may_have_a_larger_image_than_the_names_suggest(side, cast):
+    code = "__global__ void k(float* a, int width, int height) {\n  int x = blockIdx.x, y = blockIdx.y;\n"
+    code += f"  a[{cast}y * width + x] = a[{cast}x * height + y];\n}}\n"
+    assert_widens(code + f"int main() {{ k<<<dim3({side}, {side}), 1>>>(0, {side}, {side}); }}\n")
+    assert_widens(code.replace("«»", ""))
+
+
+def test_with_a_warp_for_each_item_the_kernel_overflows_before_its_launcher():
+    code = "__global__ void k(float* y, int n, int m) {\n"
+    code += f"  int item = ({FLAT}) / 32; if (item < n * m) y[item] = 0;\n}}\n"
+    code += "void run(float* y, int rows, int cols) { k<<<(rows * cols + 7) / 8, 256>>>(y, rows, cols); }\n"
+    assert "((int64_t)blockIdx.x * blockDim.x" in run(STEP, HEAD + code).text

@@ -310,3 +310,9 @@ def test_ids_of_two_axes_can_number_one_row_of_programs():
     body = "pid = L.program_id(1) * L.num_programs(0) + L.program_id(0)\nL.load(x + pid * BLOCK)"
     (change,) = run(STEP, kernel(body), language="python").changes
     assert "counts all the elements" in change.message
+
+
+@pytest.mark.parametrize(("other", "cast"), [("padding_h", ""), ("m", WIDE)])
+def test_a_window_moves_within_one_image(other, cast):
+    body = IDS + "h_out = b\nL.load(x + a * n)\nh_in = h_out * stride_h\nL.load(x + h_in * out_w)"
+    assert_widens(f"n, stride_h, out_w, {other}", body, (WIDE, cast))

@@ -16,7 +16,7 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.footprint import footprint
-from kernpatch.analysis.launch_sizes import LaunchSizes
+from kernpatch.analysis.launch_sizes import LaunchSizes, is_program
 from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.values import Bound, Frame
@@ -36,7 +36,8 @@ class WidenIndices(Codemod):
     It edits where it can name a product that can pass 2^31 and that ends up in a subscript of, or is added to, a
     pointer to global memory:
 
-    - An index times a run-time size or stride, as in `row * cols`. An index comes from the block or is loaded.
+    - An index times a run-time size or stride, as in `row * cols`. An index comes from the block or is loaded,
+      or is the counter of a loop down a thread's column, as in `k * cols + col`.
     - `blockIdx.x * blockDim.x`, if it counts up to a 64-bit size or a product of sizes. Where nothing limits it:
       if it is kept in 64 bits, or divided by the length of a row.
     - A block's index times a constant, where nothing limits it and each block unpacks structs from raw bytes.
@@ -160,7 +161,9 @@ def _widen(frame: Frame) -> Iterator[Outcome]:
             return
     outcomes, asked = _read(frame, lambda name: None)
     # Finding the launches is costly, and they can only make an edit needless.
-    if frame.function.space == "kernel" and not all(isinstance(it, Present) for it in outcomes):
+    # Only a program's own constants can show that a size is larger than its name suggests.
+    program = is_program(frame.function.node.document)
+    if frame.function.space == "kernel" and (program or not all(isinstance(it, Present) for it in outcomes)):
         sizes = LaunchSizes(frame)
         if any(map(sizes, asked)):
             outcomes, asked = _read(Frame(frame.project, frame.function), sizes)

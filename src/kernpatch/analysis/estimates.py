@@ -10,7 +10,7 @@ from kernpatch.analysis import extents
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, last_name, operator, terms
-from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, TILE, by_name
+from kernpatch.analysis.extents import EXTENT, FEW, LIMIT, LONG_ROW, SEQUENCES, SIDE, TILE, by_name
 from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.indices import (
     DIVIDES,
@@ -118,6 +118,8 @@ def _estimate(frame: Frame, node: Node, depth: int) -> Estimate:
         found, named = _of_variable(frame, variable, depth), by_name(variable.name)
         if named > SEQUENCES and found.value > SEQUENCES and picks_a_length(variable):
             named = SEQUENCES
+        if named == SIDE and (given := _given(frame, node)) and given.fixed:
+            return found
         return (
             found._replace(value=named)
             if named < min(found.value, EXTENT) and found.value <= LIMIT
@@ -239,7 +241,7 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         scale = 1  # `(tile * WARPS + warp) * 16` is still the place of a row in one tile
     if any(part.tiles for part in parts):
         scale = 1
-    value, indexed = math.prod(growing) * scale, [part for part in nodes if is_index(frame, part)]
+    value, indexed = math.prod(growing) * scale, indexing(frame, node, depth)
     if indexed and math.prod(growing) >= EXTENT and value <= LIMIT:
         value = max(value, math.prod(growing) * _long_row(frame, list(fixed)))
     found = found._replace(value=min(value, LIMIT**3), tiled=found.tiled or scale == TILE, tiles=False)
@@ -249,6 +251,26 @@ def _of_product(frame: Frame, node: Node, depth: int) -> Estimate:
         return found._replace(value=EXTENT)
     sizes = ((part.value, n.start, n) for n, part in zip(nodes, parts, strict=True) if n is not indexed[0])
     return found._replace(reason=f"`{shown(node)}` can pass 2^31, as an index times `{shown(max(sizes)[2])}`")
+
+
+def indexing(frame: Frame, product: Node, depth: int = 0) -> list[Node]:
+    """Its factors that are indices. Else the counter `k` of `x[k * cols + col]`, which walks down a column."""
+    parts, total = factors(product), product
+    if found := [part for part in parts if is_index(frame, part)]:
+        return found
+    while total.parent and operator(total.parent) == "+":
+        total = total.parent
+    read = total.parent.parent if total.parent and total.parent.kind == "subscript_argument_list" else None
+    pointer = frame.types.scopes.variable(read.children[0]) if read else None
+    if (pointer and not pointer.is_parameter) or not is_index(frame, total):
+        return []  # a local pointer has mostly been moved along an outer axis
+    return [it for it in parts if _is_counter(frame, it) and estimate(frame, it, depth).value >= EXTENT]
+
+
+def _is_counter(frame: Frame, node: Node) -> bool:
+    variable = frame.types.scopes.variable(bare(node))
+    loop = variable.declaration.parent if variable else None
+    return loop is not None and loop.kind == "for_statement"
 
 
 def _long_row(frame: Frame, fixed: list[Node]) -> int:
@@ -291,15 +313,17 @@ def _of_position(
         why = f"as it counts up to {'the 64-bit ' if _is_wide(limit) else ''}`{count}`"
     elif not counts:
         why = _without_count(frame, node, depth)
-    if not why or footprint(frame).numbers_rows(frame, node) or _host_stops_it(frame, node):
+    if not why or footprint(frame).numbers_rows(frame, node) or _host_stops_it(frame, node, counts):
         return small
     return small._replace(value=EXTENT**2, reason=f"`{shown(node)}` can pass 2^31, {why}")
 
 
-def _host_stops_it(frame: Frame, position: Node) -> bool:
+def _host_stops_it(frame: Frame, position: Node, counts: list[Limit]) -> bool:
     """Whether the grid has too few threads to get there, or the launcher's own count overflows first."""
     few = spans_threads(frame, position, "blockIdx") and frame.launched(".threads") is not None
-    return few or frame.launched(".count") is not None
+    # With a warp for each item, the position is 32 times the count.
+    ahead = any(not estimate(*by).sized for limit in counts for by in limit.divisors)
+    return few or (not ahead and frame.launched(".count") is not None)
 
 
 def spans_threads(frame: Frame, product: Node, grid: str) -> bool:

@@ -22,7 +22,9 @@ _FEW = re.compile(
 )
 _HEADS = re.compile(r"(?:^|_)n?heads?$|^nh$")
 _HEAD_SIZE = re.compile(r"(?:^|_)head_?(?:dim|size)(?:_[a-z]{1,3})?$")
-_SIDE = re.compile(r"(?:^|_)(?:width|height|pitch|w|h)$|^[ip]?y(?:id|_idx)?$")
+_SIDE = re.compile(
+    r"(?:^|_)(?:width|height|pitch|w|h)$|^[ip]?[xy](?:id|_idx)?$|(?:^|_)(?:[hw]_(?:in|out)|(?:in|out)_[hw])(?:_|$)"
+)
 _TILE = re.compile(r"(?i:block|tile|chunk|warp|thread|group_size|group_m|split|unroll|vec)|\A[BT][A-Z]?\d?\Z")
 _ROW = re.compile(r"(?i)dim|hidden|cols|channels|head_?size|width")
 _STEPS = re.compile(r"(?:^|::)(?:NUM_|N_|kNum|Num)|^[12]?\d[uU]?$|^3[0-2][uU]?$")
@@ -43,7 +45,7 @@ def by_name(name: str) -> int:
     words = _words(name)
     if "stride" in words:
         return STRIDE
-    if re.search(r"per_(head|expert|split)|off", words):
+    if re.search(r"per_(head|expert|split)|off", words) and not _SIDE.search(words):
         return EXTENT
     if _HEAD_SIZE.search(words):
         return LONG_ROW

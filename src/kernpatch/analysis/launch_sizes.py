@@ -10,6 +10,7 @@ from kernpatch.analysis.host_counts import narrow_count
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, Value, each_launch_of, evaluate, untraced_uses
 from kernpatch.analysis.values import Bound, Frame
+from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 
 _ANY = 2**40  # a count of elements
@@ -86,6 +87,10 @@ class LaunchSizes:
         return Bound(EXTENT - 1, False) if widened else None
 
 
+def is_program(document: Document) -> bool:
+    return _MAIN.search(document.source.data) is not None
+
+
 def _small(values: Iterable[tuple[Launch, Value | None]], unknown: int) -> Bound | None:
     found = Bound(0, True, _ANY)
     for launch, value in values:
@@ -113,7 +118,7 @@ def _ranges(launch: Launch) -> dict[str, tuple[float, float]]:
     limits = filter(None, (_AT_MOST.fullmatch(fact.text) for fact in launch.facts))
     found: dict[str, tuple[float, float]] = {limit[1]: (1, int(limit[2])) for limit in limits}
     # A library has callers out of sight.
-    if _MAIN.search(launch.document.source.data):
+    if is_program(launch.document):
         given = launch.hints.values
         found |= {name: (min(given[name]), max(given[name])) for name in launch.hints.closed if name in given}
     return found

@@ -3,7 +3,7 @@
 import math
 import re
 
-from kernpatch.analysis.estimates import estimate, growth, scrambles, spans_threads
+from kernpatch.analysis.estimates import estimate, growth, indexing, scrambles, spans_threads
 from kernpatch.analysis.expressions import arguments, bare, callee, factors, operator, terms
 from kernpatch.analysis.extents import FEW, LIMIT, LONG_ROW, SEQUENCES, TILE
 from kernpatch.analysis.footprint import footprint
@@ -49,7 +49,7 @@ def _to_a_product(frame: Frame, node: Node) -> Trail:
 
 def is_risky_product(frame: Frame, node: Node) -> bool:
     """An index times a size or stride, which nothing keeps below 2^31."""
-    large = multiplies(node) and is_index(frame, node) and is_large_product(frame, node)
+    large = multiplies(node) and bool(indexing(frame, node)) and is_large_product(frame, node)
     return large and not _is_near(frame, node) and not footprint(frame).is_third_axis(node)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.extents import (
     EXTENT,
+    FEW,
     LIMIT,
     LONG_ROW,
     SEQUENCES,
@@ -19,7 +20,7 @@ from kernpatch.analysis.extents import (
     is_side_table,
     is_tile,
 )
-from kernpatch.analysis.host.python import argument, called
+from kernpatch.analysis.host.python import argument, called, parameters
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.triton_axes import Axes, factors, unwrapped
 from kernpatch.analysis.triton_launches import Launched
@@ -301,6 +302,11 @@ class TritonRanges:
         given = any(binding.value is None for binding in self.values.reaching(name))
         return is_tile(text) and (text in self.values.constants or (text.isupper() and not given))
 
+    def _is_window_step(self, name: str) -> bool:
+        """For the `stride_h` of a convolution or a pool, which comes with a `padding_h` or a `dilation_h`."""
+        kin = {name.replace("stride", word) for word in ("pad", "padding", "dilation")} - {name}
+        return any(other.text in kin for _, other in parameters(self.values.function)) if kin else False
+
     def _size(self, node: Node, depth: int) -> Size:
         if node.kind == "Integer":
             return Size(int(node.text, 0), fixed=True)
@@ -319,6 +325,7 @@ class TritonRanges:
                 if "stride" in node.text.lower()
                 else min(by_name(node.text), self._launched.most(node.text))
             )
+            most = FEW if self._is_window_step(node.text) else most
             parts.append(Size(most) if given is None else Size(given, fixed=True))
         if not parts or (called(node) == "cdiv" and max(part.value for part in parts) <= LIMIT):
             return Size(EXTENT)
