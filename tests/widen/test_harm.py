@@ -3,7 +3,7 @@
 import pytest
 
 from kernpatch.testing import run
-from support.widen import STEP, kernel, rewrites, stays
+from support.widen import HEADERS, STEP, kernel, rewrites, stays
 
 WIDE = "«float→double» s = 0;\n"
 TO_HALF = "float s = 0;\nLOOP s += x[i];\n*(half*)out = __float2half(s);"
@@ -98,6 +98,11 @@ def test_launches_that_keep_it_short():
             "out[0] = c[0][0];",
             "tiles",
         ),
+        ("__shared__ float a[9], b[9];\nfloat c = 0;\nLOOP c += a[i % 9] * b[i % 9];\nout[0] = c;", "tiles"),
+        (
+            "float hi = r;\nLOOP { float mid = hi * 0.5f + r; hi = fminf(mid, x[i]); }\nout[0] = hi;",
+            "a bound",
+        ),
     ],
 )
 def test_a_long_sum_that_gains_nothing(body, reason):
@@ -124,12 +129,31 @@ def test_the_maximum_of_a_short_sum_stays_too():
     )
 
 
-def test_the_threads_of_a_launched_layer_norm_add_few_terms():
-    marked = summing("for (int i = threadIdx.x; i < n; i += blockDim.x)").replace("void k", "void rms_norm")
-    rewrites(marked)
-    launch = "void f(float* x, int n) { rms_norm<<<1, 256>>>(x, n); }\n"
-    assert "model's width" in stays(before(marked) + launch).remarks[0].message
-    rewrites(marked.replace("i = threadIdx.x", "i = 0").replace("i += blockDim.x", "++i") + launch)
+@pytest.mark.parametrize(
+    ("head", "shared"),
+    [
+        ("for (int i = threadIdx.x; i < n; i += blockDim.x)", True),
+        ("for (int i = threadIdx.x % 32; i < n; i += 32)", False),
+        (
+            "int turns = ceil_div(n, 256 * 4);\nfor (int j = 0; j < turns; ++j) for (int i = 0; i < 4; ++i)",
+            True,
+        ),
+        ("for (int i = 0; i < n; ++i)", False),
+        ("for (int j = 0; j < n; j += 64) for (int i = 0; i < 64; ++i)", False),
+        ("for (int i = threadIdx.x; i < n; i += blockDim.x * gridDim.x)", False),
+        ("int threads = blockDim.x * gridDim.x;\nfor (int i = threadIdx.x; i < n; i += threads)", False),
+    ],
+)
+def test_threads_that_share_one_row_of_many_lose_nothing(head, shared):
+    marked = summing(f"x += blockIdx.x * n;\n{head}")
+    if shared:
+        assert "share one row" in stays(before(marked)).remarks[0].message
+    rewrites(marked, all=shared)
+
+
+def test_a_warp_is_enough_for_a_layer_norm():
+    marked = summing("x += blockIdx.x * n;\nfor (int i = threadIdx.x; i < n; i += 32)")
+    stays(before(marked).replace("void k", "void rms_norm"))
 
 
 def test_a_running_mean_is_a_sum():
@@ -149,3 +173,20 @@ def test_a_template_that_is_dispatched_to_half(launch):
     use = 'void f(Tensor t) { AT_DISPATCH_FLOATING_TYPES%s t.type(), "k", [&] { %s; }); }\n'
     stays(short + use % ("(", launch))
     assert run(STEP, short + use % ("_AND(at::kHalf,", launch)).changes
+
+
+@pytest.mark.parametrize(("case", "refused"), [("Long, int64_t", True), ("Double, double", False)])
+def test_a_dispatch_macro_of_the_project_may_give_integers(case, refused):
+    code = kernel("T s = 0;\nLOOP s += x[i];\nout[0] = s;", element="T")
+    code += f"#define DISPATCH_SUMS(TYPE, NAME, ...) CASE(at::ScalarType::{case}, NAME, __VA_ARGS__)\n"
+    code += "void f(Tensor t, int n) { DISPATCH_SUMS(t.type(), sum_t, [&] { k<sum_t><<<1, 1>>>(x, y, n, 1); }); }\n"
+    result = run(STEP, code)
+    assert (bool(result.skipped), bool(result.changes)) == (refused, not refused)
+
+
+@pytest.mark.parametrize(("instance", "changes"), [("float", True), ("half", False)])
+def test_a_type_is_followed_through_a_macro_that_launches(instance, changes):
+    code = kernel("float s = 0;\nLOOP s += x[i];\nout[0] = s;", HEADERS, "T")
+    code += "#define LAUNCH(BLOCKS) k<scalar_t><<<BLOCKS, 1>>>(0, 0, n, 1)\n"
+    code += "template <class scalar_t> void launch(int n) { LAUNCH(1); }\n"
+    assert bool(run(STEP, code + f"void f(int n) {{ launch<{instance}>(n); }}\n").changes) == changes
