@@ -6,6 +6,7 @@ from kernpatch.testing import run
 from support.widen import HEADERS, STEP, kernel, rewrites, stays
 
 WIDE = "«float→double» s = 0;\n"
+LAUNCH = "void f(float* x, int n) { k<<<n, 256>>>(x, n); }\n"
 TO_HALF = "float s = 0;\nLOOP s += x[i];\n*(half*)out = __float2half(s);"
 
 
@@ -146,14 +147,15 @@ def test_the_maximum_of_a_short_sum_stays_too():
 )
 def test_threads_that_share_one_row_of_many_lose_nothing(head, shared):
     marked = summing(f"x += blockIdx.x * n;\n{head}")
+    rewrites(marked)
     if shared:
-        assert "share one row" in stays(before(marked)).remarks[0].message
-    rewrites(marked, all=shared)
+        assert "share one row" in stays(before(marked) + LAUNCH).remarks[0].message
+    rewrites(marked + LAUNCH, all=shared)
 
 
 def test_a_warp_is_enough_for_a_layer_norm():
     marked = summing("x += blockIdx.x * n;\nfor (int i = threadIdx.x; i < n; i += 32)")
-    stays(before(marked).replace("void k", "void rms_norm"))
+    stays((before(marked) + LAUNCH).replace(" k", " rms_norm"))
 
 
 def test_a_running_mean_is_a_sum():

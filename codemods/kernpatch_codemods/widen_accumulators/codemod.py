@@ -72,7 +72,7 @@ class WidenAccumulators(Codemod):
       run time counts as long, unless its name, an array or the launches show that it is short.
 
     A float sum stays if its result is rounded to half or only scores a candidate, if its terms are halves or
-    quantised, if it is a tile of a matrix product, or if a block's threads share one row of many, as in a
+    quantised, if it is a tile of a matrix product, or if a launched block shares one row of many, as in a
     softmax: their errors average out. In a layer norm a warp is enough. State arrays, the bounds of a search and
     values that are iterated together stay too. A note gives the reason for each.
 

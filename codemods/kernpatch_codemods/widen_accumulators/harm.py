@@ -14,6 +14,7 @@ from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.flow import Flow, Step, contributors
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.launch_sizes import LaunchSizes
+from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.turns import ANY, Turns, nested
 from kernpatch.analysis.types import COMPARISONS
@@ -154,11 +155,15 @@ class Harm:
         return None
 
     def _shares_a_row(self, threads: float, limit: Node) -> bool:
-        """A block is enough for any row, and a warp for a model's width. A lone block may sum a whole tensor."""
+        """A block is enough for any row, and a warp for a model's width.
+
+        A lone block may sum a whole tensor. With no launch in sight, one thread may do all of it.
+        """
         function = self.types.function
         is_norm = _NORM.search(function.name) and not _ROWS.search(limit.text)
         one_of_many = function.space != "kernel" or "blockIdx" in function.body.text
-        return one_of_many and threads >= (_WARP if is_norm else _BLOCK)
+        enough = threads >= (_WARP if is_norm else _BLOCK)
+        return one_of_many and enough and bool(mentions(self.project, function))
 
     def _may_be(self, element: CType, place: Node) -> list[CType]:
         return self.project.index(Instances).floating(element, place)
