@@ -14,6 +14,7 @@ from kernpatch.syntax.node import Span, holder, touching
 _CODE = re.compile(rb"(?:__global__|__device__)[^;{}]*[;{]|>>>\s*\(")
 _FIELD = rb"\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\}"
 _PERCENT = rb"%%|%(?:\(\w+\))?[-+#0 ]*[\d.]*[a-zA-Z]"
+_NAMED = re.compile(rb"(?:\$?\{|%\()([A-Za-z_]\w*)(?:\}|\)\w)")
 _SUBSTITUTE = rb"\$\{\w+\}"
 _POSITIONAL = re.compile(rb"\{(?::.*)?\}|%[^(].*")
 _HEX = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|u\{?([0-9a-fA-F]+)\}?|U([0-9a-fA-F]{8}))")
@@ -77,6 +78,7 @@ class EmbeddedDocument(CudaDocument):
         return decode(self._decoded(start, end))
 
     def code(self) -> str:
+        """With each named placeholder as that name, which a define can then give a value."""
         lines: list[bytes] = []
         origin, number = self.span[0], 1
         for line in _LINE.finditer(self._data):
@@ -84,7 +86,7 @@ class EmbeddedDocument(CudaDocument):
             if wanted > number and not (lines and lines[-1].rstrip().endswith(b"\\")):
                 lines.append(b"\n" * (wanted - number))
                 number = wanted
-            lines.append(self._decoded(origin + line.start(), origin + line.end()))
+            lines.append(self._decoded(origin + line.start(), origin + line.end(), names=True))
             number += 1
         return decode(b"".join(lines))
 
@@ -136,11 +138,15 @@ class EmbeddedDocument(CudaDocument):
                 backslash = end if code == b"\\" else None
         return bytes(data)
 
-    def _decoded(self, start: int, end: int) -> bytes:
+    def _decoded(self, start: int, end: int, names: bool = False) -> bytes:
         chunks = []
         for spelling in touching(self._spellings, start, end):
             if spelling.start < end and start < spelling.end:
-                chunks += [self.source.data[start : max(start, spelling.start)], spelling.code]
+                named = _NAMED.fullmatch(spelling.code) if names and spelling.is_hole else None
+                chunks += [
+                    self.source.data[start : max(start, spelling.start)],
+                    named[1] if named else spelling.code,
+                ]
                 start = spelling.end
         return b"".join([*chunks, self.source.data[start : max(start, end)]])
 

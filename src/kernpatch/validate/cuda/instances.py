@@ -40,7 +40,7 @@ _KNOWN = re.compile(
     r"|\w*(half|bfloat16|fp8)\w*|u?(float|double|char|short|int|long|longlong)\d"
     r"|curand(State|DirectionVectors)\w*|cu(Float|Double)?Complex|cuda(Texture|Surface)Object_t|dim3|ptrdiff_t"
 )
-_INDEX_TYPE = re.compile(r"(?i).*(index|idx|offset|size|count).*|I|Int")
+_INDEX_TYPE = re.compile(r"(?i:.*(index|idx|offset|size|count).*|I|Int|ids?_t\w*)|.*Ids?(?![a-z]).*")
 _GUESSES = {
     "^n?dims?$|axis|mode|rank": "1",
     "head_?(dim|size)": "128",

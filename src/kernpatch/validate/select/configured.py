@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kernpatch.model.source import encode
+from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.tokens import Line, words
 from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef, buildfiles
 from kernpatch.validate.cuda.compile import content
@@ -23,6 +23,8 @@ _UNITS = 3  # of those that include a header
 _FOR_ANOTHER_CARD = re.compile(
     r"(?:requires|not supported on) \.target|GPU architecture|compute_\d+ (?:or|and) "
 )
+_PLACEHOLDER = re.compile(r"(?:[${]|%\()(\w+)")
+_POINTED = re.compile(rb"[(,]\s*(?:const\s+)?([$\w]+)\s*(?:const\s*)?\*")
 _NEWER_CARDS = ("89", "90", "90a", "100a", "120a")
 
 
@@ -157,11 +159,21 @@ class _Builds:
         files = {path for unit in units for path in unit.preprocessed.files}
         return {line for line in _open(found) - _open(other) if line[0] in files}
 
+    def _placeholders(self, path: str, error: BuildError) -> list[str]:
+        """The names in a host's string that stand for the type of a buffer. As in a template, float is the guess."""
+        strings = [it for it in own_code(self._after.project, path) or () if it.embedded]
+        pointed = {decode(name) for it in strings for name in _POINTED.findall(it.data)}
+        marked = set(_PLACEHOLDER.findall(decode(self._after.project.snapshot.read(path) or b"")))
+        unknown = re.findall(r'identifier "([$\w]+)" is undefined', error.message)
+        return sorted({it for it in unknown if it in pointed and it.lstrip("$") in marked})
+
     def _needed(self, kernel: Reached, error: BuildError) -> Configuration | None:
         path = kernel.ref.path
         if _FOR_ANOTHER_CARD.search(error.message):
             cards = (Configuration(arch=it) for it in _NEWER_CARDS)
             return next((it for it in cards if not self.error(replace(kernel, configuration=it))), None)
+        if types := self._placeholders(path, error):
+            return Configuration(tuple(f"{it}=float" for it in types))
         names = set(re.findall(r'"(?:\w+::)*(\w+)"', error.message.partition("\n")[0])[-1:])
         passed = self._after.project.index(buildfiles.defines).values()
         for unit in self._after.readable_units(path, self._options):
