@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 # Buffer contents as flat arrays: `x` for a buffer of one scalar type, else `x.field` for each field.
 Planes = Mapping[str, Array]
+_OPTIONAL = re.compile(r"(?:cuda::)?std::(?:\w+::)?optional<")
 ENTRIES = 8  # of a table of pointers in device memory
 
 
@@ -76,9 +77,14 @@ class Slot:
         return dtype_of(self.type.dtype or "uint8")
 
 
+def stays_empty(parameter: Parameter) -> bool:
+    """An `optional` holds nothing if its bytes are zero. Code that needs its value is then never reached."""
+    return parameter.type.kind == "opaque" and _OPTIONAL.match(parameter.type.spelling) is not None
+
+
 def slots_of(parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()) -> dict[str, Slot]:
     found = {}
-    for parameter in parameters:
+    for parameter in filterfalse(stays_empty, parameters):
         for suffix, offset, leaf in _leaves("", 0, parameter.type, split_arrays=True):
             name = parameter.name + suffix
             if leaf.kind == "opaque":

@@ -8,7 +8,7 @@ from kernpatch.analysis.host.pointers import Pointers
 from kernpatch.analysis.kernels import kernels_in
 from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of, of_scalars
+from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of, of_scalars, stays_empty
 from kernpatch.validate.cases.program import Program
 from kernpatch.validate.cuda.types import KernelRef
 from kernpatch.validate.select.sites import Site, launcher, plain_name
@@ -192,6 +192,8 @@ def _alike(old: Slot, new: Slot, stated: bool) -> bool:
 def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str | None:
     """A site that now passes another buffer, which inferred cases cannot follow."""
     for site in comparable(sites, before, after):
+        if _optionals(site.before, before) != _optionals(site.after, after):
+            return f"the launch at {site.place} passes another `optional`"
         old, new = passed(site.before, before), passed(site.after, after)
         for name, argument in old.items():
             slot = before.slots[name]
@@ -205,6 +207,11 @@ def other_buffers(before: Program, after: Program, sites: Sequence[Site]) -> str
                 if then != now and not (renamed and then.isidentifier() and now.isidentifier()):
                     return f"the launch at {site.place} passes another buffer for `{name}`"
     return None
+
+
+def _optionals(launch: Launch, program: Program) -> list[str]:
+    given = zip(launch.arguments or (), program.binary.parameters, strict=False)
+    return [argument.source for argument, parameter in given if stays_empty(parameter)]
 
 
 def is_new(source: str, other: Launch) -> bool:
