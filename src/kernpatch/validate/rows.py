@@ -65,7 +65,10 @@ def _observed(
         return head, SAME
     cases = infer(compiled, machine, settings)
     if isinstance(cases, NoCases):
-        if alone and cases.fault and target.sites and cases.fault.kind != "trap":
+        traps = cases.fault is not None and cases.fault.kind == "trap"
+        if alone and alone.kind == "new" and traps and target.reached.configuration.arch:
+            return head, Observed([replace(alone, reason=f"{alone.reason}, and stops at once on this card")])
+        if alone and cases.fault and target.sites and not traps:
             return head, Observed(
                 [Observation("fault", f"it faults in every launch tried: {describe(cases.fault)}"), alone]
             )

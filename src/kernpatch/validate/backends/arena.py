@@ -74,7 +74,9 @@ class Arena:
         for at in range(0, source.size, _LARGE):
             part = source[at : at + _LARGE]
             if source.size <= _LARGE or part.any():
-                self.view(start + at, part.size)[:] = part
+                # Twice as fast as through the mapping, where each page is a fault.
+                done = os.pwrite(self.descriptor, part.data, start + at)
+                self.view(start + at + done, part.size - done)[:] = part[done:]
 
     def read(self, start: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
         """Small arrays are copied: a view would keep the whole arena and a file descriptor."""

@@ -83,7 +83,8 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
     planes: dict[str, Array] = {}
     pending, bound = dict(side.buffers), _index_bound(side)
     while pending:
-        ready = [name for name, it in pending.items() if not expression.names(it.fill or 0) & pending.keys()]
+        awaited = pending.keys() - {"i"}  # that is the index, also beside a buffer of that name
+        ready = [name for name, it in pending.items() if not expression.names(it.fill or 0) & awaited]
         if not ready:
             raise OptionError(f"the fill of `{next(iter(pending))}` depends on itself", "args")
         for name in ready:
@@ -94,7 +95,7 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
                 if contents.free:
                     own = Draw(seed=draw.seed) if draw.only not in (None, name) else draw
                     planes[key] = _drawn(key, dtypes, count, bound, own)
-                elif count <= _KEPT and _is_pattern(contents) and "i" not in side.buffers:
+                elif count <= _KEPT and _is_pattern(contents):
                     planes[key] = _pattern(contents.fill, count, *dtypes)
                 else:
                     rng = Draw(seed=draw.seed).generator(key)  # a fill is the same in every family
@@ -156,12 +157,12 @@ def compute(
         values: dict[str, Any] = dict(scalars)
         index = np.arange(start, stop if used else start)
         for name in sorted(used):
-            if name in earlier:
+            if name == "i":
+                values[name] = index
+            elif name in earlier:
                 source = earlier[name]
                 taken = source.take(index, mode="wrap") if source.size else np.zeros(index.size)
                 values[name] = taken.astype(np.float64 if is_float(source.dtype) else np.int64)
-            elif name == "i":
-                values[name] = index
             elif name in RANDOM and name not in values:
                 values[name] = (rng.standard_normal if name == "normal" else rng.random)(index.size)
         return expression.evaluate(fill, values, _FUNCTIONS)

@@ -1,5 +1,6 @@
 """Changed device functions and functors that no kernel uses. Each is judged through a kernel that only calls it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -90,6 +91,12 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     original = (
         None if new else attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
     )
+    if not built and reached.guessed:
+        whole = replace(
+            reached.ref, name=re.sub(r"(?<=[< ])float(?=[,>])", "int", reached.ref.name)
+        )  # as an index is
+        retry = whole != reached.ref and not reached.before_ref
+        return _examined(comparison, replace(reached, ref=whole), pair) if retry else None
     if not built or not (new or original):
         return None
     compiler, cut, binary = built

@@ -132,7 +132,7 @@ def _source(callee: Declaration, owner: str, found: Sequence[Declaration], warpe
     function = _function(callee)
     if function and function is not callee and function.template and "get" in function.uses:
         function = _zipped(callee, function, found)
-    if function is None:
+    if function is None or not all(function.parameters):
         return None
     generic = [*(callee.template or ()), *(function.template or () if function is not callee else ())]
     if any("..." in words(it) for it in (*function.parameters, *generic)):
