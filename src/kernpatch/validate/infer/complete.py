@@ -32,7 +32,7 @@ from kernpatch.validate.infer.geometry import (
     variables_of,
 )
 from kernpatch.validate.infer.hosted import Templates, from_site, loosened
-from kernpatch.validate.infer.probe import Footprint, Point, Prober
+from kernpatch.validate.infer.probe import GENEROUS, Footprint, Point, Prober
 from kernpatch.validate.infer.search import Found, Search
 from kernpatch.validate.infer.space import Space
 from kernpatch.validate.select.sites import Site
@@ -95,6 +95,8 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
             new = space.patched_side(footprint.point, footprint.side)
             if new is None:
                 raise NotInferred(f"the patched launch cannot be worked out: {prober.last_problem}")
+            if new.threads > GENEROUS.threads > footprint.side.threads and found is not search.found[0]:
+                continue  # only the original's count wraps around
             if case.name:
                 label = case.name if len(search.found) == 1 else f"{case.name}: {label}"
             names = {other["name"] for other in cases}

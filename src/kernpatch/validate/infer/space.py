@@ -92,6 +92,22 @@ class Space:
             grown[name] = counts[name] = count
         return lengths
 
+    def for_the_patch(self, scene: Scene) -> Scene | None:
+        """With buffers as long as the patched version needs. None if one is too short whose length is known."""
+        patched = self.prober.probe(scene.point, "after") if scene.point else None
+        if patched is None or patched.faults:
+            return None
+        buffers, args = scene.plan.after.buffers, self.prober.said["after"].args
+        longer = {name: it for name, it in patched.extents.items() if it > buffers[name].count}
+        learnt = self._lengths.get(id(patched.point.geometry))
+        if learnt is None or any(name in learnt.formulas or sized(args.get(name) or {}) for name in longer):
+            return None
+        before, after = (
+            side.with_lengths({name: it for name, it in longer.items() if name in side.buffers})
+            for side in (scene.plan.before, scene.plan.after)
+        )
+        return scene.but(before=before, after=after)
+
     def patched_side(self, point: Point, old: Side) -> Side | None:
         """What probing learnt of the original's launch holds for the patched one too."""
         new = self.prober.side(point, "after", old.grid if self.prober.loose(point, "after") else None)

@@ -20,6 +20,7 @@ from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge import texels
 from kernpatch.validate.judge.alone import alone
 from kernpatch.validate.judge.case import CaseRun, Finding, run_case
+from kernpatch.validate.judge.further import as_a_difference
 from kernpatch.validate.judge.hunt import gaps
 from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.schedule import hunt_for_difference, hunt_for_output
@@ -91,6 +92,8 @@ def _judge(cases: Cases, bench: Bench) -> Observed:
             findings = [Finding(Sight("gap", reason), seen[0].scene, Draw())]
         if compiled.alone:
             findings = alone(bench, cases, findings)
+        else:
+            findings = [as_a_difference(bench, basis, it) for it in findings]
         sources = {_observation(finding, finding in hunt.findings.values()): finding for finding in findings}
         observations = [*sources, *([compiled.alone] if compiled.alone else ())]
         if decide(observations)[1].kind not in WRONG:

@@ -238,7 +238,8 @@ def _paired(comparison: Comparison, kernels: list[_Kernel]) -> list[_Kernel]:
         if it.first.defined_in == kernels[then].first.defined_in
     ]
     for then, now in (*renamed, *merged):
-        old = kernels[then]
+        if not (old := kernels[then]).instances:
+            continue
         for reached, pair, before_ref in list(_successors(old, kernels[now])):
             units = tuple(side.unit if side else None for side in (old.instances[0][1].before, pair.after))
             pairs[units] = pairs.get(units) or replace(comparison.pair(*units), borrowed=True)

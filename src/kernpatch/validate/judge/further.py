@@ -1,0 +1,44 @@
+"""A patch that reaches further into a buffer than the original does, where nothing shows how long that buffer is."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.cases import measure
+from kernpatch.validate.cases.layout import Array
+from kernpatch.validate.infer.space import Scene
+from kernpatch.validate.judge.case import Finding
+from kernpatch.validate.judge.compare import Element
+from kernpatch.validate.judge.look import Basis, look
+from kernpatch.validate.judge.trial import Bench
+
+
+def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
+    """The overrun may be one of our own lengths. A result that differs whatever lies past them is sure to be real."""
+    fault, scene = finding.sight.fault, finding.scene
+    if finding.sight.kind != "fault" or not (fault and fault.past_the_end) or scene.plan.sample:
+        return finding
+    with suppress(Unsupported):
+        if (roomy := scene.space.for_the_patch(scene) if scene.space else None) is not None:
+            trial = bench.trial(roomy.plan, finding.draw)
+            sight = look(trial, basis)
+            if sight.kind == "differs" and sight.element:
+                result = trial.after.planes[sight.element.plane][sight.element.at :][:1]
+                other = _with_other_padding(bench, finding, roomy, sight.element)
+                if other is not None and measure.same(result, other):
+                    reason = f"{sight.reason}; it also needs a longer `{fault.buffer}` than the original does"
+                    return replace(finding, scene=roomy, sight=replace(sight, reason=reason))
+    return finding
+
+
+def _with_other_padding(bench: Bench, finding: Finding, roomy: Scene, element: Element) -> Array | None:
+    """The patched version's value there. None if the element itself lies in the padding."""
+    trial, tight = (bench.trial(it.plan, finding.draw) for it in (roomy, finding.scene))
+    if element.at >= tight.inputs[element.plane].size:
+        return None
+    inputs = {name: data.copy() for name, data in trial.inputs.items()}
+    for name, data in inputs.items():
+        padding = data[tight.inputs[name].size :]
+        padding[:] = padding == 0
+    after = bench.machine.run(bench.after, roomy.plan.after, inputs, trial.limit, trial.how)
+    return None if after.faults else after.planes[element.plane][element.at :][:1]
