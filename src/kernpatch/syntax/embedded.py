@@ -77,8 +77,8 @@ class EmbeddedDocument(CudaDocument):
     def text(self, start: int, end: int) -> str:
         return decode(self._decoded(start, end))
 
-    def code(self) -> str:
-        """With each named placeholder as that name, which a define can then give a value."""
+    def code(self, names: bool = False) -> str:
+        """With `names`, a named placeholder is spelled `$name`, which a define can give a value."""
         lines: list[bytes] = []
         origin, number = self.span[0], 1
         for line in _LINE.finditer(self._data):
@@ -86,7 +86,7 @@ class EmbeddedDocument(CudaDocument):
             if wanted > number and not (lines and lines[-1].rstrip().endswith(b"\\")):
                 lines.append(b"\n" * (wanted - number))
                 number = wanted
-            lines.append(self._decoded(origin + line.start(), origin + line.end(), names=True))
+            lines.append(self._decoded(origin + line.start(), origin + line.end(), names))
             number += 1
         return decode(b"".join(lines))
 
@@ -145,7 +145,7 @@ class EmbeddedDocument(CudaDocument):
                 named = _NAMED.fullmatch(spelling.code) if names and spelling.is_hole else None
                 chunks += [
                     self.source.data[start : max(start, spelling.start)],
-                    named[1] if named else spelling.code,
+                    b"$" + named[1] if named else spelling.code,
                 ]
                 start = spelling.end
         return b"".join([*chunks, self.source.data[start : max(start, end)]])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from operator import eq
 
-from kernpatch.preprocess.tokens import lex, spell, split, words
+from kernpatch.preprocess.tokens import lex, spell, split
 from kernpatch.validate.cuda.instances import Binding, bound
 from kernpatch.validate.cuda.source.constants import canonical
 from kernpatch.validate.cuda.source.declarations import Declaration

@@ -5,6 +5,7 @@ import re
 
 from kernpatch.model.source import encode, language_of
 from kernpatch.preprocess.includes import File, includers
+from kernpatch.syntax.embedded import EmbeddedDocument
 from kernpatch.syntax.project import Project
 
 _UNITS = (".cu", ".hip", ".maca", ".mu", ".rs", ".py")
@@ -17,7 +18,8 @@ def own_code(project: Project, path: str) -> list[File] | None:
         return None
     if language_of(path, project.snapshot.extensions) in ("cuda", None):
         return [File(path, data)]
-    return [File(path, encode(document.code()), True) for document in project.documents_in(path, "cuda")]
+    strings = (it for it in project.documents_in(path, "cuda") if isinstance(it, EmbeddedDocument))
+    return [File(path, encode(it.code(names=True)), True) for it in strings]
 
 
 def is_unit(path: str) -> bool:

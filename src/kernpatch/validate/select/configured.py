@@ -23,8 +23,7 @@ _UNITS = 3  # of those that include a header
 _FOR_ANOTHER_CARD = re.compile(
     r"(?:requires|not supported on) \.target|GPU architecture|compute_\d+ (?:or|and) "
 )
-_PLACEHOLDER = re.compile(r"(?:[${]|%\()(\w+)")
-_POINTED = re.compile(rb"[(,]\s*(?:const\s+)?([$\w]+)\s*(?:const\s*)?\*")
+_POINTED = re.compile(rb"[(,]\s*(?:const\s+)?(\$\w+)\s*(?:const\s*)?\*")
 _NEWER_CARDS = ("89", "90", "90a", "100a", "120a")
 
 
@@ -142,7 +141,7 @@ class _Builds:
         return failure
 
     def mended(self, found: Reach, broken: Sequence[Reached], paths: Sequence[str]) -> Reach:
-        """A kernel that does not compile may need a newer card, or what stands under a switch that its build turns on."""
+        """A kernel that does not compile may need a newer card, a type, or a switch that its build turns on."""
         failing = {it.ref for it in broken}
         needs = (self._needed(it, error) for it in broken[:_MOST] if (error := self.error(it)))
         if not (configuration := next(filter(None, needs), None)):
@@ -163,9 +162,7 @@ class _Builds:
         """The names in a host's string that stand for the type of a buffer. As in a template, float is the guess."""
         strings = [it for it in own_code(self._after.project, path) or () if it.embedded]
         pointed = {decode(name) for it in strings for name in _POINTED.findall(it.data)}
-        marked = set(_PLACEHOLDER.findall(decode(self._after.project.snapshot.read(path) or b"")))
-        unknown = re.findall(r'identifier "([$\w]+)" is undefined', error.message)
-        return sorted({it for it in unknown if it in pointed and it.lstrip("$") in marked})
+        return sorted(pointed) if any(f'"{it}" is undefined' in error.message for it in pointed) else []
 
     def _needed(self, kernel: Reached, error: BuildError) -> Configuration | None:
         path = kernel.ref.path
