@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice, pairwise, product
+from itertools import chain, islice, pairwise, product
 from typing import NamedTuple
 
 from kernpatch.preprocess.tokens import (
@@ -179,13 +179,23 @@ class _Search:
         if template not in self._found and depth < _DEEPEST:
             self._found[template] = []
             distinct: dict[tuple[str, ...], Binding] = {}
-            users = self.unit.users(template.name)
-            for binding in (it for user in users for it in self._given_by(user, template, depth)):
+            users = (it for it in self.unit.users(template.name) if it.name not in template.names[1:])
+            given = (it for user in users for it in self._given_by(user, template, depth))
+            for binding in chain(self._of_its_class(template, depth), given):
                 distinct[tuple(binding.values())] = binding
                 if len(distinct) == MOST:
                     break
             self._found[template] = list(distinct.values())
         return self._found.get(template, [])
+
+    def _of_its_class(self, method: Declaration, depth: int) -> Iterator[Binding]:
+        """A method that is defined outside a class template is instantiated with that."""
+        own = [it.name for it in template_parameters(method)]
+        for owner in (it for name in method.names[1:] for it in self.unit.index.get(name)):
+            if owner.kind == "type" and len(owner.template or ()) == len(own):
+                yield from (
+                    dict(zip(own, it.values(), strict=True)) for it in self.bindings(owner, depth + 1)
+                )
 
     def _given_by(self, user: Declaration, template: Declaration, depth: int) -> Iterator[Binding]:
         parameters = template_parameters(template)

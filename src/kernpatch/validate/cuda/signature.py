@@ -22,6 +22,7 @@ _LIBRARY_STRUCTS = {
     "pair": ("first", "second"),
     "KeyValuePair": ("key", "value"),
 }
+_COMPLEX = re.compile(r"(?:\w+::)+complex<(?:float|double)>")
 # Classes that are one number. In a twin all but the 8-bit ones hold a double.
 _NUMBERS = {
     "__half": "float16",
@@ -113,6 +114,11 @@ def _type(item: Sequence[Any]) -> CType:
         )
     if kind == "array":
         return CType("array", spelling, size, element=_type(rest[0]))
+    if _COMPLEX.fullmatch(spelling):  # its fields are private
+        part = CType("scalar", "double" if size == 16 else "float", size // 2, f"float{4 * size}")
+        return CType(
+            "struct", spelling, size, fields=(Field("real", 0, part), Field("imag", part.size, part))
+        )
     if kind in ("opaque", "empty"):
         return CType("opaque" if kind == "opaque" else "struct", spelling, size)
     if kind != "struct":

@@ -19,6 +19,7 @@ from kernpatch.validate.infer.search import repaired
 
 SAMPLE = 6  # blocks, of a launch that is too large to run whole
 _SAMPLE_WORK = 8_000_000  # instructions
+_STRAY = 4  # elements; so short an overrun is a slip, and no other idea of the length
 _MOST_GROWTHS = 12
 _MEASURED = 1031  # the size at which the growth of a grid is measured
 
@@ -93,12 +94,16 @@ class Space:
         return lengths
 
     def for_the_patch(self, scene: Scene) -> Scene | None:
-        """With buffers as long as the patched version needs. None if one is too short whose length is known."""
+        """With buffers as long as the patched version needs. None for a slip, or where a length is known."""
         patched = self.prober.probe(scene.point, "after") if scene.point else None
         if patched is None or patched.faults:
             return None
         buffers, args = scene.plan.after.buffers, self.prober.said["after"].args
         longer = {name: it for name, it in patched.extents.items() if it > buffers[name].count}
+        if all(
+            it <= min(buffers[name].count + _STRAY, 2 * buffers[name].count) for name, it in longer.items()
+        ):
+            return None
         learnt = self._lengths.get(id(patched.point.geometry))
         if learnt is None or any(name in learnt.formulas or sized(args.get(name) or {}) for name in longer):
             return None

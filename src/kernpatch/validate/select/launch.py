@@ -1,6 +1,8 @@
 """The host code that feeds a kernel's launches, for telling whether a change may have touched one."""
 
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from kernpatch.preprocess.tokens import (
     Tokens,
@@ -8,34 +10,97 @@ from kernpatch.preprocess.tokens import (
     is_name,
     opening,
     outermost,
+    split,
     statements,
     text_at,
     words,
 )
-from kernpatch.validate.cuda.source.declarations import Declaration, names_used
+from kernpatch.validate.cuda.source.declarations import Declaration, declared_name, names_used
 from kernpatch.validate.cuda.source.unit import Unit
+from kernpatch.validate.select.shaping import bound_by, definitions, functions_in, names_in, shape_of
 
 Feed = tuple[str, tuple[str, ...]]  # a name, and words that give it its value; no name for the launch itself
 _TYPES = ("int", "const", "float", "dim3", "auto")
+# A host parameter that is a part of the launch. Any other is a size, which a caller may choose freely.
+_SHAPING = re.compile(r"(?i)grid|block|thread|warp|shared|smem|shmem|cfg|config")
 _SETTING = ("=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "++", "--")
 
 
 def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
-    text: list[Feed] = []
-    for user in unit.users(kernel.name):
-        if user.kind == "function" and user.body_at is not None and not user.is_kernel:
-            names: set[str] = set()
-            around: set[int] = set()
-            for start, end in reversed(list(statements(user.tokens, user.body_at + 1))):
-                part = user.tokens[start:end]
-                used = names_used(part)
-                around.update(_blocks_around(user.tokens, start) if kernel.name in used else ())
-                leads = kernel.name in used or (end - 1 in around and "if" in words(part[:2]))
-                if feeds := [("", _meaning(part))] * leads or list(_settings(part, names)):
-                    text += feeds
-                    names |= used.difference(_TYPES)
-                    text += [(feeds[0][0], it) for it in _definitions(unit, used - {kernel.name})]
-    return text
+    hosts = [(user, it) for user in unit.users(kernel.name) for it in functions_in(user)]
+    return [
+        feed
+        for user, host in hosts
+        if kernel.name in host.uses
+        for feeds in (_feeds(unit, host, kernel.name), _shaping(unit, user, host, kernel.name))
+        for feed in feeds
+    ]
+
+
+def _backwards(host: Declaration) -> list[tuple[int, int]]:
+    return list(statements(host.tokens, (host.body_at or 0) + 1))[::-1]
+
+
+def _feeds(unit: Unit, host: Declaration, kernel: str) -> Iterator[Feed]:
+    names: set[str] = set()
+    around: set[int] = set()
+    for start, end in _backwards(host):
+        part = host.tokens[start:end]
+        used = names_used(part)
+        around.update(_blocks_around(host.tokens, start) if kernel in used else ())
+        leads = kernel in used or (end - 1 in around and "if" in words(part[:2]))
+        if feeds := [("", _meaning(part))] * leads or list(_settings(part, names)):
+            yield from feeds
+            names |= used.difference(_TYPES)
+            yield from ((feeds[0][0], it) for it in _definitions(unit, used - {kernel}))
+
+
+def _shaping(unit: Unit, owner: Declaration, host: Declaration, kernel: str) -> Iterator[Feed]:
+    """The shape of a launch is followed to its end, since a kernel that keeps its PTX has nothing else to show."""
+    names: set[str] = set()
+    for start, end in _backwards(host):
+        part = host.tokens[start:end]
+        if kernel in words(part):
+            names |= (roots := names_in(shape_of(part)) - {kernel})
+            yield from (
+                (root, _meaning(it)) for root in sorted(roots) for it in definitions(unit, [root], names)
+            )
+        elif bound := bound_by(unit, part, names) | {name for name, _ in _settings(part, names)}:
+            part = _with_its_lambda(host.tokens, start, end)
+            used = names_in(part).difference(_TYPES, [kernel])
+            texts = [_meaning(it) for it in definitions(unit, used, names)]
+            if bound_by(unit, part, names) or end - start < len(part):
+                texts.append(_meaning(part))
+            names |= used
+            yield from ((name, it) for name in sorted(bound) for it in texts)
+    # The rest comes from the host's class and its callers.
+    outer = definitions(unit, {*host.names[1:], owner.name} - {host.name}, names - {host.name})
+    yield from (("", _meaning(it)) for it in outer)
+    for place, parameter in enumerate(host.parameters):
+        at = declared_name(parameter)
+        if at is not None and (name := parameter[at].text) in names and _SHAPING.search(name):
+            yield from ((name, _meaning(it)) for it in (parameter[at:], *_given(unit, host, place)))
+
+
+def _given(unit: Unit, host: Declaration, place: int) -> Iterator[Tokens]:
+    """The argument of its calls at that place, and the statements that set its variables."""
+    for caller in (it for user in unit.users(host.name) for it in functions_in(user)):
+        names: set[str] = set()
+        for part in (caller.tokens[start:end] for start, end in _backwards(caller)):
+            texts = words(part)
+            if host.name in texts and "(" in texts[(at := texts.index(host.name)) :]:
+                opened = texts.index("(", at)
+                arguments = split(part[opened + 1 : closing(part, opened)])
+                given = [token for it in arguments[place : place + 1] for token in it]
+            else:
+                given = list(part) if any(_settings(part, names)) else []
+            names |= (used := names_in(given).difference(_TYPES))
+            yield from (given, *definitions(unit, used, names)) if given else ()
+
+
+def _with_its_lambda(tokens: Tokens, start: int, end: int) -> Tokens:
+    opens = tokens[end - 1].text == "{" and ("=", "[") in pairwise(words(tokens[start:end]))
+    return tokens[start : closing(tokens, end - 1) + 1 if opens else end]
 
 
 def _meaning(tokens: Tokens) -> tuple[str, ...]:

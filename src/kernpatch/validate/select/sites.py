@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
-from kernpatch.analysis.launches import Argument, Launch, evaluate, kernels_of, launches_in, launches_of
+from kernpatch.analysis.launches import (
+    Argument,
+    Launch,
+    Value,
+    evaluate,
+    kernels_of,
+    launches_in,
+    launches_of,
+)
 from kernpatch.model.source import encode
 from kernpatch.preprocess.tokens import Line
 from kernpatch.syntax.document import Function
@@ -65,6 +73,17 @@ class Site:
         shared = {*first.card, *first.asked} & {*second.card, *second.asked}
         requeried = any(first.card.get(name) != second.card.get(name) for name in shared)
         return (bool(gone and come) or requeried) and not self.moved
+
+    def free_in_its_shape(self, names: Set[str]) -> set[str]:
+        """The variables made of these names that both versions take as given, and that only shape the launch."""
+        old, new = (
+            _variables(*(it.grid or ()), *(it.block or ()), it.shared) for it in (self.before, self.after)
+        )
+        passed = _variables(*(it.value for it in self.after.arguments or ()))
+        # Where the grid follows a caller's choice of block, one choice is as good as another.
+        chosen = _variables(*self.after.grid or ()) & _variables(*self.after.block or ())
+        free = (old & new) - passed - (chosen & _parameter_names(self.after))
+        return {it for it in free if any(it == name or it.startswith(f"{name}_") for name in names)}
 
     def narrows(self, parameters: Sequence[Parameter]) -> bool:
         """Whether a value now passes through a narrower integer than it did, and than the kernel takes."""
@@ -141,6 +160,10 @@ class Callee:
     parameters: Callable[
         [], Sequence[Parameter] | None
     ]  # as compiled; they tell overloads and deduced types apart
+
+
+def _variables(*values: Value | None) -> set[str]:
+    return {name for it in values if it for name in it.variables}
 
 
 def _same_question(one: Sequence[str], other: Sequence[str]) -> bool:

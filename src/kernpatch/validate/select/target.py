@@ -157,17 +157,7 @@ class Target(Subject):
         if self.host_changed and (count := recounted(self._callee("before"), self._callee("after"))):
             return f"{count}, which no run can judge"
         for site in self.sites if self.reached.refed else ():
-            old, new = (
-                {
-                    name
-                    for it in (*(it.grid or ()), *(it.block or ()), it.shared)
-                    if it
-                    for name in it.variables
-                }
-                for it in (site.before, site.after)
-            )
-            passed = {name for it in site.after.arguments or () if it.value for name in it.value.variables}
-            if opaque := (old & new & self.reached.refed) - passed:
+            if opaque := site.free_in_its_shape(self.reached.refed):
                 return f"the launch at {site.place} computes `{min(opaque)}` in another way, which is not understood"
         return None
 

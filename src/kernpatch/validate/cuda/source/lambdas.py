@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from kernpatch.preprocess.tokens import Token, Tokens, closing, is_name, lex, spell, text_at, words
 from kernpatch.validate.cuda.source.blocks import local_definition
-from kernpatch.validate.cuda.source.declarations import Declaration, names_used
+from kernpatch.validate.cuda.source.declarations import QUALIFIERS, TYPE_WORDS, Declaration, names_used
 from kernpatch.validate.cuda.source.deduction import deduced, template_parameters, type_of
 
+_KEYWORDS = TYPE_WORDS | QUALIFIERS
 _SPACES = ("__device__", "__host__")
 
 
@@ -49,7 +50,7 @@ def _functor(
     parameters, result = head[:cut], head[cut:]
     outer = {it.name: it.type or "class" for it in template_parameters(host)} | {"scalar_t": "class"}
     fields: dict[str, Tokens] = {}
-    for word in sorted(filter(is_name, names_used(code) - names_used(parameters) - outer.keys())):
+    for word in sorted(filter(is_name, names_used(code) - names_used(parameters) - outer.keys() - _KEYWORDS)):
         if _is_alias(tokens, at, word):
             continue
         if "::" not in word and (type_ := deduced((), type_of(tokens, at, lex(word)))):
