@@ -11,7 +11,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 KERNPATCH = [sys.executable, "-m", "kernpatch"]
-_UNWANTED = ("GIT_", "NO_COLOR", "FORCE_COLOR", "PRE_COMMIT")
+_UNWANTED = ("GIT_", "NO_COLOR", "FORCE_COLOR", "PRE_COMMIT", "PYTHONDONTWRITEBYTECODE")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
 ENVIRONMENT |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 ENVIRONMENT |= {"GIT_CONFIG_GLOBAL": os.devnull, "KERNPATCH_TRACEBACK": "1"}

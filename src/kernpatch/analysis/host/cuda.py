@@ -85,6 +85,9 @@ class CudaWalk(Walk[V]):
     def bind(self, pattern: Node, value: V, statement: Node | None = None) -> None:
         self.define(pattern, value, True, statement)
 
+    def unpacked(self, whole: V, place: int, name: Node) -> V:
+        return self.unknown(name)
+
     def closure_parameters(self, node: Node) -> Sequence[Node]:
         declarator = node.field("declarator")
         return [
@@ -94,9 +97,9 @@ class CudaWalk(Walk[V]):
     def on_declaration(self, node: Node) -> V:
         variables = declared(node)
         if variables[1:] and variables[0].declarator is variables[1].declarator:  # `auto [a, b] = f();`
-            self.part(variables[0].declarator, "value")
-            for variable in variables:
-                self.bind(variable.node, self.unknown(variable.node), node)
+            whole = self.part(variables[0].declarator, "value")
+            for place, variable in enumerate(variables):
+                self.bind(variable.node, self.unpacked(whole, place, variable.node), node)
         else:
             for variable in variables:
                 self.initialize(variable)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from kernpatch.analysis.declarations import Variable, declared
+from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.host.cuda import declared_name
 from kernpatch.analysis.launches.cuda_expressions import CudaExpressions, c_class
 from kernpatch.analysis.launches.flow import Action
@@ -129,6 +130,9 @@ class CudaFlow(CudaExpressions):
             name.text, Term("local", name.text, (value,), name, c_type(spelling), spelling)
         )
 
+    def unpacked(self, whole: Term, place: int, name: Node) -> Term:
+        return Term("field", place, (whole,), name)
+
     def initial(self, declarator: Node, spelling: str, name: Node) -> Term:
         """The value with which a variable starts."""
         given = declarator.field("value") or declarator.field("parameters")
@@ -188,6 +192,9 @@ class CudaFlow(CudaExpressions):
         elif target.kind == "field_expression":
             holder = target.children[0]
             self._store(holder, Term("with", target.children[-1].text, (self.read(holder), value), target))
+        elif callee(target) in ("tie", "std::tie"):
+            for place, part in enumerate(arguments(target)):
+                self._store(part, Term("field", place, (value,), part))
         elif target.kind == "subscript_expression":
             holder, index = target.children[0], self.inner(target)
             if holder.kind == "identifier":

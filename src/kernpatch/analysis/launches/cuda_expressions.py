@@ -201,6 +201,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             return arguments[0]
         if not arguments and (limit := _LIMIT.fullmatch(name)) and (most := _largest(limit[1], node)):
             return most
+        if base in ("std::make_tuple", "std::make_pair"):
+            return record(arguments, node)
         if base == "dim3":
             return dim3(arguments, node)
         if arguments and _ASSERT.fullmatch(base):

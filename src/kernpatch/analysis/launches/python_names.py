@@ -11,6 +11,8 @@ from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
+_SMALL_MODULE = 30_000  # bytes; a larger one is parsed only if it makes kernels
+
 
 class PythonNames(Names):
     def __init__(self, project: Project) -> None:
@@ -57,10 +59,8 @@ class PythonNames(Names):
             document, name = use.document, f"{bare(call.args[0]).spelling}.{call.data}"
         else:
             document, name = self._home(use) or (use.document, use.text)
-        if (
-            not any(document.find_words(word) for word in (*MAKERS, "get_function"))
-            and document is not use.document
-        ):
+        is_costly = document is not use.document and len(document.source.data) > _SMALL_MODULE
+        if is_costly and not any(document.find_words(word) for word in (*MAKERS, "get_function")):
             return None
         found = [function for function in document.functions if function.qualified == name]
         return self.summary(found[0]) if len(found) == 1 else None

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 
-from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_in
+from kernpatch.analysis.kernels import find_kernels, kernels_in
 from kernpatch.analysis.launches import (
     Argument,
     Launch,
     Value,
     evaluate,
-    kernels_of,
     launches_in,
     launches_of,
 )
@@ -52,7 +51,7 @@ class Site:
 
     @property
     def changed(self) -> bool:
-        return self.retemplated or _signature(self.before) != _signature(self.after)
+        return self.retemplated or signature(self.before) != signature(self.after)
 
     @property
     def asks_otherwise(self) -> bool:
@@ -220,7 +219,7 @@ def _unnamed(launch: Launch, other: Launch, guards: set[Test]) -> object:
     return written, {masked(it.text) for it in launch.facts}
 
 
-def _signature(launch: Launch) -> tuple[object, ...]:
+def signature(launch: Launch) -> tuple[object, ...]:
     """What a launch gives the kernel. The stream and the code around it play no part."""
     sizes = (*(launch.grid or ()), *(launch.block or ()), launch.shared)
     arguments = tuple(map(_given, launch.arguments or ()))
@@ -349,7 +348,7 @@ def _pair(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Site]:
     changed = []
     for launch in (it for it in new if it not in taken):
         near = (it for it in unmatched if _caller(it) == _caller(launch) or _caller(launch) not in callers)
-        twin = next((other for other in near if _signature(other) == _signature(launch)), None)
+        twin = next((other for other in near if signature(other) == signature(launch)), None)
         if twin is None:
             changed.append(launch)
         else:
@@ -409,18 +408,3 @@ def _counts(launches: Sequence[Launch]) -> dict[tuple[str, str | None], list[int
     for (caller, _), count in places.items():
         found.setdefault(caller, []).append(count)
     return found
-
-
-def relaunched(before: Project, after: Project, paths: Sequence[str]) -> Iterator[Kernel]:
-    """The kernels that the changed Rust and Python files launch in another way than they did."""
-    for path in paths:
-        source = after.snapshot.source(path)
-        if source and source.language != "cuda" and before.snapshot.read(path) is not None:
-            old = set(map(_identity, launches_in(before, path)))
-            for launch in launches_in(after, path):
-                if _identity(launch) not in old:
-                    yield from kernels_of(after, launch)
-
-
-def _identity(launch: Launch) -> object:
-    return launch.kernel, _signature(launch), frozenset(launch.hints.asked.values())

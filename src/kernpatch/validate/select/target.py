@@ -28,6 +28,7 @@ from kernpatch.validate.select.compare import Result, attempt, changes, outline
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
+from kernpatch.validate.select.relaunched import relaunched
 from kernpatch.validate.select.retouched import retouched
 from kernpatch.validate.select.sites import (
     Callee,
@@ -37,7 +38,6 @@ from kernpatch.validate.select.sites import (
     launcher,
     plain_name,
     recounted,
-    relaunched,
     sites_of,
 )
 from kernpatch.validate.select.subject import Change, Subject, blaming
