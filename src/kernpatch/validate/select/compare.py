@@ -41,7 +41,8 @@ class Pair:
         return [found.line for side, found, cut in cuts if cut and found.concerns(side.unit, cut)]
 
     def touches(self, before: Cut, after: Cut) -> bool:
-        code = [[declaration.words for declaration in cut.own] for cut in (before, after)]
+        # An inline namespace decides which of two namesakes is meant.
+        code = [[(it.words, "inline " in "".join(it.scope)) for it in cut.own] for cut in (before, after)]
         return code[0] != code[1] or bool(self.skipped_in(before, after))
 
 

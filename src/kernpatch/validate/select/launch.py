@@ -126,8 +126,9 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
     first = next((at for at in outermost(statement) if statement[at].text in "({" and at), 0)
     for at, token in enumerate(statement):
         target = at
+        declares = text_at(statement, at - 1) == "*" or is_name(text_at(statement, at - 1) or ";")
         while text_at(statement, target + 1) == "." or (
-            target > at and text_at(statement, target + 1) == "["
+            (target > at or declares) and text_at(statement, target + 1) == "["
         ):
             target = target + 2 if statement[target + 1].text == "." else closing(statement, target + 1)
         built = at + 1 == first and at and is_name(statement[at - 1].text) and not controls
@@ -148,8 +149,8 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
 def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> Iterator[tuple[str, ...]]:
     """The constants and the host's helpers that they name, and what decides where a struct's values go."""
     for found in (it for name in sorted(names) for it in unit.index.get(name)):
-        if found.kind == "variable" or (found.kind == "function" and not found.is_kernel):
-            yield _meaning(found.tokens)
+        if found.kind in ("variable", "function") or "enum" in found.head:
+            yield from map(_meaning, definitions(unit, found.names[:1], set()))
         for member in found.members():
             if member.kind == "variable" and "static" not in member.head:
                 yield tuple(member.names)
