@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 
 from kernpatch.preprocess.tokens import (
@@ -148,14 +149,23 @@ def _settings(statement: Tokens, names: set[str]) -> Iterator[Feed]:
 
 def _definitions(unit: Unit, names: frozenset[str] | set[str]) -> Iterator[tuple[str, ...]]:
     """The constants and the host's helpers that they name, and what decides where a struct's values go."""
+    values = {name for name in names if any(map(_gives_a_value, unit.index.get(name)))}
+    yield from (text for name in sorted(values) for text in _whole(unit, name))
     for found in (it for name in sorted(names) for it in unit.index.get(name)):
-        if found.kind in ("variable", "function") or "enum" in found.head:
-            yield from map(_meaning, definitions(unit, found.names[:1], set()))
         for member in found.members():
             if member.kind == "variable" and "static" not in member.head:
                 yield tuple(member.names)
             elif member.kind == "function" and member.name == found.name:
                 yield _meaning(member.tokens)
+
+
+def _gives_a_value(found: Declaration) -> bool:
+    return found.kind in ("variable", "function") or "enum" in found.head
+
+
+@lru_cache(maxsize=64)
+def _whole(unit: Unit, name: str) -> list[tuple[str, ...]]:
+    return [*map(_meaning, definitions(unit, [name], set()))]
 
 
 def refed(old: list[Feed], new: list[Feed]) -> frozenset[str] | None:

@@ -29,12 +29,17 @@ def definitions(unit: Unit, names: Iterable[str], members: set[str]) -> Iterator
     met: set[tuple[Declaration, int]] = set()
     wanted = set(names)
     for _ in range(_DEEPEST):
-        for whole in [it for name in sorted(wanted) for it in unit.index.get(name) if not it.is_kernel]:
+        for whole in [it for name in sorted(wanted) for it in unit.index.get(name) if not _launches(it)]:
             for part in _parts(whole, members | wanted):
                 if (whole, part.start) not in met:
                     met.add((whole, part.start))
                     wanted |= names_in(part.tokens)
                     yield part.tokens
+
+
+def _launches(found: Declaration) -> bool:
+    """A kernel or a launcher works out no value, and after its dispatch macros it is long."""
+    return found.is_kernel or (found.kind == "function" and "<<<" in found.words)
 
 
 def _parts(whole: Declaration, members: set[str]) -> list[Declaration]:
