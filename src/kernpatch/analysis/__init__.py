@@ -20,7 +20,7 @@ turns        turns, nested, Turns
 builds       flag_for
 doubles      double_operation
 triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
-global_memory is_global, offsets; static_shared: static_bytes, static_excess; shared_need: needs_shared
+global_memory is_global, accesses; static_shared: static_bytes, static_excess; shared_need: needs_shared
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of

@@ -20,6 +20,7 @@ from kernpatch.analysis.expressions import (
     terms,
 )
 from kernpatch.analysis.extents import FEW, by_name
+from kernpatch.analysis.indices import DIVIDES
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.integers import is_minimum
 from kernpatch.analysis.scopes import LOOPS, Definition
@@ -50,7 +51,6 @@ _SIZES = [
     )
 ]
 _CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]+|k[A-Z]\w*")
-_ROUNDS_UP = re.compile(r"(?i)ceil_?div|div_?(up|ceil|round_?up)|cdiv")
 _GEOMETRIC = ("*", "/", "<<", ">>")
 
 
@@ -212,7 +212,7 @@ def _size(frame: Frame, node: Node, depth: int = 0) -> Turns:
         return _size(frame, operand, depth + 1)
     if variable := types.scopes.variable(node):
         return _of_variable(frame, node, variable, depth + 1)
-    if node.kind == "binary_expression" or (_ROUNDS_UP.fullmatch(callee(node)) and len(arguments(node)) == 2):
+    if node.kind == "binary_expression" or (DIVIDES.fullmatch(callee(node)) and len(arguments(node)) == 2):
         return _of_operation(frame, node, depth + 1)
     if node.kind == "conditional_expression" or callee(node).lower() in ("min", "max"):
         parts = [_size(frame, part, depth + 1) for part in _choices(node)]

@@ -26,9 +26,8 @@ class Program:
     shared_limit: int = MAX_SHARED  # what its host allows a block
     instruments: Instruments = field(default_factory=Instruments)
     field_names: Mapping[str, str] = field(default_factory=dict)  # what the other version calls them
-    flat: frozenset[str] = (
-        frozenset()
-    )  # buffers that count as scalars, since the other version groups them otherwise
+    # The buffers that count as scalars, since the other version groups them otherwise.
+    flat: frozenset[str] = frozenset()
 
     @lazy
     def slots(self) -> Mapping[str, Slot]:

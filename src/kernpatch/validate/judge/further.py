@@ -6,11 +6,10 @@ from dataclasses import replace
 from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.layout import Array
-from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.judge.case import Finding
 from kernpatch.validate.judge.compare import Element
 from kernpatch.validate.judge.look import Basis, look
-from kernpatch.validate.judge.trial import Bench
+from kernpatch.validate.judge.trial import Bench, Trial
 
 
 def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
@@ -24,21 +23,20 @@ def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
             sight = look(trial, basis)
             if sight.kind == "differs" and sight.element:
                 result = trial.after.planes[sight.element.plane][sight.element.at :][:1]
-                other = _with_other_padding(bench, finding, roomy, sight.element)
+                other = _with_other_padding(trial, bench.trial(scene.plan, finding.draw), sight.element)
                 if other is not None and measure.same(result, other):
                     reason = f"{sight.reason}; it also needs a longer `{fault.buffer}` than the original does"
                     return replace(finding, scene=roomy, sight=replace(sight, reason=reason))
     return finding
 
 
-def _with_other_padding(bench: Bench, finding: Finding, roomy: Scene, element: Element) -> Array | None:
+def _with_other_padding(trial: Trial, tight: Trial, element: Element) -> Array | None:
     """The patched version's value there. None if the element itself lies in the padding."""
-    trial, tight = (bench.trial(it.plan, finding.draw) for it in (roomy, finding.scene))
     if element.at >= tight.inputs[element.plane].size:
         return None
     inputs = {name: data.copy() for name, data in trial.inputs.items()}
     for name, data in inputs.items():
         padding = data[tight.inputs[name].size :]
         padding[:] = padding == 0
-    after = bench.machine.run(bench.after, roomy.plan.after, inputs, trial.limit, trial.how)
+    after = trial.bench.machine.run(trial.bench.after, trial.plan.after, inputs, trial.limit, trial.how)
     return None if after.faults else after.planes[element.plane][element.at :][:1]

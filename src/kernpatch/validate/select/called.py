@@ -88,16 +88,12 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     """None if a version does not compile, which may be the caller's fault."""
     options, new = comparison.options, reached.status == "new"
     built = attempt(comparison.after.compiled, reached.ref, options)
-    original = (
-        None if new else attempt(comparison.before.compiled, reached.before_ref or reached.ref, options)
-    )
-    if not built and reached.guessed:
-        whole = replace(
-            reached.ref, name=re.sub(r"(?<=[< ])float(?=[,>])", "int", reached.ref.name)
-        )  # as an index is
+    if not built and reached.guessed:  # the type may be that of an index
+        whole = replace(reached.ref, name=re.sub(r"(?<=[< ])float(?=[,>])", "int", reached.ref.name))
         retry = whole != reached.ref and not reached.before_ref
         return _examined(comparison, replace(reached, ref=whole), pair) if retry else None
-    if not built or not (new or original):
+    original = reached.before_ref or reached.ref
+    if not built or (not new and attempt(comparison.before.compiled, original, options) is None):
         return None
     compiler, cut, binary = built
     callee, compiled = compiler.unit.callers[reached.ref.base].callee, ptx.places(binary)

@@ -66,11 +66,11 @@ def _shaping(unit: Unit, owner: Declaration, host: Declaration, kernel: str) -> 
             yield from (
                 (root, _meaning(it)) for root in sorted(roots) for it in definitions(unit, [root], names)
             )
-        elif bound := bound_by(unit, part, names) | {name for name, _ in _settings(part, names)}:
+        elif bound := (lent := bound_by(unit, part, names)) | {name for name, _ in _settings(part, names)}:
             part = _with_its_lambda(host.tokens, start, end)
             used = names_in(part).difference(_TYPES, [kernel])
             texts = [_meaning(it) for it in definitions(unit, used, names)]
-            if bound_by(unit, part, names) or end - start < len(part):
+            if lent or end - start < len(part):
                 texts.append(_meaning(part))
             names |= used
             yield from ((name, it) for name in sorted(bound) for it in texts)
