@@ -1,7 +1,7 @@
 import pytest
 
 from kernpatch.analysis.host import cupy, python
-from kernpatch.analysis.host.imports import imported, module_paths
+from kernpatch.analysis.host.imports import defined_in, imported
 from kernpatch.analysis.host.variables import Variables
 from support.launching import launches, project, texts
 
@@ -63,10 +63,28 @@ def test_imported_names(code, path):
     assert imported(first(code, "Expr").children[0]) == path
 
 
-def test_module_paths():
-    files = project({"src/ops/__init__.py": "", "src/ops/add.py": "", "src/ops/madd.py": ""})
-    assert module_paths(files, ".add") == ["src/ops/add.py"]
-    assert module_paths(files, "ops") == ["src/ops/__init__.py"]
+@pytest.mark.parametrize(
+    ("code", "home"),
+    [
+        ("from .add import kernel\nkernel", "src/ops/add.py"),
+        ("from ..other.add import kernel\nkernel", "src/other/add.py"),
+        ("from ops import renamed\nrenamed", "src/ops/add.py"),
+        ("from ops import helpers\nhelpers.kernel", "src/other/add.py"),
+        ("from other.add import *\nkernel", "src/other/add.py"),
+        ("from library import kernel\nkernel", None),
+    ],
+)
+def test_a_name_is_followed_to_its_definition(code, home):
+    files = project(
+        {
+            "src/ops/__init__.py": "from .add import kernel as renamed\nfrom other import add as helpers\n",
+            "src/ops/add.py": "def kernel(): pass\n",
+            "src/other/add.py": "def kernel(): pass\n",
+            "src/ops/user.py": code,
+        }
+    )
+    use = next(files.document("src/ops/user.py").find("Expr")).children[0]
+    assert [(it.path, name) for it, name in defined_in(files, use)] == [(home, "kernel")] * bool(home)
 
 
 @pytest.mark.parametrize(

@@ -14,48 +14,20 @@ from kernpatch import (
     Options,
     Outcome,
     Present,
-    Project,
     add_import,
     insert_after,
 )
 from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
-from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL, reads_last_error
-from kernpatch.analysis.constants import constant
-from kernpatch.analysis.control import following, guards
-from kernpatch.analysis.expressions import arguments, callee
-from kernpatch.analysis.facts import facts_at
-from kernpatch.analysis.last_error import Fate, fate, name_of, reader_after
-from kernpatch.analysis.mentions import entries, mentions
+from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL
+from kernpatch.analysis.cleanup import is_last_resort, must_not_throw
+from kernpatch.analysis.dropped import is_lost, why_dropped, why_left
+from kernpatch.analysis.expressions import callee
+from kernpatch.analysis.last_error import Fate, fate, name_of
 from kernpatch.analysis.messages import refusal, unseen
-from kernpatch.analysis.statuses import heeds
-from kernpatch.analysis.text import code_of
 from kernpatch_codemods.check_launches.macros import Check, Checks, contract_of
 
 _CALLED = re.compile(rf"{RUNTIME_CALL}(?=\s*\()".encode())
-_MAY_BE_PROBES = ("cudaMalloc", "cudaHostAlloc", "cudaGetDeviceCount")
-_QUERIES = ("cudaDeviceGetAttribute", "cudaOccupancyMaxActiveBlocksPerMultiprocessor")
-_KEPT = re.compile(rf"(?:\w\s*\(|=|\breturn)\s*{RUNTIME_CALL}\s*\(")
-_ROUTINE_ERRORS = (
-    "cudaStreamQuery",
-    "cudaEventQuery",
-    "cudaDeviceEnablePeerAccess",
-    "cudaDeviceDisablePeerAccess",
-)
-_HINTS = ("cudaMemAdvise", "cudaMemPrefetchAsync", "cudaProfilerStart", "cudaProfilerStop")
-_NEVER_FAIL = ("cudaDriverGetVersion", "cudaRuntimeGetVersion")  # but for a null pointer
-# The host goes on with what these give it, so a check further down comes too late.
-_GIVES = re.compile(
-    r"cuda\w*(Malloc|Alloc|Get[A-Z]|Create|Elapsed|Occupancy|Instantiate|SetDevice)|.*ToHost", re.DOTALL
-)
 _RELEASES = re.compile(r"Synchronize|Free|Destroy|Unregister|Unmap|Unbind|Close|Reset")
-_FAILED = re.compile(r"!=\s*\w*(Success|SUCCESS)\b|(Success|SUCCESS)\s*!=")
-_PLAIN_ASSIGNMENT = re.compile(r"[^(){};]+=[^(){};]+;")
-_FAILURE_LABEL = re.compile(r"(?i)err|fail|clean|exit|out|done")
-_DELETER = re.compile(r"(shared|unique)_ptr\s*<|[dD]eleter")
-_BARE_READ = re.compile(r"(\(\s*void\s*\))?\s*cuda(GetLastError|PeekAtLastError)\s*\(\s*\)\s*;?\s*")
-_CHECKED = re.compile(
-    r"\s*(?!if\b|return\b|while\b)(?:\w+::)*(\w+)\s*\(\s*(?:(cuda(?:GetLast|PeekAtLast)Error)\b|[\s)]*;?\s*$)"
-)
 _NO_CHECK = (
     "no error-check macro is within reach of this file; name one with the options `macro` and `include`"
 )
@@ -165,7 +137,8 @@ class CheckLaunches(Codemod):
         uses = callers(checks.project, document, macro.name) if macro else []
         whole = _with_dispatch(call, checks)
         end = fate(checks.project, call)
-        _require_plain_readers(end, checks)
+        if reason := why_left(checks.project, end):
+            raise CannotEdit(reason)
         if end.lost is None:
             yield Present(document.site(call, f"`{name_of(end.readers[0])}` reads its error"))
             return
@@ -182,7 +155,9 @@ class CheckLaunches(Codemod):
         document, name = call.document, callee(call)
         if _is_whole_macro(call) or checks.symbols.lookup(document, name).functions:
             return  # a macro whose value its users may check, or the project's own function
-        if not _is_lost(call, checks):
+        if reason := why_dropped(checks.project, call):
+            raise CannotEdit(reason)
+        if not is_lost(checks.project, call):
             return
         check = self._choose(call, checks, launch=False)
         around = document.macro_at(call.start) or document.function_at(call.start)
@@ -203,11 +178,11 @@ class CheckLaunches(Codemod):
         document = call.document
         if document.on_device(call.start):
             raise CannotEdit("it is in device code, where the host's error check cannot run")
-        if _must_not_throw(call):
+        if must_not_throw(call):
             raise CannotEdit(
                 "it is in a destructor, deleter or noexcept function, where a check must not throw"
             )
-        if not launch and _RELEASES.search(callee(call)) and _is_last_resort(call, checks):
+        if not launch and _RELEASES.search(callee(call)) and is_last_resort(checks.project, call):
             raise CannotEdit("it cleans up after a failure or at exit, where a check would hide the cause")
         if self.options.macro:
             return checks.named(self.options.macro, self.options.include)
@@ -231,112 +206,6 @@ def _runtime_calls(document: Document, *, wrapped_too: bool) -> Iterator[Node]:
             name = name_at(document, start)
             if name and (call := call_of(name)) and is_plain(call):
                 yield call
-
-
-def _is_lost(call: Node, checks: Checks) -> bool:
-    """Whether nothing reads the status that `call` drops. Raises `CannotEdit` if that may be on purpose."""
-    name, after = callee(call), next(following(checks.project, call), None)
-    if name in LAST_ERROR:
-        raise CannotEdit(f"a bare `{name}()` may be clearing an error on purpose")
-    if name in _ROUTINE_ERRORS:
-        raise CannotEdit(f"`{name}` returns errors in normal use")
-    if name in _HINTS:
-        raise CannotEdit(f"`{name}` fails where a system lacks it, and the program is right without it")
-    if name in _NEVER_FAIL:
-        return False
-    if after is None:
-        return True
-    if _BARE_READ.fullmatch(after.text):
-        raise CannotEdit("the `cudaGetLastError()` after it may be clearing its error on purpose")
-    if name.startswith(_MAY_BE_PROBES) and (given := arguments(call)):
-        result = given[0].text.rpartition("&")[2].strip("() ")
-        tested = after.field("condition") if after.kind == "if_statement" else None
-        tested = after if after.kind == "return_statement" and name == "cudaGetDeviceCount" else tested
-        if tested and re.search(rf"\b{re.escape(result)}(?!\w)", tested.text):
-            raise CannotEdit(f"the code after it handles a failure by testing `{result}`")
-    if name == "cudaGetDevice" and _is_reported_later(call, checks):
-        return False
-    if name in _QUERIES and (preset := _falls_back(call, checks)):
-        raise CannotEdit(f"`{preset}` has a value to fall back on, which the code after it may count on")
-    if not _GIVES.match(call.text):
-        return reader_after(checks.project, call) is None
-    return not _is_read_before_use(call, checks)
-
-
-def _is_read_before_use(call: Node, checks: Checks) -> bool:
-    """Whether the last error is read next, or after assignments that do not need what `call` gives."""
-    given = [it.text.rpartition("&")[2].strip("() ") for it in arguments(call) if "&" in it.text]
-    for statement in following(checks.project, call):
-        head = statement.field("condition") or statement
-        code = code_of(call.document, head.start, head.end).partition("<<<")[0]
-        if reads_last_error(checks.project, checks.document, code):
-            return True
-        if not given or not _PLAIN_ASSIGNMENT.fullmatch(statement.text) or any(it in code for it in given):
-            break
-    return False
-
-
-def _is_reported_later(call: Node, checks: Checks) -> bool:
-    """Asking for the device fails only if the runtime cannot start, and then so does each call that follows."""
-    document = call.document
-    codes = (code_of(document, it.start, it.end) for it in following(checks.project, call))
-    return any(_KEPT.search(code) or reads_last_error(checks.project, document, code) for code in codes)
-
-
-def _falls_back(call: Node, checks: Checks) -> str | None:
-    """The result of a query, if it starts as a default other than 0, or is then tested for still being 0."""
-    types, given = facts_at(checks.project, call), arguments(call)
-    name = given[0].children[0] if given and given[0].kind == "pointer_expression" else None
-    variable = types.scopes.variable(name) if types and name else None
-    if types is None or variable is None or (first := constant(variable.value, types)) is None:
-        return None
-    unset = re.compile(
-        rf"!\s*{variable.name}\b|\b{variable.name}\s*(?:[<=!]=|>)\s*0\b|\b{variable.name}\s*<\s*1\b"
-    )
-    after = next(following(checks.project, call), None)
-    test = after and (after.field("condition") or (after if "?" in after.text else None))
-    return variable.name if first > 0 or (test and unset.search(test.text)) else None
-
-
-def _is_last_resort(call: Node, checks: Checks) -> bool:
-    """Whether `call` runs when something has failed already, or when the runtime may be gone."""
-    if any(_follows_failure(place, checks) for place in (call, *entries(checks.project, call))):
-        return True
-    function = call.document.function_at(call.start)
-    if function is None:
-        return False
-    labels = (s.children[0] for s in function.body.children if s.kind == "labeled_statement")
-    if call.enclosing("catch_clause") or any(
-        x.start < call.start and _FAILURE_LABEL.search(x.text) for x in labels
-    ):
-        return True
-    for user in mentions(checks.project, function):
-        taker = user.parent.parent if user.parent else None
-        if _must_not_throw(user) or (taker and callee(taker) == "atexit"):
-            return True
-    return False
-
-
-def _follows_failure(place: Node, checks: Checks) -> bool:
-    for guard in guards(checks.project, place):
-        taken = guard.owner.field("consequence")
-        if taken and taken.contains(place) and _FAILED.search(guard.test.text):
-            return True
-    return False
-
-
-def _must_not_throw(call: Node) -> bool:
-    document = call.document
-    function, closure = document.function_at(call.start), call.enclosing("lambda_expression")
-    statement = closure and closure.enclosing("declaration", "expression_statement", "return_statement")
-    if closure and statement and _DELETER.search(document.text(statement.start, closure.start)):
-        return True
-    if function is None:
-        return False
-    head = document.text(function.node.start, function.body.start)
-    return bool(
-        _DELETER.search(function.qualified) or re.search(r"~\s*\w+\s*\(|\bnoexcept\b(?!\s*\(\s*false)", head)
-    )
 
 
 def _wrap(call: Node, check: Check) -> list[Edit]:
@@ -372,27 +241,6 @@ def _is_whole_macro(call: Node) -> bool:
 
 def _is_statement(call: Node) -> bool:
     return call.parent is not None and call.parent.kind in ("expression_statement", "macro_body")
-
-
-def _require_plain_readers(end: Fate, checks: Checks) -> None:
-    """Raises `CannotEdit` if the error is dropped on purpose, or if a new check would take it from a caller."""
-    for reader in end.readers:
-        code, where = code_of(reader.document, reader.start, reader.end), name_of(reader)
-        if _BARE_READ.fullmatch(code):
-            raise CannotEdit(
-                f"the bare `cudaGetLastError()` in `{where}` may be clearing its error on purpose"
-            )
-        check = _CHECKED.match(code)
-        if check and _is_idle(checks.project, reader.document, check[1], 0 if check[2] else None):
-            raise CannotEdit(f"`{check[1]}` in `{where}` reads its error, but may do nothing about it")
-        if end.lost and not check:
-            raise CannotEdit(f"`{where}` handles its error, and a check here would take it away")
-
-
-def _is_idle(project: Project, document: Document, name: str, position: int | None) -> bool:
-    """Whether a reader that is in sight does nothing about the error."""
-    seen = position is not None or reads_last_error(project, document, name)
-    return seen and not heeds(project, document, name, position)
 
 
 def _unread(launch: Node, end: Fate) -> str:

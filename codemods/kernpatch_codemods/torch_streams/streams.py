@@ -7,11 +7,12 @@ from kernpatch import CannotEdit, Edit, Function, Node, Project
 from kernpatch.analysis.calls import is_plain, launch_calls
 from kernpatch.analysis.expressions import arguments, callee, full_name, last_name
 from kernpatch.analysis.facts import facts, remembered
-from kernpatch.analysis.mentions import callers_of, definitions, is_test
+from kernpatch.analysis.mentions import callers_of, definitions
 from kernpatch.analysis.scopes import is_captured, is_in_scope
 from kernpatch.analysis.streams import DEFAULT_OF_TORCH, STREAM_AT, is_default, on_default_stream, streams_of
 from kernpatch.analysis.symbols import class_of, owner
 from kernpatch.analysis.text import body_code
+from kernpatch.analysis.trials import is_trial
 from kernpatch.analysis.visibility import has_aten
 
 CURRENT = "at::cuda::getCurrentCUDAStream()"
@@ -80,7 +81,7 @@ def _neighbours(project: Project, function: Function) -> list[Function]:
         sites = (
             site for f in list(found) for site in callers_of(project, f) if site.kind == "call_expression"
         )
-        users = [s.document.function_at(s.start) for s in sites if not is_test(s.document.path)]
+        users = [s.document.function_at(s.start) for s in sites if not is_trial(s.document.path)]
         found += [user for user in dict.fromkeys(users) if user and user not in found]
     for _ in range(_LEVELS):
         called = [g for f in found for g in _called(project, f)]

@@ -1,4 +1,3 @@
-import re
 from collections.abc import Callable, Iterator
 
 from kernpatch import (
@@ -19,13 +18,13 @@ from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.launch_sizes import LaunchSizes, is_program
 from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
+from kernpatch.analysis.trials import is_trial
 from kernpatch.analysis.values import Bound, Frame
 from kernpatch.retyping.integers import Stuck
 from kernpatch_codemods.widen_indices.choose import Choice
 from kernpatch_codemods.widen_indices.triton import widen_triton
 
 _INDEX_WORDS = ("blockIdx", "threadIdx", "thread_rank")
-_TRIALS = re.compile(r"(?i)(?:^|/)(?:(?:unit_?)?tests?|bench(?:es|marks?)|examples|samples)/")
 _TRITON = "import triton.language as tl\n\n@triton.jit\ndef clear(y, stride):\n    row = tl.program_id(0){}\n"
 _TRITON += "    tl.store(y + row * stride, 0.0)\n"
 
@@ -119,7 +118,7 @@ __global__ void first(const float* x, float* y, int cols) {
     )
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        trial = _TRIALS.search(document.path) and not context.functions
+        trial = is_trial(document.path) and not context.functions
         for outcome in self._propose(document, context):
             if trial and isinstance(outcome, Fix):
                 site = outcome.sites[0]

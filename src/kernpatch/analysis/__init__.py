@@ -17,14 +17,15 @@ flow         Flow, Step, is_picked; carried: Carried, may_change; reductions: Re
 integers     sources, producer, type_of; indices: is_index, rejoined; limits: reach; extents: by_name
 ranges       estimate, bound, is_large, is_risky_product, is_large_product, macro_factors
 turns        turns, nested, Turns
-builds       flag_for
+builds       flag_for, defines, include_dirs
 doubles      double_operation
-triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges
+triton_values values_of, TritonValues, Widths; triton_ranges: TritonRanges; triton_parameters: Roles
 global_memory is_global, accesses; static_shared: static_bytes, static_excess; shared_need: needs_shared
 checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument_once, is_one_statement,
              leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of
-mentions     mentions, callers_of, entries, definitions, holder_of, is_test, run_by_callee
+dropped      is_lost, why_dropped, why_left; cleanup: is_last_resort, must_not_throw
+mentions     mentions, callers_of, entries, definitions, holder_of, run_by_callee; trials: is_test, is_trial
 visibility   is_declared, is_implied, undefined_at, has_aten, possible_definitions; known: is_known
 streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
 arms         arms_around, is_conditional_within, conditions_of; targets: Target
@@ -37,6 +38,7 @@ kernels      Kernel, find_kernels, kernels_in; overloads: family, namesakes; dyn
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
              launches_without_shared, launch_bounds, triton_uses; signatures: declarations_of
 tensors      tensors_in, Given, Graph, Value, Need, Layout, upstream, downstream, views_of, bound_to, writer_of
-host         cuda, rust, python: the parts of calls and statements; imports: imported, assignments, module_paths;
+host         cuda, rust, python: the parts of calls and statements; imports: imported, assignments, defined_in;
+             modules: Modules;
              pointers: Pointers, outlives; cupy: raw_call, accesses; triton: is_kernel, TritonKernels
 """

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from kernpatch.analysis.checks import reaches
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.facts import unit_of
-from kernpatch.analysis.mentions import callers_of, is_test
+from kernpatch.analysis.mentions import callers_of
 from kernpatch.analysis.text import code_of
+from kernpatch.analysis.trials import is_trial
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -60,7 +61,7 @@ def _bound_name(site: Node) -> str | None:
 
 def _python_calls(project: Project, name: str) -> Iterator[Node]:
     for source in project.sources(f".{name}(", suffixes=(".py",)):
-        document = None if is_test(source.path) else project.document(source.path)
+        document = None if is_trial(source.path) else project.document(source.path)
         for offset in document.find_words(f".{name}(") if document else ():
             if document and not document.comments_in(offset, offset) and (node := document.node_at(offset)):
                 yield node

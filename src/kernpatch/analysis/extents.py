@@ -37,6 +37,7 @@ _BESIDE = re.compile(
 )
 _WEIGHTS = re.compile(r"(?:^|_)q?(?:w|weights?)(?:_|$)")
 _PROCESSORS = re.compile(r"(?:^|_)(?:sms|num_?sm|(?:sm|multi_?processor)_count)$")
+CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]+|k[A-Z]\w*|warpSize")  # one capital may be a size, as `N`
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])")
 
 

@@ -17,7 +17,7 @@ from kernpatch.analysis.expressions import (
     operator,
     terms,
 )
-from kernpatch.analysis.extents import TILE, holds_lengths, is_tile, numbers_sequences
+from kernpatch.analysis.extents import CONSTANT_NAME, TILE, holds_lengths, is_tile, numbers_sequences
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.global_memory import struct_offsets
 from kernpatch.analysis.integers import sources
@@ -29,7 +29,6 @@ from kernpatch.syntax.project import Project
 
 _RANKS = ("thread_rank", "meta_group_rank", "block_rank", "group_index", "thread_index")  # cooperative groups
 _GROWING = ("blockIdx", "threadIdx", "gridDim")
-_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]*|k[A-Z]\w*|warpSize")
 DIVIDES = re.compile(r"(?i)ceil_?div|div_?(up|ceil|round_?up)|cdiv")
 _LEAST_PACKED = 32  # elements in a block of quantised values
 _COMPONENTS = 16  # of a vector or a small matrix
@@ -47,12 +46,12 @@ def is_fixed(frame: Frame, node: Node) -> bool:
         return node.kind in ("number_literal", "qualified_identifier", "sizeof_expression")
     if is_index(frame, node):
         return False
-    if (_CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
+    if (CONSTANT_NAME.fullmatch(node.text) and len(node.text) > 2) or node.text in template_parameters(node):
         return True  # which spares reading the headers
     meanings = frame.types.lookup(node)
     if meanings.variables:
         return all(v.value and v.specifiers & {"const", "constexpr"} for v in meanings.variables)
-    return bool(meanings.macros or meanings.enumerators or _CONSTANT_NAME.fullmatch(node.text))
+    return bool(meanings.macros or meanings.enumerators or node.text.isupper())
 
 
 def launch_variable(frame: Frame, node: Node) -> str:

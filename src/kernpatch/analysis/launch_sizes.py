@@ -9,6 +9,7 @@ from kernpatch.analysis.extents import EXTENT, LIMIT, by_name, counts_processors
 from kernpatch.analysis.host_counts import narrow_count
 from kernpatch.analysis.kernels import Kernel, kernels_in
 from kernpatch.analysis.launches import Argument, Launch, Value, each_launch_of, evaluate, untraced_uses
+from kernpatch.analysis.trials import is_trial
 from kernpatch.analysis.values import Bound, Frame
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
@@ -18,7 +19,6 @@ _MOST_VARIABLES = 5
 _PROCESSORS = 256  # of one card
 _AT_MOST = re.compile(r"(\w+) (?:<=?|==) (\d+)")
 _MAIN = re.compile(rb"\bint\s+main\s*\(")
-_TRIAL = re.compile(r"(?i)(?:^|[/_])(?:tests?|bench(?:es|marks?)?|examples?|samples?)(?:[/_.])")
 
 
 class LaunchSizes:
@@ -88,6 +88,10 @@ class LaunchSizes:
 
 
 def is_program(document: Document) -> bool:
+    return b"main" in document.source.data and document.once(_has_main)
+
+
+def _has_main(document: Document) -> bool:
     return _MAIN.search(document.source.data) is not None
 
 
@@ -127,7 +131,7 @@ def _ranges(launch: Launch) -> dict[str, tuple[float, float]]:
 def _is_trial(launch: Launch, home: str) -> bool:
     """A test's sizes say nothing about those of a library's users."""
     paths = {node.document.path for node in (launch.node, *launch.via)}
-    return not _TRIAL.search(home) and any(map(_TRIAL.search, paths))
+    return not is_trial(home) and any(map(is_trial, paths))
 
 
 def _passed(launch: Launch, position: int, count: int) -> Argument | None:

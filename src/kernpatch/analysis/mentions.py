@@ -12,11 +12,11 @@ from kernpatch.analysis.declarations import without_void
 from kernpatch.analysis.expressions import argument_position, callee
 from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.analysis.symbols import Symbols, class_of, owner, qualifier
+from kernpatch.analysis.trials import is_trial
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
-_TEST = re.compile(r"(?i)(^|[/_-])(tests?|testing|bench\w*|examples?)([/_.-]|$)")
 _FEW_FILES = 8
 _MOST_FILES = 80  # a name in more files than this is too common to follow
 
@@ -82,7 +82,7 @@ def mentions(project: Project, function: Function) -> Sequence[Node]:
         if not function.node.contains(node) or document is not home
         if _is_use(node) and function in _meanings(project, node, function)
     ]
-    return [node for node in found if node.document is home or not is_test(node.document.path)] or found
+    return [node for node in found if node.document is home or not is_trial(node.document.path)] or found
 
 
 def callers_of(project: Project, function: Function) -> list[Node]:
@@ -105,10 +105,6 @@ def defined_elsewhere(project: Project, document: Document, name: str) -> Sequen
     return _nearest(
         [f for home in homes for f in _defined(project, home, name) if not _is_private(f)], document
     )
-
-
-def is_test(path: str) -> bool:
-    return _TEST.search(path) is not None
 
 
 def _documents_with(project: Project, name: str) -> list[Document]:

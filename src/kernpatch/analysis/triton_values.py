@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -132,13 +132,18 @@ class TritonValues:
     def pointers(self) -> set[str]:
         if self._pointers is None:
             self._pointers = set()  # what a helper that calls itself sees
-            pending = list(self.addresses)
-            while pending:
-                for name in self._bases(pending.pop()):
-                    if name not in self._pointers:
-                        self._pointers.add(name)
-                        pending += [b.value for b in self.bindings[name] if b.value and not b.updates]
+            self._pointers = self.starts(self.addresses)
         return self._pointers
+
+    def starts(self, addresses: Iterable[Node]) -> set[str]:
+        """The names that these addresses start from, back to the parameters."""
+        found, pending = set(), list(addresses)
+        while pending:
+            for name in self._bases(pending.pop()):
+                if name not in found:
+                    found.add(name)
+                    pending += [b.value for b in self.bindings[name] if b.value and not b.updates]
+        return found
 
     @property
     def returns_wide(self) -> bool:
@@ -239,7 +244,8 @@ class TritonValues:
         if address.kind == "Name":
             return [address.text] if self._may_point.holds(address) else []
         if converted := conversion(address):
-            return self._bases(converted[0]) if "pointer_type" in converted[1].text else []
+            # A loaded address has no name, and yet no later term is the pointer.
+            return (self._bases(converted[0]) or [""]) if "pointer_type" in converted[1].text else []
         if address.kind != "BinaryOperation":
             return [name for part in operands(address) for name in self._bases(part)]
         added = []

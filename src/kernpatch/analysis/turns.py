@@ -19,7 +19,7 @@ from kernpatch.analysis.expressions import (
     operator,
     terms,
 )
-from kernpatch.analysis.extents import FEW, by_name
+from kernpatch.analysis.extents import CONSTANT_NAME, FEW, by_name
 from kernpatch.analysis.indices import DIVIDES
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.integers import is_minimum
@@ -50,7 +50,6 @@ _SIZES = [
         (r"hidden|embed|d_?model|blocks$", WIDTH),
     )
 ]
-_CONSTANT_NAME = re.compile(r"[A-Z][A-Z\d_]+|k[A-Z]\w*")
 _GEOMETRIC = ("*", "/", "<<", ">>")
 
 
@@ -192,7 +191,7 @@ def _choices(node: Node) -> list[Node]:
 def _divisor(frame: Frame, node: Node, depth: int) -> float:
     """A step that is an argument of the function, and that its name says nothing about, may be 1."""
     found = _size(frame, node, depth + 1)
-    if node.kind == "identifier" and _named(node.text) == _BLOCK and not _CONSTANT_NAME.fullmatch(node.text):
+    if node.kind == "identifier" and _named(node.text) == _BLOCK and not CONSTANT_NAME.fullmatch(node.text):
         return _BLOCK  # also where the block lies along y
     return 1 if found.limit and found.times > _BLOCK**2 and not _is_grid(frame, node) else max(found.times, 1)
 
@@ -223,7 +222,7 @@ def _size(frame: Frame, node: Node, depth: int = 0) -> Turns:
         return Turns(_BLOCK if node.text.endswith("x") else _HANDFUL)
     if node.text in template_parameters(node):
         return Turns(frame.project.index(Instances).largest(node) or _of_constant(node.text))
-    if node.kind in ("qualified_identifier", "sizeof_expression") or _CONSTANT_NAME.fullmatch(node.text):
+    if node.kind in ("qualified_identifier", "sizeof_expression") or CONSTANT_NAME.fullmatch(node.text):
         return Turns(_of_constant(node.text))
     if node.kind == "call_expression" and not arguments(node) and "." in node.text:  # `warp.size()`
         return Turns(_named(node.text.removesuffix("()")), node)

@@ -11,9 +11,9 @@ from kernpatch.validate.backends.launching import MAX_THREADS, threads_for
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import Compiled
 from kernpatch.validate.cuda.ptx import fingerprint
+from kernpatch.validate.cuda.types import template_arguments
 from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.select.compare import attempt
-from kernpatch.validate.select.sites import template_arguments
 from kernpatch.validate.select.target import Target
 
 ALWAYS = 6  # kernels of a family that are run, unless their code is another's

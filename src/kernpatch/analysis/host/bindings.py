@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.cuda import declarators
 from kernpatch.analysis.host.python import arguments
+from kernpatch.analysis.trials import is_test
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -20,7 +21,6 @@ _BINDING = re.compile(
     &?\s*(?:\w+::)*(\w+)\s*[<>),]""",
     re.VERBOSE,
 )
-_TEST = re.compile(r"(^|/)(tests?|testing|benchmarks?)/|(^|/)(test_[^/]*|conftest\.py|[^/]*_tests?\.\w+)$")
 # How the module of an extension is usually named.
 EXTENSION = re.compile(r"(^|[._])(_?C|cuda|cpp|cpu|ext|extension|kernels?|ops|backend|lib|module)$")
 
@@ -38,10 +38,6 @@ def bindings(project: Project) -> Sequence[Binding]:
         for document in project.documents("cuda", *_REGISTERS)
         for found in _BINDING.finditer(document.code())
     ]
-
-
-def is_test(path: str) -> bool:
-    return _TEST.search(path) is not None
 
 
 def definitions(project: Project, name: str, count: int) -> list[Function]:

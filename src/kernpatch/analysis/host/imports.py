@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.bindings import python_files
+from kernpatch.analysis.host.modules import Home, Modules
 from kernpatch.analysis.host.python import decorators, owner
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
@@ -45,16 +46,28 @@ def _import_lines(document: Document) -> str | None:
     return "\n".join(re.findall(r"(?m)^\s*import .*", document.code()))
 
 
+def homes(project: Project, use: Node) -> list[Home]:
+    """The files of the project that an imported `name` or `module.name` passes through, the nearest first."""
+    modules, document = project.index(Modules), use.document
+    dotted = document.qualified_name(use) or ""
+    origins = [dotted]
+    if dotted.isidentifier() and b"import *" in document.source.data:
+        origins = module.origins(dotted) if (module := modules.readable(document.path)) else []
+    return [home for origin in origins for home in modules.homes(document.path, origin)]
+
+
+def defined_in(project: Project, use: Node) -> list[tuple[Document, str]]:
+    """Those of its `homes` that define it, each with its name there."""
+    found = filter(project.index(Modules).defines, dict.fromkeys(homes(project, use)))
+    return [(document, name) for path, name in found if (document := project.document(path))]
+
+
 def assignments(project: Project, name: Node) -> Iterator[Node]:
     """The statements that give a name its value or add to it, in its function, its file, or an imported one."""
-    document, word = name.document, name.text
-    whole = name.parent if name.role == "attr" and name.parent else name
-    module, _, imported = (document.qualified_name(whole) or "").rpartition(".")
-    homes = [document] if name.role != "attr" else []
-    if module and not module.startswith(("triton", "torch")):
-        tail, word = module.rpartition(".")[2], imported
-        homes = [it for it in project.documents("python", word) if tail in re.split(r"[/.]", it.path)]
-    for home in homes:
+    document, is_member = name.document, name.role == "attr"
+    places = defined_in(project, name.parent if is_member and name.parent else name)
+    for home, dotted in places or [(document, name.text)] * (not is_member):
+        word = dotted.rpartition(".")[2]
         for node in filter(None, map(home.node_at, home.find_words(word))):
             holder = (
                 node.parent
@@ -71,18 +84,17 @@ def assignments(project: Project, name: Node) -> Iterator[Node]:
                 rf"{word}\.(?:append|extend|update)\(", holder.text
             )
             scope = holder.enclosing("FunctionDef")
-            is_kernel = holder.kind == "FunctionDef" and any(
-                "jit" in it.text for it in holder.fields("decorators")
-            )
+            is_kernel = any(is_jit(project, it) for it in holder.fields("decorators"))
             if gives and not is_kernel and (scope is None or (home is document and scope.contains(name))):
                 yield holder
 
 
-def module_paths(project: Project, module: str) -> list[str]:
-    """The files that may be this module's Python source."""
-    tail = "/" + module.strip(".").replace(".", "/")
-    endings = (f"{tail}.py", f"{tail}/__init__.py")
-    return [path for path in project.snapshot.paths if f"/{path}".endswith(endings)]
+def is_jit(project: Project, node: Node) -> bool:
+    """Whether a decorator, a call or a name is Triton's `jit`, or Gluon's."""
+    while inner := node.field("decorator") or node.field("func"):
+        node = inner
+    dotted = node.document.qualified_name(node) or node.text
+    return dotted.endswith("gluon.jit") or project.index(Modules).is_jit(node.document.path, dotted)
 
 
 def is_built(project: Project, module: str) -> bool:
@@ -103,11 +115,11 @@ def is_defined(project: Project, name: str) -> bool:
     return any(python_files(project, f"def {name}(", ""))
 
 
-def is_python_name(project: Project, path: str) -> bool:
+def is_python_name(project: Project, importer: Document, path: str) -> bool:
     """Whether the dotted `path` is a function of a Python module of the repository, or a method of a class there."""
     module = path.rpartition(".")[0]
     outer, _, holder = module.rpartition(".")
-    return bool(module_paths(project, module)) or (
+    return bool(project.index(Modules).path_of(importer.path, module)) or (
         bool(outer) and any(python_files(project, f"class {holder}", rf"class {holder}\b"))
     )
 

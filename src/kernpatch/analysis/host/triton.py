@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.host.imports import module_paths
+from kernpatch.analysis.host.imports import defined_in, is_jit
 from kernpatch.analysis.host.pointers import Access, Use, worst
 from kernpatch.analysis.host.python import (
     argument,
     arguments,
     called,
-    decorators,
     functions_named,
     parameters,
 )
@@ -45,14 +44,19 @@ class Pointer:
     returned: bool = False
 
 
-def is_kernel(function: Function) -> bool:
+def is_kernel(project: Project, function: Function) -> bool:
     """Under `@triton.jit`, or given to it later: `kernel = triton.jit(kernel)`."""
-    decorated = any(name in ("jit", "triton.jit", "triton_jit", "gluon.jit") for name in decorators(function))
-    return decorated or function.name in function.node.document.once(_compiled_later)
+    document = function.node.document
+    later = map(document.node_at, document.once(_compiled_later).get(function.name, ()))
+    return any(it and is_jit(project, it) for it in (*function.node.fields("decorators"), *later))
 
 
-def _compiled_later(document: Document) -> set[str]:
-    return set(re.findall(r"\btriton\.jit\(\s*(\w+)\s*[,)]", document.code()))
+def _compiled_later(document: Document) -> dict[str, list[int]]:
+    """For each name in `jit(name)`, the opening brackets."""
+    found = defaultdict(list)
+    for call in re.finditer(rb"jit(\()\s*(\w+)\s*[,)]", document.source.data):
+        found[call[2].decode()].append(call.start(1))
+    return found
 
 
 class TritonKernels:
@@ -64,16 +68,9 @@ class TritonKernels:
 
     def named(self, callee: Node) -> Function | None:
         """The `@triton.jit` function that `callee` names, here or in the file that it is imported from."""
-        module, _, name = (callee.document.qualified_name(callee) or callee.text).rpartition(".")
-        if not name.isidentifier():
-            return None
-        found = _kernels(callee.document, name)
-        if not found:
-            paths = [s.path for s in self.project.sources(f"def {name}(") if b"triton" in s.data]
-            if len(paths) > 1 and module:
-                paths = [path for path in module_paths(self.project, module) if path in paths] or paths
-            documents = [d for path in paths[:2] for d in self.project.documents_in(path, "python")]
-            found = [kernel for document in documents for kernel in _kernels(document, name)]
+        places = defined_in(self.project, callee) or [(callee.document, callee.text)]
+        named = (it for home, name in places for it in functions_named(home, name.rpartition(".")[2]))
+        found = [it for it in named if is_kernel(self.project, it)]
         return found[0] if len(found) == 1 else None
 
     def pointers(self, kernel: Function) -> dict[str, Pointer]:
@@ -83,10 +80,6 @@ class TritonKernels:
             self._pointers[kernel] = {name: Pointer("unknown", True) for name in names}  # if it calls itself
             self._pointers[kernel] = _Trace(self, kernel, names).pointers()
         return self._pointers[kernel]
-
-
-def _kernels(document: Document, name: str) -> list[Function]:
-    return [function for function in functions_named(document, name) if is_kernel(function)]
 
 
 class _Trace:

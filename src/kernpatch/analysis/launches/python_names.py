@@ -1,7 +1,7 @@
 """Globals, functions and attributes of Python modules, followed through imports."""
 
 from kernpatch.analysis.host.cupy import MAKERS
-from kernpatch.analysis.host.imports import module_paths
+from kernpatch.analysis.host.imports import defined_in
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.python import PythonFlow, summarize
 from kernpatch.analysis.launches.terms import NEVER, Summary, Term, bare
@@ -34,10 +34,8 @@ class PythonNames(Names):
 
     def _home(self, use: Node) -> tuple[Document, str] | None:
         """The module that defines an imported name, if it is in the project, and the name there."""
-        module, _, name = (use.document.qualified_name(use) or "").rpartition(".")
-        paths = module_paths(self.project, module) if module else []
-        document = self.project.document(paths[0]) if len(paths) == 1 else None
-        return (document, name) if document else None
+        found = defined_in(self.project, use)
+        return found[0] if len(found) == 1 else None
 
     def constant(self, name: Term) -> Term | None:
         if name.node is None:

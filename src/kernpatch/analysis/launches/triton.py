@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kernpatch.analysis.host.imports import homes, is_jit
+from kernpatch.analysis.host.modules import Modules, joined
 from kernpatch.analysis.host.python import argument, parameters, self_type
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
 _WRAPS = re.compile(r"(?:\w+\.)*(?:jit|\w*heuristics|\w*autotune|wrap_triton|capture_triton|libentry)\b")
-_JIT = re.compile(r"@?\s*(?:\w+\.)*\w*jit\b")
 
 
 class TritonCall(NamedTuple):
@@ -33,7 +34,7 @@ def triton_uses(project: Project, function: Function) -> TritonUses:
     tracer.uses.settings += function.node.fields("decorators")
     outer = function.node.enclosing("FunctionDef")
     tracer.variable(function.name, function.node, outer, ())
-    tracer.uses.is_kernel = any(_JIT.match(setting.text) for setting in tracer.uses.settings)
+    tracer.uses.is_kernel = any(is_jit(project, setting) for setting in tracer.uses.settings)
     return tracer.uses
 
 
@@ -104,28 +105,25 @@ class _Tracer:
 
     def _is_imported(self, name: Node, home: Document) -> bool:
         """Whether a name in another file means the one of `home`, and not a namesake."""
-        definers = [it.path for it in self.project.sources(f"def {name.text}(") if it.path != home.path]
+        modules, document = self.project.index(Modules), name.document
         if statement := name.enclosing("ImportFrom"):
-            path: str | None = ".".join([*(it.text for it in statement.fields("module")), name.text])
+            dots = "." * sum(it.kind == "." for it in statement.parts)
+            package = dots + "".join(it.text for it in statement.fields("module"))
+            trail = list(modules.homes(document.path, joined(package, name.text)))
         else:
-            path = name.document.qualified_name(name.parent if name.role == "attr" and name.parent else name)
-        if path is None:
-            return name.role == "attr" and _is_launched(name) and not definers
-        module = path.rpartition(".")[0].strip(".")
-        if not module:  # it comes from the package, or with a `*`
-            return name.document.path not in definers and (
-                not definers or statement is not None or _is_launched(name)
-            )
-        tail = "/" + module.replace(".", "/")
-        holders = [f"/{it.path}" for it in self.project.sources(name.text) if it.path != name.document.path]
-        if not any(it.endswith(f"{tail}.py") or f"{tail}/" in it for it in holders):
-            return False  # a library's
+            whole = name.parent if name.role == "attr" and name.parent else name
+            trail = homes(self.project, whole)
+        if any(it.path == home.path for it in trail):
+            return True
+        # A package may load it on demand, and an object may hold it.
+        is_lost = not any(map(modules.defines, trail)) if trail else self._is_held(name)
+        return is_lost and all(it.path == home.path for it in self.project.sources(f"def {name.text}("))
 
-        def nearness(path: str) -> tuple[bool, bool, int]:
-            shared = zip(path.split("/"), name.document.path.split("/"), strict=False)
-            return f"/{path}".endswith(f"{tail}.py"), f"{tail}/" in f"/{path}", sum(a == b for a, b in shared)
-
-        return all(nearness(home.path) >= nearness(path) for path in definers)
+    def _is_held(self, name: Node) -> bool:
+        """Whether it is launched, and no import says where it comes from."""
+        whole = name.parent if name.role == "attr" and name.parent else name
+        dotted = name.document.qualified_name(whole)
+        return _is_launched(name) and dotted == (None if name.role == "attr" else name.text)
 
     def follow(self, node: Node, others: tuple[Node, ...]) -> None:
         """`node` gives the kernel, or the kernel with its grid."""

@@ -11,7 +11,6 @@ from kernpatch.analysis.host.bindings import (
     argument_count,
     bindings,
     bound_functions,
-    is_test,
     is_used_in_python,
     python_calls,
 )
@@ -26,6 +25,7 @@ from kernpatch.analysis.tensors.layouts import plausible
 from kernpatch.analysis.tensors.python import PythonWalker
 from kernpatch.analysis.tensors.tables import Given
 from kernpatch.analysis.tensors.walker import Walker
+from kernpatch.analysis.trials import is_test
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project

@@ -29,7 +29,7 @@ class PythonWalker(PythonCalls):
         # Any call may be a `RawKernel`'s, or one that the caller describes.
         anywhere = self._cupy or self.given.words or self.given.consumers or self.given.reshapes
         functions = self.document.functions if anywhere else python_file.with_consumers(self.document)
-        functions = [f for f in functions if not triton.is_kernel(f)]
+        functions = [f for f in functions if not triton.is_kernel(self.project, f)]
         functions.sort(key=lambda function: function.name != "__init__")
         self.walk([Function("<module>", "<module>", root, root), *functions])
         self._drop_undone_transposes()

@@ -236,7 +236,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
     def _helper(self, function: Function, call: Call) -> Value | None:
         if any(layout.permuted for value in call.arguments for layout in value.known or ()):
             self.given_permuted.add(function)
-        result = None if triton.is_kernel(function) else self.follow(function, call)
+        result = None if triton.is_kernel(self.project, function) else self.follow(function, call)
         if result:
             result.made = bool(result.facts.library)
         return result
@@ -292,7 +292,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
                 or (callee.kind == "Attribute" and re.search(r"_grad(_|$)", call.name))
                 or imports.is_built(self.project, module)
             )
-            if imports.is_python_name(self.project, f"{module}.{call.name}"):
+            if imports.is_python_name(self.project, callee.document, f"{module}.{call.name}"):
                 return False
             return self._is_bound(call) or (
                 bool(named) and not re.search(r"(^|\.)[A-Z][a-z]\w*(\.\w+)?$", callee.text)

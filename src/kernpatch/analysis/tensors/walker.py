@@ -4,12 +4,12 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable
 
-from kernpatch.analysis.host.bindings import is_test
 from kernpatch.analysis.tensors import consumers, producers
 from kernpatch.analysis.tensors.builder import Call, flatten, members
 from kernpatch.analysis.tensors.flow import Flow
 from kernpatch.analysis.tensors.graph import Frame, Value
 from kernpatch.analysis.tensors.tables import Given, Library, lookup
+from kernpatch.analysis.trials import is_test
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 

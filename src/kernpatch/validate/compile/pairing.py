@@ -10,8 +10,8 @@ from kernpatch.analysis.launches import Argument, Launch
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cases.layout import Slot, Unplannable, is_float, layout_of, of_scalars, stays_empty
 from kernpatch.validate.cases.program import Program
-from kernpatch.validate.cuda.types import KernelRef
-from kernpatch.validate.select.sites import Site, launcher, plain_name
+from kernpatch.validate.cuda.types import KernelRef, plain_name
+from kernpatch.validate.select.sites import Site, launcher
 
 # A functor that is made on the spot. Its template arguments are those of the kernel's instantiation.
 _MADE = re.compile(r"^([\w:]+)<[^<>\d]*>(?:\(\)|\{\})$")

@@ -20,8 +20,8 @@ from kernpatch.validate.compile.symbols import renamed_symbols
 from kernpatch.validate.cuda import Binary, BuildError, same_code
 from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.unit import Cut
+from kernpatch.validate.cuda.types import plain_name
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.select.specialised import Specialised
 from kernpatch.validate.select.subject import Subject
 from kernpatch.validate.select.target import Target

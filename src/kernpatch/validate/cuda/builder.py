@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from kernpatch.analysis import builds
 from kernpatch.analysis.kernels import all_kernels, find_kernels
 from kernpatch.model.errors import did_you_mean
 from kernpatch.model.source import encode
@@ -14,7 +15,7 @@ from kernpatch.preprocess.commands import forced_includes
 from kernpatch.preprocess.macros import PreprocessError
 from kernpatch.preprocess.tokens import lex, spell
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import buildfiles, flags
+from kernpatch.validate.cuda import flags
 from kernpatch.validate.cuda.compile import Compiler, Memory
 from kernpatch.validate.cuda.fallback import Failure, Fallback
 from kernpatch.validate.cuda.files import compiled_with, kernel_files, own_code
@@ -115,7 +116,7 @@ class Builder:
     ) -> tuple[KernelRef, BuildOptions] | None:
         """What to try after `error`."""
         with self._lock:
-            passed = self.project.index(buildfiles.defines)
+            passed = self.project.index(builds.defines)
             defines = [passed.get(name, "") for name in _UNDEFINED.findall(error.message) if name.isupper()]
             if constants := [it for it in defines if "=" in it and it not in options.defines]:
                 return ref, replace(options, defines=(*constants, *options.defines))
@@ -221,7 +222,7 @@ class Builder:
 
     def _preprocess(self, path: str, options: BuildOptions) -> list[Unit]:
         tools = toolchain()
-        implied = buildfiles.include_dirs(self.project, path)
+        implied = builds.include_dirs(self.project, path)
         headers = Headers(self.project, options.include_dirs, tools.include_dirs, implied)
         pieces = own_code(self.project, path)
         if pieces is None:

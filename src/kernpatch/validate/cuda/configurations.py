@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, product
 
+from kernpatch.analysis import builds
 from kernpatch.preprocess.conditions import Setting, evaluate, holds
 from kernpatch.preprocess.includes import File
 from kernpatch.preprocess.macros import Expander, Macro
 from kernpatch.preprocess.tokens import Line, Tokens, is_name, logical_lines, text_at, words
 from kernpatch.syntax.tokens import word_set
-from kernpatch.validate.cuda import buildfiles, flags
+from kernpatch.validate.cuda import flags
 from kernpatch.validate.cuda.builder import Builder
 from kernpatch.validate.cuda.files import own_code
 from kernpatch.validate.cuda.source.preprocess import Preprocessed
@@ -149,7 +150,7 @@ def _candidates(
         for row in rows:
             if words(row[:2]) == ("#", "define") and text_at(row, 2) in names and row[0].place != line:
                 yield from islice(_candidates(builder, path, row[0].place, options, depth + 1), 1)
-        passed = builder.project.index(buildfiles.defines)
+        passed = builder.project.index(builds.defines)
         for configuration in _choices(conditions, names, passed):
             if _met(conditions, read.macros, configuration):
                 yield configuration

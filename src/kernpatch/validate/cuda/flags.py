@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from kernpatch.analysis import builds
 from kernpatch.preprocess.commands import command_for, sort_out
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import buildfiles
 from kernpatch.validate.cuda.toolchain import toolchain
 from kernpatch.validate.cuda.types import BuildOptions
 
@@ -19,7 +19,7 @@ def complete(project: Project, path: str, options: BuildOptions) -> BuildOptions
     """The options with those of the file's build. The given ones win. The last flag is the architecture."""
     recorded, given = command_for(project, path), sort_out(options.flags, "")
     flags = (
-        *buildfiles.standard(project, path),
+        *builds.standard(project, path),
         *recorded.flags,
         *(flag for flag in given.flags if not _HOST_ONLY.fullmatch(flag)),
     )
@@ -28,7 +28,7 @@ def complete(project: Project, path: str, options: BuildOptions) -> BuildOptions
     return replace(
         options,
         include_dirs=(*options.include_dirs, *given.include_dirs, *recorded.include_dirs),
-        defines=(*buildfiles.cuda_switches(project), *recorded.defines, *given.defines, *options.defines),
+        defines=(*builds.cuda_switches(project), *recorded.defines, *given.defines, *options.defines),
         flags=(*{_key(flag): flag for flag in flags}.values(), ARCH + arch),
         arch=_number(arch),
     )

@@ -105,3 +105,23 @@ class BuildError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def template_arguments(name: str) -> list[str]:
+    inside = name.partition("<")[2].rpartition(">")[0]
+    parts, depth = [""], 0
+    for character in inside:
+        depth += (character in "<(") - (character in ">)")
+        if character == "," and depth == 0:
+            parts.append("")
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
+
+
+def is_retemplated(old: KernelRef, new: KernelRef) -> bool:
+    return len(template_arguments(old.name)) != len(template_arguments(new.name))
+
+
+def plain_name(ref: KernelRef) -> str:
+    return ref.base.partition("#")[0].rpartition("::")[2]

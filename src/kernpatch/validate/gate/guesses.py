@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from kernpatch.analysis.host.modules import Jit, Unloadable
 from kernpatch.validate.triton.load import Loader
-from kernpatch.validate.triton.modules import Jit, Unloadable
 from kernpatch.validate.triton.types import Argument, Signature, TypeName
 from kernpatch.validate.triton.uses import FLAG, REAL, Uses
 

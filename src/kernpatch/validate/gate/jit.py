@@ -2,24 +2,25 @@
 
 from collections.abc import Collection, Iterator
 
+from kernpatch.analysis.host.modules import Jit, Module, Modules, Unloadable, names_in
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.syntax.project import Project
 from kernpatch.validate.gate.guesses import GUESSES, Guess, guessed
 from kernpatch.validate.gate.spots import Answer, Error
 from kernpatch.validate.triton.compile import compile_kernel
 from kernpatch.validate.triton.load import Loader
-from kernpatch.validate.triton.modules import Jit, Module, Modules, Unloadable, names_in
 from kernpatch.validate.triton.places import statements
 from kernpatch.validate.triton.types import Rejected
 
 
 def compare(before: Snapshot, after: Snapshot, path: str, edited: Collection[str]) -> Answer:
     """Compile the kernels that are or call one of the `edited` jit functions."""
-    modules = Modules(after)
+    modules = Modules(Project(after))
     errors: list[Error] = []
     compiled: set[int] = set()
     problem = None
     try:
-        old, new = Modules(before).at(path), modules.at(path)
+        old, new = Modules(Project(before)).at(path), modules.at(path)
     except Unloadable as error:
         return Answer([], set(), [path], str(error))
     for kernel in _reaching(new, edited):

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernpatch.analysis import builds
 from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.commands import forced_includes, in_snapshot
 from kernpatch.preprocess.includes import File, mentions
 from kernpatch.syntax.project import Project
-from kernpatch.validate.cuda import BuildOptions, buildfiles, flags, pytorch, toolchain
+from kernpatch.validate.cuda import BuildOptions, flags, pytorch, toolchain
 from kernpatch.validate.cuda.source.headers import STAND_IN, Headers
 
 _HOST_SUFFIXES = {".c": ".c", ".cc": ".cpp", ".cpp": ".cpp", ".cxx": ".cpp"}
@@ -46,7 +47,7 @@ class Layout:
     @classmethod
     def of(cls, project: Project, path: str, options: BuildOptions) -> "Layout":
         options, snapshot = flags.complete(project, path, options), project.snapshot
-        implied = buildfiles.include_dirs(project, path)
+        implied = builds.include_dirs(project, path)
         headers = Headers(project, options.include_dirs, toolchain().nvcc_include_dirs, implied)
         queue = [it for it in map(headers.read, (*forced_includes(options.flags), path)) if it]
         entries, files = len(queue), {it.path: it.data for it in queue}

@@ -9,7 +9,6 @@ from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.host.triton import is_kernel
 from kernpatch.engine.changeset import ChangeSet, Line
 from kernpatch.engine.splice import FileChange
-from kernpatch.model.source import decode
 from kernpatch.syntax.document import Document, Span
 from kernpatch.syntax.project import Project
 
@@ -74,11 +73,10 @@ def jit_spots_in(changes: ChangeSet, path: str) -> list[Spot]:
     change, document = changes.files[path], changes.after.document(path)
     if document is None or document.language != "python" or b"triton" not in change.after:
         return []
-    wrapped = re.findall(r"\bjit\(\s*(\w+)", decode(change.after))
     return [
         Spot(path, _lines(document, *span), name=function.name)
         for span in _spans(change)
-        if (function := document.function_at(span[0])) and (is_kernel(function) or function.name in wrapped)
+        if (function := document.function_at(span[0])) and is_kernel(changes.after, function)
     ]
 
 

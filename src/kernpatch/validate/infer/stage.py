@@ -18,11 +18,11 @@ from kernpatch.validate.cases.plan import Plan, cases_of, given, make_plans, sta
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.pairing import comparable, unpaired
 from kernpatch.validate.compile.stage import Compiled, layers
+from kernpatch.validate.cuda.types import plain_name
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
 from kernpatch.validate.infer.probe import Footprint
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.select.reached import Reached
-from kernpatch.validate.select.sites import plain_name
 from kernpatch.validate.settings import Settings
 
 _FEW = 4  # elements

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kernpatch.analysis import builds
 from kernpatch.model.source import decode, encode
 from kernpatch.preprocess.tokens import Line, words
-from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef, buildfiles
+from kernpatch.validate.cuda import Builder, BuildError, BuildOptions, KernelRef
 from kernpatch.validate.cuda.compile import content
 from kernpatch.validate.cuda.configurations import Configuration, compiling
 from kernpatch.validate.cuda.files import compiled_with, own_code
@@ -172,7 +173,7 @@ class _Builds:
         if types := self._placeholders(path, error):
             return Configuration(tuple(f"{it}=float" for it in types))
         names = set(re.findall(r'"(?:\w+::)*(\w+)"', error.message.partition("\n")[0])[-1:])
-        passed = self._after.project.index(buildfiles.defines).values()
+        passed = self._after.project.index(builds.defines).values()
         for unit in self._after.readable_units(path, self._options):
             arms = unit.preprocessed.arms.values()
             rows = (next((row for row in arm if not names.isdisjoint(words(row))), None) for arm in arms)

@@ -8,9 +8,9 @@ from kernpatch.preprocess.tokens import Line
 from kernpatch.validate.cuda import Builder, BuildOptions, KernelRef
 from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.instances import alternatives
+from kernpatch.validate.cuda.types import template_arguments
 from kernpatch.validate.select.compare import attempt, changes
 from kernpatch.validate.select.reached import Reach, Reached, without
-from kernpatch.validate.select.sites import template_arguments
 
 _MOST_TRIALS = 20  # for one template
 _MOST_TEMPLATES = 6

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kernpatch.analysis.host.modules import Module, Modules, bound_by, within
 from kernpatch.syntax.project import Project
 from kernpatch.validate.select.reached import Unreached
-from kernpatch.validate.triton.modules import Module, Modules, bound_by, closure, fingerprint, touched, within
+from kernpatch.validate.triton.changes import closure, fingerprint, touched
 
 _MAKERS = {
     "Gluon": re.compile(r"(?:\w+\.)*gluon\.jit"),
@@ -66,15 +67,13 @@ def generated(before: Project, after: Project, paths: Sequence[str]) -> Iterator
     changed = [path for path in paths if after.snapshot.language(path) == "python"]
     found = (it for side in (before, after) * bool(changed) for it in side.sources(*_WORDS))
     homes = {it.path: it.data for it in found if it.language == "python"}
-    old, new = Modules(before.snapshot), Modules(after.snapshot)
+    old, new = Modules(before), Modules(after)
     for path in (it for it in changed if re.search(rb"triton|numba|cupy", homes.get(it, b""))):
         if new.readable(path) is None:
             yield Unreached(path, (1,), "it has kernels, and cannot be parsed", posixpath.basename(path))
     library = rb"gluon|numba|cupy"
     for path in (
-        touched(old, new, changed, after, library)
-        if any(re.search(library, it) for it in homes.values())
-        else ()
+        touched(old, new, changed, library) if any(re.search(library, it) for it in homes.values()) else ()
     ):
         then, now = old.readable(path), new.readable(path)
         had, has = list(_uses(then)) if then and now else [], list(_uses(now)) if now else []

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from kernpatch.analysis.host.modules import Jit, Module, Modules, names_in
 from kernpatch.model.errors import OptionError
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
@@ -11,9 +12,9 @@ from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.subject import Change, blaming
 from kernpatch.validate.triton.callers import CALLED
+from kernpatch.validate.triton.changes import closure, fingerprint, touched
 from kernpatch.validate.triton.host.sighting import Host
 from kernpatch.validate.triton.hosts import hosts_in, hosts_of, is_called, jits_named
-from kernpatch.validate.triton.modules import Jit, Module, Modules, closure, fingerprint, names_in, touched
 from kernpatch.validate.triton.places import Place, Statement, differing, matcher, place_of, statements
 
 _ALIKE = 0.6  # of the statements of a kernel that is taken to have been renamed
@@ -186,8 +187,8 @@ class Jits:
 
     def __init__(self, change: Change) -> None:
         self._change = change
-        self.after = Modules(change.after.project.snapshot)
-        self.before = self.after if change.before is change.after else Modules(change.before.project.snapshot)
+        self.after = Modules(change.after.project)
+        self.before = self.after if change.before is change.after else Modules(change.before.project)
         self._changed = [it for it in change.paths if self.after.snapshot.language(it) == "python"]
 
     def _jits(self, modules: Modules, path: str) -> list[Jit]:
@@ -223,7 +224,7 @@ class Jits:
         if not any(it.language == "python" for own in projects for it in own.sources("triton")):
             return
         found: dict[Jit, None] = {}
-        for path in touched(self.before, self.after, self._changed, projects[1], b"triton"):
+        for path in touched(self.before, self.after, self._changed, b"triton"):
             if module := self.after.readable(path):
                 found |= dict.fromkeys(module.jits)
                 found |= dict.fromkeys(it for _, code in hosts_in(module) for it in jits_named(module, code))

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kernpatch.analysis.host.modules import Jit
 from kernpatch.model.errors import OptionError, did_you_mean
 from kernpatch.recipe import expression
 from kernpatch.recipe.spec import Case, Entry, LaunchKeys
 from kernpatch.validate.cases.plan import cases_of, dim3, resolve_sizes
 from kernpatch.validate.triton.host.values import DType
-from kernpatch.validate.triton.modules import Jit
 from kernpatch.validate.triton.types import ELEMENTS, Signature, TypeName
 
 _OPTIONS = ("num_warps", "num_stages")

@@ -22,24 +22,16 @@ from kernpatch.validate.cuda import (
 from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
-from kernpatch.validate.cuda.types import Parameter
+from kernpatch.validate.cuda.types import Parameter, is_retemplated, plain_name
 from kernpatch.validate.lazy import lazy
 from kernpatch.validate.select.compare import Result, attempt, changes, outline
 from kernpatch.validate.select.foreign import foreign
+from kernpatch.validate.select.matching import Callee, recounted, sites_of
 from kernpatch.validate.select.reach import Candidate, survey
 from kernpatch.validate.select.reached import Reach, Reached, Unreached
 from kernpatch.validate.select.relaunched import relaunched
 from kernpatch.validate.select.retouched import retouched
-from kernpatch.validate.select.sites import (
-    Callee,
-    Site,
-    is_resized,
-    is_retemplated,
-    launcher,
-    plain_name,
-    recounted,
-    sites_of,
-)
+from kernpatch.validate.select.sites import Site, is_resized, launcher
 from kernpatch.validate.select.subject import Change, Subject, blaming
 
 

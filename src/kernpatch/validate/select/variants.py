@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kernpatch.analysis.host.modules import Unloadable, names_in
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.select.jitted import Jitted
 from kernpatch.validate.triton.host.library import Config
@@ -15,7 +16,6 @@ from kernpatch.validate.triton.host.search import Search, Way
 from kernpatch.validate.triton.host.sighting import Host, Sighting
 from kernpatch.validate.triton.host.values import ELEMENT, FLOATS, described
 from kernpatch.validate.triton.host.wrapper import CONFIG, STATED, Wrapper
-from kernpatch.validate.triton.modules import Unloadable, names_in
 from kernpatch.validate.triton.places import users
 from kernpatch.validate.triton.variant import Variant, settled
 

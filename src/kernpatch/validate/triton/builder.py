@@ -9,13 +9,13 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TypeVar
 
+from kernpatch.analysis.host.modules import Jit, Unloadable
 from kernpatch.model.errors import KernpatchError
 from kernpatch.validate.cases.layout import dtype_of
 from kernpatch.validate.cuda.ptx import compiled_lines
 from kernpatch.validate.cuda.types import Binary, BuildError, CType, Parameter, Tiling
 from kernpatch.validate.extra import install_command
 from kernpatch.validate.supervise import OutOfTime, supervised
-from kernpatch.validate.triton.modules import Jit, Unloadable
 from kernpatch.validate.triton.ptx import ENTRY
 from kernpatch.validate.triton.types import ELEMENTS, Argument, Compiled, Rejected, Signature
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from kernpatch.validate.triton.modules import Jit, Modules
+from kernpatch.analysis.host.modules import Jit, Modules
 from kernpatch.validate.triton.uses import Uses
 
 CALLED = "__called"  # ends its name
@@ -42,6 +42,6 @@ def with_caller(function: Jit) -> Jit | None:
         ),
         stores="\n".join(f"    kernpatch_tl.store({it}_ptr + at, {it}, at < count)" for it in outputs),
     )
-    snapshot = module.modules.snapshot
-    longer = snapshot.changed({module.path: (snapshot.read(module.path) or b"") + text.encode()})
+    project = module.modules.project
+    longer = project.changed({module.path: (project.snapshot.read(module.path) or b"") + text.encode()})
     return Modules(longer).at(module.path).jits[-1]

@@ -16,9 +16,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.language.semantic import TritonSemantic
 
+from kernpatch.analysis.host.modules import Jit, Unloadable
 from kernpatch.validate.triton import ptx, ttir
 from kernpatch.validate.triton.load import FILE, Loader
-from kernpatch.validate.triton.modules import Jit, Unloadable
 from kernpatch.validate.triton.types import ELEMENTS, LANGUAGE_TYPES, Compiled, Rejected, Signature, TypeName
 
 _NEWER_CARD = re.compile(r"error\s*: (\w+ '[^']+') (?:requires|not supported on) \.target")

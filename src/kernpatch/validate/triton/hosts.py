@@ -1,14 +1,12 @@
 """The Python functions that may launch a kernel."""
 
 import ast
-import re
 from collections.abc import Iterator
 
+from kernpatch.analysis.host.modules import Jit, Module, bound_by, names_in, within
+from kernpatch.analysis.trials import is_trial
 from kernpatch.syntax.project import Project
 from kernpatch.validate.triton.host.sighting import Host
-from kernpatch.validate.triton.modules import Jit, Module, bound_by, names_in, within
-
-_NOT_SHIPPED = re.compile(r"(?:^|[/_])(?:tests?|bench\w*|examples?)(?:[/_.]|$)")
 
 
 def hosts_in(module: Module) -> Iterator[tuple[Host, list[ast.AST]]]:
@@ -75,9 +73,7 @@ def hosts_of(project: Project, kernel: Jit) -> dict[Host, list[ast.AST]]:
         for it in hosts_in(module)
         if kernel in jits_named(module, it[1])
     ]
-    return dict(
-        sorted(found, key=lambda it: (any(map(_NOT_SHIPPED.search, it[0].key)), it[0].function is None))
-    )
+    return dict(sorted(found, key=lambda it: (any(map(is_trial, it[0].key)), it[0].function is None)))
 
 
 def is_called(project: Project, function: Jit) -> bool:

@@ -19,10 +19,10 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import libdevice
 
+from kernpatch.analysis.host.modules import Jit, Module, Unloadable, joined, split
 from kernpatch.validate.triton import blocks
 from kernpatch.validate.triton.host.statements import known_number, last_definition
 from kernpatch.validate.triton.marks import MARK, Marked
-from kernpatch.validate.triton.modules import Jit, Module, Unloadable, joined, split
 from kernpatch.validate.triton.places import Place, place_of
 
 FILE = "kernpatch:"  # with a number and a colon, before the path in line information

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from kernpatch.validate.triton.modules import Jit, names_in
+from kernpatch.analysis.host.modules import Jit, names_in
 
 Place = tuple[str, int, int]  # a path, a line and a column
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from kernpatch.validate.triton.modules import Unloadable
+from kernpatch.analysis.host.modules import Unloadable
 
 ENTRY = "jit_kernel"  # so that a renamed kernel has the same code
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kernpatch.analysis.host.modules import Unloadable
 from kernpatch.validate.cases.layout import dtype_of
 from kernpatch.validate.cuda.mathcalls import HEADER
-from kernpatch.validate.triton.modules import Unloadable
 
 _NARROW = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _TYPE = re.compile(r"(?:(?<=[\d?]x)|(?<![\w%@.$\"]))(?:bf16|f16|f32)\b")

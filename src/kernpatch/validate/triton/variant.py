@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kernpatch.analysis.host.modules import Jit, Unloadable, annotation
 from kernpatch.model.arithmetic import Number, evaluate
 from kernpatch.validate.triton.host.formulas import simplified
 from kernpatch.validate.triton.host.objects import Kernel
@@ -15,7 +16,6 @@ from kernpatch.validate.triton.host.sighting import Sighting
 from kernpatch.validate.triton.host.statements import LENIENT
 from kernpatch.validate.triton.host.tiles import Stride
 from kernpatch.validate.triton.host.values import ELEMENT, DType, Free, Tensor
-from kernpatch.validate.triton.modules import Jit, Unloadable, annotation
 from kernpatch.validate.triton.types import ELEMENTS, Argument, Signature, TypeName
 
 STRIDED = "is_strided"  # the one variable that pads the rows of all inputs whose strides the kernel heeds

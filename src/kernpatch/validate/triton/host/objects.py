@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernpatch.validate.triton.modules import Jit, Module
+from kernpatch.analysis.host.modules import Jit, Module
 
 
 @dataclass(eq=False)

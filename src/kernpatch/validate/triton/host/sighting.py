@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kernpatch.analysis.host.modules import Jit, Module
 from kernpatch.validate.triton.host.library import Config
 from kernpatch.validate.triton.host.path import (
     Decision,
     Path,
 )
 from kernpatch.validate.triton.host.tiles import Footing
-from kernpatch.validate.triton.modules import Jit, Module
 
 
 class Host(NamedTuple):

@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from kernpatch.analysis.host.modules import Module, bound_by, filled_by, imported_by, joined, split, within
 from kernpatch.validate.triton.host import library
 from kernpatch.validate.triton.host.expressions import FAILURES, IN_PLACE, Expressions, combined
 from kernpatch.validate.triton.host.library import Config, items
@@ -14,7 +15,6 @@ from kernpatch.validate.triton.host.objects import Class, Function, Kernel, Libr
 from kernpatch.validate.triton.host.path import Path, Retry, Size, Stuck
 from kernpatch.validate.triton.host.tensors import Device
 from kernpatch.validate.triton.host.values import UNSET, Dims, DType, Free, Tensor, described, free
-from kernpatch.validate.triton.modules import Module, bound_by, filled_by, imported_by, joined, split, within
 
 LENIENT = "asserts are left out"  # among the choices, where no sizes were found that meet them all
 _LIBRARIES = ("torch", "triton", "triton.language")

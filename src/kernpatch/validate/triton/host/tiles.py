@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
+from kernpatch.analysis.host.modules import Module, bound_by
 from kernpatch.syntax.tokens import word_set
 from kernpatch.validate.triton.host.expressions import combined
 from kernpatch.validate.triton.host.objects import Kernel, Library, Scope
 from kernpatch.validate.triton.host.path import Numeric, Path, Size, Stuck, call, value_of
 from kernpatch.validate.triton.host.statements import Leave, Statements
 from kernpatch.validate.triton.host.values import UNSET, Free, Tensor
-from kernpatch.validate.triton.modules import Module, bound_by
 
 Stride = tuple[str, int]  # a tensor and an axis, from the back
 Line = tuple[str, int]

@@ -8,6 +8,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from kernpatch.analysis.host.modules import Jit, Module, annotation
+from kernpatch.validate.triton.changes import fingerprint
 from kernpatch.validate.triton.host import tensors
 from kernpatch.validate.triton.host.expressions import FAILURES
 from kernpatch.validate.triton.host.library import Config
@@ -36,7 +38,6 @@ from kernpatch.validate.triton.host.values import (
     free,
     numeric,
 )
-from kernpatch.validate.triton.modules import Jit, Module, annotation, fingerprint
 from kernpatch.validate.triton.uses import COUNT, FLAG, Uses
 
 CONFIG = "autotune's configuration"  # among the choices: its index

@@ -1,24 +1,33 @@
-"""The Python files of one version of a repository, as syntax trees. This needs no Triton."""
+"""Where a Python import leads, and what each module defines.
+
+Whole files are read here, so the trees are those of `ast`, which is many times faster than LibCST.
+"""
 
 import ast
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import decode_source
 from typing import NamedTuple
 
-from kernpatch.model.snapshot import Snapshot
 from kernpatch.syntax.project import Project
 
-_JIT = re.compile(r"(?:\w*\.)*(?:triton(?:\.runtime(?:\.jit)?)?\.jit|triton_jit)")
+_JIT = re.compile(r"(?:\w*\.)*(?:triton(?:\.runtime(?:\.jit)?)?\.jit|\w*triton_jit)")
 _IMPORTS_FOLLOWED = 5
 
 
 class Unloadable(Exception):
     """It cannot be made without running the project's code."""
+
+
+class Home(NamedTuple):
+    """A file that an imported name passes through, and what it is called there."""
+
+    path: str
+    name: str
 
 
 class Definition(NamedTuple):
@@ -46,8 +55,11 @@ def annotation(parameter: ast.arg) -> str:
 
 
 class Modules:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot = snapshot
+    """One for a version of a repository: `project.index(Modules)`."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.snapshot = project.snapshot
         self._modules: dict[str, Module] = {}
 
     def at(self, path: str) -> "Module":
@@ -73,7 +85,7 @@ class Modules:
             found[posixpath.basename(_stem(path))].append(path)
         return found
 
-    def imported(self, importer: str, dotted: str) -> "Module | None":
+    def path_of(self, importer: str, dotted: str) -> str | None:
         """`dotted` may start with dots. Of several such modules, the nearest."""
         name = dotted.lstrip(".")
         stem, level = name.replace(".", "/"), len(dotted) - len(name)
@@ -84,10 +96,36 @@ class Modules:
         else:
             named = self._by_name.get(posixpath.basename(stem), ())
             found = [it for it in named if f"/{_stem(it)}".endswith(f"/{stem}") and self._is_root(it, stem)]
-        nearest = max(
-            found, key=lambda it: (len(posixpath.commonpath([it, importer])), -len(it)), default=None
-        )
-        return self.readable(nearest) if nearest else None
+        return max(found, key=lambda it: (len(posixpath.commonpath([it, importer])), -len(it)), default=None)
+
+    def imported(self, importer: str, dotted: str) -> "Module | None":
+        path = self.path_of(importer, dotted)
+        return self.readable(path) if path else None
+
+    def homes(self, importer: str, dotted: str, depth: int = _IMPORTS_FOLLOWED) -> Iterator[Home]:
+        """Where `package.name` is imported from, then the files that this one has it from."""
+        package, name = split(dotted)
+        path = self.path_of(importer, package) if package else None
+        while path is None and "." in package.strip("."):  # a class, or a module that a package hands on
+            package, outer = split(package)
+            path, name = self.path_of(importer, package), f"{outer}.{name}"
+        if path and depth:
+            yield Home(path, name)
+            for origin in module.origins(name) if (module := self.readable(path)) else ():
+                yield from self.homes(path, origin, depth - 1)
+
+    def defines(self, home: Home) -> bool:
+        """A file that this Python cannot parse is taken to."""
+        module = self.readable(home.path)
+        return module is None or home.name.partition(".")[0] in module.defined
+
+    def is_jit(self, importer: str, dotted: str) -> bool:
+        """Whether it names `triton.jit`, which a module of the project may hand on."""
+        if _JIT.fullmatch(dotted):
+            return True
+        homes = self.homes(importer, dotted) if dotted.endswith("jit") else ()
+        origins = (it for path, name in homes if (own := self.readable(path)) for it in own.origins(name))
+        return any(map(_JIT.fullmatch, origins))
 
     def _is_root(self, path: str, stem: str) -> bool:
         """A project's `ops/triton/` is not what `import triton` means."""
@@ -123,15 +161,9 @@ class Module:
 
     def is_jit(self, node: ast.expr) -> bool:
         called = node.func if isinstance(node, ast.Call) else node
-        if not isinstance(called, ast.Name | ast.Attribute):
-            return False
-        dotted, module = self.dotted(called), self
-        for _ in range(_IMPORTS_FOLLOWED * dotted.endswith(".jit")):  # a module of the project may hand it on
-            package, name = split(dotted)
-            if _JIT.fullmatch(dotted) or not (home := module.modules.imported(module.path, package)):
-                break
-            dotted, module = home.dotted(ast.Name(name)), home
-        return bool(_JIT.fullmatch(dotted))
+        return isinstance(called, ast.Name | ast.Attribute) and self.modules.is_jit(
+            self.path, self.dotted(called)
+        )
 
     @cached_property
     def jits(self) -> list[Jit]:
@@ -146,17 +178,19 @@ class Module:
             if it.name in wrapped or any(map(self.is_jit, it.decorator_list))
         ]
 
-    def definitions(self, name: str, depth: int = _IMPORTS_FOLLOWED) -> Iterator[Definition]:
-        """The statements that define a name, or `module.name`, here or where it is imported from."""
+    def origins(self, name: str) -> list[str]:
+        """The dotted names in full under which a name, or `module.name`, may be imported."""
         head, dot, rest = name.partition(".")
+        if head in self.imports or dot or name in self.defined:
+            return [it + dot + rest for it in self.imports.get(head, ())]
+        return [joined(it, name) for it in self.stars]
+
+    def definitions(self, name: str) -> Iterator[Definition]:
+        """The statements that define it, here or where it is imported from."""
         yield from (Definition(self, it) for it in self.defined.get(name, ()))
-        origins = [it + dot + rest for it in self.imports.get(head, ())]
-        if not (origins or dot or name in self.defined):
-            origins = [joined(it, name) for it in self.stars]
-        for origin in origins if depth else ():
-            package, member = split(origin)
-            if package and (home := self.modules.imported(self.path, package)):
-                yield from home.definitions(member, depth - 1)
+        for path, member in (it for own in self.origins(name) for it in self.modules.homes(self.path, own)):
+            if home := self.modules.readable(path):
+                yield from (Definition(home, it) for it in home.defined.get(member, ()))
 
     def callee(self, node: ast.expr) -> Jit | None:
         """The jit function of the project that an expression names."""
@@ -221,69 +255,6 @@ def names_in(node: ast.AST) -> set[str]:
         if isinstance(it, ast.Name):
             found.add(".".join([it.id, *reversed(parts)]))
     return found
-
-
-def closure(
-    module: Module, roots: list[ast.AST], jits: bool = True, classes: bool = True
-) -> dict[ast.AST, Module]:
-    """With the definitions of all that they name. A class may be an enum, but what its methods use is left out."""
-    found = dict.fromkeys(roots, module)
-    queue = list(roots)
-    for node in queue:
-        for home, definition in (
-            it for name in sorted(names_in(node)) for it in found[node].definitions(name)
-        ):
-            is_class, is_jit = isinstance(definition, ast.ClassDef), Jit(home, definition) in home.jits  # type: ignore[arg-type]
-            holds_it = is_class and any(it in getattr(definition, "body", ()) for it in roots)
-            if definition not in found and (jits or not is_jit) and (classes or not holds_it):
-                found[definition] = home
-                queue += [] if is_class else [definition]
-    return found
-
-
-def fingerprint(nodes: Iterable[ast.AST]) -> frozenset[str]:
-    """Their code, without comments and layout."""
-    return frozenset(map(ast.dump, nodes))
-
-
-def touched(
-    old: Modules, new: Modules, changed: Sequence[str], project: Project, library: bytes
-) -> list[str]:
-    """The `changed` files, and those with a name that now leads to other code.
-
-    In a file that does not match `library`, only constants are followed.
-    """
-    fresh = {
-        name for path in changed for name, _ in _meanings(old.readable(path)) ^ _meanings(new.readable(path))
-    }
-    found, names = dict.fromkeys(changed), set[str]()
-    while fresh:
-        names |= fresh
-        users = [it for it in project.sources(*fresh) if it.language == "python"]
-        fresh = set()
-        for source, module in ((it, new.readable(it.path)) for it in users):
-            if module and (
-                leads := {it for it in names_in(module.tree) if _leads_to(module, it, names, found)}
-            ):
-                found[module.path], all_kinds = None, re.search(library, source.data)
-                own = ((name, it) for name, nodes in module.defined.items() for it in nodes)
-                own = (it for it in own if all_kinds or isinstance(it[1], ast.Assign | ast.AnnAssign))
-                fresh |= {name for name, it in own if name not in names and leads & names_in(it)}
-    return list(found)
-
-
-def _meanings(module: Module | None) -> set[tuple[str, str]]:
-    imported = {(name, str(own)) for name, own in module.imports.items()} if module else set()
-    return imported | {
-        (name, ast.dump(it)) for name, own in (module.defined.items() if module else ()) for it in own
-    }
-
-
-def _leads_to(module: Module, dotted: str, names: set[str], homes: Collection[str]) -> bool:
-    meant = {dotted.rpartition(".")[2], *(it.rpartition(".")[2] for it in module.imports.get(dotted, ()))}
-    return not meant.isdisjoint(names) and (
-        module.path in homes or any(home.path in homes for home, _ in module.definitions(dotted))
-    )
 
 
 def _stem(path: str) -> str:
