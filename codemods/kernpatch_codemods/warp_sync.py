@@ -58,6 +58,8 @@ class WarpSync(Codemod):
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
         yield from unseen(document, document.find_words(*_LEGACY))
+        for alias in (it for it in document.macros if it.body and it.body.text in _LEGACY):
+            yield Refusal(document.site(alias.body_span[0], f"the calls of `{alias.name}` need a mask"))
         if context.counting:
             modern = calls(document, *(f"{name}_sync" for name in _LEGACY))
             yield from (Present(document.site(call, "it has a mask")) for call in modern)

@@ -10,6 +10,7 @@ from kernpatch import CannotEdit, Edit, Function, Node, Project, Site
 from kernpatch.analysis.host.python import arguments, parameters
 from kernpatch.analysis.launches import TritonUses, triton_uses, unread_uses
 from kernpatch.analysis.scalars import c_type
+from kernpatch.analysis.triton_values import language_of
 from kernpatch.retyping.arguments import describe
 from kernpatch_codemods.change_signature import lists, settings, values
 from kernpatch_codemods.change_signature.request import Blocked, Change, site
@@ -28,14 +29,14 @@ def placed(function: Function, asked: Change) -> Change | None:
 
 
 def _annotation(function: Function, change: Change) -> str:
-    kind, document = c_type(change.text), function.node.document
+    kind = c_type(change.text)
     if kind is None:
         return change.text
-    language = re.search(r"triton(?:\.| import )language as (\w+)", document.code())
+    language = next(filter(None, map(language_of, function.body.find("Call"))), None)
     if kind.pointer or language is None:
         raise CannotEdit(f"give the annotation as Triton writes it, as in `{change.name}:tl.int64`")
     name = describe(kind, "python")
-    return f"{language[1]}.{ {'bool': 'int1', 'bf16': 'bfloat16'}.get(name, name) }"
+    return f"{language}.{ {'bool': 'int1', 'bf16': 'bfloat16'}.get(name, name) }"
 
 
 @dataclass

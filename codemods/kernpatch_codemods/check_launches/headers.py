@@ -9,7 +9,6 @@ from kernpatch.analysis.facts import unit_of
 from kernpatch.analysis.macros import Unit
 from kernpatch.analysis.symbols import Symbols
 
-_GUARDED = re.compile(rb"\s*#\s*(pragma\s+once|ifndef\s+(\w+)\s*#\s*define\s+\2\b)")
 _EVERYWHERE = re.compile(r"\w+|(std\w+|assert|math|string|float|limits|cuda(_runtime\w*|_[bf]\w+16)?)\.h")
 _TYPE_NAME = re.compile(rb"\b(?:struct|class|enum|union|using)\s+(\w+)\s*[:{=]|\btypedef\b[^;{]*\b(\w+)\s*;")
 _CONSTANT = re.compile(rb"^(?:static\s+|inline\s+)*const(?:expr)?\s[\w\s:]*?(\w+)\s*=", re.MULTILINE)
@@ -22,7 +21,7 @@ def addable(project: Project, document: Document) -> Iterator[tuple[Document, st
         header = project.document(path)
         if header and (added := unit_of(project, header)) not in unit.visible:
             name = _spelling(added, unit)
-            if name and _GUARDED.match(added.data) and _fits(project, added, unit):
+            if name and added.is_guarded and _fits(project, added, unit):
                 yield header, f'"{name}"'
 
 

@@ -22,7 +22,7 @@ _PYTHON_VIEW = re.compile(
     rb"|rearrange\(|channels_last|order=|\.(real|imag)\b|[\w)\]]\[[^\]\n]{0,80}(:[^\]\n]{0,80}[,:]|,[^\]\n]{0,80}:|\.\.\.)"
 )
 _PYTHON_CONSUMER = re.compile(
-    rb"\.view(_as|_as_complex)?\(|data_ptr|safetensors|save_file|cupy|RawKernel|\btriton\b|(?i:kernel)\w*\[|grid\]\("
+    rb"\.view(_as|_as_complex)?\(|data_ptr|safetensors|save_file|cupy|RawKernel|\btriton\b|(?i:kernel)\w*\[|(grid|\))\]\("
     rb"|torch\.distributed( as| import|\.(all_|broadcast|reduce|i?recv))|from torch import distributed"
 )
 _PYTHON_WORDS = b"torch triton cupy .view .reshape data_ptr save_file RawKernel ]( backward(".split()

@@ -16,7 +16,7 @@ from kernpatch import (
     add_import,
     insert_before,
 )
-from kernpatch.analysis.arms import arms_around
+from kernpatch.analysis.arms import arms_around, is_only_with_cuda
 from kernpatch.analysis.aten import Tensors
 from kernpatch.analysis.calls import is_plain
 from kernpatch.analysis.declarations import Variable
@@ -201,10 +201,7 @@ def _is_argument_check(statement: Node) -> bool:
 def _is_built_with_cuda(document: Document, work: Node, project: Project) -> bool:
     if document.path.endswith((".cu", ".cuh")):
         return True
-    if any(
-        re.search("CUDA|GPU", arm.condition) and arm.keyword != "ifndef"
-        for _, arm in arms_around(document, work.start)
-    ):
+    if is_only_with_cuda(document, work.start):
         return False
     if project.index(Symbols).lookup(document, "getCurrentCUDAStream").functions:
         return False  # a stand-in, for another vendor

@@ -186,7 +186,7 @@ __global__ void total(const float* x, float* out, int n) {
             return
         if document.language == "python":
             marks = (*_TRITON_WORDS, "float32") if context.counting else _TRITON_WORDS
-            for function in document.functions_with(*marks) if b"triton" in document.source.data else ():
+            for function in document.functions_with(*marks) if b"jit" in document.source.data else ():
                 if is_kernel(context.project, function) and context.selects(function):
                     yield from widen_triton(function, context, names, to not in (None, "float"), every)
             return

@@ -15,6 +15,7 @@ from kernpatch import (
 )
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.footprint import footprint
+from kernpatch.analysis.host.triton import is_kernel
 from kernpatch.analysis.launch_sizes import LaunchSizes, is_program
 from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
@@ -118,7 +119,7 @@ __global__ void first(const float* x, float* y, int cols) {
     )
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        trial = is_trial(document.path) and not context.functions
+        trial = is_trial(document.path[: document.path.rfind("/") + 1]) and not context.functions
         for outcome in self._propose(document, context):
             if trial and isinstance(outcome, Fix):
                 site = outcome.sites[0]
@@ -130,7 +131,9 @@ __global__ void first(const float* x, float* y, int cols) {
     def _propose(self, document: Document, context: Context) -> Iterator[Outcome]:
         if document.language == "python":
             for function in document.functions_with("program_id"):
-                yield from widen_triton(function, context.project)
+                yield from (
+                    widen_triton(function, context.project) if is_kernel(context.project, function) else ()
+                )
             return
         functions = (
             document.functions if context.functions else document.functions_with("__global__", *_INDEX_WORDS)

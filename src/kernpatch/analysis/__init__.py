@@ -28,7 +28,7 @@ dropped      is_lost, why_dropped, why_left; cleanup: is_last_resort, must_not_t
 mentions     mentions, callers_of, entries, definitions, holder_of, run_by_callee; trials: is_test, is_trial
 visibility   is_declared, is_implied, undefined_at, has_aten, possible_definitions; known: is_known
 streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
-arms         arms_around, is_conditional_within, conditions_of; targets: Target
+arms         arms_around, is_conditional_within, is_only_with_cuda, conditions_of; targets: Target
 text         code_of, body_code, macro_code, define_code
 messages     shown, where, refusal, unseen
 aten         uses_torch, Tensors
@@ -38,7 +38,7 @@ kernels      Kernel, find_kernels, kernels_in; overloads: family, namesakes; dyn
 launches     Launch, launches_of, launches_in, kernels_of, host_files, untraced_uses, evaluate,
              launches_without_shared, launch_bounds, triton_uses; signatures: declarations_of
 tensors      tensors_in, Given, Graph, Value, Need, Layout, upstream, downstream, views_of, bound_to, writer_of
-host         cuda, rust, python: the parts of calls and statements; imports: imported, assignments, defined_in;
-             modules: Modules;
+host         cuda, rust, python: the parts of calls and statements; modules: Modules;
+             imports: imported, in_library, assignments, defined_in;
              pointers: Pointers, outlives; cupy: raw_call, accesses; triton: is_kernel, TritonKernels
 """

@@ -5,18 +5,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernpatch.analysis.trials import is_trial
+from kernpatch.model.source import decode
 from kernpatch.preprocess.commands import command_for
+from kernpatch.preprocess.switches import WITH_CUDA
 from kernpatch.syntax.project import Project
+from kernpatch.syntax.tokens import without_comments
 
 _BUILD_FILE = re.compile(
-    r"(?:.*/)?(?:(?:GNUm|M|m)akefile|CMakeLists\.txt|meson\.build|BUILD(?:\.bazel)?|setup\.py|build\.rs"
+    r"(?:.*/)?(?:(?:GNUm|M|m)akefile|CMakeLists\.txt|meson\.build|BUILD(?:\.bazel)?|setup\.py|\w*build\.rs"
     r"|[^/]*\.(?:cmake|mk)|[^/]*build[^/]*(?:/[^/]*)?\.py)"
 )
 # These build files from anywhere in the project.
 _SHARED_BUILDER = re.compile(r"(?:^|/)(?:cmake|jit|\w*builder\w*)(?:/|\.py$)")
-_COMMENT = re.compile(r"(?m)(?<!\S)#.*|(?:^|(?<=[;,({]))[ \t]*//.*")
+_COMPILES = re.compile(r"nvcc|nvrtc|cuda_cflags|cpp_extension|Raw(?:Kernel|Module)")
+_PYTHON_NOTES = re.compile(r"""(?ms)^[ \t]*r?("{3}|'{3}).*?\1|("[^"\n]*"|'[^'\n]*')|#[^\n]*""")
+_NOTES = re.compile(r"(?s)#\[\[.*?\]\]|(?<![$\\])#[^\n]*")
 _DEFINE = r"[A-Za-z_]\w*(?:=[\w.+-]+)?(?![\w=])"
-_FOR_CUDA = re.compile(r"(\w+_)?(WITH|USE|HAVE|HAS|ENABLE)_(CUDA|GPU)")
 _FOLDERS = re.compile(
     r"include_directories\(([^)]*)|include_(?:dirs|paths)\s*\+?=\s*\[([^]]*)|\s-I\s?(\S+)|[\"']-I([^\"']+)"
 )
@@ -34,7 +38,16 @@ def _texts(project: Project, flag: str) -> Iterator[tuple[str, str]]:
     scripts = (it.path for it in project.sources(f"-{flag}", matching=quoted, suffixes=(".py",)))
     named = filter(_BUILD_FILE.fullmatch, project.snapshot.paths)
     for path in dict.fromkeys((*named, *(it for it in scripts if not is_trial(it)))):
-        yield path, _COMMENT.sub("", (project.snapshot.read(path) or b"").decode(errors="replace"))
+        text = _code(project, path)
+        if _BUILD_FILE.fullmatch(path) or _COMPILES.search(text):
+            yield path, text
+
+
+def _code(project: Project, path: str) -> str:
+    data = project.snapshot.read(path) or b""
+    if path.endswith(".rs"):
+        return decode(without_comments(data))
+    return _PYTHON_NOTES.sub(r"\2", decode(data)) if path.endswith(".py") else _NOTES.sub("", decode(data))
 
 
 def flag_for(project: Project, path: str, flag: str) -> str | None:
@@ -45,8 +58,25 @@ def flag_for(project: Project, path: str, flag: str) -> str | None:
     if command.include_dirs or command.flags or command.architectures:
         return None  # the database knows this file, and so has the last word
     homes = project.index(_passing, flag.lstrip("-"))
-    above = [it for it in homes if path.startswith(it[: it.rfind("/") + 1])]
-    return max(above, key=len, default=None) or next(filter(_SHARED_BUILDER.search, homes), None)
+    above = [it for it in homes if _is_above(it, path)]
+    return max(above, key=len, default=None) or next(
+        (it for it in homes if _reaches(project, it, path)), None
+    )
+
+
+def _is_above(build: str, path: str) -> bool:
+    return path.startswith(build[: build.rfind("/") + 1])
+
+
+def _reaches(project: Project, build: str, path: str) -> bool:
+    """Whether a build file in another folder serves all, lists the source, or is included by one above it."""
+    if is_trial(build):
+        return False
+    if _SHARED_BUILDER.search(build) or "/".join(path.split("/")[-2:]) in _code(project, build):
+        return True
+    above = (it for it in project.snapshot.paths if _is_above(it, path) and _BUILD_FILE.fullmatch(it))
+    included = re.compile(rf"\binclude\b.*\b{re.escape(posixpath.basename(build))}")
+    return any(included.search(_code(project, it)) for it in above)
 
 
 def _passing(project: Project, flag: str) -> list[str]:
@@ -71,7 +101,7 @@ def defines(project: Project) -> Mapping[str, str]:
 
 def cuda_switches(project: Project) -> list[str]:
     """Those such as `WITH_CUDA`, which are on in every build that compiles a kernel."""
-    return [name for name in project.index(defines) if _FOR_CUDA.fullmatch(name)]
+    return [name for name in project.index(defines) if WITH_CUDA.fullmatch(name)]
 
 
 def standard(project: Project, path: str) -> list[str]:

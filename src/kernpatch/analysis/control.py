@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.expressions import arguments, callee, operator
-from kernpatch.analysis.facts import remembered
+from kernpatch.analysis.facts import remembered, unit_of
 from kernpatch.analysis.scopes import LOOPS
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.text import macro_code
@@ -51,7 +51,7 @@ class Guard(NamedTuple):
 
 
 class Exit(NamedTuple):
-    """A `return`, `break`, `continue` or `goto`, with the stretch of code that it can cut short."""
+    """A `return`, `break`, `continue` or `goto`, maybe in a macro, with the code that it can cut short."""
 
     jump: Node
     start: int
@@ -88,6 +88,7 @@ def guards(project: Project, node: Node) -> Iterator[Guard]:
                 yield Guard(test, outer, False)
         elif node.role == "right" and operator(outer) in ("&&", "||"):
             yield Guard(outer.children[0], outer, False)
+        yield from _opened_otherwise(node)
         node = outer
 
 
@@ -115,7 +116,20 @@ def exits(project: Project, function: Function) -> Sequence[Exit]:
         elif target := _left_by(project, jump):
             rounds = target.repeats and jump.kind == "break_statement"
             found.append(Exit(jump, target.owner.start if rounds else jump.end, target.owner.end))
-    return found
+    for use in _jumping_macros(project, function):
+        around = loops(project, use)
+        found.append(Exit(use, around[-1].start if around else use.end, body.end))
+    return sorted(found, key=lambda it: it.jump.start)
+
+
+def _jumping_macros(project: Project, function: Function) -> Iterator[Node]:
+    """The uses of macros that may leave the code around them."""
+    document, body = function.body.document, function.body
+    names = unit_of(project, document).macros_with("return", "goto", "break", "continue")
+    for name in (it for it in body.find("identifier") if it.text in names) if names else ():
+        words = macro_words(project, document, name.text)
+        if words & {"return", "goto"} or not words & {"for", "while", "switch"}:
+            yield name.parent if name.role == "function" and name.parent else name
 
 
 def loop_tests(project: Project, loop: Node) -> list[Node]:
@@ -164,6 +178,18 @@ def _in_other_build(statement: Node) -> Node | None:
     end = document.head_before(statement.start, surely=True)
     last = document.node_at(end - 1) if end and overlapping(document.alternatives, end - 1, end) else None
     return last and (last if last.kind in LOOPS else last.enclosing(*LOOPS, "if_statement"))
+
+
+def _opened_otherwise(block: Node) -> Iterator[Guard]:
+    """Where a block's brace stands in an `#if` arm, the heads that the other arms give it."""
+    document = block.document
+    is_block = block.kind == "compound_statement" and document.alternatives
+    for whole, own in arms_around(document, block.start) if is_block else ():
+        for arm in (it for it in whole.arms if it is not own and block.end > whole.span[1]):
+            brace = document.source.data.rfind(b"{", *arm.body)
+            other = document.node_at(brace) if brace >= 0 else None
+            if owner := other and other.enclosing(*LOOPS, *_BRANCHES):
+                yield Guard(owner.field("condition") or owner, block, owner.kind in LOOPS)
 
 
 def _later(sequence: Node, node: Node) -> Iterator[Node]:

@@ -71,7 +71,7 @@ _NAMED = {
     "double": DOUBLE,
     "long double": CType("float", "long double", 128),
     "dim3": CType("record", "dim3", 96),
-    **dict.fromkeys(("half", "__half", "__nv_half"), HALF),
+    **dict.fromkeys(("half", "__half", "nv_half", "__nv_half"), HALF),
     **dict.fromkeys(("__nv_bfloat16", "nv_bfloat16", "__hip_bfloat16"), BFLOAT16),
     **dict.fromkeys(("size_t", "uintptr_t"), UINT64),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t"), INT64),

@@ -9,7 +9,7 @@ from typing import Literal
 
 from kernpatch.analysis.calls import callers
 from kernpatch.analysis.constants import constant
-from kernpatch.analysis.control import Exit, Guard, Head, exits, guards
+from kernpatch.analysis.control import Exit, Guard, Head, exits, guards, macro_words
 from kernpatch.analysis.ctype import builtin
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, arguments, bare, callee, operator
@@ -56,7 +56,21 @@ def _varying_guard(project: Project, node: Node) -> Node | None:
 
 @remembered
 def _varying_exits(project: Project, function: Function) -> Sequence[tuple[Exit, Node]]:
-    return [(e, cause) for e in exits(project, function) if (cause := _varying_guard(project, e.jump))]
+    causes = (
+        (e, _varying_guard(project, e.jump) or _varying_macro(project, e.jump))
+        for e in exits(project, function)
+    )
+    return [(early, cause) for early, cause in causes if cause]
+
+
+def _varying_macro(project: Project, use: Node) -> Node | None:
+    """Itself, if it is a macro whose jump may depend on the thread: through its arguments or the names in it."""
+    if use.kind.endswith("_statement"):
+        return None
+    words = macro_words(project, use.document, callee(use) or use.text)
+    types, varies = facts_at(project, use), project.index(_Varying).holds
+    named = (it for it in (types.function.body.find("identifier") if types else ()) if it.text in words)
+    return use if any(map(_PER_THREAD.search, words)) or any(map(varies, (*arguments(use), *named))) else None
 
 
 @remembered
@@ -74,6 +88,8 @@ class _Varying(Solver[_Key]):
     def _of(self, key: _Key) -> _Sources:
         node = key.test if isinstance(key, Guard) else key.node if isinstance(key, Variable) else key
         types = facts_at(self.project, node)
+        if isinstance(key, Variable) and types and types.scopes.variable(node) not in (key, None):
+            yield True  # it was read in the tree of another `#if` arm
         if isinstance(key, Guard):
             if key.head:
                 yield from _of_head(key.head, key.owner)

@@ -10,6 +10,7 @@ from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.last_error import Fate, name_of, reader_after
 from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.text import code_of
+from kernpatch.analysis.visibility import is_default_within
 from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -111,6 +112,12 @@ def why_left(project: Project, end: Fate) -> str | None:
         code, where = code_of(reader.document, reader.start, reader.end), name_of(reader)
         if _BARE_READ.fullmatch(code):
             return f"the bare `cudaGetLastError()` in `{where}` may be clearing its error on purpose"
+        function = reader.document.function_at(reader.start)
+        launch = (
+            reader.document.source.data.rfind(b"<<<", function.body.start, reader.start) if function else -1
+        )
+        if launch >= 0 and not is_default_within(project, reader.document, launch, reader.start):
+            return f"only some builds have the check in `{where}` that reads its error"
         check = _CHECKED.match(code)
         if check and _is_idle(project, reader.document, check[1], 0 if check[2] else None):
             return f"`{check[1]}` in `{where}` reads its error, but may do nothing about it"

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
+from kernpatch.analysis.builds import include_dirs
 from kernpatch.analysis.file_text import Definition, text_of
 from kernpatch.preprocess.commands import command_for, forced_includes
 from kernpatch.preprocess.conditions import Setting, deciding_arms, holds
 from kernpatch.preprocess.includes import File, Includes
 from kernpatch.preprocess.macros import Expander, Macro, PreprocessError
+from kernpatch.preprocess.switches import is_guarded
 from kernpatch.preprocess.tokens import Token, Tokens, compact, lex, words
 from kernpatch.syntax.document import Arm, Document
 from kernpatch.syntax.project import Project
@@ -96,6 +98,10 @@ class Unit:
         """This unit, then everything that it includes, nearest first."""
         forced = (unit.document.path for unit in self.forced)
         return [self, *self._units(self._includes.reachable(self.text.file, forced))]
+
+    @property
+    def is_guarded(self) -> bool:
+        return is_guarded(self.document)
 
     def meets(self, other: "Unit") -> bool:
         """Whether one of the two includes the other, or is it."""
@@ -234,5 +240,5 @@ class Units:
     def includes(self, folders: tuple[str, ...]) -> Includes:
         """Units with the same include folders share what was found."""
         if folders not in self._includes:
-            self._includes[folders] = Includes(self.project, folders)
+            self._includes[folders] = Includes(self.project, folders, partial(include_dirs, self.project))
         return self._includes[folders]

@@ -6,6 +6,8 @@ import struct
 from dataclasses import dataclass
 from functools import lru_cache
 
+from kernpatch.analysis.ctype import BFLOAT16, BOOL, DOUBLE, FLOAT, HALF, UNKNOWN, builtin
+
 
 @dataclass(frozen=True)
 class DataType:
@@ -29,24 +31,8 @@ def scalar_bytes(scalar: str | None) -> int | None:
 
 
 _WIDTHS = (8, 16, 32, 64)
-# `long` and plain `char` are left out: their width or sign depends on the platform.
-_C = {
-    **{f"int{bits}_t": f"i{bits}" for bits in _WIDTHS},
-    **{f"uint{bits}_t": f"u{bits}" for bits in _WIDTHS},
-    **dict.fromkeys(("half", "__half", "nv_half", "Half"), "f16"),
-    **dict.fromkeys(("__nv_bfloat16", "nv_bfloat16", "BFloat16"), "bf16"),
-    **dict.fromkeys(("int", "signed", "signed int"), "i32"),
-    **dict.fromkeys(("unsigned", "unsigned int", "uint"), "u32"),
-    **dict.fromkeys(("short", "short int", "signed short"), "i16"),
-    **dict.fromkeys(("unsigned short", "unsigned short int", "ushort"), "u16"),
-    **dict.fromkeys(("long long", "long long int", "ptrdiff_t", "ssize_t", "intptr_t"), "i64"),
-    **dict.fromkeys(("unsigned long long", "unsigned long long int", "size_t", "uintptr_t"), "u64"),
-    "signed char": "i8",
-    "unsigned char": "u8",
-    "float": "f32",
-    "double": "f64",
-    "bool": "bool",
-}
+_OF_TORCH = {"Half": "f16", "BFloat16": "bf16"}
+_BY_PLATFORM = re.compile(r"(?:(?:un)?signed |u)?long(?: unsigned)?(?: int)?[1-4]?|char")  # its width or sign
 RUST_SCALARS = {
     **{f"{sign}{bits}": f"{sign}{bits}" for sign in "iu" for bits in _WIDTHS},
     **{name: name for name in ("f16", "bf16", "f32", "f64", "bool")},
@@ -74,7 +60,6 @@ _QUALIFIERS = re.compile(
     r"\b(?:const|constexpr|static|volatile|register|inline|__restrict__|__restrict|restrict|__grid_constant__"
     r"|\w*_RESTRICT|struct|typename)\b|\b(?:std|cuda|at|c10)\s*::|&"
 )
-_VECTOR = re.compile(r"(u?(?:char|short|int|longlong)|float|double|(?:__)?half|(?:__)?nv_bfloat16)([1-4])")
 
 
 @lru_cache(maxsize=4096)
@@ -87,8 +72,17 @@ def c_base(spelling: str) -> str:
 def c_type(spelling: str) -> DataType | None:
     """None for a name that may be anything, even a pointer."""
     depth = len(re.findall(r"[*\[]", spelling.rpartition(">")[2]))
-    scalar = _C.get(c_base(spelling)) if depth < 2 else None
+    scalar = _scalar(c_base(spelling)) if depth < 2 else None
     return DataType(scalar, depth > 0) if scalar or depth else None
+
+
+def _scalar(base: str) -> str | None:
+    known = None if _BY_PLATFORM.fullmatch(base) else builtin(base)
+    if known and known.kind == "integer" and known is not BOOL:
+        return f"{'i' if known.signed else 'u'}{known.bits}"
+    return {BOOL: "bool", HALF: "f16", BFLOAT16: "bf16", FLOAT: "f32", DOUBLE: "f64"}.get(
+        known or UNKNOWN
+    ) or _OF_TORCH.get(base)
 
 
 def c_bytes(spelling: str) -> int | None:
@@ -96,10 +90,8 @@ def c_bytes(spelling: str) -> int | None:
     known, base = c_type(spelling), c_base(spelling)
     if known:
         return 8 if known.pointer else known.bytes
-    if vector := _VECTOR.fullmatch(base):
-        element = c_bytes(vector[1].removeprefix("u").replace("longlong", "long long"))
-        return element * int(vector[2]) if element else None
-    return 1 if base == "char" else None
+    other = None if base == "dim3" or ("long" in base and _BY_PLATFORM.fullmatch(base)) else builtin(base)
+    return other.bits // 8 if other and other.bits else None
 
 
 def magnitude(literal: str) -> float:

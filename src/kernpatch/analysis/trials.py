@@ -3,10 +3,12 @@
 import re
 
 _TEST = re.compile(
-    r"(?i)(?:^|/)(?:(?:\w*[_-])?(?:unit)?tests?/|testing/|test_|conftest\.py)|[_-]tests?\.\w+$"
+    r"(?i)(?:^|/)(?:(?:\w*[_-]tests|(?:unit_?)?tests?)/|testing/|test_|conftest\.py)|[_-]tests?\.\w+$"
 )
 # A file with "sample" in its name mostly draws random numbers.
-_SHOWN = re.compile(r"(?i)(?:^|/)(?:samples|examples?)/|(?:^|[/_-])(?:tests?|bench(?:es|marks?|marking)?)[/_.-]")
+_SHOWN = re.compile(
+    r"(?i)(?:^|/)(?:samples|examples?)/|(?:^|[/_-])bench(?:es|marks?|marking)?[/_.-]|(?:^|/)tests?[.-]"
+)
 _BENCHMARK = re.compile(r"(?:^|/)benchmarks?/")
 
 

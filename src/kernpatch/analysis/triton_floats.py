@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from kernpatch.analysis.expressions import operator
+from kernpatch.analysis.host.imports import in_library
 from kernpatch.analysis.host.python import argument, arguments, called
 from kernpatch.analysis.triton_values import Binding, TritonValues, conversion, language_of
 from kernpatch.syntax.node import Node
@@ -62,7 +63,7 @@ class FloatTypes:
         function = node.field("func") if node.kind == "Call" else None
         if function is None:
             return ""
-        own = (node.document.qualified_name(function) or function.text).startswith(("triton.", "tl."))
+        own = in_library(function).startswith("triton.")
         return called(node) if own or self._receiver(node) else ""
 
     def _receiver(self, call: Node) -> Node | None:

@@ -45,9 +45,10 @@ class Roles:
 
     def _compare(self, node: Node) -> None:
         left, *targets = node.children
-        right = targets[0].children[-1]
+        left, right = _bare(left), _bare(targets[0].children[-1])
         is_equality = len(targets) == 1 and targets[0].text.startswith(("==", "!="))
-        is_literal = right.kind in ("Integer", "SimpleString") or right.text in ("True", "False")
+        is_literal = right.kind == "Integer" or right.text in ("True", "False")
+        is_literal |= right.kind == "SimpleString" and right.text[0] in "'\""
         if left.kind == "Name" and is_equality and is_literal:
             self.choices[left.text].append(ast.literal_eval(right.text))
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.facts import remembered
-from kernpatch.analysis.host.imports import imported
+from kernpatch.analysis.host.imports import in_library
 from kernpatch.analysis.host.python import argument, arguments, called, parameters
 from kernpatch.analysis.host.triton import TritonKernels
 from kernpatch.analysis.values import Solver
@@ -44,8 +44,8 @@ class Binding:
 def language_of(call: Node) -> str | None:
     """The `tl` of `tl.load(...)`; "" if the function is imported alone; None if it is not Triton's."""
     function = call.field("func")
-    module = ((function and call.document.qualified_name(function)) or "").rpartition(".")[0]
-    return function.text.rpartition(".")[0] if function and module in ("triton.language", "tl") else None
+    module = in_library(function).rpartition(".")[0] if function else ""
+    return function.text.rpartition(".")[0] if function and module == "triton.language" else None
 
 
 def conversion(call: Node) -> tuple[Node, Node] | None:
@@ -160,17 +160,17 @@ class TritonValues:
         return "pointer_type" in node.text[-60:] or any(name in self.pointers for name in self._bases(node))
 
     def helper(self, call: Node) -> "TritonValues | None":
-        """The `@triton.jit` function that `call` calls."""
+        """The `@triton.jit` function that `call` calls. Of several definitions, the first."""
         function = call.field("func")
         if function is None or function.text in (*_PASSING, "float", "int"):
             return None
         if function.kind != "Name":
             module = function.children[0] if function.kind == "Attribute" else function
-            own = module.kind == "Name" and module.text not in self.bindings and imported(module)
-            if not own or own.partition(".")[0] in ("triton", "tl", "math"):
+            is_own = module.kind == "Name" and module.text not in self.bindings
+            if not is_own or in_library(module).partition(".")[0] in ("triton", "math"):
                 return None
-        found = self.project.index(TritonKernels).named(function)
-        return values_of(self.project, found) if found else None
+        found = self.project.index(TritonKernels).candidates(function)
+        return values_of(self.project, found[0]) if found else None
 
     def passed(self, call: Node) -> Iterator[tuple[Node, str]]:
         """Each argument of a call of this function, with the name of its parameter."""
@@ -260,7 +260,9 @@ class TritonValues:
             if node.kind == "Name":
                 for binding in self.reaching(node):
                     if not binding.updates and binding.statement.kind != "For":
-                        yield binding.value or not re.search(r"constexpr|int\d", _annotation(binding))
+                        yield binding.value or not re.search(
+                            r"^(?!.*pointer).*(?:constexpr|int\d)", _annotation(binding)
+                        )
             elif called(node) in ("make_block_ptr", "advance") or "pointer_type" in node.text[-60:]:
                 yield True
             elif node.kind != "BinaryOperation" or operator(node) in ("+", "-"):

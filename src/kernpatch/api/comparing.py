@@ -17,9 +17,9 @@ from kernpatch.model.source import Source
 from kernpatch.model.verdict import BackendName, KernelResult, Verdict
 from kernpatch.report.model import Report
 from kernpatch.syntax import unreadable
+from kernpatch.syntax.document import may_define_kernel
 from kernpatch.syntax.project import Project
 
-_DEVICE = re.compile(rb"__global__|__device__|@(?:\w+\.)*(?:triton|cuda)\.jit")
 _TEMPLATE = re.compile(r"\.(?:in|j2|jinja2?|mako|tpl|tmpl|template)$|\.(?:j2|jinja2?)\.")
 _UNEXPANDED = "it is a template that the build expands; validate the expanded file with --against"
 
@@ -172,7 +172,8 @@ def _has_kernels(tree: Snapshot, path: str) -> bool:
     if path.endswith(".ptx"):
         return b".entry" in (tree.read(path) or b"")
     is_code = bool(tree.language(path) or _TEMPLATE.search(path))
-    return is_code and _DEVICE.search((tree.read(path) or b"").replace(b"\0", b"")) is not None
+    data = (tree.read(path) or b"").replace(b"\0", b"") if is_code else b""
+    return b"__device__" in data or may_define_kernel(data)
 
 
 def _file_change(before: Snapshot, after: Snapshot, path: str) -> FileChange | None:

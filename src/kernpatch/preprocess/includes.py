@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
@@ -46,8 +46,12 @@ def mentions(data: bytes) -> Sequence[Mention]:
 class Includes:
     """The headers of a translation unit whose build names `folders`."""
 
-    def __init__(self, project: Project, folders: Iterable[str]) -> None:
+    def __init__(
+        self, project: Project, folders: Iterable[str], implied: Callable[[str], Sequence[str]]
+    ) -> None:
+        """`implied` gives the folders that build files name for a file."""
         self._project = project
+        self.implied = implied
         self._folders = [in_snapshot(project.snapshot, folder) for folder in folders]
         self._included: dict[File, list[File]] = {}
 
@@ -62,12 +66,14 @@ class Includes:
         return next(filter(None, (self.read(posixpath.join(folder, name)) for folder in folders)), None)
 
     def guess(self, name: str, includer: str) -> File | None:
-        """The file of that name that is nearest to its includer, wherever it is in the tree."""
+        """The file of that name in the tree. Of several, the one that a build file leads to, else the nearest."""
         named = self._project.index(_paths_by_name).get(name.rpartition("/")[2])
         if not named or STANDARD.fullmatch(name):
             return None
         paths = [path for path in named if _may_name(name, path) and path != includer]
         if len(paths) > 1:
+            if file := self.search(name, self.implied(includer)):
+                return file
             paths.sort(key=lambda p: (-len(posixpath.commonpath([p, includer.lstrip("/")])), p.count("/")))
         return self.read(paths[0]) if paths else None
 

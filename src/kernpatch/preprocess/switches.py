@@ -47,6 +47,13 @@ def conditions_at(document: Document, offset: int) -> list[Condition]:
     ]
 
 
+def is_guarded(header: Document) -> bool:
+    """Whether including it twice is harmless."""
+    first = [it.arms[0] for it in header.conditionals[:1] if it.span[0] == header.directives[0][0]]
+    once = any(re.match(r"\s*#\s*pragma\s+once", header.text(*it)) for it in header.directives)
+    return once or any(_is_guard(header, it) for it in first)
+
+
 def follows(ways: Iterable[Collection[Condition]], given: Collection[Condition], known: Settings) -> bool:
     """Whether one of `ways` holds whole, in each build in which `given` does."""
     ways = list(ways)

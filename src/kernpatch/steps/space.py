@@ -1,15 +1,16 @@
 """Whether code runs on the GPU or on the host, for a step's `space`."""
 
-import re
 from functools import lru_cache
 
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.statements import statement_of
 from kernpatch.preprocess.arguments import definitions
+from kernpatch.preprocess.conditions import Setting
+from kernpatch.preprocess.switches import conditions_at
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 
-_DEVICE_PASS = re.compile(r"(?:defined\W*)?__CUDA_ARCH__\b[^|]*")
+_PASSES: dict[str, Setting] = {"device": "defined", "host": "undefined"}  # what `__CUDA_ARCH__` is
 _SOURCES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".hip", ".maca", ".mu", ".rs", ".py")
 
 
@@ -39,15 +40,15 @@ def _spaces(document: Document, offset: int, depth: int) -> frozenset[str]:
             return frozenset({"host"})
         if (function and function.on_device) or not _in_lambda_for_both(document, offset):
             return frozenset({"device"})
-    for conditional in document.conditionals:
-        first = conditional.arms[0]
-        if conditional.span[0] <= offset < conditional.span[1] and _DEVICE_PASS.fullmatch(
-            first.condition.strip()
-        ):
-            in_first = offset < first.body[1]
-            if in_first or re.search(r"__\W*$", first.condition):
-                return frozenset({"device" if in_first == (first.keyword != "ifndef") else "host"})
-    return frozenset({"device", "host"})
+    conditions = conditions_at(document, offset)
+
+    def is_compiled(architecture: Setting) -> bool:
+        met = (
+            it.holds(lambda name: architecture if name == "__CUDA_ARCH__" else "unknown") for it in conditions
+        )
+        return False not in met
+
+    return frozenset(it for it, setting in _PASSES.items() if is_compiled(setting)) or frozenset(_PASSES)
 
 
 def _in_lambda_for_both(document: Document, offset: int) -> bool:

@@ -1,5 +1,6 @@
 """A parsed file, or a piece of CUDA source held in another language's string."""
 
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from kernpatch.syntax.node import Span as Span
 from kernpatch.syntax.pieces import Container, Parsed
 
 T = TypeVar("T")
+_JITTED = (rb"@[\w.]*jit\b|jit\(", rb"triton|numba|cuda\.jit|\btl\.")
 _START, _END = itemgetter(0), itemgetter(1)
 
 
@@ -108,6 +110,11 @@ def whole_words(data: bytes, words: Sequence[str], start: int, end: int) -> list
 
 def hints_at_cuda(data: bytes) -> bool:
     return b"__global__" in data or b"__device__" in data or b"<<<" in data
+
+
+def may_define_kernel(data: bytes) -> bool:
+    """In C++ or in Python, however `jit` is imported."""
+    return b"__global__" in data or all(re.search(it, data) for it in _JITTED)
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
@@ -305,6 +312,10 @@ class Document(ABC):
         A name that the file never binds stands for itself. One that it binds otherwise gives None.
         """
         return None
+
+    def possible_names(self, node: Node) -> list[str]:
+        """Its `qualified_name`; for a name with several bindings, as under `try`, those that are imports."""
+        return []
 
     def edit(self, start: int, end: int, text: str) -> Edit:
         """An edit that fits its place: the local line ending, a backslash before it in a `#define`,

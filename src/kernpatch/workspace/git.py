@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
+from kernpatch.syntax.document import may_define_kernel
 
-KERNEL = re.compile(rb"__global__|@(?:triton|cuda)\.jit")
 _SUBMODULE = "160000"  # the mode of its entry
 _EVERY_LINE = range(1, 1 << 62)
 _DEEPEN = "run `git fetch --unshallow` (in GitHub Actions, check out with `fetch-depth: 0`)"
@@ -129,7 +129,7 @@ def snapshot_at(
     old = {path: read() for path, read in found.earlier.items() if path in sources}
     listed = set(current.paths)
     for path in filter(current.language, found.untracked):
-        if path not in old and path in listed and KERNEL.search(current.read(path) or b""):
+        if path not in old and path in listed and may_define_kernel(current.read(path) or b""):
             old[path] = None
     return current.changed(old), [path for path in old if old[path] != current.read(path)]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.preprocess.includes import mentions
+from kernpatch.syntax.document import may_define_kernel
 from kernpatch.workspace import git
 from kernpatch.workspace.discover import disk_snapshot
 
@@ -65,7 +66,7 @@ def earlier_copy(
         old = {
             prefix + p: other.read(p)
             for p in paths
-            if other.read(p) is not None or git.KERNEL.search(current.read(prefix + p) or b"")
+            if other.read(p) is not None or may_define_kernel(current.read(prefix + p) or b"")
         }
     else:
         try:

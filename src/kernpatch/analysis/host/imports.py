@@ -21,9 +21,11 @@ USUAL_IMPORTS = {
     "jnp": "jax.numpy",
     "cp": "cupy",
     "cupy": "cupy",
+    "tl": "triton.language",
     "rearrange": "einops.rearrange",
     "save_file": "safetensors.torch.save_file",
 }
+_CUSTOMARY = re.compile(r"(?:\w*\.)*?(tl|cp|cupy)(?=\.|$)")
 
 
 def imported(name: Node) -> str | None:
@@ -46,14 +48,32 @@ def _import_lines(document: Document) -> str | None:
     return "\n".join(re.findall(r"(?m)^\s*import .*", document.code()))
 
 
+def in_library(node: Node) -> str:
+    """Its dotted name. `tl` and `cp` are Triton's language and CuPy, also where another module hands them on."""
+    dotted = node.document.qualified_name(node) or node.text
+    if handed := _CUSTOMARY.match(dotted):
+        return USUAL_IMPORTS[handed[1]] + dotted[handed.end() :]
+    return node.document.qualified_name(node) or ""
+
+
+def origins(project: Project, use: Node) -> list[str]:
+    """The dotted names in full that a `name` or `module.name` may stand for."""
+    document = use.document
+    found = document.possible_names(use)
+    # Which import binds it last, or whether a `*` binds it at all, only the other modules can tell.
+    is_unclear = len(found) > 1 or (bool(found) and document.once(_has_star))
+    module = project.index(Modules).readable(document.path) if is_unclear else None
+    return (module.origins("".join(use.text.split())) if module else []) or found
+
+
+def _has_star(document: Document) -> bool:
+    return re.search(rb"import[\s\\]*\*", document.source.data) is not None
+
+
 def homes(project: Project, use: Node) -> list[Home]:
-    """The files of the project that an imported `name` or `module.name` passes through, the nearest first."""
-    modules, document = project.index(Modules), use.document
-    dotted = document.qualified_name(use) or ""
-    origins = [dotted]
-    if dotted.isidentifier() and b"import *" in document.source.data:
-        origins = module.origins(dotted) if (module := modules.readable(document.path)) else []
-    return [home for origin in origins for home in modules.homes(document.path, origin)]
+    """The files of the project that an imported name passes through, the nearest first."""
+    modules = project.index(Modules)
+    return [home for origin in origins(project, use) for home in modules.homes(use.document.path, origin)]
 
 
 def defined_in(project: Project, use: Node) -> list[tuple[Document, str]]:
@@ -93,8 +113,9 @@ def is_jit(project: Project, node: Node) -> bool:
     """Whether a decorator, a call or a name is Triton's `jit`, or Gluon's."""
     while inner := node.field("decorator") or node.field("func"):
         node = inner
-    dotted = node.document.qualified_name(node) or node.text
-    return dotted.endswith("gluon.jit") or project.index(Modules).is_jit(node.document.path, dotted)
+    modules, path = project.index(Modules), node.document.path
+    names = node.document.possible_names(node) or [node.text]
+    return any(it.endswith("gluon.jit") or modules.is_jit(path, it) for it in names)
 
 
 def is_built(project: Project, module: str) -> bool:

@@ -35,6 +35,13 @@ class Definition(NamedTuple):
     node: ast.stmt
 
 
+class _Binding(NamedTuple):
+    line: int
+    dotted: str | None  # None for a definition
+    surely_runs: bool
+    is_star: bool = False
+
+
 class Jit(NamedTuple):
     """A function that `triton.jit` gets."""
 
@@ -82,7 +89,7 @@ class Modules:
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in (it for it in self.snapshot.paths if it.endswith(".py")):
-            found[posixpath.basename(_stem(path))].append(path)
+            found[module_name(path)].append(path)
         return found
 
     def path_of(self, importer: str, dotted: str) -> str | None:
@@ -91,11 +98,15 @@ class Modules:
         stem, level = name.replace(".", "/"), len(dotted) - len(name)
         if level:
             stem = posixpath.normpath(posixpath.join(importer, *[".."] * level, stem))
-            inside = () if stem.startswith("..") else (f"{stem}.py", f"{stem}/__init__.py")
+            inside = (
+                () if stem.startswith("..") else (f"{stem}.py", posixpath.normpath(f"{stem}/__init__.py"))
+            )
             found = [it for it in inside if self.snapshot.read(it) is not None]
         else:
             named = self._by_name.get(posixpath.basename(stem), ())
-            found = [it for it in named if f"/{_stem(it)}".endswith(f"/{stem}") and self._is_root(it, stem)]
+            found = [
+                it for it in named if f"/{_stem(it)}".endswith(f"/{stem}") and _is_root(it, stem, importer)
+            ]
         return max(found, key=lambda it: (len(posixpath.commonpath([it, importer])), -len(it)), default=None)
 
     def imported(self, importer: str, dotted: str) -> "Module | None":
@@ -115,22 +126,24 @@ class Modules:
                 yield from self.homes(path, origin, depth - 1)
 
     def defines(self, home: Home) -> bool:
-        """A file that this Python cannot parse is taken to."""
-        module = self.readable(home.path)
-        return module is None or home.name.partition(".")[0] in module.defined
+        """Other than by naming what it imported. In a file that this Python cannot parse, the text decides."""
+        module, name = self.readable(home.path), home.name.partition(".")[0]
+        if module is None:
+            definition = rb"(?m)^(?:def |class )?%b\b" % re.escape(name.encode())
+            return re.search(definition, self.snapshot.read(home.path) or b"") is not None
+        return not all(map(module.alias, module.defined.get(name, ())))
 
     def is_jit(self, importer: str, dotted: str) -> bool:
-        """Whether it names `triton.jit`, which a module of the project may hand on."""
+        """Whether it names `triton.jit`, which a module of the project may hand on or wrap."""
         if _JIT.fullmatch(dotted):
             return True
-        homes = self.homes(importer, dotted) if dotted.endswith("jit") else ()
-        origins = (it for path, name in homes if (own := self.readable(path)) for it in own.origins(name))
-        return any(map(_JIT.fullmatch, origins))
-
-    def _is_root(self, path: str, stem: str) -> bool:
-        """A project's `ops/triton/` is not what `import triton` means."""
-        above = _stem(path).removesuffix(stem)
-        return stem.partition("/")[0] not in ("triton", "torch", "math") or not above
+        homes = (Home(importer, dotted), *self.homes(importer, dotted)) if dotted.endswith("jit") else ()
+        for home, name in ((own, name) for path, name in homes if (own := self.readable(path))):
+            wrappers = (it for it in home.defined.get(name, ()) if isinstance(it, ast.FunctionDef))
+            used = (origin for it in wrappers for word in names_in(it) for origin in home.origins(word))
+            if any(map(_JIT.fullmatch, (*home.origins(name), *used))):
+                return True
+        return False
 
 
 class Module:
@@ -178,12 +191,56 @@ class Module:
             if it.name in wrapped or any(map(self.is_jit, it.decorator_list))
         ]
 
+    def alias(self, statement: ast.AST) -> str | None:
+        """What `jit = triton.jit` gives another name to."""
+        value = statement.value if isinstance(statement, ast.Assign) else None
+        if isinstance(value, ast.Name | ast.Attribute) and ast.unparse(value).split(".")[0] in self.imports:
+            return self.dotted(value)
+        return None
+
+    @cached_property
+    def _bindings(self) -> dict[str, list[_Binding]]:
+        top = set(self.tree.body)
+        found = defaultdict(list)
+        for node in (it for it in ast.walk(self.tree) if isinstance(it, ast.Import | ast.ImportFrom)):
+            for name, dotted in imported_by(node):
+                found[name].append(_Binding(node.lineno, dotted, node in top, name == "*"))
+        for name, own in self.defined.items():
+            for it in (it for it in own if name in bound_by(it)):
+                found[name].append(_Binding(it.lineno, self.alias(it), it in top))
+        return found
+
     def origins(self, name: str) -> list[str]:
-        """The dotted names in full under which a name, or `module.name`, may be imported."""
+        """The dotted names in full under which a name, or `module.name`, may be imported.
+
+        Of its bindings, the last that surely runs hides those before it.
+        """
         head, dot, rest = name.partition(".")
-        if head in self.imports or dot or name in self.defined:
-            return [it + dot + rest for it in self.imports.get(head, ())]
-        return [joined(it, name) for it in self.stars]
+        own, found = self._bindings.get(head, []), []
+        for binding in sorted((*own, *self._bindings.get("*", ())), key=lambda it: -it.line):
+            dotted = binding.dotted
+            if dotted and binding.is_star:
+                home = self.modules.imported(self.path, dotted)
+                if home is None or not home.offers(head):
+                    found += [joined(dotted, name)] * (home is None and not own)  # a library may have it
+                    continue
+                dotted = joined(dotted, head)
+            found += [dotted + dot + rest] if dotted else []
+            if binding.surely_runs:
+                break
+        return found[::-1]
+
+    def offers(self, name: str, depth: int = _IMPORTS_FOLLOWED) -> bool:
+        """Whether `import *` from here may bind the name."""
+        lists = [it.value for it in self.defined.get("__all__", ()) if isinstance(it, ast.Assign)]
+        if len(self.defined.get("__all__", ())) == len(lists) == 1 and isinstance(
+            lists[0], ast.List | ast.Tuple
+        ):
+            return any(
+                getattr(it, "value", None) == name or not isinstance(it, ast.Constant) for it in lists[0].elts
+            )
+        others = filter(None, (self.modules.imported(self.path, it) for it in self.stars if depth))
+        return name in self._bindings or any(it.offers(name, depth - 1) for it in others)
 
     def definitions(self, name: str) -> Iterator[Definition]:
         """The statements that define it, here or where it is imported from."""
@@ -257,5 +314,17 @@ def names_in(node: ast.AST) -> set[str]:
     return found
 
 
+def module_name(path: str) -> str:
+    """The last part of its dotted name."""
+    return posixpath.basename(_stem(path))
+
+
 def _stem(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__")
+
+
+def _is_root(path: str, stem: str, importer: str) -> bool:
+    """A project's `ops/triton/` is not what `import triton` means, unless `ops/` is a folder of sources."""
+    above, first = _stem(path).removesuffix(stem), stem.partition("/")[0]
+    is_inside = above.endswith(("python/", "src/")) and importer.startswith(above)
+    return first not in ("triton", "torch", "math") or not above or is_inside

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernpatch.analysis.expressions import operator
-from kernpatch.analysis.host.imports import defined_in, is_jit
+from kernpatch.analysis.host.imports import defined_in, in_library, is_jit
 from kernpatch.analysis.host.pointers import Access, Use, worst
 from kernpatch.analysis.host.python import (
     argument,
@@ -67,11 +67,15 @@ class TritonKernels:
         self._pointers: dict[Function, dict[str, Pointer]] = {}
 
     def named(self, callee: Node) -> Function | None:
-        """The `@triton.jit` function that `callee` names, here or in the file that it is imported from."""
+        """The only one of its `candidates`."""
+        found = self.candidates(callee)
+        return found[0] if len(found) == 1 else None
+
+    def candidates(self, callee: Node) -> list[Function]:
+        """The `@triton.jit` functions that `callee` may name, here or in the files that it is imported from."""
         places = defined_in(self.project, callee) or [(callee.document, callee.text)]
         named = (it for home, name in places for it in functions_named(home, name.rpartition(".")[2]))
-        found = [it for it in named if is_kernel(self.project, it)]
-        return found[0] if len(found) == 1 else None
+        return [it for it in named if is_kernel(self.project, it)]
 
     def pointers(self, kernel: Function) -> dict[str, Pointer]:
         """For each parameter, in order."""
@@ -207,6 +211,4 @@ class _Trace:
 
 def _is_builtin(call: Node) -> bool:
     callee = call.children[0]
-    if callee.text.startswith("tl.") or callee.text in ("range", "min", "max", "float", "int"):
-        return True
-    return (call.document.qualified_name(callee) or "").startswith("triton.")
+    return callee.text in ("range", "min", "max", "float", "int") or in_library(callee).startswith("triton.")

@@ -15,7 +15,7 @@ from kernpatch.analysis.launches.terms import Summary, Term, bare, choice, numbe
 from kernpatch.analysis.macros import Define, Unit, Units
 from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
 from kernpatch.model.source import Source, encode
-from kernpatch.preprocess.tokens import compact
+from kernpatch.preprocess.tokens import compact, listed
 from kernpatch.syntax import parse
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
@@ -113,7 +113,7 @@ class CudaNames(Names):
         if found is None or template is None:
             return None
         flow = CudaFlow(seen[0][0], None)
-        for parameter, given in zip(template.children[0].children, found[2].split(","), strict=False):
+        for parameter, given in zip(template.children[0].children, listed(f"<{found[2]}>"), strict=False):
             value = number(int(given)) if given.strip().isdigit() else Term("name", given.strip(), (), use)
             flow.variables.declare(parameter.text.partition("=")[0].split()[-1], value)
         members = (node for node in template.find("field_identifier") if node.text == name)

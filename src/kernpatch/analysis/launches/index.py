@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 
 from kernpatch.analysis.calls import stands_alone
+from kernpatch.analysis.host import modules
 from kernpatch.analysis.host.cupy import MAKERS
 from kernpatch.analysis.kernels import Kernel, find_kernels, kernels_among, kernels_in
 from kernpatch.analysis.launches.build import (
@@ -238,15 +239,15 @@ def _pasted(project: Project) -> set[tuple[str, str]]:
 def _host_files(project: Project) -> list[str]:
     wrappers = project.index(_Index).wrappers
     found = [s.path for s in project.sources(*_CUDARC, *wrappers) if s.language == "rust"]
-    makers = [s.path for s in project.sources(*MAKERS, *wrappers) if s.language == "python"]
-    stems = {p.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2] for p in makers}
-    imports = re.compile(
-        rb"(?:from|import)\s[^\n]*\b(?:%s)\b" % b"|".join(re.escape(encode(s)) for s in stems)
-    )
-    users = project.sources(*stems) if stems else ()
-    return sorted(
-        {*found, *makers, *(s.path for s in users if s.language == "python" and imports.search(s.data))}
-    )
+    fresh = {s.path for s in project.sources(*MAKERS, *wrappers) if s.language == "python"}
+    while fresh:
+        found += fresh
+        stems = sorted(map(modules.module_name, fresh))
+        imports = re.compile(rb"(?:from|import)\s[^\n]*\b(?:%s)\b" % encode("|".join(map(re.escape, stems))))
+        users = {s.path for s in project.sources(*stems) if s.language == "python" and imports.search(s.data)}
+        fresh = {it for it in users.difference(found) if it.endswith("/__init__.py")}  # these hand kernels on
+        found += users
+    return sorted(set(found))
 
 
 class _Index:

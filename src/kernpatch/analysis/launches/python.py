@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kernpatch.analysis import expressions
 from kernpatch.analysis.host import cupy
-from kernpatch.analysis.host.imports import USUAL_IMPORTS
+from kernpatch.analysis.host.imports import USUAL_IMPORTS, in_library
 from kernpatch.analysis.host.python import PythonWalk, argument, arguments, parameters, self_type
 from kernpatch.analysis.launches.flow import Flow
 from kernpatch.analysis.launches.terms import (
@@ -57,7 +57,7 @@ def summarize(function: Function, wrappers: Wrappers) -> Summary:
 
 def _library(node: Node) -> tuple[str, str]:
     """`("cupy", "zeros")` for `cp.zeros`."""
-    library, _, name = (node.document.qualified_name(node) or "").partition(".")
+    library, _, name = in_library(node).partition(".")
     return USUAL_IMPORTS.get(library, library), name
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernpatch.analysis.host.imports import homes, is_jit
-from kernpatch.analysis.host.modules import Modules, joined
-from kernpatch.analysis.host.python import argument, parameters, self_type
+from kernpatch.analysis.host.imports import homes, is_jit, origins
+from kernpatch.analysis.host.modules import Modules, joined, module_name, split
+from kernpatch.analysis.host.python import argument, functions_named, parameters, self_type
+from kernpatch.model.source import encode
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -92,7 +93,7 @@ class _Tracer:
         others += tuple(it for it in values if it.text != "None" and not re.search(rf"\b{name}\b", it.text))
         for document in self.project.documents("python", name) if scope is None else ():
             if document is not home:
-                mentions += (it for it in _names(document, name) if self._is_imported(it, home))
+                mentions += self._mentions(document, name, home)
         for mention in mentions:
             if mention.parent and mention.parent.kind == "ImportAlias":
                 alias = mention.parent.field("asname")
@@ -103,27 +104,52 @@ class _Tracer:
             ):
                 self.follow(mention.parent if mention.role == "attr" and mention.parent else mention, others)
 
-    def _is_imported(self, name: Node, home: Document) -> bool:
-        """Whether a name in another file means the one of `home`, and not a namesake."""
+    def _mentions(self, document: Document, word: str, home: Document) -> Iterator[Node]:
+        """Those in another file that mean the name in `home`. One that may mean it is untraced."""
+        for name in _names(document, word):
+            is_meant = self._is_meant(name, home)
+            if is_meant:
+                yield name
+            elif is_meant is None and not name.enclosing("Import", "ImportFrom"):
+                self.uses.untraced.append(name)
+        for fetched in re.finditer(
+            rb"getattr\([\w.]+,\s*[\"'](%b)[\"']" % encode(word), document.source.data
+        ):
+            holder = document.node_at(fetched.start() + len("getattr("))
+            trail = homes(self.project, holder) if holder else []
+            if any(module_name(home.path) in (it.name, module_name(it.path)) for it in trail) or (
+                holder and holder.text == module_name(home.path)
+            ):
+                self.uses.untraced += filter(None, [document.node_at(fetched.start(1))])
+
+    def _is_meant(self, name: Node, home: Document) -> bool | None:
+        """None if the imports leave it open."""
         modules, document = self.project.index(Modules), name.document
+        whole = name.parent if name.role == "attr" and name.parent else name
         if statement := name.enclosing("ImportFrom"):
             dots = "." * sum(it.kind == "." for it in statement.parts)
-            package = dots + "".join(it.text for it in statement.fields("module"))
-            trail = list(modules.homes(document.path, joined(package, name.text)))
+            dotted = [joined(dots + "".join(it.text for it in statement.fields("module")), name.text)]
         else:
-            whole = name.parent if name.role == "attr" and name.parent else name
-            trail = homes(self.project, whole)
+            dotted = origins(self.project, whole)
+        trail = [it for origin in dotted for it in modules.homes(document.path, origin)]
+        definers = {it.path for it in trail if modules.defines(it)}
+        is_local = name.role != "attr" and bool(functions_named(document, name.text))
         if any(it.path == home.path for it in trail):
-            return True
-        # A package may load it on demand, and an object may hold it.
-        is_lost = not any(map(modules.defines, trail)) if trail else self._is_held(name)
-        return is_lost and all(it.path == home.path for it in self.project.sources(f"def {name.text}("))
-
-    def _is_held(self, name: Node) -> bool:
-        """Whether it is launched, and no import says where it comes from."""
-        whole = name.parent if name.role == "attr" and name.parent else name
-        dotted = name.document.qualified_name(whole)
-        return _is_launched(name) and dotted == (None if name.role == "attr" else name.text)
+            return None if len(definers) > 1 else True
+        if definers or (is_local and not dotted):
+            return False
+        if trail:  # the package loads it on demand
+            is_likely = True
+        elif any("." in it for it in dotted):  # a library's, unless the build gives a folder another name
+            return (
+                None
+                if any(split(it)[0].rpartition(".")[2] == module_name(home.path) for it in dotted)
+                else False
+            )
+        else:  # an object may hold it
+            is_likely = _is_launched(name) and (name.role == "attr" or bool(dotted))
+        is_alone = all(it.path == home.path for it in self.project.sources(f"def {name.text}("))
+        return is_likely and (is_alone or None)
 
     def follow(self, node: Node, others: tuple[Node, ...]) -> None:
         """`node` gives the kernel, or the kernel with its grid."""

@@ -13,7 +13,7 @@ from kernpatch.analysis.tensors.extensions import demand_at
 from kernpatch.analysis.tensors.graph import GRADIENT, Facts, Need, Value, upstream
 from kernpatch.analysis.tensors.tables import CUPY, TORCH, Given, Library
 from kernpatch.analysis.tensors.walker import Walker
-from kernpatch.syntax.document import Document, Function
+from kernpatch.syntax.document import Document, Function, may_define_kernel
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 from kernpatch.syntax.tokens import word_set
@@ -339,7 +339,7 @@ class PythonCalls(Walker, PythonWalk[Value]):
         given += call.keywords.items()
         tensors: list[tuple[Value, Access]] = []
         # Where the kernel is at hand, a guess at what it writes is not good enough.
-        near = function is not None or b"triton.jit" in self.document.source.data
+        near = function is not None or self.document.once(_has_kernels)
         steps: dict[Value, Sequence[Value] | None] = {}
         for name, value in given:
             pointer = pointers.get(name or "")
@@ -376,3 +376,7 @@ def _is_raw_launch(call: Node) -> bool:
     """`kernel((blocks,), (threads,), (x, y))`."""
     parts = cupy.raw_call(call)
     return parts is not None and all(part.kind == "Tuple" for part in parts)
+
+
+def _has_kernels(document: Document) -> bool:
+    return b"jit" in document.source.data and may_define_kernel(document.source.data)

@@ -41,6 +41,9 @@ class PythonDocument(Document):
     def qualified_name(self, node: Node) -> str | None:
         return self._names.qualified(node)
 
+    def possible_names(self, node: Node) -> list[str]:
+        return [name] if (name := self.qualified_name(node)) else self._names.imported(node)
+
     @cached_property
     def _lexed(self) -> Lexed:
         return lex(self.source.data)

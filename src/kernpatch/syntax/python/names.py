@@ -56,6 +56,14 @@ class Names:
                 return None
         return ".".join([*meanings, *reversed(attributes)]) if meanings else None
 
+    def imported(self, node: Node) -> list[str]:
+        attributes = []
+        while node.kind == "Attribute":
+            attributes.append(node.children[-1].text)
+            node = node.children[0]
+        bindings = self._bindings(node) if node.kind == "Name" else []
+        return [".".join([it, *reversed(attributes)]) for it in bindings[::-1] if isinstance(it, str)]
+
     def _bindings(self, name: Node) -> list[Binding]:
         text = name.text
         for depth, owner in enumerate(_owners(name)):

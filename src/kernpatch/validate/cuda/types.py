@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kernpatch.preprocess.tokens import listed
+
 TEXTURE = "cudaTextureObject_t"  # how the type of a texture's handle is spelled
 
 
@@ -108,15 +110,7 @@ class BuildError(Exception):
 
 
 def template_arguments(name: str) -> list[str]:
-    inside = name.partition("<")[2].rpartition(">")[0]
-    parts, depth = [""], 0
-    for character in inside:
-        depth += (character in "<(") - (character in ">)")
-        if character == "," and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip() for part in parts if part.strip()]
+    return listed(name[name.index("<") :]) if "<" in name else []
 
 
 def is_retemplated(old: KernelRef, new: KernelRef) -> bool:

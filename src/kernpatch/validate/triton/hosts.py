@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from kernpatch.analysis.host.modules import Jit, Module, bound_by, names_in, within
+from kernpatch.analysis.host.modules import Jit, Module, bound_by, module_name, names_in, within
 from kernpatch.analysis.trials import is_trial
 from kernpatch.syntax.project import Project
 from kernpatch.validate.triton.host.sighting import Host
@@ -56,7 +56,7 @@ def _users(project: Project, kernel: Jit) -> Iterator[Module]:
     home, name = kernel.module, kernel.node.name
     assignments = (it for own in home.defined.values() for it in own if isinstance(it, ast.Assign))
     aliases = {alias for it in assignments if name in names_in(it.value) for alias in bound_by(it)}
-    stem = home.path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2].encode()
+    stem = module_name(home.path).encode()
     yield home
     for source in project.sources(name, *aliases):
         # A file that has a function of that name means its own, unless it names this module too.

@@ -42,8 +42,7 @@ class Headers(Includes):
         self, project: Project, folders: Sequence[str], cuda: Sequence[Path], implied: Sequence[str] = ()
     ) -> None:
         """`implied` are the folders that build files name. They never replace a header of CUDA or C."""
-        super().__init__(project, folders)
-        self._implied = implied
+        super().__init__(project, folders, lambda _: implied)
         self._cuda = tuple(cuda)
 
     def for_compiler(self, name: str, includer: str, quoted: bool) -> File | Outside:
@@ -57,7 +56,7 @@ class Headers(Includes):
             return File(f"{STAND_IN}/{name}", of_cuda.read_bytes()) if name in _WIDENED else "cuda"
         if STANDARD.fullmatch(name):
             return "host"
-        return self.search(name, self._implied) or self.guess(name, includer) or "missing"
+        return self.search(name, self.implied(includer)) or self.guess(name, includer) or "missing"
 
     def announced(self, name: str) -> list[str]:
         """The macros by which code can tell that it has included this header of CUDA's, and which version."""
