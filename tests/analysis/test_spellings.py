@@ -88,7 +88,8 @@ def test_threads_may_part_in_a_macro_or_in_another_arm(before, after, diverges):
 
 
 def test_a_check_that_only_debug_builds_have_is_pointed_out():
-    code = "#define CHECK(e) report(e)\nvoid f() {\n  k<<<1, 1>>>();\n#ifdef DEBUG\n  CHECK(cudaGetLastError());\n#endif\n}\n"
+    code = "#define CHECK(e) report(e)\nvoid f() {\n  k<<<1, 1>>>();\n"
+    code += "#ifdef DEBUG\n  CHECK(cudaGetLastError());\n#endif\n}\n"
     assert_unchanged("check-launches", code, refused="only some builds")
 
 
