@@ -156,6 +156,18 @@ def opening(tokens: Tokens, index: int) -> int:
     return -1
 
 
+def openings(tokens: Tokens) -> list[int]:
+    """The `opening` of every index, in one pass."""
+    found, open_ = [], [-1]
+    for at, token in enumerate(tokens):
+        found.append(open_[-1])
+        if token.text in OPENERS:
+            open_.append(at)
+        elif token.text in CLOSERS and len(open_) > 1:
+            open_.pop()
+    return found
+
+
 def closing_angle(tokens: Tokens, index: int) -> int | None:
     """Where the `<` at `index` closes, or None if it is a comparison."""
     depth, at = 1, index + 1

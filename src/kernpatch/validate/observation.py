@@ -31,6 +31,7 @@ class Observation:
     reason: str | None = None
     case: str | None = None
     by_design: bool = False  # of a difference: one that a correction would bring with it
+    sure: bool = False  # of a difference: it holds whatever the host computes out of sight
     demand: Hashable = None  # of a gap: what another instantiation or spec of the kernel may have shown
 
 

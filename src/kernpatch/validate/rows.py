@@ -137,7 +137,7 @@ def _with_whole_sizes(
 def _weighed(observed: Observed, cases: Cases) -> Observed:
     """With what inference knows of the limits of its cases."""
     deciding = decide(observed.observations)[1]
-    if cases.doubt and deciding.kind in (*WRONG, "mended"):
+    if cases.doubt and deciding.kind in (*WRONG, "mended") and not deciding.sure:
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
         return replace(observed, observations=[Observation("gap", reason)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]

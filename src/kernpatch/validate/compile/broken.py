@@ -1,9 +1,10 @@
-"""Whether an original that does not compile here is at fault itself, and not this machine's toolkit or headers."""
+"""Whether a kernel that does not compile here is at fault itself, and not this machine's toolkit or headers."""
 
 import re
 from itertools import pairwise
 
-from kernpatch.validate.cuda import BuildError
+from kernpatch.validate.cases.program import Version
+from kernpatch.validate.cuda import BuildError, pytorch
 from kernpatch.validate.select.compare import attempt
 from kernpatch.validate.select.target import Target
 
@@ -15,15 +16,15 @@ _STANDARD = re.compile(r"\w+|(?:cuda\w*|std\w+|math|float|limits|assert)\.h")  #
 _MACRO = re.compile(r"__|[A-Z][A-Z\d_]+$")
 
 
-def own_error(target: Target, error: BuildError) -> str | None:
+def own_error(target: Target, version: Version, error: BuildError) -> str | None:
     """A slip in a function's body that no header and no define would mend: bad syntax, or a stray variable."""
-    builder, ref = target.version("before")
+    builder, ref = target.version(version)
     found = attempt(builder.cut, ref, target.options)
     if found is None or error.kind != "compile" or target.reached.guessed:
         return None
     unit, cut = found
     hidden = {it.text for arm in unit.preprocessed.arms.values() for row in arm for it in row}
-    unseen = [it for it in unit.missing if not _STANDARD.fullmatch(it)]
+    unseen = [it for it in unit.missing if not (_STANDARD.fullmatch(it) or pytorch.HEADER.fullmatch(it))]
     bodies = [it.tokens[it.body_at :] for it in cut.own if it.kind == "function" and it.body_at]
     for at, told in enumerate(_ERROR.finditer(error.message)):
         path, line = told[1], int(told[2])

@@ -149,19 +149,40 @@ def only_read(project: Project, path: str, ref: KernelRef, slot: Slot) -> bool:
     return bool(uses) and all(use == "read" for use in uses)
 
 
+def is_scratch(slot: Slot, original: Program, sites: Sequence[Site]) -> bool:
+    """Whether each host function makes that buffer for one launch, and does no more with it than free it."""
+    for site in sites:
+        launch, function = site.before, launcher(site.before)
+        argument = passed(launch, original).get(slot.name)
+        if not (function and argument and argument.node) or launch.via or site.is_repeated:
+            return False
+        name = re.split(r"\W", argument.source)[0]
+        earlier = launch.document.text(function.body.start, launch.node.start)
+        later = launch.document.text(launch.node.end, function.body.end)
+        word = rf"(?<![\w.>]){re.escape(name)}\b"
+        made = rf"{word}\s*=\s*(?:torch|at)::(?:empty|zeros|full)|cudaMalloc\w*\([^;,]*&\s*{word}"
+        declared = rf"\w[\s*]+{word}\s*[=;]"
+        harmless = rf"{made}|\w[\s*]+{word}\s*(?:=\s*(?:nullptr|NULL|0))?;|cuda(?:Free|Memset)\w*\(\s*{word}"
+        if not (re.search(made, earlier) and re.search(declared, earlier)):
+            return False
+        if re.search(word, re.sub(harmless, "", earlier + later)):
+            return False  # another variable may point into it, or another call read it
+    return bool(sites)
+
+
 def check_paired(
     before: Program,
     after: Program,
     sites: Sequence[Site],
     stated: Collection[str],
-    is_input: Callable[[Slot], bool],
+    is_no_output: Callable[[Slot], bool],
 ) -> None:
     """Raises `Unplannable` unless both versions can be given the same inputs, and the patch drops no output."""
     launched = comparable(sites, before, after)
     hosted = bool(launched) and all(_complete(it, before, after) for it in launched)
     for change, alone in (("adds", unpaired(after, before)), ("removes", unpaired(before, after))):
         for slot in (it for it in alone if it.owner not in stated):
-            if not hosted or (change == "removes" and slot.is_buffer and not is_input(slot)):
+            if not hosted or (change == "removes" and slot.is_buffer and not is_no_output(slot)):
                 raise Unplannable(
                     f"its parameters cannot be paired: the patch {change} `{slot.name}`; a spec can give it"
                 )

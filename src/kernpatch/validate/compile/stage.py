@@ -109,6 +109,12 @@ def compare_versions(target: Subject, pool: Executor) -> Compiled | Observation:
         if new.kind == "missing":
             return Observation("unrunnable", f"the patch removes it: {new}")
         if isinstance(old, BuildError):
+            if (
+                old.kind == "missing"
+                and isinstance(target, Target)
+                and (slip := own_error(target, "after", new))
+            ):
+                return Observation("fault", f"no build can compile the new kernel: {slip}")
             return Observation("unrunnable", f"it does not compile here: {new}")
         if excuse := _excuse(target, new):
             return Observation("unrunnable", f"{excuse}: {new}")
@@ -202,7 +208,14 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
     if first.same_code(second) and first.shared_limit == second.shared_limit:
         first, renames = second, {"before": renames.get("after", {}), **renames}
     try:
-        pairing.check_paired(first, second, target.sites if moved else (), stated, partial(_is_input, target))
+        sites = target.sites if moved else ()
+        pairing.check_paired(
+            first,
+            second,
+            sites,
+            stated,
+            lambda it: _is_input(target, it) or pairing.is_scratch(it, first, sites),
+        )
     except Unplannable as problem:
         if isinstance(target, Target) and target.was_never_launched:
             return Compiled(
@@ -215,7 +228,7 @@ def _paired(target: Subject, old: Binary | BuildError, new: Binary) -> Compiled:
 def _without_original(target: Subject, error: BuildError) -> Observation:
     if error.kind == "missing":
         return Observation("new", "the kernel is new")
-    if isinstance(target, Target) and (slip := own_error(target, error)):
+    if isinstance(target, Target) and (slip := own_error(target, "before", error)):
         return Observation("new", f"no build can have compiled the original: {slip}")
     return Observation("unrunnable", f"the original does not compile here: {error}")
 

@@ -157,6 +157,7 @@ class _Search:
         """`element` is the guess for a type."""
         self.unit, self._element = unit, element
         self.truncated = False
+        self._holders = {id(it.tokens): it for it in unit.index.all}
         self._names: dict[tuple[int, int, int], tuple[set[str], Hashable]] = {}
         self._resolved: dict[Hashable, dict[Hashable, list[str]]] = {}
         self._values: dict[str, int | None] = {}
@@ -320,9 +321,21 @@ class _Search:
         """Of namesakes in several namespaces, the one that the function `scope` sees first."""
         if len({it.namespaces for it in named}) == 1:
             return named[0]
-        around = next((it.namespaces for it in self.unit.index.all if it.tokens is scope), ())
+        around = holder.namespaces if (holder := self._holders.get(id(scope))) else ()
         seen = (it for it in named if around[: len(it.namespaces)] == it.namespaces)
         return max(seen, key=lambda it: len(it.namespaces), default=named[0])
+
+    def _class_constant(self, scope: Tokens, name: str) -> Tokens | None:
+        """The value of a static member, where `scope` is its class or a method that is defined outside it."""
+        holder = self._holders.get(id(scope))
+        owners = (it for own in holder.names[1:] for it in self.unit.index.get(own)) if holder else ()
+        members = (
+            it for owner in (holder, *owners) if owner and name in owner.uses for it in owner.members()
+        )
+        for member in (it for it in members if it.kind == "variable" and it.names == (name,)):
+            if "static" in member.head and text_at(member.tokens, member.name_at + 1) == "=":
+                return member.tokens[member.name_at + 2 : -1]
+        return None
 
     def _resolve(self, tokens: Tokens, scope: Tokens, at: int, outer: Binding, depth: int = 0) -> list[str]:
         """What an argument, written at `scope[at]`, can be in words that hold outside that function."""
@@ -339,6 +352,8 @@ class _Search:
                 values = self._resolve(local[1], scope, local[0], outer, depth + 1)
                 if len(tokens) > 1:
                     values = list(map(grouped, values))
+            elif depth < _DEEPEST and (constant := self._class_constant(scope, text)):
+                values = list(map(grouped, self._resolve(constant, scope, 0, outer, depth + 1)))
             elif named := [d for d in self.unit.index.get(text) if d.on_device]:
                 meant = self._nearest(named, scope)
                 values = [meant.qualified if meant.name == text else "::".join((*meant.namespaces, text))]

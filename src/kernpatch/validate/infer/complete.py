@@ -93,6 +93,8 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
         for found in search.found:
             footprint, label = found.footprint, found.name
             new = space.patched_side(footprint.point, footprint.side)
+            if new is None and found is not search.found[0] and 0 in footprint.point.values.values():
+                continue  # the host divides by that size, so it is never given a zero
             if new is None:
                 raise NotInferred(f"the patched launch cannot be worked out: {prober.last_problem}")
             if new.threads > GENEROUS.threads > footprint.side.threads and found is not search.found[0]:
@@ -180,8 +182,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
             raise NotInferred(
                 f"the changed launch at {site.place} is not understood; {_wanted(request, said)}"
             )
-        if geometry and not geometry.doubt:
-            geometry = replace(geometry, doubt=_doubt(geometry, site, request.templates))
+        if geometry and (doubt := _doubt(geometry, site, request.templates)):
+            geometry = replace(geometry, doubt=geometry.doubt or doubt, lone=())
         if geometry and (
             site.branched
             or all((it.before, it.after) != (geometry.before, geometry.after) for it in understood)

@@ -117,9 +117,11 @@ class Geometry:
     zeroed: frozenset[str] = frozenset()  # the buffers that may hold nothing else
     blocks: frozenset[str] = frozenset()  # the sizes that only count blocks
     instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
-    doubt: str | None = (
-        None  # why the two launches may not stand for one call, so that a difference shows nothing
-    )
+    # Why the two launches may not stand for one call, so that a difference shows nothing.
+    doubt: str | None = None
+    lone: tuple[
+        str, ...
+    ] = ()  # the variables and buffers that one version alone gets, if they are all the doubt
 
     @property
     def guessed(self) -> bool:

@@ -104,7 +104,11 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
         it: Variable("fixed", (sizes[it],)) for it in (*variables, *variables_in(*facts)) if it in sizes
     }
     conditions = [it for it in facts if variables_in(it) and variables.keys() >= {*variables_in(it)}]
-    doubts = list(_strange_buffers(site, before, after))
+    lone = {
+        it: f"only one version is given `{it}`, whose contents may depend on the other arguments"
+        for it in _strange_buffers(site, before, after)
+    }
+    doubts: list[str] = []
     picking = {*old_facts} ^ {*new_facts}
     if site.retemplated or site.branched:
         picked = "instantiation" if site.retemplated else "launch"
@@ -144,12 +148,15 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
                 )
                 doubtful = exchanged or hidden or _asks_again(name, launch, other)
             if doubtful:
-                doubts.append(f"only one version is given `{name}`, which may depend on the other arguments")
+                lone[name] = f"only one version is given `{name}`, which may depend on the other arguments"
     variables |= {name: Variable("fixed", (value,)) for name, value in constants.items() if name in variables}
     variables = {key: variable for key, variable in variables.items() if key not in aliases}
     exact = all(launch.grid and (launch.arguments or not old.scalars) for launch in (site.before, site.after))
-    doubt = next(iter(doubts), None)
-    return Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
+    doubt = next(iter((*doubts, *lone.values())), None)
+    # Those that were taken for each other have one value, which may be neither's.
+    guessed = doubts or any(it in lone for pair in aliases.items() for it in pair) or constants.keys() & lone
+    made = Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
+    return made if guessed else replace(made, lone=tuple(lone))
 
 
 def _worked_out(site: JitSite, before: Program, after: Program) -> Geometry:
@@ -278,7 +285,7 @@ def _strange_buffers(site: Site, before: Program, after: Program) -> Iterator[st
             names = inputs.intersection(re.findall(r"\w+", argument.source if argument else ""))
             indices = not (element and (element.fields or "float" in (element.dtype or "")))
             if (indices or not any(is_new(it, other_launch) for it in names)) and _loads(program, slot.name):
-                yield f"only one version is given `{slot.name}`, whose contents may depend on the other arguments"
+                yield slot.name
 
 
 def _loads(program: Program, buffer: str) -> bool:

@@ -20,6 +20,7 @@ from kernpatch.validate.compile.pairing import comparable, unpaired
 from kernpatch.validate.compile.stage import Compiled, layers
 from kernpatch.validate.cuda.types import plain_name
 from kernpatch.validate.infer.complete import GUESSED, NotInferred, Request, complete
+from kernpatch.validate.infer.geometry import Geometry
 from kernpatch.validate.infer.probe import Footprint
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.select.reached import Reached
@@ -42,13 +43,25 @@ class Cases:
     @property
     def doubt(self) -> str | None:
         """Why a difference in these cases would not show that the change is wrong."""
-        geometries, target = [it.point.geometry for it in self.scenes if it.point], self.compiled.target
+        return self._doubt_of_host or next(filter(None, (it.doubt for it in self._geometries)), None)
+
+    @property
+    def doubts_only_values(self) -> bool:
+        return not self._doubt_of_host and all(it.lone for it in self._geometries if it.doubt)
+
+    @property
+    def _geometries(self) -> list[Geometry]:
+        return [it.point.geometry for it in self.scenes if it.point]
+
+    @property
+    def _doubt_of_host(self) -> str | None:
+        geometries, target = self._geometries, self.compiled.target
         if target.reached.reused:
             return "the host code that uses it changed too, and may make up for that"
         unseen = any(it.site is None or it.before.loose or it.blocks for it in geometries)
         if unseen and target.host_changed and _turns_axes(target.reached):
             return "the kernel reads other axes of its grid, and host code that is not followed changed too"
-        return next(filter(None, (it.doubt for it in geometries)), None)
+        return None
 
     @property
     def is_new(self) -> bool:

@@ -114,7 +114,7 @@ def _faults(trial: Trial) -> Sight:
         return Sight("gap", f"it writes to a table of pointers, or needs a longer one: {describe(added[0])}")
     if added and not (old and trial.how.search):
         return Sight("fault", describe(added[0]), fault=added[0])
-    if added and added[0].kind == "bounds" and not trial.draw.stress:
+    if added and added[0].kind == "bounds" and not (trial.draw.stress or trial.plan.sample):
         # The original's own fault may say that the input is none for it, but it did stay inside its buffers.
         return Sight("gap", f"where the original has a lesser fault, {describe(added[0])}", fault=added[0])
     if new:

@@ -24,6 +24,7 @@ from kernpatch.validate.judge.further import as_a_difference
 from kernpatch.validate.judge.hunt import gaps
 from kernpatch.validate.judge.hunt.loop import Hunt
 from kernpatch.validate.judge.hunt.schedule import hunt_for_difference, hunt_for_output
+from kernpatch.validate.judge.lone import beyond_doubt
 from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.shrink import shrunk
@@ -96,8 +97,11 @@ def _judge(cases: Cases, bench: Bench) -> Observed:
             findings = [as_a_difference(bench, basis, it) for it in findings]
         sources = {_observation(finding, finding in hunt.findings.values()): finding for finding in findings}
         observations = [*sources, *([compiled.alone] if compiled.alone else ())]
-        if decide(observations)[1].kind not in WRONG:
+        if (deciding := decide(observations)[1]).kind not in WRONG:
             observations += _gaps(bench, cases, runs, hunt)
+        elif cases.doubt and (sure := beyond_doubt(bench, basis, cases, sources[deciding])):
+            sources = {replace(_observation(sure, False), sure=True): sure}
+            observations = [*sources]
         witness = _witness(bench, compiled, basis, observations, sources)
     results = [
         CaseResult(run.scene.plan.name, "skipped", run.scene.plan.size, run.before, run.after) for run in runs
@@ -261,7 +265,9 @@ def _witness(
     if deciding not in sources or deciding.kind == "same":
         return None
     target = compiled.target
-    finding = sources[deciding] if compiled.alone else shrunk(bench, basis, sources[deciding])
+    finding = (
+        sources[deciding] if compiled.alone or deciding.sure else shrunk(bench, basis, sources[deciding])
+    )
     own = (target.reached.defined_in, target.reached.line)
     sites = (
         [(it.after.document.path, it.after.node.line) for it in target.sites if it.changed]

@@ -88,7 +88,7 @@ def _examined(comparison: Comparison, reached: Reached, pair: Pair) -> _Call | N
     """None if a version does not compile, which may be the caller's fault."""
     options, new = comparison.options, reached.status == "new"
     built = attempt(comparison.after.compiled, reached.ref, options)
-    if not built and reached.guessed:  # the type may be that of an index
+    if not built:  # the type may be that of an index
         whole = replace(reached.ref, name=re.sub(r"(?<=[< ])float(?=[,>])", "int", reached.ref.name))
         retry = whole != reached.ref and not reached.before_ref
         return _examined(comparison, replace(reached, ref=whole), pair) if retry else None

@@ -95,6 +95,14 @@ class Side:
         there = {(d.scope, d.words) for d in self.other.index.all} if self.other else set()
         return {d.start: d for d in self.unit.index.all if (d.scope, d.words) not in there}
 
+    @cached_property
+    def differs_on_the_host(self) -> bool:
+        """Whether any of those is more than a function for the GPU, so that a launch may depend on it."""
+        return not all(
+            it.kind == "function" and it.on_device and not {"__host__", "constexpr"}.intersection(it.head)
+            for it in self.differing.values()
+        )
+
     def changed(
         self, declaration: Declaration, opposite: "Side | None", whole: bool = False, alias: str | None = None
     ) -> set[int]:

@@ -9,7 +9,7 @@ from kernpatch.preprocess.tokens import (
     Tokens,
     closing,
     is_name,
-    opening,
+    openings,
     outermost,
     split,
     statements,
@@ -45,10 +45,11 @@ def _backwards(host: Declaration) -> list[tuple[int, int]]:
 def _feeds(unit: Unit, host: Declaration, kernel: str) -> Iterator[Feed]:
     names: set[str] = set()
     around: set[int] = set()
+    opened = openings(host.tokens)
     for start, end in _backwards(host):
         part = host.tokens[start:end]
         used = names_used(part)
-        around.update(_blocks_around(host.tokens, start) if kernel in used else ())
+        around.update(_blocks_around(host.tokens, opened, start) if kernel in used else ())
         leads = kernel in used or (end - 1 in around and "if" in words(part[:2]))
         if feeds := [("", _meaning(part))] * leads or list(_settings(part, names)):
             yield from feeds
@@ -109,12 +110,12 @@ def _meaning(tokens: Tokens) -> tuple[str, ...]:
     return tuple(it.text.replace(" ", "") for it in tokens)
 
 
-def _blocks_around(tokens: Tokens, at: int) -> Iterator[int]:
+def _blocks_around(tokens: Tokens, opened: list[int], at: int) -> Iterator[int]:
     """Their opening braces. With the block of an `else` go those of the arms before it."""
-    while (at := opening(tokens, at)) >= 0:
+    while (at := opened[at]) >= 0:
         yield at
         while (head := _head(tokens, at)) > 0 and words(tokens[head - 1 : head + 1]) == ("}", "else"):
-            yield (at := opening(tokens, head - 1))
+            yield (at := opened[head - 1])
 
 
 def _head(tokens: Tokens, brace: int) -> int:

@@ -279,8 +279,12 @@ def _changed_kernel(ref: KernelRef, pair: Pair, before: Side, after: Side) -> _K
     if not (before.differing or after.differing or pair.skipped):
         return None
     old, new = before.unit.kernels[ref.name], after.unit.kernels[ref.name]
-    (had, *unsure), (has, guessed, partial) = _arguments(before.unit, old), _arguments(after.unit, new)
-    names = refed(launch_text(before.unit, old), launch_text(after.unit, new))
+    hosted = before.differs_on_the_host or after.differs_on_the_host
+    has, guessed, partial = found_now = _arguments(after.unit, new)
+    # Behind dispatch macros, the search takes seconds.
+    alike = not (hosted or guessed) and old.words[: old.body_at] == new.words[: new.body_at]
+    had, *unsure = found_now if alike else _arguments(before.unit, old)
+    names = refed(launch_text(before.unit, old), launch_text(after.unit, new)) if hosted else None
     moved = names is not None
 
     @cache

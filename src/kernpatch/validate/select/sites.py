@@ -13,6 +13,7 @@ from kernpatch.analysis.launches import (
     evaluate,
     launches_in,
 )
+from kernpatch.analysis.scopes import LOOPS
 from kernpatch.preprocess.tokens import Line
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
@@ -27,6 +28,13 @@ from kernpatch.validate.select.arms import (
     tests,
 )
 
+_OTHER_LOOPS = (
+    "For",
+    "While",
+    "for_expression",
+    "while_expression",
+    "loop_expression",
+)  # Python's and Rust's
 INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
@@ -109,6 +117,11 @@ class Site:
             for name in self.switches & hints.closed & hints.values.keys()
             for fact in self.after.facts
         )
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether a loop of the host may make it."""
+        return any(it.enclosing(*LOOPS, *_OTHER_LOOPS) for it in (self.after.node, *self.after.via))
 
     @property
     def moved(self) -> bool:

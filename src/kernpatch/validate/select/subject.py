@@ -1,5 +1,6 @@
 """What the later stages ask about a kernel, whichever front end compiles it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from kernpatch.validate.cuda import Binary, Builder, BuildError, BuildOptions, K
 from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.sites import Site
 from kernpatch.validate.settings import Settings
+
+_STARTS = re.compile(rb"<<<|\bthrust::|\bcublas\w+\(|\bcub::Device|\.launch\w*\(|\]\(")
 
 
 class _Builder(Builder):
@@ -38,6 +41,15 @@ class Change:
     def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
         new = _Builder(after, settings.cache)
         return cls(_Builder(before, settings.cache) if paths else new, new, paths)
+
+    @property
+    def drops_device_work(self) -> bool:
+        """Whether the changed files start less on the GPU than they did, which a kernel may have taken over."""
+        then, now = (
+            sum(len(_STARTS.findall(it.project.snapshot.read(path) or b"")) for path in self.paths)
+            for it in (self.before, self.after)
+        )
+        return now < then
 
 
 @dataclass(frozen=True)
