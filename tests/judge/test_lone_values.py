@@ -15,16 +15,32 @@ void run(const float* x, float* y, int n) {
 """
 
 
-def gaining(parameter, result, launch="%s"):
+CALLER = "void step(const float* x, float* y, int n) { run(x, y, n); }\n"
+
+
+def gaining(parameter, result, given="elsewhere(n)"):
     code = edited(SCALE, "int n) {\n  int i", f"int n, {parameter}) {{\n  int i", "x[i] / n", result)
-    call = "scale<<<(n + 63) / 64, 64>>>(x, y, n"
-    return edited(code, f"{call});", launch % f"{call}, elsewhere(n));")
+    return edited(code, ">>>(x, y, n);", f">>>(x, y, n, {given});")
+
+
+def from_a_caller():
+    code = edited(
+        gaining("int gain", "x[i] / n * gain", "gain"), "int n) {\n  scale", "int n, int gain) {\n  scale"
+    )
+    return code + edited(CALLER, "(x, y, n)", "(x, y, n, elsewhere(n))")
 
 
 @pytest.mark.parametrize(
     ("parameter", "result", "verdict", "says"),
     [
-        ("int gain", "x[i] / n * gain", "different", "agree with `elsewhere_n` 1"),
+        ("int gain", "x[i] / n * gain", "inconclusive", "only one version is given"),
+        ("bool even", "even ? x[i] / (n / 2 * 2) : x[i] / n", "inconclusive", "only one version is given"),
+        (
+            "int checked",
+            "checked && n > 3 ? x[i] / n : n > 3 ? 0 : x[i] / n",
+            "inconclusive",
+            "only one version",
+        ),
         ("bool raw", "raw ? x[i] : x[i] / n", "different", "agree with `elsewhere_n` 0"),
         ("int last", "i == 0 ? 2 * x[i] : x[i] / last", "different", "does not depend on `elsewhere_n`"),
         ("int count", "x[i] / count", "inconclusive", "only one version is given"),
@@ -37,9 +53,28 @@ def test_a_difference_counts_only_if_no_such_value_explains_it(parameter, result
     assert (found.verdict, says in found.reason) == (verdict, True), found.reason
 
 
-def test_a_setting_may_take_over_the_work_of_another_launch():
+def test_a_callers_setting_differs_unless_it_may_take_over_other_work():
     other = "void more(float* y) { thrust::transform(y, y + 4, y, doubled); }\n"
-    assert judge(SCALE + other, gaining("int gain", "x[i] / n * gain")).verdict == "inconclusive"
+    assert judge(SCALE + CALLER, from_a_caller()).verdict == "different"
+    assert judge(SCALE + CALLER + other, from_a_caller()).verdict == "inconclusive"
+
+
+def test_arithmetic_that_moves_to_the_host_only_rounds_otherwise():
+    assert judge(SCALE, gaining("float inverse", "x[i] * inverse", "1.0f / n")).verdict == "equivalent"
+    before = edited(
+        gaining("float by", "x[i] / by", "by"), "int n) {\n  scale", "int n, float by) {\n  scale"
+    )
+    assert (
+        judge(before, edited(before, "x[i] / by", "x[i] * by", "n, by);", "n, 1 / by);")).verdict
+        == "equivalent"
+    )
+
+
+def test_a_float_that_an_integer_parameter_cuts_short():
+    before = edited(
+        gaining("float gain", "x[i] * gain", "gain"), "int n) {\n  scale", "int n, float gain) {\n  scale"
+    )
+    assert judge(before, edited(before, "float gain) {\n  int", "int gain) {\n  int")).verdict == "different"
 
 
 SQUARES = """

@@ -214,7 +214,7 @@ class _Worker:
                 report, compiled = replace(report, head=_head(target)), compare_versions(target, self.pool)
             if isinstance(compiled, Compiled) and compiled.runs:
                 kin = kinship(compiled)
-                if (task.always or not kin.likeness) and not compiled.spares_twins:
+                if (task.always or not kin.likeness) and not (compiled.spares_twins or compiled.is_large):
                     sure[len(reports)] = target
                 reports.append(replace(report, examined=it, kinship=kin))
             else:

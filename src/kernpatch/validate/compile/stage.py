@@ -61,6 +61,11 @@ class Compiled:
         return inferred and (self.edit is None or self.edit.same_arithmetic or self.edit.integral)
 
     @property
+    def is_large(self) -> bool:
+        """So that its twins wait until there is a case to run them on."""
+        return self.after.binary.ptx.count("\n") > _LARGE
+
+    @property
     def runs(self) -> bool:
         """Whether its verdict takes a run."""
         return has_claims(self.target.entry) or (
@@ -87,7 +92,7 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
     for program in dict.fromkeys((compiled.before, compiled.after)):
         pool.submit(machine.prepare, program)
     wanted = VERSIONS[bool(compiled.alone) :]
-    if isinstance(target, Specialised) and compiled.after.binary.ptx.count("\n") > _LARGE:
+    if isinstance(target, Specialised) and compiled.is_large:
         # Such a twin takes longer than the runs, and adds little where the arithmetic has passed as it is.
         spared = target.follows and compiled.edit and compiled.edit.same_arithmetic
         later = {it: partial(_twin, compiled, it, False) for it in wanted if not spared}
@@ -97,7 +102,7 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
     def begun() -> dict[Version, Future[Program | BuildError]]:
         return {it: pool.submit(_twin, compiled, it, machine.on_gpu) for it in wanted}
 
-    if not compiled.spares_twins:
+    if not (compiled.spares_twins or compiled.is_large):
         begun()
     twins = {it: partial(lambda version: begun()[version].result(), it) for it in wanted}
     return replace(compiled, twins={"before": twins["after"], **twins})

@@ -174,7 +174,8 @@ def _explore(request: Request, search: Search, vary: bool, notes: list[str]) -> 
     understood: list[Geometry] = []
 
     def fitted(geometry: Geometry) -> Geometry:
-        return asserted(_bound(geometry, said, request.before).dividing(request.source), request.source)
+        geometry = _bound(geometry.testing(request.source), said, request.before)
+        return asserted(geometry.dividing(request.source), request.source)
 
     for site in request.sites:
         geometry = from_site(site, request.before, request.after, request.templates)

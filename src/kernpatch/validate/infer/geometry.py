@@ -35,6 +35,8 @@ _WINDOW = re.compile(
     r"(?i)dilat|(^|[._])pad|(kernel|filter|window|pool)_?([hwdxy]\b|size|height|width)|\b[hw]_k\b"
 )
 _FLAG = re.compile(r"(?i)^(is|use|has|do|with)_|causal|flag")
+# What stands before and after a name that is taken as true or false.
+_IS_TESTED = re.compile(r"(?:.?[(!]|&&|\|\|) \).?|(?:.?[(!]|&&|\|\||[^=<>!]?=) (?:&&|\|\||\?.?)")
 _TESTED = re.compile(r"\bif (not )?\w+ else\b")
 _REALS = (
     ("eps", 1e-5),
@@ -157,6 +159,19 @@ class Geometry:
         texts = (*self.conditions, *self.wishes)
         values = self.complete(values) if texts else values
         return [text for text in texts if not _holds(text, values)]
+
+    def testing(self, source: str) -> "Geometry":
+        """An integer that only one version gets, and only takes as true or false, is a flag."""
+        variables = dict(self.variables)
+        for slot, name in (*self.before.scalars.items(), *self.after.scalars.items()):
+            uses = (
+                re.findall(rf"(\S*)\s*\b{re.escape(slot)}\b\s*(\S{{0,2}})", source)[1:]
+                if name in self.lone
+                else []
+            )
+            if uses and all(_IS_TESTED.fullmatch(f"{left[-2:]} {right}") for left, right in uses):
+                variables[name] = Variable("flag", (1, 0))
+        return replace(self, variables=variables)
 
     def dividing(self, source: str) -> "Geometry":
         """Where the kernel or its host divides one size by another, as in `C / NH`, wish for no rest."""

@@ -23,7 +23,7 @@ from kernpatch.validate.infer.geometry import (
     variables_of,
 )
 from kernpatch.validate.infer.tensors import laid_out
-from kernpatch.validate.select.sites import Site, host_inputs, launcher
+from kernpatch.validate.select.sites import Site, host_inputs
 from kernpatch.validate.select.specialised import JitSite
 from kernpatch.validate.triton.host.path import ANY_REAL
 from kernpatch.validate.triton.variant import Form
@@ -90,6 +90,9 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     inputs = host_inputs(site.before) & host_inputs(site.after)
     aliases, gone, come = _renamed(old, new, inputs)
     variables = variables_of((old, new), after, site.after.hints.values, before)
+    for name in _real_numbers(site, (before, after)) & variables.keys():
+        if variables[name].role == "size":
+            variables[name] = Variable("real", site.after.hints.values.get(name) or (2.625,))
     card = _from_the_card(site, variables, min(map(most_threads, (before, after))))
     variables |= card
     aliases |= {a: b for a in come for b in gone if a in card and card[a] == card.get(b)}
@@ -134,8 +137,6 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
                 values = hints.values[name]
                 variables[name] = Variable("flag" if values[1:] else "fixed", values, attested=True)
                 doubtful = site.moved and bool(values[1:])  # each caller may stand for another former site
-            elif not exchanged and launch is site.after and _is_a_new_setting(name, site, after):
-                doubtful = False
             elif reshaped or own:
                 doubtful = (
                     site.retemplated or exchanged or not (name in hints.outside and is_new(name, other))
@@ -202,18 +203,21 @@ def _from_the_card(site: Site, variables: Mapping[str, Variable], threads: int) 
     return found
 
 
-def _is_a_new_setting(name: str, site: Site, program: Program) -> bool:
-    """Whether a `bool` comes straight from a member or a global that the original's host does not read."""
-    function = launcher(site.after)
+def _real_numbers(site: Site, programs: Sequence[Program]) -> set[str]:
+    """The host's floating variables that only feed parameters. One that is an integer cuts them short."""
+    launches = site.before, site.after
     given = (
-        it.source
-        for slot, it in passed(site.after, program).items()
-        if it.value and it.value.text == name and program.slots[slot].type.dtype == "bool"
+        it
+        for launch, program in zip(launches, programs, strict=True)
+        for it in passed(launch, program).values()
     )
-    source = next(given, "")
-    if function is None or site.retemplated or not source.isidentifier():
-        return False
-    return re.findall(r"\w+", function.node.text).count(source) == 1 and is_new(source, site.before)
+    shapes = (
+        it for launch in launches for it in (*(launch.grid or ()), *(launch.block or ()), launch.shared)
+    )
+    found = {
+        it.value.text for it in given if it.value and it.type and it.type.floating and not it.type.pointer
+    }
+    return found - {name for it in shapes if it for name in it.variables}
 
 
 def _asks_again(name: str, launch: Launch, other: Launch) -> bool:

@@ -211,10 +211,21 @@ def _twin_test(trial: Trial, name: str, old: Array, new: Array, scale: float) ->
     # With equal bits, a constant that is spelled with other digits is no difference.
     rtol = 2 * measure.EPS32 if measure.same(before, after) else 1e-7 if trial.draw.stress else 1e-10
     size = max(measure.typical(old[trial.written(name)]), scale)
-    tolerance = Tolerance(rtol, rtol * size + 1e-5 * float(errors.max(initial=0)))
+    share = 1e-5
+    if _rounds_on_the_host(trial):
+        rtol, share = max(rtol, 4 * measure.EPS32), 4
+    tolerance = Tolerance(rtol, rtol * size + share * float(errors.max(initial=0)))
     if trial.draw.stress and trial.how.search:  # on such inputs, only what a real run shows counts
         usable &= measure.differs(before, after)
     return _where(usable, tolerance)
+
+
+def _rounds_on_the_host(trial: Trial) -> bool:
+    """Whether arithmetic moved between the host and the kernel. What the host computes, no twin has in double."""
+    old, new = (
+        {it for it in side.scalars.values() if it % 1} for side in (trial.plan.before, trial.plan.after)
+    )
+    return old != new and trial.bench.edit is not None and not trial.bench.edit.same_arithmetic
 
 
 def _where(usable: Array, tolerance: Tolerance) -> Test:

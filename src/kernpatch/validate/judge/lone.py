@@ -4,6 +4,7 @@ The host may choose them so that the versions agree. Runs can rule that out in t
 does not depend on them, or they are a setting, with which the patch computes what the original did.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -61,7 +62,9 @@ def _is_independent(bench: Bench, space: Space, point: Point, finding: Finding) 
     element, geometry = finding.sight.element, point.geometry
     if finding.sight.kind != "differs" or element is None or finding.scene.plan.sample:
         return False
-    if not geometry.variables.keys() >= {*geometry.lone}:
+    if not geometry.variables.keys() >= {*geometry.lone} or 0 in map(
+        point.values.get, geometry.named("size")
+    ):
         return False
 
     def at_element(trial: Trial) -> list[Array]:
@@ -74,8 +77,10 @@ def _is_independent(bench: Bench, space: Space, point: Point, finding: Finding) 
         tried += 1
         scene = space.whole(point.where(values))
         trial = scene and bench.trial(scene.plan, finding.draw)
-        if not (trial and trial.clean and all(it.size for it in at_element(trial))):
+        if not (trial and trial.clean):
             continue
+        if not all(it.size for it in at_element(trial)):
+            return False
         unwritten, then, now = at_element(trial)
         kept = measure.same(then, old), measure.same(now, new)
         left = measure.same(then, unwritten), measure.same(now, unwritten)
@@ -107,9 +112,12 @@ def _neutral_choices(geometry: Geometry) -> Iterator[Mapping[str, Number]]:
         or not {*geometry.lone}.isdisjoint(shape)
     ):
         return
-    if not any(
-        geometry.variables[it].role == "stride" for it in names
-    ):  # the data are then laid out otherwise
+    # A member or a call may well be a constant. With a stride, the data are laid out otherwise.
+    roles = {it: geometry.variables[it].role for it in names}
+    given = (
+        it for it in roles if not any(re.match(rf"{own}(?:_|$)", it) for own in site.arguments_of_the_host)
+    )
+    if "stride" not in roles.values() and all(roles[it] == "flag" for it in given):
         yield from (dict(zip(names, it, strict=True)) for it in product((1, 0), repeat=len(names)))
 
 
@@ -132,16 +140,30 @@ def _agree(bench: Bench, basis: Basis, scenes: Sequence[Scene], neutral: Mapping
 def _difference(
     bench: Bench, basis: Basis, scenes: Sequence[Scene], neutral: Mapping[str, Number]
 ) -> Finding | None:
-    """In a result. A fault at another value may only show that the sizes have to fit it."""
-    for scene in scenes:
-        assert scene.space and scene.point
-        roles = scene.point.geometry.variables
-        steps = (
-            {name: 1 - it if roles[name].role == "flag" or not it else 2} for name, it in neutral.items()
-        )
-        for step in ({}, *steps):
-            if other := scene.space.whole(scene.point.where({**neutral, **step})):
-                found = Finding(look(bench.trial(other.plan, Draw()), basis), other, Draw())
-                if (found := as_a_difference(bench, basis, found)).sight.kind == "differs":
-                    return found
+    """With another value, wherever that is tried. One with which they agree at times may pick a shortcut."""
+    roles = scenes[0].point.geometry.variables if scenes[0].point else {}
+    steps = ({name: 1 - it if roles[name].role == "flag" or not it else 2} for name, it in neutral.items())
+    for step in ({}, *steps):
+        found = [it for scene in scenes for it in _tried(bench, basis, scene, {**neutral, **step})]
+        # A fault may only show that the sizes have to fit the value.
+        differing = [it for it in found if it.sight.kind == "differs"]
+        is_flag = any(roles[it].role == "flag" for it in step)
+        if differing and not (is_flag and any(it.sight.kind in ("same", "rounding") for it in found)):
+            return differing[0]
     return None
+
+
+def _tried(bench: Bench, basis: Basis, scene: Scene, values: Mapping[str, Number]) -> Iterator[Finding]:
+    """Also with each real number at 0 and at 1, and each buffer null, which a flag may stand for."""
+    assert scene.space and scene.point
+    point = scene.point.where(values)
+    reals = (point.where({name: it}) for name in point.geometry.named("real") for it in (0.0, 1.0))
+    nulls = (replace(point, nulls=point.nulls | {it}) for it in scene.plan.before.buffers)
+    for other in map(
+        scene.space.whole, (point, *(it for it in reals if values.items() <= it.values.items()), *nulls)
+    ):
+        trial = other and bench.trial(other.plan, Draw())
+        if not (other and trial) or scene.plan.degenerate or trial.faults("before"):
+            continue
+        if trial.faults("after") or wrote(trial):
+            yield as_a_difference(bench, basis, Finding(look(trial, basis), other, Draw()))

@@ -119,6 +119,11 @@ class Site:
         )
 
     @property
+    def arguments_of_the_host(self) -> set[str]:
+        """The parameters that the function which makes it has now."""
+        return _parameter_names(self.after)
+
+    @property
     def is_repeated(self) -> bool:
         """Whether a loop of the host may make it."""
         return any(it.enclosing(*LOOPS, *_OTHER_LOOPS) for it in (self.after.node, *self.after.via))

@@ -19,7 +19,7 @@ from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.sites import Site
 from kernpatch.validate.settings import Settings
 
-_STARTS = re.compile(rb"<<<|\bthrust::|\bcublas\w+\(|\bcub::Device|\.launch\w*\(|\]\(")
+_STARTS = re.compile(rb"<<<|\bthrust::|\bcublas\w+\(|\bcub::Device|\.launch\w*\(|\]\(|\.[a-z]\w*_\(")
 
 
 class _Builder(Builder):
