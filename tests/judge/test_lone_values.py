@@ -35,12 +35,7 @@ def from_a_caller():
     [
         ("int gain", "x[i] / n * gain", "inconclusive", "only one version is given"),
         ("bool even", "even ? x[i] / (n / 2 * 2) : x[i] / n", "inconclusive", "only one version is given"),
-        (
-            "int checked",
-            "checked && n > 3 ? x[i] / n : n > 3 ? 0 : x[i] / n",
-            "inconclusive",
-            "only one version",
-        ),
+        ("int whole", "whole ? x[i] / (n / 2 * 2) : x[i] / n", "inconclusive", "only one version is given"),
         ("bool raw", "raw ? x[i] : x[i] / n", "different", "agree with `elsewhere_n` 0"),
         ("int last", "i == 0 ? 2 * x[i] : x[i] / last", "different", "does not depend on `elsewhere_n`"),
         ("int count", "x[i] / count", "inconclusive", "only one version is given"),

@@ -152,7 +152,7 @@ def edit_of(programs: Mapping[Version, Program], edited: Mapping[Version, Edited
         ),
         tuple(dict.fromkeys(float(it) for floating, it in numbers if isinstance(it, float))),
         tuple(dict.fromkeys(it for floating, it in numbers if isinstance(it, int) and not floating)),
-        not any(_rounds(op) or op in flow.internal for flow, op in roots),
+        not any(_rounds(op) or op in flow.internal for flow, op in roots) and not _swaps_arithmetic(sides),
         bool(roots)
         and all(
             _rounds(op) or op in flow.internal or (op.form.name == "mov" and is_floating(op))
@@ -336,6 +336,12 @@ def _instruments(side: Changed, conditions: list[Condition], pieces: list[Piece]
 
 def _rounds(op: Op) -> bool:
     return all("f" in type_ for type_ in op.form.types or ["b"]) and op.form.name not in _NOT_ROUNDING
+
+
+def _swaps_arithmetic(sides: list[Changed]) -> bool:
+    """Whether one kind of operation takes another's place behind the roots, as a product does a quotient's."""
+    old, new = ({op.form for op in side.flow.graph.ops if _rounds(op)} for side in sides)
+    return bool(old - new and new - old)
 
 
 def _signature(sides: list[Changed]) -> int | None:
