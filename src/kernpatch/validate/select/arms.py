@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence, Set
-from itertools import pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from kernpatch.analysis.launches import Launch
 from kernpatch.syntax.node import Node
@@ -21,6 +21,7 @@ _COMPARISONS = {
 }
 _SIZE = r"([\w.]+(?:\(\d*\))?)"
 _EMPTY = {True: re.compile(f"0<{_SIZE}"), False: re.compile(f"0=={_SIZE}|{_SIZE}<1")}
+_LEAVES = re.compile(r"\b(?:break|return|throw|continue|goto)\b")
 _RETURNS = re.compile(r"\breturn\b[^;{}]*;\s*\}?\s*$")
 
 
@@ -35,16 +36,41 @@ def arms_around(node: Node) -> list[Arm]:
 
 
 def labels_around(node: Node) -> set[str]:
-    """Of the `case`s that lead to it, without their scopes."""
+    """Of the `case`s that lead to it, also by falling through, without their scopes."""
     found = set()
-    for case in (it for it in node.ancestors() if it.kind == "case_statement" and it.parent):
-        earlier = [it for it in case.parent.children if it.start < case.start] if case.parent else []
-        sharing = takewhile(
-            lambda it: it.kind == "case_statement" and it.text.endswith(":"), reversed(earlier)
-        )
-        values = (it.field("value") for it in (case, *sharing))
-        found |= {it.text.rpartition("::")[2].strip() if it else "default" for it in values}
+    for case, siblings in _cases_around(node):
+        earlier = [it for it in siblings if it.start < case.start]
+        found |= set(map(_label, (case, *takewhile(_falls_through, reversed(earlier)))))
     return found
+
+
+def other_labels(node: Node) -> set[str]:
+    """Of the `case`s in the same `switch` that do not lead to it."""
+    return {_label(it) for _, siblings in _cases_around(node) for it in siblings} - labels_around(node)
+
+
+def fallen_from(node: Node) -> set[str]:
+    """Of the `case`s that lead to it after code of their own."""
+    found: set[str] = set()
+    for case, siblings in _cases_around(node):
+        leading = takewhile(_falls_through, reversed([it for it in siblings if it.start < case.start]))
+        found.update(map(_label, dropwhile(lambda it: it.text.endswith(":"), leading)))
+    return found
+
+
+def _cases_around(node: Node) -> Iterator[tuple[Node, list[Node]]]:
+    for case in node.ancestors():
+        if case.kind == "case_statement" and case.parent:
+            yield case, [it for it in case.parent.children if it.kind == "case_statement"]
+
+
+def _label(case: Node) -> str:
+    value = case.field("value")
+    return value.text.rpartition("::")[2].strip() if value else "default"
+
+
+def _falls_through(case: Node) -> bool:
+    return not _LEAVES.search(case.text)
 
 
 def spelt(arm: Arm) -> tuple[str, bool]:

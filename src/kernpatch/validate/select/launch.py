@@ -24,18 +24,51 @@ Feed = tuple[str, tuple[str, ...]]  # a name, and words that give it its value; 
 _TYPES = ("int", "const", "float", "dim3", "auto")
 # A host parameter that is a part of the launch. Any other is a size, which a caller may choose freely.
 _SHAPING = re.compile(r"(?i)grid|block|thread|warp|shared|smem|shmem|cfg|config")
+_LEAVING = ("break", "return", "throw", "continue", "switch")
 _SETTING = ("=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "++", "--")
 
 
 def launch_text(unit: Unit, kernel: Declaration) -> list[Feed]:
-    hosts = [(user, it) for user in unit.users(kernel.name) for it in functions_in(user)]
     return [
         feed
-        for user, host in hosts
-        if kernel.name in host.uses
-        for feeds in (_feeds(unit, host, kernel.name), _shaping(unit, user, host, kernel.name))
+        for user, host in _hosts(unit, kernel.name)
+        for feeds in (
+            _feeds(unit, host, kernel.name),
+            _shaping(unit, user, host, kernel.name),
+            _labels(host, kernel.name),
+        )
         for feed in feeds
     ]
+
+
+def shaping_words(unit: Unit, kernel: Declaration) -> list[str]:
+    """Of the code that its grids, blocks and shared bytes depend on."""
+    found: list[str] = []
+    for user, host in _hosts(unit, kernel.name):
+        parts = (host.tokens[start:end] for start, end in _backwards(host))
+        found += (word for it in parts if kernel.name in words(it) for word in words(shape_of(it)))
+        found += (word for _, text in _shaping(unit, user, host, kernel.name) for word in text)
+    return found
+
+
+def _hosts(unit: Unit, kernel: str) -> list[tuple[Declaration, Declaration]]:
+    """The functions that name it, each with the declaration that holds it."""
+    return [(user, it) for user in unit.users(kernel) for it in functions_in(user) if kernel in it.uses]
+
+
+def _labels(host: Declaration, kernel: str) -> Iterator[Feed]:
+    """Of the `case`s that lead to a launch, also by falling through."""
+    leads = False
+    for start, end in _backwards(host) if "switch" in host.words else ():
+        texts = words(host.tokens[start:end])
+        code = max((at + 1 for at, it in enumerate(texts) if it == ":"), default=0)
+        labelled = texts[0] in ("case", "default")
+        first = texts[code if labelled else 0]
+        if leads and kernel in texts:
+            yield "", (kernel,)  # one instantiation's case runs into another's
+        leads = kernel in texts or (leads and first not in _LEAVING)
+        if leads and labelled:
+            yield "", texts[:code]
 
 
 def _backwards(host: Declaration) -> list[tuple[int, int]]:

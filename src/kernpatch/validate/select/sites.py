@@ -22,7 +22,9 @@ from kernpatch.validate.select.arms import (
     SOME,
     Test,
     arms_around,
+    fallen_from,
     labels_around,
+    other_labels,
     passed_returns,
     rivals,
     tests,
@@ -135,7 +137,7 @@ class Site:
 
     @property
     def guarded_otherwise(self) -> bool:
-        """Whether it lost a `case`, or the `if`s around it changed, but for one that skips an empty launch."""
+        """Whether its `case`s or the `if`s around it changed, but for one that skips an empty launch."""
         old, new = _guards(self.before, self.retemplated), _guards(self.after, self.retemplated)
         come = {it for it in new - old if not it[0].startswith(SOME)} - passed_returns(self.before.node)
         gone = old - new - passed_returns(self.after.node)
@@ -143,6 +145,8 @@ class Site:
             return False
         then, now = labels_around(self.before.node), labels_around(self.after.node)
         if then and now and not self.retemplated and not then <= now:
+            return True
+        if fallen_from(self.after.node) & other_labels(self.before.node):
             return True
         if not (gone or come):
             return False

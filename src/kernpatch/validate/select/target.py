@@ -24,6 +24,7 @@ from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
 from kernpatch.validate.cuda.types import Parameter, is_retemplated, plain_name
 from kernpatch.validate.lazy import lazy
+from kernpatch.validate.select.afar import afar
 from kernpatch.validate.select.compare import Result, attempt, changes, outline
 from kernpatch.validate.select.foreign import foreign
 from kernpatch.validate.select.matching import Callee, recounted, sites_of
@@ -290,7 +291,10 @@ def with_unnamed(
         taken,
         list(fresh.values()),
         {line: reason for line, reason in found.device_lines.items() if line not in compiled},
-        list(foreign(change.before.project, change.after.project, change.paths)),
+        [
+            *foreign(change.before.project, change.after.project, change.paths),
+            *afar(change.before, change.after, change.paths, options),
+        ],
         [it.candidate.result for it in targets if it.candidate and _identity(it) in stated],
     )
 

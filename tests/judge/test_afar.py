@@ -1,0 +1,90 @@
+"""Changes that reach a kernel from a build file, another unit or a `switch`, and leave its own text alone."""
+
+import pytest
+
+from support.judging import edited, judge_all
+
+FILES = {
+    "k.cu": """
+#include "sizes.h"
+#ifndef GAIN
+#define GAIN 1
+#endif
+__global__ void fill(float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = GAIN / (y[i] + 2);
+}
+void run(float* y, int n) {
+#ifdef LOUD
+  puts("run");
+#endif
+  note(n);
+  int blocks = blocks_for(n);
+  fill<<<blocks, 256>>>(y, n);
+}
+""",
+    "sizes.h": "int blocks_for(int n);\nvoid note(int n);\n",
+    "sizes.cpp": """
+#include "sizes.h"
+static int above(int n, int step) { return (n + step - 1) / step; }
+int blocks_for(int n) { return above(n, 256); }
+void note(int n) { last = n; }
+""",
+    "Makefile": "k: k.cu\n\tnvcc -O2 -DGAIN=2 k.cu\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "says"),
+    [
+        ("Makefile", "GAIN=2", "GAIN=3", "`fill` is now built with `-DGAIN=3`"),
+        ("Makefile", " -DGAIN=2", "", "`fill` is now built without `-DGAIN`"),
+        ("Makefile", "-O2", "-O2 --use_fast_math", "k.cu is now built with `--use_fast_math`"),
+        ("Makefile", "-O2", "-O3 -DLOUD -DUNUSED=1", None),
+        ("Makefile", "k: k.cu", "# not --use_fast_math\nk: k.cu", None),
+        ("sizes.cpp", "n, 256", "n, 512", "`blocks_for` shapes the launch of `fill`"),
+        ("sizes.cpp", "n + step - 1", "n", "`blocks_for` shapes the launch of `fill`"),
+        ("sizes.cpp", "{ return above", "{ /* whole blocks */\n  return above", None),
+        ("sizes.cpp", "last = n", "last += n", None),
+    ],
+)
+def test_a_change_outside_the_unit_does_not_pass_unseen(path, old, new, says):
+    found = judge_all(FILES, {**FILES, path: edited(FILES[path], old, new)})
+    assert [(it.verdict, says in it.reason) for it in found] == [("inconclusive", True)] * bool(says)
+
+
+SWITCH = """
+__global__ void one(float* y) { y[threadIdx.x] += 1; }
+__global__ void two(float* y) { y[threadIdx.x] += 2; }
+__global__ void three(float* y) { y[threadIdx.x] += 3; }
+void run(float* y, int k) {
+  switch (k) {
+    case 1: one<<<1, 32>>>(y); break;
+    case 2: { two<<<1, 32>>>(y); break; }
+    default: three<<<1, 32>>>(y);
+  }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reached"),
+    [
+        ("(y); break;\n", "(y);\n", ["two"]),
+        ("(y); break; }", "(y); }", ["three"]),
+        ("(y); break; }", "(y); return; }", []),
+        ("(y); break; }", "(y); } break;", []),
+    ],
+)
+def test_a_lost_break_leads_to_the_next_launch(old, new, reached):
+    found = judge_all(SWITCH, edited(SWITCH, old, new))
+    assert [(it.kernel, it.verdict) for it in found] == [(it, "inconclusive") for it in reached]
+
+
+def test_a_lost_break_between_instantiations():
+    host = edited(
+        SWITCH[SWITCH.index("void run") :], "one<", "add<1><", "two<", "add<2><", "three<", "add<3><"
+    )
+    code = "template <int N> __global__ void add(float* y) { y[threadIdx.x] += N; }\n" + host
+    found = judge_all(code, edited(code, "(y); break;\n", "(y);\n"))
+    assert [it.kernel for it in found if it.verdict == "inconclusive"] == ["add<2>"]
