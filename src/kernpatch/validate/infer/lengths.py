@@ -10,6 +10,7 @@ from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.probe import Footprint, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
+_MOST_SIZES = 4  # that are tried as the one with a rest
 _VECTOR = 32  # elements: no thread moves more at once
 
 
@@ -97,12 +98,10 @@ def _guarded(name: str, group: Sequence[Footprint], prober: Prober) -> str | Non
 
 
 def _rounded_down(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
-    """The true length, where the original goes through whole vectors and leaves the rest.
+    """The true length, where the original goes through whole vectors or blocks and leaves the rest.
 
     With the original's own extent, a patch that takes care of the rest would look like an overrun.
     """
-    if not group or prober.programs["before"] is prober.programs["after"]:
-        return None
     patched = (prober.probe(it.point, "after") for it in group)
     pairs = zip(group, patched, strict=True)
     if not any(new and new.extents.get(name, 0) > old.extents[name] for old, new in pairs):
@@ -113,13 +112,32 @@ def _rounded_down(name: str, group: Sequence[Footprint], prober: Prober) -> str 
         probes = (prober.probe(base.where({**move, LAYOUT: 1})) for move in ({}, *moves))
         whole = [it for it in probes if it and not it.faults]
         if formula := _product(whole, [it.extents.get(name, 0) for it in whole]):
-            return formula if all(_leaves_a_rest(formula, it, name) for it in group) else None
+            if all(_leaves_a_rest(formula, it, name, dict.fromkeys(it.side.sizes, _VECTOR)) for it in group):
+                return formula
+            break
+    return _in_whole_blocks(name, group, prober)
+
+
+def _in_whole_blocks(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The same, where it goes through one size in steps of a block, whose threads may each take a vector."""
+    point, threads = group[0].point, math.prod(group[0].side.block)
+    sizes = point.geometry.named("size")[:_MOST_SIZES]
+    for unit, size in product((threads, 8 * threads), sizes):
+        base = point.where({size: unit, LAYOUT: 1})
+        moves = [{it: 3 * base.values[it]} for it in sizes]
+        probes = (prober.probe(base.where(move)) for move in ({}, *moves))
+        whole = [it for it in probes if it and not it.faults]
+        formula = _product(whole, [it.extents.get(name, 0) for it in whole]) if whole[1:] else None
+        if formula and all(_leaves_a_rest(formula, it, name, {size: unit}) for it in group):
+            return formula
     return None
 
 
-def _leaves_a_rest(formula: str, footprint: Footprint, name: str) -> bool:
+def _leaves_a_rest(formula: str, footprint: Footprint, name: str, steps: Mapping[str, int]) -> bool:
     sizes = footprint.side.sizes
-    floors = {size: value // _VECTOR * _VECTOR for size, value in sizes.items()}
+    floors = {
+        size: value // steps[size] * steps[size] if size in steps else value for size, value in sizes.items()
+    }
     return (
         expression.integer(formula, floors) <= footprint.extents[name] <= expression.integer(formula, sizes)
     )

@@ -222,14 +222,15 @@ class Prober:
             return self.probe_with(point, version, (grid[0], grid[1], grid[2]))
 
         key = _axis(point.geometry, axis)
-        if key not in self._unguarded:  # decided once, at the small sizes that a search starts with
+        if key not in self._unguarded:  # decided once, at the first sizes that show it
             some, more = run(23), run(41)
             if some is None or more is None:  # so many blocks reach too far for a probe
                 self._unguarded[key] = True
             if some is None or more is None or more.stopped:
                 return run(free)
-            self._unguarded[key] = some.extents != more.extents
-        if self._unguarded[key]:
+            if more.writes or some.extents != more.extents:  # a launch that does nothing shows no guard
+                self._unguarded[key] = some.extents != more.extents
+        if self._unguarded.get(key):
             return run(free)
         count = 1
         while (larger := run(count := 2 * count + 1)) and larger.extents != found.extents:

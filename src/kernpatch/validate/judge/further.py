@@ -24,10 +24,16 @@ def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
             if sight.kind == "differs" and sight.element:
                 result = trial.after.planes[sight.element.plane][sight.element.at :][:1]
                 other = _with_other_padding(trial, bench.trial(scene.plan, finding.draw), sight.element)
-                if other is not None and measure.same(result, other):
+                if other is not None and (measure.same(result, other) or _was_left(trial, sight.element)):
                     reason = f"{sight.reason}; it also needs a longer `{fault.buffer}` than the original does"
                     return replace(finding, scene=roomy, sight=replace(sight, reason=reason))
     return finding
+
+
+def _was_left(trial: Trial, element: Element) -> bool:
+    """Whether the original leaves it alone, as it would a forgotten tail."""
+    given, old = (it[element.plane][element.at :][:1] for it in (trial.inputs, trial.before.planes))
+    return measure.same(given, old)
 
 
 def _with_other_padding(trial: Trial, tight: Trial, element: Element) -> Array | None:

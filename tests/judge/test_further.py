@@ -1,0 +1,43 @@
+"""A patch that reads past the length that the original needs."""
+
+import pytest
+
+from support.judging import edited, judge
+
+BIASED = """
+__global__ void add_bias(const float* bias, float* y, int width) {
+  for (int turn = 0; turn < width / blockDim.x; ++turn) {
+    int i = turn * blockDim.x + threadIdx.x;
+    if (i < width) y[blockIdx.x * width + i] += bias[i];
+  }
+}
+void run(const float* bias, float* y, int rows, int width) {
+  add_bias<<<rows, 96>>>(bias, y, width);
+}
+"""
+WHOLE_TURNS = "turn < width / blockDim.x", "turn * blockDim.x < width"
+TWICE = """
+__global__ void twice(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = 2 * x[i];
+}
+void run(const float* x, float* y, int n) { twice<<<n / 256, 256>>>(x, y, n); }
+"""
+WHOLE_BLOCKS = "n / 256", "(n + 255) / 256"
+UNEVEN = edited(BIASED, "96>>>", "(width / ((width + 255) / 256) + 3) / 4>>>", "< width / blockDim.x", "< 3")
+
+
+@pytest.mark.parametrize(
+    ("code", "edit", "verdicts"),
+    [
+        (BIASED, WHOLE_TURNS, ("different",)),
+        (BIASED, (*WHOLE_TURNS, "if (i < width) ", ""), ("fault",)),
+        (BIASED, ("+= bias", "-= bias"), ("different",)),
+        (TWICE, WHOLE_BLOCKS, ("different",)),
+        (TWICE, (*WHOLE_BLOCKS, "i < n", "i <= n"), ("fault",)),
+        (UNEVEN, ("turn < 3", "turn * blockDim.x < width"), ("different",)),
+    ],
+)
+def test_a_forgotten_tail_may_be_written_up_to_its_end(code, edit, verdicts):
+    found = judge(code, edited(code, *edit))
+    assert found.verdict in verdicts, found.reason
