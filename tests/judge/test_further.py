@@ -24,20 +24,27 @@ __global__ void twice(const float* x, float* y, int n) {
 void run(const float* x, float* y, int n) { twice<<<n / 256, 256>>>(x, y, n); }
 """
 WHOLE_BLOCKS = "n / 256", "(n + 255) / 256"
+COVERED = edited(TWICE, *WHOLE_BLOCKS)
+CAPPED = edited(TWICE, "n / 256", "min((n + 255) / 256, 2)")
+SHORT = edited(COVERED, "i < n", "i < n - 1")
 UNEVEN = edited(BIASED, "96>>>", "(width / ((width + 255) / 256) + 3) / 4>>>", "< width / blockDim.x", "< 3")
 
 
 @pytest.mark.parametrize(
-    ("code", "edit", "verdicts"),
+    ("code", "edit", "verdict"),
     [
-        (BIASED, WHOLE_TURNS, ("different",)),
-        (BIASED, (*WHOLE_TURNS, "if (i < width) ", ""), ("fault",)),
-        (BIASED, ("+= bias", "-= bias"), ("different",)),
-        (TWICE, WHOLE_BLOCKS, ("different",)),
-        (TWICE, (*WHOLE_BLOCKS, "i < n", "i <= n"), ("fault",)),
-        (UNEVEN, ("turn < 3", "turn * blockDim.x < width"), ("different",)),
+        (BIASED, WHOLE_TURNS, "different"),
+        (BIASED, (*WHOLE_TURNS, "if (i < width) ", ""), "fault"),
+        (BIASED, ("+= bias", "-= bias"), "different"),
+        (TWICE, WHOLE_BLOCKS, "different"),
+        (TWICE, (*WHOLE_BLOCKS, "i < n", "i <= n"), "fault"),
+        (edited(TWICE, "if (i < n) ", ""), WHOLE_BLOCKS, "fault"),
+        (CAPPED, ("if (i < n)", "for (; i < n; i += gridDim.x * blockDim.x)"), "different"),
+        (SHORT, ("n - 1", "n"), "different"),
+        (edited(SHORT, "2 * x[i]", "x[i + 1] - x[i]"), ("n - 1", "n"), "fault"),
+        (UNEVEN, ("turn < 3", "turn * blockDim.x < width"), "different"),
     ],
 )
-def test_a_forgotten_tail_may_be_written_up_to_its_end(code, edit, verdicts):
+def test_a_forgotten_tail_may_be_written_up_to_its_end(code, edit, verdict):
     found = judge(code, edited(code, *edit))
-    assert found.verdict in verdicts, found.reason
+    assert found.verdict == verdict, found.reason

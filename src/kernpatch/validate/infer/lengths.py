@@ -10,6 +10,7 @@ from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.probe import Footprint, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
+STRAY = 4  # elements; so short an overrun is a slip, and no other idea of the length
 _MOST_SIZES = 4  # that are tried as the one with a rest
 _VECTOR = 32  # elements: no thread moves more at once
 
@@ -58,6 +59,19 @@ class Lengths:
             patched = prober.probe(footprint.point, "after")
             lengths |= {name: patched.extents.get(name, 0) if patched else 1 for name in added}
         return lengths
+
+
+def falls_short(name: str, group: Sequence[Footprint], prober: Prober) -> bool:
+    """Whether the patch goes through just a product of sizes, of which the original forgets the end.
+
+    The original misses a few elements at every size, or none until its launch is too small for them.
+    """
+    pairs = [(it, patched) for it in group if (patched := prober.probe(it.point, "after"))]
+    extents = [it.extents.get(name, 0) for _, it in pairs]
+    if not pairs or any(it.faults for _, it in pairs) or not _product([it for it, _ in pairs], extents):
+        return False
+    missed = [(whole, whole - it.extents.get(name, 0)) for (it, _), whole in zip(pairs, extents, strict=True)]
+    return all(0 <= it <= STRAY for _, it in missed) or any(whole > 2 and not it for whole, it in missed)
 
 
 def _product(group: Sequence[Footprint], extents: Sequence[int]) -> str | None:

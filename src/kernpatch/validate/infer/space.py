@@ -13,13 +13,12 @@ from kernpatch.validate.backends.protocol import Dim3
 from kernpatch.validate.cases.plan import Plan, Side, layouts_of, sized
 from kernpatch.validate.cases.program import Version
 from kernpatch.validate.infer.geometry import LAYOUT
-from kernpatch.validate.infer.lengths import Lengths
+from kernpatch.validate.infer.lengths import STRAY, Lengths, falls_short
 from kernpatch.validate.infer.probe import GENEROUS, Footprint, Point, Prober
 from kernpatch.validate.infer.search import repaired
 
 SAMPLE = 6  # blocks, of a launch that is too large to run whole
 _SAMPLE_WORK = 8_000_000  # instructions
-_STRAY = 4  # elements; so short an overrun is a slip, and no other idea of the length
 _MOST_GROWTHS = 12
 _MEASURED = 1031  # the size at which the growth of a grid is measured
 
@@ -58,11 +57,11 @@ class Space:
         self.prober = prober
         self.pinned = pinned  # an `expect` holds for these sizes only
         self._tolerance = tolerance
-        groups: dict[int, list[Footprint]] = {}
+        self._groups: dict[int, list[Footprint]] = {}
         for footprint in found:
-            groups.setdefault(id(footprint.point.geometry), []).append(footprint)
-        self._starts = {key: group[0].point for key, group in groups.items()}
-        self._lengths = {key: Lengths.learn(group, prober) for key, group in groups.items()}
+            self._groups.setdefault(id(footprint.point.geometry), []).append(footprint)
+        self._starts = {key: group[0].point for key, group in self._groups.items()}
+        self._lengths = {key: Lengths.learn(group, prober) for key, group in self._groups.items()}
         self._small: dict[Hashable, Point] = {}
 
     def start(self, point: Point) -> Point:
@@ -93,25 +92,30 @@ class Space:
             grown[name] = counts[name] = count
         return lengths
 
-    def for_the_patch(self, scene: Scene) -> Scene | None:
-        """With buffers as long as the patched version needs. None for a slip, or where a length is known."""
+    def for_the_patch(self, scene: Scene) -> tuple[Scene, bool] | None:
+        """With buffers as long as the patched version needs, and whether the sizes speak for those lengths.
+
+        None for a slip, or where a length is known.
+        """
         patched = self.prober.probe(scene.point, "after") if scene.point else None
         if patched is None or patched.faults:
             return None
         buffers, args = scene.plan.after.buffers, self.prober.said["after"].args
         longer = {name: it for name, it in patched.extents.items() if it > buffers[name].count}
-        if all(
-            it <= min(buffers[name].count + _STRAY, 2 * buffers[name].count) for name, it in longer.items()
-        ):
-            return None
-        learnt = self._lengths.get(id(patched.point.geometry))
+        learnt = self._lengths.get(key := id(patched.point.geometry))
         if learnt is None or any(name in learnt.formulas or sized(args.get(name) or {}) for name in longer):
+            return None
+        likely = bool(longer) and all(falls_short(name, self._groups[key], self.prober) for name in longer)
+        slips = (
+            it <= min(buffers[name].count + STRAY, 2 * buffers[name].count) for name, it in longer.items()
+        )
+        if all(slips) and not likely:
             return None
         before, after = (
             side.with_lengths({name: it for name, it in longer.items() if name in side.buffers})
             for side in (scene.plan.before, scene.plan.after)
         )
-        return scene.but(before=before, after=after)
+        return scene.but(before=before, after=after), likely
 
     def patched_side(self, point: Point, old: Side) -> Side | None:
         """What probing learnt of the original's launch holds for the patched one too."""

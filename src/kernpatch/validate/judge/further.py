@@ -18,22 +18,28 @@ def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
     if finding.sight.kind != "fault" or not (fault and fault.past_the_end) or scene.plan.sample:
         return finding
     with suppress(Unsupported):
-        if (roomy := scene.space.for_the_patch(scene) if scene.space else None) is not None:
+        if found := scene.space.for_the_patch(scene) if scene.space else None:
+            roomy, likely = found
             trial = bench.trial(roomy.plan, finding.draw)
             sight = look(trial, basis)
-            if sight.kind == "differs" and sight.element:
-                result = trial.after.planes[sight.element.plane][sight.element.at :][:1]
-                other = _with_other_padding(trial, bench.trial(scene.plan, finding.draw), sight.element)
-                if other is not None and (measure.same(result, other) or _was_left(trial, sight.element)):
-                    reason = f"{sight.reason}; it also needs a longer `{fault.buffer}` than the original does"
-                    return replace(finding, scene=roomy, sight=replace(sight, reason=reason))
+            tight = bench.trial(scene.plan, finding.draw)
+            if (
+                sight.kind == "differs"
+                and sight.element
+                and (likely or _is_sure(trial, tight, sight.element))
+            ):
+                reason = f"{sight.reason}; it also needs a longer `{fault.buffer}` than the original does"
+                return replace(finding, scene=roomy, sight=replace(sight, reason=reason))
     return finding
 
 
-def _was_left(trial: Trial, element: Element) -> bool:
-    """Whether the original leaves it alone, as it would a forgotten tail."""
-    given, old = (it[element.plane][element.at :][:1] for it in (trial.inputs, trial.before.planes))
-    return measure.same(given, old)
+def _is_sure(trial: Trial, tight: Trial, element: Element) -> bool:
+    """Whether it does not depend on what lies past the ends, or the original leaves it alone like a forgotten tail."""
+    given, old, new = (
+        it[element.plane][element.at :][:1] for it in (trial.inputs, trial.before.planes, trial.after.planes)
+    )
+    other = _with_other_padding(trial, tight, element)
+    return other is not None and (measure.same(new, other) or measure.same(given, old))
 
 
 def _with_other_padding(trial: Trial, tight: Trial, element: Element) -> Array | None:
