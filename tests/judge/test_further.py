@@ -48,3 +48,42 @@ UNEVEN = edited(BIASED, "96>>>", "(width / ((width + 255) / 256) + 3) / 4>>>", "
 def test_a_forgotten_tail_may_be_written_up_to_its_end(code, edit, verdict):
     found = judge(code, edited(code, *edit))
     assert found.verdict == verdict, found.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        (
+            "y[i] = on[i] ? x[i] : 0;",
+            "float v = ((const volatile float*)x)[i]; y[i] = on[i] ? v : 0;",
+            "identical",
+        ),
+        (
+            "y[i] = x[4 * i] + x[4 * i + 2];",
+            "float4 v = ((const float4*)x)[i]; y[i] = v.x + v.z;",
+            "identical",
+        ),
+        (
+            "y[i] = 0; for (int j = 0; j < m; ++j) if (x[i * m + j] > 0) { y[i] = j; break; }",
+            "y[i] = 0; for (int j = m - 1; j >= 0; --j) if (x[i * m + j] > 0) y[i] = j;",
+            "identical",
+        ),
+        (
+            "int r = 0; while (r + 1 < m && ptr[r + 1] <= i) ++r; y[i] = r;",
+            "int r = 0; for (int hi = m; hi - r > 1;) { int c = (r + hi) / 2; (ptr[c] <= i ? r : hi) = c; } y[i] = r;",
+            "identical",
+        ),
+        ("y[i] = x[i / 4];", "y[i] = x[i / 4] + 0 * x[i];", "fault"),
+        ("y[i] = x[i];", "y[i] = x[i] + 0 * x[i + 1];", "fault"),
+    ],
+)
+def test_an_input_may_be_read_to_an_end_that_the_sizes_give(old, new, verdict):
+    code = """
+    __global__ void k(const float* x, const bool* on, const int* ptr, float* y, int n, int m) {
+      int i = blockIdx.x * blockDim.x + threadIdx.x;
+      if (i >= n) return;
+      BODY
+    }
+    """
+    found = judge(edited(code, "BODY", old), edited(code, "BODY", new))
+    assert found.verdict == verdict, found.reason

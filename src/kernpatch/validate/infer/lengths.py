@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 from kernpatch.recipe import expression
@@ -32,7 +32,7 @@ class Lengths:
             if formula is None and group[0].point.geometry.named("size", "stride"):
                 if formula := _guarded(name, using, prober):
                     overrun.add(name)
-                formula = formula or _rounded_down(name, using, prober)
+                formula = formula or _rounded_down(name, using, prober) or _read_whole(name, using, prober)
             if formula:
                 formulas[name] = formula
             elif not using:
@@ -66,12 +66,51 @@ def falls_short(name: str, group: Sequence[Footprint], prober: Prober) -> bool:
 
     The original misses a few elements at every size, or none until its launch is too small for them.
     """
+    formula, pairs = _of_the_patch(name, group, prober)
+    missed = [
+        (new.extents.get(name, 0), new.extents.get(name, 0) - old.extents.get(name, 0)) for old, new in pairs
+    ]
+    return bool(formula) and (
+        all(0 <= it <= STRAY for _, it in missed) or any(whole > 2 and not it for whole, it in missed)
+    )
+
+
+def _read_whole(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The length of an input that the patch reads to the end, and the original as far as its data or last row ask.
+
+    A load that is hoisted, a table that is cached and a search that goes another way all read more.
+    """
+    formula, pairs = _of_the_patch(name, group, prober)
+    if any(it.written.get(name) for pair in pairs for it in pair):
+        return None
+    if not formula:
+        further = [old for old, new in pairs if new.extents.get(name, 0) > old.extents[name]]
+        return _searched(name, group, prober) if any(name in it.point.fills for it in further) else None
+    factors = expression.names(formula) if formula.count("*") > formula[0].isdigit() else ()
+
+    def nears_the_end(old: Footprint, new: Footprint) -> bool:
+        row = max((int(old.side.sizes[it]) for it in factors), default=0)
+        return new.extents.get(name, 0) - old.extents[name] < max(row, STRAY)
+
+    led_by_data = any(old.point.fills or 2 < old.extents[name] == new.extents.get(name) for old, new in pairs)
+    return formula if led_by_data or all(nears_the_end(*it) for it in pairs) else None
+
+
+def _searched(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
+    """The length of a table in which the original searches: among zeros, it goes on to the end."""
+    probes = (prober.probe(replace(it.point, fills={**it.point.fills, name: 0})) for it in group)
+    whole = [it for it in probes if it and not it.faults]
+    return _product(whole, [it.extents.get(name, 0) for it in whole]) if whole else None
+
+
+def _of_the_patch(
+    name: str, group: Sequence[Footprint], prober: Prober
+) -> tuple[str | None, list[tuple[Footprint, Footprint]]]:
+    """The product of sizes that the patched version goes through, with both versions' footprints."""
     pairs = [(it, patched) for it in group if (patched := prober.probe(it.point, "after"))]
-    extents = [it.extents.get(name, 0) for _, it in pairs]
-    if not pairs or any(it.faults for _, it in pairs) or not _product([it for it, _ in pairs], extents):
-        return False
-    missed = [(whole, whole - it.extents.get(name, 0)) for (it, _), whole in zip(pairs, extents, strict=True)]
-    return all(0 <= it <= STRAY for _, it in missed) or any(whole > 2 and not it for whole, it in missed)
+    if not pairs or any(it.faults for _, it in pairs):
+        return None, pairs
+    return _product([it for it, _ in pairs], [it.extents.get(name, 0) for _, it in pairs]), pairs
 
 
 def _product(group: Sequence[Footprint], extents: Sequence[int]) -> str | None:
