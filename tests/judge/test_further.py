@@ -87,3 +87,25 @@ def test_an_input_may_be_read_to_an_end_that_the_sizes_give(old, new, verdict):
     """
     found = judge(edited(code, "BODY", old), edited(code, "BODY", new))
     assert found.verdict == verdict, found.reason
+
+
+PICK = """
+__global__ void pick(const float* x, const int* rank, int* best, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= n) return;
+  int found = -1;
+  for (int j = 0; j < rank[i]; ++j) if (x[i] > j + 2.5f) found = j;
+  if (found >= 0) best[i] = found;
+}
+void run(const float* x, const int* rank, int* best, int n) { pick<<<(n + 63) / 64, 64>>>(x, rank, best, n); }
+"""
+
+
+def test_a_write_that_no_longer_depends_on_the_data():
+    assert judge(PICK, edited(PICK, "if (found >= 0) ", "")).verdict == "different"
+
+
+def test_an_added_output_that_the_data_fill():
+    after = PICK.replace("int* best", "int* best, int* seen").replace("best, n", "best, seen, n")
+    found = judge(PICK, edited(after, "best[i] = found;", "{ best[i] = found; seen[i] = 1; }"))
+    assert found.verdict == "new", found.reason

@@ -53,26 +53,32 @@ class Lengths:
             else:  # nothing is known of a buffer that the original leaves alone, so the patch may read it
                 patched = prober.probe(footprint.point, "after")
                 read = patched.extents.get(name, 0) if patched and not patched.written.get(name) else 0
-                lengths[name] = max(read, *footprint.extents.values()) if name in self.unused else read
+                skipped = name in self.unused or footprint.point.fills  # with other data it may use it
+                lengths[name] = max(read, *footprint.extents.values()) if skipped else read
         before, after = (program.slots for program in prober.programs.values())
         if added := [name for name, slot in after.items() if slot.is_buffer and name not in before]:
             patched = prober.probe(footprint.point, "after")
-            lengths |= {name: patched.extents.get(name, 0) if patched else 1 for name in added}
+            # Other data may take the patch further, and buffers tend to be as long as each other.
+            extents = patched.extents if patched else {}
+            lengths |= {
+                name: max(extents.values()) if extents.get(name) else int(not patched) for name in added
+            }
         return lengths
 
 
 def falls_short(name: str, group: Sequence[Footprint], prober: Prober) -> bool:
     """Whether the patch goes through just a product of sizes, of which the original forgets the end.
 
-    The original misses a few elements at every size, or none until its launch is too small for them.
+    The original misses a few elements at every size, none until its launch is too small, or what the data skip.
     """
     formula, pairs = _of_the_patch(name, group, prober)
-    missed = [
-        (new.extents.get(name, 0), new.extents.get(name, 0) - old.extents.get(name, 0)) for old, new in pairs
-    ]
-    return bool(formula) and (
-        all(0 <= it <= STRAY for _, it in missed) or any(whole > 2 and not it for whole, it in missed)
-    )
+    missed = (new.extents.get(name, 0) - old.extents.get(name, 0) for old, new in pairs)
+    return bool(formula) and (_may_reach_it(name, pairs) or all(0 <= it <= STRAY for it in missed))
+
+
+def _may_reach_it(name: str, pairs: Sequence[tuple[Footprint, Footprint]]) -> bool:
+    """Whether the original goes as far as the patch at some size, or the data decide how far it goes."""
+    return any(old.point.fills or 2 < old.extents.get(name, 0) == new.extents.get(name) for old, new in pairs)
 
 
 def _read_whole(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
@@ -92,8 +98,7 @@ def _read_whole(name: str, group: Sequence[Footprint], prober: Prober) -> str | 
         row = max((int(old.side.sizes[it]) for it in factors), default=0)
         return new.extents.get(name, 0) - old.extents[name] < max(row, STRAY)
 
-    led_by_data = any(old.point.fills or 2 < old.extents[name] == new.extents.get(name) for old, new in pairs)
-    return formula if led_by_data or all(nears_the_end(*it) for it in pairs) else None
+    return formula if _may_reach_it(name, pairs) or all(nears_the_end(*it) for it in pairs) else None
 
 
 def _searched(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
