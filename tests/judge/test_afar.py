@@ -1,4 +1,4 @@
-"""Changes that reach a kernel from a build file, another unit or a `switch`, and leave its own text alone."""
+"""Changes that reach a kernel from a build file, another unit, a `switch` or far away in its own file."""
 
 import pytest
 
@@ -88,3 +88,9 @@ def test_a_lost_break_between_instantiations():
     code = "template <int N> __global__ void add(float* y) { y[threadIdx.x] += N; }\n" + host
     found = judge_all(code, edited(code, "(y); break;\n", "(y);\n"))
     assert [it.kernel for it in found if it.verdict == "inconclusive"] == ["add<2>"]
+
+
+def test_a_constant_at_the_far_end_of_a_long_chain():
+    chain = "".join(f"constexpr int c{n + 1} = c{n};\n" for n in range(1100))
+    code = f"constexpr int c0 = 1;\n{chain}__global__ void fill(int* y) {{ y[threadIdx.x] = c1100; }}\n"
+    assert [it.verdict for it in judge_all(code, edited(code, "c0 = 1", "c0 = 2"))] == ["different"]

@@ -48,7 +48,7 @@ class _Outline:
         for number, part in enumerate(self._parts):
             for at, token in enumerate(part.tokens):
                 self._mentions[token.text].append((number, at))
-        self.uses = cache(lambda part: self._uses(part, set()))
+        self.uses, self._naming = cache(self._uses), cache(self._named_by)
         self.sites = cache(self._sites)
 
     def _sites(self, top: Declaration, positions: frozenset[int]) -> list[tuple[Site, set[Statement]]]:
@@ -60,11 +60,22 @@ class _Outline:
             found[top.tokens[at].place, statement or part] = {statement} if statement else self.uses(part)
         return [((line, words(holder.tokens[:_TELLING])), it) for (line, holder), it in found.items()]
 
-    def _uses(self, part: Part, seen: set[Part]) -> set[Statement]:
+    def _uses(self, part: Part) -> set[Statement]:
         """The statements that use a declaration, directly or through other declarations."""
-        seen.add(part)
+        found: set[Statement] = set()
+        seen, waiting = {part}, [part]
+        while waiting:
+            statements, users = self._naming(waiting.pop())
+            found |= statements
+            waiting += users - seen
+            seen |= users
+        return found
+
+    def _named_by(self, part: Part) -> tuple[set[Statement], set[Part]]:
+        """The statements and the other declarations that name it."""
         names = set(part.declaration.names or part.top.names)
         found: set[Statement] = set()
+        users: set[Part] = set()
         if not names.isdisjoint(self._named):
             found.update(p.entry for p in self._parts if p.runs and p.declaration.is_kernel)
         for number, group in groupby(
@@ -73,12 +84,12 @@ class _Outline:
             user, places = self._parts[number], [at for _, at in group]
             if user is not part and user.runs:
                 found.update(map(user.statement, places))
-            elif user not in seen and not user.in_members(places[0]):
-                found |= self._uses(user, seen)
-        if not found and part.declaration.kind == "variable" and part.declaration is not part.top:
+            elif user is not part and not user.in_members(places[0]):
+                users.add(user)
+        if not (found or users) and part.declaration.kind == "variable" and part.declaration is not part.top:
             # A field that nothing names still takes room.
-            found = self._uses(next(p for p in self._parts if p.declaration is part.top), seen)
-        return found
+            users.add(next(p for p in self._parts if p.declaration is part.top))
+        return found, users
 
 
 _outline = lru_cache(maxsize=16)(_Outline)
