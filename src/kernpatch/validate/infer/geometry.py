@@ -121,9 +121,8 @@ class Geometry:
     instead_of: "Geometry | None" = None  # the site's, if that has constants which this one varies
     # Why the two launches may not stand for one call, so that a difference shows nothing.
     doubt: str | None = None
-    lone: tuple[
-        str, ...
-    ] = ()  # the variables and buffers that one version alone gets, if they are all the doubt
+    # The variables and buffers that one version alone gets, if they are all the doubt.
+    lone: tuple[str, ...] = ()
 
     @property
     def guessed(self) -> bool:

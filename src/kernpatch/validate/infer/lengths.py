@@ -1,13 +1,13 @@
 """How long each buffer is. No launch says so: it is read from what the versions touch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 from kernpatch.recipe import expression
 from kernpatch.validate.infer.geometry import LAYOUT
-from kernpatch.validate.infer.probe import Footprint, Prober
+from kernpatch.validate.infer.probe import Footprint, Point, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
 STRAY = 4  # elements; so short an overrun is a slip, and no other idea of the length
@@ -103,9 +103,7 @@ def _read_whole(name: str, group: Sequence[Footprint], prober: Prober) -> str | 
 
 def _searched(name: str, group: Sequence[Footprint], prober: Prober) -> str | None:
     """The length of a table in which the original searches: among zeros, it goes on to the end."""
-    probes = (prober.probe(replace(it.point, fills={**it.point.fills, name: 0})) for it in group)
-    whole = [it for it in probes if it and not it.faults]
-    return _product(whole, [it.extents.get(name, 0) for it in whole]) if whole else None
+    return _product_at(name, (replace(it.point, fills={**it.point.fills, name: 0}) for it in group), prober)
 
 
 def _of_the_patch(
@@ -116,6 +114,12 @@ def _of_the_patch(
     if not pairs or any(it.faults for _, it in pairs):
         return None, pairs
     return _product([it for it, _ in pairs], [it.extents.get(name, 0) for _, it in pairs]), pairs
+
+
+def _product_at(name: str, points: Iterable[Point], prober: Prober) -> str | None:
+    """The product of sizes that the original goes through, at those of the points where it works."""
+    working = [it for it in map(prober.probe, points) if it and not it.faults]
+    return _product(working, [it.extents.get(name, 0) for it in working])
 
 
 def _product(group: Sequence[Footprint], extents: Sequence[int]) -> str | None:
@@ -167,9 +171,7 @@ def _rounded_down(name: str, group: Sequence[Footprint], prober: Prober) -> str 
     point, sizes = group[0].point, group[0].point.geometry.named("size")
     moves = [{size: unit} for size in sizes for unit in (_VECTOR, 3 * _VECTOR)]
     for base in (point.where(dict.fromkeys(sizes, it)) for it in (_VECTOR, 8, 4)):
-        probes = (prober.probe(base.where({**move, LAYOUT: 1})) for move in ({}, *moves))
-        whole = [it for it in probes if it and not it.faults]
-        if formula := _product(whole, [it.extents.get(name, 0) for it in whole]):
+        if formula := _product_at(name, (base.where({**move, LAYOUT: 1}) for move in ({}, *moves)), prober):
             if all(_leaves_a_rest(formula, it, name, dict.fromkeys(it.side.sizes, _VECTOR)) for it in group):
                 return formula
             break
@@ -183,9 +185,7 @@ def _in_whole_blocks(name: str, group: Sequence[Footprint], prober: Prober) -> s
     for unit, size in product((threads, 8 * threads), sizes):
         base = point.where({size: unit, LAYOUT: 1})
         moves = [{it: 3 * base.values[it]} for it in sizes]
-        probes = (prober.probe(base.where(move)) for move in ({}, *moves))
-        whole = [it for it in probes if it and not it.faults]
-        formula = _product(whole, [it.extents.get(name, 0) for it in whole]) if whole[1:] else None
+        formula = _product_at(name, map(base.where, ({}, *moves)), prober)
         if formula and all(_leaves_a_rest(formula, it, name, {size: unit}) for it in group):
             return formula
     return None

@@ -187,6 +187,12 @@ def _results(trial: Trial, name: str) -> tuple[Array, Array]:
     return trial.before.planes[name], trial.after.planes[name]
 
 
+def values_at(trial: Trial, element: Element) -> list[Array]:
+    """Before the launch, after the original and after the patch. Each is empty if the buffer ends earlier."""
+    planes = trial.inputs, trial.before.planes, trial.after.planes
+    return [it[element.plane][element.at :][:1] for it in planes]
+
+
 def _noise(trial: Trial, name: str, first: Array, twin: bool) -> list[Array]:
     """Further results of the original that differ from its first, the farthest first."""
     if trial.huge:

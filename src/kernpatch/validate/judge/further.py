@@ -7,7 +7,7 @@ from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.layout import Array
 from kernpatch.validate.judge.case import Finding
-from kernpatch.validate.judge.compare import Element
+from kernpatch.validate.judge.compare import Element, values_at
 from kernpatch.validate.judge.look import Basis, look
 from kernpatch.validate.judge.trial import Bench, Trial
 
@@ -35,9 +35,7 @@ def as_a_difference(bench: Bench, basis: Basis, finding: Finding) -> Finding:
 
 def _is_sure(trial: Trial, tight: Trial, element: Element) -> bool:
     """Whether it does not depend on what lies past the ends, or the original leaves it alone like a forgotten tail."""
-    given, old, new = (
-        it[element.plane][element.at :][:1] for it in (trial.inputs, trial.before.planes, trial.after.planes)
-    )
+    given, old, new = values_at(trial, element)
     other = _with_other_padding(trial, tight, element)
     return other is not None and (measure.same(new, other) or measure.same(given, old))
 

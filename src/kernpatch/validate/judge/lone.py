@@ -14,16 +14,16 @@ from kernpatch.model.arithmetic import Number
 from kernpatch.validate.backends.protocol import Unsupported
 from kernpatch.validate.cases import measure
 from kernpatch.validate.cases.inputs import Draw
-from kernpatch.validate.cases.layout import Array
 from kernpatch.validate.compile.pairing import other_buffers
 from kernpatch.validate.infer.geometry import Geometry, variables_in
 from kernpatch.validate.infer.probe import Point
 from kernpatch.validate.infer.space import Scene, Space
 from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge.case import Finding, wrote
+from kernpatch.validate.judge.compare import values_at
 from kernpatch.validate.judge.further import as_a_difference
 from kernpatch.validate.judge.look import Basis, look
-from kernpatch.validate.judge.trial import Bench, Trial
+from kernpatch.validate.judge.trial import Bench
 
 _WHOLE_NUMBERS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 128, 1024, 1 << 24)
 _REALS = (0.0, 1.0, -1.0, 0.5, 2.0, 1e-20, 1e20, -1e20)
@@ -67,11 +67,7 @@ def _is_independent(bench: Bench, space: Space, point: Point, finding: Finding) 
     ):
         return False
 
-    def at_element(trial: Trial) -> list[Array]:
-        planes = trial.inputs, trial.before.planes, trial.after.planes
-        return [it[element.plane][element.at :][:1] for it in planes]
-
-    first, old, new = at_element(bench.trial(finding.scene.plan, finding.draw))
+    first, old, new = values_at(bench.trial(finding.scene.plan, finding.draw), element)
     tried = repeated = 0
     for values in _other_values(point):
         tried += 1
@@ -79,9 +75,9 @@ def _is_independent(bench: Bench, space: Space, point: Point, finding: Finding) 
         trial = scene and bench.trial(scene.plan, finding.draw)
         if not (trial and trial.clean):
             continue
-        if not all(it.size for it in at_element(trial)):
+        unwritten, then, now = values_at(trial, element)
+        if not (unwritten.size and then.size and now.size):
             return False
-        unwritten, then, now = at_element(trial)
         kept = measure.same(then, old), measure.same(now, new)
         left = measure.same(then, unwritten), measure.same(now, unwritten)
         if measure.same(then, now) or not measure.same(unwritten, first) or not all(map(max, kept, left)):

@@ -109,4 +109,5 @@ def _changed_functions(before: Project, after: Project, path: str) -> list[Funct
     names = {it.name for it, text in new.items() if text not in unchanged}
     while more := {it.name for it, text in new.items() if not names.isdisjoint(text)} - names:
         names |= more
-    return [it for it in new if it.name in names and it.name in {each.name for each in old}]
+    names &= {it.name for it in old}
+    return [it for it in new if it.name in names]

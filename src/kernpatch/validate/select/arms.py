@@ -37,40 +37,40 @@ def arms_around(node: Node) -> list[Arm]:
 
 def labels_around(node: Node) -> set[str]:
     """Of the `case`s that lead to it, also by falling through, without their scopes."""
-    found = set()
-    for case, siblings in _cases_around(node):
-        earlier = [it for it in siblings if it.start < case.start]
-        found |= set(map(_label, (case, *takewhile(_falls_through, reversed(earlier)))))
-    return found
+    return {_label(it) for case in _cases_around(node) for it in (case, *_falling_into(case))}
 
 
 def other_labels(node: Node) -> set[str]:
     """Of the `case`s in the same `switch` that do not lead to it."""
-    return {_label(it) for _, siblings in _cases_around(node) for it in siblings} - labels_around(node)
+    return {_label(it) for case in _cases_around(node) for it in _cases_beside(case)} - labels_around(node)
 
 
 def fallen_from(node: Node) -> set[str]:
     """Of the `case`s that lead to it after code of their own."""
-    found: set[str] = set()
-    for case, siblings in _cases_around(node):
-        leading = takewhile(_falls_through, reversed([it for it in siblings if it.start < case.start]))
-        found.update(map(_label, dropwhile(lambda it: it.text.endswith(":"), leading)))
-    return found
+    return {
+        _label(earlier)
+        for case in _cases_around(node)
+        for earlier in dropwhile(lambda it: it.text.endswith(":"), _falling_into(case))
+    }
 
 
-def _cases_around(node: Node) -> Iterator[tuple[Node, list[Node]]]:
-    for case in node.ancestors():
-        if case.kind == "case_statement" and case.parent:
-            yield case, [it for it in case.parent.children if it.kind == "case_statement"]
+def _cases_around(node: Node) -> list[Node]:
+    return [it for it in node.ancestors() if it.kind == "case_statement" and it.parent]
+
+
+def _cases_beside(case: Node) -> list[Node]:
+    return [it for it in case.parent.children if it.kind == "case_statement"] if case.parent else []
+
+
+def _falling_into(case: Node) -> Iterator[Node]:
+    """The nearest first."""
+    earlier = [it for it in _cases_beside(case) if it.start < case.start]
+    return takewhile(lambda it: not _LEAVES.search(it.text), reversed(earlier))
 
 
 def _label(case: Node) -> str:
     value = case.field("value")
     return value.text.rpartition("::")[2].strip() if value else "default"
-
-
-def _falls_through(case: Node) -> bool:
-    return not _LEAVES.search(case.text)
 
 
 def spelt(arm: Arm) -> tuple[str, bool]:
