@@ -28,7 +28,20 @@ REWRITES = {
     "rust": {"rare": ("$X.exp()", "$X.exp2()"), "common": ("Ok($X)", "Result::Ok($X)")},
 }
 TARGETS = {"rare": 0.4, "common": 1.0}
-ROWS = ("patterns", "catalogue", "again", "hook", "files", "matches", "growth")
+ROWS = ("patterns", "catalogue", "again", "hook", "files", "matches", "growth", "length")
+# One stretch of a kernel and of its launcher, with work for each codemod that follows values.
+ON_THE_DEVICE = """\
+  float sum{n} = 0.0f;
+  int at{n} = blockIdx.x * width + {n};
+  for (int i = 0; i < width; i++) sum{n} += x[at{n} * width + i] * 0.5;
+  if (at{n} < 64) sum{n} += __shfl_down(sum{n}, 1);
+  y[at{n}] = total = total + expf(sum{n});
+"""
+ON_THE_HOST = """\
+  auto x{n} = x.transpose(0, 1);
+  int width{n} = x{n}.size({n} % 2);
+  if (width{n} > {n}) rows<<<x.size(0), 32>>>(y.data<float>(), x{n}.data_ptr<float>(), width{n});
+"""
 
 
 class Cost(NamedTuple):
@@ -231,6 +244,21 @@ def more_matches(bench: Bench) -> None:
     bench.row("ten times the matches", 11, (ours, folders[0]), (ours, folders[1]), min(bench.repeats, 3))
 
 
+def longer_functions(bench: Bench) -> None:
+    folders = []
+    for count in (400, 40):
+        folders.append(folder := bench.scratch / f"length-{count}")
+        folder.mkdir()
+        device, host = ("".join(it.format(n=n) for n in range(count)) for it in (ON_THE_DEVICE, ON_THE_HOST))
+        (folder / "one.cu").write_text(
+            "#include <torch/extension.h>\n"
+            f"__global__ void rows(float* y, const float* x, int width) {{\n  float total = 0;\n{device}}}\n"
+            f"void launch(torch::Tensor y, torch::Tensor x) {{\n{host}}}\n"
+        )
+    ours = [*catalogue(bench), "--no-validate", "--no-compile"]
+    bench.row("functions ten times as long", 12, (ours, folders[0]), (ours, folders[1]), 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="its .cu and .cuh files are used, and its .rs files")
@@ -262,6 +290,8 @@ def main() -> None:
                 more_files(bench, folder, "the catalogue on ten times", 12, catalogue(bench))
         if "matches" in arguments.rows:
             more_matches(bench)
+        if "length" in arguments.rows:
+            longer_functions(bench)
     if not same:
         sys.exit("ast-grep changed over 1% of sites that kernpatch did not report: the times do not compare")
 

@@ -94,3 +94,33 @@ def test_a_constant_at_the_far_end_of_a_long_chain():
     chain = "".join(f"constexpr int c{n + 1} = c{n};\n" for n in range(1100))
     code = f"constexpr int c0 = 1;\n{chain}__global__ void fill(int* y) {{ y[threadIdx.x] = c1100; }}\n"
     assert [it.verdict for it in judge_all(code, edited(code, "c0 = 1", "c0 = 2"))] == ["different"]
+
+
+STEPS = """
+#define TIMES(i, n) for (int i = 0; i < n; ++i)
+__global__ void add(float* y) { y[threadIdx.x] += 1; }
+__global__ void scale(float* y) { y[threadIdx.x] *= 2; }
+void run(float* y, float* z, int n) {
+  for (int step = 0; step < n; step++) { add<<<1, 32>>>(y); }
+  scale<<<1, 32>>>(y);
+  add<<<1, 32>>>(z);
+}
+"""
+FIRST, SECOND, THIRD = (line + "\n" for line in STEPS.splitlines()[5:8])
+
+
+@pytest.mark.parametrize(
+    ("edit", "says"),
+    [
+        (("step = 0", "step = 1"), "is repeated in another way"),
+        (("step < n", "step <= n"), "is repeated in another way"),
+        (("step++", "step += 2"), "is repeated in another way"),
+        (("  scale<<<", "  TIMES(i, n) scale<<<"), "is repeated in another way"),
+        (("int step = 0; step < n; step++", "long i = 0; n > i; ++i"), None),
+        ((FIRST + SECOND, SECOND + FIRST), "`scale` is now launched before `add`, and both get `y`"),
+        ((SECOND + THIRD, THIRD + SECOND), None),
+    ],
+)
+def test_a_launch_that_runs_at_other_times_does_not_pass(edit, says):
+    found = [it for it in judge_all(STEPS, edited(STEPS, *edit)) if it.verdict != "identical"]
+    assert [(it.verdict, says in it.reason) for it in found] == [("inconclusive", True)] * bool(says)

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernpatch import Edit, Node, Project, insert_before
-from kernpatch.analysis.declarations import Use
-from kernpatch.analysis.expressions import argument_position
 from kernpatch.analysis.facts import facts_at
 from kernpatch.analysis.kernels import Kernel, KernelParameter
 from kernpatch.analysis.launches import Argument, Launch, launches_in
 from kernpatch.analysis.messages import shown
 from kernpatch.analysis.scalars import c_base
-from kernpatch.analysis.types import Types
+from kernpatch.analysis.scopes import is_in_scope
+from kernpatch.analysis.writes import hidden_writes
 from kernpatch.retyping.arguments import conversion
 from kernpatch_codemods.change_signature import lists, pushes, values
 from kernpatch_codemods.change_signature.declarations import new_parameter
 from kernpatch_codemods.change_signature.request import Blocked, Change
 
+_SETTINGS = ("assignment_expression", "update_expression")
 Edits = dict[Node, list[Edit]]  # by the argument, as it is written, that they belong to
 
 
@@ -219,28 +219,25 @@ class Passing:
 
     def _require_steady(self, place: Node, name: str) -> None:
         """A copy does not follow its variable, as an address does."""
-        function = place.document.function_at(place.start)
-        later = place.document.text(place.end, function.node.end) if function else ""
-        if re.search(rf"\b{name}\s*(?:[-+*/%|&^]?=(?!=)|\+\+|--)|(?:\+\+|--)\s*{name}\b", later):
-            raise Blocked(place, f"`{name}` changes after this array is made")
-        if (types := facts_at(self.project, place)) is None:
+        types = facts_at(self.project, place)
+        if types is None:
             return
-        for use in (use for it in types.scopes.variables if it.node.text == name for use in it.uses):
-            if _may_change(types, use, place):
-                raise Blocked(use.node, f"`{name}` may change through this after the array is made")
-
-
-def _may_change(types: Types, use: Use, item: Node) -> bool:
-    """Through a pointer or a reference that is kept, or that a call gets after the array's `item`."""
-    later = use.node.start > item.end
-    if use in types.scopes.escapes(use.variable):
-        holder = use.node.enclosing("initializer_list", "argument_list")
-        return holder is None or (later and holder.kind == "argument_list")
-    if not (later and (passed := argument_position(use.place))):
-        return False
-    call, at = passed
-    taken = (it for callee in types.symbols.callees(call) for it in callee.parameters[at : at + 1])
-    return any(it.is_mutable_reference for it in taken)
+        named = [it for it in types.scopes.variables if it.name == name and is_in_scope(it, place)]
+        if not named:  # a global or a member
+            later = (it for it in types.function.body.find(*_SETTINGS) if it.start > place.end)
+            if any(it.children[0].text == name for it in later):
+                raise Blocked(place, f"`{name}` changes after this array is made")
+            return
+        variable = named[-1]
+        if any(it.node.start > place.end for it in types.scopes.definitions(variable)):
+            raise Blocked(place, f"`{name}` changes after this array is made")
+        kept = {it.node for it in types.scopes.escapes(variable)}
+        for write in hidden_writes(types, variable):
+            # Another array of arguments only reads it, and a call that came earlier is over.
+            holder = write.enclosing("initializer_list", "argument_list")
+            listed = write in kept and holder is not None and holder.kind == "initializer_list"
+            if not listed and (write.start > place.end or (write in kept and holder is None)):
+                raise Blocked(write, f"`{name}` may change through this after the array is made")
 
 
 def _item(place: Node) -> Node:

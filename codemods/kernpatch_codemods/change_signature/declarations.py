@@ -5,14 +5,16 @@ from collections.abc import Iterator, Mapping
 from itertools import takewhile
 
 from kernpatch import CannotEdit, Edit, Function, Node, Project, delete
-from kernpatch.analysis.control import macro_words
 from kernpatch.analysis.declarations import declared, without_void
-from kernpatch.analysis.expressions import arguments, callee, operator
+from kernpatch.analysis.expressions import argument_position, callee, operator
 from kernpatch.analysis.facts import facts
 from kernpatch.analysis.kernels import Kernel, KernelParameter
 from kernpatch.analysis.scalars import c_base, c_type
 from kernpatch.analysis.signatures import Declaration
+from kernpatch.analysis.writes import macros_naming, may_write
 from kernpatch.retyping.int64 import int64_include, int64_name
+from kernpatch.retyping.obstacles import Obstacles, escape_to
+from kernpatch.retyping.passing import peers
 from kernpatch_codemods.change_signature import lists
 from kernpatch_codemods.change_signature.request import Blocked, Change
 
@@ -121,7 +123,7 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
         if (
             new in taken
             or new in kernel.unit.macros
-            or _in_macros(project, kernel, function, new)
+            or macros_naming(project, function.body, new)
             or _made_with(kernel, new)
         ):
             raise Blocked(listing, f"`{new}` means something else in it")
@@ -134,8 +136,8 @@ def in_body(project: Project, kernel: Kernel, change: Change) -> list[Edit]:
     uses = [it for it in _mentions(function, change.name) if scopes.variable(it) in (own, None)]
     if change.action == "retype":
         return list(_conversions(project, function, uses, kernel, change))
-    if macro := _in_macros(project, kernel, function, change.name):
-        raise Blocked(listing, f"the macro `{macro}` uses `{change.name}`")
+    for macro in macros_naming(project, function.body, change.name):
+        raise Blocked(listing, f"the macro `{macro.text}` uses `{change.name}`")
     if _made_with(kernel, change.name) > len(uses) and kernel.body is not None:
         return _in_macro_use(kernel, change) + _edited(uses, change)
     return _edited(uses, change)
@@ -166,12 +168,6 @@ def _mentions(function: Function, name: str) -> Iterator[Node]:
             yield node
 
 
-def _in_macros(project: Project, kernel: Kernel, function: Function, name: str) -> str | None:
-    """A macro of the body that uses `name` without being given it."""
-    used = (it for it in dict.fromkeys(re.findall(r"\w+", function.body.text)) if it in kernel.unit.macros)
-    return next((it for it in used if name in macro_words(project, kernel.document, it)), None)
-
-
 def _made_with(kernel: Kernel, name: str) -> int:
     """How often the body of a kernel that a macro makes has the name, with the macro's arguments put in."""
     body = [token.text for token in kernel.body or ()]
@@ -195,28 +191,31 @@ def _in_macro_use(kernel: Kernel, change: Change) -> list[Edit]:
 def _conversions(
     project: Project, function: Function, uses: list[Node], kernel: Kernel, change: Change
 ) -> Iterator[Edit]:
-    """`min` and `max` need one type on both sides. Code that is tied to the old type is refused."""
+    """`min` and its kin need one type on both sides. Code that is tied to the old type is refused."""
     old, new = kernel.parameters[change.position], new_parameter(kernel, change)
     if c_base(old.spelling) == c_base(new.spelling) or "*" in new.spelling:
         return
     spelling = spelled(project, function.node, c_base(change.text), {})
+    types = facts(project, function)
+    own = next(filter(None, map(types.scopes.variable, uses)), None)
+    if own and not own.depth and (reason := Obstacles(types).of(own, [it for it in own.uses if it.member])):
+        raise Blocked(own.node, f"`{change.name}` keeps its type, as {reason}")
+    for macro in macros_naming(project, function.body, change.name):
+        raise Blocked(macro, f"the macro `{macro.text}` uses `{change.name}`")
     for use in uses:
-        outer, parent = use, use.parent
-        if parent and parent.kind == "pointer_expression" and parent.text.startswith("&"):
-            raise Blocked(use, f"the address of `{change.name}` is taken")
         if _loses_sign(old, new) and (test := _sign_test(use)):
             raise Blocked(test, f"this tests a sign that `{change.name}` would no longer have")
+        outer = use
         while outer.parent and outer.parent.kind in ("binary_expression", "parenthesized_expression"):
             outer = outer.parent
-        call = outer.parent.parent if outer.parent and outer.parent.kind == "argument_list" else None
-        name = callee(call) if call else ""
-        if name == "printf" or use.enclosing("gnu_asm_expression"):
+        call, index = argument_position(outer) or (None, 0)
+        if (call and callee(call) == "printf") or use.enclosing("gnu_asm_expression"):
             raise Blocked(
                 use, f"a format or a constraint here is written for the old type of `{change.name}`"
             )
-        for other in (
-            arguments(call) if call and name in ("min", "max") and "<" not in call.children[0].text else ()
-        ):
+        if call and outer is use and may_write(project, call, index):
+            raise Blocked(use, f"`{change.name}` keeps its type, as {escape_to(call, types)}")
+        for other in peers(call, index, types) if call else ():
             if not any(map(other.contains, uses)):
                 yield other.document.insert(other.start, f"static_cast<{spelling}>(")
                 yield other.document.insert(other.end, ")")

@@ -17,7 +17,15 @@ from kernpatch import (
     add_import,
     insert_after,
 )
-from kernpatch.analysis.calls import LAUNCH, call_of, callers, is_plain, launch_calls, launch_offsets, name_at
+from kernpatch.analysis.calls import (
+    LAUNCH,
+    call_of,
+    is_plain,
+    launch_calls,
+    launch_offsets,
+    macro_uses,
+    name_at,
+)
 from kernpatch.analysis.checks import LAST_ERROR, RUNTIME_CALL
 from kernpatch.analysis.cleanup import is_last_resort, must_not_throw
 from kernpatch.analysis.dropped import is_lost, why_dropped, why_left
@@ -134,7 +142,7 @@ class CheckLaunches(Codemod):
     def _launch(self, call: Node, checks: Checks) -> Iterator[Outcome]:
         document = call.document
         macro = document.macro_at(call.start)
-        uses = callers(checks.project, document, macro.name) if macro else []
+        uses = macro_uses(checks.project, document, macro.name) if macro else []
         whole = _with_dispatch(call, checks)
         end = fate(checks.project, call)
         if reason := why_left(checks.project, end):

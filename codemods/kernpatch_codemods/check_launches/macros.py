@@ -26,12 +26,14 @@ from kernpatch.analysis.checks import (
     runs_argument_once,
     takes_a_status,
 )
+from kernpatch.analysis.control import macro_words
 from kernpatch.analysis.ctype import BOOL, builtin
 from kernpatch.analysis.facts import facts_at, unit_of
 from kernpatch.analysis.macros import Define
+from kernpatch.analysis.scopes import is_in_scope
 from kernpatch.analysis.statuses import heeds
 from kernpatch.analysis.symbols import Symbols, owner
-from kernpatch.analysis.text import code_of, define_code
+from kernpatch.analysis.text import code_of
 from kernpatch.analysis.visibility import has_aten, is_declared, is_implied, undefined_at
 from kernpatch_codemods.check_launches.headers import addable
 
@@ -297,22 +299,15 @@ class Checks:
 
     def _has_its_variables(self, check: Check, place: Node) -> bool:
         """A macro may name a variable that its users declare, such as a context to report to."""
-        macros = self._macros(check.name)
-        free = {word for m in macros for word in _free_words(m)}
+        free = macro_words(self.project, self.document, check.name) if self._macros(check.name) else set()
+        inner = (it for word in check.reaches for it in self._macros(word.rstrip("(")))
+        free -= check.hides.union(*map(locals_of, inner))
         user = next((c for c in calls(self.document, check.name) if self.document.function_at(c.start)), None)
         return not free or user is None or free & self._variables(user) <= self._variables(place)
 
     def _variables(self, place: Node) -> set[str]:
         types = facts_at(self.project, place)
-        return {v.name for v in types.scopes.variables if v.node.start < place.start} if types else set()
-
-
-def _free_words(macro: Define) -> set[str]:
-    """The names in its body that are neither its own, nor members, nor called."""
-    code = define_code(macro)
-    names = set(re.findall(r"(?<![\w.>:])[A-Za-z_]\w*+(?!\s*(?:\(|::))", code))
-    declared = re.findall(r"[\w>][\s*&]+(\w+)\s*[=;({\[]", code)
-    return names.difference(declared, macro.parameters or ())
+        return {v.name for v in types.scopes.variables if is_in_scope(v, place)} if types else set()
 
 
 def contract_of(place: Node) -> str | None:

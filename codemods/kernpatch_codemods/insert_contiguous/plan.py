@@ -160,12 +160,10 @@ class Planner:
         origins = self.graph.origins(need.value)
         message = f"add `{self.speller.call_name(need.value)}`: {self.describe(need)}"
         sites = [v for v in origins if (v.made and not v.chained) or v.suspect][:MOST_PLACES]
-        edits = {v: self.speller.at_source(v, need.named) for v in sites if self.usable(v, need)}
-        sites = [site for site in edits if edits[site]]
         at_views = []
-        for choice in [[site] for site in sites] + ([sites] if len(sites) > 1 else []):
-            if (reason := self.attempt(choice, need)) is None:
-                self.copies.update({v.node: Copy(v, edits[v] or (), message) for v in choice})
+        for choice in self.choices(sites, need):
+            if (reason := self.attempt(list(choice), need)) is None:
+                self.copies.update({v.node: Copy(v, edits, message) for v, edits in choice.items()})
                 return None
             at_views.append(reason)
         rebound = [
@@ -181,6 +179,16 @@ class Planner:
                     return None
                 reasons.append(reason)
         return [*reasons, *at_views, "there is no place here for a named copy; bind one to a variable"][0]
+
+    def choices(self, sites: Sequence[Value], need: Need) -> Iterator[dict[Value, Sequence[Edit]]]:
+        """Each site that is enough alone, then all of them together."""
+
+        def spelt(values: Iterable[Value]) -> dict[Value, Sequence[Edit]]:
+            usable = (v for v in values if self.usable(v, need))
+            return {v: edits for v in usable if (edits := self.speller.at_source(v, need.named))}
+
+        yield from filter(None, (spelt([v]) for v in sites if not v.copied and self.graph.cures(v, need)))
+        yield from filter(None, [spelt(sites)])
 
     def prune(self) -> None:
         """Drops each copy that later ones made needless."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from kernpatch import Function, Node, Project
@@ -47,6 +48,7 @@ class Harm:
     def __init__(self, flow: Flow, carried: Carried, project: Project) -> None:
         self.flow, self.types, self.carried, self.project = flow, flow.types, carried, project
         self.frame = Frame(project, flow.types.function)
+        self._first_ends: dict[Variable, dict[CType | None, Node]] = {}  # many sums may feed one variable
 
     def of(self, variable: Variable) -> Verdict:
         element = self.types.of_variable(variable).element
@@ -124,9 +126,13 @@ class Harm:
 
     def _cycle(self, variable: Variable) -> set[Variable]:
         """The variables that it feeds and that feed it, with itself. A shared array may only be reused."""
-        both = (self.flow.fed_by, self.flow.feeds)
-        up, down = ({v: others for v, others in it.items() if not v.is_shared} for it in both)
+        up, down = self._ways
         return reachable([variable], up).keys() & reachable([variable], down).keys()
+
+    @cached_property
+    def _ways(self) -> list[dict[Variable, list[Variable]]]:
+        both = (self.flow.fed_by, self.flow.feeds)
+        return [{v: list(others) for v, others in it.items() if not v.is_shared} for it in both]
 
     def _length(self, variable: Variable, frame: Frame) -> tuple[Turns, Node]:
         """The most terms that one thread adds to one element, and the outermost loop that does so."""
@@ -186,11 +192,16 @@ class Harm:
         """Where its value leaves the function or is narrowed, and as which type. None for a test or an integer."""
         own = self.types.of_variable(variable).element
         for holder in reachable([variable], self.flow.feeds):
-            uses = (use for it in (holder, *self.flow.views_of(holder)) for use in it.uses)
-            for use in (use for use in uses if use.access == "read"):
-                for node, kind in self._end(use.place):
-                    # A template that sums in the type which it stores has no narrower result.
-                    yield node, FLOAT if kind and kind.element == own else kind
+            if holder not in self._first_ends:
+                first = self._first_ends.setdefault(holder, {})
+                uses = (use for it in (holder, *self.flow.views_of(holder)) for use in it.uses)
+                for node, kind in (
+                    end for use in uses if use.access == "read" for end in self._end(use.place)
+                ):
+                    first.setdefault(kind, node)
+            for kind, node in self._first_ends[holder].items():
+                # A template that sums in the type which it stores has no narrower result.
+                yield node, FLOAT if kind and kind.element == own else kind
 
     def _outputs(self) -> Iterator[tuple[Node, CType]]:
         for it in self.types.scopes.variables:
@@ -259,6 +270,7 @@ class Harm:
         return None
 
 
+@lru_cache(maxsize=1)
 def on_purpose(function: Function) -> str | None:
     """Why its rounding is to stay, if its own comments say that it copies that of other code."""
     said = _COPIES_ROUNDING.search(function.body.text)

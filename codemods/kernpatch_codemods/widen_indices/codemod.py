@@ -13,10 +13,10 @@ from kernpatch import (
     Refusal,
     Site,
 )
-from kernpatch.analysis.calls import callers
 from kernpatch.analysis.footprint import footprint
 from kernpatch.analysis.host.triton import is_kernel
 from kernpatch.analysis.launch_sizes import LaunchSizes, is_program
+from kernpatch.analysis.mentions import calls_of
 from kernpatch.analysis.messages import refusal, shown
 from kernpatch.analysis.ranges import is_large
 from kernpatch.analysis.trials import is_trial
@@ -151,9 +151,7 @@ def _is_root(function: Function, context: Context) -> bool:
     if function.space == "kernel" or context.functions:
         return True
     # With no caller in sight, only a block index shows that its pointers are not tiles of shared memory.
-    return "blockIdx" in function.body.text and not callers(
-        context.project, function.node.document, function.name
-    )
+    return "blockIdx" in function.body.text and not calls_of(context.project, function)
 
 
 def _widen(frame: Frame) -> Iterator[Outcome]:

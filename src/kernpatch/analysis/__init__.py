@@ -7,11 +7,11 @@ symbols      Symbols, Callee, Meanings, owner, class_of, qualifier; macros: Unit
 expressions  arguments, argument_position, callee, operator, bare, last_name, cast_operand, in_macro_argument,
              full_name, factors, terms, float_literal; scalars: magnitude, as_float
 destinations destination, Destination
-calls        calls, callers, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH,
+calls        calls, macro_uses, users, call_of, name_at, is_plain, launch_calls, launch_offsets, LAUNCH,
              expansions, is_named_as_value, count_mentions, is_writable, names_in, documents_with
 instances    Instances
 control      guards, loops, exits, loop_tests, following, head_of, head_words, macro_words, Guard, Exit, Head
-divergence   divergence
+divergence   divergence; writes: hidden_writes, may_write, macros_naming
 values       Solver, reachable, Frame, Value, Trail
 flow         Flow, Step, is_picked; carried: Carried, may_change; reductions: Reductions, Helpers, Helper, is_shuffle
 integers     sources, producer, type_of; indices: is_index, rejoined; limits: reach; extents: by_name
@@ -25,7 +25,7 @@ checks       reads_last_error, may_check, reaches, takes_a_status, runs_argument
              leans_on_caller, locals_of, has_one_argument
 statuses     heeds; last_error: fate, Fate, reader_after, name_of
 dropped      is_lost, why_dropped, why_left; cleanup: is_last_resort, must_not_throw
-mentions     mentions, callers_of, entries, definitions, holder_of, run_by_callee; trials: is_test, is_trial
+mentions     mentions, calls_of, callers_of, entries, definitions, holder_of, run_by_callee; trials: is_test, is_trial
 visibility   is_declared, is_implied, undefined_at, has_aten, possible_definitions; known: is_known
 streams      streams_of, on_default_stream, is_default, named_default; devices: sets_device, callers_set_device
 arms         arms_around, is_conditional_within, is_only_with_cuda, conditions_of; targets: Target

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from kernpatch.analysis.calls import callers
+from kernpatch.analysis.calls import macro_uses
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import arguments, bare, callee, last_name, operator, template_arguments
 from kernpatch.analysis.facts import facts_at
@@ -73,7 +73,11 @@ class Tensors:
         macro, name = node.document.macro_at(node.start), last_name(node)
         if name is None:
             return "unknown"
-        if macro and node.kind == "identifier" and (uses := callers(self.project, node.document, macro.name)):
+        if (
+            macro
+            and node.kind == "identifier"
+            and (uses := macro_uses(self.project, node.document, macro.name))
+        ):
             return _agreed([self._at_use(node.text, macro, use, depth + 1) for use in uses])
         if macro and node.text in (macro.parameters or ()):
             return "unknown"

@@ -1,4 +1,4 @@
-"""Who calls a C++ function or macro. Names are found in the text, so only the code around them is parsed."""
+"""The calls in C++ code, and the uses of a macro. Only the code around a name is parsed."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -74,10 +74,9 @@ def _is_header(document: Document) -> bool:
 
 
 @remembered
-def callers(project: Project, home: Document, name: str) -> Sequence[Node]:
-    """The calls of a function or macro that `home` defines. Only a header's are sought in other files."""
-    documents = users(project, home, name) if _is_header(home) else [home]
-    return [call for user in documents for call in calls(user, name)]
+def macro_uses(project: Project, home: Document, name: str) -> Sequence[Node]:
+    """The calls of a macro that `home` defines."""
+    return [call for user in users(project, home, name) for call in calls(user, name)]
 
 
 def expansions(project: Project, place: Node) -> list[Node]:
@@ -89,7 +88,7 @@ def expansions(project: Project, place: Node) -> list[Node]:
             found.append(node)
         elif macro not in seen:
             seen.add(macro)
-            pending += callers(project, node.document, macro.name)
+            pending += macro_uses(project, node.document, macro.name)
     return found
 
 

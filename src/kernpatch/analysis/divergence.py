@@ -7,17 +7,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from kernpatch.analysis.calls import callers
+from kernpatch.analysis.calls import macro_uses
 from kernpatch.analysis.constants import constant
 from kernpatch.analysis.control import Exit, Guard, Head, exits, guards, macro_words
 from kernpatch.analysis.ctype import builtin
-from kernpatch.analysis.declarations import Use, Variable
+from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import argument_position, arguments, bare, callee, operator
 from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.mentions import calls_of
 from kernpatch.analysis.symbols import owner
 from kernpatch.analysis.text import body_code, macro_code
 from kernpatch.analysis.types import Types, template_parameters
 from kernpatch.analysis.values import Solver
+from kernpatch.analysis.writes import hidden_writes
 from kernpatch.syntax.document import Document, Function, Macro
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -46,7 +48,7 @@ def divergence(project: Project, node: Node, levels: int = _MAX_CALLERS) -> Node
     around = function or node.document.macro_at(node.start)
     if around is None or levels == 0 or (function and function.space == "kernel"):
         return None
-    return _in_callers(project, node.document, around.name, levels - 1)
+    return _in_callers(project, node.document, around, levels - 1)
 
 
 def _varying_guard(project: Project, node: Node) -> Node | None:
@@ -74,8 +76,11 @@ def _varying_macro(project: Project, use: Node) -> Node | None:
 
 
 @remembered
-def _in_callers(project: Project, home: Document, name: str, levels: int) -> Node | None:
-    return next(filter(None, (divergence(project, c, levels) for c in callers(project, home, name))), None)
+def _in_callers(project: Project, home: Document, called: Function | Macro, levels: int) -> Node | None:
+    found = (
+        calls_of(project, called) if isinstance(called, Function) else macro_uses(project, home, called.name)
+    )
+    return next(filter(None, (divergence(project, call, levels) for call in found)), None)
 
 
 class _Varying(Solver[_Key]):
@@ -134,7 +139,7 @@ class _Varying(Solver[_Key]):
         values: list[Node] = []
         parameters = list(macro.parameters or ())
         if macro.body and name in parameters:
-            for use in callers(self.project, macro.body.document, macro.name):
+            for use in macro_uses(self.project, macro.body.document, macro.name):
                 values += arguments(use)[parameters.index(name) :][:1]
         elif macro.body and any(node.children[0].text == name for node in macro.body.find("init_declarator")):
             settings = macro.body.find("init_declarator", "assignment_expression")
@@ -153,7 +158,7 @@ class _Varying(Solver[_Key]):
                 yield from filter(None, [definition.value])
                 around = guards(self.project, definition.node)
                 yield from (guard for guard in around if not guard.owner.contains(variable.node))
-        if any(_may_be_written(use, types) for use in variable.uses):
+        if any(hidden_writes(types, variable)) or _is_filled_by_a_call(variable, types):
             yield True
 
     def _passed(self, parameter: Variable, function: Function) -> _Sources:
@@ -161,7 +166,7 @@ class _Varying(Solver[_Key]):
             yield True  # a lambda's
         elif function.space != "kernel":
             position = function.parameters.index(parameter.declaration)
-            found = callers(self.project, function.node.document, function.name)
+            found = calls_of(self.project, function)
             if not found:
                 yield True
             yield from (given for call in found for given in arguments(call)[position:][:1])
@@ -203,16 +208,10 @@ def _same_for_the_warp(node: Node, types: Types) -> bool:
     return whole and _is_thread_number(left, types)
 
 
-def _may_be_written(use: Use, types: Types) -> bool:
-    """Out of sight: through its address, by inline PTX, or by a call."""
-    parent = use.node.parent
-    if parent is None or use.depth:
-        return False
-    if not use.variable.is_parameter and (position := argument_position(use.node)):
-        wanted = [p for f in types.symbols.callees(position[0]) for p in f.parameters[position[1] :][:1]]
-        unset = not types.scopes.definitions(use.variable)
-        return unset or any(p.is_mutable_reference for p in wanted)
-    return use.access == "address" or parent.kind == "gnu_asm_output_operand"
+def _is_filled_by_a_call(variable: Variable, types: Types) -> bool:
+    """A local that nothing sets gets its value from a callee, also from one that is out of sight."""
+    unset = not (variable.is_parameter or types.scopes.definitions(variable))
+    return unset and any(not use.depth and argument_position(use.node) for use in variable.uses)
 
 
 def _is_thread_number(node: Node, types: Types, depth: int = 0) -> bool:

@@ -16,7 +16,7 @@ from kernpatch.syntax.tokens import without_comments
 
 _DIRECTIVE = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*#[^\n\\]*+(?:\\[ \t\r]*+\n?[^\n\\]*+)*+", re.MULTILINE)
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?")
-_BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\b(?:int|unsigned|uint|dim3|\w+_t)\s*&\s*\w+\s*[,)])")
+_BY_REFERENCE = re.compile(rb"\b(\w++)\s*\((?=[^(){};]*?\w\s*&\s*\w+\s*[,)])")
 _TYPEDEF = re.compile(rb"typedef\s([^;{}()]+?)\b(\w+)\s*;|using\s+(\w+)\s*=([^;{}]+);")
 
 
@@ -92,7 +92,7 @@ class Text:
 
     @cached_property
     def reference_takers(self) -> set[str]:
-        """The functions that seem to take a number or a `dim3` by reference."""
+        """The functions that may take a reference. That spares parsing the others."""
         return {decode(name) for name in _BY_REFERENCE.findall(self.code)}
 
 

@@ -5,6 +5,7 @@ It stays until `cudaGetLastError` fetches it: later launches and calls that succ
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from kernpatch.analysis.checks import reads_last_error
@@ -47,8 +48,9 @@ def reader_after(project: Project, node: Node) -> Node | None:
         name = callee(outer) if outer.kind == "call_expression" else ""
         if name and reads_last_error(project, node.document, name):
             return outer
-    may_leave = False
-    for count, statement in enumerate(_next(project, node)):
+    may_leave, function = False, node.enclosing("function_definition")
+    far = function is None or _holds_reader(project, function)
+    for count, statement in enumerate(islice(_next(project, node), None if far else _NEAR)):
         if may_leave and "<<<" in statement.text:  # that launch's check is not reached on the way out
             return None
         if _reads(project, statement) or (count < _NEAR and _calls_reader(project, statement)):
@@ -79,12 +81,16 @@ def _calls_reader(project: Project, statement: Node) -> bool:
     return any("<<<" not in code and reads_last_error(project, home, code) for home, code in bodies)
 
 
+@remembered
+def _holds_reader(project: Project, node: Node) -> bool:
+    return reads_last_error(project, node.document, code_of(node.document, node.start, node.end))
+
+
 def _reads(project: Project, statement: Node) -> bool:
     """A check in one branch, after a launch of that branch's own, does not serve the others."""
-    code = code_of(statement.document, statement.start, statement.end)
-    if not reads_last_error(project, statement.document, code):
+    if not _holds_reader(project, statement):
         return False
-    if "<<<" not in code:
+    if "<<<" not in code_of(statement.document, statement.start, statement.end):
         return True
     if statement.kind == "if_statement":
         test, arms = (

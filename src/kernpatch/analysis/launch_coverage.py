@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from kernpatch.analysis.calls import callers
+from kernpatch.analysis.calls import macro_uses
 from kernpatch.analysis.kernels import find_kernels, kernels_among
 from kernpatch.analysis.launches import Launch, host_files, kernels_of, launches_sighted
 from kernpatch.analysis.macros import Units
@@ -84,7 +84,7 @@ def _uses_launch_macro(project: Project, document: Document) -> bool:
 
 def _counts_elsewhere(project: Project, document: Document, offset: int) -> bool:
     macro = document.macro_at(offset)
-    return macro is not None and bool(callers(project, document, macro.name))
+    return macro is not None and bool(macro_uses(project, document, macro.name))
 
 
 def _untied(launch: Launch) -> str:

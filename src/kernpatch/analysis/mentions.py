@@ -1,13 +1,10 @@
-"""Where control comes from: the places in any file that call a host function, a lambda or a macro.
-
-`calls.callers` keeps to the files that see a definition. These also follow prototypes and function pointers.
-"""
+"""Where control comes from: the places in any file that call a function, a lambda or a macro."""
 
 import posixpath
 import re
 from collections.abc import Sequence
 
-from kernpatch.analysis.calls import call_of, documents_with, expansions, names_in, users
+from kernpatch.analysis.calls import call_of, calls, documents_with, expansions, names_in, users
 from kernpatch.analysis.declarations import without_void
 from kernpatch.analysis.expressions import argument_position, callee
 from kernpatch.analysis.facts import facts, facts_at, remembered
@@ -83,6 +80,17 @@ def mentions(project: Project, function: Function) -> Sequence[Node]:
         if _is_use(node) and function in _meanings(project, node, function)
     ]
     return [node for node in found if node.document is home or not is_trial(node.document.path)] or found
+
+
+def calls_of(project: Project, function: Function) -> list[Node]:
+    """Every call that may run it, in tests and in its own body too, as a change to the function must know them."""
+    near = (
+        call
+        for it in users(project, function.node.document, function.name)
+        for call in calls(it, function.name)
+    )
+    linked = (it for it in mentions(project, function) if it.kind == "call_expression")
+    return list(dict.fromkeys((*near, *linked)))
 
 
 def callers_of(project: Project, function: Function) -> list[Node]:

@@ -1,6 +1,7 @@
 """One step on one file. This is the part of a run that worker processes do."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from msgspec import Struct
 
@@ -9,10 +10,12 @@ from kernpatch.engine.splice import Conflict, ordered, splice
 from kernpatch.model.errors import KernpatchError
 from kernpatch.model.outcome import Edit, Fix, Outcome, Refusal, Site
 from kernpatch.model.source import Source
+from kernpatch.preprocess.arguments import VISIBLE_MACROS
 from kernpatch.recipe.model import Step
 from kernpatch.syntax import parse, unreadable
 from kernpatch.syntax.damage import new_damage
-from kernpatch.syntax.document import Document
+from kernpatch.syntax.document import Document, Macro
+from kernpatch.syntax.project import Project
 
 
 class Scan(Struct):
@@ -51,6 +54,7 @@ def scan(step: Step, context: Context, path: str, *, contain: bool) -> Scan:
     assert document is not None
     if reason := unreadable(document.source):
         return Scan(path, [Refusal(Site(path, 0, reason))], unread=reason)
+    lookup = VISIBLE_MACROS.set(partial(_macros, context.project))
     try:
         return _scan(step, context, document)
     except KernpatchError:
@@ -60,6 +64,14 @@ def scan(step: Step, context: Context, path: str, *, contain: bool) -> Scan:
             raise
         reason = f"file left alone: the step failed on it with {type(error).__name__}: {error}"
         return Scan(path, [Refusal(Site(path, 0, reason))], unread=reason, failed=True)
+    finally:
+        VISIBLE_MACROS.reset(lookup)
+
+
+def _macros(project: Project, document: Document, name: str) -> list[Macro]:
+    from kernpatch.analysis.symbols import Symbols  # most patterns never ask
+
+    return project.index(Symbols).macros(document, name)
 
 
 def _outcomes(step: Step, context: Context, document: Document) -> Iterator[Outcome]:

@@ -1,9 +1,9 @@
 """Where a comma would split a macro's argument."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from contextvars import ContextVar
 
-from kernpatch.model.source import encode
 from kernpatch.syntax.document import Document, Macro
 from kernpatch.syntax.node import Node
 
@@ -11,18 +11,15 @@ from kernpatch.syntax.node import Node
 _MACRO_NAME = re.compile(r"_*[A-Z][A-Z0-9_]+|assert|(?i:\w*(che?c?k|assert|safe_?call)(cu\w*|err\w*)?)")
 
 
+Lookup = Callable[[Document, str], list[Macro]]
+# Set while a step runs. `replace` and its kin are given a node alone, which does not know its project.
+VISIBLE_MACROS: ContextVar[Lookup] = ContextVar("visible macros")
+
+
 def definitions(document: Document, name: str) -> list[Macro]:
-    """The `#define`s of `name` in this file."""
-    macros = (document.macro_at(offset) for offset in _defined(document).get(encode(name), ()))
-    return [macro for macro in macros if macro is not None and macro.name == name]
-
-
-@lru_cache(maxsize=2)
-def _defined(document: Document) -> dict[bytes, list[int]]:
-    offsets: dict[bytes, list[int]] = {}
-    for found in re.compile(rb"define[ \t]+(\w+)").finditer(document.source.data, *document.span):
-        offsets.setdefault(found.group(1), []).append(found.start(1))
-    return offsets
+    """The `#define`s of `name` in this file and, in a project, in its headers."""
+    lookup = VISIBLE_MACROS.get(None)
+    return lookup(document, name) if lookup else [macro for macro in document.macros if macro.name == name]
 
 
 def split_arguments(document: Document, call: Node) -> list[Node]:
@@ -47,7 +44,7 @@ def split_arguments(document: Document, call: Node) -> list[Node]:
 
 def _forwards(document: Document, macro: Macro) -> bool:
     """Whether it is another name for a macro, or passes its `...` to one."""
-    body = document.text(*macro.body_span)
+    body = macro.body.document.text(*macro.body_span) if macro.body else ""
     if macro.parameters is None:
         names = [body.strip()]
     else:

@@ -3,6 +3,7 @@
 import re
 
 from kernpatch.analysis.kernels import KernelParameter
+from kernpatch.analysis.rust import is_reference
 from kernpatch.analysis.scalars import DataType
 from kernpatch.model.outcome import Edit
 from kernpatch.syntax.document import Document
@@ -73,7 +74,7 @@ def _rust(node: Node, target: str) -> list[Edit]:
     if holder is None or (holder.kind == "arguments" and not borrowed):
         return []  # `.arg(n)` of a reference
     macro = holder.parent.children[0].text if holder.kind == "token_tree" and holder.parent else "barg"
-    if _may_be_reference(node) or not macro.endswith(("barg", "builder_arg")):
+    if is_reference(node) or not macro.endswith(("barg", "builder_arg")):
         return []  # another macro may borrow the temporary for too long
     value = node.text if node.kind in (*_RUST_ATOMS, "parenthesized_expression") else f"({node.text})"
     if not borrowed:
@@ -81,12 +82,6 @@ def _rust(node: Node, target: str) -> list[Edit]:
     if not lives_long_enough(holder):
         return _hoist(holder, f"{value} as {target}", target)
     return [document.replace(holder, f"&({value} as {target})")]
-
-
-def _may_be_reference(node: Node) -> bool:
-    function = node.document.function_at(node.start)
-    pattern = rf"\b{re.escape(node.text)}\s*(?::\s*&|=\s*&)"
-    return function is not None and re.search(pattern, function.node.text) is not None
 
 
 def _statement(node: Node) -> Node | None:

@@ -8,12 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Container
 
-from kernpatch.analysis.calls import callers
 from kernpatch.analysis.ctype import INT64, CType
 from kernpatch.analysis.declarations import Variable, declared
 from kernpatch.analysis.destinations import Destination, destination
 from kernpatch.analysis.expressions import argument_position, arguments, callee, factors, operator, terms
 from kernpatch.analysis.integers import EXTREMES, producer, type_of
+from kernpatch.analysis.mentions import calls_of
 from kernpatch.analysis.ranges import macro_factors
 from kernpatch.analysis.values import Frame, Value
 from kernpatch.model.outcome import Edit, Refusal
@@ -85,7 +85,7 @@ class WiderIntegers:
             return None
         if reason := fixed_signature(self.project, function):
             raise Stuck(function.node, function.node, reason)
-        for other in callers(self.project, written.document, function.name):  # each gets the wider value
+        for other in calls_of(self.project, function):  # each gets the wider value
             user = other.document.function_at(other.start)
             if user is None:
                 reason = f"the result of `{function.name}` is also used outside a function"

@@ -6,13 +6,13 @@ from collections.abc import Container
 from functools import cached_property
 
 from kernpatch.analysis.calls import is_named_as_value
-from kernpatch.analysis.control import macro_words
 from kernpatch.analysis.ctype import FLOAT
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import argument_position, bare, callee, operator
 from kernpatch.analysis.mathlib import SHUFFLES
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.analysis.types import Types
+from kernpatch.analysis.writes import macros_naming
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
@@ -83,8 +83,8 @@ class Obstacles:
         return self._unseen(variable)
 
     def _unseen(self, variable: Variable) -> str | None:
-        if macro := self._in_macros.get(variable.name):
-            return f"the macro `{macro}` uses it by name"
+        for macro in macros_naming(self.types.symbols.project, self.function.body, variable.name):
+            return f"the macro `{macro.text}` uses it by name"
         document = variable.node.document
         for offset in self._words.get(variable.name.encode(), ()):
             node = document.node_at(offset)
@@ -115,15 +115,6 @@ class Obstacles:
             if word.start() not in known:
                 found[word[0]].append(word.start())
         return found
-
-    @cached_property
-    def _in_macros(self) -> dict[str, str]:
-        """The free names in the macros that the function uses, each with the first such macro."""
-        symbols, document = self.types.symbols, self.function.node.document
-        used = [name for name in map(bytes.decode, self._words) if symbols.macros(document, name)]
-        return {
-            word: name for name in reversed(used) for word in macro_words(symbols.project, document, name)
-        }
 
 
 def _only_updates(mention: Node, types: Types) -> bool:

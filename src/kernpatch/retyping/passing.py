@@ -20,6 +20,7 @@ from kernpatch.analysis.integers import EXTREMES
 from kernpatch.analysis.symbols import Callee, owner, qualifier
 from kernpatch.analysis.text import macro_code
 from kernpatch.analysis.types import Types, macro_expression, template_parameters
+from kernpatch.analysis.writes import may_write
 from kernpatch.syntax.document import Macro
 from kernpatch.syntax.node import Node
 
@@ -67,14 +68,29 @@ def passing(call: Node, index: int, to: CType, types: Types) -> Passing:
     return _integer(call, index, types) if to.is_integer else _floating(call, index, to, types)
 
 
+def peers(call: Node, index: int, types: Types) -> list[Node]:
+    """The arguments that must have the type of that one, since a template's parameter is deduced from them all."""
+    given, found = arguments(call), types.symbols.callees(call)
+    if template_arguments(last_name(call.field("function"))):
+        return []
+    if callee(call) in EXTREMES:
+        return given
+    wanted = [[types.of_variable(it) for it in each.parameters] for each in found]
+    return [
+        argument
+        for at, argument in enumerate(given)
+        if wanted
+        and all(it[index:] and it[index].kind == "generic" and it[at:][:1] == [it[index]] for it in wanted)
+    ]
+
+
 def _integer(call: Node, index: int, types: Types) -> Passing:
     """It is cast back where it could pick another overload, fail to deduce or be misread."""
     if (name := callee(call)) in EXTREMES:
         return Passing("through")
     found, variable = types.symbols.callees(call), types.scopes.variable(arguments(call)[index])
     wanted = [f.parameters[index] for f in found if index < len(f.parameters)]
-    written = any(p.is_mutable_reference and "&&" not in p.declarator.text for p in wanted)
-    if variable and (written or name in ("swap", "tie")):
+    if variable and may_write(types.symbols.project, call, index):
         return Passing("escapes")
     kinds = {types.of_variable(parameter) for parameter in wanted}
     if len(kinds) == 1 and len(wanted) == len(found):
@@ -82,8 +98,8 @@ def _integer(call: Node, index: int, types: Types) -> Passing:
         alone = all(sum(types.of_variable(p).element == kind for p in f.parameters) == 1 for f in found)
         converts = kind.is_builtin or (kind.kind == "generic" and alone)
     elif bodies := [macro_code(macro) for macro in types.symbols.macros(call.document, name)]:
-        if variable and any(re.search(r"[^=!<>]=[^=]|\+\+|--", body) for body in bodies):
-            return Passing("escapes")
+        if variable and any(re.search(r"[^=!<>]=[^=]", body) for body in bodies):
+            return Passing("escapes")  # it may copy it into a variable of the old type
         converts = not any(re.search(r"\w\s*\(", body) for body in bodies)
     else:
         converts = not found and bool(_ANY_INTEGER.fullmatch(name)) and not name.endswith("printf")

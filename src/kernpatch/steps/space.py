@@ -4,7 +4,6 @@ from functools import lru_cache
 
 from kernpatch.pattern.errors import CannotEdit
 from kernpatch.pattern.statements import statement_of
-from kernpatch.preprocess.arguments import definitions
 from kernpatch.preprocess.conditions import Setting
 from kernpatch.preprocess.switches import conditions_at
 from kernpatch.syntax.document import Document, Macro
@@ -75,7 +74,8 @@ def _argument_spaces(call: Node, offset: int, depth: int) -> frozenset[str]:
     index = sum(argument.end <= offset for argument in call.parts[-1].children)
     uses = [
         at
-        for macro in definitions(document, call.parts[0].text)
+        for macro in document.macros
+        if macro.name == call.parts[0].text
         for name in (macro.parameters or ())[index : index + 1]
         for at in document.find_words(name)
         if macro.body_span[0] <= at < macro.body_span[1]

@@ -8,7 +8,8 @@ from typing import Literal
 from kernpatch.analysis.expressions import named_cast, operator
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.cuda import declarators, declared_name, function_name, outside_casts
-from kernpatch.syntax.document import Macro
+from kernpatch.analysis.symbols import Symbols
+from kernpatch.analysis.writes import macros_naming
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -40,23 +41,6 @@ def _identifiers(project: Project, scope: Node) -> Mapping[str, Sequence[Node]]:
     for name in scope.find("identifier"):
         found[name.text].append(name)
     return found
-
-
-@remembered
-def _hiding(project: Project, scope: Node) -> tuple[bool, Sequence[Macro]]:
-    """Whether `scope` has a stretch that was not parsed, and the file's macros that it uses."""
-    words = set(re.findall(r"\w+", scope.text))
-    return scope.damaged, [macro for macro in scope.document.macros if macro.name in words]
-
-
-def macros_naming(project: Project, scope: Node, name: str) -> list[Macro]:
-    """The file's macros that `scope` uses, and that reach its variable `name` without being given it."""
-    return [
-        macro
-        for macro in _hiding(project, scope)[1]
-        if name not in (macro.parameters or ())
-        and name in re.findall(r"\w+", scope.document.text(*macro.body_span))
-    ]
 
 
 def outlives(project: Project, node: Node, depth: int = 0) -> bool:
@@ -109,9 +93,11 @@ class Pointers:
             named = _identifiers(self.project, scope).get(text, ())
             uses = [n for n in named if n is not name and n.role != "declarator"]
             # What a macro or an unparsed stretch does with it cannot be seen.
-            called = macros_naming(self.project, scope, text)
+            symbols, named_by = self.project.index(Symbols), macros_naming(self.project, scope, text)
+            called = [m for use in named_by for m in symbols.macros(scope.document, use.text)]
             uses += [n for m in called if m.body for n in m.body.find("identifier") if n.text == text]
-            hidden = _hiding(self.project, scope)[0] or any(m.body is None for m in called)
+            direct = (m.body and any(n.text == text for n in m.body.find("identifier")) for m in called)
+            hidden = scope.damaged or not all(direct)
             self._variables[name] = worst(
                 [*(self.of(use, depth + 1) for use in uses), "unknown" if hidden else None]
             )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from kernpatch.analysis.control import guards
 from kernpatch.analysis.kernels import find_kernels
 from kernpatch.analysis.launches.arguments import Arguments
 from kernpatch.analysis.launches.card import answers
@@ -32,7 +33,15 @@ from kernpatch.analysis.launches.terms import (
 from kernpatch.analysis.launches.types import Hints, Launch, Value
 from kernpatch.preprocess.tokens import listed
 from kernpatch.syntax.node import Node
+from kernpatch.syntax.project import Project
 
+_OTHER_LOOPS = (
+    "For",
+    "While",
+    "for_expression",
+    "while_expression",
+    "loop_expression",
+)  # Python's and Rust's
 _MAX_VARIANTS = 200
 _MAX_CALLERS = 24  # read for hints, at each level
 _MAX_LEVELS = 4
@@ -232,6 +241,7 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
         shared=renderer.value(shared) if shared else None,
         shared_size=shared_size(shared, facts, raw.via[0] if raw.via else raw.node),
         stream=raw.stream,
+        loops=tuple(loop for it in (launch.node, *launch.via) for loop in _loops(resolver.names.project, it)),
         arguments=arguments.of(raw),
         enum_places=frozenset(at for at, it in enumerate(name.template) if _named(it).spelling == "enum"),
     )
@@ -262,6 +272,13 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
         certain=not assumed or not any(_may_exclude(fact, value, name, chosen) for fact, value in undecided),
         find_hints=hints,
     )
+
+
+def _loops(project: Project, node: Node) -> list[Node]:
+    if node.document.language == "cuda":
+        around = (it for it in guards(project, node) if it.repeats and it.owner.contains(node))
+        return [it.head.use if it.head else it.owner for it in around]
+    return [it for it in node.ancestors() if it.kind in _OTHER_LOOPS]
 
 
 def shared_bytes(raw: RawLaunch, resolver: Resolver) -> int | float | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import partial
 
+from kernpatch.analysis.control import macro_words
 from kernpatch.analysis.expressions import bare
 from kernpatch.analysis.host.cuda import CudaWalk, receiver
 from kernpatch.analysis.launches.cuda_calls import LAUNCH_WORDS, api_call
@@ -22,6 +23,8 @@ from kernpatch.analysis.launches.terms import (
 )
 from kernpatch.analysis.macros import Unit
 from kernpatch.analysis.scalars import c_bytes, c_type
+from kernpatch.analysis.types import template_parameters
+from kernpatch.analysis.writes import macro_sets, may_write, references
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 
@@ -219,7 +222,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
                 self.forget(subject.text, node)
         else:
             call = Term("call", None, (self.read(function), *arguments), node)
-        self._write_back(call, base, nodes)
+        self._write_back(call, base, node, nodes)
         return self.called(re.split(r"::|\.|->", base)[-1].strip(), call)
 
     def _arguments(self, nodes: Iterable[Node]) -> list[Term]:
@@ -233,16 +236,31 @@ class CudaExpressions(Flow, CudaWalk[Term]):
                 arguments.append(self.read(node))
         return arguments
 
-    def _write_back(self, call: Term, name: str, nodes: list[Node]) -> None:
-        """A callee may change what it gets by address or by reference."""
-        for position, node in enumerate(nodes):
-            if node.kind == "pointer_expression" and node.parts[0].kind == "&":
-                self.forget(self.member(node.children[0]) or node.children[0].text, node)
-            elif node.kind == "identifier" and node.text in self.variables and self._by_reference(name):
-                self.assign(node.text, Term("after", position, (call, self.variables[node.text]), node), node)
+    def _write_back(self, call: Term, name: str, node: Node, nodes: list[Node]) -> None:
+        """A callee may change what it gets by address or by reference, and a macro what it names."""
+        project = self.unit.units.project
+        for position, given in enumerate(nodes):
+            if given.kind == "pointer_expression" and given.parts[0].kind == "&":
+                self.forget(self.member(given.children[0]) or given.children[0].text, given)
+            elif given.kind == "identifier" and given.text in self.variables:
+                if name in self.unit.macros and may_write(project, node, position):
+                    self.forget(given.text, given)
+                elif self._takes_a_number_by_reference(name, node, position):
+                    after = Term("after", position, (call, self.variables[given.text]), given)
+                    self.assign(given.text, after, given)
+        for word in sorted(macro_words(project, node.document, name)) if name in self.unit.macros else ():
+            if word in self.variables and macro_sets(project, node.document, name, word):
+                self.forget(word, node)
 
-    def _by_reference(self, name: str) -> bool:
-        return any(name in unit.text.reference_takers for unit in self.unit.visible if unit.holds(name))
+    def _takes_a_number_by_reference(self, name: str, call: Node, position: int) -> bool:
+        """A tensor or a struct that is passed so is taken to keep its sizes."""
+        if not any(name in unit.text.reference_takers for unit in self.unit.visible if unit.holds(name)):
+            return False
+        return any(
+            c_type(kind) or kind.endswith("_t") or kind in ("dim3", "auto", *template_parameters(it.node))
+            for it in references(self.unit.units.project, call, position)
+            for kind in [it.type_node.text if it.type_node else ""]
+        )
 
     def _chevrons(self, node: Node, function: Node, settings: list[Node], nodes: list[Node]) -> Term:
         values = [self.read(setting) for setting in settings[:3]]

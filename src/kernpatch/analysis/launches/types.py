@@ -87,6 +87,7 @@ class Launch:
     facts: tuple[Value, ...] = ()  # with those on values that only members of `arguments` use, or nothing
     certain: bool = True  # False if a condition that is not understood may rule out this name here
     via: tuple[Node, ...] = ()  # the macro uses and calls that lead to `node`, innermost first
+    loops: tuple[Node, ...] = ()  # that repeat `node` or one of `via`, innermost first; of a macro, its use
     origins: tuple[Node, ...] = ()  # every node that the kernel's name passed through
     enum_places: frozenset[int] = frozenset()  # of the `template_arguments` that are members of an enum
     find_hints: Callable[[], Hints] = field(default=Hints, repr=False)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from kernpatch.analysis.declarations import Variable
@@ -254,7 +254,7 @@ class AtenWalker(Walker, CudaWalk[Value]):
     def _lenders(self) -> list[Value]:
         """The tensors whose strides the function passes on, and may use for its other tensors too."""
         function, found = self.frame.function, []
-        for name in dict.fromkeys(_STRIDE.findall(function.body.text)):
+        for name in _with_strides_read(function):
             if (value := self.variable(name)) is None or self.checks.rejects(function, name):
                 continue
             if self._inputs and value.is_parameter:
@@ -329,3 +329,8 @@ def _reads_one(node: Node) -> bool:
     first = parent.kind == "subscript_expression" and parent.children[-1].text == "[0]"
     first |= parent.kind == "pointer_expression"
     return first and not (parent.parent is not None and parent.parent.text.startswith("&"))
+
+
+@lru_cache(maxsize=8)
+def _with_strides_read(function: Function) -> list[str]:
+    return list(dict.fromkeys(_STRIDE.findall(function.body.text)))

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host.bindings import argument_count, bound_functions, called_name, definitions
 from kernpatch.analysis.host.cuda import declared_name
-from kernpatch.analysis.host.pointers import Use, macros_naming, worst
+from kernpatch.analysis.host.pointers import Use, worst
 from kernpatch.analysis.tensors.aten import AtenWalker
 from kernpatch.analysis.tensors.aten_checks import Checks
 from kernpatch.analysis.tensors.graph import Value
 from kernpatch.analysis.tensors.tables import Given
+from kernpatch.analysis.writes import macros_naming
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project

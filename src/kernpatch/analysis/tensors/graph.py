@@ -298,7 +298,16 @@ class Graph:
             return not all(_orders(self.layouts(peer)) == _orders(layouts) for peer in need.peers)
         return bool(bad)
 
-    def set_copied(self, values: Iterable[Value], copied: bool) -> set[Value]:
+    def cures(self, value: Value, need: Need) -> bool:
+        """Whether a copy at `value` is enough for `need`. Only the values on the way there are looked at."""
+        way = {it for end in (need.value, *need.peers) for it in _reach(end, lambda top: top.sources)}
+        twins = self.twins(value)
+        self.set_copied(twins, True, way)
+        cured = not self.fails(need)
+        self.set_copied(twins, False, way)
+        return cured
+
+    def set_copied(self, values: Iterable[Value], copied: bool, only: set[Value] | None = None) -> set[Value]:
         """Puts a copy at `values`, or takes it away. Returns the values whose layouts changed."""
         queue: list[tuple[int, Value]] = []
         seen, changed = set(values), set()
@@ -313,7 +322,7 @@ class Graph:
             before, value.known = value.known, self._evaluate(value)
             if before != value.known:
                 changed.add(value)
-                for user in value.users:
+                for user in value.users if only is None else filter(only.__contains__, value.users):
                     if user not in seen:
                         seen.add(user)
                         heappush(queue, (user.time, user))

@@ -1,4 +1,4 @@
-"""Changes that reach a kernel from outside its unit: the build's flags, and helpers that the linker supplies."""
+"""Changes that reach a kernel from outside its unit: the build's flags, a linked helper, another launch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,9 @@ from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import Builder, BuildOptions
 from kernpatch.validate.cuda.files import kernel_files
 from kernpatch.validate.select.launch import shaping_words
+from kernpatch.validate.select.order import reordered
 from kernpatch.validate.select.reached import Unreached
+from kernpatch.validate.select.relaunched import with_users
 
 _ARITHMETIC = ("--use_fast_math", "--ftz=true", "--fmad=false", "--prec-div=false", "--prec-sqrt=false")
 _MOST_UNITS = 8  # that are read for one macro or helper
@@ -25,8 +27,10 @@ def afar(before: Builder, after: Builder, paths: Sequence[str], options: BuildOp
     if scripts:
         yield from _flags(*projects, scripts)
         yield from _defines(before, after.project, scripts, options)
-    for path in (it for it in kept if it not in scripts and not includers(after.project, it)):
-        yield from _helpers(before.project, after, path, options)
+    for path in (it for it in kept if it not in scripts):
+        yield from reordered(*projects, path)
+        if not includers(after.project, path):
+            yield from _helpers(before.project, after, path, options)
 
 
 def _flags(before: Project, after: Project, scripts: Sequence[str]) -> Iterator[Unreached]:
@@ -106,8 +110,6 @@ def _changed_functions(before: Project, after: Project, path: str) -> list[Funct
         for document in (before.document(path), after.document(path))
     )
     unchanged = set(old.values())
-    names = {it.name for it, text in new.items() if text not in unchanged}
-    while more := {it.name for it, text in new.items() if not names.isdisjoint(text)} - names:
-        names |= more
+    names = with_users({it.name for it, text in new.items() if text not in unchanged}, new)
     names &= {it.name for it in old}
     return [it for it in new if it.name in names]

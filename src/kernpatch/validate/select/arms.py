@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from itertools import dropwhile, pairwise, takewhile
 
 from kernpatch.analysis.launches import Launch
+from kernpatch.analysis.scopes import LOOPS
 from kernpatch.syntax.node import Node
 
 Arm = tuple[Node, bool]  # an `if`, and whether its condition holds
@@ -21,6 +22,8 @@ _COMPARISONS = {
 }
 _SIZE = r"([\w.]+(?:\(\d*\))?)"
 _EMPTY = {True: re.compile(f"0<{_SIZE}"), False: re.compile(f"0=={_SIZE}|{_SIZE}<1")}
+_CASES = ("case_statement", "match_arm")
+_STARTS = ("init_declarator", "assignment_expression")
 _LEAVES = re.compile(r"\b(?:break|return|throw|continue|goto)\b")
 _RETURNS = re.compile(r"\breturn\b[^;{}]*;\s*\}?\s*$")
 
@@ -33,6 +36,12 @@ def arms_around(node: Node) -> list[Arm]:
         if outer.kind in ("if_statement", "if_expression") and outer.field("condition")
         if inner.role != "condition"
     ][::-1]
+
+
+def excludes(one: Node, other: Node) -> bool:
+    """Whether they stand in different arms of an `if` or a `switch`."""
+    apart = any((test, not holds) in arms_around(other) for test, holds in arms_around(one))
+    return apart or bool(labels_around(one) & other_labels(other))
 
 
 def labels_around(node: Node) -> set[str]:
@@ -74,7 +83,7 @@ def _label(case: Node) -> str:
 
 
 def spelt(arm: Arm) -> tuple[str, bool]:
-    return "".join(arm[0].fields("condition")[0].text.split()), arm[1]
+    return _bare(arm[0].fields("condition")[0]), arm[1]
 
 
 def tests(condition: Node, holds: bool, known: Set[Test] = frozenset()) -> Iterator[Test]:
@@ -97,13 +106,13 @@ def tests(condition: Node, holds: bool, known: Set[Test] = frozenset()) -> Itera
         yield from tests(rest[0], holds, known)
     elif sign in _COMPARISONS and len(parts) == 2:
         plain, mirrored, negated = _COMPARISONS[sign]
-        sides = ["".join(it.text.split()) for it in parts]
+        sides = [_bare(it) for it in parts]
         left, right = sorted(sides) if plain == "==" else sides[:: -1 if mirrored else 1]
         text, holds = f"{left}{plain}{right}", holds != negated
         empty = _EMPTY[holds].fullmatch(text)
         yield (SOME + empty[empty.lastindex or 0], True) if empty else (text, holds)
     else:
-        yield "".join(condition.text.split()), holds
+        yield _bare(condition), holds
 
 
 def passed_returns(node: Node) -> set[Test]:
@@ -122,6 +131,26 @@ def _ends_in_return(statement: Node | None) -> bool:
     while statement and statement.kind == "compound_statement":
         statement = next(reversed(statement.children), None)
     return statement is not None and statement.kind == "return_statement"
+
+
+def turns(launch: Launch) -> set[Test]:
+    """Where the C++ loops around it start, how they step and while what they go on, in one spelling."""
+    found: set[Test] = set()
+    for loop in launch.loops if launch.document.language == "cuda" else ():
+        if loop.kind not in LOOPS:
+            found.add((_bare(loop), True))
+        for start in (it for head in loop.fields("initializer") for it in head.find(*_STARTS)):
+            found.add((f"from {_bare(start)}", True))
+        for step in (*loop.fields("update"), *loop.fields("right")):
+            found.add(
+                (re.sub(r"^(\+\+|--)(\w+)$", r"\2\1", re.sub(r"([-+])=1$", r"\1\1", _bare(step))), True)
+            )
+        found.update(test for it in loop.fields("condition") for test in tests(it, True))
+    return found
+
+
+def _bare(node: Node) -> str:
+    return "".join(node.text.split())
 
 
 def stand_for(several: Sequence[Launch], one: Launch) -> bool:
@@ -158,8 +187,8 @@ def _path(launch: Launch) -> list[Arm]:
 
 def _repeats(launch: Launch) -> tuple[str, ...]:
     """The loops and cases around it."""
-    kinds = (it.kind for node in (launch.node, *launch.via) for it in node.ancestors())
-    return tuple(kind for kind in kinds if re.match(r"(?:for|while|loop|case)_|match_arm", kind))
+    around = (it for node in (launch.node, *launch.via) for it in node.ancestors())
+    return tuple(it.kind for it in (*launch.loops, *(it for it in around if it.kind in _CASES)))
 
 
 def _exactly_one(paths: Sequence[Sequence[Arm]]) -> bool:

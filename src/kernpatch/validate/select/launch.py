@@ -24,6 +24,7 @@ Feed = tuple[str, tuple[str, ...]]  # a name, and words that give it its value; 
 _TYPES = ("int", "const", "float", "dim3", "auto")
 # A host parameter that is a part of the launch. Any other is a size, which a caller may choose freely.
 _SHAPING = re.compile(r"(?i)grid|block|thread|warp|shared|smem|shmem|cfg|config")
+_HEADS = frozenset(("if", "for", "while"))
 _LEAVING = ("break", "return", "throw", "continue", "switch")
 _SETTING = ("=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "++", "--")
 
@@ -83,7 +84,7 @@ def _feeds(unit: Unit, host: Declaration, kernel: str) -> Iterator[Feed]:
         part = host.tokens[start:end]
         used = names_used(part)
         around.update(_blocks_around(host.tokens, opened, start) if kernel in used else ())
-        leads = kernel in used or (end - 1 in around and "if" in words(part[:2]))
+        leads = kernel in used or (end - 1 in around and not _HEADS.isdisjoint(words(part[:2])))
         if feeds := [("", _meaning(part))] * leads or list(_settings(part, names)):
             yield from feeds
             names |= used.difference(_TYPES)

@@ -1,11 +1,12 @@
 """The kernels that Rust and Python code launches in another way than it did."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from kernpatch.analysis.kernels import Kernel
 from kernpatch.analysis.launches import Launch, kernels_of, launches_in
 from kernpatch.model.source import decode
+from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
 from kernpatch.validate.select.sites import signature
 
@@ -38,7 +39,12 @@ def _changed_names(before: Project, after: Project, path: str) -> set[str]:
     names = {decode(name) for line in lines for name in _CONSTANT.findall(line)}
     text = decode(old)
     names |= {it.name for it in document.functions if it.node.text not in text}
-    used = [(it.name, set(re.findall(r"\w+", it.body.text))) for it in document.functions]
-    while more := {name for name, words in used if not names.isdisjoint(words)} - names:
-        names |= more
-    return names
+    return with_users(names, document.functions)
+
+
+def with_users(names: Set[str], functions: Iterable[Function]) -> set[str]:
+    """With those of the functions that use one, directly or not."""
+    found, used = set(names), [(it.name, set(re.findall(r"\w+", it.body.text))) for it in functions]
+    while more := {name for name, words in used if not found.isdisjoint(words)} - found:
+        found |= more
+    return found

@@ -13,7 +13,6 @@ from kernpatch.analysis.launches import (
     evaluate,
     launches_in,
 )
-from kernpatch.analysis.scopes import LOOPS
 from kernpatch.preprocess.tokens import Line
 from kernpatch.syntax.document import Function
 from kernpatch.syntax.project import Project
@@ -28,15 +27,9 @@ from kernpatch.validate.select.arms import (
     passed_returns,
     rivals,
     tests,
+    turns,
 )
 
-_OTHER_LOOPS = (
-    "For",
-    "While",
-    "for_expression",
-    "while_expression",
-    "loop_expression",
-)  # Python's and Rust's
 INDEX = threading.Lock()  # the index of launches is built on demand, and by one thread
 
 
@@ -128,7 +121,7 @@ class Site:
     @property
     def is_repeated(self) -> bool:
         """Whether a loop of the host may make it."""
-        return any(it.enclosing(*LOOPS, *_OTHER_LOOPS) for it in (self.after.node, *self.after.via))
+        return bool(self.after.loops)
 
     @property
     def moved(self) -> bool:
@@ -151,6 +144,16 @@ class Site:
         if not (gone or come):
             return False
         return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
+
+    @property
+    def repeated_otherwise(self) -> bool:
+        """Whether the host's loops around it changed. One that only now makes it in parts shows in its values."""
+        old, new = (turns(it) for it in (self.before, self.after))
+        if self.moved or self.branched or old == new:
+            return False
+        if len(self.before.loops) != len(self.after.loops):
+            return not self.changed
+        return _unnamed(self.before, self.after, old)[0] != _unnamed(self.after, self.before, new)[0]
 
     def yields_to_new_kernels(self, before: Project, after: Project) -> bool:
         """Whether it only gained conditions, and kernels that did not exist take the calls that fail them."""
@@ -210,7 +213,7 @@ def _guards(launch: Launch, dispatching: bool, known: Set[Test] = frozenset()) -
     }
 
 
-def _unnamed(launch: Launch, other: Launch, guards: set[Test]) -> object:
+def _unnamed(launch: Launch, other: Launch, guards: set[Test]) -> tuple[object, object]:
     """Its conditions, as written and as worked out, with a number for each variable that `other` has not."""
     own, theirs = (it.node.text if (it := launcher(each)) else "" for each in (launch, other))
     declared = {*_parameter_names(launch), *re.findall(r"(\w+)\s*=(?!=)", own)}
