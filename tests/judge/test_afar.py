@@ -124,3 +124,12 @@ FIRST, SECOND, THIRD = (line + "\n" for line in STEPS.splitlines()[5:8])
 def test_a_launch_that_runs_at_other_times_does_not_pass(edit, says):
     found = [it for it in judge_all(STEPS, edited(STEPS, *edit)) if it.verdict != "identical"]
     assert [(it.verdict, says in it.reason) for it in found] == [("inconclusive", True)] * bool(says)
+
+
+def test_a_namesake_of_a_helper_shapes_no_launch():
+    files = {
+        "k.cu": edited(FILES["k.cu"], "blocks_for(n)", "max(n / 256, 1)"),
+        "sizes.h": "struct Cpu { static int max(const int* x, int n); };\nvoid note(int n);\n",
+        "sizes.cpp": '#include "sizes.h"\nint Cpu::max(const int* x, int n) { return x[0]; }\n',
+    }
+    assert not judge_all(files, {**files, "sizes.cpp": edited(files["sizes.cpp"], "x[0]", "x[n - 1]")})

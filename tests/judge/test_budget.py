@@ -66,3 +66,32 @@ def test_a_signal_reports_what_is_done_and_never_passes(repo, number):
         report = json.loads(run.communicate()[0])
     assert (run.returncode, report["status"], len(report["validation"])) == (128 + number, "rejected", 241)
     assert {row["verdict"] for row in report["validation"]} == {"different", "skipped"}
+
+
+STEPS = (
+    """
+template <int N> __global__ void k(const float* x, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = x[i / N] + N;
+}
+void run(const float* x, float* y, int n) {
+"""
+    + "".join(f"  k<{n}><<<(n + 127) / 128, 128>>>(x, y, n);\n" for n in (3, 5, 6, 7, 9, 10, 11, 12))
+    + "}\n"
+)
+
+
+@pytest.mark.parametrize(("minutes", "hurried"), [(10, True), (float("inf"), False)])
+def test_siblings_of_a_kernel_that_passed_share_the_time_that_is_left(monkeypatch, minutes, hurried):
+    monkeypatch.setattr("kernpatch.validate.schedule._SEARCHING", 1e-9)
+    looping = edited(
+        STEPS,
+        "if (i < n)",
+        "for (; i < n; i += gridDim.x * blockDim.x)",
+        "i / N",
+        "i / (2 * N) * 2 + i / N % 2",
+    )
+    rows = judge_all(STEPS, looping, minutes=minutes)
+    assert [row.verdict for row in rows] == ["identical"] * 8
+    short = ["a sibling passed a whole search" in " ".join(row.notes) for row in rows]
+    assert (short[0], any(short)) == (False, hurried)

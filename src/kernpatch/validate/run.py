@@ -1,5 +1,6 @@
 """The validator's entry point. Each kernel goes through four stages: select, compile, infer and judge."""
 
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -9,6 +10,7 @@ from itertools import chain
 from posixpath import basename
 
 from kernpatch.model.verdict import Interrupted, KernelResult, Measures
+from kernpatch.model.workers import cores
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cases.inputs import Draw
@@ -80,6 +82,7 @@ def validate(
 def _judge_all(
     change: Change, specs: Sequence[Spec], settings: Settings, tell: Callable[[News], None]
 ) -> None:
+    deadline = time.monotonic() + settings.minutes * 60
     with closing(Machine(settings)) as machine, ThreadPoolExecutor(_COMPILES) as pool:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
         jitted, specs = with_triton(change, specs)
@@ -109,7 +112,7 @@ def _judge_all(
             tell(Step(len(targets) - len(left), len(targets), next(iter(left.values()), "")))
 
         def judge_these(order: Mapping[int, Hashable], processes: int) -> None:
-            schedule = Schedule(order)
+            schedule = Schedule(order, deadline, cores())
             with closing(share_out(work, schedule, processes)) as coming:
                 reports = (report for _, heard in coming for report in heard)
                 for report, rows in chain.from_iterable(map(schedule.hear, reports)):
@@ -232,7 +235,7 @@ class _Worker:
         if task.index < len(self.begun):
             compiled = self.begun[task.index]
         else:
-            target = it.resumed(target)
+            target = replace(it.resumed(target), share=task.share)
             if not it.result or it.result.matters:
                 compiled = compile_kernel(target, self.machine, self.pool)
         rows = self._briefly(target, compiled, task.met) or self._rows(target, compiled, task.lead)

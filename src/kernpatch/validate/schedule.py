@@ -1,9 +1,14 @@
-"""What the workers do next. Which kernels run, and which share a run, never depends on who finished first."""
+"""What the workers do next. Which kernels run, and which share a run, never depends on who finished first.
+
+Only where the time budget would not last does the length of a search depend on the clock.
+"""
 
 import heapq
+import math
+import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernpatch.model.verdict import KernelResult
 from kernpatch.validate.examine import Examined
@@ -13,6 +18,7 @@ from kernpatch.validate.siblings import ALWAYS, Kinship, has_failed, is_settled,
 
 _FAMILY_FROM = 3  # kernels; fewer are judged one by one
 _TRIES = 3  # runs that are waited for, in the hope of one that others can share
+_SEARCHING = 0.5  # of the time that one kernel has; compiling and inference take the rest
 _SAME_CODE = "both versions have the PTX of `{}`, whose runs it shares"
 _SAME_CHANGE = "its PTX changed as that of `{}` did, whose runs it shares"
 _SAME_OBSTACLE = (
@@ -36,6 +42,7 @@ class Run:
     examined: Examined | None = None
     lead: KernelResult | None = None  # a sibling's failure, whose witness is tried first
     met: frozenset[Hashable] | None = None  # the demands that a sibling met, with other types of numbers
+    share: float = math.inf  # of the time that is left, for its search
 
 
 @dataclass(frozen=True)
@@ -89,6 +96,15 @@ class _Family:
             else:
                 self._rows[index] = list(shared(self._rows[found[0]], self.reports[index].head, found[1]))
                 yield self.reports[index], self._rows[index]
+
+    def vouches_for(self, index: int) -> bool:
+        """Whether a sibling with the same changed lines has passed a search."""
+        own = self.reports[index].kinship
+        return any(
+            own and kin and kin.lines == own.lines and is_settled(rows) and not has_failed(rows)
+            for other, rows in self._rows.items()
+            for kin in [self.reports[other].kinship]
+        )
 
     def _rows_of(self, index: int) -> Sequence[Row]:
         if index not in self._rows:
@@ -156,8 +172,9 @@ class _Family:
 class Schedule:
     """An iterator of the tasks that can start, the most urgent first. Reports give it more."""
 
-    def __init__(self, families: Mapping[int, Hashable]) -> None:
+    def __init__(self, families: Mapping[int, Hashable], deadline: float, workers: int) -> None:
         """The family of each index, in the order of their urgency."""
+        self._deadline, self._workers, self._left = deadline, workers, len(families)
         self._places = {index: place for place, index in enumerate(families)}
         self._ready: list[tuple[int, Examine | Run]] = []
         self._families: dict[int, _Family] = {}
@@ -178,11 +195,17 @@ class Schedule:
     def __next__(self) -> Examine | Run:
         if not self._ready:
             raise StopIteration
-        return heapq.heappop(self._ready)[1]
+        task = heapq.heappop(self._ready)[1]
+        family = self._families.get(task.index) if isinstance(task, Run) else None
+        if not (isinstance(task, Run) and family and family.vouches_for(task.index)):
+            return task
+        each = (self._deadline - time.monotonic()) * self._workers / self._left
+        return replace(task, share=each * _SEARCHING)
 
     def hear(self, report: Report) -> Iterator[tuple[Report, Sequence[Row]]]:
         """Gives the targets that are now judged."""
         if not (family := self._families.get(report.index)):
+            self._left -= 1
             yield report, report.rows or ()
             return
         if not family.reports:
@@ -191,6 +214,7 @@ class Schedule:
             if isinstance(found, Run):
                 self._add(found.index, found)
             else:
+                self._left -= 1
                 yield found
 
     def _chunks(self, members: Sequence[int], first: Report) -> None:

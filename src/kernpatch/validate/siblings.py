@@ -69,6 +69,7 @@ class Kinship:
     likeness: Hashable  # the same values changed, under the same grid and block
     obscurity: Hashable  # why no run can judge its changed launch, with the lines that changed
     theme: Hashable  # the same changed lines and template arguments, but for the types of numbers
+    lines: Hashable  # the changed ones that it holds
     is_instance: bool  # of a template. A macro's kernels differ more, as `exp` does from `sign`
 
 
@@ -96,11 +97,11 @@ def kinship(compiled: Compiled) -> Kinship:
     obscure = target.obscure_launch if sites else None
     obscurity = obscure and (obscure, *reached.edited_before, *reached.edited_after)
     theme: Hashable = None
+    lines = tuple(frozenset(it.line for it in each) for each in (reached.before, reached.after))
     if edit and is_instance:
-        lines = tuple(frozenset(it.line for it in each) for each in (reached.before, reached.after))
         theme = lines, remarks, tuple("" if _NUMBER_TYPE.fullmatch(it) else it for it in (*old, *new))
     change = launch, types, signature
-    return Kinship(launch, code, change, bool(signature), likeness, obscurity, theme, is_instance)
+    return Kinship(launch, code, change, bool(signature), likeness, obscurity, theme, lines, is_instance)
 
 
 def _shape(launch: Launch) -> Hashable:

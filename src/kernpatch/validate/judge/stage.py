@@ -77,6 +77,7 @@ def _judge(cases: Cases, bench: Bench) -> Observed:
             cases.deadline,
             _changed_lines(compiled, runs),
             corrected,
+            compiled.target.share,
         )
         hunt.cases = [run.scene.plan for run in runs if run.saw("same", "rounding")]
         hunt.executed = {
@@ -316,5 +317,7 @@ def _notes(bench: Bench, cases: Cases, runs: Sequence[CaseRun], hunt: Hunt) -> I
         yield f"run on the GPU alone, without the CPU's checks: {names(unchecked)}"
     if short := [run for run in runs if run.cut_short]:
         yield f"the time budget left fewer input families or seeds for: {names(short)}"
+    if hunt.hurried:
+        yield f"a sibling passed a whole search, and this one had time for {hunt.attempts} inputs (`--minutes`)"
     if hunt.late:
         yield f"the time budget ended the search for a difference after {hunt.attempts} inputs (`seconds`)"

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernpatch.analysis import builds
+from kernpatch.analysis.facts import unit_of
+from kernpatch.analysis.mentions import mentions
 from kernpatch.model.source import encode
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import lex, words
@@ -89,8 +91,10 @@ def _kernels(builder: Builder, path: str, options: BuildOptions) -> dict[str, ob
 
 def _helpers(before: Project, after: Builder, path: str, options: BuildOptions) -> Iterator[Unreached]:
     for function in _changed_functions(before, after.project, path):
-        naming = (it for it in after.project.naming(function.name) if it.path != path and b"<<<" in it.data)
-        units = (unit for it in [*naming][:_MOST_UNITS] for unit in after.readable_units(it.path, options))
+        naming = [it for it in after.project.naming(function.name) if it.path != path and b"<<<" in it.data]
+        calling = {it.document.path for it in mentions(after.project, function)} if naming else set()
+        homes = [it.path for it in naming if not calling.isdisjoint(_with_headers(after.project, it.path))]
+        units = (unit for it in homes[:_MOST_UNITS] for unit in after.readable_units(it, options))
         shaped = (
             name
             for unit in units
@@ -101,6 +105,11 @@ def _helpers(before: Project, after: Builder, path: str, options: BuildOptions) 
         if kernel := next(shaped, None):
             reason = f"`{function.name}` shapes the launch of `{kernel}` in another unit"
             yield Unreached(path, (function.node.line,), reason, function.name)
+
+
+def _with_headers(project: Project, path: str) -> list[str]:
+    document = project.document(path)
+    return [it.document.path for it in unit_of(project, document).visible] if document else []
 
 
 def _changed_functions(before: Project, after: Project, path: str) -> list[Function]:

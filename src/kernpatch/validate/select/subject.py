@@ -1,5 +1,6 @@
 """What the later stages ask about a kernel, whichever front end compiles it."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,6 +63,9 @@ class Subject(ABC):
     spec: Spec | None = None
     audited: bool = False  # it is measured, not judged
     follows: bool = False  # the same change has passed in another type, so that a shorter search will do
+    share: float = (
+        math.inf
+    )  # seconds of search, where the run is short of time and a sibling has had a whole one
 
     @property
     @abstractmethod

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from kernpatch.analysis.host.modules import Jit, Module, Modules, names_in
+from kernpatch.model.source import encode
 
 
 def closure(
@@ -35,13 +36,26 @@ def touched(old: Modules, new: Modules, changed: Sequence[str], library: bytes) 
 
     In a file that does not match `library`, only constants are followed.
     """
-    fresh = {
-        name for path in changed for name, _ in _meanings(old.readable(path)) ^ _meanings(new.readable(path))
-    }
+    fresh, unused = set[str](), set[str]()
+    for path in changed:
+        then, now = old.readable(path), new.readable(path)
+        fresh |= {name for name, _ in _meanings(then) ^ _meanings(now)}
+        unused |= {name for name, _ in _meanings(now)} - {name for name, _ in _meanings(then)}
+    # A name that a module gains is used only by changed files, unless it hides another through `import *`.
+    unused -= {name for path in changed for name, _ in _meanings(old.readable(path))}
     found, names = dict.fromkeys(changed), set[str]()
     while fresh:
         names |= fresh
-        users = [it for it in new.project.sources(*fresh) if it.language == "python"]
+        users = [
+            it
+            for it in new.project.sources(*fresh)
+            if it.language == "python"
+            and (
+                it.path in found
+                or b"import *" in it.data
+                or any(encode(name) in it.data for name in fresh - unused)
+            )
+        ]
         fresh = set()
         for source, module in ((it, new.readable(it.path)) for it in users):
             if module and (

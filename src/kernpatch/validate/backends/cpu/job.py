@@ -21,7 +21,15 @@ from kernpatch.validate.backends.cpu.layout import (
 )
 from kernpatch.validate.backends.cpu.program import Program
 from kernpatch.validate.backends.cpu.runners import Runners
-from kernpatch.validate.backends.cpu.structures import EXIT_NO_MEMORY, SEEN, STORE, Job, Region, Report, State
+from kernpatch.validate.backends.cpu.structures import (
+    EXIT_NO_MEMORY,
+    SEEN,
+    STORE,
+    Job,
+    Region,
+    Report,
+    State,
+)
 from kernpatch.validate.backends.launching import (
     argument_bytes,
     buffers_of,
@@ -227,11 +235,14 @@ class Attempt:
         found = {}
         for index, (name, buffer) in enumerate(self.buffers.items() if log.size else (), self.first_buffer):
             own, data = log[log["address"] >> REGION_SHIFT == index], buffer.data.reshape(-1)
-            inside = np.arange(16) < own["size"][:, None]
-            places = ((own["address"] - (index << REGION_SHIFT))[:, None] + np.arange(16))[inside]
+            steps = np.arange(own["size"].max(initial=0), dtype=np.int64)
+            inside = steps < own["size"][:, None]
+            places = ((own["address"] - (index << REGION_SHIFT))[:, None] + steps)[inside]
             elements, rows = np.unique(places // data.itemsize, return_inverse=True)
             values = data.take(elements % max(data.size, 1))
-            values.view(np.uint8)[rows * data.itemsize + places % data.itemsize] = own["data"][inside]
+            values.view(np.uint8)[rows * data.itemsize + places % data.itemsize] = own["data"][
+                :, : steps.size
+            ][inside]
             found[name] = elements, values
         return found
 

@@ -170,6 +170,10 @@ def type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
         return argument[1:end]
     if texts[:3] in (("std", "::", "forward"), ("std", "::", "move")):
         return type_of(scope, at, argument[texts.index("(") + 1 :])
+    if texts[:4] == ("thrust", "::", "raw_pointer_cast", "(") and texts[5:7] == (".", "data"):
+        vector = type_of(scope, at, argument[4:5])
+        start = words(vector).index("<") if "<" in words(vector) else 0
+        return [*inside_angles(vector, start, len(vector) - 1), *lex("*")] if start else []
     if len(texts) == 1 and (literal := next((it for it in _LITERALS if re.fullmatch(it, texts[0])), None)):
         return lex(_LITERALS[literal])
     for place in outermost(argument):
@@ -189,4 +193,4 @@ def type_of(scope: Tokens, at: int, argument: Tokens) -> Tokens:
                 return type_of(scope, start, scope[place + 2 : end]) if end > place + 2 else []
     # A temporary, such as `Add<float>()`.
     made = argument[: opening(argument, len(argument) - 1)] if texts[-1] in ")}" else []
-    return made if made and is_name(texts[0]) else []
+    return made if made and is_name(texts[0]) and not made[-1].text.endswith("_cast") else []

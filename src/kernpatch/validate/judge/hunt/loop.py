@@ -37,6 +37,7 @@ class Hunt:
         deadline: float,
         lines: Mapping[tuple[Version, Line], frozenset[Line]],
         corrected: bool,
+        share: float,
     ) -> None:
         """`lines` are the changed ones, each with those that show it ran. A `corrected` kernel is meant to differ."""
         # A larger error may be allowed, so it must not hide a new NaN.
@@ -46,6 +47,8 @@ class Hunt:
         self.edit = edit
         self.basis = basis
         self.deadline = deadline
+        self._share_ends = time.monotonic() + share
+        self.hurried = False  # it has left out inputs, to keep to its share of the run's time
         self.ledger = Ledger(edit)
         self.findings: dict[str, Finding] = {}  # the first of each kind
         self.executed: dict[Version, frozenset[Line]] = dict.fromkeys(VERSIONS, frozenset())
@@ -67,6 +70,14 @@ class Hunt:
         return (
             self.late or self.attempts >= _MOST_ATTEMPTS or any(kind in self.findings for kind in self.ending)
         )
+
+    @property
+    def enough(self) -> bool:
+        """Whether to leave out further inputs of one kind. Those that a pass still needs are not left out."""
+        if time.monotonic() > self._share_ends and not self.unreached:
+            self.hurried = True
+            return True
+        return self.over
 
     def lines(self, ran: bool) -> list[tuple[Version, Line]]:
         """The changed lines that ran, or those that did not."""

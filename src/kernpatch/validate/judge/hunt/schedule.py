@@ -155,7 +155,10 @@ def _data(hunt: Hunt, scene: Scene, work: int, most: int | None = None) -> None:
     ordinary, unusual = data.ordinary(scene.plan, hunt.edit), list(data.unusual(scene.plan, hunt.edit))
     draws = chain(islice(ordinary, 10), unusual[:8], ordinary, unusual[8:])
     least = min(max(_MOST_DATA_WORK // max(work, 1), 2), 24)
-    for draw in islice(draws, min(max(_DATA_WORK // max(work, 1), least), most or _DATA_WORK)):
+    count = min(max(_DATA_WORK // max(work, 1), least), most or _DATA_WORK)
+    for made, draw in enumerate(islice(draws, count)):
+        if made >= _FEW_DRAWS and hunt.enough:
+            return
         hunt.run(scene, draw)
 
 
@@ -198,7 +201,7 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
         launches.sizes(space, point, edit, relaunched),
         cycle((Draw(), Draw("positive"), Draw(), Draw("tied"))),
     ):
-        if not hunt.over:
+        if not hunt.enough:
             hunt.run(space.whole(other), draw)
     _each(hunt, space, launches.laps(space, point, edit))
     _each(hunt, space, launches.long(space, point, edit), large=True)
@@ -209,9 +212,9 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
 
 
 def _each(hunt: Hunt, space: Space, points: Iterable[Point], large: bool = False) -> None:
-    for point in () if hunt.over else points:
+    for point in () if hunt.enough else points:
         hunt.run(space.part(point) if large else space.scene(point), Draw("positive") if large else Draw())
-        if hunt.over:
+        if hunt.enough:
             return
 
 

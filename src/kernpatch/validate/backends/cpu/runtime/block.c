@@ -94,6 +94,7 @@ u32 kp_pause(Thread *t, u32 site, u64 polled) {
 u32 kp_barrier(Thread *t, u32 id, u32 count, u32 how, u32 vote, u64 bit, u32 site) {
     Lane *lane = (Lane *)t;
     if (id > 15 || count % 32) fail(lane, (Report){BAD_BARRIER, .site = site, .detail = id, .size = count});
+    if (!(++lane->worker->ticks & 0xfff)) check_time(lane, site);
     lane->barrier = id, lane->count = count, lane->how = how, lane->argument = vote, lane->barrier_bit = bit;
     wait_in(lane, &lane->warp->at_barrier, site);
     return lane->argument;

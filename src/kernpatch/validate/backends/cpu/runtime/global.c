@@ -68,9 +68,11 @@ static void fill_chunk(Region *region, Shadow *shadow, u64 chunk) {
     while (shadow->is_filled[shadow->filled / CHUNK]) shadow->filled += CHUNK;
 }
 
-static void probe(u64 index, u64 offset, u64 end, u32 how) {
+static void probe(Lane *lane, u64 index, u64 offset, u64 end, u32 how) {
     Region *region = &regions[index];
     Shadow *shadow = &shadows[index];
+    /* A fresh page costs as much as a thousand turns of a loop. */
+    if (!shadow->is_filled[offset / CHUNK] && !(++lane->worker->ticks & 0xfff)) check_time(lane, NO_SITE);
     if (job->together) pthread_mutex_lock(&region_lock); /* any other probe has one worker */
     if (!shadow->is_filled[offset / CHUNK]) fill_chunk(region, shadow, offset / CHUNK);
     if (how != WRITE) region->read_low = MIN(region->read_low, offset), region->read_high = MAX(region->read_high, end);
@@ -153,7 +155,7 @@ INLINE u8 *reach_global(Lane *lane, u64 address, u32 access, u32 how, u64 low, u
         track_next_time(index);
     if (state == TRACKED)
         track(lane, &shadows[index], address, offset, access, how, how == WRITE && holds(p, low, high, access));
-    else if (state == PROBED) probe(index, offset, offset + SIZE(access), how);
+    else if (state == PROBED) probe(lane, index, offset, offset + SIZE(access), how);
     else if (state == CONSTANT && how != READ) bad_access(lane, READ_ONLY_WRITE, address, access, how);
     if (how != READ && region->marks)
         for (u64 i = offset >> region->mark_shift; i <= (offset + SIZE(access) - 1) >> region->mark_shift; i++) {

@@ -10,6 +10,8 @@ int kp_release(Thread *t, const void *parked, u64 stride) {
     while (first < w->thread_count && STOP(first)->at == EXITED) first++;
     if (first == w->thread_count) return 0;
     u32 at = STOP(first)->at;
+    /* Each thread has its own fuel, so a large block would get far before the first of them ran out. */
+    if (((w->ticks += w->thread_count) & 0x3fff) < w->thread_count) check_time(lane, STOP(first)->site);
     while (other < w->thread_count &&
            (STOP(other)->at == at || (STOP(other)->at == EXITED && !(STOP(other)->passed >> (at - 1) & 1))))
         other++;
