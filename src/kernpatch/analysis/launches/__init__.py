@@ -15,7 +15,16 @@ from kernpatch.analysis.launches.index import (
     may_launch_by_address,
 )
 from kernpatch.analysis.launches.triton import TritonCall, TritonUses, triton_uses
-from kernpatch.analysis.launches.types import Argument, ElementSize, Hints, Launch, Load, SharedSize, Value
+from kernpatch.analysis.launches.types import (
+    Argument,
+    ElementSize,
+    Hints,
+    Launch,
+    Load,
+    Question,
+    SharedSize,
+    Value,
+)
 from kernpatch.analysis.launches.untraced import unread_uses, untraced_uses
 from kernpatch.model.arithmetic import evaluate
 
@@ -25,6 +34,7 @@ __all__ = [
     "Hints",
     "Launch",
     "Load",
+    "Question",
     "SharedSize",
     "TritonCall",
     "TritonUses",

@@ -2,15 +2,17 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 from kernpatch.analysis.launches.render import Renderer
 from kernpatch.analysis.launches.resolve import Resolver, typed
-from kernpatch.analysis.launches.shapes import described, memory_of
-from kernpatch.analysis.launches.terms import RawLaunch, Term, bare, number, unknown
-from kernpatch.analysis.launches.types import Argument
+from kernpatch.analysis.launches.shapes import described, memory_of, typed_memory_of
+from kernpatch.analysis.launches.terms import RawLaunch, Term, bare, number, operator, unknown
+from kernpatch.analysis.launches.types import Argument, Value
 from kernpatch.analysis.scalars import DataType
 from kernpatch.syntax.node import Node
+
+_MOST_AXES = 6
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,18 @@ class Arguments:
         buffer = (kind and kind.pointer) or _is_memory(term)
         value = None if buffer else self.renderer.value(term)
         origin = decisive.node if decisive else None
-        return Argument(
-            term.node, kind, value, origin, _source(term), _set_in(term), partial(self._member, term)
-        )
+        least = partial(self._least, tensor) if (tensor := typed_memory_of(term)) else None
+        member = partial(self._member, term)
+        return Argument(term.node, kind, value, origin, _source(term), _set_in(term), member, least=least)
+
+    def _least(self, tensor: Term) -> Value | None:
+        """Its `numel()`, else the product of those sizes that the launch asks for."""
+        settle, known = self.resolver.settle, self.renderer.known
+        if whole := known(settle(Term("method", "numel", (tensor,)))):
+            return whole
+        sizes = (settle(Term("method", "size", (tensor, number(axis)))) for axis in range(_MOST_AXES))
+        asked = [it for it in sizes if known(it)]
+        return known(reduce(partial(operator, "*"), asked)) if asked else None
 
     def _member(self, whole: Term, key: str | int) -> Argument:
         term = self._part(whole, key)

@@ -13,6 +13,7 @@ from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer, question
 from kernpatch.analysis.launches.resolve import Resolver
+from kernpatch.analysis.launches.shapes import checked_dense, checked_rank
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
     AXES,
@@ -261,8 +262,12 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
         conditions = (fact.node.field("condition") for fact, _ in undecided if fact.kind == "branch")
         named = {word for it in conditions if it for word in re.findall(r"\w+", it.text)}
         wanted = used | arguments.in_members | tested | named
-        return _hints(
-            resolver.names, path, {name: term for name, term in renderer.free.items() if name in wanted}
+        free = {name: term for name, term in renderer.free.items() if name in wanted}
+        tests = [part for _, term in known for part in _conjuncts(term)]
+        return replace(
+            _hints(resolver.names, path, free),
+            ranks={question(tensor): rank for tensor, rank in filter(None, map(checked_rank, tests))},
+            dense=frozenset(map(question, filter(None, map(checked_dense, tests)))),
         )
 
     return replace(

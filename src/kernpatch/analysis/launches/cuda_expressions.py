@@ -193,7 +193,7 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         nodes, name = listed.children, self.text(function)
         if chevrons := next((part for part in node.children if part.kind == "kernel_call_syntax"), None):
             return self._chevrons(node, function, chevrons.children, nodes)
-        if name in self.unit.macros and name in self._launching:
+        if name in self.unit.macros and (name in self._launching or self._checks_a_shape(name)):
             return self._expand(node, name, nodes)
         arguments = self._arguments(nodes)
         base = name.partition("<")[0].strip()
@@ -278,6 +278,10 @@ class CudaExpressions(Flow, CudaWalk[Term]):
     @property
     def _launching(self) -> set[str]:
         return self.unit.macros_with(*LAUNCH_WORDS)
+
+    def _checks_a_shape(self, macro: str) -> bool:
+        """As `CHECK_INPUT(x)` and `CHECK_DIM(2, x)` do."""
+        return "CHECK" in macro and macro in self.unit.macros_with("is_contiguous", "dim", "ndimension")
 
     def _expand(self, node: Node, name: str, nodes: list[Node]) -> Term:
         """Reads a macro that launches in place, so that its nodes stay editable and see the locals here."""

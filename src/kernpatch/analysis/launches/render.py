@@ -42,6 +42,13 @@ class Renderer:
         other.free, other._names = self.free, self._names
         return other
 
+    def known(self, term: Term) -> Value | None:
+        """Its value, if that needs no further free variable."""
+        other = Renderer(self.facts)
+        other.free, other._names = dict(self.free), dict(self._names)
+        value = other.value(term)
+        return value if value.variables <= self.free.keys() else None
+
     def value(self, term: Term) -> Value:
         rendered = self._render(term, None)
         return Value(rendered.text, rendered.variables, self.facts.fold(term), self._bits(term))
@@ -146,6 +153,7 @@ def question(term: Term, depth: int = 0) -> tuple[str, ...]:
     if inner.op == "parameter" and inner.node and "type_parameter" in inner.node.kind:
         return ("?",)
     own = "$" * (inner.op in ("parameter", "unknown")) + str(inner.op if inner.data is None else inner.data)
+    own = re.sub(r"(?<=packed_accessor)\d+", "", own)  # the width of its indices shows in the kernel
     return own, *(word for part in inner.args if depth < 4 for word in question(part, depth + 1))
 
 

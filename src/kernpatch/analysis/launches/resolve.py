@@ -21,6 +21,7 @@ from kernpatch.analysis.launches.terms import (
     leaves,
     lookup_key,
     number,
+    operator,
     record,
     unknown,
     written,
@@ -36,6 +37,7 @@ _HELPERS = (
     *((re.compile(f"f?{name}f?"), name, 2) for name in ("min", "max")),
     *((re.compile(f"f?{name}f?"), name, 1) for name in ("abs", "floor", "ceil", "sqrt", "log2")),
 )
+_ZEROS = re.compile(r"__builtin_c([lt])z(ll)?")
 _SAME_TYPE = ("slice", "slice_mut", "as_view", "as_view_mut", "try_slice")
 _PLAIN = (DataType("i64"), DataType("f64"))
 _COUNTS = ("len", "elem_count")
@@ -286,6 +288,8 @@ class Resolver:
                     helper = self.names.callee(term)
                     value = Term("cast", None, (value,), term.node, helper.returns if helper else None)
                 return self.resolve(value)
+        if len(operands) == 1 and (zeros := _ZEROS.fullmatch(name)):
+            return self.resolve(_zero_bits(operands[0], zeros[1] == "l", 64 if zeros[2] else 32))
         summary = self.names.callee(term) if self._calls < _MAX_CALLS else None
         if summary is not None:
             inside = self.inside(summary, term)
@@ -320,6 +324,12 @@ class Resolver:
         )
         handles = [it for it in map(bare, map(self.resolve, (*summary.loads, *loaders))) if it.op == "handle"]
         return handles[0] if len({self.facts.keys(it.args[0]) for it in handles}) == 1 else result
+
+
+def _zero_bits(value: Term, leading: bool, bits: int) -> Term:
+    bit = value if leading else operator("&", value, operator("neg", value))
+    place = Term("cast", None, (operator("floor", operator("log2", bit)),), None, DataType("i32"))
+    return operator("-", number(bits - 1), place) if leading else place
 
 
 def _many(source: Term) -> Term:

@@ -11,6 +11,7 @@ from kernpatch.syntax.document import Document
 from kernpatch.syntax.node import Node
 
 Api = Literal["chevrons", "runtime", "driver", "cudarc-tuple", "cudarc-builder", "cupy", "triton"]
+Question = tuple[str, ...]  # what a value is read from: `size`, `$x`, `0`
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Argument:
     members: tuple[str | int, ...] = ()  # the fields or items that the host is seen to set
     member: Callable[[str | int], "Argument"] | None = field(default=None, compare=False, repr=False)
     places: tuple[Node, ...] = ()  # where the list has it, once for each branch; empty if not known
+    # Of a tensor's data: how many elements it has at least, in the launch's own variables.
+    least: Callable[[], Value | None] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,10 @@ class Hints:
     types: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # for the host's template types
     closed: frozenset[str] = frozenset()  # the variables that get no other `values`, defaults included
     outside: frozenset[str] = frozenset()  # those that no caller computes: the project's users give them
-    # The variables that are members or calls, with what they ask: `size`, `$x`, `0`.
-    asked: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    asked: Mapping[str, Question] = field(default_factory=dict)  # the variables that are members or calls
     card: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # those that the card decides
+    ranks: Mapping[Question, int] = field(default_factory=dict)  # of the tensors whose rank the host checks
+    dense: frozenset[Question] = frozenset()  # the tensors that it checks to be contiguous
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The launch that a site makes, in both versions, as formulas over the host's variables."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -157,7 +158,26 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     # Those that were taken for each other have one value, which may be neither's.
     guessed = doubts or any(it in lone for pair in aliases.items() for it in pair) or constants.keys() & lone
     made = Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
+    least = {name: it for name, it in _least(site.before, before) if variables.keys() >= {*variables_in(it)}}
+    made = replace(made, least=least, domain=_not_negative(old, new) if site.after.api != "cupy" else ())
     return made if guessed else replace(made, lone=tuple(lone))
+
+
+def _least(launch: Launch, program: Program) -> Iterator[tuple[str, str]]:
+    for name, argument in passed(launch, program).items():
+        slot = program.slots[name]
+        if slot.is_buffer and slot.type.element and argument.least and (value := argument.least()):
+            yield name, value.text
+
+
+def _not_negative(old: Formulas, new: Formulas) -> tuple[str, ...]:
+    """The dividends of what only one version's host computes: C rounds them to zero, and a formula rounds down."""
+    texts = sorted({*old.scalars.values()} ^ {*new.scalars.values()})
+    nodes = (it for text in texts for it in ast.walk(ast.parse(text)))
+    divisions = (
+        it for it in nodes if isinstance(it, ast.BinOp) and isinstance(it.op, ast.FloorDiv | ast.Mod)
+    )
+    return tuple(dict.fromkeys(f"({ast.unparse(it.left)}) >= 0" for it in divisions))
 
 
 def _worked_out(site: JitSite, before: Program, after: Program) -> Geometry:
@@ -226,8 +246,12 @@ def _asks_again(name: str, launch: Launch, other: Launch) -> bool:
     def measured(question: Sequence[str]) -> set[str]:
         return {it for it in question if it.startswith("$")} if any(map(_SIZE.match, question)) else set()
 
-    own = measured(launch.hints.asked.get(name, ()))
-    return any(own & measured(it) for it in other.hints.asked.values())
+    def is_axis(question: Sequence[str]) -> bool:
+        return len(question) == 3 and question[0] == "size" and question[2].isdigit()
+
+    own = launch.hints.asked.get(name, ())
+    related = (it for it in other.hints.asked.values() if measured(own) & measured(it))
+    return any(not (is_axis(own) and is_axis(it)) for it in related)  # two axes may have any lengths
 
 
 def _template_constants(site: Site, templates: Templates) -> dict[str, int]:

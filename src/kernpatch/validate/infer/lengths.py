@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement, product
 
 from kernpatch.recipe import expression
-from kernpatch.validate.infer.geometry import LAYOUT
+from kernpatch.validate.infer.geometry import LAYOUT, value_of
 from kernpatch.validate.infer.probe import Footprint, Point, Prober
 
 _INDEXED = 256  # elements, past what the patterns of an index buffer reach
@@ -55,6 +56,9 @@ class Lengths:
                 read = patched.extents.get(name, 0) if patched and not patched.written.get(name) else 0
                 skipped = name in self.unused or footprint.point.fills  # with other data it may use it
                 lengths[name] = max(read, *footprint.extents.values()) if skipped else read
+        for name, least in _of_the_host(footprint).items():
+            if name in lengths and least > expression.integer(lengths[name], footprint.side.sizes):
+                lengths[name] = least
         before, after = (program.slots for program in prober.programs.values())
         if added := [name for name, slot in after.items() if slot.is_buffer and name not in before]:
             patched = prober.probe(footprint.point, "after")
@@ -64,6 +68,15 @@ class Lengths:
                 name: max(extents.values()) if extents.get(name) else int(not patched) for name in added
             }
         return lengths
+
+
+def _of_the_host(footprint: Footprint) -> dict[str, int]:
+    """What the tensors' sizes say, where the original uses less. With strides, elements may share their memory."""
+    point, found = footprint.point, {}
+    for name, formula in point.geometry.least.items() if not point.geometry.named("stride") else ():
+        with suppress(ValueError):
+            found[name] = int(value_of(formula, footprint.side.sizes))
+    return found if sum(found.values()) <= point.budget.elements else {}
 
 
 def falls_short(name: str, group: Sequence[Footprint], prober: Prober) -> bool:

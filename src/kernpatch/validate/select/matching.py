@@ -16,6 +16,7 @@ from kernpatch.validate.cuda.types import KernelRef, Parameter, is_retemplated, 
 from kernpatch.validate.select.arms import (
     stand_for,
 )
+from kernpatch.validate.select.shapes import in_common_sizes
 from kernpatch.validate.select.sites import INDEX, Site, caller, launcher, signature
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
@@ -38,7 +39,13 @@ def sites_of(old: Callee, new: Callee) -> list[Site]:
     with INDEX:
         pairs = _pair(_launches(old), _launches(new))
         sites = [replace(site, retemplated=is_retemplated(old.ref, new.ref)) for site in pairs]
+        sites = [_related(site) if site.changed or site.asks_otherwise else site for site in sites]
         return sorted(sites, key=lambda site: not site.changed)
+
+
+def _related(site: Site) -> Site:
+    before, after = in_common_sizes(site.before, site.after)
+    return replace(site, before=before, after=after)
 
 
 def recounted(old: Callee, new: Callee) -> str | None:

@@ -58,7 +58,10 @@ class Site:
         old, new = (
             {
                 tuple(word if word in kept or not word.startswith("$") else "" for word in it)
-                for it in launch.hints.asked.values()
+                for it in (
+                    *launch.hints.asked.values(),
+                    *((f"${it}",) for it in _used(launch) if f"${it}" in kept),
+                )
             }
             for launch in (self.before, self.after)
         )
@@ -171,6 +174,11 @@ class Site:
 
 def _variables(*values: Value | None) -> set[str]:
     return {name for it in values if it for name in it.variables}
+
+
+def _used(launch: Launch) -> set[str]:
+    given = (it.value for it in launch.arguments or ())
+    return _variables(*launch.grid or (), *launch.block or (), launch.shared, *given)
 
 
 def _same_question(one: Sequence[str], other: Sequence[str]) -> bool:

@@ -42,8 +42,8 @@ def combine(hunt: Hunt, places: Sequence[Place]) -> None:
     reaching: list[Place] = []
     work = 0
     for turn in range(_TURNS_WHILE_LACKING if starts else 0):
-        enough = turn >= min(4 * knobs**2, _MOST_TURNS) or work > _MOST_WORK or hunt.enough
-        if hunt.over or (enough and not hunt.lacking) or work > 3 * _MOST_WORK:
+        enough = turn >= min(4 * knobs**2, _MOST_TURNS) or work > _MOST_WORK
+        if hunt.enough or (enough and not hunt.lacking) or work > 3 * _MOST_WORK:
             return
         space, point = rng.choice(reaching if reaching and rng.random() < 0.7 else starts)
         point = _moved(space, replace(point, budget=_BUDGET), hunt.edit, rng)

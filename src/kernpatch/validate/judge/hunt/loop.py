@@ -15,7 +15,7 @@ from kernpatch.validate.infer.space import Scene
 from kernpatch.validate.judge.accuracy import Accuracy
 from kernpatch.validate.judge.case import Finding, pooled_finding, wrote
 from kernpatch.validate.judge.compare import Sample
-from kernpatch.validate.judge.hunt.ledger import Attempt, Ledger
+from kernpatch.validate.judge.hunt.ledger import Attempt, Ledger, on_launch
 from kernpatch.validate.judge.hunt.policy import unprovided
 from kernpatch.validate.judge.look import WRONG, Basis, Sight, look
 from kernpatch.validate.judge.trial import CHECKED, SEARCHING, Bench, SampledTrial, Trial
@@ -74,10 +74,15 @@ class Hunt:
     @property
     def enough(self) -> bool:
         """Whether to leave out further inputs of one kind. Those that a pass still needs are not left out."""
-        if time.monotonic() > self._share_ends and not self.unreached:
+        if time.monotonic() > self._share_ends and not self._needs_other_inputs():
             self.hurried = True
             return True
         return self.over
+
+    def _needs_other_inputs(self) -> bool:
+        """A condition that the launch alone decides is left to steering, and to the long launches."""
+        by_data = (it for it in self.ledger.one_way() if not on_launch(it))
+        return bool(self.lines(ran=False) or self.ledger.unreached() or any(by_data))
 
     def lines(self, ran: bool) -> list[tuple[Version, Line]]:
         """The changed lines that ran, or those that did not."""

@@ -204,7 +204,10 @@ def _launches(hunt: Hunt, space: Space, point: Point, relaunched: bool) -> None:
         if not hunt.enough:
             hunt.run(space.whole(other), draw)
     _each(hunt, space, launches.laps(space, point, edit))
-    _each(hunt, space, launches.long(space, point, edit), large=True)
+    for other in launches.long(space, point, edit) if hunt.unreached or not hunt.enough else ():
+        if hunt.over:
+            return
+        hunt.run(space.part(other), Draw("positive"))
     for other in launches.long(space, point, edit) if edit.narrowed and not hunt.over else ():
         hunt.run(space.part(other), Draw(values=(1,)))  # all of the data goes to one counter
     if edit.narrowed or edit.widened or edit.resizes or relaunched:
