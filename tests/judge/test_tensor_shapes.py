@@ -35,6 +35,11 @@ CHECK, INNER = "TORCH_CHECK(x.dim() == 4 && x.is_contiguous())", "x.size(2) * x.
         ("CHECK_DIM(4, x); CHECK_INPUT(x)", INNER, "x.stride(1)", "identical"),
         (CHECK, INNER, "x.stride(2)", "different"),
         (CHECK, "x.size(1)", "x.size(-1)", "different"),
+        (CHECK, INNER, "x.view({x.size(0), channels, -1}).size(2)", "identical"),
+        (CHECK, INNER, "x.flatten(1).size(1) / channels", "identical"),
+        (CHECK, INNER, f'c10::checked_convert<int>({INNER}, "int")', "identical"),
+        ("TORCH_CHECK(x.size(1) == b.size(0))", "= x.size(1)", "= b.size(0)", "identical"),
+        (CHECK, "= x.size(1)", "= b.size(0)", "inconclusive"),
         ("CHECK_DIM(4, x)", INNER, "x.stride(1)", "inconclusive"),
         ("CHECK_INPUT(x)", INNER, "x.size(-1) * x.size(-2)", "inconclusive"),
     ],
@@ -80,3 +85,14 @@ void run(int* y, int h, int size) { k<<<1, 32>>>(y, h, size); }
 """
     moved = edited(code, "= (h - size) / 2 + 1", "= h", "(y, h, size)", "(y, (h - size) / 2 + 1, size)")
     assert judge(code, moved).verdict == "identical"
+
+
+def test_a_struct_that_a_helper_fills_is_followed():
+    code = """
+struct Params { float* y; int rows, cols; };
+__global__ void k(Params p) { if (threadIdx.x < p.cols) p.y[blockIdx.x * p.cols + threadIdx.x] = p.rows; }
+void fill(Params& p, float* y, int rows, int cols) { p.y = y; p.rows = rows; p.cols = cols; }
+void run(float* y, int m, int n) { Params p; fill(p, y, m, n); k<<<p.rows, 64>>>(p); }
+"""
+    assert judge(code, edited(code, "p.cols = cols", "p.cols = cols - 1")).verdict == "different"
+    assert judge(code, edited(code, "p.rows = rows", "p.rows = 0 + rows")).verdict == "identical"

@@ -13,7 +13,7 @@ from kernpatch.analysis.launches.folding import Folder, Keys
 from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.render import Renderer, question
 from kernpatch.analysis.launches.resolve import Resolver
-from kernpatch.analysis.launches.shapes import checked_dense, checked_rank
+from kernpatch.analysis.launches.shapes import checked_dense, checked_rank, compared
 from kernpatch.analysis.launches.shared_size import shared_size
 from kernpatch.analysis.launches.terms import (
     AXES,
@@ -267,6 +267,7 @@ def build(path: Path, raw: RawLaunch, name: Name, chain: list[Resolver]) -> Laun
         return replace(
             _hints(resolver.names, path, free),
             ranks={question(tensor): rank for tensor, rank in filter(None, map(checked_rank, tests))},
+            equal=tuple((question(a), question(b)) for a, b in filter(None, map(compared, tests))),
             dense=frozenset(map(question, filter(None, map(checked_dense, tests)))),
         )
 

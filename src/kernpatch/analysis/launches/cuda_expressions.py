@@ -16,6 +16,7 @@ from kernpatch.analysis.launches.terms import (
     choice,
     configuration,
     dim3,
+    from_parameter,
     number,
     record,
     unknown,
@@ -34,6 +35,7 @@ _ASSERT = re.compile(
 )
 _EXIT = re.compile(r"(?:std::)?(?:exit|abort)|\w+_ABORT|AT_ERROR")
 _CASTS = ("static_cast", "reinterpret_cast", "const_cast")
+_CHECKED_CAST = re.compile(r"(?:\w+::)*(?:checked_convert|safe_downcast|numeric_cast)|gsl::narrow(?:_cast)?")
 _LIMIT = re.compile(r"\(?(?:\w*::)*numeric_limits<([\w: ]+)>::max\)?")
 _LIMITS = {
     "INT_MAX": "int",
@@ -200,6 +202,8 @@ class CudaExpressions(Flow, CudaWalk[Term]):
         if len(arguments) == 1 and (base in _CASTS or c_bytes(name.strip("()*"))):
             spelling = name.partition("<")[2].rpartition(">")[0] if base in _CASTS else name.strip("()")
             return self._cast(spelling, arguments[0], node)
+        if arguments and _CHECKED_CAST.fullmatch(base):
+            return self._cast(name.partition("<")[2].rpartition(">")[0].split(",")[0], arguments[0], node)
         if arguments and base in ("std::forward", "std::move"):
             return arguments[0]
         if not arguments and (limit := _LIMIT.fullmatch(name)) and (most := _largest(limit[1], node)):
@@ -245,19 +249,23 @@ class CudaExpressions(Flow, CudaWalk[Term]):
             elif given.kind == "identifier" and given.text in self.variables:
                 if name in self.unit.macros and may_write(project, node, position):
                     self.forget(given.text, given)
-                elif self._takes_a_number_by_reference(name, node, position):
+                elif self._sets(name, node, position, self.variables[given.text]):
                     after = Term("after", position, (call, self.variables[given.text]), given)
                     self.assign(given.text, after, given)
         for word in sorted(macro_words(project, node.document, name)) if name in self.unit.macros else ():
             if word in self.variables and macro_sets(project, node.document, name, word):
                 self.forget(word, node)
 
-    def _takes_a_number_by_reference(self, name: str, call: Node, position: int) -> bool:
-        """A tensor or a struct that is passed so is taken to keep its sizes."""
+    def _sets(self, name: str, call: Node, position: int, value: Term) -> bool:
+        """Whether it takes a number or a local struct by reference. A tensor is taken to keep its sizes."""
         if not any(name in unit.text.reference_takers for unit in self.unit.visible if unit.holds(name)):
             return False
+        own = not from_parameter(value)
         return any(
-            c_type(kind) or kind.endswith("_t") or kind in ("dim3", "auto", *template_parameters(it.node))
+            (own and not re.search("Tensor|optional", kind))
+            or c_type(kind)
+            or kind.endswith("_t")
+            or kind in ("dim3", "auto", *template_parameters(it.node))
             for it in references(self.unit.units.project, call, position)
             for kind in [it.type_node.text if it.type_node else ""]
         )

@@ -1,7 +1,7 @@
 """Rust expressions as terms: values, calls, macros, and the handles of cudarc."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kernpatch.analysis import rust, rust_macros
 from kernpatch.analysis.host.rust import (
@@ -69,6 +69,12 @@ def kernel_macros(project: Project) -> set[str]:
 
 class RustExpressions(RustBuilders):
     # Values
+
+    def destructure(self, pattern: Node, value: Term, fields: Sequence[tuple[str, Node]]) -> Iterable[Term]:
+        """A variant's fields exist only where it matches, so they stay unknown."""
+        if pattern.kind != "struct_pattern" or "::" in pattern.children[0].text:
+            return super().destructure(pattern, value, fields)
+        return [Term("field", name, (value,), part) for name, part in fields]
 
     def on_boolean_literal(self, node: Node) -> Term:
         return number(int(node.text == "true"), node, "bool")

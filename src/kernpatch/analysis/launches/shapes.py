@@ -1,11 +1,16 @@
 """What PyTorch's C++ calls say of a tensor's memory and sizes."""
 
 import re
+from collections.abc import Sequence
 from functools import partial, reduce
+from typing import TypeGuard
 
 from kernpatch.analysis.launches.terms import Term, bare, number, operator
 
-_DATA = re.compile(r"(?i)(?:template\s*)?(?:(?:const_|mutable_)?data(?:_ptr)?|contiguous)\b")
+_DATA = re.compile(
+    r"(?i)(?:template\s*)?(?:(?:const_|mutable_)?data(?:_ptr)?|contiguous|view|reshape|flatten)\b"
+)
+_VIEWS = ("view", "reshape", "flatten")
 _DESCRIBES = re.compile(r"(?:template\s*|\w+::)*(?:(?:generic_)?packed_accessor\d*|getTensorInfo)\b")
 _MAKES = re.compile(r"(?:at|torch)::(?:empty|zeros|ones|full|randn?)(_like)?")
 
@@ -21,12 +26,18 @@ def typed_memory_of(term: Term) -> Term | None:
     return memory_of(inner) if inner.op == "method" and "<" in inner.data else None
 
 
+def compared(test: Term) -> tuple[Term, Term] | None:
+    """The sides of `a == b` and of `!(a != b)`."""
+    inner = bare(test)
+    negated = (inner.op, inner.data) == ("operator", "not")
+    inner = bare(inner.args[0]) if negated else inner
+    equal = (inner.op, inner.data) == ("operator", "!=" if negated else "==")
+    return (bare(inner.args[0]), bare(inner.args[1])) if equal else None
+
+
 def checked_rank(test: Term) -> tuple[Term, int] | None:
     """The tensor and the rank of `x.dim() == 2`."""
-    inner = bare(test)
-    if inner.op == "operator" and inner.data == "not" and bare(inner.args[0]).data == "!=":
-        inner = operator("==", *bare(inner.args[0]).args)
-    sides = [*map(bare, inner.args)] if (inner.op, inner.data) == ("operator", "==") else []
+    sides = compared(test)
     for asked, rank in (sides, sides[::-1]) if sides else ():
         if asked.op == "method" and asked.data in ("dim", "ndimension") and rank.op == "number":
             return plain(asked.args[0]), int(rank.data)
@@ -76,20 +87,61 @@ def _from_the_end(call: Term) -> Term | None:
 
 
 def size_of(call: Term) -> Term | None:
-    """A simpler way to ask for a size, as where the function itself made the tensor."""
+    """A simpler way to ask for a size, as where the function itself made the tensor or a view of it."""
     if call.op == "method" and (last := _from_the_end(call)):
         return last
-    if call.op != "method" or call.data not in ("size", "numel"):
+    if call.op != "method" or call.data not in ("size", "stride", "numel"):
         return None
-    made = bare(call.args[0])
-    if made.op == "method" and made.data in ("contiguous", "clone"):
-        return Term("method", call.data, (made.args[0], *call.args[1:]), call.node)
+    made, axis = bare(call.args[0]), _whole(call.args[-1])
     makes = _MAKES.fullmatch(str(made.args[0].data)) if made.op == "call" and len(made.args) > 1 else None
+    method = made.data if made.op == "method" else None
+    if call.data == "stride":
+        sizes = _listed(made) if makes and not makes[1] else []
+        plainly = made.node is not None and "hannels" not in made.node.text  # `ChannelsLast`
+        return _product(sizes[axis % len(sizes) + 1 :]) if plainly and _has(axis, sizes) else None
+    if method in ("contiguous", "clone") or (method in _VIEWS and call.data == "numel"):
+        return _ask(call.data, made.args[0], *call.args[1:])
     if makes and makes[1]:
-        return Term("method", call.data, (made.args[1], *call.args[1:]), call.node)
-    shape, axis = bare(made.args[1]) if makes else made, bare(call.args[-1])
-    if makes and shape.op == "array" and axis.op == "number" and axis.data in range(len(shape.args)):
-        return shape.args[int(axis.data)]
-    if makes and shape.op == "array" and shape.args and call.data == "numel":
-        return reduce(partial(operator, "*"), shape.args)
-    return None
+        return _ask(call.data, made.args[1], *call.args[1:])
+    sizes = _listed(made) if makes else _of_view(made) if method in _VIEWS else []
+    if call.data == "numel":
+        return _product(sizes) if sizes else None
+    return sizes[axis] if _has(axis, sizes) else None
+
+
+def _of_view(view: Term) -> list[Term]:
+    tensor, given = view.args[0], [*map(_whole, view.args[1:])]
+    if view.data != "flatten":
+        sizes = _listed(view)
+    elif given in ([], [0], [0, -1], [0, -2]):
+        sizes = [number(-1), *[_ask("size", tensor, number(-1))] * (-2 in given)]
+    else:
+        sizes = [_ask("size", tensor, number(0)), number(-1)] * (given in ([1], [1, -1]))
+    rest = operator("div", _ask("numel", tensor), _product([it for it in sizes if _whole(it) != -1]))
+    return [rest if _whole(it) == -1 else it for it in sizes]
+
+
+def _ask(question: str, tensor: Term, *axis: Term) -> Term:
+    call = Term("method", question, (tensor, *axis))
+    return size_of(call) or call
+
+
+def _listed(call: Term) -> list[Term]:
+    """The sizes in braces that are its first argument."""
+    shape = bare(call.args[1]) if call.args[1:] else call
+    return list(shape.args) if shape.op == "array" else []
+
+
+def _has(axis: int | None, sizes: Sequence[Term]) -> TypeGuard[int]:
+    return axis is not None and -len(sizes) <= axis < len(sizes)
+
+
+def _whole(term: Term) -> int | None:
+    inner = bare(term)
+    if (inner.op, inner.data) == ("operator", "neg") and (value := _whole(inner.args[0])) is not None:
+        return -value
+    return inner.data if inner.op == "number" and isinstance(inner.data, int) else None
+
+
+def _product(sizes: Sequence[Term]) -> Term:
+    return reduce(partial(operator, "*"), sizes) if sizes else number(1)

@@ -69,6 +69,7 @@ class Hints:
     card: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # those that the card decides
     ranks: Mapping[Question, int] = field(default_factory=dict)  # of the tensors whose rank the host checks
     dense: frozenset[Question] = frozenset()  # the tensors that it checks to be contiguous
+    equal: tuple[tuple[Question, Question], ...] = ()  # what it checks to be the same
 
 
 @dataclass(frozen=True, eq=False)

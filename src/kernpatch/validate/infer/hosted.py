@@ -126,7 +126,11 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
         constants |= _by_name(old, gone, templates["after"]) | _by_name(new, come, templates["before"])
         constants |= {it[1]: int(it[2]) for it in map(_EQUALS.fullmatch, conditions) if it}
     if len(gone) == len(come):
-        aliases |= {a: b for a, b in zip(come, gone, strict=True) if not {a, b} <= inputs}
+        pairs = {a: b for a, b in zip(come, gone, strict=True) if not {a, b} <= inputs}
+        aliases |= pairs
+        for a, b in pairs.items() if not reshaped else ():
+            if (a in site.after.hints.asked) != (b in site.before.hints.asked):
+                doubts.append(f"the host now computes the launch from `{a}`, and no longer from `{b}`")
     exchanged = bool(gone and come)
     for names, launch, other in ((gone, site.before, site.after), (come, site.after, site.before)):
         hints = launch.hints

@@ -13,14 +13,19 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")
 
 
 def in_common_sizes(before: Launch, after: Launch) -> tuple[Launch, Launch]:
-    """Both as they are, unless that makes them ask the same."""
+    """Both as they are, if they ask the same already."""
     old, new = before.hints, after.hints
     # What only the patch checks, the original's callers are taken to have met.
     ranks, dense = {**old.ranks, **new.ranks}, old.dense | new.dense
-    if (not ranks and not dense) or {*old.asked.values()} == {*new.asked.values()}:
+    if old.asked == new.asked:
         return before, after
+    same = _alike({*old.equal, *new.equal}, ranks, dense)
     factors = [
-        {name: found for name, it in hints.asked.items() if (found := _factors(it, ranks, dense)) is not None}
+        {
+            name: [same.get(it, it) for it in found]
+            for name, asked in hints.asked.items()
+            if (found := _factors(asked, ranks, dense)) is not None
+        }
         for hints in (old, new)
     ]
     names = {it: _name(it) for side in factors for found in side.values() for it in found}
@@ -29,14 +34,26 @@ def in_common_sizes(before: Launch, after: Launch) -> tuple[Launch, Launch]:
         taken = {name for it in _values(launch) for name in it.variables}
         own = ((it, name) for name, it in hints.asked.items() if it in names)
         names |= {it: name for it, name in own if name not in taken or other.asked.get(name) == it}
-    first, second = (_rewritten(*it, names) for it in zip((before, after), factors, strict=True))
-    return first, second
+    return _rewritten(before, factors[0], names), _rewritten(after, factors[1], names)
+
+
+def _alike(
+    equal: set[tuple[Question, Question]], ranks: Mapping[Question, int], dense: frozenset[Question]
+) -> dict[Question, Question]:
+    """One of each group of sizes that are checked to be equal, for each of the others."""
+    same: dict[Question, Question] = {}
+    for pair in sorted(equal):
+        one, other = (_factors(it, ranks, dense) or [] for it in pair)
+        if len(one) == len(other) == 1 and one[0][0] == other[0][0] != "stride":
+            first, second = sorted(same.get(it, it) for it in (*one, *other))
+            same = {it: first if to == second else to for it, to in same.items()} | {second: first}
+    return same
 
 
 def _factors(
     asked: Question, ranks: Mapping[Question, int], dense: frozenset[Question]
 ) -> list[Question] | None:
-    """The sizes whose product answers it."""
+    """The plainest questions whose product answers it. None unless it asks for a size or a stride."""
     kind, *rest = asked
     last = re.fullmatch(r"(?:neg )?-?\d+$", " ".join(rest[-2:] if rest[-2:-1] == ["neg"] else rest[-1:]))
     if kind == "numel":
@@ -47,16 +64,20 @@ def _factors(
         return None
     packed = tensor in dense or tensor[:1] == ("contiguous",)
     tensor = tensor[tensor[:1] == ("contiguous",) :]
-    if kind == "stride" and (not packed or axis == -1):
-        return [] if packed else None
+    if len(tensor) != 1:
+        return None  # only a name tells one tensor from another
+    if kind == "stride" and packed and axis == -1:
+        return []
     if (rank := ranks.get(tensor)) is None:
-        return None
+        return [asked]
     axis += rank * (axis < 0 and kind != "numel")
+    if kind == "stride" and not packed:
+        return [(kind, *tensor, str(axis))]
     return [("size", *tensor, str(it)) for it in ([axis] if kind == "size" else range(axis + 1, rank))]
 
 
 def _name(size: Question) -> str:
-    return "_".join(re.findall(r"\w+", " ".join((*size[1:-1], "size", size[-1]))))
+    return "_".join(re.findall(r"\w+", " ".join((size[1], size[0], *size[2:])).replace("-", "last ")))
 
 
 def _values(launch: Launch) -> list[Value]:

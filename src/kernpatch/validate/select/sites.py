@@ -60,7 +60,7 @@ class Site:
                 tuple(word if word in kept or not word.startswith("$") else "" for word in it)
                 for it in (
                     *launch.hints.asked.values(),
-                    *((f"${it}",) for it in _used(launch) if f"${it}" in kept),
+                    *((f"${it}",) for it in _used(launch) - launch.hints.asked.keys() if f"${it}" in kept),
                 )
             }
             for launch in (self.before, self.after)
@@ -83,6 +83,8 @@ class Site:
         # Where the grid follows a caller's choice of block, one choice is as good as another.
         chosen = _variables(*self.after.grid or ()) & _variables(*self.after.block or ())
         free = (old & new) - passed - (chosen & _parameter_names(self.after))
+        then, now = self.before.hints.asked, self.after.hints.asked
+        free -= {name for name, it in now.items() if then.get(name) == it and _is_a_size(it, self.after)}
         return {it for it in free if any(it == name or it.startswith(f"{name}_") for name in names)}
 
     def narrows(self, parameters: Sequence[Parameter]) -> bool:
@@ -174,6 +176,11 @@ class Site:
 
 def _variables(*values: Value | None) -> set[str]:
     return {name for it in values if it for name in it.variables}
+
+
+def _is_a_size(asked: Sequence[str], launch: Launch) -> bool:
+    """Of a tensor that the host function is given."""
+    return asked[0] in ("size", "numel") and asked[1].removeprefix("$") in _parameter_names(launch)
 
 
 def _used(launch: Launch) -> set[str]:
