@@ -118,6 +118,7 @@ FIRST, SECOND, THIRD = (line + "\n" for line in STEPS.splitlines()[5:8])
         (("  scale<<<", "  TIMES(i, n) scale<<<"), "is repeated in another way"),
         (("int step = 0; step < n; step++", "long i = 0; n > i; ++i"), None),
         ((FIRST + SECOND, SECOND + FIRST), "`scale` is now launched before `add`, and both get `y`"),
+        (("int n) {\n  for", "int m) {\n  int n = m - 1;\n  for"), "is repeated in another way"),
         ((SECOND + THIRD, THIRD + SECOND), None),
     ],
 )
@@ -133,3 +134,16 @@ def test_a_namesake_of_a_helper_shapes_no_launch():
         "sizes.cpp": '#include "sizes.h"\nint Cpu::max(const int* x, int n) { return x[0]; }\n',
     }
     assert not judge_all(files, {**files, "sizes.cpp": edited(files["sizes.cpp"], "x[0]", "x[n - 1]")})
+
+
+def test_launches_that_only_read_one_buffer_may_change_places():
+    code = edited(
+        STEPS,
+        "add(float* y)",
+        "add(const float* x, float* y)",
+        "scale(float* y)",
+        "scale(const float* x, float* y)",
+    )
+    code = code[: code.index("void run")] + "void run(float* x, float* y, float* z) { %s %s }"
+    calls = "add<<<1, 32>>>(x, y);", "scale<<<1, 32>>>(x, z);"
+    assert not judge_all(code % calls, code % calls[::-1])

@@ -96,3 +96,22 @@ void run(float* y, int m, int n) { Params p; fill(p, y, m, n); k<<<p.rows, 64>>>
 """
     assert judge(code, edited(code, "p.cols = cols", "p.cols = cols - 1")).verdict == "different"
     assert judge(code, edited(code, "p.rows = rows", "p.rows = 0 + rows")).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    ("body", "old", "new"),
+    [
+        ("int v = h; CLAMP(v);", "= h;", "= h + 1;"),
+        ("int v = h; int& same = v;", "= h;", "= h + 1;"),
+        ("int v = (h - size) / 2;", "(h - size)", "max(h - size, 0)"),
+        ("int v = x.view(torch::kUInt8).numel();", ".view(torch::kUInt8)", ""),
+    ],
+)
+def test_another_value_does_not_pass_for_the_same(body, old, new):
+    code = f"""
+#include <torch/extension.h>
+#define CLAMP(v) if (v > 4096) v = 4096
+__global__ void k(int* y, int v) {{ y[threadIdx.x] = v; }}
+void run(int* y, torch::Tensor x, int h, int size) {{ {body} k<<<1, 32>>>(y, v); }}
+"""
+    assert judge(code, edited(code, old, new)).verdict in ("different", "inconclusive")

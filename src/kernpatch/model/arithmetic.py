@@ -44,6 +44,8 @@ FUNCTIONS: Functions = {
     "sqrt": math.sqrt,
     "log2": math.log2,
     "ceil_div": lambda a, b: -(-a // b),
+    "trunc_div": lambda a, b: abs(a) // abs(b) * (-1 if (a < 0) != (b < 0) else 1),
+    "trunc_mod": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
     "next_power_of_two": lambda n: 1 << max(math.ceil(n) - 1, 0).bit_length(),
 }
 
@@ -57,6 +59,19 @@ def evaluate(text: str, values: Mapping[str, Number]) -> Number:
     except (ArithmeticError, SyntaxError, TypeError, AttributeError) as error:
         raise ValueError(f"cannot compute `{text}`: {error}") from None
     return result
+
+
+@lru_cache(maxsize=4096)
+def truncating(text: str) -> str:
+    """With the `//` and `%` of C and Rust, which round to zero."""
+
+    class Truncating(ast.NodeTransformer):
+        def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+            self.generic_visit(node)
+            name = {ast.FloorDiv: "trunc_div", ast.Mod: "trunc_mod"}.get(type(node.op))
+            return ast.Call(ast.Name(name), [node.left, node.right], []) if name else node
+
+    return ast.unparse(Truncating().visit(ast.parse(text))) if "//" in text or "%" in text else text
 
 
 @lru_cache(maxsize=4096)
@@ -105,7 +120,7 @@ def compute(
 def binary(symbol: str, left: Any, right: Any, *, whole: bool = False) -> Any:
     if isinstance(left, int) and isinstance(right, int):
         if whole and symbol == "/":
-            return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
+            return FUNCTIONS["trunc_div"](left, right)
         if symbol in ("**", "<<") and right > MAX_BITS:  # the result could fill the memory
             raise OverflowError("the value is too large")
     value = _OPERATORS[symbol][0](left, right)

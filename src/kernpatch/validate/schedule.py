@@ -1,6 +1,6 @@
 """What the workers do next. Which kernels run, and which share a run, never depends on who finished first.
 
-Only where the time budget would not last does the length of a search depend on the clock.
+Only the length of a search depends on the clock, where many kernels share the run's time.
 """
 
 import heapq

@@ -124,7 +124,7 @@ class Tally:
                 replace(waiting, observed=Observed([Observation("unrunnable", cause)]))
             ]
         rows += [self._unreached(it, early) for it in unreached if not (early and it.path in unread)]
-        return self._results([*rows, *map(self._unreached, agenda.foreign)])
+        return self._results([*rows, *(self._unreached(it, foreign=True) for it in agenda.foreign)])
 
     def _results(self, rows: Sequence[Row]) -> list[KernelResult]:
         def granted(row: Row) -> tuple[str, ...]:
@@ -133,7 +133,8 @@ class Tally:
 
         return results([replace(row, allow=(*row.allow, *granted(row))) for row in rows])
 
-    def _unreached(self, code: Unreached, early: str | None = None) -> Row:
+    def _unreached(self, code: Unreached, early: str | None = None, foreign: bool = False) -> Row:
+        """No compile could have judged what is `foreign`."""
         document, line = self._project.document(code.path), min(code.lines)
         name = code.name or code.path.rpartition("/")[2]
         if document and not code.name and line <= len(starts := document.source.line_starts):
@@ -141,9 +142,10 @@ class Tally:
             function = document.function_at(starts[line - 1] + len(text.rstrip()) - 1)
             name = function.name if function else name
         lines = [(code.path, number) for number in code.lines]
+        unjudged = Observation("gap", f"{spell_lines(lines)} was not judged: {code.reason}")
         return Row(
             KernelResult(code.path, name, "inconclusive", line=line, edited=frozenset(lines)),
-            Observed([_uncompiled(lines, f": {code.reason}", early)]),
+            Observed([unjudged if foreign else _uncompiled(lines, f": {code.reason}", early)]),
             self._settings.allow,
         )
 

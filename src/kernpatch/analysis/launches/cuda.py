@@ -127,7 +127,7 @@ class CudaFlow(CudaExpressions):
         name, spelling = variable.node, spelled_type(variable.declaration, variable)
         value = self.initial(variable.declarator, spelling, name)
         if variable.is_mutable_reference and variable.value and c_type(c_base(spelling.rstrip("&"))):
-            self.forget(variable.value.text, name)  # the number may change under its other name
+            self.obscure(variable.value.text, name.text, name)  # the number may change under its other name
         self.variables.declare(
             name.text, Term("local", name.text, (value,), name, c_type(spelling), spelling)
         )

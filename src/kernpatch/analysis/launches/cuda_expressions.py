@@ -248,13 +248,13 @@ class CudaExpressions(Flow, CudaWalk[Term]):
                 self.forget(self.member(given.children[0]) or given.children[0].text, given)
             elif given.kind == "identifier" and given.text in self.variables:
                 if name in self.unit.macros and may_write(project, node, position):
-                    self.forget(given.text, given)
+                    self.obscure(given.text, name, given)
                 elif self._sets(name, node, position, self.variables[given.text]):
                     after = Term("after", position, (call, self.variables[given.text]), given)
                     self.assign(given.text, after, given)
         for word in sorted(macro_words(project, node.document, name)) if name in self.unit.macros else ():
             if word in self.variables and macro_sets(project, node.document, name, word):
-                self.forget(word, node)
+                self.obscure(word, name, node)
 
     def _sets(self, name: str, call: Node, position: int, value: Term) -> bool:
         """Whether it takes a number or a local struct by reference. A tensor is taken to keep its sizes."""

@@ -106,6 +106,11 @@ class Flow(Walk[Term]):
         if name in self.variables:
             self.assign(name, unknown(node, name), node)
 
+    def obscure(self, name: str, by: str, node: Node) -> None:
+        """Its value is no longer known, but still shows what it was made from."""
+        if name in self.variables:
+            self.assign(name, Term("field", f"after {by}", (self.variables[name],), node), node)
+
     def choose(self, node: Node) -> Term:
         """Takes a chain of `else if` as one branch, so that a long one needs no depth."""
         arms: list[tuple[Term | None, Action]] = []

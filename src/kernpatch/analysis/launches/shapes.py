@@ -99,6 +99,8 @@ def size_of(call: Term) -> Term | None:
         sizes = _listed(made) if makes and not makes[1] else []
         plainly = made.node is not None and "hannels" not in made.node.text  # `ChannelsLast`
         return _product(sizes[axis % len(sizes) + 1 :]) if plainly and _has(axis, sizes) else None
+    if method == "view" and not _listed(made):
+        return None  # as another type, it has another number of elements
     if method in ("contiguous", "clone") or (method in _VIEWS and call.data == "numel"):
         return _ask(call.data, made.args[0], *call.args[1:])
     if makes and makes[1]:

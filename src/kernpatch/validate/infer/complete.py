@@ -93,9 +93,8 @@ def complete(request: Request, cpu: CpuBackend, deadline: float) -> Completion:
         for found in search.found:
             footprint, label = found.footprint, found.name
             new = space.patched_side(footprint.point, footprint.side)
-            impossible = 0 in footprint.point.values.values() or "does not fit" in prober.last_problem
-            if new is None and found is not search.found[0] and impossible:
-                continue  # the host divides by that size or shifts by it, so it is never given that value
+            if new is None and found is not search.found[0] and 0 in footprint.point.values.values():
+                continue  # the host divides by that size, so it is never given a zero
             if new is None:
                 raise NotInferred(f"the patched launch cannot be worked out: {prober.last_problem}")
             if new.threads > GENEROUS.threads > footprint.side.threads and found is not search.found[0]:

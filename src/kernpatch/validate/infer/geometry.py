@@ -114,7 +114,7 @@ class Geometry:
     exact: bool = False  # the site's own grid and arguments
     aliases: Mapping[str, str] = field(default_factory=dict)  # variables that the patch renamed
     wishes: tuple[str, ...] = ()  # conditions that the kernel probably counts on
-    domain: tuple[str, ...] = ()  # under which the formulas give what the host's own arithmetic does
+    truncates: bool = False  # the host rounds a quotient to zero, as C and Rust do
     least: Mapping[str, str] = field(
         default_factory=dict
     )  # the elements that the host's tensors are seen to have
@@ -152,14 +152,14 @@ class Geometry:
 
     def violations(self, values: Mapping[str, Number]) -> int:
         values = self.complete(values)
-        return sum(not _holds(condition, values) for condition in (*self.conditions, *self.domain))
+        return sum(not _holds(condition, values) for condition in self.conditions)
 
     def distance(self, values: Mapping[str, Number]) -> int:
         """How far from what is needed, and then from what is wished for."""
-        return sum(len(self.wishes) + 1 if it not in self.wishes else 1 for it in self.unmet(values))
+        return sum(len(self.wishes) + 1 if it in self.conditions else 1 for it in self.unmet(values))
 
     def unmet(self, values: Mapping[str, Number]) -> list[str]:
-        texts = (*self.conditions, *self.domain, *self.wishes)
+        texts = (*self.conditions, *self.wishes)
         values = self.complete(values) if texts else values
         return [text for text in texts if not _holds(text, values)]
 

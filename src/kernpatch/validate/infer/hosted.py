@@ -1,6 +1,5 @@
 """The launch that a site makes, in both versions, as formulas over the host's variables."""
 
-import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -163,7 +162,7 @@ def from_site(site: Site, before: Program, after: Program, templates: Templates)
     guessed = doubts or any(it in lone for pair in aliases.items() for it in pair) or constants.keys() & lone
     made = Geometry(old, new, variables, tuple(conditions), site, exact, aliases, doubt=doubt)
     least = {name: it for name, it in _least(site.before, before) if variables.keys() >= {*variables_in(it)}}
-    made = replace(made, least=least, domain=_not_negative(old, new) if site.after.api != "cupy" else ())
+    made = replace(made, least=least, truncates=site.after.api != "cupy")
     return made if guessed else replace(made, lone=tuple(lone))
 
 
@@ -172,16 +171,6 @@ def _least(launch: Launch, program: Program) -> Iterator[tuple[str, str]]:
         slot = program.slots[name]
         if slot.is_buffer and slot.type.element and argument.least and (value := argument.least()):
             yield name, value.text
-
-
-def _not_negative(old: Formulas, new: Formulas) -> tuple[str, ...]:
-    """The dividends of what only one version's host computes: C rounds them to zero, and a formula rounds down."""
-    texts = sorted({*old.scalars.values()} ^ {*new.scalars.values()})
-    nodes = (it for text in texts for it in ast.walk(ast.parse(text)))
-    divisions = (
-        it for it in nodes if isinstance(it, ast.BinOp) and isinstance(it.op, ast.FloorDiv | ast.Mod)
-    )
-    return tuple(dict.fromkeys(f"({ast.unparse(it.left)}) >= 0" for it in divisions))
 
 
 def _worked_out(site: JitSite, before: Program, after: Program) -> Geometry:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernpatch.model.arithmetic import Number
+from kernpatch.model.arithmetic import Number, truncating
 from kernpatch.model.errors import KernpatchError
 from kernpatch.recipe import expression
 from kernpatch.validate.backends.cpu.backend import CpuBackend
@@ -149,7 +149,8 @@ class Prober:
                     args |= {name: said.args[name]} if name in said.args else {}
                     continue
                 if not slot.is_buffer:
-                    value = value_of(formulas.scalars.get(name, "0"), values)  # else it is not read
+                    text = formulas.scalars.get(name, "0")  # else it is not read
+                    value = value_of(truncating(text) if point.geometry.truncates else text, values)
                     args[name] = value if is_float(slot.dtype) else int(value)
                     if slot.dtype.kind in "iu" and slot.dtype.itemsize == 1:
                         args[name] = min(args[name], 127)

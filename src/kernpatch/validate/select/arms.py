@@ -23,6 +23,7 @@ _COMPARISONS = {
 _SIZE = r"([\w.]+(?:\(\d*\))?)"
 _EMPTY = {True: re.compile(f"0<{_SIZE}"), False: re.compile(f"0=={_SIZE}|{_SIZE}<1")}
 _CASES = ("case_statement", "match_arm")
+_SET_BY_A_LOOP = ("declarator", "pattern", "target")  # in a range-based one of C++, Rust and Python
 _STARTS = ("init_declarator", "assignment_expression")
 _LEAVES = re.compile(r"\b(?:break|return|throw|continue|goto)\b")
 _RETURNS = re.compile(r"\breturn\b[^;{}]*;\s*\}?\s*$")
@@ -147,6 +148,13 @@ def turns(launch: Launch) -> set[Test]:
             )
         found.update(test for it in loop.fields("condition") for test in tests(it, True))
     return found
+
+
+def counters(launch: Launch) -> set[str]:
+    """The names that the loops around it set."""
+    heads = (it for loop in launch.loops for role in _SET_BY_A_LOOP for it in loop.fields(role))
+    settings = (it.children[0] for loop in launch.loops for it in loop.find(*_STARTS, "update_expression"))
+    return {word for it in (*heads, *settings) for word in re.findall(r"\w+", it.text)}
 
 
 def _bare(node: Node) -> str:

@@ -7,6 +7,7 @@ from itertools import combinations
 from kernpatch.analysis.calls import launch_calls
 from kernpatch.analysis.expressions import arguments, callee
 from kernpatch.analysis.facts import facts_at
+from kernpatch.analysis.symbols import Symbols
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 from kernpatch.validate.select.arms import excludes
@@ -19,12 +20,25 @@ def reordered(before: Project, after: Project, path: str) -> Iterator[Unreached]
     old, new = _launches(before, path), _launches(after, path)
     told: set[str] = set()
     for first, second in combinations([it for it in new if it in old], 2):
-        shared = first[2] & second[2]
-        swapped = first[0] == second[0] and old[first].start > old[second].start
-        if swapped and shared and first[0] not in told and not excludes(new[first], new[second]):
+        if first[0] != second[0] or first[0] in told or old[first].start < old[second].start:
+            continue
+        shared = first[2] & second[2] & (_written(after, new[first]) | _written(after, new[second]))
+        if shared and not excludes(new[first], new[second]):
             told.add(first[0])
             reason = f"`{first[1]}` is now launched before `{second[1]}`, and both get `{min(shared)}`"
             yield Unreached(path, (new[first].line,), reason, first[0])
+
+
+def _written(project: Project, call: Node) -> set[str]:
+    """The words in those arguments that the kernel does not take as a pointer to constants."""
+    kernels = project.index(Symbols).callees(call)
+    return {
+        name.text
+        for at, it in enumerate(arguments(call))
+        if not kernels
+        or not all("const" in p.specifiers for each in kernels for p in each.parameters[at:][:1])
+        for name in it.find("identifier")
+    }
 
 
 def _launches(project: Project, path: str) -> dict[_Key, Node]:

@@ -21,6 +21,7 @@ from kernpatch.validate.select.arms import (
     SOME,
     Test,
     arms_around,
+    counters,
     fallen_from,
     labels_around,
     other_labels,
@@ -150,15 +151,24 @@ class Site:
             return False
         return _unnamed(self.before, self.after, old) != _unnamed(self.after, self.before, new)
 
-    @property
-    def repeated_otherwise(self) -> bool:
-        """Whether the host's loops around it changed. One that only now makes it in parts shows in its values."""
+    def repeated_otherwise(self, refed: Set[str]) -> bool:
+        """Whether the host's loops around it changed, or the variables `refed` that they run to.
+
+        A loop that now makes it in parts shows in its values.
+        """
         old, new = (turns(it) for it in (self.before, self.after))
-        if self.moved or self.branched or old == new:
+        if self.moved or self.branched:
             return False
         if len(self.before.loops) != len(self.after.loops):
-            return not self.changed
-        return _unnamed(self.before, self.after, old)[0] != _unnamed(self.after, self.before, new)[0]
+            more = max(self.before, self.after, key=lambda it: len(it.loops))
+            return not self.changed or counters(more).isdisjoint(re.findall(r"\w+", more.node.text))
+        bounds = {word for text, _ in new for word in re.findall(r"\w+", text)} - counters(self.after)
+        if not bounds.isdisjoint(refed):
+            return True
+        return (
+            old != new
+            and _unnamed(self.before, self.after, old)[0] != _unnamed(self.after, self.before, new)[0]
+        )
 
     def yields_to_new_kernels(self, before: Project, after: Project) -> bool:
         """Whether it only gained conditions, and kernels that did not exist take the calls that fail them."""

@@ -142,7 +142,7 @@ class Target(Subject):
         guarded = (it for it in self.sites if it.guarded_otherwise)
         if site := next((it for it in guarded if not it.yields_to_new_kernels(*projects)), None):
             return f"the launch at {site.place} is made under another condition, which no run can judge"
-        if site := next((it for it in self.sites if it.repeated_otherwise), None):
+        if site := next((it for it in self.sites if it.repeated_otherwise(self.reached.refed)), None):
             return f"the launch at {site.place} is repeated in another way, which no run can judge"
         if site := next((it for it in self.sites if it.asks_otherwise), None):
             return f"the launch at {site.place} reads a value from another place, which no run can judge"

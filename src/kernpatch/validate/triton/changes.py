@@ -64,7 +64,9 @@ def touched(old: Modules, new: Modules, changed: Sequence[str], library: bytes) 
                 found[module.path], all_kinds = None, re.search(library, source.data)
                 own = ((name, it) for name, nodes in module.defined.items() for it in nodes)
                 own = (it for it in own if all_kinds or isinstance(it[1], ast.Assign | ast.AnnAssign))
-                fresh |= {name for name, it in own if name not in names and leads & names_in(it)}
+                reached = {name for name, it in own if leads & names_in(it)}
+                fresh |= reached - names | (reached & unused if module.path not in changed else set())
+                unused -= fresh
     return list(found)
 
 
