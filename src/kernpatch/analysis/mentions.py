@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from kernpatch.analysis.calls import call_of, calls, documents_with, expansions, names_in, users
+from kernpatch.analysis.calls import call_of, calls, documents_with, expansions, is_plain, names_in, users
 from kernpatch.analysis.declarations import without_void
-from kernpatch.analysis.expressions import argument_position, callee
+from kernpatch.analysis.expressions import argument_position, arguments, callee
 from kernpatch.analysis.facts import facts, facts_at, remembered
 from kernpatch.analysis.symbols import Symbols, class_of, owner, qualifier
 from kernpatch.analysis.trials import is_trial
@@ -61,8 +61,8 @@ def run_by_callee(project: Project, value: Node) -> list[Node]:
 
 
 @remembered
-def mentions(project: Project, function: Function) -> Sequence[Node]:
-    """Its calls, and its uses as a value. Those in tests count only if there are no others."""
+def mentions(project: Project, function: Function, *, trials: bool = False) -> Sequence[Node]:
+    """Its calls, and its uses as a value. Without `trials`, those in tests count only if there are no others."""
     if function.qualified == "main":  # C++ forbids calling it, and every sample has one
         return []
     home, name = function.node.document, function.name
@@ -79,7 +79,7 @@ def mentions(project: Project, function: Function) -> Sequence[Node]:
         if not function.node.contains(node) or document is not home
         if _is_use(node) and function in _meanings(project, node, function)
     ]
-    return [node for node in found if node.document is home or not is_trial(node.document.path)] or found
+    return [it for it in found if trials or it.document is home or not is_trial(it.document.path)] or found
 
 
 def calls_of(project: Project, function: Function) -> list[Node]:
@@ -135,15 +135,18 @@ def _meanings(project: Project, name: Node, function: Function) -> Sequence[Func
     if (types and types.scopes.variable(name)) or (call is None and name.kind == "field_identifier"):
         return []
     found = symbols.callees(call) if call else symbols.lookup(name.document, name.text).functions
-    scope = class_of(function)
+    scope, arity = class_of(function), len(without_void(function.parameters))
+    # Its prototype may be in a header that is not here.
+    undeclared = (
+        call is not None and not (found or scope) and is_plain(call) and len(arguments(call)) == arity
+    )
     found = [f for f in found if (owner(f.declarator.node) or scope) == scope]
     if qualifier(name) not in (None, scope) and owner(function.node):
         return []
     if any(f.function is function for f in found):
         return [function]
-    arity = len(without_void(function.parameters))
     prototypes = [f for f in found if f.function is None and len(f.parameters) == arity]
-    if not prototypes or any(
+    if not (prototypes or undeclared) or any(
         f.function and len(f.parameters) == arity and not f.function.template for f in found
     ):
         return []

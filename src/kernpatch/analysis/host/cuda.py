@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from kernpatch.analysis.ctype import literal_integer
 from kernpatch.analysis.declarations import Variable, declared
@@ -44,29 +44,19 @@ def outside_casts(node: Node) -> Node:
 
 
 @remembered
-def mentions(project: Project, name: str) -> Sequence[Node]:
-    """The identifiers `name` in the repository's C++, each as the whole of `ns::name<T>`."""
-    return list(_mentions(project, name, declaring=False))
-
-
-@remembered
 def declarators(project: Project, name: str) -> Sequence[Node]:
-    """The mentions that declare a function. Only a constructor, named like a class, has no type before it."""
-    typed = re.fullmatch(r"[A-Z]\w*[a-z]\w*", name) is None
-    return [mention for mention in _mentions(project, name, typed) if mention.role == "declarator"]
-
-
-def _mentions(project: Project, name: str, declaring: bool) -> Iterator[Node]:
-    """With `declaring`, those that no type can stand before are passed over, which spares parsing their functions."""
+    """The names that declare such a function. Only a constructor, named like a class, has no type before it."""
+    typed, found = re.fullmatch(r"[A-Z]\w*[a-z]\w*", name) is None, []
     for document in project.documents("cuda", name) if name.isidentifier() else ():
         for offset in document.find_words(name):
-            if declaring and _NO_TYPE.search(document.source.data, max(offset - 80, 0), offset):
-                continue
+            if typed and _NO_TYPE.search(document.source.data, max(offset - 80, 0), offset):
+                continue  # which spares parsing the function that calls it
             node = document.node_at(offset)
             if node and node.text == name and node.kind.endswith("identifier"):
                 while node.role == "name" and node.parent and not node.parent.kind.endswith("specifier"):
                     node = node.parent
-                yield node
+                found += [node] * (node.role == "declarator")
+    return found
 
 
 class CudaWalk(Walk[V]):

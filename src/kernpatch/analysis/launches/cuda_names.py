@@ -13,6 +13,7 @@ from kernpatch.analysis.launches.names import Names
 from kernpatch.analysis.launches.resolve import Resolver
 from kernpatch.analysis.launches.terms import Summary, Term, bare, choice, number, operator, record, unknown
 from kernpatch.analysis.macros import Define, Unit, Units
+from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.scalars import DataType, c_base, c_bytes, c_type
 from kernpatch.model.source import Source, encode
 from kernpatch.preprocess.tokens import compact, listed
@@ -198,25 +199,7 @@ class CudaNames(Names):
             yield list(dict.fromkeys(f for f in near if f and f.name == name and f.space != "kernel"))
 
     def may_call(self, function: Function) -> Iterable[Document]:
-        home, name = self.units.of(function.node.document), function.name
-        if len(home.document.find_words(name)) > 1:
-            yield home.document
-        if name == "main":
-            return
-        own = re.compile(_definition_of(name))
-        linked = not re.search(
-            r"\b(?:static|inline)\b", home.document.text(function.node.start, function.body.start)
-        )
-        for source in self.project.naming(name):
-            document = self.project.document(source.path)
-            if document and document.language == "cuda" and document is not home.document:
-                unit = self.units.of(document)
-                if (
-                    document.find_words(name)
-                    and (linked or home in unit.visible)
-                    and not own.search(unit.code)
-                ):
-                    yield document
+        return dict.fromkeys(it.document for it in mentions(self.project, function, trials=True))
 
     def reaches(self, call: Term, summary: Summary) -> bool:
         """A caller in another file sees only a prototype."""

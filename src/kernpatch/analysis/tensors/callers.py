@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernpatch.analysis.calls import call_of
-from kernpatch.analysis.expressions import arguments, last_name
+from kernpatch.analysis.calls import calls, documents_with
+from kernpatch.analysis.expressions import arguments
 from kernpatch.analysis.facts import remembered
 from kernpatch.analysis.host import python
 from kernpatch.analysis.host.bindings import (
@@ -14,8 +14,8 @@ from kernpatch.analysis.host.bindings import (
     is_used_in_python,
     python_calls,
 )
-from kernpatch.analysis.host.cuda import mentions
 from kernpatch.analysis.host.imports import copies_arguments, is_public
+from kernpatch.analysis.mentions import mentions
 from kernpatch.analysis.tensors.aten import AtenWalker, Origin
 from kernpatch.analysis.tensors.aten_checks import Checks, unwrapped
 from kernpatch.analysis.tensors.builder import Call
@@ -72,24 +72,26 @@ def _cpp_origins(project: Project, function: Function, position: int, depth: int
     bound = [binding for binding in everything if binding.function == function.name]
     if function.name == "forward" and "AutogradContext" in function.parameters[0].text:
         holder = function.qualified.split("::")[-2:][0]
-        uses, position = [use for use in mentions(project, "apply") if holder in use.text], position - 1
+        applied = (it for document in documents_with(project, holder) for it in calls(document, "apply"))
+        uses: Sequence[Node] = [it for it in applied if holder in it.children[0].text]
+        position -= 1
     else:
-        uses = [use for use in mentions(project, function.name) if use.role != "declarator"]
+        uses = mentions(project, function)
     used = False
     for use in uses:
-        call = call_of(last_name(use) or use)
+        call = use if use.kind == "call_expression" else None
         used |= not is_test(use.document.path) and (call is not None or not bound)
         if call is None:
             yield Origin(untraced=not bound)
         elif position < len(arguments(call)) <= len(function.parameters):
             yield _of_argument(project, call, position, name, depth)
     for binding in bound:
-        calls = python_calls(project, binding.name)
-        for call in calls:
+        made = python_calls(project, binding.name)
+        for call in made:
             if function in bound_functions(project, binding.name, argument_count(call)):
                 yield _of_argument(project, call, position, name, depth)
-        if calls or is_used_in_python(project, binding.name):
-            yield Origin(untraced=not calls)
+        if made or is_used_in_python(project, binding.name):
+            yield Origin(untraced=not made)
         elif not any(is_used_in_python(project, b.name) for b in everything if b.path == binding.path):
             yield Origin(f"Python users call `{binding.name}` directly, with any layout")
     if not used and not bound:
@@ -181,8 +183,8 @@ def _calls_in_file(function: Function, callee: str) -> Sequence[Node]:
 
 def _is_checked(project: Project, walker: Walker, variable: Value) -> bool:
     """Whether another function of the extension raises for it."""
-    for node, calls in walker.calls.items():
-        for position, value in enumerate(calls[0].operands[calls[0].method :]):
+    for node, made in walker.calls.items():
+        for position, value in enumerate(made[0].operands[made[0].method :]):
             if (
                 value.facts is variable.facts
                 and (demand := demand_at(project, node, position))
