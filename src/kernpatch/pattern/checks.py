@@ -33,7 +33,7 @@ def protect_macro_arguments(match: Match, steps: Sequence[Step], rendered: list[
 
     `rendered` has two pieces for each step: the gap before it, and the step itself.
     """
-    if b"," not in joined(match.node.document, rendered):
+    if not any(step.token.text == "," or (step.token.hole and "," in match.text) for step in steps):
         return
     for number, step in reversed(list(enumerate(steps))):
         call = step.token.node.parent
