@@ -1,8 +1,14 @@
 """Verdicts with no spec, or with part of one."""
 
+from itertools import islice
+
 import pytest
 import yaml
 
+from kernpatch.validate.cases.program import Program
+from kernpatch.validate.compile.flow import flow_of
+from kernpatch.validate.infer.search import Search
+from support.building import build
 from support.judging import ROW_SUM, TREE_SUM, edited, judge, judge_all
 
 LAUNCHED = (
@@ -135,3 +141,31 @@ def test_many_kernels_are_shared_out_with_progress():
     )
     assert [(row.kernel, row.verdict) for row in rows] == [(f"k{i}", "different") for i in range(6)]
     assert seen[1:] == [(done, 6) for done in range(7)]
+
+
+def test_a_size_is_raised_when_threads_meet_at_all_sizes_that_are_alike(monkeypatch):
+    ladder = Search._ladder  # a kernel with many sizes runs out of tries long before the ladder's end
+    monkeypatch.setattr(Search, "_ladder", lambda *given: islice(ladder(*given), 2))
+    code = """
+    __global__ void k(const float* x, float* y, long stride, int a, int b, int c, int d, int width, int half) {
+      for (int i = threadIdx.x; i < 30 * half; i += blockDim.x)
+        y[blockIdx.x * width + i] = x[blockIdx.x * stride + i] * 2.0f + a + b + c + d;
+    }
+    void run(const float* x, float* y, long stride, int a, int b, int c, int d, int width, int half) {
+      int block = 32;
+      while (block < width && block < 1024) block <<= 1;
+      k<<<a * (b + c) * d, block>>>(x, y, stride, a, b, c, d, width, half);
+    }"""
+    result = judge(code, edited(code, "* 2.0f", "* 3.0f"))
+    assert result.verdict == "different" and "width=67" in result.cases[0].name
+
+
+def test_the_steps_of_rounding_to_bfloat16_are_no_conditions_of_the_kernel():
+    code = """#include <cuda_bf16.h>
+    __global__ void k(const double* x, __nv_bfloat16* y) {
+      y[0] = static_cast<__nv_bfloat16>(x[0]);
+      if (x[1] > 2) y[1] = y[2];
+    }"""
+    flow = flow_of(Program(build(code)))
+    own = [op for op in flow.graph.ops if op.form.name == "setp" and op not in flow.internal]
+    assert [flow.numbers(op) for op in own] == [[2.0]]

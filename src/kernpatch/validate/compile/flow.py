@@ -1,5 +1,6 @@
 """What each instruction of a kernel computes, and from which of its arguments."""
 
+import re
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,6 +31,7 @@ _TRUE_ON = {
     "nan": UNORDERED,
 }
 _COMMUTING = ("add", "mul", "and", "or", "xor", "min", "max", "mad", "fma")  # in their first two operands
+_SMALL_FLOATS = re.compile(r"/cuda_(?:bf16|fp16|fp8)\.h")
 _HIGH_WORD = -(1 << 32)  # the compiler tests it, to divide in 32 bits where that will do
 
 
@@ -206,6 +208,12 @@ def _hashes(graph: Graph, given: Mapping[Op, Inputs], earlier: Mapping[Op, int])
 
 
 def _internal(graph: Graph) -> Iterator[Op]:
+    # CUDA's headers round a double to a small float in steps. None of their own comparisons is of doubles.
+    of_doubles = (
+        op.lines[0] for op in graph.ops if op.lines and op.form.name == "setp" and "f64" in op.form.types
+    )
+    rounding = {line for line in of_doubles if _SMALL_FLOATS.search(line[0])}
+    yield from (op for op in graph.ops if op.lines and op.lines[0] in rounding and true_on(op))
     for op in graph.ops:
         if any(path == mathcalls.HEADER for path, _ in op.lines) or op.spot[0].startswith("__internal"):
             yield op

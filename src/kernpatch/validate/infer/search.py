@@ -3,7 +3,7 @@
 import math
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from kernpatch.validate.backends.protocol import Fault
 from kernpatch.validate.cases.layout import layout_of
 from kernpatch.validate.infer.geometry import LAYOUT, PITCHED, Geometry, variables_in
 from kernpatch.validate.infer.probe import GENEROUS, LARGE, SMALL, SORTED, TOP, Footprint, Point, Prober
+from kernpatch.validate.infer.repair import repaired
 
 _ODD = (5, 7, 3, 11, 13, 9, 17)
 _FEW = (2, 5, 3, 4, 3, 2, 7)  # for many sizes, whose product would be large
@@ -27,7 +28,6 @@ _NESTED = "8 ** (i % 4)"  # as strides, under which no two elements of a small t
 _WIDE = "(i * 7919 + 13) % 101"
 _START = re.compile(r"(?i)start|begin|first|offset|(^|_)lo(w|wer)?($|_)")  # past the end, nothing is done
 _MARK = re.compile(r"\bsetp\.\w+\.s\d+\s[^;]*, (-\d+);")
-_COUNT = re.compile(r"== ([2-9]|[1-9]\d)\b")  # of tiles, as in `ceil_div(n, 256) == 5`
 _MOST_GROWN = 6
 _MOST_ENDLESS = 4
 _SURVIVABLE = ("race", "unwritten", "barrier")  # whatever the sizes, these are faults of the code itself
@@ -81,12 +81,23 @@ class Search:
                 break
             if self.prober.costly > costly + 8 * len(geometries):
                 break
+        if not dull and self._racy and (spread := self._spread(self._racy.point)):
+            return spread
         if not dull and self.prober.costly > costly:
             least = next(filter(None, self._ladder(geometries[0], pinned)))
             least = replace(least.where(dict.fromkeys(geometries[0].named("size"), 2)), budget=LARGE)
             footprint = self.prober.probe(next(self._with_fills(repaired(least))))
             dull += [footprint] if footprint and self._good_start(footprint) else []
         return self._finished(max(dull, key=lambda it: len(it.executed))) if dull else None
+
+    def _spread(self, racy: Point) -> Footprint | None:
+        """Threads may meet only because one size must be well above another, as a head's is above its rotated part."""
+        sizes = racy.geometry.named("size")
+        for name in _by_promise(sizes)[:_MOST_GROWN] if sizes[1:] else ():
+            footprint = self.prober.probe(repaired(racy.where(dict.fromkeys(sizes, 2) | {name: 67}), name))
+            if footprint and self._good_start(footprint) and not self.prober.rehearse(footprint)[0]:
+                return self._without_a_race(footprint)
+        return None
 
     def glance(self, geometry: Geometry) -> Footprint | None:
         """At the first point that `start` would try."""
@@ -376,46 +387,3 @@ def _as_is_then_repaired(point: Point) -> Iterator[Point]:
     yield point
     if point.geometry.distance(point.values):
         yield repaired(point)
-
-
-def repaired(point: Point, keep: str = "") -> Point:
-    """The nearest point that meets the asserts and guards around the launch, if one is found."""
-    geometry = point.geometry
-    numbers = {int(text) for condition in geometry.conditions for text in re.findall(r"\b\d+\b", condition)}
-    while broken := geometry.distance(point.values):
-        unmet = geometry.unmet(point.values)
-        involved = variables_in(*unmet)
-        counts = _COUNT.findall(" ".join(unmet))
-        tiles = [int(count) * unit for count in counts for unit in (*numbers, 32, 128, 256, 1024)]
-        if not {*involved} <= point.values.keys():  # a stride follows from the sizes
-            involved = list(point.values)
-        moves = (
-            (
-                geometry.distance({**point.values, name: value}),
-                abs(value - now) / (abs(now) + 1),
-                name,
-                value,
-            )
-            for name, now in point.values.items()
-            if name in involved
-            and name in geometry.variables
-            and geometry.variables[name].role != "fixed"
-            and name != keep
-            for value in _near(now, numbers, point.values, (*geometry.variables[name].choices, *tiles))
-        )
-        best = min(moves, default=None)
-        if best is None or best[0] >= broken:
-            break
-        point = point.where({best[2]: best[3]})
-    return point
-
-
-def _near(
-    now: Number, numbers: set[int], values: Mapping[str, Number], choices: Sequence[Number]
-) -> set[Number]:
-    units = {*numbers, *(int(value) for value in values.values()), 4, 8, 32, 128, 256} - {0}
-    multiples = {-(-int(now) // unit) * unit for unit in units}
-    multiples |= {3 * int(value) for value in values.values()}
-    return {*choices, *multiples, *units, *(number + step for number in numbers for step in (-1, 0, 1))} - {
-        -1
-    }

@@ -15,7 +15,7 @@ from kernpatch.validate.cases.program import Version
 from kernpatch.validate.infer.geometry import LAYOUT
 from kernpatch.validate.infer.lengths import STRAY, Lengths, falls_short
 from kernpatch.validate.infer.probe import GENEROUS, Footprint, Point, Prober
-from kernpatch.validate.infer.search import repaired
+from kernpatch.validate.infer.repair import repaired
 
 SAMPLE = 6  # blocks, of a launch that is too large to run whole
 _SAMPLE_WORK = 8_000_000  # instructions
