@@ -49,7 +49,15 @@ def launch(source, grid=1, block=32, shared=0, seconds=10.0, symbols=None, **arg
     ptx = compile_ptx(source.replace("KERNEL", 'extern "C" __global__ void k'))
     given = [_argument(*pair) for pair in args.items()]
     return Launch(
-        ptx, "k", _dimensions(grid), _dimensions(block), shared, given, None, symbols or {}, seconds
+        ptx,
+        "k",
+        _dimensions(grid),
+        _dimensions(block),
+        shared,
+        given,
+        None,
+        {name: Value(it) for name, it in (symbols or {}).items()},
+        seconds,
     )
 
 

@@ -10,6 +10,7 @@ from kernpatch.api.auditing import audit
 from kernpatch.api.comparing import validate_change
 from kernpatch.api.compiling import compile_edits
 from kernpatch.api.planning import Plan, plan
+from kernpatch.api.recording import record
 from kernpatch.api.repository import OnRow, Progress, Repository
 from kernpatch.api.validating import validate
 from kernpatch.model.verdict import Interrupted
@@ -30,6 +31,7 @@ __all__ = [
     "history",
     "plan",
     "prune",
+    "record",
     "undo",
     "validate",
     "validate_change",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from kernpatch.model.errors import Unavailable
 from kernpatch.validate.backends.driver import gpu_info, gpu_missing
 from kernpatch.validate.extra import INSTALL_PYTORCH, install_command, missing_extra
+from kernpatch.validate.recorder.cupti import find_cupti
 
 if TYPE_CHECKING:
     from kernpatch.validate.backends.contract import Check
@@ -82,6 +83,7 @@ def _tools() -> list[Tool]:
         ),
         Tool("C compiler", _version(compiler), "runs kernels on the CPU", _compiler_command()),
         Tool("Triton", _package("triton"), "optional: compiles Triton kernels", install_command("triton")),
+        Tool("CUPTI", find_cupti(), "optional: records CUDA launches", install_command("record")),
         Tool("CuPy", _package("cupy-cuda13x", "cupy-cuda12x", "cupy"), "runs kernels on a GPU", cuda),
         Tool(
             "cargo",

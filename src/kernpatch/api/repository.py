@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernpatch.codemod.registry import Registry
+from kernpatch.model.errors import KernpatchError
 from kernpatch.model.snapshot import Snapshot
 from kernpatch.model.source import EXTENSIONS, Language
 from kernpatch.model.verdict import KernelResult
@@ -15,7 +16,7 @@ from kernpatch.recipe.schema import listed
 from kernpatch.workspace.config import find_root, load_config
 from kernpatch.workspace.discover import Found, absolute, discover, disk_snapshot
 from kernpatch.workspace.journal import Journal
-from kernpatch.workspace.state import is_busy, state_path
+from kernpatch.workspace.state import NAME, is_busy, state_path
 
 Progress = Callable[[int, int, str], None]  # items done, their total (0 if unknown), and what is under way
 OnRow = Callable[[KernelResult, int, int], None]  # a verdict as it comes, the kernels done, and their total
@@ -25,13 +26,15 @@ Paths = Sequence[str | Path]
 class Repository:
     """`root` defaults to the enclosing git work tree, else the current folder.
     `codemods` are folders of Python codemods, beside those of the configuration.
-    `on_import` is told of each of their files before it runs, which it does only if a step names it."""
+    `on_import` is told of each of their files before it runs, which it does only if a step names it.
+    `recordings` are folders of recorded launches, in place of the configured ones and those in `.kernpatch`."""
 
     def __init__(
         self,
         root: str | Path | None = None,
         codemods: Paths = (),
         on_import: Callable[[Path], None] | None = None,
+        recordings: Paths | None = None,
     ) -> None:
         self.root = find_root(root)
         self.config = load_config(self.root)
@@ -40,6 +43,18 @@ class Repository:
             on_import=on_import,
         )
         self.excluded = Globs(exclude=tuple(self.config.exclude))
+        self._recordings = recordings
+        for folder in (it for it in recordings or () if not Path(it).is_dir()):
+            raise KernpatchError(f"--recordings {folder} is not a folder")
+
+    @property
+    def recordings(self) -> list[Path]:
+        if self._recordings is not None:
+            return list(map(Path, self._recordings))
+        configured = listed(self.config.recordings)
+        for folder in (it for it in configured if not (self.root / it).is_dir()):
+            raise KernpatchError(f"`recordings` in the configuration names {folder}, which is not a folder")
+        return [*(self.root / it for it in configured), self.root / NAME / "recordings"]
 
     @classmethod
     def of(cls, root: "str | Path | Repository | None") -> "Repository":

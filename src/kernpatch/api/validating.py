@@ -30,6 +30,7 @@ def settings_for(
     on_row: OnRow | None = None,
     *,
     cached: bool = True,
+    recorded: bool = True,
 ) -> "Settings":
     from kernpatch.validate.settings import Settings
 
@@ -48,6 +49,7 @@ def settings_for(
         include_dirs=tuple(config.include_dirs),
         defines=tuple(defines),
         cache=cache,
+        recordings=tuple(repository.recordings) if recorded else (),
         memory_mb=config.memory_mb or Settings.memory_mb,
         seconds=config.seconds or Settings.seconds,
         minutes=(config.minutes if minutes is None else minutes) or math.inf,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand
 
-from kernpatch.cli import auditing, backups, doctor, patching, recipes, validating
+from kernpatch.cli import auditing, backups, doctor, patching, recipes, recording, validating
 from kernpatch.version import VERSION
 
 app = typer.Typer(
@@ -51,14 +51,17 @@ class _Command(TyperCommand):
         return re.sub(r"<(list\[\w+\]|str|path|file)>", lambda m: " " * len(m[0]), super().get_help(ctx))
 
 
-def _add(command: Callable[..., None], name: str | None = None) -> None:
+def _add(command: Callable[..., None], name: str | None = None, interspersed: bool = True) -> None:
     summary = re.split(r"(?<=\.)\s", command.__doc__ or "")[0]  # or a long one is cut off
-    app.command(name, cls=_Command, short_help=summary)(command)
+    app.command(
+        name, cls=_Command, short_help=summary, context_settings={"allow_interspersed_args": interspersed}
+    )(command)
 
 
 for command in (patching.apply, patching.check, validating.validate, backups.undo, backups.history):
     _add(command)
 _add(auditing.audit)
+_add(recording.record, interspersed=False)
 _add(recipes.list_recipes, "list")
 for helper in (recipes.explain, recipes.new, recipes.test, recipes.tree, recipes.schema, doctor.doctor):
     _add(helper)

@@ -25,6 +25,7 @@ def audit(
         float | None, Option(metavar="N", help="The time budget of one kernel [default: 60].")
     ] = None,
     backend: options.BackendChoice = Backend.auto,
+    recordings: options.Recordings = None,
     root: options.Root = None,
     form: options.PlainOutput = PlainFormat.text,
     quiet: options.Quiet = False,
@@ -48,7 +49,7 @@ def audit(
         found = api.audit(
             paths or (),
             spec=spec,
-            root=root,
+            root=api.Repository(root, recordings=recordings),
             settings=parse_settings(settings),
             backend=backend.choice,
             seconds=seconds,

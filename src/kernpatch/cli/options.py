@@ -60,6 +60,17 @@ Minutes = Annotated[
     float | None,
     Option("--minutes", metavar="N", min=0, help="Time for validating all kernels; 0 for any [default: 10]."),
 ]
+Kernels = Annotated[
+    list[str] | None, Option("--kernel", metavar="GLOB", help="Only the kernels of this name.")
+]
+Recordings = Annotated[
+    list[Path] | None,
+    Option(
+        "--recordings",
+        metavar="DIR",
+        help="Launches that `record` kept [default: as configured, and in .kernpatch].",
+    ),
+]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only what needs action.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Also print each step and each validation case.")]
 # A script may pass these to every command, also to one that has no more or less to say.

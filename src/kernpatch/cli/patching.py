@@ -56,6 +56,7 @@ def apply(
     backend: options.BackendChoice = Backend.auto,
     allow: options.Allow = None,
     minutes: options.Minutes = None,
+    recordings: options.Recordings = None,
     settings: options.Settings = None,
     since: options.Since = None,
     root: options.Root = None,
@@ -77,7 +78,7 @@ def apply(
     """
     from kernpatch import api
 
-    repository = api.Repository(root, codemods or (), announce)
+    repository = api.Repository(root, codemods or (), announce, recordings)
     recipe, paths, hook = _read_arguments(repository, arguments or [], hook)
     verdicts = parse_verdicts(allow)
     check_page(page)

@@ -17,8 +17,8 @@ Verdict = Literal[
     "skipped",
 ]
 BackendName = Literal["auto", "gpu", "cpu"]
-# Where a launch came from: a spec, a launch site with sizes chosen by inference, or the kernel's code alone.
-Origin = Literal["stated", "inferred", "guessed"]
+# Where a launch came from: a spec, a recording, a launch site with inferred sizes, or the kernel's code alone.
+Origin = Literal["stated", "recorded", "inferred", "guessed"]
 
 FAILING: tuple[Verdict, ...] = ("fault", "different", "regressed")
 UNPROVEN: tuple[Verdict, ...] = ("inconclusive", "skipped")

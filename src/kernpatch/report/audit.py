@@ -12,8 +12,10 @@ from kernpatch.report.data import VERSION, finite
 from kernpatch.report.wording import counted
 from kernpatch.validate.audit.results import AuditedKernel, Hazard
 
+_SURE = ("stated", "recorded")
 _DOUBTS: dict[Origin, str] = {
     "stated": "with the spec's launch",
+    "recorded": "in a recorded launch",
     "inferred": "with inferred sizes and inputs, which the host may never pass",
     "guessed": "with a guessed launch, which may itself be the cause",
 }
@@ -27,8 +29,8 @@ class Audit:
 
     @property
     def exit_code(self) -> int:
-        """Only a fault under a launch that the user stated is sure enough to fail a run."""
-        return int(any(hazard.launch == "stated" for kernel in self.kernels for hazard in kernel.hazards))
+        """Only a fault under a launch that the user stated or recorded is sure enough to fail a run."""
+        return int(any(hazard.launch in _SURE for kernel in self.kernels for hazard in kernel.hazards))
 
 
 def as_data(audit: Audit) -> dict[str, Any]:
@@ -103,7 +105,7 @@ def _faults(kernels: Sequence[AuditedKernel]) -> Iterator[str]:
             places.setdefault(key, (it, []))[1].append(kernel.kernel)
     for key in sorted(places):
         hazard, (name, *others) = places[key]
-        kind = style(hazard.kind, fg="red" if hazard.launch == "stated" else "yellow", bold=True)
+        kind = style(hazard.kind, fg="red" if hazard.launch in _SURE else "yellow", bold=True)
         yield f"  {style(f'{hazard.path}:{hazard.line}:', bold=True)} {kind} in {name}: {hazard.message}"
         also = f"; also in {', '.join(others)}" if others else ""
         yield style(f"      case `{hazard.case}`, {_DOUBTS[hazard.launch]}{also}", dim=True)

@@ -7,12 +7,14 @@ from kernpatch.analysis.launches import evaluate
 from kernpatch.model.errors import OptionError
 from kernpatch.model.verdict import KernelResult
 from kernpatch.validate.backends.protocol import Unsupported
+from kernpatch.validate.beside import judge_recorded
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine, describe
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.compile.pairing import unpaired
 from kernpatch.validate.compile.stage import Compiled, has_claims
 from kernpatch.validate.cuda.instances import MOST
+from kernpatch.validate.infer.recorded import recorded
 from kernpatch.validate.infer.stage import Cases, NoCases, infer
 from kernpatch.validate.infer.whole import regrouped, undivided
 from kernpatch.validate.judge.look import WRONG
@@ -48,6 +50,25 @@ def row_of(
     if isinstance(compiled, Observation) and target.reached.retouched:
         observed = SAME  # the same tokens, whether or not they compile here
     observed = replace(observed, observations=[*_unselected(target, observed), *observed.observations])
+    return Row(head, observed, (*settings.allow, *target.entry.allow))
+
+
+def recorded_row(
+    head: KernelResult, compiled: Compiled | Observation, machine: Machine, settings: Settings
+) -> Row | None:
+    """None if there is nothing to replay. One with no cases only says why its recordings were set aside."""
+    if isinstance(compiled, Observation) or not compiled.target.recordings:
+        return None
+    if (compiled.unchanged and not compiled.alone) or (compiled.alone and compiled.alone.kind != "new"):
+        return None
+    target, found, backend = compiled.target, recorded(compiled, machine, settings), machine.backend
+    observed = judge_recorded(found, machine, settings) if found.plans else Observed([], notes=found.notes)
+    gaps = [
+        *_unselected(target, observed),
+        *(Observation("fault", it) for it in [_refused_site(compiled)] if it),
+    ]
+    observed = replace(observed, observations=[*gaps, *observed.observations])
+    head = replace(head, backend=backend.name, device=backend.device, launch="recorded")
     return Row(head, observed, (*settings.allow, *target.entry.allow))
 
 

@@ -13,6 +13,7 @@ from kernpatch.model.verdict import Interrupted, KernelResult, Measures
 from kernpatch.model.workers import cores
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
+from kernpatch.validate.beside import beside
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine
@@ -22,11 +23,11 @@ from kernpatch.validate.cuda import BuildError, BuildOptions
 from kernpatch.validate.cuda.source.callers import PREFIX
 from kernpatch.validate.examine import company, examine, forget, twins
 from kernpatch.validate.infer.stage import hides_launch, stated_plans
-from kernpatch.validate.judge.result import Row
+from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.judge.stage import Observed
 from kernpatch.validate.judge.trial import Bench
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.rows import SAME, row_of
+from kernpatch.validate.rows import SAME, recorded_row, row_of
 from kernpatch.validate.schedule import Examine, Report, Run, Schedule
 from kernpatch.validate.select.called import called
 from kernpatch.validate.select.compare import Result
@@ -43,7 +44,7 @@ from kernpatch.validate.select.target import (
     unnamed,
 )
 from kernpatch.validate.settings import Settings
-from kernpatch.validate.siblings import families, kinship
+from kernpatch.validate.siblings import families, has_failed, kinship
 from kernpatch.validate.specialise import check_stated, judge_jitted
 from kernpatch.validate.specialise import waiting as waiting_jitted
 from kernpatch.validate.supervise import OutOfTime, supervised
@@ -304,10 +305,16 @@ def _rows(
     pool: Executor,
     lead: KernelResult | None = None,
 ) -> Iterator[Row]:
-    row = row_of(target, _head(target), compiled, machine, settings, lead)
+    recorded = None if target.bare else recorded_row(_head(target), compiled, machine, settings)
+    failed = recorded and has_failed([recorded]) and not results([recorded])[0].allowed
+    rows = [] if failed else [row_of(target, _head(target), compiled, machine, settings, lead)]
+    if recorded and isinstance(compiled, Compiled):
+        doubted = bool(target.spec) or (compiled.relaunched and any(it.observed.cases for it in rows))
+        rows = beside([recorded], rows, doubted)
     configuration = str(target.reached.configuration)
-    notes = (*[f"compiled with {configuration}"] * bool(configuration), *row.observed.notes)
-    yield replace(row, observed=replace(row.observed, notes=(*notes, *_notes(target, row.observed))))
+    for row in rows:
+        notes = (*[f"compiled with {configuration}"] * bool(configuration), *row.observed.notes)
+        yield replace(row, observed=replace(row.observed, notes=(*notes, *_notes(target, row.observed))))
     if isinstance(compiled, Compiled) and not target.bare and hides_launch(compiled, settings):
         bare = replace(target, bare=True, known=target.reached, candidate=None)
         for row in _rows(bare, compile_kernel(bare, machine, pool), machine, settings, pool):

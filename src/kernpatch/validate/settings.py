@@ -19,6 +19,7 @@ class Settings:
     defines: tuple[str, ...] = ()
     shared: tuple[SharedScale, ...] = ()  # from fixes that widened dynamic shared memory
     cache: Path | None = None  # a folder for compiled code, or None to keep nothing
+    recordings: tuple[Path, ...] = ()  # folders
     memory_mb: int = 2048  # for the buffers of one case
     seconds: float = 60.0  # for one kernel
     minutes: float = math.inf  # for the whole run

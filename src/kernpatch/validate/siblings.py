@@ -78,7 +78,13 @@ def kinship(compiled: Compiled) -> Kinship:
     reached, is_instance = target.reached, "<" in target.ref.name
     threads = [min(threads_for(it.binary.registers or 1), MAX_THREADS) for it in programs]
     # What a row says beside what its runs showed.
-    remarks = reached.guessed, reached.partial, reached.configuration, target.obscure_launch
+    remarks: tuple[Hashable, ...] = (
+        reached.guessed,
+        reached.partial,
+        reached.configuration,
+        target.obscure_launch,
+    )
+    remarks += tuple(it.path for it in target.recordings)  # which no sibling runs
     old, new = (target.template_values("after" if compiled.alone else it).values() for it in VERSIONS)
     sites = tuple((_launch(it.before, old), _launch(it.after, new), it.retemplated) for it in target.sites)
     # With no site to go by, a launch is guessed from the template's numbers.

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
-from kernpatch.model.verdict import FAILING, KernelResult
+from kernpatch.model.verdict import FAILING, CaseResult, KernelResult
 from kernpatch.recipe.spec import Entry
 from kernpatch.validate.backends.protocol import MAX_SHARED
+from kernpatch.validate.beside import beside
 from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.cases.program import VERSIONS
 from kernpatch.validate.compile.stage import compile_kernel, has_claims
@@ -15,22 +16,26 @@ from kernpatch.validate.cuda import Binary, BuildError, BuildOptions, KernelRef
 from kernpatch.validate.judge.result import Row, results
 from kernpatch.validate.judge.stage import Observed
 from kernpatch.validate.observation import Observation, spell_lines
-from kernpatch.validate.rows import SAME, row_of
+from kernpatch.validate.recorded.files import set_aside
+from kernpatch.validate.rows import SAME, recorded_row, row_of
 from kernpatch.validate.select.jitted import Jitted
-from kernpatch.validate.select.specialised import Specialised
+from kernpatch.validate.select.replayed import Replayed, as_recorded
+from kernpatch.validate.select.specialised import JitSubject, Specialised
 from kernpatch.validate.select.stated import Stated, stated_cases, with_signature
 from kernpatch.validate.select.subject import blaming
 from kernpatch.validate.select.variants import Route, Routes, Wanted, best
 from kernpatch.validate.settings import Settings
+from kernpatch.validate.siblings import has_failed
 from kernpatch.validate.triton.builder import GAVE_UP, missing_triton
 from kernpatch.validate.triton.callers import CALLED, with_caller
 from kernpatch.validate.triton.host.path import value_of
 from kernpatch.validate.triton.host.values import FLOATS
+from kernpatch.validate.triton.types import Signature
 from kernpatch.validate.triton.variant import Variant
 
 _MOST = 10  # variants
 _OTHER_ELEMENTS = ("int32", "int8", "float8_e4m3fn")
-_RECORD = "a spec can state its `constexprs` and types"
+_RECORD = "`kernpatch record` or a spec can give its `constexprs` and types"
 
 
 def waiting(kernel: Jitted, settings: Settings) -> Row:
@@ -53,12 +58,40 @@ def judge_jitted(kernel: Jitted, machine: Machine, settings: Settings, pool: Exe
         ]
     if reason := missing_triton():
         return [_only(blank, "unrunnable", reason)]
+    targets, notes = as_recorded(kernel)
+    recorded = [replace(blank, observed=Observed([], notes=notes))]
+    ran: list[JitSubject] = []
+    for target in targets:
+        recorded.append(row := _replayed(replace(target, follows=bool(ran)), blank, machine, settings, pool))
+        ran += [target] * bool(row.observed.cases)
+        if has_failed([row]) and not results([row])[0].allowed:
+            return beside(recorded, [], doubted=False)
     kernel = called(kernel)
     judging = _Judging(kernel, blank, machine, settings, pool)
     with blaming(kernel.spec):
         for case in cases_for(kernel):
             judging.judge(case)
-    return judging.concluded()
+    rows = beside(recorded, judging.concluded(ran), doubted=bool(kernel.spec and judging.tried))
+    gaps = [Observation("gap", it) for it in _uncompiled(kernel, [*ran, *judging.compiled]) if ran]
+    return [*rows, replace(rows[0], observed=Observed(gaps))] if gaps else rows
+
+
+def _replayed(target: Replayed, blank: Row, machine: Machine, settings: Settings, pool: Executor) -> Row:
+    """With no cases if the recordings say nothing of the change."""
+    compiled = compile_kernel(target, machine, pool)
+    if isinstance(compiled, Observation) and compiled.kind != "fault":
+        return replace(
+            blank, observed=Observed([], notes=[set_aside(len(target.recordings), str(compiled.reason))])
+        )
+    row = recorded_row(blank.head, compiled, machine, settings)
+    if row is None:  # it needs no run
+        case = CaseResult("default", "skipped", 0)
+        observation = replace(
+            compiled if isinstance(compiled, Observation) else Observation("same"), case=case.name
+        )
+        head = replace(blank.head, launch="recorded")
+        row = Row(head, Observed([observation], [case], {case.name: None}))
+    return _labelled(replace(row, allow=blank.allow), target.label, target.compiled_with)
 
 
 def check_stated(kernel: Jitted) -> None:
@@ -102,8 +135,14 @@ def specialised(
     )
 
 
-def in_each_type(kernel: Jitted) -> Iterator[Specialised]:
-    """Its plainest launch, named as a template's instantiation is."""
+def in_each_type(kernel: Jitted) -> Iterator[JitSubject]:
+    """Its largest recorded launch, or else its plainest, named as a template's instantiation is."""
+    largest = sorted(as_recorded(kernel)[0], key=lambda it: max(own.recording.size for own in it.recordings))
+    if recorded := {it.label.partition(",")[0]: it for it in largest if not kernel.spec}:
+        yield from (
+            replace(it, ref=replace(it.ref, name=f"{kernel.name}<{own}>")) for own, it in recorded.items()
+        )
+        return
     kernel, seen = called(kernel), set()
     with blaming(kernel.spec):
         cases = list(cases_for(kernel))
@@ -146,6 +185,7 @@ class _Judging:
         self.left_out: list[str] = []  # why variants were
         self.gaps: list[str] = []
         self.broken: str | None = None
+        self.compiled: list[Specialised] = []  # the variants that count, once it is concluded
         self._built: dict[object, Binary | BuildError] = {}
         self._seen: set[str] = set()
         self._needed: set[Hashable] = set()
@@ -289,11 +329,16 @@ class _Judging:
         if target.follows and all(it.kind == "same" for it in row.observed.observations):
             row = replace(row, observed=replace(row.observed, notes=()))  # it needed no twin
         self.tried.append(
-            _Tried(route, wanted, target, _labelled(replace(row, allow=self.blank.allow), label, variant))
+            _Tried(
+                route,
+                wanted,
+                target,
+                _labelled(replace(row, allow=self.blank.allow), label, variant.after.signature),
+            )
         )
         return not self.tried[-1].is_stuck
 
-    def concluded(self) -> list[Row]:
+    def concluded(self, recorded: Sequence[JitSubject]) -> list[Row]:
         if self.broken:
             return [_only(self.blank, "fault", self.broken)]
         if not self.tried:
@@ -323,34 +368,35 @@ class _Judging:
             errors = [case.before.ulp for case in it.row.observed.cases]
             if it.route.way.sighting.footing.multiplies and errors and all(error == 0 for error in errors):
                 self.gaps.append(f"with {it.wanted.element}, its products were exact, as if of zeros alone")
-        gaps = [Observation("gap", it) for it in dict.fromkeys((*self._uncompiled(kept), *self.gaps))]
+        self.compiled = [it.target for it in kept]
+        uncompiled = () if self.has_failed else _uncompiled(self.kernel, [*self.compiled, *recorded])
+        gaps = [Observation("gap", it) for it in dict.fromkeys((*uncompiled, *self.gaps))]
         rows = [it.row for it in kept]
         rest = replace(SAME, observations=gaps or SAME.observations, notes=tuple(notes))
         return [*rows, replace(rows[0], observed=rest)] if gaps or notes else rows
 
-    def _uncompiled(self, tried: Sequence[_Tried]) -> Iterator[str]:
-        edited, lines = self.kernel.edited, set()
-        for version, other in zip(VERSIONS, VERSIONS[::-1], strict=True) if self.kernel.before else ():
-            binaries = (it.target.build(version) for it in tried)
-            marks = {
-                mark for it in binaries if isinstance(it, Binary) and it.tiling for mark in it.tiling.marks
-            }
-            lines |= {it[:2] for it in self.kernel.alternatives - marks if version == "after"}
-            for it in edited[version]:
-                if not marks >= {it.block, *it.new_arms(edited[other])}:
-                    lines.add((it.path, it.lines[0]))
-        # If it was never built, its row says why.
-        is_built = any(isinstance(it.target.build("after"), Binary) for it in tried)
-        if lines and is_built and not self.has_failed:
-            yield (
-                f"changed lines were never compiled: {spell_lines(lines)}; "
-                "a spec would have to state `constexprs` that select them"
-            )
+
+def _uncompiled(kernel: Jitted, tried: Sequence[JitSubject]) -> Iterator[str]:
+    edited, lines = kernel.edited, set()
+    for version, other in zip(VERSIONS, VERSIONS[::-1], strict=True) if kernel.before else ():
+        binaries = (it.build(version) for it in tried)
+        marks = {mark for it in binaries if isinstance(it, Binary) and it.tiling for mark in it.tiling.marks}
+        lines |= {it[:2] for it in kernel.alternatives - marks if version == "after"}
+        for it in edited[version]:
+            if not marks >= {it.block, *it.new_arms(edited[other])}:
+                lines.add((it.path, it.lines[0]))
+    # If it was never built, its row says why.
+    is_built = any(isinstance(it.build("after"), Binary) for it in tried)
+    if lines and is_built:
+        yield (
+            f"changed lines were never compiled: {spell_lines(lines)}; "
+            "a spec would have to state `constexprs` that select them"
+        )
 
 
-def _labelled(row: Row, label: str, variant: Variant) -> Row:
+def _labelled(row: Row, label: str, signature: Signature) -> Row:
     """Its cases say what they were compiled with."""
-    observed, signature = row.observed, variant.after.signature
+    observed = row.observed
 
     def named(case: str) -> str:
         return label if case == "default" else f"{label}: {case}"

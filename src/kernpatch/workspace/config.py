@@ -19,6 +19,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     extensions: dict[str, Language] = {}
     wrappers: list[str] = []  # loaders and launchers of kernels; the launch analysis reads them itself
     codemods: str | list[str] = []  # folders of Python codemods
+    recordings: str | list[str] = []  # folders of recorded launches
     memory_mb: Annotated[int, msgspec.Meta(gt=0)] | None = None  # the validator's budgets
     seconds: Annotated[float, msgspec.Meta(gt=0)] | None = None
     minutes: Annotated[float, msgspec.Meta(ge=0)] = 10  # 0 for no limit

@@ -81,4 +81,4 @@ def _reading(trial: Trial, name: str, values: Array) -> Reading | None:
 def _label(plan: Plan) -> str:
     """An inferred case is named after the one size that it varies, but the error depends on them all."""
     sizes = [f"{name}={value}" for name, value in plan.before.scalars.items() if isinstance(value, int)]
-    return ", ".join(sizes) if plan.inferred and 0 < len(sizes) <= 6 else plan.name
+    return ", ".join(sizes) if plan.inferred and not plan.recorded and 0 < len(sizes) <= 6 else plan.name

@@ -21,8 +21,9 @@ from kernpatch.validate.cuda import BuildError
 from kernpatch.validate.infer.geometry import variables_in
 from kernpatch.validate.infer.limits import first_refused
 from kernpatch.validate.infer.probe import Point
+from kernpatch.validate.infer.recorded import measured_cases
 from kernpatch.validate.infer.space import Scene
-from kernpatch.validate.infer.stage import Cases, infer
+from kernpatch.validate.infer.stage import Cases
 from kernpatch.validate.judge import compare
 from kernpatch.validate.judge.accuracy import MAX_ULP
 from kernpatch.validate.judge.trial import SYNTHETIC, Bench, Trial
@@ -52,9 +53,9 @@ def audit_kernel(target: Subject, machine: Machine, settings: Settings, pool: Ex
     start = time.monotonic()
     try:
         with blaming(target.spec), np.errstate(all="ignore"):
-            cases = infer(compiled, machine, settings)
+            cases = measured_cases(compiled, machine, settings, notes)
             if isinstance(cases, Cases):
-                row = _Audit(cases, Bench.of(compiled, machine, settings), row).run()
+                row = _Audit(cases, Bench.of(cases.compiled, machine, settings), row).run()
                 return replace(row, notes=(*notes, *row.notes))
     except (Unsupported, Unplannable, OptionError) as problem:
         return replace(row, reason=str(problem), notes=tuple(notes))

@@ -15,6 +15,7 @@ from kernpatch.validate.cases.machine import Machine
 from kernpatch.validate.compile.stage import compile_kernel
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.cuda.files import kernel_files
+from kernpatch.validate.cuda.types import plain_name
 from kernpatch.validate.run import check_spec
 from kernpatch.validate.select.compare import located
 from kernpatch.validate.select.jitted import Jits
@@ -118,13 +119,22 @@ def _defined(change: Change, options: BuildOptions, paths: Sequence[str]) -> Ite
                 for it in written
             )
             continue
-        yield from (_located(Target(change, ref, options)) for ref in refs)
+        yield from (_located(Target(change, ref, options)) for ref in _with_recorded(change, refs, path))
         seen = {ref.base.partition("#")[0].rpartition("::")[2] for ref in refs}
         # An `#if` hides the others. Building one says which.
         for kernel in {it.name: it for it in written if it.name not in seen}.values():
             ref = KernelRef(path, kernel.qualified)
             line = kernel.document.source.line(kernel.offset)
             yield Target(change, ref, options, known=Reached(ref, path, line))
+
+
+def _with_recorded(change: Change, refs: Sequence[KernelRef], path: str) -> list[KernelRef]:
+    """A template is audited in the instantiations that were recorded, if any were."""
+    found: dict[KernelRef, None] = {}
+    for ref in refs:
+        stored = change.recordings_of(plain_name(ref), path) if "<" in ref.name else ()
+        found |= dict.fromkeys([replace(ref, name=it.recording.kernel) for it in stored] or [ref])
+    return list(found)
 
 
 def _located(target: Target) -> Target:

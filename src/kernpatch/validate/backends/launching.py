@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from math import prod
 
@@ -26,23 +26,24 @@ MAX_LOCAL = 512 << 10
 _REGISTERS = 16384  # in each quarter of a multiprocessor; a warp lives in one
 
 
-def buffers_of(args: Sequence[Buffer | Value]) -> dict[str, Buffer]:
-    """Every buffer, those inside structs too. Two arguments with one name are the same memory."""
+def buffers_of(launch: Launch) -> dict[str, Buffer]:
+    """Every buffer, those inside structs and tables too. Two with one name are the same memory."""
     found: dict[str, Buffer] = {}
-    for arg in args:
-        for buffer in [arg] if isinstance(arg, Buffer) else arg.pointers.values():
+    for holder in _holders(launch):
+        for buffer in [holder] if isinstance(holder, Buffer) else holder.pointers.values():
             found.setdefault(buffer.name, buffer)
-    for table in tables_of(args).values():
-        found |= {it.name: it for it in table.entries if it and it.name not in found}
     return found
 
 
-def tables_of(args: Sequence[Buffer | Value]) -> dict[str, Table]:
-    return {it.name: it for arg in args if isinstance(arg, Value) for it in arg.tables.values()}
+def tables_of(launch: Launch) -> dict[str, Table]:
+    return {it.name: it for own in _holders(launch) if isinstance(own, Value) for it in own.tables.values()}
 
 
-def table_bytes(table: Table, addresses: Mapping[str, int]) -> bytes:
-    return b"".join(argument_bytes(it, addresses) if it else bytes(8) for it in table.entries)
+def _holders(launch: Launch) -> list[Buffer | Value]:
+    found = [*launch.args, *launch.symbols.values()]
+    for holder in found:
+        found += [it.contents for it in holder.tables.values()] if isinstance(holder, Value) else []
+    return found
 
 
 def argument_bytes(arg: Buffer | Value, addresses: Mapping[str, int]) -> bytes:

@@ -32,19 +32,19 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Table:
-    """Device memory that holds a pointer to each of these, or a null one. A kernel may only read it."""
+    """Device memory that holds pointers. A kernel may only read it, since addresses cannot be compared."""
 
     name: str
-    entries: Sequence[Buffer | None]
+    contents: "Value"
 
 
 @dataclass(frozen=True)
 class Value:
-    """A parameter passed by value: a scalar, a null pointer or a struct, as its bytes."""
+    """The bytes of a variable, a table, or a parameter that is a scalar, a null pointer or a struct."""
 
     data: bytes
     pointers: Mapping[int, Buffer] = field(default_factory=dict)  # a struct's pointers, by byte offset
-    tables: Mapping[int, Table] = field(default_factory=dict)  # its pointers to pointers, likewise
+    tables: Mapping[int, Table] = field(default_factory=dict)  # its pointers to tables, likewise
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Launch:
     shared: int
     args: Sequence[Buffer | Value]
     cubin: bytes | None = None  # the same code, for a driver that is older than the compiler
-    symbols: Mapping[str, bytes] = field(default_factory=dict)  # `__constant__` and `__device__` variables
+    symbols: Mapping[str, Value] = field(default_factory=dict)  # `__constant__` and `__device__` variables
     seconds: float = 10.0  # past this, the run is a hang; compiling and copying do not count
     shared_limit: int | None = MAX_SHARED  # None lets the CPU run a twin with more memory than a GPU has
     registers: int | None = None  # of a thread

@@ -95,6 +95,8 @@ def make_inputs(side: Side, layouts: Mapping[str, tuple[Layout, ...]], draw: Dra
                 if contents.free:
                     own = Draw(seed=draw.seed) if draw.only not in (None, name) else draw
                     planes[key] = _drawn(key, dtypes, count, bound, own)
+                elif contents.planes:
+                    planes[key] = _narrow(contents.planes[plane.suffix], dtypes)
                 elif count <= _KEPT and _is_pattern(contents):
                     planes[key] = _pattern(contents.fill, count, *dtypes)
                 else:

@@ -48,7 +48,7 @@ def float_info(dtype: DType) -> Any:
 
 @dataclass(frozen=True)
 class Slot:
-    """One value to choose: a parameter, a field of a struct passed by value, or a device variable."""
+    """One value to choose: a parameter, a field of a struct, an entry of a table, or a device variable."""
 
     name: str  # `n`, `params.rows`, `params.dims[0]`
     type: CType  # a scalar or a pointer; an array only for a device variable
@@ -56,7 +56,13 @@ class Slot:
     offset: int
     symbol: bool = False
     path: tuple[str | int, ...] = ()  # the fields and items that lead from the owner to it
-    table: str | None = None  # the `T**` that it is an entry of; `offset` is then that pointer's
+    table: str | None = None  # the pointer through which it is reached; `offset` is then that of the first
+    at: int = 0  # its offset in that table
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it points to memory that holds pointers. What lies there has slots of its own."""
+        return self.type.kind == "pointer" and _holds_pointers(self.type.element)
 
     @property
     def is_buffer(self) -> bool:
@@ -82,28 +88,39 @@ def stays_empty(parameter: Parameter) -> bool:
     return parameter.type.kind == "opaque" and _OPTIONAL.match(parameter.type.spelling) is not None
 
 
-def slots_of(parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()) -> dict[str, Slot]:
-    found = {}
+def _holds_pointers(type: CType | None) -> bool:
+    if type is None or type.kind == "pointer":
+        return type is not None
+    return _holds_pointers(type.element) or any(_holds_pointers(it.type) for it in type.fields)
+
+
+def slots_of(
+    parameters: Sequence[Parameter], symbols: Sequence[Symbol] = (), entries: Mapping[str, int] | None = None
+) -> dict[str, Slot]:
+    """With the pointers to tables. `entries` are their recorded lengths; without, a variable's pointers are null."""
+    found: dict[str, Slot] = {}
+
+    def add(whole: Slot) -> None:
+        for suffix, offset, leaf in _leaves("", 0, whole.type, split_arrays=True):
+            slot = replace(whole, name=whole.name + suffix, type=leaf, path=(*whole.path, *_path(suffix)))
+            slot = replace(slot, at=whole.at + offset) if whole.table else replace(slot, offset=offset)
+            if leaf.kind == "opaque" and not whole.symbol:
+                raise Unplannable(f"no value can be made for `{slot.name}`, a `{leaf.spelling}`")
+            if not whole.symbol or leaf.kind == "scalar" or (leaf.kind == "pointer" and entries is not None):
+                found.setdefault(slot.name, slot)
+            if slot.name in found and slot.is_table and (entry := leaf.element):
+                for at in range(ENTRIES if entries is None else entries.get(slot.name, 0)):
+                    name, path = f"{slot.name}[{at}]", (*slot.path, at)
+                    add(replace(slot, name=name, type=entry, path=path, table=slot.name, at=at * entry.size))
+
     for parameter in filterfalse(stays_empty, parameters):
-        for suffix, offset, leaf in _leaves("", 0, parameter.type, split_arrays=True):
-            name = parameter.name + suffix
-            if leaf.kind == "opaque":
-                raise Unplannable(f"no value can be made for `{name}`, a `{leaf.spelling}`")
-            if leaf.kind == "pointer" and (entry := leaf.element) and entry.kind == "pointer":
-                for at in range(ENTRIES):
-                    path = (*_path(suffix), at)
-                    found[f"{name}[{at}]"] = Slot(
-                        f"{name}[{at}]", entry, parameter.name, offset, path=path, table=name
-                    )
-            else:
-                found[name] = Slot(name, leaf, parameter.name, offset, path=_path(suffix))
+        add(Slot(parameter.name, parameter.type, parameter.name, 0))
     for symbol in symbols:
-        if symbol.type.kind == "array":
-            found.setdefault(symbol.name, Slot(symbol.name, symbol.type, symbol.name, 0, symbol=True))
-            continue
-        for name, offset, leaf in _leaves(symbol.name, 0, symbol.type, split_arrays=True):
-            if leaf.kind == "scalar":
-                found.setdefault(name, Slot(name, leaf, symbol.name, offset, symbol=True))
+        whole = Slot(symbol.name, symbol.type, symbol.name, 0, symbol=True)
+        if symbol.type.kind == "array" and not _holds_pointers(symbol.type):
+            found.setdefault(symbol.name, whole)
+        else:
+            add(whole)
     return found
 
 
@@ -173,21 +190,19 @@ def of_scalars(slot: Slot) -> Slot:
 def layout_of(slot: Slot, dtype: str | None = None) -> Layout:
     """`dtype` says what an untyped buffer holds. What has no known type is bytes."""
     element = slot.type.element
-    while element and element.kind == "array" and slot.symbol:
+    while element and element.kind == "array" and slot.type.kind == "array":
         element = element.element
     if element is None or dtype:
         scalar = dtype_of(dtype or "uint8")
         return Layout(scalar.itemsize, (Plane("", scalar, 0, 1),))
-    return _layout(slot.name, element)
+    return _layout(element)
 
 
 @cache
-def _layout(name: str, element: CType) -> Layout:
+def _layout(element: CType) -> Layout:
     planes = []
     for suffix, offset, leaf in _leaves("", 0, element, split_arrays=False):
         scalar = leaf.element if leaf.kind == "array" and leaf.element else leaf
-        if scalar.kind == "pointer":
-            raise Unplannable(f"`{name}` is a buffer of pointers, which cannot be filled")
         dtype = dtype_of(scalar.dtype or "uint8")
         planes.append(Plane(suffix, dtype, offset, leaf.size // dtype.itemsize))
     ends = [plane.offset + plane.count * plane.dtype.itemsize for plane in planes]

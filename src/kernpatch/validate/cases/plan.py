@@ -17,7 +17,7 @@ from kernpatch.recipe.spec import BUFFER_KEYS, Case, Entry, Inputs, LaunchKeys, 
 from kernpatch.validate.backends.launching import bad_shape, too_much_shared
 from kernpatch.validate.backends.protocol import MAX_SHARED, Dim3
 from kernpatch.validate.cases.datafile import read_array
-from kernpatch.validate.cases.layout import Array, Layout, Slot, dtype_of, is_float, layout_of
+from kernpatch.validate.cases.layout import Array, Layout, Planes, Slot, dtype_of, is_float, layout_of
 
 Slots = Mapping[str, Slot]
 PATTERN = 12288  # elements that repeat through a buffer of unknown length
@@ -34,6 +34,7 @@ class Contents:
     dtype: str | None = None
     offset: int = 0  # elements between an aligned address and the first
     same_as: str | None = None  # the buffer whose memory it is
+    planes: Planes = field(default_factory=dict, compare=False, repr=False)  # recorded ones, by suffix
 
     @property
     def count(self) -> int:
@@ -41,12 +42,16 @@ class Contents:
 
     @property
     def free(self) -> bool:
-        return self.fill is None and self.data is None
+        return self.fill is None and self.data is None and not self.planes
+
+    @property
+    def freed(self) -> "Contents":
+        return replace(self, fill=None, source=None, data=None, planes={})
 
 
 @dataclass(frozen=True)
 class Side:
-    """One version's launch. A pointer that is not among `buffers` is null."""
+    """One version's launch. A pointer that is not among `buffers` or `links` is null."""
 
     grid: Dim3
     block: Dim3
@@ -54,6 +59,10 @@ class Side:
     scalars: Mapping[str, Number]
     buffers: Mapping[str, Contents]
     sizes: Mapping[str, Number] = field(default_factory=dict, compare=False)
+    # The rest comes only from a recording.
+    links: Mapping[str, tuple[str, float]] = field(default_factory=dict)  # to a buffer, and an element of it
+    entries: Mapping[str, int] = field(default_factory=dict)  # of each table
+    variables: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # that the host overwrote
 
     @property
     def threads(self) -> int:
@@ -67,7 +76,9 @@ class Side:
     def with_lengths(self, lengths: Mapping[str, int]) -> "Side":
         """Buffers whose values are listed keep their length."""
         buffers = {
-            name: replace(it, shape=(lengths[name],)) if name in lengths and it.data is None else it
+            name: replace(it, shape=(lengths[name],))
+            if name in lengths and it.data is None and not it.planes
+            else it
             for name, it in self.buffers.items()
         }
         return replace(self, buffers=buffers)
@@ -90,7 +101,9 @@ class Plan:
     inferred: bool = False
     degenerate: bool = False  # its errors say little, as those of a variance of one value; larger cases do
     inputs: Inputs | None = None
-    sample: int = 0  # if not 0, only so many blocks run, and the buffers have no end
+    sample: int = 0  # if not 0, only so many blocks run, and the buffers have no end unless `recorded`
+    recorded: bool = False
+    cut: frozenset[str] = frozenset()  # recorded buffers that may well be longer than they are here
 
     @property
     def size(self) -> int:
@@ -193,7 +206,7 @@ def _flatten(prefix: str, values: Mapping[str, Any], slots: Slots) -> Iterator[t
             listed = f"; it has {', '.join(dict.fromkeys(slot.owner for slot in slots.values()))}"
             hint = did_you_mean(name, choices) or listed
             raise OptionError(f"the kernel has no parameter `{name}`{hint}", "args", name)
-        elif slots[inside[0]].table == name and not isinstance(value, list):
+        elif slots[inside[0]].table == name and inside[0].endswith("]") and not isinstance(value, list):
             yield from ((entry, value) for entry in inside)
         elif isinstance(value, dict):
             yield from _flatten(f"{name}.", value, slots)

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -9,8 +10,27 @@ from typing import Literal
 import numpy as np
 
 from kernpatch.validate.backends.launching import bad_shape, past_limits
-from kernpatch.validate.backends.protocol import MAX_SHARED, Buffer, Instruments, Launch, Run, Table, Value
-from kernpatch.validate.cases.layout import ENTRIES, Array, Planes, Slot, layout_of, of_scalars, slots_of
+from kernpatch.validate.backends.protocol import (
+    MAX_SHARED,
+    Buffer,
+    Fault,
+    Instruments,
+    Launch,
+    Probe,
+    Run,
+    Table,
+    Value,
+)
+from kernpatch.validate.cases.layout import (
+    ENTRIES,
+    Array,
+    Layout,
+    Planes,
+    Slot,
+    layout_of,
+    of_scalars,
+    slots_of,
+)
 from kernpatch.validate.cases.plan import Side
 from kernpatch.validate.cuda import same_code
 from kernpatch.validate.cuda.types import Binary
@@ -28,12 +48,24 @@ class Program:
     field_names: Mapping[str, str] = field(default_factory=dict)  # what the other version calls them
     # The buffers that count as scalars, since the other version groups them otherwise.
     flat: frozenset[str] = frozenset()
+    entries: Mapping[str, int] | None = None  # the most that each table has in a recording
 
     @lazy
     def slots(self) -> Mapping[str, Slot]:
-        own = slots_of(self.binary.parameters, self.binary.symbols).values()
+        return {name: it for name, it in self._slots.items() if not it.is_table}
+
+    @lazy
+    def tables(self) -> Mapping[str, Slot]:
+        """The pointers to them, the outer ones first."""
+        return {name: it for name, it in self._slots.items() if it.is_table}
+
+    @lazy
+    def _slots(self) -> Mapping[str, Slot]:
+        own = slots_of(self.binary.parameters, self.binary.symbols, self.entries).values()
         named = (
-            it if it.name == it.owner else replace(it, name=self.field_names.get(it.name, it.name))
+            it
+            if it.name == it.owner or it.is_table
+            else replace(it, name=self.field_names.get(it.name, it.name))
             for it in own
         )
         return {slot.name: of_scalars(slot) if slot.name in self.flat else slot for slot in named}
@@ -74,43 +106,27 @@ class Program:
 
     def launch(self, side: Side, inputs: Planes, seconds: float) -> Launch:
         binary = self.binary
-        data = {p.name: bytearray(p.type.size) for p in binary.parameters}
-        symbols = {s.name: bytearray(s.type.size) for s in binary.symbols}
-        pointers: dict[str, dict[int, Buffer]] = {name: {} for name in data}
-        tables: dict[str, dict[int, Table]] = {name: {} for name in data}
-        entries: dict[str, list[Buffer | None]] = {}
+        places = _Places(self, side)
+        packed = {
+            name: self._packed(side, name, inputs)
+            for name, it in side.buffers.items()
+            if name in self.slots and not it.same_as
+        }
         for slot in self.slots.values():
-            if slot.name in side.buffers:
-                name = side.buffers[slot.name].same_as or slot.name
-                array = layout_of(slot, side.buffers[name].dtype).pack(name, inputs)
-                if not slot.symbol:
-                    skip = self.skipped_bytes(side, slot.name)
-                    array = (
-                        np.concatenate([np.zeros(skip // array.itemsize, array.dtype), array])
-                        if skip
-                        else array
-                    )
-                    if slot.table:
-                        own = entries.setdefault(slot.table, [None] * ENTRIES)
-                        own[int(slot.path[-1])] = Buffer(name, array, skip)
-                        tables[slot.owner][slot.offset] = Table(slot.table, own)
-                    else:
-                        pointers[slot.owner][slot.offset] = Buffer(name, array, skip)
-                    continue
-                raw = array.tobytes()[: slot.type.size]
+            if slot.type.kind == "array" and slot.name in packed:
+                places.write(slot, packed[slot.name].tobytes()[: slot.type.size])
+            elif slot.name in side.buffers or slot.name in side.links:
+                name, start = side.links.get(slot.name) or (side.buffers[slot.name].same_as or slot.name, 0)
+                skip = self.skipped_bytes(side, name) + round(start * self._layout(side, name).size)
+                places.point(slot, Buffer(name, packed[name], skip))
             elif slot.name in side.scalars:
-                raw = np.array(side.scalars[slot.name]).astype(slot.dtype).tobytes()
+                places.write(slot, np.array(side.scalars[slot.name]).astype(slot.dtype).tobytes())
             elif slot.is_texture:
-                raw = np.uint64(zlib.crc32(slot.name.encode()) + 1).tobytes()
-            else:
-                continue  # a null pointer
-            (symbols if slot.symbol else data)[slot.owner][slot.offset : slot.offset + len(raw)] = raw
-        args = [
-            pointers[p.name][0]
-            if p.type.kind == "pointer" and pointers[p.name]
-            else Value(bytes(data[p.name]), pointers[p.name], tables[p.name])
-            for p in binary.parameters
-        ]
+                places.write(slot, np.uint64(zlib.crc32(slot.name.encode()) + 1).tobytes())
+        given = [(it, places.value("parameter", it.name)) for it in binary.parameters]
+        args = [own.pointers[0] if it.type.kind == "pointer" and own.pointers else own for it, own in given]
+        symbols = {name: Value(data) for name, data in side.variables.items()}
+        symbols |= {it.label: places.value("variable", it.name) for it in binary.symbols}
         return Launch(
             binary.ptx,
             binary.entry,
@@ -119,13 +135,21 @@ class Program:
             binary.tiling.shared if binary.tiling else side.shared * binary.shared_scale,
             args,
             binary.cubin,
-            {symbol.label: bytes(symbols[symbol.name]) for symbol in binary.symbols},
+            symbols,
             seconds,
             self.shared_limit,
             binary.registers,
             self.instruments,
             tiled=binary.tiling is not None,
         )
+
+    def _layout(self, side: Side, name: str) -> Layout:
+        return layout_of(self.slots[name], side.buffers[name].dtype)
+
+    def _packed(self, side: Side, name: str, inputs: Planes) -> Array:
+        array = self._layout(side, name).pack(name, inputs)
+        skip = self.slots[name].type.kind == "pointer" and self.skipped_bytes(side, name)
+        return np.concatenate([np.zeros(skip // array.itemsize, array.dtype), array]) if skip else array
 
     def refusal(self, side: Side) -> str | None:
         """Why a card would not start this launch."""
@@ -137,14 +161,58 @@ class Program:
         return (bad_shape(*shape) or past_limits(launch)) if side.threads else None
 
     def skipped_bytes(self, side: Side, name: str) -> int:
-        contents = side.buffers[name]
-        return contents.offset and contents.offset * layout_of(self.slots[name], contents.dtype).size
+        return side.buffers[name].offset and side.buffers[name].offset * self._layout(side, name).size
+
+    def overruns(self, side: Side, probe: Probe) -> list[Fault]:
+        """Where a probe, whose buffers have no end, went past the lengths of `side`."""
+        found = []
+        for name, extent in probe.extents.items():
+            size = self.skipped_bytes(side, name) + side.buffers[name].count * self._layout(side, name).size
+            if extent.size > size:
+                message = f"it goes up to byte {extent.size} of `{name}` ({size} bytes), out of bounds"
+                found.append(Fault("bounds", message, buffer=name, offset=extent.size - 1))
+        return found
 
     def outputs(self, side: Side, run: Run) -> dict[str, Array]:
         planes: dict[str, Array] = {}
         shared = {name: run.buffers[it.same_as] for name, it in side.buffers.items() if it.same_as}
         for name, data in {**run.buffers, **shared}.items():
-            planes |= layout_of(self.slots[name], side.buffers[name].dtype).unpack(
+            planes |= self._layout(side, name).unpack(
                 name, data[self.skipped_bytes(side, name) // data.itemsize :]
             )
         return planes
+
+
+class _Places:
+    """The bytes of a launch's parameters, variables and tables, while they are filled in."""
+
+    def __init__(self, program: Program, side: Side) -> None:
+        binary = program.binary
+        sizes = {("parameter", it.name): it.type.size for it in binary.parameters}
+        sizes |= {("variable", it.name): it.type.size for it in binary.symbols}
+        self._tables: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
+        for name, slot in program.tables.items():
+            count = ENTRIES if program.entries is None else side.entries.get(name)
+            if count and slot.type.element:
+                sizes["table", name] = count * slot.type.element.size
+                self._tables[_holder(slot)][_offset(slot)] = name
+        self._data = {key: bytearray(size) for key, size in sizes.items()}
+        self._pointers: dict[tuple[str, str], dict[int, Buffer]] = defaultdict(dict)
+
+    def write(self, slot: Slot, raw: bytes) -> None:
+        self._data[_holder(slot)][_offset(slot) : _offset(slot) + len(raw)] = raw
+
+    def point(self, slot: Slot, buffer: Buffer) -> None:
+        self._pointers[_holder(slot)][_offset(slot)] = buffer
+
+    def value(self, kind: str, name: str) -> Value:
+        tables = {at: Table(it, self.value("table", it)) for at, it in self._tables[kind, name].items()}
+        return Value(bytes(self._data[kind, name]), self._pointers[kind, name], tables)
+
+
+def _holder(slot: Slot) -> tuple[str, str]:
+    return ("table", slot.table) if slot.table else ("variable" if slot.symbol else "parameter", slot.owner)
+
+
+def _offset(slot: Slot) -> int:
+    return slot.at if slot.table else slot.offset

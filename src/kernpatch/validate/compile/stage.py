@@ -22,7 +22,7 @@ from kernpatch.validate.cuda.compile import Compiler
 from kernpatch.validate.cuda.source.unit import Cut
 from kernpatch.validate.cuda.types import plain_name
 from kernpatch.validate.observation import Observation
-from kernpatch.validate.select.specialised import Specialised
+from kernpatch.validate.select.specialised import JitSubject
 from kernpatch.validate.select.subject import Subject
 from kernpatch.validate.select.target import Target
 from kernpatch.validate.triton.uses import Uses
@@ -92,7 +92,7 @@ def compile_kernel(target: Subject, machine: Machine, pool: Executor) -> Compile
     for program in dict.fromkeys((compiled.before, compiled.after)):
         pool.submit(machine.prepare, program)
     wanted = VERSIONS[bool(compiled.alone) :]
-    if isinstance(target, Specialised) and compiled.is_large:
+    if isinstance(target, JitSubject) and compiled.is_large:
         # Such a twin takes longer than the runs, and adds little where the arithmetic has passed as it is.
         spared = target.follows and compiled.edit and compiled.edit.same_arithmetic
         later = {it: partial(_twin, compiled, it, False) for it in wanted if not spared}
@@ -241,7 +241,7 @@ def _without_original(target: Subject, error: BuildError) -> Observation:
 def _is_input(target: Subject, slot: Slot) -> bool:
     if not isinstance(target, Target):
         return (
-            isinstance(target, Specialised) and slot.name not in Uses(target.kernel.version("before")).written
+            isinstance(target, JitSubject) and slot.name not in Uses(target.kernel.version("before")).written
         )
     return pairing.only_read(target.change.before.project, target.reached.defined_in, target.before_ref, slot)
 

@@ -277,8 +277,7 @@ class Prober:
             else:
                 self.unsupported.append(problem)  # another path may do without that instruction
             return None
-        tables = {it.table for it in program.slots.values() if it.table}
-        if any(fault.buffer in tables for fault in seen.faults):
+        if any(fault.buffer in program.tables for fault in seen.faults):
             self._blocked(f"it writes to a table of pointers, or reads more than {ENTRIES} entries of it")
             return None
         written = {name: len(extent.written) for name, extent in seen.extents.items()}

@@ -151,11 +151,16 @@ def hides_launch(compiled: Compiled, settings: Settings) -> bool:
 
 def _shared_factor(compiled: Compiled, settings: Settings) -> int:
     """By how much the patch has scaled the dynamic shared bytes that the spec gives."""
-    ref, entry = compiled.target.ref, compiled.target.entry
-    factors = {scale.factor for scale in settings.shared if scale.kernel in (plain_name(ref), ref.base)}
+    entry = compiled.target.entry
     stated = any(layer.shared is not None for layer in layers(entry))
     own = any(case.before and case.before.shared is not None for case in (entry, *entry.cases))
-    return math.prod(factors) if stated and not own else 1
+    return scaled_shared(compiled, settings) if stated and not own else 1
+
+
+def scaled_shared(compiled: Compiled, settings: Settings) -> int:
+    """By how much the fixes say that they scaled its dynamic shared bytes."""
+    ref = compiled.target.ref
+    return math.prod({it.factor for it in settings.shared if it.kernel in (plain_name(ref), ref.base)})
 
 
 def _plans(

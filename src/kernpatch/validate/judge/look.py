@@ -112,6 +112,9 @@ def _faults(trial: Trial) -> Sight:
     added = [fault for fault in new if finished and fault.kind not in {other.kind for other in old}]
     if added and trial.plan.inferred and _in_a_table(trial, added[0]):
         return Sight("gap", f"it writes to a table of pointers, or needs a longer one: {describe(added[0])}")
+    if added and added[0].past_the_end and added[0].buffer in trial.plan.cut:
+        reason = "the recording shows only how much of that buffer the original uses"
+        return Sight("gap", f"{describe(added[0])}; {reason}")
     if added and not (old and trial.how.search):
         return Sight("fault", describe(added[0]), fault=added[0])
     if added and added[0].kind == "bounds" and not (trial.draw.stress or trial.plan.sample):
@@ -142,8 +145,7 @@ def _ruled_out(trial: Trial, fault: Fault) -> bool:
 
 def _in_a_table(trial: Trial, fault: Fault) -> bool:
     """A table of pointers is as long as we made it, and read-only since its addresses cannot be compared."""
-    slots = (it for version in VERSIONS for it in trial.bench.program(version).slots.values())
-    return fault.buffer is not None and any(it.table == fault.buffer for it in slots)
+    return any(fault.buffer in trial.bench.program(version).tables for version in VERSIONS)
 
 
 def _not_finite(trial: Trial, twins: References | None, unordered: set[str]) -> Sight | None:

@@ -33,8 +33,9 @@ def results(rows: Sequence[Row]) -> list[KernelResult]:
         ):  # several entries name one kernel: the one that would stop a run stands for all
             notes = tuple(dict.fromkeys((*earlier.notes, *result.notes)))
             worst = min(earlier, result, key=_gravity)
+            spec = earlier.spec or result.spec if worst.launch == "recorded" else worst.spec
             found[result.path, result.kernel] = replace(
-                worst, cases=earlier.cases + result.cases, notes=notes
+                worst, cases=earlier.cases + result.cases, notes=notes, spec=spec
             )
     return list(found.values())
 

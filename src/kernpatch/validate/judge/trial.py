@@ -240,12 +240,16 @@ class SampledTrial(Trial):
         return side, make_inputs(side, self.plan.layouts, self.draw)
 
     def _probe(self, version: Version, how: How) -> Probe:
-        seconds = _SAMPLE_SECONDS if self.plan.inferred else self.limit
+        seconds = _SAMPLE_SECONDS if self.plan.inferred and not self.plan.recorded else self.limit
         probe = self.bench.machine.sample(
             self.bench.program(version), *self._launch(version), seconds, how, self.plan.sample
         )
         if any(fault.kind == "hang" and fault.message.startswith("still") for fault in probe.faults):
             raise Unsupported("too slow on the CPU: a sample of its blocks did not end")
+        if self.plan.recorded and not probe.faults:
+            return replace(
+                probe, faults=self.bench.program(version).overruns(getattr(self.plan, version), probe)
+            )
         return probe
 
     @lazy

@@ -49,12 +49,13 @@ def witness_of(bench: Bench, finding: Finding, entry: Entry, lines: list[Line]) 
         launch["sample"] = plan.sample
     inputs: dict[str, Any] = {name: _number(value) for name, value in plan.after.scalars.items()}
     for name, slot in bench.after.slots.items():
-        if slot.is_buffer:
+        if name in plan.after.links and name not in plan.after.buffers:
+            inputs[name] = f"a place in {plan.after.links[name][0]}"
+        elif slot.is_buffer and (name in plan.after.buffers or not (plan.recorded and slot.table)):
             inputs[name] = _in_words(name, plan.after.buffers.get(name), draw, bool(plan.sample))
     path, number = line or lines[0]
-    return Witness(
-        launch, inputs, element, before, after, path, number, finding.unusual, _spec(bench, finding, entry)
-    )
+    spec = None if plan.recorded else _spec(bench, finding, entry)  # the recording shows it again
+    return Witness(launch, inputs, element, before, after, path, number, finding.unusual, spec)
 
 
 def _launch(side: Side) -> dict[str, Any]:
@@ -82,6 +83,8 @@ def _in_words(name: str, contents: Contents | None, draw: Draw, endless: bool) -
         return f"the same memory as {contents.same_as}"
     length = "" if endless else f"{contents.count} value{'s' * (contents.count != 1)}: "
     moved = f", {contents.offset} past an aligned address" if contents.offset else ""
+    if contents.planes:
+        return f"{length}as recorded"
     if contents.data is None:
         drawn = draw.but(only=None) if draw.only in (None, name) else Draw()
         return f"{length}{drawn if contents.free else contents.fill}{moved}"

@@ -86,6 +86,11 @@ class Jitted:
                 )
         return found
 
+    @property
+    def changed_constants(self) -> set[str]:
+        known = fingerprint(self.uses["before"])
+        return {name for it in self.functions["after"] for name in _constants(it, known)}
+
     @lazy
     def _hosts(self) -> Mapping[Version, dict[Host, list[ast.AST]]]:
         return {it: hosts_of(self.project(it), self.version(it)) for it in VERSIONS}

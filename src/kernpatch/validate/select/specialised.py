@@ -2,6 +2,7 @@
 
 import ast
 import re
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -19,6 +20,7 @@ from kernpatch.validate.select.sites import Site
 from kernpatch.validate.select.subject import Subject
 from kernpatch.validate.triton import builder
 from kernpatch.validate.triton.places import Statement
+from kernpatch.validate.triton.types import Signature
 from kernpatch.validate.triton.variant import Form, Variant
 
 
@@ -34,19 +36,17 @@ class JitSite(Site):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Specialised(Subject):
+class JitSubject(Subject):
     kernel: Jitted
-    variant: Variant
-    stated: Entry  # the part of the spec that is left to say, once the kernel is compiled
     built: dict[object, Binary | BuildError] = field(default_factory=dict)
 
-    def form(self, version: Version) -> Form:
-        return self.variant.before if version == "before" else self.variant.after
+    @abstractmethod
+    def signature(self, version: Version) -> Signature: ...
 
     def build(self, version: Version, twin: bool = False, machine_code: bool = True) -> Binary | BuildError:
         if version == "before" and not self.kernel.before:
             return BuildError("missing", f"the original has no `{self.ref.name}`")
-        signature = self.form(version).signature
+        signature = self.signature(version)
         own: Version = "after" if self.kernel.same_code and not self.kernel.edited[version] else version
         key = own, repr(signature), twin
         if key not in self.built:
@@ -55,9 +55,7 @@ class Specialised(Subject):
 
     def unpatched(self) -> Self:
         kernel = replace(self.kernel, change=super().unpatched().change, after=self.kernel.before)
-        return replace(
-            self, kernel=kernel, variant=replace(self.variant, after=self.variant.before), built={}
-        )
+        return replace(self, kernel=kernel, built={})
 
     def holds(self, version: Version, statement: Statement) -> bool:
         """Whether these constexprs leave it in."""
@@ -93,6 +91,25 @@ class Specialised(Subject):
             before=before,
         )
         return replace(known, edited_before=_words(edited["before"]), edited_after=_words(edited["after"]))
+
+    def source(self, version: Version) -> str:
+        """With C's way to divide integers, which inference looks for."""
+        return "\n".join(ast.unparse(it.node) for it in self.kernel.functions[version]).replace("//", "/")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Specialised(JitSubject):
+    variant: Variant
+    stated: Entry  # the part of the spec that is left to say, once the kernel is compiled
+
+    def form(self, version: Version) -> Form:
+        return self.variant.before if version == "before" else self.variant.after
+
+    def signature(self, version: Version) -> Signature:
+        return self.form(version).signature
+
+    def unpatched(self) -> Self:
+        return replace(super().unpatched(), variant=replace(self.variant, after=self.variant.before))
 
     @lazy
     def _entry(self) -> Entry:
@@ -141,10 +158,6 @@ class Specialised(Subject):
             self.variant.obscure
             and f"the host function of {self.sites[0].place} {self.variant.obscure}, which no run can judge"
         )
-
-    def source(self, version: Version) -> str:
-        """With C's way to divide integers, which inference looks for."""
-        return "\n".join(ast.unparse(it.node) for it in self.kernel.functions[version]).replace("//", "/")
 
 
 def _words(edited: list[Statement]) -> Mapping[tuple[str, int], tuple[str, ...]]:

@@ -16,6 +16,8 @@ from kernpatch.recipe.spec import Entry, Spec
 from kernpatch.syntax.project import Project
 from kernpatch.validate.cases.program import Version
 from kernpatch.validate.cuda import Binary, Builder, BuildError, BuildOptions, KernelRef
+from kernpatch.validate.cuda.types import plain_name
+from kernpatch.validate.recorded.files import Stored, recordings_in
 from kernpatch.validate.select.reached import Reached
 from kernpatch.validate.select.sites import Site
 from kernpatch.validate.settings import Settings
@@ -37,11 +39,19 @@ class Change:
     before: Builder
     after: Builder
     paths: Sequence[str]
+    recordings: Sequence[Stored] = ()
 
     @classmethod
     def of(cls, before: Project, after: Project, paths: Sequence[str], settings: Settings) -> "Change":
         new = _Builder(after, settings.cache)
-        return cls(_Builder(before, settings.cache) if paths else new, new, paths)
+        old = _Builder(before, settings.cache) if paths else new
+        return cls(old, new, paths, recordings_in(settings.recordings, settings.memory_mb))
+
+    def recordings_of(self, name: str, *files: str) -> list[Stored]:
+        """Of the kernels of that plain name in one of those files, or in a file that has since moved."""
+        named = (it for it in self.recordings if plain_name(KernelRef("", it.recording.kernel)) == name)
+        tree = self.after.project.snapshot
+        return [it for it in named if it.recording.file in files or it.recording.file not in tree.paths]
 
     @property
     def drops_device_work(self) -> bool:
@@ -99,7 +109,16 @@ class Subject(ABC):
 
     def unpatched(self) -> Self:
         """With the original as both versions."""
-        return replace(self, change=Change(self.change.before, self.change.before, ()))
+        return replace(self, change=replace(self.change, after=self.change.before, paths=()))
+
+    @property
+    def recordings(self) -> Sequence[Stored]:
+        return ()
+
+    @property
+    def has_unseen_launch(self) -> bool:
+        """Whether the change may have touched a launch of which no site is known."""
+        return False
 
     def template_values(self, version: Version) -> Mapping[str, str]:
         """Its template arguments, by the parameters' names."""

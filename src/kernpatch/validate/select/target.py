@@ -11,7 +11,7 @@ from kernpatch.model.source import encode
 from kernpatch.preprocess.includes import includers
 from kernpatch.preprocess.tokens import Line
 from kernpatch.recipe.spec import Entry, Spec, architecture
-from kernpatch.validate.cases.program import Version
+from kernpatch.validate.cases.program import VERSIONS, Version
 from kernpatch.validate.cuda import (
     Binary,
     Builder,
@@ -22,8 +22,10 @@ from kernpatch.validate.cuda import (
 from kernpatch.validate.cuda.configurations import Configuration
 from kernpatch.validate.cuda.flags import for_architecture
 from kernpatch.validate.cuda.instances import bound, takes_only_elements
+from kernpatch.validate.cuda.mangling import demangled
 from kernpatch.validate.cuda.types import Parameter, is_retemplated, plain_name
 from kernpatch.validate.lazy import lazy
+from kernpatch.validate.recorded.files import Stored
 from kernpatch.validate.select.afar import afar
 from kernpatch.validate.select.compare import Result, attempt, changes, outline
 from kernpatch.validate.select.foreign import foreign
@@ -114,6 +116,27 @@ class Target(Subject):
     def source(self, version: Version) -> str:
         builder, ref = self.version(version)
         return builder.source(ref, self.options)
+
+    @lazy
+    def _recordings(self) -> list[Stored]:
+        refs = dict.fromkeys((self.before_ref, self.ref))
+        files = self.outline.defined_in, *(it.path for it in refs)
+        named = {id(it): it for ref in refs for it in self.change.recordings_of(plain_name(ref), *files)}
+        built = (self.build(it) for it in VERSIONS if named)
+        instances = {demangled(it.entry) for it in built if isinstance(it, Binary)}
+        return [it for it in named.values() if it.recording.instance in instances and not it.recording.triton]
+
+    @property
+    def recordings(self) -> Sequence[Stored]:
+        return self._recordings if self.change.recordings else ()
+
+    @property
+    def has_unseen_launch(self) -> bool:
+        if not self.host_changed or self.sites:
+            return False
+        sources = filter(None, map(self.change.after.project.snapshot.source, self.change.paths))
+        hosts = (it for it in sources if it.language != "cuda")
+        return self.reached.launch_changed or any(encode(plain_name(self.ref)) in it.data for it in hosts)
 
     def template_values(self, version: Version) -> Mapping[str, str]:
         builder, ref = self.version(version)
@@ -261,6 +284,7 @@ def with_unnamed(
     targets = [
         Target(change, it.reached.ref, options, known=it.reached, candidate=it) for it in found.candidates
     ]
+    targets = as_recorded(targets)
     for kernel in relaunched(change.before.project, change.after.project, change.paths):
         ref = KernelRef(kernel.document.path, kernel.qualified)
         try:
@@ -298,6 +322,28 @@ def with_unnamed(
             *afar(change.before, change.after, change.paths, options),
         ],
         [it.candidate.result for it in targets if it.candidate and _identity(it) in stated],
+    )
+
+
+def as_recorded(targets: Sequence[Target]) -> list[Target]:
+    """A template whose arguments are a guess gives way to the instantiations that were recorded."""
+    found: list[Target] = []
+    for target in targets:
+        change, known = target.change, target.known
+        stored = (
+            change.recordings_of(plain_name(target.ref), known.defined_in) if known and known.guessed else ()
+        )
+        refs = dict.fromkeys(KernelRef(target.ref.path, it.recording.kernel) for it in stored)
+        found += [_instance(target, it) for it in refs if all(it != other.ref for other in found)]
+        found += [target] * (not refs)
+    return found
+
+
+def _instance(guess: Target, ref: KernelRef) -> Target:
+    assert guess.known
+    known = replace(guess.known, ref=ref, guessed=False)
+    return replace(
+        guess, ref=ref, known=known, candidate=guess.candidate and replace(guess.candidate, reached=known)
     )
 
 

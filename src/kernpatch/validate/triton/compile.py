@@ -42,6 +42,7 @@ class _Source(ASTSource):  # type: ignore[misc]
 def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Compiled:
     """Raises `Rejected`, or `Unloadable`."""
     loader, literals = Loader(), _watch_literals()
+    loader.recorded = {name: tl.constexpr(_constant(it, loader)) for name, it in signature.constants}
     types = {it.name: "*" * it.pointer + ELEMENTS[it.dtype] for it in signature.arguments}
     names = [it.arg for it in kernel.parameters]
     # Newer cards get instructions that the CPU backend lacks. This is the first with all of the 8-bit floats.
@@ -69,7 +70,9 @@ def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Com
     except Exception as error:  # its passes raise anything
         for name, why in loader.missing.items():
             if re.search(rf"(?:NameError|AttributeError).*\b{name}\b", _cause(error)):
-                raise Unloadable(f"`{name}` cannot be made without running its module: {why}") from None
+                raise Unloadable(
+                    f"`{name}` cannot be made without running its module: {why}; `kernpatch record` keeps its value"
+                ) from None
         if newer := _NEWER_CARD.search(str(error)):  # the patch is not to blame
             raise Unloadable(f"{newer[1]} needs a newer card than sm_{arch}") from None
         line = getattr(getattr(error, "node", None), "lineno", None)

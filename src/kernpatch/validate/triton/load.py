@@ -6,7 +6,7 @@ Only what a kernel names is made: other jit functions, constants, and the parts 
 import ast
 import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial, reduce
@@ -89,6 +89,7 @@ class Loader:
         self._namespaces: dict[Module, Namespace] = {}
         self.marks: set[Place] = set()  # the blocks, arms and constants that the compiler came to
         self.missing: dict[str, str] = {}  # the project's globals that could not be made, each with why
+        self.recorded: Mapping[str, Any] = {}  # the values that a run gave them
 
     def of(self, module: Module) -> "Namespace":
         if module not in self._namespaces:
@@ -157,6 +158,8 @@ class Namespace:
                 except Unloadable as problem:
                     if own or name in module.imports:
                         self._loader.missing.setdefault(name, str(problem))
+        if name not in self._names and name in self._loader.recorded:
+            self._names[name] = self._loader.recorded[name]
         if name not in self._names:
             raise Unloadable(f"`{name}` is not known")
         return self._names[name]

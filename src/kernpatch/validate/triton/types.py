@@ -41,6 +41,7 @@ class Signature:
     constexprs: tuple[tuple[str, Any], ...]
     num_warps: int = 4
     num_stages: int = 3
+    constants: tuple[tuple[str, Any], ...] = ()  # recorded globals, for those that cannot be made
 
 
 class Compiled(NamedTuple):

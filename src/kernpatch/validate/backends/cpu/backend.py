@@ -57,7 +57,7 @@ class CpuBackend:
 
     def run(self, launch: Launch) -> Run:
         if fault := self._refusal(launch):
-            buffers = {name: buffer.data.copy() for name, buffer in buffers_of(launch.args).items()}
+            buffers = {name: buffer.data.copy() for name, buffer in buffers_of(launch).items()}
             unwritten = {name: np.zeros(data.shape, bool) for name, data in buffers.items()}
             return Run(buffers, [fault], frozenset(), unwritten, 0, 0.0)
         small = prod(launch.grid) * prod(launch.block) <= _ONE_WORKER
@@ -97,7 +97,7 @@ class CpuBackend:
         spread evenly from the first to the last, and what they store is given back.
         """
         if fault := self._refusal(launch):
-            untouched = dict.fromkeys(buffers_of(launch.args), Extent(range(0), range(0), False))
+            untouched = dict.fromkeys(buffers_of(launch), Extent(range(0), range(0), False))
             return Probe(untouched, 0, [fault], frozenset(), 0)
         attempt = self._settle(launch, Mode(1, probe=budget, sample=min(sample, prod(launch.grid))))
         return Probe(

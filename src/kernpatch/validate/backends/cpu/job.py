@@ -34,7 +34,6 @@ from kernpatch.validate.backends.launching import (
     argument_bytes,
     buffers_of,
     find_symbol,
-    table_bytes,
     tables_of,
 )
 from kernpatch.validate.backends.protocol import (
@@ -70,7 +69,7 @@ class Mode:
 class Attempt:
     def __init__(self, program: Program, launch: Launch, mode: Mode) -> None:
         self.program, self.launch, self.mode = program, launch, mode
-        self.buffers, self.tables = buffers_of(launch.args), tables_of(launch.args)
+        self.buffers, self.tables = buffers_of(launch), tables_of(launch)
         self.first_buffer = FIRST_VARIABLE + len(program.layout.variables)
         self.dynamic_shared = max(
             launch.shared, MAX_SHARED if mode.probe and program.layout.has_dynamic else 0
@@ -99,14 +98,16 @@ class Attempt:
         indices = {name: i for i, name in enumerate((*self.buffers, *self.tables), self.first_buffer)}
         addresses = {name: index << REGION_SHIFT for name, index in indices.items()}
         for name, table in self.tables.items():
-            self._add(indices[name], 8 * len(table.entries), State.CONSTANT, table_bytes(table, addresses))
+            data = argument_bytes(table.contents, addresses)
+            self._add(indices[name], len(data), State.CONSTANT, data)
         parameters = b""
         for offset, arg in zip(program.offsets, launch.args, strict=True):
             parameters = parameters.ljust(offset, b"\x5a") + argument_bytes(arg, addresses)
         self._add(PARAM_REGION, len(parameters), State.CONSTANT, parameters)
         self._add(GRID_REGION, 64, State.UNTRACKED, b"")
         given = {
-            find_symbol(name, program.layout.module.variables): data for name, data in launch.symbols.items()
+            find_symbol(name, program.layout.module.variables): argument_bytes(value, addresses)
+            for name, value in launch.symbols.items()
         }
         self._first: dict[str, bytes] = {}
         for i, (variable, contents) in enumerate(

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from kernpatch.validate.backends.launching import buffers_of, find_symbol, refus
 from kernpatch.validate.backends.protocol import Buffer, Fault, Launch, Run, Unsupported, Value
 from kernpatch.validate.backends.ptx.parser import parse_module
 
+_Given = TypeVar("_Given", bound=Buffer | Value)
 GUARD_BYTES = 16 << 10
 OVERHEAD_SECONDS = 300  # for starting CuPy, the driver's compiler and copies
 
@@ -71,14 +72,11 @@ def _named_variables(ptx: str) -> dict[str, int]:
     }
 
 
-def _hollow(arg: Buffer | Value) -> Buffer | Value:
-    def empty(buffer: Buffer) -> Buffer:
-        return replace(buffer, data=np.empty(0))
-
-    if isinstance(arg, Buffer):
-        return empty(arg)
-    tables = {at: replace(it, entries=[e and empty(e) for e in it.entries]) for at, it in arg.tables.items()}
-    return Value(arg.data, {offset: empty(buffer) for offset, buffer in arg.pointers.items()}, tables)
+def _hollow(given: _Given) -> _Given:
+    if isinstance(given, Buffer):
+        return replace(given, data=np.empty(0))
+    tables = {at: replace(it, contents=_hollow(it.contents)) for at, it in given.tables.items()}
+    return replace(given, pointers={at: _hollow(it) for at, it in given.pointers.items()}, tables=tables)
 
 
 class _Staged:
@@ -86,13 +84,13 @@ class _Staged:
 
     def __init__(self, launch: Launch) -> None:
         self.arena = Arena()
-        self.buffers = buffers_of(launch.args)
+        self.buffers = buffers_of(launch)
         self.starts = {
             name: self.arena.allocate(buffer.data.nbytes + 2 * GUARD_BYTES) + GUARD_BYTES
             for name, buffer in self.buffers.items()
         }
-        for name, table in tables_of(launch.args).items():  # the worker fills them in
-            self.starts[name] = self.arena.allocate(8 * len(table.entries))
+        for name, table in tables_of(launch).items():  # the worker fills them in
+            self.starts[name] = self.arena.allocate(len(table.contents.data))
         self.arena.allocate(1)  # a kernel may have no buffer
 
     def _guards(self) -> Iterator[tuple[str, int, bytes]]:
@@ -151,7 +149,9 @@ class GpuBackend:
     def _submit(self, launch: Launch, staged: _Staged, timed: bool) -> Fault | float | None:
         variables = _named_variables(launch.ptx)
         symbols = {
-            found: data for name, data in launch.symbols.items() if (found := find_symbol(name, variables))
+            found: _hollow(data)
+            for name, data in launch.symbols.items()
+            if (found := find_symbol(name, variables))
         }
         with staged.arena as arena:
             staged.fill()

@@ -14,7 +14,7 @@ from kernpatch.validate.backends.contract import check_gpu
 from kernpatch.validate.backends.driver import gpu_info
 from kernpatch.validate.backends.gpu.device import CudaError, GpuDevice, Kernel
 from kernpatch.validate.backends.gpu.requests import Contract, Work, receive, send
-from kernpatch.validate.backends.launching import argument_bytes, table_bytes, tables_of, too_much_shared
+from kernpatch.validate.backends.launching import argument_bytes, tables_of, too_much_shared
 from kernpatch.validate.backends.protocol import Fault, FaultKind, Unsupported
 
 MAX_KERNELS = 128
@@ -65,14 +65,14 @@ class Worker:
         base = device.allocate(work.size)
         addresses = {name: base + start for name, start in work.starts.items()}
         arguments = [argument_bytes(arg, addresses) for arg in launch.args]
-        for name, table in tables_of(launch.args).items():
-            entries = np.frombuffer(table_bytes(table, addresses), np.uint8)
+        for name, table in tables_of(launch).items():
+            entries = np.frombuffer(argument_bytes(table.contents, addresses), np.uint8)
             arena[work.starts[name] :][: entries.size] = entries
 
         def reset_variables() -> None:
             for name, (address, contents) in variables.items():
                 device.upload(address, contents)
-                if given := launch.symbols.get(name):
+                if name in launch.symbols and (given := argument_bytes(launch.symbols[name], addresses)):
                     device.upload(address, np.frombuffer(given[: contents.size], np.uint8))
 
         def start() -> None:

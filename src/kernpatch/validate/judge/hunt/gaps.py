@@ -16,7 +16,7 @@ _EQUALITIES = (EQUAL, LESS | GREATER, EQUAL | UNORDERED)
 def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Observation]:
     """`searched` says that the search came to its end, and did not run out of time."""
     geometries = [scene.point.geometry for scene in scenes if scene.point]
-    stated = len(geometries) < len(scenes)
+    stated, recorded = len(geometries) < len(scenes), any(it.plan.recorded for it in scenes)
 
     def gap(code: Condition | Piece | Term, text: str) -> Observation:
         where = f"{code.line[0]}:{code.line[1]}" + " of the original" * (code.version == "before")
@@ -41,7 +41,7 @@ def gaps(ledger: Ledger, scenes: Sequence[Scene], searched: bool) -> Iterator[Ob
                 piece, "a changed value never reached an output: {}; a spec needs a case in which it matters"
             )
     for term in ledger.always_zero():
-        if geometries and all(_is_free(term, it) for it in geometries):
+        if recorded or (geometries and all(_is_free(term, it) for it in geometries)):
             yield gap(
                 term, "a changed term of an index was always zero: {}; a spec needs a case in which it is not"
             )

@@ -102,6 +102,8 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
                 work += 8 * scene.plan.size + _STARTING * scene.plan.after.threads
             elif (stored := sum(it.size for it in trial.inputs.values())) > _MANY:
                 work += _STORING * stored
+            if _is_fixed(scene) and not all(_is_fixed(it.scene) for it in runs):
+                continue
             reached.append(({*trial.after.watched, *((it,) for it in trial.before.watched)}, scene, work))
             varied |= {scene} if work <= _CHEAP and _is_varied(trial) else set()
             for other in (draw, Draw("tied")) if work <= 4 * _CHEAP else ():
@@ -138,6 +140,11 @@ def _stages(hunt: Hunt, runs: Sequence[CaseRun]) -> list[tuple[Scene, int]]:
                 covered |= ran
                 stages.append((scene, work))
     return stages
+
+
+def _is_fixed(scene: Scene) -> bool:
+    """A recorded launch with all of its data. Beside it stands one in which the search may choose."""
+    return scene.plan.recorded and not any(it.free for it in scene.plan.after.buffers.values())
 
 
 def _is_varied(trial: Trial) -> bool:
@@ -256,7 +263,7 @@ def _other_blocks(hunt: Hunt, space: Space, point: Point) -> None:
 
 def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
     """The data that a spec gives may leave a condition one way. Agreement on other data is evidence too."""
-    for scene in scenes if hunt.lacking else ():
+    for scene in (it for it in scenes if hunt.lacking and not it.plan.recorded):
         plan = scene.plan
         given = [
             name
@@ -266,10 +273,7 @@ def _beyond_the_spec(hunt: Hunt, scenes: Sequence[Scene]) -> None:
         before, after = (
             replace(
                 side,
-                buffers={
-                    name: replace(it, fill=None, source=None, data=None) if name in given else it
-                    for name, it in side.buffers.items()
-                },
+                buffers={name: it.freed if name in given else it for name, it in side.buffers.items()},
             )
             for side in (plan.before, plan.after)
         )

@@ -1,0 +1,1 @@
+"""Launches that `kernpatch record` kept: their files, and how one is run again."""
