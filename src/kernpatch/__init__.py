@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kernpatch.model.outcome import SharedScale as SharedScale
     from kernpatch.model.outcome import Site as Site
     from kernpatch.model.source import Source as Source
+    from kernpatch.pattern.define import define_before as define_before
     from kernpatch.pattern.delete import delete as delete
     from kernpatch.pattern.effects import has_side_effects as has_side_effects
     from kernpatch.pattern.errors import CannotEdit as CannotEdit
@@ -57,6 +58,7 @@ _EXPORTS = {
     "pattern.effects": "has_side_effects",
     "pattern.errors": "CannotEdit PatternError",
     "pattern.imports": "add_import",
+    "pattern.define": "define_before",
     "pattern.insert": "insert_after insert_before",
     "pattern.matcher": "Capture Match",
     "pattern.replace": "replace",

@@ -86,7 +86,7 @@ def test_nothing_is_written(audited):
 def test_the_text_ends_with_the_command_and_quiet_keeps_it(audited):
     _, audit, _ = audited
     loud, quiet = render_text(audit), render_text(audit, quiet=True)
-    assert loud.endswith(audit.command) and quiet.endswith(audit.command)
+    assert all(audit.command in it and it.endswith(audit.tune) for it in (loud, quiet))
     assert "twice" in loud and "twice" not in quiet and "racy" in quiet
     row = as_data(audit)["kernels"][0]
     assert row["error_widened"] < row["error"] and row["widened_files"] == ("src dir/sum.cu",)

@@ -20,7 +20,7 @@ from kernpatch.retyping.passing import Passing
 from kernpatch_codemods.widen_accumulators.guards import Guards
 from kernpatch_codemods.widen_accumulators.harm import Harm
 from kernpatch_codemods.widen_accumulators.reduction import Reduction
-from kernpatch_codemods.widen_accumulators.targets import is_container, is_floating, is_half, target
+from kernpatch_codemods.widen_accumulators.targets import is_container, is_floating, is_half, target, wide_if
 
 _REPEATER = {"lambda_expression": "calls of the lambda"}
 STAYS_SHARED = "it is in shared memory; `shared: true` widens that too"
@@ -34,6 +34,8 @@ class Settings:
     shared: bool
     every: bool  # also the sums that lose nothing
     named: bool  # the recipe names this function, so host code counts
+    narrow_math: bool = False
+    when: str | None = None  # a condition on template parameters, under which alone a variable is wide
 
 
 class Choice:
@@ -57,6 +59,11 @@ class Choice:
     @cached_property
     def helper_calls(self) -> dict[Node, Helper]:
         return self.project.index(Helpers).in_function(self.types)
+
+    def rewrite(self, chosen: Mapping[Variable, CType], helpers: Mapping[Node, Passing]) -> WiderFloats:
+        if when := self.settings.when:
+            chosen = {it: wide_if(when, self.types.of_variable(it).element) for it in chosen}
+        return WiderFloats(self.flow, chosen, helpers, self.addresses, narrow_math=self.settings.narrow_math)
 
     def present(self) -> list[Variable]:
         """The variables that a run would have widened, and that are wide."""
@@ -149,7 +156,7 @@ class Choice:
             if reason := self.guards.obstacle(variable, self.addresses):
                 obstacles.setdefault(variable, reason)
         if self.chosen and not obstacles:
-            rewrite = WiderFloats(self.flow, self.chosen, self.helpers, self.addresses)
+            rewrite = self.rewrite(self.chosen, self.helpers)
             obstacles = rewrite.obstacles or ({} if self.settings.variables else self._futile(rewrite))
         views = self.flow.views
         found = {
@@ -183,6 +190,8 @@ class Choice:
             return "it counts a loop"
         if variable.is_parameter:
             return "it is a parameter, and signatures stay as they are"
+        if self.settings.when and is_half(self.types.of_variable(variable).element):
+            return "it is a half, and `when` chooses between float and double"
         if variable in self.flow.carved:
             return (
                 "it is carved out of shared bytes, whose layout is not known"

@@ -89,6 +89,9 @@ class WidenAccumulators(Codemod):
     - `all`: also widen the sums that are not seen to lose digits.
     - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
       at every launch site.
+    - `math`: `narrow` leaves calls such as `expf` and `sqrtf` in float.
+    - `when`: a constant condition on the function's template parameters, such as `sizeof(T) == 4`. Only the
+      instantiations in which it holds get the wide type.
 
     It refuses a parameter, a vector or a struct, a variable whose address or reference escapes, one that a
     macro or inline assembly changes, and a template type that is also instantiated with an integer. It says
@@ -164,6 +167,12 @@ __global__ void total(const float* x, float* out, int n) {
         variables: str | tuple[str, ...] = ()
         shared: bool = False
         all: bool = False
+        math: Literal["wide", "narrow"] = "wide"
+        when: str | None = None
+
+        def __post_init__(self) -> None:
+            if self.when and (self.shared or self.to == "float"):
+                raise ValueError("`when` goes with neither `shared` nor `to: float`")
 
     options: Options
 
@@ -193,7 +202,9 @@ __global__ void total(const float* x, float* out, int n) {
         if not named and not _DEVICE_MARK.search(document.source.data, *document.span):
             return
         wanted = to and (FLOAT if to == "float" else DOUBLE)
-        settings = Settings(wanted, names, self.options.shared, every, named)
+        settings = Settings(
+            wanted, names, self.options.shared, every, named, self.options.math == "narrow", self.options.when
+        )
         words = (*_REPEATS, "float", "double", "__shared__") if settings.shared else _REPEATS
         for function in document.functions_with(*names, *words, *head_words(document)):
             if context.selects(function) and (named or _has_device_code(function)):

@@ -14,6 +14,7 @@ from kernpatch import (
     Remark,
     SharedScale,
     Site,
+    define_before,
     did_you_mean,
 )
 from kernpatch.analysis.carried import may_change
@@ -24,10 +25,9 @@ from kernpatch.analysis.facts import facts
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.reductions import Helpers
 from kernpatch.analysis.values import Frame, reachable
-from kernpatch.retyping.floats import WiderFloats
 from kernpatch_codemods.widen_accumulators.choose import STAYS_DYNAMIC, STAYS_SHARED, Choice, Settings
 from kernpatch_codemods.widen_accumulators.helpers import usable, widen_helpers
-from kernpatch_codemods.widen_accumulators.targets import MARK
+from kernpatch_codemods.widen_accumulators.targets import MARK, WIDE_IF
 
 
 def widen(function: Function, context: Context, settings: Settings) -> Iterator[Outcome]:
@@ -122,7 +122,7 @@ def _statement(node: Node) -> Node:
 
 
 def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> Iterator[Outcome]:
-    rewrite = WiderFloats(choice.flow, group, choice.helpers, choice.addresses)
+    rewrite = choice.rewrite(group, choice.helpers)
     edits: list[Edit] = []
     scales: list[SharedScale] = []
     notes = dict.fromkeys(group, "")
@@ -133,7 +133,7 @@ def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> I
         for call, helper in calls.items():
             notes[rewrite.wide[call].source] = f"; it is reduced by `{helpers.names[helper]}` in double"
         ways, _ = usable(calls, group, choice.types, helpers.names)
-        rewrite = WiderFloats(choice.flow, group, ways, choice.addresses)
+        rewrite = choice.rewrite(group, ways)
         edits += helpers.edits
         for array in (variable for variable in group if variable in reduction.resizes):
             resize = reduction.resizes[array]
@@ -146,6 +146,9 @@ def _fix(choice: Choice, group: Mapping[Variable, CType], context: Context) -> I
         if to == FLOAT and choice.settings.to is None and variable in choice.seeds:
             for twin in variable.twins:
                 rewrite.splice.wrap(twin.declarator, "", f" {MARK}")
+    if choice.settings.when:
+        edits += define_before(choice.types.function, {"wide_if": WIDE_IF})
+        notes = {variable: f"; only where {choice.settings.when}{text}" for variable, text in notes.items()}
     stores = {n.variable: n.call for n in rewrite.narrowings.values() if not n.computes}
     for variable, call in stores.items():
         notes[variable] += f"; `{_name(call)}` narrows it again"

@@ -10,6 +10,11 @@ from kernpatch.analysis.flow import Flow
 
 # Ends the declaration of a widened half, so that a second run does not take it on to double.
 MARK = "/* widened from half */"
+WIDE_IF = """\
+template <bool Wide, class Narrow> struct WideIf { using type = Narrow; };
+template <class Narrow> struct WideIf<true, Narrow> { using type = double; };
+template <bool Wide, class Narrow = float> using wide_if = typename WideIf<Wide, Narrow>::type;
+"""
 _INTEGER_NAME = re.compile(r"(?i)ind(ex|ice)|idx|(?<![a-z])u?int|size|offset|count|stride|iter|ptr|key|^I$")
 FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
 _CONTAINER = re.compile(r"\b(vector|array|valarray|complex)\s*<\s*float\b")
@@ -71,6 +76,12 @@ def target(variable: Variable, flow: Flow, asked: CType | None) -> CType | None:
     if old == FLOAT and asked is None and _has_mark(variable):
         return None
     return DOUBLE  # a template's type too, whatever was asked: float would narrow a double instantiation
+
+
+def wide_if(condition: str, old: CType) -> CType:
+    """Double where `condition` holds, and `old` elsewhere."""
+    given = f"({condition})" if ">" in condition else condition
+    return CType("float", f"wide_if<{given}{f', {old.name}' * (old != FLOAT)}>", DOUBLE.bits)
 
 
 def _has_mark(variable: Variable) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import callee
 from kernpatch.analysis.facts import facts_at, remembered
+from kernpatch.analysis.mathlib import FAST_FORMS
 from kernpatch.analysis.symbols import Symbols
 from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
@@ -127,3 +128,13 @@ def launch_calls(document: Document) -> Iterator[tuple[Node, Node]]:
         node = document.node_at(offset)
         if node and node.kind == "kernel_call_syntax" and node.parent:
             yield node.parent, node
+
+
+def swappable_calls(function: Function) -> dict[tuple[str, int], Node]:
+    """The calls of math functions that have a fast form: by the precise name, and their number among its calls."""
+    precise = {own: name for name, fast in FAST_FORMS.items() for own in (name, fast)}
+    found: dict[tuple[str, int], Node] = {}
+    for call in function.body.find("call_expression"):
+        if (name := precise.get(callee(call))) and is_plain(call):
+            found[name, 1 + sum(it == name for it, _ in found)] = call
+    return found

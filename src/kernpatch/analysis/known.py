@@ -1,8 +1,12 @@
 """Whether a name means something at a place, in any of the languages."""
 
+import itertools
+import re
+
 from kernpatch.analysis import rust
 from kernpatch.analysis.facts import facts_at, unit_of
 from kernpatch.analysis.scopes import is_in_scope
+from kernpatch.model.source import encode
 from kernpatch.syntax.node import Node
 from kernpatch.syntax.project import Project
 
@@ -33,4 +37,15 @@ def is_known(project: Project, name: str, place: Node) -> bool:
     )
     return name in unit_of(project, document).macros or any(
         node and not node.enclosing("parameter_list", "compound_statement", "macro_body") for node in outside
+    )
+
+
+def unused_name(project: Project, wanted: str, place: Node) -> str:
+    """For a new C++ variable: `wanted`, with a number if its function has that word, or it means something there."""
+    data = place.document.source.data
+    names = (f"{wanted}{number or ''}" for number in itertools.count())
+    function = place.document.function_at(place.start)
+    own = data[function.node.start : function.node.end] if function else data
+    return next(
+        it for it in names if not (re.search(rb"\b%s\b" % encode(it), own) or is_known(project, it, place))
     )

@@ -73,3 +73,10 @@ SHUFFLES: dict[str, int] = {
     **{f"__shfl{way}_sync": 1 for way in ("", "_up", "_down", "_xor")},
     **{f"{prefix}shfl{way}": 0 for prefix in ("__", "") for way in ("", "_up", "_down", "_xor")},
 }
+
+# The precise float functions that have a faster form, which needs no other change to the call.
+FAST_FORMS: dict[str, str] = {
+    **{f"{name}f": f"__{name}f" for name in "exp exp10 log log2 log10 sin cos tan pow".split()},  # noqa: SIM905
+    "__fdiv_rn": "__fdividef",
+    "__frsqrt_rn": "rsqrtf",
+}

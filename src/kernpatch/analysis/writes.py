@@ -30,6 +30,15 @@ def hidden_writes(types: Types, variable: Variable) -> Iterator[Node]:
             yield macro
 
 
+def any_hidden_writes(types: Types, variable: Variable) -> Iterator[Node]:
+    """With those to the elements of an array, and the places where it becomes a pointer."""
+    yield from hidden_writes(types, variable)
+    escapes = set(types.scopes.escapes(variable))
+    for use in (it for it in variable.uses if variable.dimensions and it.access != "unevaluated"):
+        if use.depth < variable.depth or use in escapes or _is_written_by_another(types.symbols.project, use):
+            yield use.node
+
+
 def _is_written_by_another(project: Project, use: Use) -> bool:
     parent, position = use.place.parent, argument_position(use.place)
     if use.access == "address" or (parent and parent.kind == "gnu_asm_output_operand"):

@@ -12,6 +12,7 @@ from kernpatch.api.compiling import compile_edits
 from kernpatch.api.planning import Plan, plan
 from kernpatch.api.recording import record
 from kernpatch.api.repository import OnRow, Progress, Repository
+from kernpatch.api.tuning import tune
 from kernpatch.api.validating import validate
 from kernpatch.model.verdict import Interrupted
 from kernpatch.report.model import Report
@@ -32,6 +33,7 @@ __all__ = [
     "plan",
     "prune",
     "record",
+    "tune",
     "undo",
     "validate",
     "validate_change",

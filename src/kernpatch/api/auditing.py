@@ -66,7 +66,8 @@ def audit(
         if any(it not in plain.files or plain.files[it].after != widening.files[it].after for it in files):
             chosen["all"] = True
     command = _command(repository, files, chosen) if files and not widening.errors else None
-    return Audit(kernels, command, warnings)
+    worst = next((it for it in kernels if it.status == "measured" and not it.path.endswith(".py")), None)
+    return Audit(kernels, command, warnings, _tune_command(repository, worst, spec) if worst else None)
 
 
 def _spared(widening: ChangeSet, kernels: "Sequence[AuditedKernel]", files: list[str]) -> dict[str, Any]:
@@ -78,17 +79,31 @@ def _spared(widening: ChangeSet, kernels: "Sequence[AuditedKernel]", files: list
 
 
 def _command(repository: Repository, files: list[str], settings: Mapping[str, Any]) -> str:
-    """What makes the same widening in these files, when typed in the current folder."""
+    """What makes the same widening in these files."""
+    words = []
+    for key, value in settings.items():
+        text = ",".join(value) if isinstance(value, list | tuple) else value
+        words += ["--set", f"{key}={str(text).lower() if isinstance(text, bool) else text}"]
+    return _typed(repository, ["apply", _WIDENING], files, words)
+
+
+def _tune_command(repository: Repository, kernel: "AuditedKernel", spec: str | Path | None) -> str:
+    """Where widening gains, the target is twice the error that it leaves."""
+    words = ["--kernel", kernel.kernel.partition("<")[0], *(["--spec", str(spec)] if spec else ())]
+    if kernel.gains and kernel.widened.error and 3 * kernel.widened.error < (kernel.now.error or 0):
+        words += ["--max-error", f"{2 * kernel.widened.error:.0e}"]
+    return _typed(repository, ["tune"], [kernel.path], words)
+
+
+def _typed(repository: Repository, command: list[str], files: list[str], options: list[str]) -> str:
+    """As it is typed in the current folder."""
 
     def spelled(path: Path) -> str:
         near = Path.cwd().is_relative_to(repository.root) or path.is_relative_to(Path.cwd())
         text = os.path.relpath(path) if near else str(path)
         return f"./{text}" if text.startswith("-") else text
 
-    words = ["kernpatch", "apply", _WIDENING, *(spelled(repository.root / path) for path in files)]
-    for key, value in settings.items():
-        text = ",".join(value) if isinstance(value, list | tuple) else value
-        words += ["--set", f"{key}={str(text).lower() if isinstance(text, bool) else text}"]
+    words = ["kernpatch", *command, *(spelled(repository.root / path) for path in files), *options]
     if repository.root != find_root(None):
         words += ["--root", spelled(repository.root)]
     return shlex.join(words)

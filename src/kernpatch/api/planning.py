@@ -40,7 +40,7 @@ class Plan(Struct, frozen=True):
 
 
 def plan(
-    recipe: str | Path | None = None,
+    recipe: str | Path | Recipe | None = None,
     paths: Paths = (),
     *,
     root: str | Path | Repository | None = None,
@@ -57,7 +57,7 @@ def plan(
     is not checked. `review` is asked about each fix.
     """
     repository = Repository.of(root)
-    loaded = _load(repository, recipe, settings)
+    loaded = recipe if isinstance(recipe, Recipe) else _load(repository, recipe, settings)
     globs = expanded({glob: None for step in loaded.steps for each in step.globs for glob in each.files})
     found = repository.sources(paths, globs)
     project = Project(repository.snapshot(found.paths))

@@ -27,7 +27,7 @@ def record(
 ) -> "Session":
     """Run `command`, and keep a few launches of each of the project's kernels, or of those that `kernels` match.
 
-    They go to `out`, or else to `.kernpatch/recordings`. `megabytes` is the limit for the memory of one launch.
+    They go to `out`, or else to `.kernpatch/recordings`. `megabytes` limits the memory of one kernel's launches.
     """
     from kernpatch.validate.extra import require_extra
 

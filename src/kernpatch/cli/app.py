@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperCommand
 
-from kernpatch.cli import auditing, backups, doctor, patching, recipes, recording, validating
+from kernpatch.cli import auditing, backups, doctor, patching, recipes, recording, tuning, validating
 from kernpatch.version import VERSION
 
 app = typer.Typer(
@@ -61,6 +61,7 @@ def _add(command: Callable[..., None], name: str | None = None, interspersed: bo
 for command in (patching.apply, patching.check, validating.validate, backups.undo, backups.history):
     _add(command)
 _add(auditing.audit)
+_add(tuning.tune)
 _add(recording.record, interspersed=False)
 _add(recipes.list_recipes, "list")
 for helper in (recipes.explain, recipes.new, recipes.test, recipes.tree, recipes.schema, doctor.doctor):

@@ -20,7 +20,7 @@ def record(
         Path | None, Option(metavar="DIR", help="Keep them here, to be committed [default: in .kernpatch].")
     ] = None,
     megabytes: Annotated[
-        int, Option(metavar="N", help="The most memory of one launch; all may have 8 times that.")
+        int, Option(metavar="N", help="The most memory of one kernel; all may have 8 times that.")
     ] = 64,
     root: options.Root = None,
     quiet: options.Quiet = False,

@@ -26,6 +26,7 @@ class Audit:
     kernels: Sequence[AuditedKernel]  # the largest error first, then those that have none
     command: str | None = None  # applies the widening, in the files of the kernels that gain from it
     warnings: Sequence[str] = ()
+    tune: str | None = None  # the command that searches for a cheaper patch of the worst kernel
 
     @property
     def exit_code(self) -> int:
@@ -38,6 +39,7 @@ def as_data(audit: Audit) -> dict[str, Any]:
         "version": VERSION,
         "kernels": [_data(kernel) for kernel in audit.kernels],
         "command": audit.command,
+        "tune": audit.tune,
         "warnings": list(audit.warnings),
     }
 
@@ -70,6 +72,8 @@ def render_text(audit: Audit, *, quiet: bool = False) -> str:
         )
     elif ranked and not any(kernel.gains for kernel in kernels):
         sections.append(["Widening would halve the error of no kernel that was measured."])
+    if audit.tune and (audit.command or not quiet):
+        sections.append(["To find the cheapest patch for the worst kernel:", f"  {audit.tune}"])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 

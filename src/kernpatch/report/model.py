@@ -14,7 +14,7 @@ Status = Literal["applied", "pending", "clean", "rejected"]
 
 
 class Report(Struct):
-    command: Literal["apply", "check", "validate"]
+    command: Literal["apply", "check", "validate", "tune"]
     status: Status
     title: str  # the recipe's name, or what was compared
     files: Mapping[str, FileChange] = {}

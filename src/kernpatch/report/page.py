@@ -20,15 +20,17 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _TONES = {"passed": "good", "skipped": "doubt", "failed": "bad", "rejected": "bad", "pending": "doubt"}
 
 
-def render_page(report: Report) -> str:
+def render_page(report: Report, first: str = "", summary: str = "") -> str:
+    """`first` is HTML for the top of the page, and `summary` takes the place of the report's own."""
     title = escape(f"kernpatch {report.command}: {report.title}")
     changes = {path: list(notes) for path, notes in groupby(report.changes, lambda note: note.path)}
     body = [
         f"<h1>{title}</h1>",
-        f'<p class="{_TONES.get(report.status, "good")}"><b>{escape(wording.summary(report))}</b></p>',
+        f'<p class="{_TONES.get(report.status, "good")}"><b>{escape(summary or wording.summary(report))}</b></p>',
         *(f"<p>{escape(covered)}</p>" for covered in [wording.coverage(report)] if covered),
-        *(f'<p class="bad">{_prose(error)}</p>' for error in (*report.crashes, *report.errors)),
-        *(f'<p class="doubt">{_prose(warning)}</p>' for warning in report.warnings),
+        *(f'<p class="bad">{prose(error)}</p>' for error in (*report.crashes, *report.errors)),
+        *(f'<p class="doubt">{prose(warning)}</p>' for warning in report.warnings),
+        first,
         _section("Validation", (_kernel(report, kernel) for kernel in report.validation)),
         _section("Verify", map(_command, report.verify)),
         _section("Findings", [_notes(report.findings)]),
@@ -49,7 +51,7 @@ def render_page(report: Report) -> str:
     )
 
 
-def _prose(message: str) -> str:
+def prose(message: str) -> str:
     return re.sub(r"`([^`]*)`", r"<code>\1</code>", escape(message))
 
 
@@ -67,7 +69,7 @@ def _notes(notes: Sequence[Note]) -> str:
     def item(note: Note) -> str:
         where = f" in <code>{escape(note.function)}</code>" if note.function else ""
         place = f"<code>{escape(note.path)}:{note.line}</code>{where}"
-        return f"{place}: {_prose(note.message)} <small>{escape(note.step)}</small>{_notes(note.related)}"
+        return f"{place}: {prose(note.message)} <small>{escape(note.step)}</small>{_notes(note.related)}"
 
     return _list(map(item, notes))
 
@@ -79,20 +81,20 @@ def _kernel(report: Report, kernel: KernelResult) -> str:
         f"<pre>{escape(text)}</pre>" for text in (kernel.reason, wording.acceptance(report, kernel)) if text
     ]
     if kernel.witness:
-        texts.insert(1, _table(("witness", ""), wording.witness(kernel.witness)))
+        texts.insert(1, table(("witness", ""), wording.witness(kernel.witness)))
     cases = [(case.name, f"{case.size:,}", case.verdict) for case in kernel.cases]
-    numbers = _table(("", "before", "after"), wording.measures(kernel)) + error_plot(kernel.cases)
-    numbers += _table(("case", "size", "verdict"), cases)
+    numbers = table(("", "before", "after"), wording.measures(kernel)) + error_plot(kernel.cases)
+    numbers += table(("case", "size", "verdict"), cases)
     return (
         f'<div class="card"><h3>{verdict} <code>{escape(kernel.kernel)}</code> <small>{place}</small></h3>'
         + "".join(texts)
         + (f'<div class="numbers">{numbers}</div>' if numbers else "")
-        + _list(f"<small>{_prose(note)}</small>" for note in kernel.notes)
+        + _list(f"<small>{prose(note)}</small>" for note in kernel.notes)
         + "</div>"
     )
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
@@ -108,10 +110,10 @@ def _command(command: CommandResult) -> str:
 
 def _file(change: FileChange, notes: Sequence[Note]) -> str:
     bodies = "".join(f"<tbody>{''.join(_side_by_side(hunk.rows))}</tbody>" for hunk in hunks(change))
-    table = (
+    diff = (
         f'<table class="diff"><colgroup><col class="n"><col><col class="n"><col></colgroup>{bodies}</table>'
     )
-    return f'<div class="card"><h3><code>{escape(change.before.path)}</code></h3>{table}{_notes(notes)}</div>'
+    return f'<div class="card"><h3><code>{escape(change.before.path)}</code></h3>{diff}{_notes(notes)}</div>'
 
 
 def _side_by_side(rows: Sequence[Row]) -> Iterator[str]:

@@ -9,10 +9,11 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernpatch.analysis import mathlib
 from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.destinations import Destination, destination
-from kernpatch.analysis.expressions import argument_position, bare, callee, named_cast, operator
+from kernpatch.analysis.expressions import argument_position, arguments, bare, callee, named_cast, operator
 from kernpatch.analysis.flow import Flow, contributors, is_picked
 from kernpatch.analysis.instances import AGGREGATE_NAME
 from kernpatch.analysis.types import COMPARISONS
@@ -24,6 +25,8 @@ from kernpatch.retyping.operands import ARITHMETIC, Operands, Wide
 from kernpatch.retyping.passing import Passing, passing
 from kernpatch.retyping.splice import Splice
 from kernpatch.syntax.node import Node
+
+_CHEAP = ("fma", "fmax", "fmin", "fabs", "copysign", "__fma_rn", "__dadd_rn", "__dsub_rn", "__dmul_rn")
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,15 @@ class WiderFloats:
         addresses: Container[Use],
         *,
         returns_wide: bool = False,
+        narrow_math: bool = False,
     ) -> None:
         """`helpers` are calls whose callee is widened too. `addresses` are uses that read no value.
 
+        With `narrow_math`, functions such as `expf` go on computing in the old type.
         The edits are in `splice`, and hold only if there are no `obstacles`.
         """
         self.flow, self.types, self.chosen = flow, flow.types, chosen
-        self.helpers, self.returns_wide = helpers, returns_wide
+        self.helpers, self.returns_wide, self._narrow_math = helpers, returns_wide, narrow_math
         self.splice = Splice(flow.types.function.node.document)
         self.obstacles: dict[Variable, str] = {}
         self.narrowings: dict[Node, Narrowing] = {}
@@ -157,7 +162,20 @@ class WiderFloats:
 
     def _passing(self, call: Node, index: int, to: CType) -> Passing:
         helper = self.helpers.get(call)
-        return helper if helper and index in helper.peers else passing(call, index, to, self.types)
+        if helper and index in helper.peers:
+            return helper
+        name, way = callee(call), passing(call, index, to, self.types)
+        math = mathlib.BY_SINGLE.get(name) or mathlib.BY_DOUBLE.get(name)
+        # A type that is double in some instantiations must leave the others' intrinsics as they are.
+        intrinsic = name.startswith("__") and to.bits == 64 and to != DOUBLE
+        if (
+            math
+            and way.mode == "through"
+            and (intrinsic or (self._narrow_math and math.double not in _CHEAP))
+        ):
+            is_float = name == math.single and self.types.of(arguments(call)[index]) == FLOAT
+            return Passing("implicit" if is_float else "cast")
+        return way
 
     def _adapt(self, node: Node) -> None:
         """Make the other operands of a wide expression fit."""

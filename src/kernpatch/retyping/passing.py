@@ -166,7 +166,7 @@ def _math(call: Node, name: str, index: int, to: CType, types: Types) -> Passing
         return None
     if math.returns:
         return Passing("implicit")
-    return Passing("through", tuple(range(math.floats)), math.double if to == DOUBLE else None)
+    return Passing("through", tuple(range(math.floats)), math.double if to.bits == 64 else None)
 
 
 def _unseen(call: Node, index: int) -> Passing:

@@ -24,6 +24,8 @@ Kind = Literal[
     "unclear",  # a run showed nothing, as when both versions fault
 ]
 
+REPLAYED = "a recorded launch ran"  # the demand of a gap in an instantiation that is only a guess
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -32,6 +34,7 @@ class Observation:
     case: str | None = None
     by_design: bool = False  # of a difference: one that a correction would bring with it
     sure: bool = False  # of a difference: it holds whatever the host computes out of sight
+    suspect: bool = False  # of a gap: a run went wrong, which no other launch makes up for
     demand: Hashable = None  # of a gap: what another instantiation or spec of the kernel may have shown
 
 

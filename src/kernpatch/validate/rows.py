@@ -160,7 +160,7 @@ def _weighed(observed: Observed, cases: Cases) -> Observed:
     deciding = decide(observed.observations)[1]
     if cases.doubt and deciding.kind in (*WRONG, "mended") and not deciding.sure:
         reason = f"{deciding.reason}; but {cases.doubt}, so a spec would have to state the launch"
-        return replace(observed, observations=[Observation("gap", reason)], witness=None)
+        return replace(observed, observations=[Observation("gap", reason, suspect=True)], witness=None)
     added = [Observation("new", f"it now also writes `{name}`") for name in cases.new_outputs]
     return replace(observed, observations=[*observed.observations, *added])
 

@@ -13,7 +13,7 @@ from kernpatch.model.verdict import Interrupted, KernelResult, Measures
 from kernpatch.model.workers import cores
 from kernpatch.recipe.spec import Spec
 from kernpatch.syntax.project import Project
-from kernpatch.validate.beside import beside
+from kernpatch.validate.beside import as_a_guess, beside
 from kernpatch.validate.cases.inputs import Draw
 from kernpatch.validate.cases.layout import Unplannable
 from kernpatch.validate.cases.machine import Machine
@@ -312,7 +312,7 @@ def _rows(
         doubted = bool(target.spec) or (compiled.relaunched and any(it.observed.cases for it in rows))
         rows = beside([recorded], rows, doubted)
     configuration = str(target.reached.configuration)
-    for row in rows:
+    for row in map(as_a_guess, rows) if target.reached.guessed and not target.spec else rows:
         notes = (*[f"compiled with {configuration}"] * bool(configuration), *row.observed.notes)
         yield replace(row, observed=replace(row.observed, notes=(*notes, *_notes(target, row.observed))))
     if isinstance(compiled, Compiled) and not target.bare and hides_launch(compiled, settings):

@@ -19,7 +19,7 @@ from kernpatch.validate.observation import Observation, spell_lines
 from kernpatch.validate.recorded.files import set_aside
 from kernpatch.validate.rows import SAME, recorded_row, row_of
 from kernpatch.validate.select.jitted import Jitted
-from kernpatch.validate.select.replayed import Replayed, as_recorded
+from kernpatch.validate.select.replayed import Replayed, as_recorded, recorded_constants
 from kernpatch.validate.select.specialised import JitSubject, Specialised
 from kernpatch.validate.select.stated import Stated, stated_cases, with_signature
 from kernpatch.validate.select.subject import blaming
@@ -35,7 +35,7 @@ from kernpatch.validate.triton.variant import Variant
 
 _MOST = 10  # variants
 _OTHER_ELEMENTS = ("int32", "int8", "float8_e4m3fn")
-_RECORD = "`kernpatch record` or a spec can give its `constexprs` and types"
+_RECORD = "a spec can state its `constexprs` and types, and `kernpatch record` keeps those and its globals"
 
 
 def waiting(kernel: Jitted, settings: Settings) -> Row:
@@ -59,6 +59,9 @@ def judge_jitted(kernel: Jitted, machine: Machine, settings: Settings, pool: Exe
     if reason := missing_triton():
         return [_only(blank, "unrunnable", reason)]
     targets, notes = as_recorded(kernel)
+    if constants := recorded_constants(kernel):
+        values = ", ".join(f"`{name}` = {it!r}" for name, it in constants)
+        notes.append(f"it rests on recorded values of its globals: {values}")
     recorded = [replace(blank, observed=Observed([], notes=notes))]
     ran: list[JitSubject] = []
     for target in targets:
@@ -71,9 +74,9 @@ def judge_jitted(kernel: Jitted, machine: Machine, settings: Settings, pool: Exe
     with blaming(kernel.spec):
         for case in cases_for(kernel):
             judging.judge(case)
-    rows = beside(recorded, judging.concluded(ran), doubted=bool(kernel.spec and judging.tried))
-    gaps = [Observation("gap", it) for it in _uncompiled(kernel, [*ran, *judging.compiled]) if ran]
-    return [*rows, replace(rows[0], observed=Observed(gaps))] if gaps else rows
+    # Inference may have failed with just those constexprs that hold the rest of the change.
+    doubted = bool(kernel.spec and judging.tried) or any(_uncompiled(kernel, ran))
+    return beside(recorded, judging.concluded(ran), doubted)
 
 
 def _replayed(target: Replayed, blank: Row, machine: Machine, settings: Settings, pool: Executor) -> Row:
@@ -132,6 +135,7 @@ def specialised(
         variant=variant,
         stated=entry,
         built=built,
+        constants=recorded_constants(kernel),
     )
 
 
@@ -185,7 +189,6 @@ class _Judging:
         self.left_out: list[str] = []  # why variants were
         self.gaps: list[str] = []
         self.broken: str | None = None
-        self.compiled: list[Specialised] = []  # the variants that count, once it is concluded
         self._built: dict[object, Binary | BuildError] = {}
         self._seen: set[str] = set()
         self._needed: set[Hashable] = set()
@@ -368,8 +371,9 @@ class _Judging:
             errors = [case.before.ulp for case in it.row.observed.cases]
             if it.route.way.sighting.footing.multiplies and errors and all(error == 0 for error in errors):
                 self.gaps.append(f"with {it.wanted.element}, its products were exact, as if of zeros alone")
-        self.compiled = [it.target for it in kept]
-        uncompiled = () if self.has_failed else _uncompiled(self.kernel, [*self.compiled, *recorded])
+        uncompiled = (
+            () if self.has_failed else _uncompiled(self.kernel, [*(it.target for it in kept), *recorded])
+        )
         gaps = [Observation("gap", it) for it in dict.fromkeys((*uncompiled, *self.gaps))]
         rows = [it.row for it in kept]
         rest = replace(SAME, observations=gaps or SAME.observations, notes=tuple(notes))

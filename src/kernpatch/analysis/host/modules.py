@@ -166,6 +166,21 @@ class Module:
         for statement in (it for it in within(self.tree) if isinstance(it, ast.stmt)):
             for name in dict.fromkeys((*bound_by(statement), *filled_by(statement))):
                 self.defined[name].append(statement)
+            self._note_fillers(statement)
+
+    def _note_fillers(self, statement: ast.stmt) -> None:
+        """`register("eps", 0.5)` may fill any of the module's tables that `register` names."""
+        match statement:
+            case ast.Expr(ast.Call(ast.Name(called))):
+                bodies = (it for it in self.defined.get(called, ()) if isinstance(it, ast.FunctionDef))
+                stores = (
+                    it for own in bodies for it in ast.walk(own) if isinstance(it, ast.Subscript | ast.Expr)
+                )
+                for name in dict.fromkeys(
+                    name for it in list(stores) for name in (*filled_by(it), *_stored_into(it))
+                ):
+                    if name in self.defined:
+                        self.defined[name].append(statement)
 
     def dotted(self, node: ast.expr) -> str:
         """`triton.language.load` for `tl.load`."""
@@ -299,6 +314,12 @@ def filled_by(node: ast.AST) -> Iterator[str]:
             yield name
         case ast.For():
             yield from (name for it in within(node) if isinstance(it, ast.Expr) for name in filled_by(it))
+
+
+def _stored_into(node: ast.AST) -> Iterator[str]:
+    match node:
+        case ast.Subscript(ast.Name(name), _, ast.Store()):
+            yield name
 
 
 def names_in(node: ast.AST) -> set[str]:

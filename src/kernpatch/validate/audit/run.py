@@ -37,9 +37,7 @@ def audit(
     machine = Machine(settings)
     try:
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
-        items = [*_in_triton(change, specs, paths)]
-        others = [it for it in specs if not Jits(change).named(it)]
-        items += _stated(change, others, options, paths) if specs else _defined(change, options, paths)
+        items = kernels_at(change, paths, specs, options)
         targets = [replace(item, audited=True) for item in items if isinstance(item, Subject)]
         with ThreadPoolExecutor(4) as compiles:
             for target in targets if specs else ():
@@ -68,6 +66,15 @@ def audit(
         machine.close()
     rows += [item for item in items if isinstance(item, AuditedKernel)]
     return sorted(rows, key=lambda row: (row.now.ulp is None, -(row.now.ulp or 0), row.path, row.line))
+
+
+def kernels_at(
+    change: Change, paths: Sequence[str], specs: Sequence[Spec], options: BuildOptions
+) -> list[Subject | AuditedKernel]:
+    """Those defined in `paths`, or those of them that `specs` name. A row stands for one that cannot be compiled."""
+    others = [it for it in specs if not Jits(change).named(it)]
+    in_cuda = _stated(change, others, options, paths) if specs else _defined(change, options, paths)
+    return [*_in_triton(change, specs, paths), *in_cuda]
 
 
 def _functions(widening: ChangeSet, target: Subject, files: Sequence[str]) -> tuple[str, ...]:

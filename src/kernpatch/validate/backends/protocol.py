@@ -86,6 +86,7 @@ class Launch:
     watch: bool = False
     poke: int = 0  # the group of instructions whose results are falsified, counted from 1
     thorough: bool = True  # find out, by a second run, whether an undefined value reaches an output
+    counted: bool = False  # give how often each opcode ran
     tiled: bool = False  # a compiler spread tiles over the threads: it owns shared memory, and may load twice
 
 
@@ -121,6 +122,7 @@ class Run:
     variables: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # `__device__` ones, on the CPU
     watched: Mapping[Spot, Seen] = field(default_factory=dict)
     sets_variables: bool = False
+    mix: Mapping[str, int] = field(default_factory=dict)  # by opcode, over all threads
 
 
 @dataclass(frozen=True)

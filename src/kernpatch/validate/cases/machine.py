@@ -41,6 +41,7 @@ class How:
     check: bool = False  # the CPU looks for every fault, also beside a GPU
     search: bool = False  # on the CPU alone, with the kernel's conditions watched
     poke: int = 0
+    counted: bool = False  # the CPU counts the instructions by opcode, also beside a GPU
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Result:
     watched: Mapping[Spot, Seen] = field(default_factory=dict)
     work: int | None = 0  # instructions
     sets_variables: bool = False
+    mix: Mapping[str, int] = field(default_factory=dict)
 
 
 class Machine:
@@ -101,7 +103,9 @@ class Machine:
         else:
             with suppress(Unsupported):
                 seen = (
-                    self.cpu.run(replace(launch, seconds=_CHECKED_SECONDS)) if how.check and small else None
+                    self.cpu.run(replace(launch, seconds=_CHECKED_SECONDS))
+                    if (how.check or how.counted) and small
+                    else None
                 )
             if seen and any(fault.kind == "hang" for fault in seen.faults):
                 seen = None  # too long for the CPU; the GPU's own limit finds a real hang
@@ -124,6 +128,7 @@ class Machine:
             seen.watched,
             seen.instructions,
             seen.sets_variables,
+            seen.mix,
         )
 
     def sample(
@@ -160,7 +165,9 @@ class Machine:
 
 
 def _asking(launch: Launch, how: How) -> Launch:
-    return replace(launch, watch=how.search and not how.poke, poke=how.poke, thorough=how.check)
+    return replace(
+        launch, watch=how.search and not how.poke, poke=how.poke, thorough=how.check, counted=how.counted
+    )
 
 
 def real_faults(run: Run) -> list[Fault]:

@@ -59,6 +59,7 @@ class Piece:
     poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
     values: frozenset[Spot]  # where those are computed
     default: bool  # it is a constant that another arm may overwrite
+    callers: frozenset[Line] = frozenset()  # the lines that it is inlined into
 
 
 @dataclass(frozen=True)
@@ -275,18 +276,25 @@ def _pieces(side: Changed) -> Iterator[Piece]:
             op.form.name in BOOKKEEPING or op in flow.asserting or inside_math
         ):
             groups[line, side.is_default(op) or _arm(op, line, flow)].append(op)
-    for number, ((line, _), ops) in enumerate(groups.items(), 1):
+    for number, ((line, arm), ops) in enumerate(groups.items(), 1):
+        # An edited helper has pieces of its own, and still shows that the line which calls it ran.
+        inlined = [
+            op for it in groups.values() for op in it if line in op.lines[1:] and _arm(op, line, flow) == arm
+        ]
         values = frozenset(op.spot for op in ops if op in side.values and side.version == "after")
         inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
         yield Piece(
             side.version,
             line,
-            tuple(op.spot for op in (ops if side.version == "after" else _with_copies(ops, flow))),
+            tuple(
+                op.spot for op in ([*ops, *inlined] if side.version == "after" else _with_copies(ops, flow))
+            ),
             inputs,
             any(map(is_floating, ops)),
             number * bool(values),
             values,
             side.is_default(ops[0]),
+            frozenset(it for op in ops for it in op.lines[1:]),
         )
 
 

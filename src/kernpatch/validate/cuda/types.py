@@ -1,7 +1,8 @@
 """What the builder is asked for, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from kernpatch.preprocess.tokens import listed
@@ -119,3 +120,9 @@ def is_retemplated(old: KernelRef, new: KernelRef) -> bool:
 
 def plain_name(ref: KernelRef) -> str:
     return ref.base.partition("#")[0].rpartition("::")[2]
+
+
+def is_named(ref: KernelRef, globs: Sequence[str]) -> bool:
+    """Whether one of `globs`, if there are any, matches it with or without its namespace and arguments."""
+    spellings = ref.name, ref.base, plain_name(ref)
+    return not globs or any(fnmatchcase(it, glob) for it in spellings for glob in globs)

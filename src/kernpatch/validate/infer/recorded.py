@@ -42,7 +42,13 @@ class Recorded:
         plans = sorted(self.plans, key=lambda it: it.bytes)
         plans = [it for plan in plans for it in (plan, *(_varied(plan) if varied else ()))]
         deadline = time.monotonic() + settings.seconds
-        return Cases(self.compiled, list(map(Scene, plans)), "recorded", deadline, notes=self.notes)
+        shares = [
+            f"{it.sample} of the {math.prod(it.after.grid):,} blocks of `{it.name}`"
+            for it in self.plans
+            if it.sample
+        ]
+        notes = [*self.notes, *[f"the CPU ran only {', '.join(shares)}"] * bool(shares)]
+        return Cases(self.compiled, list(map(Scene, plans)), "recorded", deadline, notes=notes)
 
 
 def recorded(compiled: Compiled, machine: Machine, settings: Settings) -> Recorded:
@@ -62,9 +68,6 @@ def recorded(compiled: Compiled, machine: Machine, settings: Settings) -> Record
         except (Unplannable, Unsupported) as problem:
             aside[str(problem)] = aside.get(str(problem), 0) + 1
     found.notes += [set_aside(count, why) for why, count in aside.items()]
-    if sampled := [it for it in found.plans if it.sample]:
-        shares = (f"{it.sample} of the {math.prod(it.after.grid):,} blocks of `{it.name}`" for it in sampled)
-        found.notes.append(f"the CPU ran only {', '.join(shares)}")
     rough = (
         name for it in target.recordings for name, own in it.recording.memory.items() if own.bounds != "exact"
     )
@@ -86,6 +89,7 @@ def measured_cases(
         notes += found.notes
         if whole := [it for it in found.plans if not it.sample]:
             return replace(found, plans=whole).cases(settings, varied=False)
+        notes += ["its recorded launches are too large for the CPU"] * bool(found.plans)
     return infer(compiled, machine, settings)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from kernpatch.model.verdict import FAILING, PRECEDENCE, UNPROVEN, CaseResult, KernelResult, Measures
 from kernpatch.validate.judge.rules import decide
 from kernpatch.validate.judge.stage import Observed
-from kernpatch.validate.observation import Observation
+from kernpatch.validate.observation import REPLAYED, Observation
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,10 @@ def results(rows: Sequence[Row]) -> list[KernelResult]:
         met.setdefault(_template(row), set()).update(row.observed.met)
     found: dict[tuple[str, str], KernelResult] = {}
     for row in rows:
-        result = _result(
-            row, [it for it in row.observed.observations if it.demand not in met[_template(row)]]
-        )
+        left = [it for it in row.observed.observations if it.demand not in met[_template(row)]]
+        if not left and any(it.demand == REPLAYED for it in row.observed.observations):
+            continue  # a guess that did not run, and that a recording makes up for
+        result = _result(row, left)
         earlier = found.setdefault((result.path, result.kernel), result)
         if (
             earlier is not result

@@ -17,6 +17,7 @@ from kernpatch.model.errors import KernpatchError
 from kernpatch.model.store import digest
 from kernpatch.recipe.scope import shown
 from kernpatch.recipe.spec import Strict
+from kernpatch.validate.triton.types import ELEMENTS
 
 VERSION = 1
 SUFFIX = ".kprec"
@@ -147,6 +148,16 @@ def _recording(path: Path) -> Recording:
         found = msgspec.json.decode(text, type=Recording)
         if not {*found.variables, *(name for name, _ in found.pointers.values())} <= found.memory.keys():
             raise ValueError("it names memory that it does not hold")
+        buffers = {name for name, it in found.types.items() if it.startswith("*")}
+        if {*found.scalars} != {*found.types} - buffers or {*found.pointers, *found.memory} - {
+            *buffers,
+            *found.variables,
+        }:
+            raise ValueError("its values do not go with its `types`")
+        if any(at > found.memory[name].size for name, at in found.pointers.values()):
+            raise ValueError("a pointer leads past its memory")
+        if found.triton and not {it.lstrip("*") for it in found.types.values()} <= ELEMENTS.keys():
+            raise ValueError("it has a type that Triton lacks")
         if sum(found.entries.values()) > MOST_ENTRIES:
             raise ValueError(f"its tables have more than {MOST_ENTRIES} entries")
         return found

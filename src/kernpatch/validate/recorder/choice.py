@@ -4,18 +4,17 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kernpatch.validate.cuda import BuildError, BuildOptions, KernelRef
 from kernpatch.validate.cuda.mangling import demangled
-from kernpatch.validate.cuda.types import plain_name
+from kernpatch.validate.cuda.types import is_named
 from kernpatch.validate.recorder.heard import Heard, Question, TritonLaunch
 from kernpatch.validate.select.jitted import Jits, Jitted
 from kernpatch.validate.select.subject import Change
 
 NO_MORE_OF_KERNEL, NO_MORE_OF_SHAPE, NOT_THIS = -1, -2, 0
-LAUNCHES_IN_ALL = 8  # times the limit of one launch, which all together may hold
+_IN_ALL = 8  # times the limit of one kernel
 _EACH = 6  # launches of one instantiation, or of a Triton kernel with the same types
 _EACH_SHAPE = 3  # of those, with one grid and block
 _EACH_TRITON = 18
@@ -32,6 +31,10 @@ class Kernel:
     keys: set[str] = field(default_factory=set)
     counts: Counter[object] = field(default_factory=Counter)  # with the launches that are on their way
 
+    @property
+    def size(self) -> int:
+        return sum(it.size for it in self.heard)
+
 
 class Choice:
     """Thread-safe."""
@@ -41,7 +44,7 @@ class Choice:
         self._jits = Jits(change)
         self._lock = threading.Lock()
         self._megabytes = megabytes
-        self._left = LAUNCHES_IN_ALL * megabytes << 20
+        self._left = _IN_ALL * megabytes << 20
         self._known: dict[object, Kernel | None] = {}
         self.foreign: dict[str, None] = {}
         self.unwanted: dict[str, None] = {}  # by `--kernel`
@@ -67,21 +70,21 @@ class Choice:
                 return NOT_THIS
             kernel.keys.add(question.key)
             kernel.counts.update({whole, typed, shape})
-            return max(min(self._megabytes << 20, self._left), 1)
+            return max(min((self._megabytes << 20) - kernel.size, self._left), 1)
 
     def take(self, heard: Heard, problem: str | None) -> None:
         """Of a launch for which there was room."""
         with self._lock:
             kernel = self._kernel(heard.question)
             assert kernel
-            if problem := problem or self._too_large(heard):
+            if problem := problem or self._too_large(heard, kernel):
                 kernel.problems.append(problem)
                 kernel.counts.subtract(set(_counted(heard.question)))
             else:
                 kernel.heard.append(heard)
                 self._left -= heard.size
 
-    def _too_large(self, heard: Heard) -> str | None:
+    def _too_large(self, heard: Heard, kernel: Kernel) -> str | None:
         words = [
             int.from_bytes(it[at : at + 8], "little")
             for it in heard.parameters
@@ -90,8 +93,10 @@ class Choice:
         needed = [size for start, size in heard.missed.items() if any(0 <= it - start < size for it in words)]
         if (size := heard.size + sum(needed)) > self._megabytes << 20:
             return f"its memory is past the limit of {self._megabytes} MB (`--megabytes`)"
+        if size + kernel.size > self._megabytes << 20:  # or the first kernels would leave no room for others
+            return f"with those that were kept, its memory is past the limit of {self._megabytes} MB (`--megabytes`)"
         if needed or size > self._left:
-            return f"the recordings had reached their limit of {LAUNCHES_IN_ALL * self._megabytes} MB (`--megabytes`)"
+            return f"the recordings had reached their limit of {_IN_ALL * self._megabytes} MB (`--megabytes`)"
         return None
 
     def _kernel(self, question: Question) -> Kernel | None:
@@ -101,8 +106,7 @@ class Choice:
             name = demangled(question.launch)
             ref = KernelRef("", name)
             kernel = self._in_triton(name, triton) if triton else self._in_cuda(ref)
-            spellings = name, ref.base, plain_name(ref)
-            wanted = not self._globs or any(fnmatchcase(it, glob) for it in spellings for glob in self._globs)
+            wanted = is_named(ref, self._globs)
             if not (kernel and wanted):
                 (self.unwanted if kernel else self.foreign)[ref.base] = None
             self._known[key] = kernel if wanted else None

@@ -1,7 +1,7 @@
 """A Triton kernel with the types and constexprs of its recorded launches."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,16 +58,9 @@ def replayed(kernel: Jitted, signature: Signature, stored: Sequence[Stored] = ()
 
 def as_recorded(kernel: Jitted) -> tuple[list[Replayed], list[str]]:
     """One for each signature, and why recordings were set aside."""
-    versions = [kernel.version(it) for it in VERSIONS]
-    named = {
-        id(it): it
-        for own in versions
-        for it in kernel.change.recordings_of(own.node.name, *(it.module.path for it in versions))
-        if it.recording.triton
-    }
     groups: dict[str, tuple[Signature, list[Stored]]] = {}
     reasons = []
-    for stored in named.values():
+    for stored in _stored(kernel):
         signature = signature_of(stored.recording)
         if reason := _misfit(kernel, signature):
             reasons.append(reason)
@@ -77,6 +70,29 @@ def as_recorded(kernel: Jitted) -> tuple[list[Replayed], list[str]]:
     return [replayed(kernel, *it) for it in groups.values()], notes
 
 
+def _stored(kernel: Jitted) -> list[Stored]:
+    versions = [kernel.version(it) for it in VERSIONS]
+    named = {
+        id(it): it
+        for own in versions
+        for it in kernel.change.recordings_of(own.node.name, *(it.module.path for it in versions))
+        if it.recording.triton
+    }
+    return list(named.values())
+
+
+def recorded_constants(kernel: Jitted) -> tuple[tuple[str, Any], ...]:
+    """The globals that only running its module gives, unless the change may have touched them."""
+    found = {name: it for stored in _stored(kernel) for name, it in signature_of(stored.recording).constants}
+    return () if _stale(kernel, found.keys()) else tuple(found.items())
+
+
+def _stale(kernel: Jitted, names: Set[str]) -> str | None:
+    if changed := kernel.changed_constants.intersection(names):
+        return f"`{min(changed)}` may have changed, and its value is recorded for one version alone"
+    return None
+
+
 def _misfit(kernel: Jitted, signature: Signature) -> str | None:
     old, new = (kernel.version(it) for it in VERSIONS)
     names = {*(it.name for it in signature.arguments), *(name for name, _ in signature.constexprs)}
@@ -84,9 +100,7 @@ def _misfit(kernel: Jitted, signature: Signature) -> str | None:
         return "the versions do not both have the recorded parameters"
     if kernel.before and kernel.host_changed:
         return "the host code that launches it changed, so that they hold for one version alone"
-    if changed := kernel.changed_constants.intersection(name for name, _ in signature.constants):
-        return f"`{min(changed)}` changed, and its value is recorded for one version alone"
-    return None
+    return _stale(kernel, dict(signature.constants).keys())
 
 
 def signature_of(recording: Recording) -> Signature:

@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 from msgspec import structs
 
@@ -101,12 +101,13 @@ class JitSubject(Subject):
 class Specialised(JitSubject):
     variant: Variant
     stated: Entry  # the part of the spec that is left to say, once the kernel is compiled
+    constants: tuple[tuple[str, Any], ...] = ()  # globals that only a recording gives
 
     def form(self, version: Version) -> Form:
         return self.variant.before if version == "before" else self.variant.after
 
     def signature(self, version: Version) -> Signature:
-        return self.form(version).signature
+        return replace(self.form(version).signature, constants=self.constants)
 
     def unpatched(self) -> Self:
         return replace(super().unpatched(), variant=replace(self.variant, after=self.variant.before))

@@ -135,7 +135,11 @@ class Target(Subject):
         if not self.host_changed or self.sites:
             return False
         sources = filter(None, map(self.change.after.project.snapshot.source, self.change.paths))
-        hosts = (it for it in sources if it.language != "cuda")
+        hosts = (
+            it
+            for it in sources
+            if it.language != "cuda" and self.change.before.project.snapshot.read(it.path)
+        )
         return self.reached.launch_changed or any(encode(plain_name(self.ref)) in it.data for it in hosts)
 
     def template_values(self, version: Version) -> Mapping[str, str]:
@@ -326,7 +330,7 @@ def with_unnamed(
 
 
 def as_recorded(targets: Sequence[Target]) -> list[Target]:
-    """A template whose arguments are a guess gives way to the instantiations that were recorded."""
+    """A template whose arguments are a guess is also judged in the instantiations that were recorded."""
     found: list[Target] = []
     for target in targets:
         change, known = target.change, target.known
@@ -335,7 +339,7 @@ def as_recorded(targets: Sequence[Target]) -> list[Target]:
         )
         refs = dict.fromkeys(KernelRef(target.ref.path, it.recording.kernel) for it in stored)
         found += [_instance(target, it) for it in refs if all(it != other.ref for other in found)]
-        found += [target] * (not refs)
+        found += [target] * (target.ref not in refs)
     return found
 
 

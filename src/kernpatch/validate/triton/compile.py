@@ -70,9 +70,7 @@ def compile_kernel(kernel: Jit, signature: Signature, twin: bool = False) -> Com
     except Exception as error:  # its passes raise anything
         for name, why in loader.missing.items():
             if re.search(rf"(?:NameError|AttributeError).*\b{name}\b", _cause(error)):
-                raise Unloadable(
-                    f"`{name}` cannot be made without running its module: {why}; `kernpatch record` keeps its value"
-                ) from None
+                raise Unloadable(f"`{name}` cannot be made without running its module: {why}") from None
         if newer := _NEWER_CARD.search(str(error)):  # the patch is not to blame
             raise Unloadable(f"{newer[1]} needs a newer card than sm_{arch}") from None
         line = getattr(getattr(error, "node", None), "lineno", None)

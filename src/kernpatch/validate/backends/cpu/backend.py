@@ -76,6 +76,7 @@ class CpuBackend:
             attempt.variables(),
             attempt.watched(),
             attempt.sets_variables(),
+            attempt.mix() if launch.counted else {},
         )
 
     def _shows_undefined(self, attempt: Attempt, contents: dict[str, NDArray[Any]]) -> bool:

@@ -28,6 +28,7 @@ class Step:
     """One translated instruction."""
 
     site: int
+    opcode: str = ""
     code: str = ""
     reads: Sequence[Register] = ()
     writes: Sequence[Register] = ()

@@ -99,7 +99,9 @@ class FunctionTranslator:
             else:
                 self.operands.close_scope()
                 self._labels.pop()
-        program.blocks += [(frozenset(block.lines), len(block.steps)) for block in self._blocks]
+        program.blocks += [
+            (frozenset(block.lines), [it.opcode for it in block.steps]) for block in self._blocks
+        ]
         if "%envreg1" in self.operands.specials:
             program.features.add("grid")
         return self._text()
@@ -126,7 +128,7 @@ class FunctionTranslator:
         if self.site == MAX_INSTRUCTIONS:
             raise PtxError(f"the kernel has more than {MAX_INSTRUCTIONS} instructions")
         program.sites.append(Site(self._lines))
-        step = Step(self.site, guarded=bool(instruction.guard))
+        step = Step(self.site, instruction.opcode, guarded=bool(instruction.guard))
         self._steps.append(step)
         block.steps.append(step)
         if self._has_own_line and len(block.steps) == 1:

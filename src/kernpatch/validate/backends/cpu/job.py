@@ -3,6 +3,7 @@
 import ctypes
 import signal
 import struct
+from collections import Counter
 from dataclasses import dataclass
 from math import inf, prod
 from pathlib import Path
@@ -214,8 +215,17 @@ class Attempt:
         counts = self._arena.view(self.job.hits, 8 * self.job.hit_count).view(np.uint64).tolist()
         ran = [(block, count) for block, count in zip(self.program.blocks, counts, strict=True) if count]
         return frozenset().union(*(lines for (lines, _), _ in ran)), sum(
-            size * count for (_, size), count in ran
+            len(opcodes) * count for (_, opcodes), count in ran
         )
+
+    def mix(self) -> Counter[str]:
+        """How often each opcode ran."""
+        counts = self._arena.view(self.job.hits, 8 * self.job.hit_count).view(np.uint64).tolist()
+        found: Counter[str] = Counter()
+        for (_, opcodes), count in zip(self.program.blocks, counts, strict=True):
+            for opcode in opcodes if count else ():
+                found[opcode] += count
+        return found
 
     def watched(self) -> dict[Spot, Seen]:
         if not self.launch.watch:

@@ -34,7 +34,7 @@ class Program:
     instruments: Instruments
     source: str = ""
     sites: list[Site] = field(default_factory=list)
-    blocks: list[tuple[frozenset[Line], int]] = field(default_factory=list)  # lines and instruction count
+    blocks: list[tuple[frozenset[Line], list[str]]] = field(default_factory=list)  # lines and opcodes
     unsupported: dict[int, str] = field(default_factory=dict)  # by site; it matters only if reached
     rules: set[Rule] = field(default_factory=set)
     features: set[str] = field(default_factory=set)

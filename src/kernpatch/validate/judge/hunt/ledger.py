@@ -115,7 +115,7 @@ class Ledger:
         Values that were never computed are a compiler's copy for a special case, if others of their line have shown.
         So is a default that no output shows though every arm ran: it only keeps a variable defined.
         """
-        lines = {it.line for it in self.shown}
+        lines = {line for it in self.shown for line in (it.line, *it.callers)}
         guards = [it for it in self.seen if it.guards and it.version == "after"]
         every_arm = all(self.sides(it) == 2 for it in guards)
         looped = {(it.version, it.line) for it in self._looped}

@@ -12,9 +12,8 @@ _PATCHES = {"cupy": ".in_cupy", "torch": ".in_torch", "triton": ".in_triton"}
 
 
 def has_no_gpu() -> bool:
-    torch = sys.modules.get("torch")
-    cpu_build = torch is not None and hasattr(torch, "version") and torch.version.cuda is None
-    return cpu_build or "KERNPATCH_NO_GPU" in os.environ
+    """On a machine that has one, CUDA_VISIBLE_DEVICES= hides it."""
+    return "KERNPATCH_NO_GPU" in os.environ
 
 
 class _Finder:

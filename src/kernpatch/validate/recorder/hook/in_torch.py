@@ -32,6 +32,18 @@ class _Nothing(ContextDecorator):
         pass
 
 
+class _Generators(type):
+    """Stands for PyTorch's class, which takes no other `__new__`."""
+
+    real: type
+
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return cls.real("cpu")
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.real)
+
+
 def _on_the_host(value: Any) -> Any:
     is_card = (
         value.partition(":")[0] == "cuda"
@@ -44,8 +56,12 @@ def _on_the_host(value: Any) -> Any:
 def _moved(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def moved(*given: Any, **named: Any) -> Any:
-        if "device" in named:
-            named["device"] = "cpu" if isinstance(named["device"], int) else _on_the_host(named["device"])
+        for key in named.keys() & {"device", "device_type", "map_location"}:
+            named[key] = "cpu" if isinstance(named[key], int) else _on_the_host(named[key])
+        if named.get("pin_memory"):
+            named["pin_memory"] = False
+        if function.__name__ == "to" and given[1:] and type(given[1]) is int:
+            given = (given[0], "cpu", *given[2:])
         return function(*map(_on_the_host, given), **named)
 
     return moved
@@ -71,6 +87,11 @@ def patch(torch: Any) -> None:
         setattr(torch.Tensor, name, _moved(getattr(torch.Tensor, name)))
     torch.nn.Module.to = _moved(torch.nn.Module.to)
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self, *given, **named: self
+    torch.Tensor.pin_memory = torch.Tensor.cuda
+    torch.load = _moved(torch.load)
+    torch.autocast.__init__ = _moved(torch.autocast.__init__)
+
+    torch.Generator = _Generators("Generator", (), {"real": torch.Generator})
     torch.Tensor.is_cuda = property(_for_the_project(True, lambda self: False))
     card = SimpleNamespace(
         name="kernpatch's CPU backend",
@@ -90,6 +111,9 @@ def patch(torch: Any) -> None:
         "get_device_name": card.name,
         "set_device": None,
         "synchronize": None,
+        "mem_get_info": (card.total_memory, card.total_memory),
+        "reset_peak_memory_stats": None,
+        "max_memory_allocated": 0,
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, _for_the_project(answer, getattr(torch.cuda, name)))

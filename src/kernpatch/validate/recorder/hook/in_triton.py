@@ -11,6 +11,7 @@ import struct
 import sys
 import threading
 import zlib
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 from . import has_no_gpu
 from .in_torch import CAPABILITY, MULTIPROCESSORS, SHARED_BYTES
 
+_ADDRESS = os.environ.get("KERNPATCH_RECORDER", "")
 _NO_MORE_OF_KERNEL = -1
 _PLAIN = (int, float, str, type(None))
 _settled: set[Any] = set()
@@ -25,21 +27,27 @@ _tuning = threading.local()
 
 
 class _Channel:
-    """session.py has the protocol."""
+    """session.py has the protocol. The program goes on if kernpatch is gone."""
 
     def __init__(self) -> None:
-        with socket.socket(socket.AF_UNIX) as own:
-            own.connect(os.environ["KERNPATCH_RECORDER"])
-            self.file = own.makefile("rwb")
+        self.socket = socket.socket(socket.AF_UNIX)
+        with suppress(OSError):
+            self.socket.connect(_ADDRESS)
 
     def send(self, data: Any = b"", **keys: Any) -> None:
-        self.file.write(json.dumps({**keys, "bytes": len(data)}).encode() + b"\n")
-        self.file.write(data)
+        with suppress(OSError):
+            self.socket.sendall(json.dumps({**keys, "bytes": len(data)}).encode() + b"\n")
+            self.socket.sendall(data)
+
+    def fill(self, view: memoryview) -> bool:
+        with suppress(OSError):
+            while view and (count := self.socket.recv_into(view)):
+                view = view[count:]
+        return not view
 
     def answer(self) -> int:
-        self.file.flush()
-        data = self.file.read(8)
-        return int(struct.unpack("<q", data)[0]) if data else _NO_MORE_OF_KERNEL
+        data = bytearray(8)
+        return int(struct.unpack("<q", data)[0]) if self.fill(memoryview(data)) else _NO_MORE_OF_KERNEL
 
 
 class _Driver:
@@ -55,48 +63,40 @@ class _Driver:
 
 def patch(triton: Any) -> None:
     run, bench = triton.JITFunction.run, triton.runtime.Autotuner._bench
-    hosted: list[bool] = []
 
-    def on_the_host() -> bool:
-        if not hosted and has_no_gpu():
-            from triton.backends.compiler import GPUTarget
-
-            triton.runtime.driver.set_active(
-                _Driver(GPUTarget("cuda", 10 * CAPABILITY[0] + CAPABILITY[1], 32))
-            )
-            hosted.append(True)
-        return bool(hosted)
-
-    def recorded(self: Any, *given: Any, grid: Any, warmup: bool, **named: Any) -> Any:
-        if on_the_host() and not warmup:
-            return _Launch(run, self, grid, given, named).hosted()
-        if warmup or self in _settled or getattr(_tuning, "busy", False):
+    def hosted(self: Any, *given: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+        if warmup:
             return run(self, *given, grid=grid, warmup=warmup, **named)
-        if (key := (id(self), _key(given), _key(named.values()))) in _settled:
+        return _Launch(run, self, grid, given, named).hosted()
+
+    def watched(self: Any, *given: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+        key = id(self) in _settled or (id(self), *map(_key, given), *map(_key, named.values()))
+        if key is True or key in _settled or warmup or getattr(_tuning, "busy", False):
             return run(self, *given, grid=grid, warmup=warmup, **named)
         return _Launch(run, self, grid, given, named).watched(key)
 
     def tuned(self: Any, *given: Any, **named: Any) -> Any:
-        if on_the_host():
-            return [0.0] * 3  # so that it takes the first configuration
         _tuning.busy = True
         try:
             return bench(self, *given, **named)
         finally:
             _tuning.busy = False
 
-    on_the_host()
-    triton.JITFunction.run, triton.runtime.Autotuner._bench = recorded, tuned
+    if has_no_gpu():
+        from triton.backends.compiler import GPUTarget
+
+        triton.runtime.driver.set_active(_Driver(GPUTarget("cuda", 10 * CAPABILITY[0] + CAPABILITY[1], 32)))
+        triton.JITFunction.run = hosted
+        triton.runtime.Autotuner._bench = lambda *given, **named: [0.0] * 3  # it then takes the first
+    else:
+        triton.JITFunction.run, triton.runtime.Autotuner._bench = watched, tuned
 
 
-def _key(values: Any) -> tuple[Any, ...]:
-    """Equal for launches that differ only in their data."""
-    return tuple(
-        [
-            it if isinstance(it, _PLAIN) else (getattr(it, "shape", 0), getattr(it, "dtype", None))
-            for it in values
-        ]
-    )
+def _key(value: Any) -> Any:
+    """Equal for arguments that differ only in their data."""
+    if isinstance(value, _PLAIN):
+        return value
+    return (value.shape, value.dtype) if hasattr(value, "untyped_storage") else type(value)
 
 
 def _constant(value: Any) -> dict[str, Any] | None:
@@ -162,7 +162,7 @@ class _Launch:
             grid=self._grid,
             block=[32 * made.num_warps, 1, 1],
             shared=made.shared,
-            key=str(zlib.crc32(repr((_key(self._values.values()), self._grid)).encode())),
+            key=str(zlib.crc32(repr(([*map(_key, self._values.values())], self._grid)).encode())),
             captured=captured,
             triton=description,
         )
@@ -172,27 +172,22 @@ class _Launch:
         """On a GPU."""
         torch = sys.modules.get("torch")
         captured = bool(torch and torch.cuda.is_current_stream_capturing())
-        _settled.add((key, "captured") if captured else key)
-        try:
-            channel = _Channel()
-        except OSError:  # it has outlived the command
-            _settled.add(self._function)
-            return self._start()
-        with channel.file:
+        _settled.update([] if captured else [key])
+        channel = _Channel()
+        with channel.socket:
             if (room := self._ask(channel, captured)) == _NO_MORE_OF_KERNEL:
-                _settled.add(self._function)
+                _settled.add(id(self._function))
             if room <= 0:
                 return self._start()
-            fits = sum(it.nbytes() for it in self._storages.values()) <= room
+            if sum(it.nbytes() for it in self._storages.values()) > room:
+                for address, storage in self._storages.items():
+                    channel.send(missed=address, size=storage.nbytes())
+                self._storages = {}
             for address, storage in self._storages.items():
-                copy = storage.cpu() if fits else None
-                channel.send(_bytes(copy), memory=address, exact=True) if fits else channel.send(
-                    missed=address, size=storage.nbytes()
-                )
+                channel.send(_bytes(copy := storage.cpu()), memory=address, exact=True)
             result = self._start()
-            for address, storage in self._storages.items() if fits else ():
-                copy = storage.cpu()
-                channel.send(_bytes(copy), result=address)
+            for address, storage in self._storages.items():
+                channel.send(_bytes(copy := storage.cpu()), result=address)  # noqa: F841 (it outlives the view)
             channel.send(done=True)
             channel.answer()
             return result
@@ -200,15 +195,18 @@ class _Launch:
     def hosted(self) -> Any:
         """kernpatch runs it on the CPU, and sends the memory back."""
         channel = _Channel()
-        with channel.file:
+        with channel.socket:
             self._ask(channel)
             for address, storage in self._storages.items():
                 channel.send(_bytes(storage), memory=address, exact=True)
             channel.send(self._kernel.asm["ptx"].encode(), run=self._kernel.metadata.name)
             if size := channel.answer():
-                raise RuntimeError(f"kernpatch record: {channel.file.read(size).decode()}")
+                channel.fill(memoryview(text := bytearray(max(size, 0))))
+                raise RuntimeError(
+                    f"kernpatch record: {text.decode() or 'it has ended, and runs no more kernels'}"
+                )
             for storage in self._storages.values():
-                channel.file.readinto(_bytes(storage))
+                channel.fill(_bytes(storage))
         return self._kernel
 
 
