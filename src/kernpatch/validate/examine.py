@@ -35,6 +35,12 @@ class Examined:
     def uncompiled(self) -> Sequence[Line]:
         return uncompiled([self.result], self.result.compiled) if self.result else self.reached.uncompiled
 
+    @property
+    def compiled(self) -> frozenset[Line]:
+        """Of one that a spec names. Its siblings need not compile the arms of a template that it takes."""
+        lines = () if self.result else (*self.reached.after, *self.reached.before)
+        return frozenset(it.line for it in lines).difference(self.reached.uncompiled)
+
     def resumed(self, target: Target) -> Target:
         for builder in (target.change.before, target.change.after):
             builder.memory.made.update(self.made)
