@@ -18,6 +18,7 @@ from kernpatch import (
     define_before,
     has_side_effects,
     insert_after,
+    listed,
 )
 from kernpatch.analysis.additions import addition, float_sums, shuffled
 from kernpatch.analysis.calls import calls
@@ -30,6 +31,7 @@ from kernpatch.analysis.known import unused_name
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.scopes import Definition
 from kernpatch.analysis.static_shared import static_bytes
+from kernpatch.analysis.types import unfit_condition
 from kernpatch.analysis.values import Frame
 from kernpatch.analysis.writes import any_hidden_writes
 from kernpatch.retyping.declarations import can_split
@@ -130,8 +132,7 @@ class CompensateSums(Codemod):
     options: Options
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        names = self.options.variables
-        names = tuple(it.strip() for it in names.split(",")) if isinstance(names, str) else names
+        names = listed(self.options.variables)
         for call in calls(document, "compensated_add") if context.counting else ():
             yield Present(document.site(call, "it is compensated"))
         for function in document.functions_with("for", "while"):
@@ -147,6 +148,7 @@ class _Rewrite:
         self.project, self.types, self.function = frame.project, frame.types, function
         self.document, self.scopes = function.node.document, frame.types.scopes
         self.switch = f"<{f'({when})' if '>' in when else when}>" if when else ""
+        self.unfit = unfit_condition(when, function)
         self.lost: dict[Variable, str] = {}  # the name of each one's error
         self.used = {"compensated_add"}
 
@@ -206,6 +208,8 @@ class _Rewrite:
 
     def _obstacle(self, variable: Variable) -> str | None:
         specifiers, home = variable.specifiers, variable.node.enclosing("lambda_expression")
+        if self.unfit:
+            return self.unfit
         if self.function.space == "both":
             return "its function also runs on the host"
         if (

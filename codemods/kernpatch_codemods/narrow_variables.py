@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 import kernpatch
-from kernpatch import Codemod, Context, Document, Example, Fix, Node, Outcome, Present, Refusal
+from kernpatch import Codemod, Context, Document, Example, Fix, Node, Outcome, Present, Refusal, listed
 from kernpatch.analysis.ctype import DOUBLE, FLOAT
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import argument_position, callee
@@ -59,8 +59,7 @@ class NarrowVariables(Codemod):
     options: Options
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        names = self.options.variables
-        names = tuple(it.strip() for it in names.split(",")) if isinstance(names, str) else names
+        names = listed(self.options.variables)
         for function in document.functions_with(*names):
             if not (function.on_device and context.selects(function)):
                 continue
@@ -97,6 +96,8 @@ def _obstacle(variable: Variable, types: Types) -> str | None:
     braced = variable.value.children if variable.value and variable.value.kind == "initializer_list" else ()
     if any(it.kind != "number_literal" for it in braced):
         return "braces do not narrow"
+    for use in (it for it in variable.uses if it.node.enclosing("gnu_asm_expression")):
+        return f"it is an operand of `asm` on line {use.node.line}"
     for call, index in filter(None, (argument_position(it.place) for it in variable.uses)):
         name = callee(call)
         if name.startswith("__double") and not name.startswith("__double2float"):

@@ -18,16 +18,19 @@ from kernpatch import (
     Refusal,
     define_before,
     insert_after,
+    listed,
 )
 from kernpatch.analysis.additions import Addition, float_sums
+from kernpatch.analysis.arms import arms_around
 from kernpatch.analysis.calls import calls
 from kernpatch.analysis.control import loops
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.known import unused_name
 from kernpatch.analysis.messages import refusal
+from kernpatch.analysis.types import unfit_condition
 from kernpatch.analysis.values import Frame
-from kernpatch.analysis.writes import any_hidden_writes
+from kernpatch.analysis.writes import any_hidden_writes, macros_naming
 from kernpatch.retyping.declarations import can_split
 
 _HELPERS = """\
@@ -101,8 +104,7 @@ class SplitSums(Codemod):
     options: Options
 
     def run(self, document: Document, context: Context) -> Iterator[Outcome]:
-        names = self.options.variables
-        names = tuple(it.strip() for it in names.split(",")) if isinstance(names, str) else names
+        names = listed(self.options.variables)
         for call in calls(document, "split_add") if context.counting else ():
             yield Present(document.site(call, "it is split"))
         for function in document.functions_with("for", "while"):
@@ -121,7 +123,9 @@ class SplitSums(Codemod):
         sites = []
         for variable, additions in sums.items():
             places = {it.node: _loop(frame, variable, it, additions) for it in additions}
-            if reason := _obstacle(frame, variable, list(places.values())):
+            if reason := unfit_condition(when, frame.function) or _obstacle(
+                frame, variable, [*places.values()]
+            ):
                 yield Refusal(document.site(variable.node, f"`{variable.name}` is not split: {reason}"))
                 continue
             name = unused_name(frame.project, f"{variable.name}_others", variable.node)
@@ -174,8 +178,12 @@ def _obstacle(frame: Frame, variable: Variable, places: Sequence[Node | None]) -
         return "nothing can be declared beside it"
     if not found:
         return "its loop reads it, or does more than add to it"
+    for loop in found:
+        if [*arms_around(loop.document, loop.start)] != [*arms_around(loop.document, loop.end - 1)]:
+            return f"its loop on line {loop.line} begins and ends in different `#if` arms"
     last = max(it.end for it in found)
-    for place in (it for it in any_hidden_writes(frame.types, variable) if it.start < last):
+    macros = (it for loop in found for it in macros_naming(frame.project, loop, variable.name))
+    for place in (it for it in (*any_hidden_writes(frame.types, variable), *macros) if it.start < last):
         return f"a pointer, a callee or a macro may use it on line {place.line}"
     home = variable.node.enclosing("lambda_expression")
     for use in (it for it in variable.uses if it.node.enclosing("lambda_expression") is not home):

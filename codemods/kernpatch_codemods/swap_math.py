@@ -7,6 +7,7 @@ import kernpatch
 from kernpatch import Codemod, Context, Document, Example, Fix, Outcome, Present, Refusal
 from kernpatch.analysis.calls import swappable_calls
 from kernpatch.analysis.expressions import callee, last_name
+from kernpatch.analysis.facts import facts
 from kernpatch.analysis.mathlib import FAST_FORMS
 from kernpatch.analysis.symbols import Symbols
 
@@ -66,9 +67,10 @@ class SwapMath(Codemod):
                     continue
                 wanted = forms[self.options.to == "fast"]
                 own = (context.project.index(Symbols).lookup(document, it) for it in forms)
+                scopes = facts(context.project, function).scopes
                 if callee(call) == wanted:
                     yield Present(document.site(call, f"it is `{wanted}`"))
-                elif any(it.functions or it.macros for it in own):
+                elif scopes.variable(name) or any(it.functions or it.macros for it in own):
                     yield Refusal(
                         document.site(call, f"the project defines its own `{precise}` or `{forms[1]}`")
                     )

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernpatch.codemod import Context as Context
     from kernpatch.codemod import Example as Example
     from kernpatch.codemod import Options as Options
+    from kernpatch.codemod import listed as listed
     from kernpatch.model.errors import KernpatchError as KernpatchError
     from kernpatch.model.errors import OptionError as OptionError
     from kernpatch.model.errors import RecipeError as RecipeError
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from kernpatch.syntax.project import Project as Project
 
 _EXPORTS = {
-    "codemod": "Codemod Context Example Options",
+    "codemod": "Codemod Context Example Options listed",
     "model.errors": "KernpatchError OptionError RecipeError did_you_mean",
     "model.outcome": "Covered Edit Finding Fix Outcome Present Refusal Remark SharedScale Site",
     "model.source": "Source",

@@ -13,7 +13,7 @@ from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, callee, operator
 from kernpatch.analysis.flow import Flow, is_picked
 from kernpatch.analysis.reductions import Helper, Helpers, is_shuffle
-from kernpatch.analysis.types import COMPARISONS
+from kernpatch.analysis.types import COMPARISONS, unfit_condition
 from kernpatch.analysis.values import reachable
 from kernpatch.retyping.floats import WiderFloats
 from kernpatch.retyping.passing import Passing
@@ -190,6 +190,8 @@ class Choice:
             return "it counts a loop"
         if variable.is_parameter:
             return "it is a parameter, and signatures stay as they are"
+        if reason := unfit_condition(self.settings.when, self.types.function):
+            return reason
         if self.settings.when and is_half(self.types.of_variable(variable).element):
             return "it is a half, and `when` chooses between float and double"
         if variable in self.flow.carved:

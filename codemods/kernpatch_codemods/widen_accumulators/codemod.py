@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import kernpatch
-from kernpatch import Codemod, Context, Document, Example, Function, Outcome
+from kernpatch import Codemod, Context, Document, Example, Function, Outcome, listed
 
 _REPEATS = ("for", "while", "[&", "[=")
 _TRITON_WORDS = ("zeros", "zeros_like", "full", "float16", "bfloat16")
@@ -185,8 +185,7 @@ __global__ void total(const float* x, float* out, int n) {
         from kernpatch_codemods.widen_accumulators.rust import widen_rust
         from kernpatch_codemods.widen_accumulators.triton import widen_triton
 
-        to, names, named = self.options.to, self.options.variables, bool(context.functions)
-        names = tuple(name.strip() for name in names.split(",")) if isinstance(names, str) else names
+        to, names, named = self.options.to, listed(self.options.variables), bool(context.functions)
         every = named or bool(names) or self.options.all
         if document.language == "rust":
             for function in document.functions if named and to != "float" else ():

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from kernpatch.analysis.carried import Carried
 from kernpatch.analysis.control import loops
-from kernpatch.analysis.ctype import FLOAT
+from kernpatch.analysis.ctype import DOUBLE, FLOAT
 from kernpatch.analysis.declarations import Variable
-from kernpatch.analysis.expressions import arguments, bare, callee, factors, is_primary, operator
+from kernpatch.analysis.expressions import arguments, bare, callee, factors, is_primary, operator, terms
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.instances import Instances
 from kernpatch.analysis.mathlib import SHUFFLES
@@ -18,6 +18,7 @@ from kernpatch.syntax.node import Node
 
 _FUSED = ("fmaf", "fma", "__fmaf_rn")
 _LONG = 32  # terms
+_Parts = tuple[str | None, str | None, Node | None]  # as in an `Addition`
 
 
 class Addition(NamedTuple):
@@ -40,44 +41,81 @@ def addition(definition: Definition, types: Types) -> Addition | None:
         return None
     place, value = use.place, bare(value)
     reads = sum(it.variable is use.variable for it in types.scopes.uses_in(value))
-    if definition.operator != "=":
-        parts = {
-            "+=": (value.text, None, value),
-            "-=": (f"-{_tight(value)}", None, None),
-            "*=": (None, value.text, None),
-        }
-        return Addition(node, place, *found, reads > 0) if (found := parts.get(definition.operator)) else None
-    found = _parts(place.text, value)
-    return Addition(node, place, *found, reads > 1) if found and not (found[1] and reads > 1) else None
+    found: _Parts | None = None
+    if definition.operator == "=":
+        found = _fused(place.text, value, types) or _spelled(place.text, value, types)
+        found = None if found and found[1] and reads > 1 else found
+    elif definition.operator == "+=":
+        found = value.text, None, value
+    elif definition.operator == "*=":
+        found = None, value.text, None
+    elif definition.operator == "-=" and _is_floating(value, types):
+        found = f"-{_tight(value, types)}", None, None
+    return Addition(node, place, *found, reads > (definition.operator == "=")) if found else None
 
 
-def _parts(place: str, value: Node) -> tuple[str | None, str | None, Node | None] | None:
-    if callee(value) in _FUSED and len(given := arguments(value)) == 3:
-        a, b, c = given
-        if bare(c).text == place:
-            return f"{_tight(a)} * {_tight(b)}", None, None
-        return next(
-            ((c.text, other.text, None) for own, other in ((a, b), (b, a)) if bare(own).text == place), None
-        )
-    first = value
-    while first.kind == "binary_expression" and operator(first) in ("+", "-"):
-        first = first.children[0]
-    rest = value.document.text(first.end, value.end).strip().removeprefix("+").strip() or None
-    rest = f"-{rest[1:].lstrip()}" if rest and rest[0] == "-" and rest[1:].lstrip()[0] != "-" else rest
-    single = value.children[-1] if operator(value) == "+" and value.children[0] is first else None
-    sides = [(first, rest, single)]
-    if value.kind == "binary_expression" and operator(value) == "+":
-        sides.append((value.children[-1], value.children[0].text, value.children[0]))
+def _fused(place: str, value: Node, types: Types) -> _Parts | None:
+    """The call converts its factors, and so must their product."""
+    if callee(value) not in _FUSED or len(given := arguments(value)) != 3:
+        return None
+    a, b, c = given
+    if bare(c).text != place:
+        sides = (other for own, other in ((a, b), (b, a)) if bare(own).text == place)
+        return next(((c.text, it.text, None) for it in sides), None)
+    if callee(value) == "fma" and not all(_is_wide(it, types) for it in (a, b)):
+        return None
+    texts = (_tight(it, types) if _is_wide(it, types) else f"float({it.text})" for it in (a, b))
+    return " * ".join(texts), None, None
+
+
+def _spelled(place: str, value: Node, types: Types) -> _Parts | None:
+    """Operands that are grouped anew must be wide already: the sum no longer converts them."""
+    parts = terms(value)
+    if any(_is_loose_macro(it, types) for own in parts for it in factors(own)):
+        return None
+    first, rest = parts[0], value.document.text(parts[0].end, value.end).strip()
+    sides: list[tuple[Node, str | None, Node | None]] = []
+    if len(parts) == 1:
+        sides.append((first, None, None))
+    elif len(parts) == 2 and operator(value) == "+":
+        sides.append((first, parts[1].text, parts[1]))
+    elif all(_is_wide(it, types) for it in parts[1:]) or (len(parts) == 2 and _is_floating(parts[1], types)):
+        sides.append((first, rest.removeprefix("+").lstrip() if rest[0] == "+" else _negated(rest), None))
+    if len(parts) > 1 and operator(value) == "+":
+        sides.append((parts[-1], value.children[0].text, value.children[0]))
     for own, term, whole in sides:
         product = factors(bare(own))
         others = [it for it in product if bare(it).text != place]
-        if len(others) == len(product) - 1 and (term or others):
-            return term, " * ".join(map(_tight, others)) or None, whole
+        regrouped = len(others) > 1 and not all(_is_wide(it, types) for it in others)
+        if len(others) == len(product) - 1 and (term or others) and not regrouped:
+            return term, " * ".join(_tight(it, types) for it in others) or None, whole
     return None
 
 
-def _tight(node: Node) -> str:
-    return node.text if is_primary(node) else f"({node.text})"
+def _negated(rest: str) -> str:
+    after = rest[1:].lstrip()
+    return rest if after[0] == "-" else f"-{after}"
+
+
+def _is_wide(node: Node, types: Types) -> bool:
+    return types.of(node) in (FLOAT, DOUBLE)
+
+
+def _is_floating(node: Node, types: Types) -> bool:
+    """So that its negative is exact, as that of an unsigned number is not."""
+    own = types.of(node)
+    if own.kind == "generic":
+        return not types.symbols.project.index(Instances).not_floating(own.name, node)
+    return own.is_float
+
+
+def _is_loose_macro(node: Node, types: Types) -> bool:
+    macros = types.symbols.macros(node.document, callee(node) or node.text)
+    return any(it.body is None or not is_primary(it.body) for it in macros)
+
+
+def _tight(node: Node, types: Types) -> str:
+    return node.text if is_primary(node) and not _is_loose_macro(node, types) else f"({node.text})"
 
 
 def shuffled(term: Node | None) -> Node | None:

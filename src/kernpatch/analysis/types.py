@@ -83,6 +83,13 @@ def template_parameters(node: Node) -> dict[str, Node]:
     return found
 
 
+def unfit_condition(condition: str | None, function: Function) -> str | None:
+    """Why it cannot choose among the function's instantiations."""
+    if condition and template_parameters(function.body).keys().isdisjoint(re.findall(r"\w+", condition)):
+        return f"`{condition}` names none of its function's template parameters"
+    return None
+
+
 class Types:
     """Types in `function`: ask `facts` for them. Nodes of declarations that `symbols` finds may be passed too."""
 

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +54,6 @@ def tune(
     repository = Repository.of(root)
     specs = load_specs(Path(spec)) if spec is not None else []
     settings = settings_for(repository, backend, progress)
-    settings = replace(settings, seconds=seconds or settings.seconds)
     found = repository.sources(paths)
 
     def planned(project: Project, steps: Sequence[Mapping[str, Any]]) -> ChangeSet:
@@ -64,7 +62,7 @@ def tune(
         return engine.plan(recipe, project, engine.Selection(files, closed=repository.excluded))
 
     project = Project(repository.snapshot(found.paths))
-    tuned = run(project, list(found.paths), kernels, specs, max_error, card, planned, settings)
+    tuned = run(project, list(found.paths), kernels, specs, max_error, card, seconds, planned, settings)
     if not tuned.kernels:
         raise KernpatchError(f"no kernel {'matches `--kernel`' if kernels else 'was found'} there")
 

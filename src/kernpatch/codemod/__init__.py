@@ -23,6 +23,11 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     """The base of a codemod's options: the keys under `with`, as typed fields with defaults."""
 
 
+def listed(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    """An option that is a list, or names between commas as `--set` gives them."""
+    return tuple(it.strip() for it in names.split(",")) if isinstance(names, str) else names
+
+
 class Example(Struct, frozen=True, forbid_unknown_fields=True):
     """Code with its wanted result (`before` and `after`), or a near miss (`unchanged`)."""
 

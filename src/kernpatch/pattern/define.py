@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 from kernpatch.model.outcome import Edit
-from kernpatch.syntax.document import Function
+from kernpatch.pattern.errors import CannotEdit
+from kernpatch.syntax.document import Document, Function
 from kernpatch.syntax.node import Node
 
 
@@ -17,7 +18,7 @@ def define_before(function: Function, definitions: Mapping[str, str]) -> list[Ed
     peers = (
         own for it in document.functions if it.on_device and (own := _outermost(it.node)).parent is top.parent
     )
-    first = min((top, *peers), key=lambda it: it.start)
+    first = min((it for it in (top, *peers) if _in_sight(document, it.start, top)), key=lambda it: it.start)
     data = document.source.data
     start = data.rfind(b"\n", 0, first.start) + 1
     while start and (above := data.rfind(b"\n", 0, start - 1) + 1) < start:
@@ -31,9 +32,21 @@ def define_before(function: Function, definitions: Mapping[str, str]) -> list[Ed
     edits = []
     for name, text in definitions.items():
         guard = f"{name.upper()}_DEFINED"
-        if not re.search(rb"\b%s\b" % guard.encode(), data[document.span[0] : top.start]):
-            edits.append(document.insert(start, f"#ifndef {guard}\n#define {guard}\n{text}#endif\n\n"))
+        earlier = re.compile(rb"#ifndef %s\b" % guard.encode()).finditer(data, document.span[0], top.start)
+        if any(_in_sight(document, it.start(), top) for it in earlier):
+            continue
+        if guard.encode() not in data and any(it.name == name for it in document.functions):
+            raise CannotEdit(f"the file has its own `{name}`")
+        if b"SourceModule" in data:  # PyCUDA puts `extern "C"` around a whole string
+            text = f'extern "C++" {{\n{text}}}\n'
+        edits.append(document.insert(start, f"#ifndef {guard}\n#define {guard}\n{text}#endif\n\n"))
     return edits
+
+
+def _in_sight(document: Document, offset: int, node: Node) -> bool:
+    """Whether every `#if` arm around `offset` holds `node` too."""
+    arms = (arm.body for it in document.conditionals for arm in it.arms)
+    return all(start <= node.start < end for start, end in arms if start <= offset < end)
 
 
 def _outermost(node: Node) -> Node:

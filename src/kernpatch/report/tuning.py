@@ -52,7 +52,8 @@ class Tuning:
             f"an error of at most {self.max_error:g}",
             sum(it.status == "met" for it in self.kernels),
         )
-        parts = [f"A patch brings {counted(met, 'kernel')} to {target}; `--apply` lands it."] * bool(met)
+        landing = "" if self.missed else "; `--apply` lands it"
+        parts = [f"A patch brings {counted(met, 'kernel')} to {target}{landing}."] * bool(met)
         parts += [f"{counted(len(self.missed), 'kernel')} did not reach {target}."] * bool(self.missed)
         return " ".join(parts) or f"Nothing to change for {target}."
 

@@ -38,7 +38,7 @@ class Examined:
     @property
     def compiled(self) -> frozenset[Line]:
         """Of one that a spec names. Its siblings need not compile the arms of a template that it takes."""
-        lines = () if self.result else (*self.reached.after, *self.reached.before)
+        lines = () if self.result else self.reached.after
         return frozenset(it.line for it in lines).difference(self.reached.uncompiled)
 
     def resumed(self, target: Target) -> Target:

@@ -120,7 +120,11 @@ def _judge_all(
                     result = report.examined.result
                     examined.update({report.index: result} if result else {})
                     del left[report.index]
-                    tell(Outcome(report.index, rows, report.examined.uncompiled, result, report.examined.compiled))
+                    tell(
+                        Outcome(
+                            report.index, rows, report.examined.uncompiled, result, report.examined.compiled
+                        )
+                    )
                     step()
 
         def judge_from(first: int) -> None:

@@ -45,6 +45,10 @@ class Outcome:
     result: Result | None = None  # of a candidate, which has a row only if the change turns out to reach it
     compiled: frozenset[Line] = frozenset()  # of a stated one: the changed lines that it answers for
 
+    @property
+    def template(self) -> tuple[tuple[str, str], ...]:
+        return tuple((it.head.path, it.head.kernel.partition("<")[0]) for it in self.rows[:1])
+
 
 @dataclass(frozen=True)
 class JitOutcome:
@@ -111,7 +115,7 @@ class Tally:
         early: str | None = cause
         if revision := self._revision:
             kept, unreached, early = dict(revision.kept), list(revision.unreached), None
-        answered = {line for it in outcomes.values() for line in it.compiled}
+        answered = {(it.template, line) for it in outcomes.values() for line in it.compiled}
         rows: list[Row] = []
         unread: set[str] = set()  # the files whose changed code a kernel that is still waiting may hold
         for index, waiting in enumerate(agenda.waiting):
@@ -119,7 +123,7 @@ class Tally:
                 rows.append(replace(waiting, observed=Observed([Observation("unrunnable", cause)])))
                 unread.update((waiting.head.path, *(path for path, _ in waiting.head.edited)))
             elif outcome.result is None or index in kept:
-                left = [it for it in outcome.uncompiled if it not in answered]
+                left = [it for it in outcome.uncompiled if (outcome.template, it) not in answered]
                 lines, why = kept.get(index, left), early if outcome.result else None
                 rows += [_with_gap(row, lines, why) for row in outcome.rows]
         for index, waiting in enumerate(agenda.jitted):

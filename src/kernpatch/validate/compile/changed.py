@@ -1,7 +1,7 @@
 """The instructions of one version that the other lacks, and the conditions around them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from kernpatch.validate.backends.protocol import Line
@@ -24,7 +24,7 @@ class Changed:
     changed: list[Op]
     roots: set[Op]  # the changed instructions whose operands are as they were
     around: set[Op]  # the comparisons that decide whether changed code runs or is chosen
-    edited: Collection[Line]
+    edited: Mapping[Line, tuple[str, ...]]  # with their words
     values: set[Op]  # the changed instructions whose results must be seen to reach an output
 
     @property
@@ -46,7 +46,7 @@ class Changed:
         return op in self.roots or self.flow.line(op) in self.edited
 
 
-def changed_in(version: Version, flow: Flow, other: Flow, edited: Collection[Line]) -> Changed:
+def changed_in(version: Version, flow: Flow, other: Flow, edited: Mapping[Line, tuple[str, ...]]) -> Changed:
     """A compiler rearranges much around an edit, so only what stands on the edited lines counts as changed."""
     graph = flow.graph
     affected, fresh = unmatched(flow.deep, other.deep), unmatched(flow.straight, other.straight)

@@ -26,6 +26,7 @@ Edited = Mapping[Line, tuple[str, ...]]  # the lines of a version's changed stat
 
 _START = 1e30  # a constant from here up only starts a minimum or maximum, in the first copy of a loop
 _MOST_WATCHED = 400  # comparisons that the edit did not change
+_ARMS = frozenset(("?", ":", "&&", "||", "and", "or", "if", "else", "for", "while", "do", "switch"))
 _COMPARING = ("setp", "set", "min", "max", "abs", "testp")
 _NOT_ROUNDING = (*_COMPARING, "selp", "mov", "ld", "st", "neg", "copysign")
 
@@ -59,7 +60,7 @@ class Piece:
     poke: int  # the group that falsifies its values, which must then show in an output; 0 if it has none
     values: frozenset[Spot]  # where those are computed
     default: bool  # it is a constant that another arm may overwrite
-    callers: frozenset[Line] = frozenset()  # the lines that it is inlined into
+    callers: frozenset[Line] = frozenset()  # the lines without arms that it is inlined into
 
 
 @dataclass(frozen=True)
@@ -270,17 +271,16 @@ def _readers(op: Op, read_by: Mapping[str, list[Op]]) -> list[Op]:
 def _pieces(side: Changed) -> Iterator[Piece]:
     flow = side.flow
     groups: dict[tuple[Line, object], list[Op]] = defaultdict(list)
+    straight = {line for line, words in side.edited.items() if _ARMS.isdisjoint(words)}
     for op in side.changed:
         inside_math = any(branch in flow.internal for branch, _ in op.deciders)
         if (line := side.line(op)) and not (
             op.form.name in BOOKKEEPING or op in flow.asserting or inside_math
         ):
             groups[line, side.is_default(op) or _arm(op, line, flow)].append(op)
-    for number, ((line, arm), ops) in enumerate(groups.items(), 1):
-        # An edited helper has pieces of its own, and still shows that the line which calls it ran.
-        inlined = [
-            op for it in groups.values() for op in it if line in op.lines[1:] and _arm(op, line, flow) == arm
-        ]
+    for number, ((line, _), ops) in enumerate(groups.items(), 1):
+        # An edited helper has pieces of its own, and still shows that a line without arms ran, which calls it.
+        inlined = [op for it in groups.values() for op in it if line in straight and line in op.lines[1:]]
         values = frozenset(op.spot for op in ops if op in side.values and side.version == "after")
         inputs = frozenset[str]().union(*(flow.inputs[op] for op in ops))
         yield Piece(
@@ -294,7 +294,7 @@ def _pieces(side: Changed) -> Iterator[Piece]:
             number * bool(values),
             values,
             side.is_default(ops[0]),
-            frozenset(it for op in ops for it in op.lines[1:]),
+            frozenset(it for op in ops for it in op.lines[1:] if it in straight),
         )
 
 

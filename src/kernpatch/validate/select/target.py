@@ -330,17 +330,25 @@ def with_unnamed(
 
 
 def as_recorded(targets: Sequence[Target]) -> list[Target]:
-    """A template whose arguments are a guess is also judged in the instantiations that were recorded."""
+    """A template is also judged in the instantiations that were recorded, which its sources may not show."""
     found: list[Target] = []
     for target in targets:
         change, known = target.change, target.known
-        stored = (
-            change.recordings_of(plain_name(target.ref), known.defined_in) if known and known.guessed else ()
+        stored = change.recordings_of(plain_name(target.ref), known.defined_in) if known else ()
+        shown = [it for it in targets if stored and it.known and not it.known.guessed]
+        refs = dict.fromkeys(
+            KernelRef(target.ref.path, it.recording.kernel) for it in stored if not _is_among(it, shown)
         )
-        refs = dict.fromkeys(KernelRef(target.ref.path, it.recording.kernel) for it in stored)
-        found += [_instance(target, it) for it in refs if all(it != other.ref for other in found)]
+        found += [_instance(target, it) for it in refs if all(it.name != other.ref.name for other in found)]
         found += [target] * (target.ref not in refs)
     return found
+
+
+def _is_among(stored: Stored, targets: Sequence[Target]) -> bool:
+    """A type has several spellings, which only a compile tells to be one."""
+    name = stored.recording.kernel
+    kin = [it for it in targets if plain_name(it.ref) == plain_name(KernelRef("", name))]
+    return any(it.ref.name == name for it in kin) or any(own is stored for it in kin for own in it.recordings)
 
 
 def _instance(guess: Target, ref: KernelRef) -> Target:

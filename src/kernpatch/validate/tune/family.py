@@ -25,12 +25,13 @@ from kernpatch.validate.select.target import Target
 from kernpatch.validate.settings import Settings
 from kernpatch.validate.tune.gauge import Gauge, Reading
 from kernpatch.validate.tune.moves import GIVES_UP, Patch, Spots, Step, spelled
-from kernpatch.validate.tune.results import ALL_DOUBLE, WIDENED, Candidate, Status, TunedKernel
+from kernpatch.validate.tune.results import ALL_DOUBLE, Candidate, Status, TunedKernel
 from kernpatch.validate.tune.search import Search
 from kernpatch.validate.tune.workshop import Edited, Planner, Tried, Workshop
 
 _MOST_CHECKED = 5  # winners, on fresh inputs
 _MOST_JUDGED = 3
+_FINEST = 1e-12  # of the targets that a kernel in double is taken to meet
 _NO_WORSE = 1.25  # times its error, for an instantiation that the patch is not for
 
 
@@ -39,6 +40,7 @@ class Task:
     max_error: float | None
     arch: int  # for estimates
     times: bool
+    seconds: float  # for one search
     planner: Planner
     judge: Callable[[Edited, bool], list[KernelResult]]  # the flag says that digits are given up on purpose
     machine: Machine
@@ -50,7 +52,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Outcome:
-    rows: Sequence[TunedKernel]
+    rows: Sequence[TunedKernel] = ()
     steps: Sequence[Step] = ()
     patch: Patch = field(default_factory=Patch)
     edited: Edited | None = None
@@ -71,9 +73,11 @@ def tune_family(targets: Sequence[Target], task: Task) -> Outcome:
         )
         if lead is None:
             return Outcome([it.row for it in members])
-        outcome = _Tuning(lead, members, needy or reachable, task).run()
-        rows = {it.kernel: it for it in outcome.rows}
-        return replace(outcome, rows=[rows.get(it.row.kernel, it.row) for it in members])
+        try:
+            outcome = _Tuning(lead, members, needy or reachable, task).run()
+        except (Unsupported, Unplannable) as problem:
+            return Outcome([replace(it.row, reason=it.row.reason or str(problem)) for it in members])
+        return replace(outcome, rows=[it.finished() for it in members])
 
 
 class _Member:
@@ -95,6 +99,7 @@ class _Member:
                 if isinstance(cases := measured_cases(compiled, task.machine, task.settings, notes), NoCases):
                     raise Unplannable(cases.reason)
                 self.gauge = Gauge(cases, Bench.of(cases.compiled, task.machine, task.settings))
+                self._check(cases.origin, task.max_error, notes)
                 self.shop = Workshop(target, self.gauge, task.planner, task.arch, task.times)
         except (Unsupported, Unplannable, OptionError) as problem:
             self.row = replace(self.row, reason=str(problem), notes=notes)
@@ -111,10 +116,28 @@ class _Member:
             candidates=[self.candidate(original)],
         )
 
+    def _check(self, origin: str, limit: float | None, notes: list[str]) -> None:
+        """A target is not met on cases that the user gave, and that did not count."""
+        for case, why in self.gauge.unmeasured.items() if limit and origin in ("stated", "recorded") else ():
+            raise Unplannable(f"case `{case}` cannot be measured: {why}")
+        if self.gauge.is_own_reference:
+            if limit and limit < _FINEST:
+                raise Unplannable(
+                    f"it is all double, and only a `reference` can measure an error of {limit:g}"
+                )
+            notes.append("it is all double, so errors are measured from its own results")
+
+    def finished(self) -> TunedKernel:
+        left = self.gauge.unmeasured.items() if self.shop else ()
+        notes = [f"case `{case}` was not measured: {why}" for case, why in left]
+        return replace(self.row, notes=[*self.row.notes, *notes])
+
     def candidate(self, tried: Tried, chosen: bool = False) -> Candidate:
         assert self.shop
         words = self.shop.spots.complete(tried.patch).words(plain_name(self.target.ref))
-        return Candidate(words, tried.error, tried.estimate, tried.time, chosen)
+        if tried.patch.whole and self.shop.is_same(tried.patch, replace(tried.patch, shared=True)):
+            words = (ALL_DOUBLE,)  # there is no reduction to widen
+        return Candidate(words, tried.error, tried.cost, tried.estimate, chosen)
 
     def is_unchanged(self, edited: Edited) -> bool:
         binary = edited.build(self.target)
@@ -124,8 +147,8 @@ class _Member:
         """Of the original and of the patch."""
         assert self.shop
         binary = edited.build(self.target, self.gauge.machine.on_gpu)
-        samples = self.gauge.fresh() if binary else []
         try:
+            samples = self.gauge.fresh() if binary else []
             old = self.gauge.read(self.gauge.original, 1, samples) if samples else None
             new = (
                 self.gauge.read(self.shop.program(binary), edited.factor(self.target), samples)
@@ -146,7 +169,7 @@ class _Tuning:
         self.lead, self.shop, self.task, self.wanted = lead, lead.shop, task, wanted
         self.others = [it for it in members if it.shop and it not in wanted]
         self.spots = self._spots()
-        name, deadline = lead.target.ref.name, time.monotonic() + task.settings.seconds
+        name, deadline = lead.target.ref.name, time.monotonic() + task.seconds
         self.search = Search(
             lead.shop,
             self.spots,
@@ -175,8 +198,19 @@ class _Tuning:
         while len(refused) < _MOST_CHECKED and judged < _MOST_JUDGED:
             left = (it for it in self.search.meeting(limit) if it.patch not in refused)
             winner = next((it for it in left if not _holds(it.patch, wrong)), None)
-            if winner is None or winner.patch == Patch():
+            if winner is None:
                 break
+            if winner.patch == Patch():
+                if not (case := self._case_over(limit)):
+                    return self._outcome("kept", "it meets the target as it is, and nothing cheaper does")
+                if self.lead.gauge.widen(case):
+                    self.shop.measure_again()
+                    self.search.run()
+                else:
+                    refused.add(winner.patch)
+                    self.notes.append("the original misses the target on fresh inputs")
+                    self.search.strengthen()
+                continue
             when = self._gates(winner.patch)
             edited = self.shop.edited(winner.patch, when)
             errors = self._checked(edited, limit) if edited else None
@@ -187,10 +221,12 @@ class _Tuning:
             refused.add(winner.patch)
             label = self.lead.candidate(winner).label
             if not isinstance(errors, dict):
-                self.notes.append(f"`{label}` misses the target on fresh inputs")
+                self.notes.append(f"`{label}` misses the target on fresh inputs, or fails there")
             if edited and isinstance(errors, dict):
                 self.task.tell(0, 0, f"the judge on {self.lead.target.ref.name}")
                 rows, judged = self.task.judge(edited, bool(winner.patch.of_kind(*GIVES_UP))), judged + 1
+                if not rows:
+                    continue
                 if not (failed := [it for it in rows if it.fails(strict=False) or _too_coarse(it, limit)]):
                     outcome = self._outcome("met", None, winner, errors)
                     return replace(
@@ -204,11 +240,18 @@ class _Tuning:
                 self.notes.append(
                     f"with `{label}`, {failed[0].kernel} is {failed[0].verdict}: {failed[0].reason}"
                 )
-        if self.lead.error <= limit:
-            return self._outcome("kept", "it meets the target as it is, and nothing cheaper does")
+        if self.lead.error <= limit and not self._case_over(limit):
+            return self._outcome("kept", "it meets the target as it is, and nothing cheaper passed")
         return self._outcome("missed", self._why_missed(limit))
 
-    def _checked(self, edited: Edited, limit: float) -> dict[str, float] | str | None:
+    def _case_over(self, limit: float) -> str | None:
+        """In which the original misses the target on fresh inputs."""
+        gauge = self.lead.gauge
+        if not (reading := gauge.read(gauge.original, 1, gauge.fresh())):
+            raise Unplannable("the original does not give the same results each time")
+        return reading.worst[0] if reading.error > limit else None
+
+    def _checked(self, edited: Edited, limit: float) -> dict[_Member, float] | str | None:
         """The errors on fresh inputs of those that change; or else the case in which the lead misses."""
         errors = {}
         for member in (*self.wanted, *self.others):
@@ -217,9 +260,9 @@ class _Tuning:
             if not (readings := member.on_fresh_inputs(edited)):
                 return None
             old, new = readings
-            if new.error > (limit if member in self.wanted else max(limit, _NO_WORSE * old.error)):
+            if new.error > (limit if member in self.wanted or old.error <= limit else _NO_WORSE * old.error):
                 return new.worst[0] if member is self.lead else None
-            errors[member.row.kernel] = new.error
+            errors[member] = new.error
         return errors
 
     def _gates(self, patch: Patch) -> dict[str, str]:
@@ -258,8 +301,8 @@ class _Tuning:
 
     def _why_missed(self, limit: float) -> str:
         floor, output = self.lead.gauge.floor
-        best = min(self.search.found, key=lambda it: it.error)
-        label = ALL_DOUBLE if best.patch.whole else self.lead.candidate(best).label
+        best = min(self.search.found, key=lambda it: (float(f"{it.error:.1e}"), it.cost))
+        label = self.lead.candidate(best).label
         found = f"the best is {best.error:.1e}, with `{label}`"
         if floor > limit:
             return f"{found}; {output}, and rounding the true values to that alone gives {floor:.1e}"
@@ -277,15 +320,11 @@ class _Tuning:
         status: Status,
         reason: str | None,
         winner: Tried | None = None,
-        errors: Mapping[str, float] | None = None,
+        errors: Mapping[_Member, float] | None = None,
     ) -> Outcome:
-        lead, search, errors, limit = self.lead, self.search, errors or {}, self.task.max_error
+        lead, search, errors = self.lead, self.search, errors or {}
         chosen = winner or (self.shop.original if status == "kept" else None)
         candidates = [lead.candidate(it, it is chosen) for it in search.found]
-        if all(it.label != ALL_DOUBLE for it in candidates):  # there is no reduction to widen
-            candidates = [
-                replace(it, moves=(ALL_DOUBLE,)) if it.label == WIDENED else it for it in candidates
-            ]
         name = plain_name(lead.target.ref)
         shares = sorted(
             ((spelled(it, name), own) for it, own in search.shares.items()), key=lambda it: -it[1]
@@ -295,35 +334,34 @@ class _Tuning:
             *self.notes,
             *["the time ran out before the search did (`--seconds`)"] * search.cut_short,
         ]
-        notes += [f"on fresh inputs its error is {errors[lead.row.kernel]:.2e}"] if winner else []
-        rows = [
-            replace(
-                lead.row,
-                status=status,
-                reason=reason,
-                candidates=candidates,
-                shares=shares,
-                noise=search.noise,
-                notes=notes,
-            )
-        ]
+        notes += [f"on fresh inputs its error is {errors[lead]:.2e}"] if winner else []
+        lead.row = replace(
+            lead.row,
+            status=status,
+            reason=reason,
+            candidates=candidates,
+            shares=shares,
+            noise=search.noise,
+            notes=notes,
+        )
         for member in (it for it in (*self.wanted, *self.others) if it is not lead):
-            floor, output = member.gauge.floor
-            if member.row.kernel in errors:
-                text = f"with that patch its error goes from {member.error:.1e} to {errors[member.row.kernel]:.1e}"
-                rows.append(
-                    replace(member.row, status="met" if member in self.wanted else "kept", reason=text)
-                )
-            elif limit is not None and floor > limit:
-                text = f"it is left as it is: {output}, and rounding the true values to that alone gives {floor:.1e}"
-                rows.append(replace(member.row, status="kept" if self.wanted else "missed", reason=text))
-            else:
-                misses = limit is not None and member.error > limit
-                text = (
-                    f"its error is {member.error:.1e}, and is left so; the search was on `{lead.row.kernel}`"
-                )
-                rows.append(replace(member.row, status="missed" if misses else "kept", reason=text))
-        return Outcome(rows)
+            own, text = self._of_sibling(member, errors.get(member))
+            member.row = replace(member.row, status=own, reason=text)
+        return Outcome()
+
+    def _of_sibling(self, member: _Member, patched: float | None) -> tuple[Status, str]:
+        (floor, output), limit = member.gauge.floor, self.task.max_error
+        error = member.error if patched is None else patched
+        text = f"its error is {error:.1e}, and is left so; the search was on `{self.lead.row.kernel}`"
+        if patched is not None:
+            text = f"with that patch its error goes from {member.error:.1e} to {patched:.1e}"
+        if limit is None or error <= limit:
+            return "met" if patched is not None and member in self.wanted else "kept", text
+        if floor > limit:
+            text = "it is left as it is" if patched is None else text
+            text += f": {output}, and rounding the true values to that alone gives {floor:.1e}"
+        # Nobody who asks for a float's digits expects them of a half.
+        return "kept" if floor > limit and self.wanted and member.gauge.writes_halves else "missed", text
 
 
 def _alike(a: Binary | None, b: Binary | None) -> bool:
@@ -338,4 +376,4 @@ def _holds(patch: Patch, wrong: Sequence[Patch]) -> bool:
 
 def _too_coarse(row: KernelResult, limit: float) -> bool:
     """`allow: regressed` would also let through another kernel that the same helper serves."""
-    return row.verdict == "regressed" and (row.after.error or 0) > limit
+    return row.verdict == "regressed" and (row.after.error is None or row.after.error > limit)

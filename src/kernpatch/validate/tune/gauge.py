@@ -1,8 +1,8 @@
 """Measure versions of one kernel against one reference: that of the original, on inputs that are made once."""
 
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +31,7 @@ _SEARCHED_CASES = 3
 _FRESH = 1000  # the first seed that the search has not seen
 _TIMINGS = 3
 _SECONDS = 60.0
+_NO_OUTPUT = "it writes no finite floating-point output"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Sample:
 @dataclass(frozen=True)
 class Reading:
     errors: Mapping[tuple[str, str], float]  # by case and output
-    mix: Mapping[str, int]  # of instructions, in one draw of each case
+    mix: Mapping[str, int]  # of instructions, in one draw of each case; empty unless all were counted
 
     @property
     def error(self) -> float:
@@ -64,13 +65,16 @@ class Gauge:
         self.machine: Machine = bench.machine
         self.original = bench.before
         self._trusted: bool | None = None
-        self._obstacle = "it writes no finite floating-point output"
+        self.unmeasured: dict[str, str] = {}  # the cases that count for nothing, or only in part, with why
+        self.is_own_reference = False
         plans = [it.plan for it in cases.scenes if not (it.plan.degenerate or it.plan.sample)]
         self._draws = {it.name: found for it in plans if (found := self._first(it))}
+        sampled = (it.plan.name for it in cases.scenes if it.plan.sample and not it.plan.degenerate)
+        self.unmeasured |= dict.fromkeys(sampled, "it is too large to run in full")
         if not self._draws:
-            raise Unplannable(self._obstacle)
-        first = self.read(self.original, 1, [it for _, it in self._draws.values()])
-        assert first
+            raise Unplannable(next(iter(self.unmeasured.values()), _NO_OUTPUT))
+        if not (first := self.read(self.original, 1, [it for _, it in self._draws.values()])):
+            raise Unplannable("the original does not give the same results each time")
         ranked = list(
             dict.fromkeys(case for case, _ in sorted(first.errors, key=lambda it: -first.errors[it]))
         )
@@ -81,15 +85,18 @@ class Gauge:
 
     def _first(self, plan: Plan) -> tuple[Draw, Sample] | None:
         for draw in (Draw("normal"), Draw("positive")):  # a logarithm makes only NaN of normal inputs
-            with suppress(Unsupported):
+            try:
+                self.unmeasured.pop(plan.name, None)
                 if sample := self._sample(self._bench.trial(plan, draw)):
                     return draw, sample
+            except Unsupported as problem:
+                self.unmeasured[plan.name] = str(problem)
         return None
 
     def _sample(self, trial: Trial) -> Sample | None:
         if trial.faults("before") or trial.huge:
-            self._obstacle = (
-                "it faults" if trial.faults("before") else "its case is too large for a twin (`memory_mb`)"
+            self.unmeasured[trial.plan.name] = (
+                "it faults" if trial.faults("before") else "it is too large for a twin (`memory_mb`)"
             )
             return None
         names = [it for it in trial.outputs if is_float(trial.inputs[it].dtype)]
@@ -103,8 +110,10 @@ class Gauge:
             **(trial.before.planes if is_double else twin if twin and self._trusted else {}),
             **trial.oracle,
         }
-        if names and not reference:
-            self._obstacle = f"there is no high-precision twin: {self._bench.twin_problem}"
+        self.is_own_reference |= is_double and not trial.oracle
+        if lacking := [it for it in names if it not in reference]:
+            why = self._bench.twin_problem or "it does not agree with the kernel"
+            self.unmeasured[trial.plan.name] = f"there is no high-precision twin for `{lacking[0]}`: {why}"
         exact: dict[str, tuple[Array, Array]] = {}
         for name in (it for it in names if it in reference):
             index = trial.written(name)
@@ -156,22 +165,26 @@ class Gauge:
             errors.values()
         ), f"`{name}` is {next(it.inputs[name].dtype for it in self.samples if name in it.inputs)}"
 
+    @property
+    def writes_halves(self) -> bool:
+        return any(it.inputs[name].itemsize < 4 for it in self.samples for name in it.exact)
+
     def read(self, program: Program, factor: int, samples: Sequence[Sample]) -> Reading | None:
         """None if it faults, or gives a new NaN or Inf. `factor` scales the dynamic shared bytes."""
-        results, mix, counted = [], dict[str, int](), set()
+        results, mixes = [], dict[str, Mapping[str, int]]()
         for sample in samples:
             side = _scaled(sample.plan.before, factor)
             result = self.machine.run(
-                program, side, sample.inputs, _SECONDS, How(counted=sample.plan.name not in counted)
+                program, side, sample.inputs, _SECONDS, How(counted=sample.plan.name not in mixes)
             )
-            counted.add(sample.plan.name)
+            mixes.setdefault(sample.plan.name, result.mix)
             values = {name: wide(result.planes[name][index]) for name, (index, _) in sample.exact.items()}
             if any(it.fatal for it in result.faults) or not all(
                 np.isfinite(it).all() for it in values.values()
             ):
                 return None
             results.append((sample, values))
-            mix |= {opcode: mix.get(opcode, 0) + count for opcode, count in result.mix.items()}
+        mix = sum(map(Counter, mixes.values()), Counter[str]()) if all(mixes.values()) else {}
         return Reading(_errors(results), mix)
 
     def estimate(self, reading: Reading, original: Reading, arch: int) -> float | None:

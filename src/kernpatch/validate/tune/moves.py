@@ -189,13 +189,9 @@ def _add(spots: list[Spot], spot: Spot) -> None:
 def _functions(project: Project, binary: Binary) -> Iterator[Function]:
     """Those of the project that made an instruction of it."""
     for path, lines in sorted(binary.lines.items()):
-        document = project.document(path) if project.snapshot.language(path) == "cuda" else None
-        starts = document.source.line_starts if document else ()
-        for function in document.functions if document else ():
-            body = function.body
-            if function.on_device and any(
-                body.start < starts[min(it, len(starts) - 1)] and starts[it - 1] < body.end
-                for it in lines
-                if it <= len(starts)
-            ):
-                yield function
+        for document in project.documents_in(path, "cuda"):
+            starts = document.source.line_starts
+            spans = [(starts[it - 1], starts[min(it, len(starts) - 1)]) for it in lines if it <= len(starts)]
+            for function in (it for it in document.functions if it.on_device):
+                if any(function.body.start < end and start < function.body.end for start, end in spans):
+                    yield function

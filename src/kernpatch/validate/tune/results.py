@@ -7,7 +7,7 @@ from typing import Literal
 ORIGINAL, WIDENED, ALL_DOUBLE = "the original", "widen-accumulators", "all double"
 Status = Literal[
     "met",  # by the chosen patch
-    "kept",  # it needs no patch, or its output cannot hold the target while a sibling's can
+    "kept",  # it needs no patch, or its 16-bit output cannot hold the target while a sibling's can
     "missed",
     "searched",  # with no target
     "skipped",  # its error cannot be measured
@@ -18,13 +18,9 @@ Status = Literal[
 class Candidate:
     moves: tuple[str, ...]  # in words; none for the original
     error: float  # relative, in the worst case and output
-    estimate: float | None  # of its cost, where the original's is 1
-    time: float | None  # likewise, on a GPU
+    cost: float  # where the original's is 1
+    estimate: float | None  # of that, also where it is timed
     chosen: bool = False
-
-    @property
-    def cost(self) -> float:
-        return self.time or self.estimate or 1.0
 
     @property
     def label(self) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 from kernpatch.model.verdict import KernelResult, Verdict
 from kernpatch.model.workers import cores
@@ -42,6 +41,7 @@ def tune(
     specs: Sequence[Spec],
     max_error: float | None,
     arch: int | None,
+    seconds: float | None,
     planner: Planner,
     settings: Settings,
 ) -> Tuned:
@@ -60,13 +60,13 @@ def tune(
         return validate(changes.before, changes.after, list(changes.files), specs, how)
 
     change, result = Change.of(project, project, (), settings), Tuned([], [], [])
-    with closing(Machine(settings)) as machine, ThreadPoolExecutor(min(max(cores(), 2), 8)) as pool:
+    with closing(_machine(settings, arch)) as machine, ThreadPoolExecutor(min(max(cores(), 2), 8)) as pool:
         own = machine.backend.arch if machine.on_gpu and machine.arch in cost.RATES else cost.DEFAULT
-        times = machine.on_gpu and arch in (None, machine.arch)
         task = Task(
             max_error,
             arch or own,
-            times,
+            machine.on_gpu,
+            seconds or settings.seconds,
             planner,
             judge,
             machine,
@@ -75,19 +75,19 @@ def tune(
             settings.progress or (lambda *_: None),
         )
         options = BuildOptions(settings.include_dirs, settings.defines, arch=machine.arch)
-        targets = []
+        families: dict[tuple[str, str], list[Target]] = {}
         for it in kernels_at(change, paths, specs, options):
             if not is_named(it.ref if isinstance(it, Subject) else KernelRef(it.path, it.kernel), globs):
                 continue
             if isinstance(it, Target):
-                targets.append(it)
+                families.setdefault((it.reached.defined_in, it.ref.base), []).append(it)
             elif isinstance(it, Subject):
                 result.kernels.append(
                     TunedKernel(it.reached.defined_in, it.ref.name, it.reached.line, reason=_TRITON)
                 )
             else:
                 result.kernels.append(TunedKernel(it.path, it.kernel, it.line, reason=it.reason))
-        for _, family in groupby(targets, lambda it: (it.reached.defined_in, it.ref.base)):
+        for family in families.values():
             outcome = tune_family([replace(it, change=change, audited=True) for it in family], task)
             result.kernels += outcome.rows
             if outcome.edited:
@@ -100,3 +100,12 @@ def tune(
                 spots = (*outcome.patch.whole, *(it for it, _ in outcome.patch.moves))
                 task = replace(task, taken=task.taken | {it.function for it in spots})
     return result
+
+
+def _machine(settings: Settings, arch: int | None) -> Machine:
+    """Another card's cost comes from counting instructions, which only the CPU does."""
+    machine = Machine(settings)
+    if not machine.on_gpu or arch in (None, machine.arch):
+        return machine
+    machine.close()
+    return Machine(replace(settings, backend="cpu"))

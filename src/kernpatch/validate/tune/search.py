@@ -77,13 +77,15 @@ class Search:
         spots, nothing = self._spots, Patch()
         self._try(Patch(whole=tuple(spots.functions), shared=it) for it in (False, True))
         if self._target is None or self._shop.original.error > self._target:
-            ranked = self._rank(spots.sums[:_MOST_RANKED])
-            self._together(ranked)
-            if self._target is None or not self.meeting(self._target):
-                self._everything()
+            self.strengthen()
         if self._target is None or self._shop.original.error <= self._target:
             self._try(self._cheaper(nothing))
         self._refine()
+
+    def strengthen(self) -> None:
+        self._together(self._rank(self._spots.sums[:_MOST_RANKED]))
+        if self._target is None or not self.meeting(self._target):
+            self._everything()
 
     def _rank(self, sums: Sequence[Spot]) -> list[Spot]:
         """By how much of the error goes when one alone is wide."""

@@ -52,6 +52,7 @@ class Edited:
 class Tried:
     patch: Patch
     reading: Reading
+    cost: float
     estimate: float | None
     time: float | None = None
     noise: float = 0.0
@@ -59,10 +60,6 @@ class Tried:
     @property
     def error(self) -> float:
         return self.reading.error
-
-    @property
-    def cost(self) -> float:
-        return self.time or self.estimate or 1.0
 
 
 class Workshop:
@@ -97,6 +94,9 @@ class Workshop:
         """Also of one that compiles to another's code."""
         return self.tried.get(self._same.get(patch, patch))
 
+    def is_same(self, patch: Patch, other: Patch) -> bool:
+        return self._same.get(patch, patch) == self._same.get(other, other)
+
     def attempt(self, patch: Patch) -> None:
         self.tried[patch] = None
         edited = self.edited(patch)
@@ -122,12 +122,16 @@ class Workshop:
             reading = gauge.read(program, factor, gauge.samples)
         except (Unsupported, Unplannable):
             reading = None
-        if reading is None and not patch.moves and not patch.whole:
-            raise Unplannable("the original does not give the same results each time")
         self.tried[patch] = None
+        base = self.tried[Patch()]
         if reading:
-            base = self.tried[Patch()]
             estimate = gauge.estimate(reading, base.reading if base else reading, self._arch)
             with self._timing:
                 time, noise = (self._times and gauge.time(program, factor)) or (None, 0.0)
-            self.tried[patch] = Tried(patch, reading, estimate, time if base or not time else 1.0, noise)
+            if not base:  # all are costed as the original is
+                self._times, time = time is not None, time and 1.0
+            if cost := time if self._times else estimate:
+                self.tried[patch] = Tried(patch, reading, cost, estimate, time, noise)
+        if not self.tried[Patch()]:
+            unsteady = "the original does not give the same results each time"
+            raise Unplannable("its cost can be neither timed nor counted" if reading else unsteady)
