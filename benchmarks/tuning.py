@@ -66,6 +66,8 @@ def score(folder: Path, path: str, function: str, arch: str, ranking: bool) -> S
     timed = by_label(kernpatch(folder, *tune, "--backend=gpu")[0]) if ranking else {}
     both = [(it["cost"], patches[key]["cost"]) for key, it in timed.items() if key in patches]
     pairs = [a[1] < b[1] for a, b in combinations(sorted(both), 2) if b[0] > APART * a[0]]
+    if pairs:
+        print(f"      {sum(pairs)} of {len(pairs)} pairs are in the card's order", flush=True)
     return Score(won, searched / once, pairs)
 
 

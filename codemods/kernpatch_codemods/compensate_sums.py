@@ -49,9 +49,9 @@ __device__ inline void compensated_add(float& sum, float& lost, Term term) {
 }
 """,
     "compensated_scale": """\
-template <bool On = true>
-__device__ inline void compensated_scale(float& sum, float& lost, float by) {
-  const float product = On ? __fmul_rn(sum, by) : sum * by;
+template <bool On = true, class Factor>
+__device__ inline void compensated_scale(float& sum, float& lost, Factor factor) {
+  const float by = factor, product = On ? __fmul_rn(sum, by) : sum * by;
   const float error = __fmaf_rn(lost, by, __fmaf_rn(sum, by, -product));
   if (On) lost = isfinite(error) ? error : 0.0f;
   sum = product;
@@ -59,9 +59,9 @@ __device__ inline void compensated_scale(float& sum, float& lost, float by) {
 """,
     "compensated_merge": """\
 // Add another compensated sum, which may be as large as this one (Knuth's two-sum).
-template <bool On = true>
-__device__ inline void compensated_merge(float& sum, float& lost, float other, float other_lost) {
-  const float total = sum + other, part = __fsub_rn(total, sum);
+template <bool On = true, class Term>
+__device__ inline void compensated_merge(float& sum, float& lost, Term term, float other_lost) {
+  const float other = term, total = On ? __fadd_rn(sum, other) : sum + other, part = __fsub_rn(total, sum);
   const float error = __fadd_rn(__fsub_rn(sum, __fsub_rn(total, part)), __fsub_rn(other, part));
   const float rest = __fadd_rn(error, __fadd_rn(lost, other_lost));
   sum = total;
@@ -74,8 +74,8 @@ template <bool On = true, class Sum, class Term>
 __device__ inline void compensated_add(Sum& sum, float&, Term term) { sum += term; }
 template <bool On = true, class Sum, class Factor>
 __device__ inline void compensated_scale(Sum& sum, float&, Factor by) { sum *= by; }
-template <bool On = true, class Sum>
-__device__ inline void compensated_merge(Sum& sum, float&, Sum other, float) { sum += other; }
+template <bool On = true, class Sum, class Term>
+__device__ inline void compensated_merge(Sum& sum, float&, Term term, float) { sum += term; }
 """,
 }
 _TOTAL = """\
@@ -104,6 +104,8 @@ class CompensateSums(Codemod):
     Options:
 
     - `variables`: compensate exactly the sums with these names.
+    - `exact`: also keep the error of terms that are as large as the sum, as those of a sliding window are. It takes
+      about three times the instructions.
     - `when`: a constant condition on the function's template parameters, such as `sizeof(T) == 4`. Only the
       instantiations in which it holds are compensated. A sum of a template's type is so only where that is float.
 
@@ -127,6 +129,7 @@ class CompensateSums(Codemod):
 
     class Options(kernpatch.Options, frozen=True):
         variables: str | tuple[str, ...] = ()
+        exact: bool = False
         when: str | None = None
 
     options: Options
@@ -140,11 +143,12 @@ class CompensateSums(Codemod):
                 frame = Frame(context.project, function)
                 sums = float_sums(Flow(frame.types), frame, long=not (names or context.functions))
                 if seeds := [it for it in sums if not names or it.name in names]:
-                    yield from _Rewrite(frame, function, self.options.when).outcomes(seeds)
+                    yield from _Rewrite(frame, function, self.options).outcomes(seeds)
 
 
 class _Rewrite:
-    def __init__(self, frame: Frame, function: Function, when: str | None) -> None:
+    def __init__(self, frame: Frame, function: Function, options: CompensateSums.Options) -> None:
+        when, self.exact = options.when, options.exact
         self.project, self.types, self.function = frame.project, frame.types, function
         self.document, self.scopes = function.node.document, frame.types.scopes
         self.switch = f"<{f'({when})' if '>' in when else when}>" if when else ""
@@ -288,6 +292,7 @@ class _Rewrite:
         lost = place.replace(variable.name, self.lost[variable], 1)
         if made := addition(definition, self.types):
             other = self._mirror(made.whole) if made.whole else None
+            other = other or ("0.0f" if self.exact and made.term else None)
             given: Mapping[str, str | None] = {
                 "compensated_scale": made.factor,
                 "compensated_merge" if other else "compensated_add": f"{made.term}, {other}"

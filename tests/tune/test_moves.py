@@ -75,9 +75,9 @@ def test_a_sum_that_is_set_out_of_sight_is_refused(codemod, body):
     [
         ("sum -= x[i]", "-x[i]"),
         ("sum = sum - x[i] + x[0]", "-x[i] + x[0]"),
-        ("sum -= GAP", None),
+        ("sum -= GAP", "-float(GAP)"),
         ("sum = fmaf(u[i], x[i], sum)", "float(u[i]) * x[i]"),
-        ("sum -= u[i]", None),
+        ("sum -= u[i]", "-float(u[i])"),
         ("sum = sum + u[i] - u[i + 1]", None),
         ("sum = sum - GAP", None),
     ],

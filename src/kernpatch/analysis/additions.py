@@ -51,6 +51,8 @@ def addition(definition: Definition, types: Types) -> Addition | None:
         found = None, value.text, None
     elif definition.operator == "-=" and _is_floating(value, types):
         found = f"-{_tight(value, types)}", None, None
+    elif definition.operator == "-=" and types.of_variable(use.variable).element == FLOAT:
+        found = f"-float({value.text})", None, None
     return Addition(node, place, *found, reads > (definition.operator == "=")) if found else None
 
 

@@ -21,7 +21,9 @@ from kernpatch.syntax.project import Project
 from kernpatch.validate.cuda import Binary
 from kernpatch.validate.tune.results import ALL_DOUBLE, WIDENED
 
-Kind = Literal["fast", "precise", "narrow", "split", "split more", "compensate", "widen"]
+Kind = Literal[
+    "fast", "precise", "narrow", "split", "split more", "compensate", "compensate exactly", "widen"
+]
 KINDS: tuple[Kind, ...] = (
     "fast",
     "precise",
@@ -30,10 +32,16 @@ KINDS: tuple[Kind, ...] = (
     "split",
     "split more",
     "compensate",
+    "compensate exactly",
 )  # as applied
 GIVES_UP: tuple[Kind, ...] = ("fast", "narrow")
 _WAYS = {"split": 4, "split more": 16}
-_CODEMODS = {"narrow": "narrow-variables", "compensate": "compensate-sums", "widen": "widen-accumulators"}
+_CODEMODS = {
+    "narrow": "narrow-variables",
+    "compensate": "compensate-sums",
+    "compensate exactly": "compensate-sums",
+    "widen": "widen-accumulators",
+}
 Step = dict[str, Any]
 
 
@@ -56,7 +64,7 @@ class Patch:
     def but(self, spots: Iterable[Spot], kind: Kind | None) -> "Patch":
         kinds = dict(self.moves) | dict.fromkeys(spots, kind)
         moves = frozenset((spot, it) for spot, it in kinds.items() if it)
-        widens = any(it == "widen" for _, it in moves)
+        widens = bool(self.whole) or any(it == "widen" for _, it in moves)
         return replace(self, moves=moves, wide_math=self.wide_math and widens, shared=self.shared and widens)
 
     def of_kind(self, *kinds: Kind) -> list[Spot]:
@@ -97,6 +105,8 @@ class Patch:
             return [_step(_CODEMODS[kind], spots, options), literals]
         if kind in _WAYS:
             options["ways"] = _WAYS[kind]
+        if kind == "compensate exactly":
+            options["exact"] = True
         if kind == "widen":
             options |= ({} if self.wide_math else {"math": "narrow"}) | (
                 {"shared": True} if self.shared else {}

@@ -102,6 +102,8 @@ class Search:
         groups = [it for it in (large, ranked) if it]
         self._try(self._each(it, kind) for it in groups for kind in ("compensate", "widen"))
         self._try(self._each(it, "split") for it in groups[:1])
+        if all(it.patch.whole or it.patch.of_kind("widen") for it in self.meeting(self.goal)):
+            self._try(self._each(it, "compensate exactly") for it in groups)
 
     def _each(self, sums: Sequence[Spot], kind: Kind) -> Patch:
         """What cannot be compensated or split, as a half or a product, is widened."""
