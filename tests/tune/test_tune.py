@@ -160,3 +160,15 @@ def test_cuda_in_a_python_string_is_tuned(total):
     kernel = edited(TOTAL.rpartition("void run")[0], "template <typename T>", "using T = float;")
     total.write("k.py", f'import cupy\ncupy.RawModule(code=r"""\n{kernel}""")\n')
     assert chosen(tuned(total, "--max-error", 1e-7))["moves"] == ["compensate sum"]
+
+
+@pytest.mark.slow
+def test_a_templates_half_sum_goes_to_float_and_not_to_double(total):
+    halves = "void half_run(const __half* x, __half* out, int n) { total<__half><<<64, 1>>>(x, out, n); }\n"
+    total.write(
+        "k.cu", "#include <cuda_fp16.h>\n" + edited(TOTAL, "float sum = 0.0f", "T sum = 0.0f") + halves
+    )
+    report = tuned(total, "--max-error", 5e-4)
+    assert chosen(report)["moves"] == ["widen sum to float"]
+    verdicts = {it["kernel"]: it["verdict"] for it in report["validation"]}
+    assert verdicts.pop("total<__half>") == "improved" and set(verdicts.values()) <= {"identical"}

@@ -8,7 +8,7 @@ from functools import cached_property
 from kernpatch import Node, Project
 from kernpatch.analysis.carried import Carried
 from kernpatch.analysis.control import loops
-from kernpatch.analysis.ctype import DOUBLE, CType
+from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType
 from kernpatch.analysis.declarations import Use, Variable
 from kernpatch.analysis.expressions import bare, callee, operator
 from kernpatch.analysis.flow import Flow, is_picked
@@ -52,6 +52,10 @@ class Choice:
         self._carried = Carried(flow, project)
         self.seeds = self._seeds(self._carried)
         self._targets = {seed: target(seed, flow, settings.to) for seed in self.seeds}
+        if (
+            settings.when and settings.to == FLOAT
+        ):  # the condition, and not a double, keeps a wide `T` as it is
+            self._targets = {seed: to and FLOAT for seed, to in self._targets.items()}
         self.wide = [seed for seed, to in self._targets.items() if to is None]
         while obstacles := self._attempt():
             self.refused |= obstacles
@@ -62,7 +66,7 @@ class Choice:
 
     def rewrite(self, chosen: Mapping[Variable, CType], helpers: Mapping[Node, Passing]) -> WiderFloats:
         if when := self.settings.when:
-            chosen = {it: wide_if(when, self.types.of_variable(it).element) for it in chosen}
+            chosen = {it: wide_if(when, self.types.of_variable(it).element, to) for it, to in chosen.items()}
         return WiderFloats(self.flow, chosen, helpers, self.addresses, narrow_math=self.settings.narrow_math)
 
     def present(self) -> list[Variable]:
@@ -193,7 +197,7 @@ class Choice:
         if reason := unfit_condition(self.settings.when, self.types.function):
             return reason
         if self.settings.when and is_half(self.types.of_variable(variable).element):
-            return "it is a half, and `when` chooses between float and double"
+            return "it is a half in every instantiation, so it needs no `when`"
         if variable in self.flow.carved:
             return (
                 "it is carved out of shared bytes, whose layout is not known"

@@ -83,8 +83,8 @@ class WidenAccumulators(Codemod):
     Options:
 
     - `to`: `float` or `double`. By default half and bfloat16 go to float, and float goes to double. A
-      widened half is marked with a comment, so that a second run leaves it. A template's type always goes
-      to double.
+      widened half is marked with a comment, so that a second run leaves it. A template's type goes to
+      double, unless `when` is given.
     - `variables`: widen exactly the variables with these names.
     - `all`: also widen the sums that are not seen to lose digits.
     - `shared`: also widen the shared arrays and shuffle helpers of a reduction, and the dynamic shared size
@@ -171,8 +171,8 @@ __global__ void total(const float* x, float* out, int n) {
         when: str | None = None
 
         def __post_init__(self) -> None:
-            if self.when and (self.shared or self.to == "float"):
-                raise ValueError("`when` goes with neither `shared` nor `to: float`")
+            if self.when and self.shared:
+                raise ValueError("`when` does not go with `shared`")
 
     options: Options
 

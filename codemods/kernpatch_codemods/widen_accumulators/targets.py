@@ -11,9 +11,9 @@ from kernpatch.analysis.flow import Flow
 # Ends the declaration of a widened half, so that a second run does not take it on to double.
 MARK = "/* widened from half */"
 WIDE_IF = """\
-template <bool Wide, class Narrow> struct WideIf { using type = Narrow; };
-template <class Narrow> struct WideIf<true, Narrow> { using type = double; };
-template <bool Wide, class Narrow = float> using wide_if = typename WideIf<Wide, Narrow>::type;
+template <bool On, class Narrow, class Wide> struct WideIf { using type = Narrow; };
+template <class Narrow, class Wide> struct WideIf<true, Narrow, Wide> { using type = Wide; };
+template <bool On, class Narrow = float, class Wide = double> using wide_if = typename WideIf<On, Narrow, Wide>::type;
 """
 _INTEGER_NAME = re.compile(r"(?i)ind(ex|ice)|idx|(?<![a-z])u?int|size|offset|count|stride|iter|ptr|key|^I$")
 FLOATING_NAME = re.compile(r"(?i)acc|scalar|float|real|compute|opmath|fp\d\d|f(16|32)|half")
@@ -78,10 +78,11 @@ def target(variable: Variable, flow: Flow, asked: CType | None) -> CType | None:
     return DOUBLE  # a template's type too, whatever was asked: float would narrow a double instantiation
 
 
-def wide_if(condition: str, old: CType) -> CType:
-    """Double where `condition` holds, and `old` elsewhere."""
+def wide_if(condition: str, old: CType, to: CType) -> CType:
+    """`to` where `condition` holds, and `old` elsewhere."""
     given = f"({condition})" if ">" in condition else condition
-    return CType("float", f"wide_if<{given}{f', {old.name}' * (old != FLOAT)}>", DOUBLE.bits)
+    types = f", {old.name}, float" if to == FLOAT else f", {old.name}" * (old != FLOAT)
+    return CType("float", f"wide_if<{given}{types}>", to.bits)
 
 
 def _has_mark(variable: Variable) -> bool:

@@ -57,7 +57,9 @@ def _launches(count: int) -> str:
 
 
 def _replayed(launches: Sequence[Kept]) -> str:
-    how = "bit for bit" if all(it.exact for it in launches) else "within rounding"
+    if not (compared := [it.exact for it in launches if it.exact is not None]):
+        return "replayed on the CPU, but it changes no buffer that could be compared"
+    how = "bit for bit" if all(compared) else "within rounding"
     sampled = sum(it.sampled for it in launches)
     return f"replayed on the CPU {how}" + f" ({sampled} on a sample of blocks)" * bool(sampled)
 

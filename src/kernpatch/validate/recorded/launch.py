@@ -97,7 +97,8 @@ class Replay:
             probe = machine.sample(self.program, self.side, self.inputs, _SECONDS, How(), SAMPLE)
         except Unsupported:  # its blocks wait for each other, or each writes too much
             return 0
-        return SAMPLE * (probe.instructions * blocks > most * SAMPLE)
+        # A sample shows only what is stored in buffers.
+        return SAMPLE * (probe.instructions * blocks > most * SAMPLE and not probe.sets_variables)
 
     def checked(self, machine: Machine, sample: int) -> "Check":
         """Raises `Unsupported`."""
@@ -126,14 +127,15 @@ class Replay:
             orders = [(got, wanted), *[(np.sort(got), np.sort(wanted))] * program.takes_tickets]
             if not any(_near(*it) for it in orders):
                 return Check(f"it gives other values in `{name}` than were recorded")
-        return Check(exact=all(measure.same(*it) for it in pairs.values()), blind=bool(sample and not pairs))
+        compared = [measure.same(*it) for it in pairs.values() if it[0].size]
+        return Check(exact=all(compared) if compared else None, blind=bool(sample and not pairs))
 
 
 @dataclass(frozen=True)
 class Check:
     problem: str | None = None
     fault: Fault | None = None
-    exact: bool = False  # bit for bit
+    exact: bool | None = False  # bit for bit; None if no buffer changed
     blind: bool = False  # a sample, which wrote nothing that could be compared
 
 

@@ -13,7 +13,7 @@ class Kept:
     path: str  # of the source
     file: Path
     size: int  # bytes in that file
-    exact: bool  # the CPU gave the recorded outputs bit for bit
+    exact: bool | None  # the CPU gives its outputs bit for bit; None if it changes no buffer
     sampled: bool  # only some of its blocks were run
     rough: tuple[str, ...]  # the buffers whose bounds are not exact
 

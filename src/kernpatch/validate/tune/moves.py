@@ -22,12 +22,13 @@ from kernpatch.validate.cuda import Binary
 from kernpatch.validate.tune.results import ALL_DOUBLE, WIDENED
 
 Kind = Literal[
-    "fast", "precise", "narrow", "split", "split more", "compensate", "compensate exactly", "widen"
+    "fast", "precise", "narrow", "split", "split more", "compensate", "compensate exactly", "widen", "float"
 ]
 KINDS: tuple[Kind, ...] = (
     "fast",
     "precise",
     "narrow",
+    "float",
     "widen",
     "split",
     "split more",
@@ -41,6 +42,7 @@ _CODEMODS = {
     "compensate": "compensate-sums",
     "compensate exactly": "compensate-sums",
     "widen": "widen-accumulators",
+    "float": "widen-accumulators",
 }
 Step = dict[str, Any]
 
@@ -52,6 +54,7 @@ class Spot(NamedTuple):
     function: str
     name: str
     nth: int = 0
+    generic: str = ""  # the template parameter that is its type
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Patch:
             names = ", ".join(spelled(it, kernel) for it in self.of_kind(kind))
             extras = [it for it, on in (("its math", self.wide_math), ("its reduction", self.shared)) if on]
             text = f"split {names} {_WAYS[kind]} ways" if kind in _WAYS else f"{kind} {names}"
+            text = f"widen {names} to float" if kind == "float" else text
             found.append(text + f" with {' and '.join(extras)}" * (kind == "widen" and bool(extras)))
         return tuple(found)
 
@@ -105,6 +109,8 @@ class Patch:
             return [_step(_CODEMODS[kind], spots, options), literals]
         if kind in _WAYS:
             options["ways"] = _WAYS[kind]
+        if kind == "float":
+            gate = {"when": f"sizeof({spots[0].generic}) == 2", "to": "float"}
         if kind == "compensate exactly":
             options["exact"] = True
         if kind == "widen":
@@ -168,11 +174,15 @@ def spots_of(project: Project, binary: Binary) -> Spots:
                 Spot(path, function.name, variable.name),
                 frame.types.of_variable(variable).element,
             )
+            if element.kind == "generic" and element.name in found.templates[function.name]:
+                spot = spot._replace(generic=element.name)
             if element == DOUBLE:
                 _add(found.doubles, spot)
             elif variable in sums or (element.kind in ("float", "generic") and flow.steps_of[variable]):
                 _add(found.sums if variable in sums else found.others, spot)
-            found.companions[spot] = [spot._replace(name=it.name) for it in _picked_from(variable, flow)]
+            found.companions[spot] = [
+                Spot(path, function.name, it.name) for it in _picked_from(variable, flow)
+            ]
             if variable in adding:
                 _add(found.adding, spot)
         for (name, nth), call in swappable_calls(function).items():

@@ -101,6 +101,8 @@ class Search:
         large = [it for it in ranked if self.shares.get(it, 0) >= _SLIGHT]
         groups = [it for it in (large, ranked) if it]
         self._try(self._each(it, kind) for it in groups for kind in ("compensate", "widen"))
+        if self._shop.gauge.writes_halves:
+            self._try(Patch().but((own for own in it if own.generic), "float") for it in groups)
         self._try(self._each(it, "split") for it in groups[:1])
         if all(it.patch.whole or it.patch.of_kind("widen") for it in self.meeting(self.goal)):
             self._try(self._each(it, "compensate exactly") for it in groups)

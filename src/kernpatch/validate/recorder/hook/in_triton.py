@@ -56,6 +56,14 @@ class _Driver:
     def __init__(self, target: Any) -> None:
         card = {"max_shared_mem": SHARED_BYTES, "multiprocessor_count": MULTIPROCESSORS, "warpSize": 32}
         self.utils = SimpleNamespace(get_device_properties=lambda device: {**card, "max_num_regs": 65536})
+        self.utils.load_binary = lambda *given: (
+            0,
+            0,
+            32,
+            0,
+            1024,
+        )  # for wrappers that size a grid by registers
+        self.launcher_cls = lambda *given: None
         self.get_current_target = lambda: target
         self.get_current_device = self.get_current_stream = lambda *given: 0
         self.get_active_torch_device = lambda: sys.modules["torch"].device("cpu")
