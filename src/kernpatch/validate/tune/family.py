@@ -29,8 +29,10 @@ from kernpatch.validate.tune.results import ALL_DOUBLE, Candidate, Status, Tuned
 from kernpatch.validate.tune.search import Search
 from kernpatch.validate.tune.workshop import Edited, Planner, Tried, Workshop
 
-_MOST_CHECKED = 5  # winners, on fresh inputs
-_MOST_JUDGED = 3
+_MOST_CHECKED = 8  # winners
+_MOST_CLOSE = 5  # of those; the rest must be clear of the target
+_CLEAR = 0.85
+_MOST_WRONG = 3
 _FINEST = 1e-12  # of the targets that a kernel in double is taken to meet
 _NO_WORSE = 1.25  # times its error, for an instantiation that the patch is not for
 
@@ -194,9 +196,9 @@ class _Tuning:
             return self._outcome("searched", None)
         refused: set[Patch] = set()
         wrong: list[Patch] = []  # by the judge; another that changes the same types is likely to be so too
-        judged = 0
-        while len(refused) < _MOST_CHECKED and judged < _MOST_JUDGED:
-            left = (it for it in self.search.meeting(limit) if it.patch not in refused)
+        while len(refused) < _MOST_CHECKED and len(wrong) < _MOST_WRONG:
+            goal = limit * (_CLEAR if len(refused) >= _MOST_CLOSE else 1)
+            left = (it for it in self.search.meeting(goal) if it.patch not in refused)
             winner = next((it for it in left if not _holds(it.patch, wrong)), None)
             if winner is None:
                 break
@@ -224,7 +226,12 @@ class _Tuning:
                 self.notes.append(f"`{label}` misses the target on fresh inputs, or fails there")
             if edited and isinstance(errors, dict):
                 self.task.tell(0, 0, f"the judge on {self.lead.target.ref.name}")
-                rows, judged = self.task.judge(edited, bool(winner.patch.of_kind(*GIVES_UP))), judged + 1
+                rows = self.task.judge(edited, bool(winner.patch.of_kind(*GIVES_UP)))
+                names = {it.row.kernel for it in self.wanted}
+                worst = max((it.after.error or 0 for it in rows if it.kernel in names), default=0)
+                if worst > limit and not any(it.fails(strict=False) for it in rows):
+                    self.notes.append(f"`{label}` has an error of {worst:.2e} on the validator's inputs")
+                    continue
                 if not rows:
                     continue
                 if not (failed := [it for it in rows if it.fails(strict=False) or _too_coarse(it, limit)]):
