@@ -99,7 +99,7 @@ def front_plot(kernel: TunedKernel, target: float | None) -> str:
     parts.append(f'<text x="{_RIGHT}" y="{_HEIGHT - 8}" text-anchor="end">{axis}</text>')
     if target:
         parts.append(f'<path class="target" d="M{_LEFT} {y(target)}H{_RIGHT}"/>')
-        parts.append(f'<text x="{_RIGHT}" y="{y(target) - 4}" text-anchor="end">target</text>')
+        parts.append(f'<text x="{_LEFT + 4}" y="{y(target) + 12}">target</text>')
     line = " ".join(f"{x(it.cost)},{y(it.error)}" for it in kernel.front)
     parts.append(f'<g class="after"><polyline points="{line}"/></g>')
     for it in kernel.candidates:

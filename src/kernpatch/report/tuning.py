@@ -1,7 +1,7 @@
 """The result of `tune`: as text, as data, and as sections of a page."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -137,4 +137,5 @@ def render_tuning_page(tuning: Tuning) -> str:
         return f'<div class="card">{head}{numbers}{"".join(f"<p>{prose(it)}</p>" for it in _remarks(kernel))}</div>'
 
     first = "<h2>Error against cost</h2>\n" + "\n".join(map(card, tuning.kernels))
-    return render_page(tuning.report, first, tuning.summary)
+    report = replace(tuning.report, status="rejected") if tuning.missed else tuning.report
+    return render_page(report, first, tuning.summary)

@@ -84,7 +84,7 @@ class Search:
 
     def strengthen(self) -> None:
         self._together(self._rank(self._spots.sums[:_MOST_RANKED]))
-        if self._target is None or not self.meeting(self._target):
+        if self._target is None or all(it.patch.whole for it in self.meeting(self._target)):
             self._everything()
 
     def _rank(self, sums: Sequence[Spot]) -> list[Spot]:
