@@ -31,7 +31,7 @@ from kernpatch.analysis.known import unused_name
 from kernpatch.analysis.messages import refusal
 from kernpatch.analysis.scopes import Definition
 from kernpatch.analysis.static_shared import static_bytes
-from kernpatch.analysis.types import unfit_condition
+from kernpatch.analysis.types import template_argument, unfit_condition
 from kernpatch.analysis.values import Frame
 from kernpatch.analysis.writes import any_hidden_writes
 from kernpatch.retyping.declarations import can_split
@@ -151,7 +151,7 @@ class _Rewrite:
         when, self.exact = options.when, options.exact
         self.project, self.types, self.function = frame.project, frame.types, function
         self.document, self.scopes = function.node.document, frame.types.scopes
-        self.switch = f"<{f'({when})' if '>' in when else when}>" if when else ""
+        self.switch = f"<{template_argument(when)}>" if when else ""
         self.unfit = unfit_condition(when, function)
         self.lost: dict[Variable, str] = {}  # the name of each one's error
         self.used = {"compensated_add"}

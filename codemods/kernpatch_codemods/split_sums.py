@@ -28,7 +28,7 @@ from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.flow import Flow
 from kernpatch.analysis.known import unused_name
 from kernpatch.analysis.messages import refusal
-from kernpatch.analysis.types import unfit_condition
+from kernpatch.analysis.types import template_argument, unfit_condition
 from kernpatch.analysis.values import Frame
 from kernpatch.analysis.writes import any_hidden_writes, macros_naming
 from kernpatch.retyping.declarations import can_split
@@ -117,7 +117,7 @@ class SplitSums(Codemod):
 
     def _split(self, frame: Frame, sums: dict[Variable, list[Addition]]) -> Iterator[Outcome]:
         document, when = frame.function.node.document, self.options.when
-        switch = f"<{f'({when})' if '>' in when else when}>" if when else ""
+        switch = f"<{template_argument(when)}>" if when else ""
         edits: list[Edit] = []
         after: dict[Node, list[str]] = {}
         sites = []

@@ -7,6 +7,7 @@ from kernpatch.analysis.ctype import DOUBLE, FLOAT, CType, lane_of
 from kernpatch.analysis.declarations import Variable
 from kernpatch.analysis.expressions import operator
 from kernpatch.analysis.flow import Flow
+from kernpatch.analysis.types import template_argument
 
 # Ends the declaration of a widened half, so that a second run does not take it on to double.
 MARK = "/* widened from half */"
@@ -80,9 +81,8 @@ def target(variable: Variable, flow: Flow, asked: CType | None) -> CType | None:
 
 def wide_if(condition: str, old: CType, to: CType) -> CType:
     """`to` where `condition` holds, and `old` elsewhere."""
-    given = f"({condition})" if ">" in condition else condition
     types = f", {old.name}, float" if to == FLOAT else f", {old.name}" * (old != FLOAT)
-    return CType("float", f"wide_if<{given}{types}>", to.bits)
+    return CType("float", f"wide_if<{template_argument(condition)}{types}>", to.bits)
 
 
 def _has_mark(variable: Variable) -> bool:

@@ -83,6 +83,11 @@ def template_parameters(node: Node) -> dict[str, Node]:
     return found
 
 
+def template_argument(condition: str) -> str:
+    """A bare `>` would end the list."""
+    return f"({condition})" if ">" in condition else condition
+
+
 def unfit_condition(condition: str | None, function: Function) -> str | None:
     """Why it cannot choose among the function's instantiations."""
     if condition and template_parameters(function.body).keys().isdisjoint(re.findall(r"\w+", condition)):

@@ -41,7 +41,6 @@ _NO_WORSE = 1.25  # times its error, for an instantiation that the patch is not 
 class Task:
     max_error: float | None
     arch: int  # for estimates
-    times: bool
     seconds: float  # for one search
     planner: Planner
     judge: Callable[[Edited, bool], list[KernelResult]]  # the flag says that digits are given up on purpose
@@ -102,7 +101,7 @@ class _Member:
                     raise Unplannable(cases.reason)
                 self.gauge = Gauge(cases, Bench.of(cases.compiled, task.machine, task.settings))
                 self._check(cases.origin, task.max_error, notes)
-                self.shop = Workshop(target, self.gauge, task.planner, task.arch, task.times)
+                self.shop = Workshop(target, self.gauge, task.planner, task.arch)
         except (Unsupported, Unplannable, OptionError) as problem:
             self.row = replace(self.row, reason=str(problem), notes=notes)
             return

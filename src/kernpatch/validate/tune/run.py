@@ -65,7 +65,6 @@ def tune(
         task = Task(
             max_error,
             arch or own,
-            machine.on_gpu,
             seconds or settings.seconds,
             planner,
             judge,

@@ -65,7 +65,7 @@ class Tried:
 class Workshop:
     """Thread-safe."""
 
-    def __init__(self, target: Target, gauge: Gauge, planner: Planner, arch: int, times: bool) -> None:
+    def __init__(self, target: Target, gauge: Gauge, planner: Planner, arch: int) -> None:
         self.target, self.gauge, self.planner, self._arch = target, gauge, planner, arch
         self.spots = spots_of(target.change.after.project, gauge.original.binary)
         self.tried: dict[
@@ -74,7 +74,7 @@ class Workshop:
         self._codes = {fingerprint(gauge.original.binary): Patch()}
         self._programs: dict[Patch, tuple[Program, int]] = {Patch(): (gauge.original, 1)}
         self._same: dict[Patch, Patch] = {}
-        self._times, self._timing = times, threading.Lock()
+        self._times, self._timing = gauge.machine.on_gpu, threading.Lock()
         self.measure_again()
 
     @property
